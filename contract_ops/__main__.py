@@ -1,0 +1,3 @@
+from contract_ops.cli.app import main
+
+main()

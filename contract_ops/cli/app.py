@@ -1,0 +1,62 @@
+"""The `contract-ops` command."""
+
+from __future__ import annotations
+
+import io
+import logging
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from contract_ops.cli import authoring, evaluating, reading, serving
+from contract_ops.cli.options import Exit, note
+from contract_ops.errors import ContractOpsError
+
+app = typer.Typer(name="contract-ops", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (
+    serving.demo,
+    serving.up,
+    evaluating.run,
+    evaluating.check,
+    reading.status,
+    reading.history,
+    authoring.lint,
+    authoring.import_,
+):
+    app.command(command.__name__.strip("_").replace("_", "-"))(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"contract-ops {version('contract-ops')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Enforce data contracts. Exit codes: 0 holds, 1 breached, 2 could not evaluate."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="contract-ops")
+    except ContractOpsError as error:
+        note(error)
+    except OSError as error:
+        note(f"{error.filename or 'contract-ops'}: {error.strerror or error}")
+    except Exception:  # Python's own exit code, 1, would read as a breach
+        traceback.print_exc()
+        note("This is a fault in contract-ops, not in your contract or your data; please report it.")
+    sys.exit(Exit.NOT_EVALUATED)

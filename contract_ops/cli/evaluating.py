@@ -1,0 +1,100 @@
+"""`check` and `run`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from contract_ops.cli import options
+from contract_ops.cli.options import Format, finish, note, show, show_json
+from contract_ops.contracts.model import Contract
+from contract_ops.phrases import counted
+from contract_ops.render.terminal import report_view
+from contract_ops.results import Health, Report
+
+Baseline = Annotated[
+    str | None, typer.Option("--store", help="Also judge drift against this history, without changing it.")
+]
+
+
+def loaded(paths: list[Path] | None) -> tuple[tuple[Contract, ...], list[Health]]:
+    """The contracts that load, and an error for each that does not."""
+    from contract_ops.contracts.loader import load_all
+
+    found = load_all(paths or ())
+    for error in found.broken:
+        note(error)
+    return found.contracts, ["error"] * len(found.broken)
+
+
+def check(
+    paths: options.Paths = None,
+    data: options.Data = None,
+    server: options.ServerOption = None,
+    object_name: options.ObjectOption = None,
+    as_of: options.AsOf = None,
+    store: Baseline = None,
+    form: options.FormatOption = Format.TABLE,
+    verbose: options.Verbose = False,
+) -> None:
+    """Evaluate contracts. Nothing is stored, and nobody is alerted."""
+    from contract_ops.monitor import evaluation
+
+    contracts, statuses = loaded(paths)
+    for contract in contracts:
+        if store:
+            from contract_ops.cli.reading import existing_store
+            from contract_ops.monitor.monitor import Runner
+            from contract_ops.settings import load_settings
+
+            runner = Runner(contract, existing_store(store), load_settings(server=server))
+            report = runner.run(data, as_of, record=False, only=object_name)[-1]
+        else:
+            report = evaluation.check(contract, data, server=server, as_of=as_of, object=object_name)
+        _print([report], form, verbose)
+        statuses.append(report.status)
+    finish(statuses)
+
+
+def run(
+    paths: options.Paths = None,
+    data: options.Data = None,
+    server: options.ServerOption = None,
+    object_name: options.ObjectOption = None,
+    as_of: options.AsOf = None,
+    store: options.StoreOption = None,
+    form: options.FormatOption = Format.TABLE,
+    verbose: options.Verbose = False,
+) -> None:
+    """Evaluate contracts, record the results and alert their owners: the main job, once, without Dagster."""
+    from contract_ops.monitor.monitor import Runner
+    from contract_ops.settings import load_settings
+    from contract_ops.store.database import Store
+
+    settings = load_settings(store=store, server=server)
+    history = Store(settings.store)
+    contracts, statuses = loaded(paths)
+    runners = [Runner(contract, history, settings) for contract in contracts]
+    for runner in runners:
+        reports = runner.run(data, as_of, only=object_name)
+        _print(reports, form, verbose)
+        statuses.append(reports[-1].status)
+    if runners:
+        runners[-1].deliver()  # the outbox is shared, so this sends every contract's alerts
+    finish(statuses)
+
+
+def _print(reports: list[Report], form: Format, verbose: bool) -> None:
+    if form is Format.JSON:
+        for report in reports:
+            show_json(report.to_dict())
+        return
+    if older := reports[:-1]:
+        outcomes = ", ".join(
+            f"{count} {status}" for status, count in Counter(report.status for report in older).items()
+        )
+        note(f"{reports[-1].contract}: also judged {counted(len(older), 'earlier window')} ({outcomes}); see 'history'")
+    show(report_view(reports[-1], verbose))

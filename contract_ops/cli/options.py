@@ -1,0 +1,73 @@
+"""The arguments that commands share, and their output."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable
+from enum import IntEnum, StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console, RenderableType
+
+from contract_ops.render.terminal import lines
+from contract_ops.results import Health
+
+_PIPED_WIDTH = 160  # wide enough that a log keeps a finding on one line
+
+
+class Exit(IntEnum):
+    HOLDS = 0
+    BREACHED = 1
+    NOT_EVALUATED = 2
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Paths = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[PATH]...", help="Contract files or folders.", show_default="data/contracts, else contracts"
+    ),
+]
+ContractId = Annotated[str, typer.Argument(metavar="ID", help="A contract's id. ID@2 is its major version 2.")]
+FormatOption = Annotated[Format, typer.Option("--format", help="JSON is one object a line.")]
+StoreOption = Annotated[
+    str | None, typer.Option("--store", help="The history file.", show_default=".contract-ops/history.duckdb")
+]
+ServerOption = Annotated[
+    str | None, typer.Option("--server", help="The server's name.", show_default="the only one, else prod")
+]
+AsOf = Annotated[str | None, typer.Option("--as-of", metavar="ISO_TIME", help="The time that stands for now.")]
+Data = Annotated[str | None, typer.Option("--data", metavar="FILE", help="One whole batch, in place of the server.")]
+ObjectOption = Annotated[str | None, typer.Option("--object", help="Only this object of the contract.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also list what passed.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="standard output")
+]
+Port = Annotated[int, typer.Option("--port", min=1, max=65535, help="The UI's port on 127.0.0.1.")]
+
+
+def show(view: RenderableType) -> None:
+    console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    with console.capture() as captured:
+        console.print(view)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def show_json(record: dict[str, Any]) -> None:
+    print(json.dumps(record, allow_nan=False))
+
+
+def note(message: object) -> None:
+    print(lines(str(message).split("\n")), file=sys.stderr)
+
+
+def finish(statuses: Iterable[Health]) -> None:
+    codes = {"error": Exit.NOT_EVALUATED, "fail": Exit.BREACHED}
+    raise typer.Exit(max((codes.get(status, Exit.HOLDS) for status in statuses), default=Exit.HOLDS))

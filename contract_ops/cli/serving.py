@@ -1,0 +1,53 @@
+"""`up` and `demo`."""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from contract_ops.cli import options
+from contract_ops.cli.evaluating import loaded
+from contract_ops.cli.options import note, show
+from contract_ops.render.terminal import status_view
+
+DEFAULT_PORT = 3000
+
+
+def up(
+    paths: options.Paths = None,
+    store: options.StoreOption = None,
+    server: options.ServerOption = None,
+    port: options.Port = DEFAULT_PORT,
+) -> None:
+    """Start the Dagster UI and the schedules for these contracts. Ctrl-C stops them."""
+    from contract_ops.orchestration.local import Deployment
+    from contract_ops.settings import load_settings
+
+    loaded(paths)
+    Deployment(paths or [], load_settings(store=store, server=server), port).serve(note)
+
+
+def demo(
+    ui: Annotated[bool, typer.Option("--ui/--no-ui", help="Open Dagster after the health table.")] = True,
+    port: options.Port = DEFAULT_PORT,
+) -> None:
+    """Build a sample workspace with history and incidents, and open it in Dagster. Alerts are printed, never sent."""
+    from contract_ops.demo import workspace
+    from contract_ops.store import reports
+    from contract_ops.store.database import Store
+
+    folder, now = workspace.choose_folder(), datetime.now(UTC)
+    note(f"Building the sample workspace in {folder.resolve()}\n")
+    folder.mkdir(exist_ok=True)
+    os.chdir(folder)
+    settings = workspace.settings(f"http://127.0.0.1:{port}")
+    contracts = workspace.build(settings, now)
+    with Store(settings.store).reading() as db:
+        show(status_view({s: report for s, report in reports.newest(db).items() if s.server == workspace.SERVER}, now))
+    if ui:
+        from contract_ops.orchestration.local import Deployment
+
+        Deployment(contracts, settings, port, home="dagster-demo").serve(note, run_first=True)

@@ -1,0 +1,1 @@
+"""The contract model, and the reading and writing of its file formats."""

@@ -1,0 +1,73 @@
+"""Bring older and abbreviated ODCS into the one form that is validated and read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from contract_ops.contracts.document import Map, Seq, entries, located, text_of
+from contract_ops.contracts.limits import OPERATORS
+from contract_ops.contracts.physical import parse_physical
+
+# ODCS 3.0 named its library rules under `rule`.
+_METRICS = {
+    "duplicateCount": "duplicateValues",
+    "duplicatePercent": "duplicateValues",
+    "validValues": "invalidValues",
+    "nullCheck": "nullValues",
+    "nullCount": "nullValues",
+}
+_TYPE_SHOWN_BY = {"properties": "object", "items": "array", "map": "map"}
+
+
+def upgrade(document: Map) -> None:
+    for table in entries(document, "schema"):
+        for rule in entries(table, "quality"):
+            _upgrade_rule(rule)
+        for field in _fields(table):
+            _upgrade_field(field)
+
+
+def _fields(parent: Map) -> Iterator[Map]:
+    pair = parent.get("map")
+    unnamed = [parent.get("items"), *(pair.values() if isinstance(pair, Map) else ())]
+    for field in [*entries(parent, "properties"), *(each for each in unnamed if isinstance(each, Map))]:
+        yield field
+        yield from _fields(field)
+
+
+def _upgrade_field(field: Map) -> None:
+    implied = [kind for key, kind in _TYPE_SHOWN_BY.items() if key in field]
+    kind = next(iter(implied), parse_physical(str(field.get("physicalType"))).logical)
+    if kind and (kind != "map" or implied):  # the standard wants a map's key and value described
+        field.setdefault("logicalType", kind)
+    options = field.get("logicalTypeOptions")
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        # In 3.0 these were flags that made the plain bound exclusive.
+        if isinstance(options, Map) and isinstance(options.get(flag), bool) and bound in options and options.pop(flag):
+            _rename(options, bound, flag)
+    for rule in entries(field, "quality"):
+        _upgrade_rule(rule)
+    if isinstance(values := field.get("enum"), Seq) and field.get("logicalType") == "string":
+        for entry in values:
+            if isinstance(entry, Map) and "value" in entry.spellings:
+                entry["value"] = text_of(entry, "value")
+
+
+def _upgrade_rule(rule: Map) -> None:
+    if "metric" not in rule and isinstance(name := rule.get("rule"), str):
+        _rename(rule, "rule", "metric")
+        rule["metric"] = _METRICS.get(name, name)
+        if name == "duplicatePercent":
+            rule["unit"] = "percent"
+        if "validValues" in rule:
+            rule["arguments"] = located({"validValues": rule.pop("validValues")}, rule.line)
+        if name != "rowCount" and not rule.keys() & OPERATORS.keys():
+            rule["mustBe"] = 0
+    if "query" in rule:
+        rule.setdefault("type", "sql")
+
+
+def _rename(mapping: Map, old: str, new: str) -> None:
+    mapping[new], mapping.lines[new] = mapping.pop(old), mapping.line_of(old)
+    if old in mapping.spellings:
+        mapping.spellings[new] = mapping.spellings[old]

@@ -1,0 +1,1 @@
+"""Turn rules into SQL, and SQL into measurements."""

@@ -1,0 +1,140 @@
+"""The tables of one evaluation, each opened once on one private connection."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from contract_ops.contracts.loader import load
+from contract_ops.contracts.model import Chain, Contract, Server, Table, references
+from contract_ops.engine.relation import Relation
+from contract_ops.errors import ContractError, ContractOpsError, SourceError
+from contract_ops.phrases import quoted, suggestion
+from contract_ops.sources.locate import format_of
+from contract_ops.sources.opening import open_table, unreadable
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(Path(tempfile.gettempdir(), f"contract-ops-{uuid.uuid4().hex}")),
+        }
+    )
+    connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
+    return connection
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a contract's data is: on a server, or in batches that stand in for it."""
+
+    server: Server | None
+    fault: str | None = None  # why there is no server
+    batches: Mapping[str, Any] | None = None  # by object name
+    only: str | None = None
+
+    @classmethod
+    def of(cls, contract: Contract, server: str | None = None, data: Any = None, only: str | None = None) -> Origin:
+        batches = None if data is None else _batches(contract, data, only and contract.table(only).name)
+        try:
+            return cls(contract.server(server), None, batches, only and contract.table(only).name)
+        except ContractOpsError as error:
+            if only:
+                contract.table(only)
+            return cls(None, str(error), batches if server is None else None, only)
+
+    def covers(self, table: Table) -> bool:
+        return self.only in (None, table.name) and (self.batches is None or table.name in self.batches)
+
+
+def _batches(contract: Contract, data: Any, only: str | None) -> dict[str, Any]:
+    """One batch is for the chosen object, else for the one that its file is named after, else for the first."""
+    names = [table.name for table in contract.tables]
+    if isinstance(data, Mapping):
+        return {contract.table(name).name: batch for name, batch in data.items()}
+    if not only and isinstance(data, str | os.PathLike):
+        path = Path(data)
+        if "{model}" in str(path) or format_of(path) == "duckdb":
+            return dict.fromkeys(names, data)
+        only = next((t.name for t in contract.tables if path.name.split(".")[0] in (t.name, t.physical_name)), None)
+    return dict.fromkeys([only] if only else names[:1], data)
+
+
+class Catalog:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, contract: Contract, origin: Origin, with_undeclared: bool
+    ) -> None:
+        self.connection, self.contract, self.origin, self.with_undeclared = (
+            connection,
+            contract,
+            origin,
+            with_undeclared,
+        )
+        self._opened: dict[Table, Relation | SourceError] = {}
+        self._others: dict[str, Contract] = {}
+
+    @property
+    def files(self) -> list[str]:
+        opened = (each for each in self._opened.values() if isinstance(each, Relation))
+        return [str(file.path) for relation in opened for file in relation.source.files]
+
+    def open(self, table: Table, other: Contract | None = None) -> Relation:
+        """Raises SourceError."""
+        if table not in self._opened:
+            try:
+                self._opened[table] = self._open(table, other)
+            except SourceError as error:
+                self._opened[table] = error
+        if isinstance(opened := self._opened[table], SourceError):
+            raise opened
+        return opened
+
+    def _open(self, table: Table, other: Contract | None) -> Relation:
+        origin = self.origin
+        if other:
+            ours = origin.server.name if origin.server else None
+            origin = Origin.of(other, ours if any(server.name == ours for server in other.servers) else None)
+        batch = (origin.batches or {}).get(table.name)
+        if batch is None and origin.fault:
+            raise SourceError(origin.fault)
+        source = open_table(self.connection, other or self.contract, table, origin.server, batch)
+        try:
+            return Relation(source, table, self.with_undeclared and not other)
+        except duckdb.Error as error:
+            raise unreadable(source.origin, error) from None
+
+    def follow(self, targets: Sequence[str]) -> tuple[Relation, list[Chain]]:
+        """The table that a foreign key points to, in this contract or in another's file, and its fields."""
+        found = []
+        for target in targets:
+            file, _, reference = target.rpartition("#")
+            contract = self._other(file) if file else self.contract
+            if not (resolved := contract.resolve(reference)):
+                raise ValueError(
+                    f"{file} has no field {quoted(reference)}; {suggestion(reference, references(contract.tables))}"
+                )
+            found.append((contract, resolved))
+        contract, first = found[0]
+        if any(resolved.table is not first.table for _, resolved in found):
+            raise ValueError("the fields of 'to' must all be in one object")
+        return self.open(first.table, None if contract is self.contract else contract), [
+            each.chain for _, each in found
+        ]
+
+    def _other(self, file: str) -> Contract:
+        if file not in self._others:
+            try:
+                self._others[file] = load(self.contract.path.parent / file.removeprefix("file://"))
+            except ContractError as error:  # its problems would quote a file that may be no contract at all
+                raise ValueError(f"{error.file} cannot be loaded; check the path, and lint that contract") from None
+        return self._others[file]

@@ -1,0 +1,116 @@
+"""Read numbers exactly, whichever decimal mark and thousands separator a file shows that it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from contract_ops import sql
+from contract_ops.engine.raw import Ambiguous, Raw, Survey, trimmed
+from contract_ops.sources.parts import Form
+
+INTEGER_KINDS = ("tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger")
+WIDE_INTEGER_KINDS = ("ubigint", "hugeint", "uhugeint")
+NUMBER_KINDS = (*INTEGER_KINDS, *WIDE_INTEGER_KINDS, "float", "double", "decimal")
+
+_GAPS = " '\u2019\u00a0\u202f"  # group thousands beside either mark
+_PLAIN = r"[+-]?[0-9]+(?:\.[0-9]+)?"
+_WHOLE = r"[+-]?[0-9]+(?:\.0*)?"
+_BIGINT_DIGITS, _DECIMAL_DIGITS = 18, 38
+# More decimals than this, in no more digits than a float prints, is a float that was written out.
+_DECIMAL_PLACES, _FLOAT_DIGITS = 12, 17
+
+
+def _spelling(mark: str) -> str:
+    group = f"[{_GAPS}{',' if mark == '.' else '.'}]"
+    whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
+    digits = f"(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
+    return f"[+\u2212-]?(?:{digits})(?:[eE][+-]?[0-9]+)?|(?i:[+-]?(?:nan|inf|infinity))"
+
+
+@dataclass(frozen=True)
+class Marks:
+    """How many of a column's values can be read only with a decimal point, only with a comma, or with either."""
+
+    point: int = 0
+    comma: int = 0
+    either: int = 0
+    either_with_point: int = 0
+    unusual: int = 0  # anything but plain digits with a point
+
+    @property
+    def shown(self) -> str | None:
+        return None if not (self.point or self.comma) else "." if self.point >= self.comma else ","
+
+
+def survey_marks(raw: Raw, survey: Survey) -> Marks:
+    if raw.form not in (Form.TEXT, Form.SHEET):
+        return Marks()
+    text = raw.spelled
+    point, comma = (sql.matches(trimmed(text), _spelling(mark)) for mark in ".,")
+    plain = sql.matches(text, _PLAIN)
+    dotted = f"contains({text}, '.')"
+    # 1: point only, 2: comma only, 3 and 4: either. Plain numbers are the bulk, so they are told apart cheaply.
+    reading = f"""CASE WHEN NOT ({dotted} OR contains({text}, ',')) THEN 0
+        WHEN {plain} THEN CASE WHEN {sql.matches(text, "[+-]?[1-9][0-9]{0,2}[.][0-9]{3}")} THEN 4 ELSE 1 END
+        WHEN {point} AND {comma} THEN 3 + CAST({dotted} AS INTEGER) WHEN {point} THEN 1 WHEN {comma} THEN 2 END"""
+    readings, unusual = survey(raw, [f"histogram({reading})", f"count_if(NOT {plain})"])
+    found = readings or {}
+    return Marks(found.get(1, 0), found.get(2, 0), found.get(3, 0) + found.get(4, 0), found.get(4, 0), unusual or 0)
+
+
+def native_number(raw: Raw, integer: bool) -> str:
+    if raw.kind in INTEGER_KINDS:
+        return f"CAST({raw.sql} AS BIGINT)"  # so that a condition's arithmetic does not overflow
+    if raw.kind in WIDE_INTEGER_KINDS:
+        return f"try_cast({raw.sql} AS HUGEINT)"
+    if integer:
+        target = "HUGEINT" if raw.kind == "decimal" else "BIGINT"
+        return f"CASE WHEN {raw.sql} = trunc({raw.sql}) THEN try_cast({raw.sql} AS {target}) END"
+    # Through text, so that a 32-bit 0.1 is 0.1.
+    return f"CAST(CAST({raw.sql} AS VARCHAR) AS DOUBLE)" if raw.kind == "float" else raw.sql
+
+
+def written_number(raw: Raw, integer: bool, marks: Marks, settle: Callable[[], str | None], survey: Survey) -> str:
+    """`settle` gives the decimal mark from outside the column, and is asked only if it matters."""
+    if raw.form is Form.JSON:
+        digits = f"CASE WHEN json_type({raw.sql}) IN ('BIGINT', 'UBIGINT', 'DOUBLE') THEN {raw.text} END"
+    else:
+        mark = settle() if marks.point or marks.comma or marks.either else "."
+        if mark is None:
+            raise Ambiguous(
+                "a number such as 1.234 or 1,234 may be about one or about a thousand, and nothing shows which; "
+                "set 'decimal' to '.' or ',' in the server's reader property"
+            )
+        digits = raw.spelled if mark == "." and not marks.unusual else _normalised(trimmed(raw.spelled), mark)
+        if raw.form is Form.SHEET:
+            is_number = f"{raw.sql}['typed'] AND try_cast({raw.text} AS DOUBLE) IS NOT NULL"
+            digits = f"CASE WHEN {is_number} THEN {raw.text} ELSE {digits} END"
+    if integer:
+        (longest,) = survey(raw, [f"max(length({raw.text}))"])
+        target = "BIGINT" if (longest or 0) <= _BIGINT_DIGITS else "HUGEINT"
+        return f"CASE WHEN {sql.matches(digits, _WHOLE)} THEN try_cast({digits} AS {target}) END"
+    return f"try_cast({digits} AS {_exact_type(raw, digits, survey)})"
+
+
+def _normalised(text: str, mark: str) -> str:
+    kept, dropped = f"{mark}\u2212", _GAPS + ("," if mark == "." else ".")
+    translated = f"translate({text}, {sql.literal(kept + dropped)}, '.-')"
+    return f"CASE WHEN {sql.matches(text, _spelling(mark))} THEN {translated} END"
+
+
+def _exact_type(raw: Raw, digits: str, survey: Survey) -> str:
+    """The narrowest DECIMAL that holds every value, so that 0.1 * 3 is 0.3; DOUBLE where none does."""
+    whole, places, significant, floats = survey(
+        raw,
+        [
+            f"max(length(split_part({digits}, '.', 1)))",
+            f"max(length(split_part({digits}, '.', 2)))",
+            f"max(length(ltrim(replace({digits}, '.', ''), '+-0')))",
+            f"bool_or(regexp_matches({digits}, '[a-zA-Z]'))",
+        ],
+    )
+    whole, places = max(whole or 0, 1), places or 0
+    if floats or whole + places > _DECIMAL_DIGITS or (places > _DECIMAL_PLACES and significant <= _FLOAT_DIGITS):
+        return "DOUBLE"
+    return f"DECIMAL({whole + places}, {places})"

@@ -1,0 +1,76 @@
+"""Measure the rules that a contract writes in SQL: conditions and queries."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from fractions import Fraction
+
+from contract_ops import sql
+from contract_ops.contracts.model import Chain, Table
+from contract_ops.engine.relation import WINDOW, Relation
+from contract_ops.engine.sandbox import Reach, Refused, prepared
+from contract_ops.engine.scan import Probe, Scanner, counting
+from contract_ops.measurements import Answer, Outcome, Slot, Unmeasured
+from contract_ops.rules.rule import Rule
+
+Clock = Mapping[Slot, datetime]  # what `now()` is in each window
+
+
+def mentioned(table: Table, reach: Reach) -> list[Chain]:
+    return [(field,) for field in table.fields if {field.name.lower(), field.column.lower()} & reach.columns]
+
+
+def with_names(relation: Relation) -> str:
+    """The typed relation, with its columns under their declared names as well."""
+    named = (f"{value} AS {sql.name(name)}" for name, value in relation.named_columns().items())
+    return f"(SELECT {', '.join(['*', *named])} FROM {relation.sql}) AS {sql.name(relation.table.name)}"
+
+
+def condition_probe(rule: Rule, relation: Relation, reach: Reach, clock: Clock) -> Probe:
+    now = sql.literal(clock[None])
+    if rule.windowed:
+        now = f"coalesce({sql.array(clock[window] for window in relation.windows)}[{WINDOW} + 1], {now})"
+    expression = f"({prepared(rule.argument['expression'], rule, now)}\n)"
+    if str(relation.connection.sql(f"SELECT {expression} FROM {with_names(relation)}").types[0]) != "BOOLEAN":
+        raise Refused("a condition must come out true or false, as in 'total >= 0'")
+    about = [rule.chain] if rule.chain else mentioned(relation.table, reach)
+    located = {chain[-1].path: relation.locate(chain) for chain in about if not chain[-1].secret}
+    return counting(
+        rule, f"NOT {expression}", {path: each.first(each.cell.raw, "TRUE") for path, each in located.items()}
+    )
+
+
+def measure_query(scanner: Scanner, rule: Rule, others: Sequence[Relation], clock: Clock) -> None:
+    """The rule's own object shows one window at a time, and the others all their rows."""
+    for other in others:
+        _expose(other, None)
+    for slot, index in scanner.slots(rule).items():
+        _expose(scanner.relation, index)
+        query = prepared(rule.argument["query"], rule, sql.literal(clock[slot]))
+        rows = scanner.relation.connection.execute(query).fetchmany(2)
+        scanner.into.outcomes[rule.id, slot] = _answer(rows, scanner.into.rows[slot])
+
+
+def _expose(relation: Relation, window: int | None) -> None:
+    columns = ", ".join(f"{value} AS {sql.name(name)}" for name, value in relation.named_columns().items()) or "1"
+    where = "" if window is None else f" WHERE {WINDOW} = {window}"
+    for name in {relation.table.physical_name, relation.table.name}:
+        relation.connection.execute(
+            f"CREATE OR REPLACE TEMP VIEW {sql.name(name)} AS SELECT {columns} FROM {relation.sql}{where}"
+        )
+
+
+def _answer(rows: list[tuple[object, ...]], table_rows: int) -> Outcome:
+    if len(rows) > 1 or (rows and len(rows[0]) > 1):
+        return Unmeasured("the query must return one row with one value; aggregate it, as with count(*)")
+    value = rows[0][0] if rows else None
+    if value is None:
+        if not table_rows:
+            return Unmeasured("there are no rows for the query to measure", "skip")
+        return Unmeasured("the query returned no value; give it a default, as with coalesce(..., 0)")
+    if not isinstance(value, int | float | Decimal) or not math.isfinite(value):
+        return Unmeasured("the query must return a finite number, or true or false")
+    return Answer(Fraction(str(value)) if isinstance(value, float) else Fraction(value))

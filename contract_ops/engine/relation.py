@@ -1,0 +1,141 @@
+"""One table as a single typed relation, however many files and schemas it is spread over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+from contract_ops import sql
+from contract_ops.contracts.model import Chain, Field, Table, Windowing, chains
+from contract_ops.engine.cells import PartReader, elements_of
+from contract_ops.engine.raw import Cell
+from contract_ops.measurements import FieldShape, Shape
+from contract_ops.results import Window
+from contract_ops.sources.parts import Form, Source, folded, private_name
+
+# The engine's own columns begin with #, which keeps them apart from the data's.
+PART, FILE, ROW, WINDOW = '"#part"', '"#file"', '"#row"', '"#window"'
+PLACE = f"{PART}, {FILE}, {ROW}"
+BEFORE = -1  # the window index of rows older than every window that was asked for
+
+
+@dataclass(frozen=True)
+class Located:
+    """Where a field's cells are: one in each row, or a list of them."""
+
+    cell: Cell
+    many: str | None = None  # then `cell` describes one item of this list, called `item`
+
+    def where(self, test: str) -> str:
+        return test if self.many is None else f"len(list_filter({self.many}, lambda item: {test})) > 0"
+
+    def each(self, value: str) -> str:
+        return value if self.many is None else f"list_transform({self.many}, lambda item: {value})"
+
+    def first(self, value: str, test: str) -> str:
+        return (
+            value
+            if self.many is None
+            else f"list_transform(list_filter({self.many}, lambda item: {test}), lambda item: {value})[1]"
+        )
+
+
+class Relation:
+    def __init__(self, source: Source, table: Table, with_undeclared: bool = False) -> None:
+        self.source, self.table, self.connection = source, table, source.connection
+        self.shape = Shape(
+            origin=source.origin,
+            parts=len(source.parts),
+            files=sum(len(part.labels) for part in source.parts),
+            fields={chain[-1]: FieldShape() for chain in chains(table.fields)},
+            malformed=source.malformed,
+            malformed_samples=tuple(source.malformed_samples),
+        )
+        self.windows: Sequence[Window] = ()
+        self._positions = {field: index for index, field in enumerate(table.fields)}
+        self._undeclared: dict[str, str] = {}
+        selects = [self._select(index, with_undeclared) for index in range(len(source.parts))]
+        self._typed = private_name()
+        kind = "TABLE" if any(part.slow for part in source.parts) else "VIEW"
+        self.connection.execute(f"CREATE TEMP {kind} {self._typed} AS {' UNION ALL BY NAME '.join(selects)}")
+        self.sql = f"(SELECT *, 0 AS {WINDOW} FROM {self._typed})"
+
+    def _select(self, index: int, with_undeclared: bool) -> str:
+        reader, part = PartReader(self.source, index, self.shape), self.source.parts[index]
+        columns = [f"{index} AS {PART}", f"{part.file} AS {FILE}", f"{part.row} AS {ROW}"]
+        for position, cell in enumerate(reader.cells(self.table.fields)):
+            columns += [f'{value} AS "#{position}{member}"' for member, value in cell.members().items()]
+        for name, raw in reader.extra.items() if with_undeclared else ():
+            alias = self._undeclared.setdefault(name, f'"#extra{len(self._undeclared)}"')
+            columns.append(f"{raw.sql if raw.form is Form.NATIVE else raw.text} AS {alias}")
+        return f"SELECT {', '.join(columns)} FROM {part.relation}"
+
+    def cut(self, windowing: Windowing, column: Chain, windows: Sequence[Window]) -> None:
+        """Number each row by its window."""
+        edges: list[object] = [*(window.start for window in windows), windows[-1].end]
+        if column[-1].type == "date":  # a date names a day of the window's own calendar
+            zone = ZoneInfo(windowing.timezone)
+            edges = [
+                edge.astimezone(zone).replace(tzinfo=ZoneInfo("UTC")) for edge in edges if isinstance(edge, datetime)
+            ]
+        value = self.locate(column).cell.value
+        index = _search(value, edges, BEFORE, len(windows))
+        self.windows = windows
+        self.sql = f"(SELECT *, CASE WHEN {value} IS NOT NULL THEN {index} END AS {WINDOW} FROM {self._typed})"
+
+    def locate(self, chain: Chain) -> Located:
+        position = self._positions[chain[0]]
+        cell, many = Cell.each(lambda member: f'"#{position}{member}"'), None
+        for parent, child in pairwise(chain):
+            member = f"['m{parent.members.index(child)}']"
+            if parent.type == "object":
+                cell = Cell.inside(cell.value + member)
+            else:
+                items = f"list_transform({cell.value}, lambda inner_item: inner_item{member})"
+                many = items if many is None else f"flatten(list_transform({many}, lambda item: {items}))"
+                cell = Cell.inside("item")
+        return Located(cell, many)
+
+    def named_columns(self) -> dict[str, str]:
+        """The columns as a contract's own SQL sees them: typed, under their declared and their physical names."""
+        columns = {field.name: _plain(field, self.locate((field,)).cell, 0) for field in self.table.fields}
+        aliases = [(field.column, columns[field.name]) for field in self.table.fields]
+        taken = set(map(folded, columns))
+        return columns | {
+            name: value for name, value in [*aliases, *self._undeclared.items()] if folded(name) not in taken
+        }
+
+    def place(self, part_index: int, file_index: int, row: int) -> str:
+        part = self.source.parts[part_index]
+        return f"{part.labels[file_index]} {part.row_word} {row}".lstrip()
+
+    def read_through(self) -> None:
+        """Decode every declared value, which raises if the data itself is at fault."""
+        raws = [self.locate((field,)).cell.raw for field in self.table.fields]
+        self.connection.execute(f"SELECT bit_xor(hash({', '.join([ROW, *raws])})) FROM {self._typed}").fetchall()
+
+
+def _search(value: str, edges: list[object], low: int, high: int) -> str:
+    """A binary search as SQL: the index of the last edge at or below the value."""
+    if low == high:
+        return str(low)
+    middle = (low + high + 1) // 2
+    below, above = _search(value, edges, low, middle - 1), _search(value, edges, middle, high)
+    return f"CASE WHEN {value} < {sql.literal(edges[middle])} THEN {below} ELSE {above} END"
+
+
+def _plain(field: Field, cell: Cell, depth: int) -> str:
+    if field.type == "object":
+        members = {m.name: _plain(m, Cell.inside(f"{cell.value}['m{i}']"), depth) for i, m in enumerate(field.members)}
+        return f"CASE WHEN {cell.value} IS NOT NULL THEN {sql.struct(members) if members else cell.raw} END"
+    if field.type in ("array", "vector", "map"):
+        sides = [_plain(m, Cell.inside(f"u{depth}['m{i}']"), depth + 1) for i, m in enumerate(elements_of(field))]
+        if field.type != "map":
+            return f"list_transform({cell.value}, lambda u{depth}: {sides[0]})"
+        keyed = f"list_filter({cell.value}, lambda u{depth}: {sides[0]} IS NOT NULL)"
+        entry = sql.struct({"key": sides[0], "value": sides[1]})
+        return f"map_from_entries(list_transform({keyed}, lambda u{depth}: {entry}))"
+    return cell.value

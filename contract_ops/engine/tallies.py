@@ -1,0 +1,194 @@
+"""Running counts from which a field's profile is cut. They do not depend on the order of the rows."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from contract_ops.phrases import clipped
+from contract_ops.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, FieldProfile, Floats
+
+MAX_DISTINCT = 200_000  # past this, numbers are rounded and labels are no longer counted one by one
+BUCKETS = 128  # puts a KS distance within about 0.01 of the raw values'
+TIME_BUCKETS = 8
+COMMON_VALUES = 24
+COMMON_LABELS = 150
+COMMON_FORMS = 40
+SEGMENTS = 30
+HASHED_LABELS = 256  # so few that a hash identifies no value
+
+_ROUNDING_STEP = 4  # bits
+_BLURRED_BITS = 47  # of 52, leaving steps of about 2%
+_LOG_STEPS = 1e6  # logarithms are summed as integers, as a float sum depends on its order
+_LONG_LABEL = 40
+
+
+class NumberTally:
+    def __init__(self) -> None:
+        self.seen, self.dropped_bits = Distribution(), 0
+        self.grains = np.zeros(len(NUMBER_GRAINS), dtype=np.int64)
+        self.segment_counts: Counter[str] = Counter()
+        self.segment_logs: Counter[str] = Counter()
+
+    def add(self, column: Any, segments: Any = None) -> None:
+        numbers = column.to_numpy(zero_copy_only=False)
+        finite = np.isfinite(numbers)
+        values, counts = np.unique(numbers[finite] + 0.0, return_counts=True)  # adding zero makes -0.0 plain
+        self._count_grains(values, counts)
+        self._absorb(Distribution(values, counts.astype(float)))
+        if segments is not None and len(segments.dictionary) <= MAX_DISTINCT:
+            codes = segments.indices.fill_null(-1).to_numpy()
+            used = finite & (numbers != 0) & (codes >= 0)
+            sizes = np.bincount(codes[used])
+            logs = np.bincount(codes[used], np.round(np.log(np.abs(numbers[used])) * _LOG_STEPS))
+            for label, size, log in zip(segments.dictionary.to_pylist(), sizes.tolist(), logs.tolist(), strict=False):
+                self.segment_counts[label] += size
+                self.segment_logs[label] += int(log)
+
+    def _count_grains(self, values: Floats, counts: NDArray[np.intp]) -> None:
+        for index, grain in enumerate(NUMBER_GRAINS):
+            multiples = np.clip(values, -1e300, 1e300) / grain
+            self.grains[index] += counts[np.abs(multiples - np.round(multiples)) < 1e-7].sum()
+
+    def _absorb(self, batch: Distribution) -> None:
+        batch = _rounded(batch, self.dropped_bits)
+        self.seen = Distribution.merged([self.seen, batch]) if len(self.seen.values) else batch
+        while len(self.seen.values) > MAX_DISTINCT:
+            self.dropped_bits += _ROUNDING_STEP
+            self.seen = _rounded(self.seen, self.dropped_bits)
+
+    def finish(self, blank: FieldProfile, hash_segments: bool = False) -> FieldProfile:
+        seen, exact = self.seen, not self.dropped_bits
+        commonest = np.sort(np.argsort(-seen.counts, kind="stable")[:COMMON_VALUES])
+        commonest = commonest[seen.counts[commonest] > 1]
+        segments = _commonest(self.segment_counts, SEGMENTS)
+        return replace(
+            blank,
+            count=int(seen.total),
+            distinct=len(seen.values) if exact else None,
+            distribution=(_blurred(seen) if blank.blurred else seen).cut(BUCKETS),
+            common=Distribution(seen.values[commonest], seen.counts[commonest])
+            if exact and not blank.blurred
+            else Distribution(),
+            grains=tuple(self.grains.tolist()),
+            segments={
+                _hashed(label) if hash_segments else clipped(label): (size, self.segment_logs[label] / _LOG_STEPS)
+                for label, size in segments.items()
+                if size > blank.blurred  # one row's logarithm would be that row's value
+            },
+        )
+
+
+class TimeTally(NumberTally):
+    """Takes seconds since 1970 on the field's own clock."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.grains = np.zeros(len(TIME_GRAINS), dtype=np.int64)
+        self.hours = np.zeros(24, dtype=np.int64)
+
+    def _count_grains(self, values: Floats, counts: NDArray[np.intp]) -> None:
+        self.grains += [counts[values % grain == 0].sum() for grain in TIME_GRAINS]
+        self.hours += np.bincount((values // 3600 % 24).astype(int), counts, 24).astype(np.int64)
+
+    def finish(self, blank: FieldProfile, hash_segments: bool = False) -> FieldProfile:
+        return replace(
+            blank,
+            count=int(self.seen.total),
+            distinct=None if self.dropped_bits else len(self.seen.values),
+            distribution=Distribution() if blank.blurred else self.seen.cut(TIME_BUCKETS),
+            grains=tuple(self.grains.tolist()),
+            hours=tuple(self.hours.tolist()),
+        )
+
+
+class LabelTally:
+    def __init__(self) -> None:
+        self.count = 0
+        self.labels: Counter[str] | None = Counter()
+        self.forms: Counter[str] = Counter()
+
+    def add(self, column: Any, segments: Any = None) -> None:
+        counted = pc.value_counts(column.drop_null())
+        labels, counts = counted.field("values"), counted.field("counts").to_numpy()
+        self.count += int(counts.sum())
+        self._count_forms(labels, counts)
+        if self.labels is not None and len(labels) <= MAX_DISTINCT:
+            self.labels.update(dict(zip(labels.to_pylist(), counts.tolist(), strict=True)))
+        if max(len(labels), len(self.labels or ())) > MAX_DISTINCT:
+            self.labels = None
+
+    def _count_forms(self, labels: Any, counts: NDArray[np.int64]) -> None:
+        def flags(test: Any) -> Any:
+            return test.to_numpy(zero_copy_only=False)
+
+        tests = {
+            "padded": pc.not_equal(pc.utf8_trim_whitespace(labels), labels),
+            "digits": pc.utf8_is_digit(labels),
+            "upper": pc.utf8_is_upper(labels),
+            "lower": pc.utf8_is_lower(labels),
+        }
+        kinds = [*tests, "mixed"]
+        kind = np.select([flags(test) for test in tests.values()], range(len(tests)), len(tests))
+        totals = np.bincount(np.minimum(flags(pc.utf8_length(labels)), _LONG_LABEL) * len(kinds) + kind, counts)
+        for code in np.flatnonzero(totals).tolist():
+            self.forms[f"{kinds[code % len(kinds)]} {code // len(kinds)}"] += int(totals[code])
+
+    def finish(self, blank: FieldProfile, hash_segments: bool = False) -> FieldProfile:
+        labels: Counter[str] = Counter()
+        for label, count in (
+            (self.labels if blank.blurred else _commonest(self.labels or Counter(), COMMON_LABELS)).items()
+            if self.labels
+            else ()
+        ):
+            labels[_hashed(label) if blank.blurred else clipped(label)] += count
+        return replace(
+            blank,
+            count=self.count,
+            distinct=None if self.labels is None else len(self.labels),
+            labels=_commonest(labels, HASHED_LABELS),
+            forms=_commonest(self.forms, COMMON_FORMS),
+        )
+
+
+class NullTally:
+    """For an object, an array or a map, whose members have their own profiles."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def add(self, column: pa.Array, segments: Any = None) -> None:
+        self.count += len(column) - column.null_count
+
+    def finish(self, blank: FieldProfile, hash_segments: bool = False) -> FieldProfile:
+        return replace(blank, count=self.count)
+
+
+def _commonest(counts: Counter[str], limit: int) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:limit])
+
+
+def _hashed(label: str) -> str:
+    return f"#{zlib.crc32(label.encode()) % HASHED_LABELS}"
+
+
+def _rounded(distribution: Distribution, bits: int) -> Distribution:
+    """Towards zero, by dropping a float's last bits. Coarser roundings nest, so their order does not matter."""
+    if not bits or not len(distribution.values):
+        return distribution
+    values = (distribution.values.view(np.int64) >> bits << bits).view(np.float64)
+    starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
+    return Distribution(values[starts], np.add.reduceat(distribution.counts, starts))
+
+
+def _blurred(distribution: Distribution) -> Distribution:
+    """Each number moves to a point inside its 2% step that no one would have written."""
+    steps = _rounded(distribution, _BLURRED_BITS)
+    return Distribution(steps.values * (1 + np.pi / 400), steps.counts)

@@ -1,0 +1,43 @@
+"""Mistakes that a user can mend. The command line prints them without a traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class ContractOpsError(Exception):
+    """Base of every error that names its own remedy."""
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    """Something wrong at one place in a contract file."""
+
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {self.message}"
+
+
+class ContractError(ContractOpsError):
+    """A contract could not be loaded. `file` and `line` are those of the first problem."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(sorted(set(problems), key=lambda p: (p.file, p.line or 0, p.message)))
+        self.file, self.line = self.problems[0].file, self.problems[0].line
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class SourceError(ContractOpsError):
+    """The data could not be reached or read."""
+
+
+class StoreError(ContractOpsError):
+    """The history store could not be opened or written."""

@@ -1,0 +1,1 @@
+"""Write a contract from observed data."""

@@ -1,0 +1,96 @@
+"""What the engine found, before anything is judged."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from fractions import Fraction
+from typing import TYPE_CHECKING, Literal
+
+from contract_ops.contracts.model import Field
+from contract_ops.results import Sample, Window
+
+if TYPE_CHECKING:
+    from contract_ops.profiles import Profile
+
+Slot = Window | None  # None is the whole dataset
+
+
+@dataclass(frozen=True)
+class Count:
+    violations: int
+    rows: int
+    samples: tuple[Sample, ...] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The one value that a SQL rule returned."""
+
+    value: Fraction
+
+
+@dataclass(frozen=True)
+class Arrival:
+    newest: datetime | None  # of the rows that are not dated after `as_of`
+    rows: int
+    dated: int
+    future: int
+
+
+@dataclass(frozen=True)
+class Unmeasured:
+    reason: str
+    status: Literal["error", "skip"] = "error"
+
+
+Outcome = Count | Answer | Arrival | Unmeasured
+
+
+@dataclass(frozen=True)
+class Stored:
+    """How one group of files holds a field."""
+
+    files: tuple[str, ...]
+    type: str  # as DuckDB writes it
+    fits: bool  # whether that type can hold the field's logical type
+    exact: bool  # whether the producer chose the type, as it did not in a data frame
+
+
+@dataclass
+class FieldShape:
+    stored: list[Stored] = field(default_factory=list)  # empty where the format has no types of its own
+    absent_from: list[str] = field(default_factory=list)
+    absent_parts: list[int] = field(default_factory=list)
+    rivals: tuple[str, ...] = ()  # columns that all claim the field's name
+    successor: str | None = None  # an undeclared column that seems to have taken its place
+    ambiguity: str | None = None  # why its values cannot be read without a setting
+
+
+@dataclass
+class Shape:
+    """A table's columns and files, compared with its contract."""
+
+    origin: str
+    parts: int
+    files: int
+    fields: dict[Field, FieldShape] = field(default_factory=dict)
+    undeclared: list[str] = field(default_factory=list)
+    malformed: int = 0
+    malformed_samples: tuple[Sample, ...] = ()
+
+    def lacks(self, wanted: Field) -> bool:
+        return len(self.fields[wanted].absent_parts) == self.parts
+
+
+@dataclass
+class TableMeasurements:
+    shape: Shape
+    rows: dict[Slot, int] = field(default_factory=dict)
+    rows_before: int = 0  # rows older than the first window that was asked for
+    outcomes: dict[tuple[str, Slot], Outcome] = field(default_factory=dict)
+    profiles: dict[Slot, Profile] = field(default_factory=dict)
+
+
+Measurements = Mapping[str, TableMeasurements | Unmeasured]  # by table name

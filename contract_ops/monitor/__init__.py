@@ -1,0 +1,1 @@
+"""The main job: evaluate a contract, record the results, and alert its owner."""

@@ -1,0 +1,140 @@
+"""Evaluate a contract against its history, record the results, and alert."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from contract_ops.alerts.announce import announce
+from contract_ops.alerts.delivery import drain
+from contract_ops.contracts.model import Contract, chains
+from contract_ops.engine.catalog import Origin
+from contract_ops.monitor.against_history import History
+from contract_ops.monitor.evaluation import ContractLike, Evaluation, as_contract, as_time
+from contract_ops.profiles import Observation
+from contract_ops.render.terminal import lines
+from contract_ops.results import Report, Result, Stream, Window
+from contract_ops.rules.windows import RECHECKED
+from contract_ops.settings import Settings, load_settings
+from contract_ops.store import reports
+from contract_ops.store.baselines import Baselines
+from contract_ops.store.database import Store, Transaction
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Clock = Callable[[], datetime]
+
+
+def real_time() -> datetime:
+    return datetime.now(UTC)
+
+
+class Monitor:
+    """One contract, with its history in `store`: a DuckDB file's path, or ":memory:"."""
+
+    def __init__(
+        self, contract: ContractLike, store: str | os.PathLike[str] | None = None, *, server: str | None = None
+    ) -> None:
+        settings = load_settings(store=store and os.fspath(store), server=server)
+        self._runner = Runner(as_contract(contract), Store(settings.store), settings)
+
+    def run(
+        self, data: Any = None, *, as_of: datetime | str | None = None, record: bool = True, object: str | None = None
+    ) -> Report:
+        """Evaluate, record and alert, and return the newest report. With `record=False` nothing is stored or sent."""
+        report = self._runner.run(data, as_of, record, object)[-1]
+        if record:
+            self._runner.deliver()
+        return report
+
+    def history(self) -> list[Report]:
+        """Every stored report, oldest first."""
+        with self._runner.store.reading() as db:
+            return reports.history(db, self._runner.stream)
+
+    def history_frame(self) -> pd.DataFrame:
+        """Every stored result, oldest first, with the columns of the store's `results` view."""
+        import pandas as pd
+
+        with self._runner.store.reading() as db:
+            names, rows = reports.rows(db, self._runner.stream)
+        return pd.DataFrame(rows, columns=names)
+
+
+@dataclass(frozen=True)
+class _Judged:
+    report: Report
+    fingerprint: str | None
+    observed: dict[str, Observation]
+
+
+class Runner:
+    def __init__(self, contract: Contract, store: Store, settings: Settings, clock: Clock = real_time) -> None:
+        self.contract, self.store, self.settings, self.clock = contract, store, settings, clock
+        # A misspelt server is recorded under the default one, so that the next good run ends its incident.
+        server = Origin.of(contract, settings.server).server or Origin.of(contract).server
+        self.stream = Stream(contract.id, contract.major, server.name if server else "")
+        self._baselines = Baselines(self.stream)
+
+    def run(
+        self, data: Any = None, as_of: datetime | str | None = None, record: bool = True, only: str | None = None
+    ) -> list[Report]:
+        """The report of each window that was judged, oldest first. Alerts are queued, and wait for `deliver`."""
+        now = self.clock()
+        time, origin = as_time(as_of, now), Origin.of(self.contract, self.settings.server, data, only)
+        with self.store.reading() as db:
+            known = reports.fingerprints(db, self.stream) if self.contract.window else {}
+            stored = self._baselines.load(db, self._horizon(time, known), time)
+        evaluation = Evaluation(self.contract, origin, self.settings, time, now, known)
+        history, judged = History(evaluation, stored), []
+        for slot in evaluation.due(known):
+            results, observed = history.judge(slot)
+            report = evaluation.report(slot, results, as_of=time if slot in known else None)
+            judged.append(_Judged(report, evaluation.fingerprint(slot) if slot else None, observed))
+        if record:
+            with self.store.writing() as db:
+                unsent = self._record(db, judged, first=not known, now=now)
+            for text in unsent:
+                print(lines(text.splitlines()), end="\n\n", file=sys.stderr)
+        return [each.report for each in judged]
+
+    def deliver(self) -> None:
+        if self.settings.has_slack:
+            drain(self.store, self.settings, self.clock)
+
+    def _horizon(self, as_of: datetime, known: dict[Window, str]) -> datetime:
+        """How far back the longest declared baseline reaches, from the oldest window that may be judged."""
+        fields = (chain[-1] for table in self.contract.tables for chain in chains(table.fields))
+        longest = max(
+            (rule.arguments.get("baseline", timedelta()) for f in fields for rule in f.quality), default=timedelta()
+        )
+        return (
+            min([as_of, *(window.start for window in sorted(w for w in known if w.end <= as_of)[-RECHECKED - 1 :])])
+            - longest
+        )
+
+    def _record(self, db: Transaction, judged: list[_Judged], first: bool, now: datetime) -> list[str]:
+        newest, latest = judged[-1].report, reports.latest_as_of(db, self.stream)
+        earlier = [] if first else self._new_in_older_windows(db, [each.report for each in judged[:-1]])
+        ids = reports.add(db, self.stream, [(each.report, each.fingerprint) for each in judged], now)
+        self._baselines.save(
+            db, [(i, name, o) for i, each in zip(ids, judged, strict=True) for name, o in each.observed.items()]
+        )
+        if self.contract.status == "draft" or (latest and newest.as_of < latest):
+            return []
+        return announce(db, self.contract, self.stream, newest, earlier, self.settings, now)
+
+    def _new_in_older_windows(self, db: Transaction, older: list[Report]) -> list[tuple[Window, Result]]:
+        failed = [
+            (report.window, result)
+            for report in older
+            for result in report.problems
+            if report.window and result.windowed
+        ]
+        known = reports.failed_before(db, self.stream, failed[0][0].start) if failed else set()
+        return [(window, result) for window, result in failed if (window.start, result.id) not in known]

@@ -1,0 +1,60 @@
+"""The string formats that can be checked."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from contract_ops.contracts.dateformat import OFFSET
+
+_HEX = "[0-9a-fA-F]"
+_BYTE = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_IPV4 = rf"{_BYTE}(?:\.{_BYTE}){{3}}"
+_LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+_WIDE = "\u00a1-\uffff"  # addresses may be international (RFC 6531)
+_ATOM = f"[A-Za-z0-9!#$%&'*+/=?^_`{{|}}~{_WIDE}-]+"
+_DOMAIN_LABEL = f"[A-Za-z0-9{_WIDE}](?:[A-Za-z0-9{_WIDE}-]*[A-Za-z0-9{_WIDE}])?"
+_DATE = "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
+_TIME = rf"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?(?:Z|{OFFSET})?"
+
+
+def _ipv6() -> str:
+    """RFC 3986: eight groups, of which one run may be `::` and the last two an IPv4 address."""
+    group = f"{_HEX}{{1,4}}"
+    last_two = f"(?:{group}:{group}|{_IPV4})"
+    forms = [f"(?:{group}:){{6}}{last_two}"]
+    for after in range(8):
+        left = f"(?:(?:{group}:){{0,{6 - after}}}{group})?" if after < 7 else ""
+        right = ("", group)[after] if after < 2 else f"(?:{group}:){{{after - 2}}}{last_two}"
+        forms.append(f"{left}::{right}")
+    return "|".join(forms)
+
+
+# Each must match the whole value, and is valid in both RE2 and Python.
+PATTERNS = {
+    "uuid": f"{_HEX}{{8}}-{_HEX}{{4}}-{_HEX}{{4}}-{_HEX}{{4}}-{_HEX}{{12}}",
+    "email": rf"{_ATOM}(?:\.{_ATOM})*@{_DOMAIN_LABEL}(?:\.{_DOMAIN_LABEL})+",
+    "uri": rf"[A-Za-z][A-Za-z0-9+.-]*:(?:[A-Za-z0-9._~:/?#@!$&'()*+,;=\[\]-]|%{_HEX}{{2}})*",
+    "hostname": rf"{_LABEL}(?:\.{_LABEL})*\.?",
+    "ipv4": _IPV4,
+    "ipv6": _ipv6(),
+    "byte": "(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?",
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}[T ]{_TIME}",
+    "iso8601": f"{_DATE}(?:[T ]{_TIME})?",
+}
+LONGEST = {"hostname": 253, "email": 254}
+DATED = ("date", "date-time", "iso8601")
+CODE_LISTS = ("iso4217", "iso3166")
+UNCONSTRAINED = ("password", "binary")
+FLOAT_LIMITS = {"f32": "3.4028235e38", "f64": "1.7976931348623157e308"}
+
+
+@cache
+def codes(name: str) -> tuple[str, ...]:
+    """Currency codes in use, or two-letter country codes."""
+    import pycountry
+
+    if name == "iso4217":
+        return tuple(sorted(currency.alpha_3 for currency in pycountry.currencies))
+    return tuple(sorted(country.alpha_2 for country in pycountry.countries))

@@ -1,0 +1,122 @@
+"""Turn one rule's measurement into its result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime
+from fractions import Fraction
+
+from contract_ops.contracts.model import TEMPORAL
+from contract_ops.measurements import Answer, Arrival, Count, Shape, Slot, TableMeasurements, Unmeasured
+from contract_ops.phrases import counted, number, quoted
+from contract_ops.results import Result
+from contract_ops.rules import wording
+from contract_ops.rules.freshness import judge_arrival
+from contract_ops.rules.rule import Method, Rule
+from contract_ops.rules.schema import judge_shape, stored_as, stored_otherwise
+from contract_ops.rules.verdicts import unmeasured, verdict
+
+_NOT_BACKFILLED = Unmeasured("judged on the whole dataset, in the newest report only", "skip")
+
+
+def obstacle(
+    rule: Rule, measured: TableMeasurements | Unmeasured | None, window: Slot, newest: bool
+) -> Unmeasured | None:
+    """Why this report has no measurement for the rule, if it has none."""
+    if rule.unmeasured or measured is None:
+        return rule.unmeasured
+    if isinstance(measured, Unmeasured):
+        return (
+            measured
+            if rule.name == "source" or measured.status == "skip"
+            else Unmeasured("the source could not be read", "skip")
+        )
+    if not (newest or rule.windowed or rule.name in ("source", "present")):
+        return _NOT_BACKFILLED
+    outcome = measured.outcomes.get((rule.id, window if rule.windowed else None))
+    return outcome if isinstance(outcome, Unmeasured) else None
+
+
+def judge(rule: Rule, measured: TableMeasurements, window: Slot, as_of: datetime, newest: bool) -> Result:
+    """For a rule with no `obstacle`, other than one that is judged against history."""
+    slot = window if rule.windowed else None
+    if rule.method is Method.SHAPE:
+        # An older window lacks a column only if its own rows come from files that do.
+        own_rows = measured.outcomes.get((rule.id, window))
+        if not newest and isinstance(own_rows, Count) and not own_rows.violations:
+            return verdict(rule, "pass", "the column is there", 0)
+        return judge_shape(rule, measured.shape, measured.rows[None])
+    if rule.method is Method.VOLUME:
+        rows = measured.rows[slot]
+        return _limited(rule, Fraction(rows), counted(rows, "row"), rows=rows, expected=f"{rule.limit} rows")
+    match outcome := measured.outcomes[rule.id, slot]:
+        case Arrival():
+            return judge_arrival(rule, outcome, as_of)
+        case Answer(value):
+            message = f"the query returned {_shown(rule, value)}" + (
+                f" ({rule.description})" if rule.description else ""
+            )
+            return _limited(rule, value, message, rows=measured.rows[slot], expected=str(rule.limit))
+        case Count():
+            return _stored(rule, _counted(rule, outcome), measured.shape)
+    return unmeasured(rule, outcome)
+
+
+def _limited(rule: Rule, value: Fraction, message: str, **more: object) -> Result:
+    if rule.limit.on_excluded_end(value):
+        message += ", exactly on an end, which mustBeBetween excludes"
+    return verdict(rule, "pass" if rule.limit.holds(value) else "fail", message, value, **more)
+
+
+def _shown(rule: Rule, value: Fraction) -> str:
+    """Rounded for display, but never so far that it reads as the limit that it misses."""
+    text = number(value)
+    return repr(float(value)) if any(Fraction(text.replace(",", "")) == b != value for b in rule.limit.bounds) else text
+
+
+def _counted(rule: Rule, count: Count) -> Result:
+    if rule.limit.percent and not count.rows:
+        return verdict(rule, "skip", "there are no rows to take a percentage of", rows=0)
+    value = rule.value(count.violations, count.rows)
+    share = f" ({_shown(rule, value)}%)" if rule.limit.percent else ""
+    message = f"{count.violations:,} of {count.rows:,} rows{share} {wording.breach(rule)}{_near_miss(rule, count)}"
+    result = _limited(rule, value, message, rows=count.rows, expected=wording.expected(rule))
+    return replace(result, samples=count.samples) if result.status == "fail" else result
+
+
+def _near_miss(rule: Rule, count: Count) -> str:
+    allowed = (
+        rule.argument
+        if rule.name == "enum"
+        else rule.argument.get("validValues", ())
+        if rule.name == "invalidValues"
+        else ()
+    )
+    by_folded = {"".join(value.lower().split()): value for value in allowed if isinstance(value, str)}
+    for value in (value for sample in count.samples for value in sample.values.values() if value is not None):
+        if (meant := by_folded.get("".join(value.lower().split()))) not in (None, value):
+            return f"; {quoted(value)} differs from {quoted(meant)} only in case or spaces"
+    return ""
+
+
+def _stored(rule: Rule, result: Result, shape: Shape) -> Result:
+    """Add what the files' own types say to what the values say."""
+    if rule.name not in ("type", "physicalType") or not rule.field:
+        return result
+    field, found = rule.field, shape.fields[rule.field]
+    misfits = [group for group in found.stored if not group.fits]
+    as_text = [group for group in found.stored if field.type in TEMPORAL and group.exact and group.type == "VARCHAR"]
+    if rule.name == "physicalType":
+        if others := stored_otherwise(rule.argument, found):
+            return replace(
+                result, status="fail", message=f"stored as {stored_as(others, shape)}, not {rule.argument.spelling}"
+            )
+        if misfits and misfits == found.stored:
+            return verdict(rule, "skip", "the column is of the wrong logical type")
+    elif result.status == "fail" and misfits:
+        return replace(result, message=f"{result.message}: stored as {stored_as(misfits, shape)}")
+    elif result.status == "pass" and as_text and not field.physical and "format" not in field.options:
+        message = f"every value reads as a {field.type}, but is stored as {stored_as(as_text, shape)}"
+        remedy = "if that is meant, declare physicalType: string"
+        return replace(result, status="fail", severity="warning", message=f"{message}; {remedy}")
+    return result

@@ -1,0 +1,75 @@
+"""Read a spreadsheet. A cell that holds a real number or date is never taken for typed-in text."""
+
+from __future__ import annotations
+
+from datetime import date, datetime, time
+from typing import Any
+
+from contract_ops.errors import SourceError
+from contract_ops.phrases import listed, quoted, suggestion
+from contract_ops.sources.delimited import named_columns
+from contract_ops.sources.header import HEAD_ROWS, header_index
+from contract_ops.sources.parts import File, Form, Part, Source, folded, partition_columns
+from contract_ops.sources.staging import stage_rows
+
+
+def read_excel(source: Source, files: list[File], table: str) -> None:
+    import pyarrow as pa
+
+    cell = pa.struct([("text", pa.string()), ("typed", pa.bool_())])
+    for file in files:
+        rows = _sheet(source, file, table)
+        index = _header(rows, source.declared)
+        if index is None:
+            raise SourceError(f"{file.label} is empty, without even a header; check the sheet")
+        names = tuple(_text(value) for value in rows[index])
+        body = [(0, number, *map(_cell, row)) for number, row in enumerate(rows[index + 1 :], index + 2)]
+        staged = stage_rows(source, (row for row in body if any(row[2:])), ["int64", "int64", *[cell] * len(names)])
+        columns = (*named_columns(source, staged, names, Form.SHEET), *partition_columns([file], "c0", [*names]))
+        source.parts.append(Part(relation=staged, columns=columns, labels=(file.label,), row="c1", slow=True))
+
+
+def _header(rows: list[list[Any]], declared: tuple[str, ...]) -> int | None:
+    return header_index([[_text(value) for value in row] for row in rows[:HEAD_ROWS]], declared)
+
+
+def _sheet(source: Source, file: File, table: str) -> list[list[Any]]:
+    """The chosen sheet, else the one named like the object, else the only one that could hold it."""
+    try:
+        from python_calamine import CalamineError, CalamineWorkbook
+    except ImportError:
+        raise SourceError("reading Excel needs an extra: pip install 'contract-ops[excel]'") from None
+    try:
+        with CalamineWorkbook.from_path(str(file.path)) as book:
+            names, wanted = book.sheet_names, source.reader.sheet
+            if wanted is None:
+                chosen = [name for name in names if folded(name) == folded(table)] or names
+            else:
+                chosen = [n for n in names if n == str(wanted)] or [n for i, n in enumerate(names, 1) if i == wanted]
+            if not chosen:
+                raise SourceError(f"{file.label} has no sheet {quoted(wanted)}; {suggestion(str(wanted), names)}")
+            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in chosen}
+    except CalamineError as error:
+        raise SourceError(f"{file.label} cannot be read as a spreadsheet ({error}); save it again as .xlsx") from None
+    declared, scores = set(map(folded, source.declared)), {}
+    for name, rows in sheets.items():
+        index = _header(rows, source.declared)
+        scores[name] = -1 if index is None else len(declared & {folded(_text(value)) for value in rows[index]})
+    best = [name for name, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and scores[best[0]] >= 0:
+        raise SourceError(
+            f"{file.label} has several sheets ({listed(best)}); set 'sheet' in the server's reader property"
+        )
+    return sheets[best[0]]
+
+
+def _cell(value: Any) -> dict[str, object] | None:
+    return None if value == "" else {"text": _text(value), "typed": not isinstance(value, str)}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() else f"{value:.15g}"  # a spreadsheet's own precision
+    if isinstance(value, datetime):
+        return value.isoformat(" ")
+    return value.isoformat() if isinstance(value, date | time) else str(value)

@@ -1,0 +1,82 @@
+"""Find the files that a path, a folder or a glob stands for."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from contract_ops.errors import SourceError
+from contract_ops.phrases import quoted, suggestion
+from contract_ops.sources.parts import File, folded
+
+SUFFIXES = {
+    "parquet": (".parquet", ".pq", ".parq"),
+    "csv": (".csv", ".tsv", ".psv", ".txt"),
+    "json": (".json", ".jsonl", ".ndjson"),
+    "excel": (".xlsx", ".xlsm", ".xls", ".ods"),
+    "avro": (".avro",),
+    "duckdb": (".duckdb", ".ddb", ".db"),
+}
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def format_named(name: str) -> str:
+    for form, suffixes in SUFFIXES.items():
+        if name.lower() == form or f".{name.lower()}" in suffixes:
+            return form
+    raise SourceError(f"the format {quoted(name)} cannot be read; {suggestion(name, SUFFIXES)}")
+
+
+def format_of(path: Path) -> str | None:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return next((form for form, suffixes in SUFFIXES.items() if suffix in suffixes), None)
+
+
+def find_files(pattern: str, bases: Sequence[Path], form: str | None, declared: Sequence[str] = ()) -> list[File]:
+    """The files under the first base that has any. Empty if none has."""
+    given = Path(pattern.removeprefix("file://")).expanduser()
+    for base in bases:
+        if (base / given).exists():
+            matches, fixed = [base / given], given if (base / given).is_dir() else given.parent
+        else:
+            found = glob.glob(str(given), root_dir=base, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
+            matches = [base / match for match in found]
+            first = next((i for i, part in enumerate(given.parts) if re.search(r"[*?\[]", part)), 0)
+            fixed = Path(*given.parts[:first])
+        root = base / fixed
+        paths = {path for match in matches for path in _files_in(match, form)}
+        wanted = sorted(path for path in paths if path == base / given or not _is_bookkeeping(path.relative_to(root)))
+        if wanted:
+            # A `key=value` folder above the glob may be no partition at all, so it counts only if it is declared.
+            names = set(map(folded, declared))
+            above = [(key, value) for key, value in _partitions(root) if folded(key) in names]
+            labels = [path.relative_to(root) for path in wanted]
+            return [
+                File(path.absolute(), label.as_posix(), tuple(dict([*above, *_partitions(label.parent)]).items()))
+                for path, label in zip(wanted, labels, strict=True)
+            ]
+    return []
+
+
+def _files_in(path: Path, form: str | None) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    inside = [file for file in path.rglob("*") if not file.is_dir()]
+    return [file for file in inside if (format_of(file) == form or not file.suffix if form else format_of(file))]
+
+
+def _is_bookkeeping(relative: Path) -> bool:
+    """Markers and unfinished files, such as `_SUCCESS`, `_temporary/`, `.part.crc` and Excel's `~$` locks."""
+    return any(part.startswith(("_", ".", "~$")) and "=" not in part for part in relative.parts)
+
+
+def _partitions(folder: Path) -> list[tuple[str, str | None]]:
+    pairs = (part.partition("=") for part in folder.parts)
+    return [
+        (unquote(key), None if value in (_HIVE_NULL, "NULL", "") else unquote(value))
+        for key, eq, value in pairs
+        if key and eq
+    ]

@@ -1,0 +1,112 @@
+"""What every reader returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+from contract_ops import sql
+from contract_ops.contracts.model import Reader
+from contract_ops.results import Sample
+
+SHOWN_MALFORMED = 5
+
+_serial = count()
+
+
+class Form(Enum):
+    """How a column holds its values."""
+
+    NATIVE = auto()  # in a type of its own
+    TEXT = auto()
+    JSON = auto()
+    SHEET = auto()  # as a struct of `text` and `typed`, which says that the text spells a real number or date
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    sql: str
+    form: Form
+    type: Any = None  # a native column's DuckDB type
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    label: str  # how messages name it
+    partitions: tuple[tuple[str, str | None], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """Files that share their columns and their dialect."""
+
+    relation: str
+    columns: tuple[Column, ...]
+    labels: tuple[str, ...]
+    file: str = "0"  # SQL for a row's index into `labels`
+    row: str
+    row_word: str = "row"
+    exact_types: bool = False  # the producer chose the types, so physical types can be compared
+    sparse: bool = False  # a key that a record lacks is null, as in JSON
+    comma_separated: bool = False
+    slow: bool = False  # reading it twice costs more than keeping it
+
+
+@dataclass
+class Source:
+    """One table's data, opened on one connection."""
+
+    connection: DuckDBPyConnection
+    origin: str
+    reader: Reader
+    declared: tuple[str, ...]  # the contract's column names, which help to find a header
+    parts: list[Part] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
+    malformed: int = 0
+    malformed_samples: list[Sample] = field(default_factory=list)
+
+    def reject(self, file: File, line: int, reason: str) -> None:
+        self.malformed += 1
+        if len(self.malformed_samples) < SHOWN_MALFORMED:
+            self.malformed_samples.append(Sample(f"{file.label} line {line} ({reason})"))
+
+    def stage(self, query: str, stream: Any = None) -> str:
+        """Keep a query's rows in a table, and return its name. The query may read an Arrow stream as `incoming`."""
+        table = private_name()
+        if stream is not None:
+            self.connection.register("incoming", stream)
+        try:
+            self.connection.execute(f"CREATE TEMP TABLE {table} AS {query}")
+        finally:
+            if stream is not None:
+                self.connection.unregister("incoming")
+        return table
+
+
+def private_name() -> str:
+    return sql.name(f"#{next(_serial)}")
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def partition_columns(files: list[File], file: str, taken: list[str]) -> list[Column]:
+    """The `key=value` folders that the files lie in, as columns. A file's own column of that name wins."""
+    own = set(map(folded, taken))
+    return [
+        Column(key, f"CAST({sql.array(dict(f.partitions)[key] for f in files)} AS VARCHAR[])[{file} + 1]", Form.TEXT)
+        for key, _ in files[0].partitions
+        if folded(key) not in own
+    ]
+
+
+def partition_keys(file: File) -> tuple[str, ...]:
+    return tuple(key for key, _ in file.partitions)

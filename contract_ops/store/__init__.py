@@ -1,0 +1,1 @@
+"""History: reports, profiles, incidents and the outbox, in one database."""

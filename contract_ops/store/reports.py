@@ -1,0 +1,181 @@
+"""Stored reports, and each rule's results as a time series."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, astuple
+from datetime import datetime
+from typing import Any
+
+from contract_ops import sql
+from contract_ops.results import Point, Report, Result, Sample, Stream, Window
+from contract_ops.store.database import Transaction
+
+IN_STREAM = "contract = ? AND major = ? AND server = ?"
+SERIES_LENGTH = 400
+
+_ORDER = "as_of, window_start NULLS LAST, report_id"
+_NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
+_PLAIN = (
+    "id",
+    "object",
+    "field",
+    "rule",
+    "status",
+    "severity",
+    "rows",
+    "message",
+    "expected",
+    "cause",
+    "runbook",
+    "windowed",
+)
+
+
+def add(db: Transaction, stream: Stream, reports: Sequence[tuple[Report, str | None]], now: datetime) -> list[int]:
+    """Each report comes with the fingerprint of its window's rows, if they could be read. Returns their ids."""
+    first = db.next_id("reports", "report_id")
+    rows, verdicts = [], []
+    for report_id, (report, fingerprint) in enumerate(reports, first):
+        start, end = astuple(report.window) if report.window else (None, None)
+        rows.append(
+            asdict(stream)
+            | {"report_id": report_id, "version": report.version, "as_of": report.as_of, "status": report.status}
+            | {"window_start": start, "window_end": end, "fingerprint": fingerprint, "recorded_at": now}
+        )
+        verdicts += [{"report_id": report_id, "ordinal": i} | _row(result) for i, result in enumerate(report.results)]
+    db.insert("reports", rows)
+    db.insert("verdicts", verdicts)
+    return list(range(first, first + len(reports)))
+
+
+def _row(result: Result) -> dict[str, Any]:
+    numbers = {"value": result.value, "estimate": result.estimate}
+    return (
+        {name: getattr(result, name) for name in _PLAIN}
+        | {name: None if value is None else float(value) for name, value in numbers.items()}
+        | {"samples": json.dumps([asdict(sample) for sample in result.samples]) if result.samples else None}
+    )
+
+
+def _result(row: dict[str, Any]) -> Result:
+    value = row["value"]
+    return Result(
+        **{name: row[name] for name in _PLAIN},
+        value=int(value) if value is not None and value.is_integer() else value,
+        estimate=row["estimate"],
+        samples=tuple(Sample(**sample) for sample in json.loads(row["samples"] or "[]")),
+    )
+
+
+def _load(db: Transaction, chosen: str, *parameters: object) -> list[tuple[Stream, Report]]:
+    """The reports that a query on `reports` chooses, oldest first."""
+    heads = db.query(f"SELECT * FROM ({chosen}) AS chosen ORDER BY {_ORDER}", *parameters)
+    results: dict[int, list[Result]] = {head["report_id"]: [] for head in heads}
+    if heads:
+        wanted = f"report_id >= {min(results)} AND {sql.among('report_id', results)}"
+        for row in db.query(f"SELECT * FROM verdicts WHERE {wanted} ORDER BY report_id, ordinal"):
+            results[row["report_id"]].append(_result(row))
+    return [
+        (
+            Stream(head["contract"], head["major"], head["server"]),
+            Report(
+                contract=head["contract"],
+                version=head["version"],
+                server=head["server"] or None,
+                as_of=head["as_of"],
+                window=Window(head["window_start"], head["window_end"]) if head["window_start"] else None,
+                results=tuple(results[head["report_id"]]),
+            ),
+        )
+        for head in heads
+    ]
+
+
+def history(db: Transaction, stream: Stream, last: int | None = None) -> list[Report]:
+    chosen = f"SELECT * FROM reports WHERE {IN_STREAM} ORDER BY {_NEWEST_FIRST}" + (
+        f" LIMIT {int(last)}" if last else ""
+    )
+    return [report for _, report in _load(db, chosen, *astuple(stream))]
+
+
+def newest(db: Transaction, as_of: datetime | None = None) -> dict[Stream, Report]:
+    ranked = f"""SELECT *, row_number() OVER (PARTITION BY contract, major, server ORDER BY {_NEWEST_FIRST}) AS rank
+                 FROM reports {"WHERE as_of <= ?" if as_of else ""}"""
+    return dict(
+        sorted(
+            _load(db, f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1", *filter(None, [as_of])),
+            key=lambda pair: pair[0],
+        )
+    )
+
+
+def streams(db: Transaction) -> list[Stream]:
+    """The most recently evaluated first."""
+    query = """SELECT contract, major, server FROM reports GROUP BY contract, major, server
+               ORDER BY max(as_of) DESC, max(report_id) DESC"""
+    return [Stream(**row) for row in db.query(query)]
+
+
+def latest_as_of(db: Transaction, stream: Stream) -> datetime | None:
+    latest: datetime | None = db.query(f"SELECT max(as_of) AS latest FROM reports WHERE {IN_STREAM}", *astuple(stream))[
+        0
+    ]["latest"]
+    return latest
+
+
+def fingerprints(db: Transaction, stream: Stream) -> dict[Window, str]:
+    """The windows that have been judged, and what their rows were like the last time."""
+    query = f"""SELECT window_start, window_end, fingerprint FROM reports
+                WHERE {IN_STREAM} AND fingerprint IS NOT NULL ORDER BY report_id"""
+    return {
+        Window(row["window_start"], row["window_end"]): row["fingerprint"] for row in db.query(query, *astuple(stream))
+    }
+
+
+def failed_before(db: Transaction, stream: Stream, since: datetime) -> set[tuple[datetime, str]]:
+    """The window starts and rule ids whose latest verdict is not a pass."""
+    query = f"""SELECT window_start, id FROM results
+                WHERE {IN_STREAM} AND window_start >= ? AND latest AND status IN ('fail', 'error')"""
+    return {(row["window_start"], row["id"]) for row in db.query(query, *astuple(stream), since)}
+
+
+def series(
+    db: Transaction, stream: Stream, ids: Collection[str], length: int = SERIES_LENGTH
+) -> dict[str, list[Point]]:
+    """Each rule's last verdicts, oldest first. A window counts once, at its latest."""
+    found: dict[str, list[Point]] = {name: [] for name in ids}
+    if ids:
+        points = f"""SELECT id, status, value, report_id, CASE WHEN windowed THEN window_start ELSE as_of END AS time
+                     FROM results WHERE {IN_STREAM} AND latest AND status <> 'skip' AND {sql.among("id", ids)}"""
+        ranked = f"""SELECT *, row_number() OVER (PARTITION BY id ORDER BY time DESC, report_id DESC) AS rank
+                     FROM ({points}) AS points"""
+        for row in db.query(
+            f"SELECT * FROM ({ranked}) AS ranked WHERE rank <= {length} ORDER BY rank DESC", *astuple(stream)
+        ):
+            found[row["id"]].append(Point(row["time"], row["status"], row["value"]))
+    return found
+
+
+def rows(db: Transaction, stream: Stream) -> tuple[list[str], list[dict[str, Any]]]:
+    """The `results` view's column names, and its rows for one stream."""
+    names = [
+        row["column_name"]
+        for row in db.query(
+            "SELECT column_name FROM information_schema.columns WHERE table_name = 'results' ORDER BY ordinal_position"
+        )
+    ]
+    return names, db.query(f"SELECT * FROM results WHERE {IN_STREAM} ORDER BY {_ORDER}, id", *astuple(stream))
+
+
+def forget(db: Transaction, stream: Stream) -> None:
+    db.query(
+        f"DELETE FROM verdicts WHERE report_id IN (SELECT report_id FROM reports WHERE {IN_STREAM})", *astuple(stream)
+    )
+    db.query(
+        f"DELETE FROM outbox WHERE incident_id IN (SELECT incident_id FROM incidents WHERE {IN_STREAM})",
+        *astuple(stream),
+    )
+    for table in ("reports", "profiles", "incidents"):
+        db.query(f"DELETE FROM {table} WHERE {IN_STREAM}", *astuple(stream))

@@ -1,0 +1,41 @@
+"""The store's format. A change adds a migration at the end, and never edits an earlier one."""
+
+_STREAM = "contract TEXT NOT NULL, major INTEGER NOT NULL, server TEXT NOT NULL"
+
+# Migration n takes a store from format n - 1 to format n. Every time is in UTC.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        "CREATE TABLE contract_ops_format (version INTEGER NOT NULL)",
+        "INSERT INTO contract_ops_format VALUES (0)",
+        f"""CREATE TABLE reports (
+            report_id BIGINT NOT NULL, {_STREAM}, version TEXT NOT NULL, as_of TIMESTAMP NOT NULL,
+            window_start TIMESTAMP, window_end TIMESTAMP, status TEXT NOT NULL, fingerprint TEXT,
+            recorded_at TIMESTAMP NOT NULL)""",
+        """CREATE TABLE verdicts (
+            report_id BIGINT NOT NULL, ordinal INTEGER NOT NULL, id TEXT NOT NULL, object TEXT, field TEXT,
+            rule TEXT NOT NULL, status TEXT NOT NULL, severity TEXT NOT NULL, value DOUBLE PRECISION, "rows" BIGINT,
+            message TEXT NOT NULL, expected TEXT, cause TEXT, estimate DOUBLE PRECISION, runbook TEXT,
+            windowed BOOLEAN NOT NULL, samples TEXT)""",
+        f"""CREATE TABLE profiles (
+            {_STREAM}, object TEXT NOT NULL, key TEXT NOT NULL, observed_at TIMESTAMP NOT NULL,
+            windowed BOOLEAN NOT NULL, report_id BIGINT NOT NULL, body BYTEA NOT NULL)""",
+        f"""CREATE TABLE incidents (
+            incident_id BIGINT NOT NULL, {_STREAM}, opened_at TIMESTAMP NOT NULL, resolved_at TIMESTAMP,
+            state TEXT NOT NULL)""",
+        """CREATE TABLE outbox (
+            message_id BIGINT NOT NULL, incident_id BIGINT, channel TEXT, body TEXT NOT NULL,
+            queued_at TIMESTAMP NOT NULL, due_at TIMESTAMP NOT NULL, attempts INTEGER NOT NULL,
+            sent_at TIMESTAMP, fault TEXT)""",
+        """CREATE VIEW results AS
+            SELECT r.contract, r.major, r.version, r.server, r.as_of, r.window_start, r.window_end,
+                   v.id, v.object, v.field, v.rule, v.status, v.severity, v.value, v."rows", v.message, v.expected,
+                   v.cause, v.estimate, v.windowed, r.latest OR NOT v.windowed AS latest,
+                   r.status AS report_status, r.report_id, r.recorded_at
+            FROM (SELECT *, row_number() OVER (
+                      PARTITION BY contract, major, server, window_start, window_end
+                      ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) = 1 AS latest
+                  FROM reports) AS r
+            JOIN verdicts AS v USING (report_id)""",
+    ),
+)
+FORMAT = len(MIGRATIONS)

@@ -1,0 +1,67 @@
+import ipaddress
+import os
+import socket
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from contract_ops.cli.app import main
+from contract_ops_tests.building import json_lines
+from contract_ops_tests.slack_server import TOKEN, SlackServer
+
+# HYPOTHESIS_PROFILE=deep searches far longer, from a new seed each time.
+_QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=40, derandomize=True, **_QUIET)
+settings.register_profile("deep", max_examples=1500, **_QUIET)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """An empty working folder, no settings from the machine, and no address but loopback."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("CONTRACT_OPS_", "SLACK_", "DAGSTER_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *arguments, **options):
+        assert host in (None, "localhost") or ipaddress.ip_address(host).is_loopback
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture
+def slack(isolated, monkeypatch):
+    with SlackServer() as server:
+        monkeypatch.setenv("SLACK_BOT_TOKEN", TOKEN)
+        monkeypatch.setenv("CONTRACT_OPS_SLACK_API_URL", server.api_url)
+        yield server
+    assert not server.refused, "Slack would have refused these as malformed"
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        return json_lines(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    def invoke(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert "Traceback" not in err, err
+        return Finished(stopped.value.code or 0, out, err)
+
+    return invoke

@@ -1,0 +1,74 @@
+apiVersion: v3.2.0
+kind: DataContract
+id: app-events
+name: User events
+version: 1.1.0
+status: active
+domain: product
+description:
+  purpose: One row for each thing that a signed-in user does in the app.
+
+servers:
+  - {server: demo, type: local, format: csv, path: "../lake/events/*.csv"}
+
+team:
+  name: app-platform
+  members:
+    - {username: app-platform@example.com, role: owner}
+support:
+  - {channel: "#app-data-alerts", tool: slack, scope: notifications}
+authoritativeDefinitions:
+  - {type: runbook, url: "https://runbooks.example.com/events"}
+
+schema:
+  - name: events
+    logicalType: object
+    properties:
+      - name: event_id
+        logicalType: string
+        required: true
+        unique: true
+        logicalTypeOptions: {format: uuid}
+      - name: occurred_at
+        logicalType: timestamp
+        required: true
+      - name: user_id
+        logicalType: string
+        required: true
+        classification: restricted
+      - name: event_type
+        logicalType: string
+        required: true
+        enum: [{value: view}, {value: search}, {value: add_to_cart}, {value: purchase}]
+      - name: platform
+        logicalType: string
+        required: true
+        enum: [{value: ios}, {value: android}, {value: web}]
+        quality:
+          - id: same_mix
+            type: custom
+            engine: contract-ops
+            severity: warning
+            implementation: {check: distance, method: psi, threshold: 0.2}
+      - name: duration_ms
+        logicalType: integer
+        logicalTypeOptions: {minimum: 0}
+        customProperties:
+          - {property: unit, value: milliseconds}
+        quality:
+          - {id: mostly_timed, metric: nullValues, unit: percent, mustBeLessThan: 10}
+    quality:
+      - {id: volume, metric: rowCount, mustBeGreaterThan: 300}
+
+slaProperties:
+  - {property: latency, value: 2, unit: h, element: events.occurred_at}
+
+customProperties:
+  - {property: schedule, value: {cron: "*/5 * * * *"}}
+  - {property: window, value: {column: events.occurred_at, every: P1D, delay: PT6H}}
+  - property: consumers
+    value:
+      - name: funnel-dashboard
+        team: growth
+        channel: "#growth-data"
+        uses: [events.occurred_at, events.user_id, events.event_type]

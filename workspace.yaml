@@ -1,0 +1,5 @@
+load_from:
+  - python_module:
+      module_name: contract_ops.definitions
+      location_name: contract-ops
+      working_directory: .
