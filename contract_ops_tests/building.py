@@ -117,6 +117,6 @@ def json_lines(output):
 
 def program(name):
     """A server or browser that a test drives. CI must have it."""
-    if found := shutil.which(name):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run installs it")
+    if not shutil.which(name):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run installs it")
+    return shutil.which(name)

@@ -24,6 +24,7 @@ for command in (
     reading.status,
     reading.history,
     authoring.lint,
+    authoring.infer,
     authoring.import_,
 ):
     app.command(command.__name__.strip("_").replace("_", "-"))(command)

@@ -39,6 +39,23 @@ def lint(paths: options.Paths = None, strict: Strict = False, form: options.Form
     finish(statuses)
 
 
+def infer(
+    data: Annotated[str, typer.Argument(help="A file, a folder or a glob.")],
+    output: options.Output = None,
+    object_name: Annotated[
+        str | None, typer.Option("--object", help="The object's name, or a database's table.")
+    ] = None,
+    reader: Annotated[
+        list[str] | None, typer.Option("--reader", metavar="KEY=VALUE", help="A reader setting, as in dayFirst=true.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Write a contract from observed data, with the evidence for each guess."""
+    from contract_ops.infer.draft import draft
+
+    write(draft(data, output.parent if output else Path(), object_name, reader or []), output, force)
+
+
 def import_(
     file: Annotated[Path, typer.Argument(help="A contract in the short form.")],
     output: options.Output = None,

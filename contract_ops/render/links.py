@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 import unicodedata
 import zlib
@@ -13,6 +14,7 @@ _SCHEMA_RULES = ("source", "wellFormed", "undeclared", "present")
 _SLOS = ("freshness", "frequency", "timeOfAvailability", "rowCount", "nullValues", "missingValues", "errorBudget")
 _DRIFT_RULES = ("drift", "distance")
 _LONGEST_NAME = 80
+_RESERVED = "arg_dict bool conf config context dict float input int meta output str type".split()  # by Dagster
 
 
 def identifier(text: str, keep: str = "") -> str:
@@ -26,7 +28,7 @@ def identifier(text: str, keep: str = "") -> str:
 
 def asset_name(contract: Contract) -> str:
     name = identifier(contract.id, keep="_-")
-    if name != contract.id:  # `a.b` and `a_b` are different contracts
+    if name != contract.id or keyword.iskeyword(name) or name in _RESERVED:  # `a.b` and `a_b` are different contracts
         name = f"{name}_{zlib.crc32(contract.id.encode()) % 0x10000:04x}"
     return name if contract.major == 1 else f"{name}_v{contract.major}"
 

@@ -142,7 +142,7 @@ class Store:
         while True:
             try:
                 return duckdb.connect(f"duckdb:{path}", read_only=read_only, config=_CONFIG)
-            except (duckdb.IOException, duckdb.ConnectionException) as error:
+            except duckdb.Error as error:
                 if not _is_held(error) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.1)
@@ -163,7 +163,7 @@ class Store:
 
 
 def _is_held(error: Exception) -> bool:
-    return "Could not set lock" in str(error) or "different configuration" in str(error)
+    return any(sign in str(error) for sign in ("Could not set lock", "different configuration", "Resource In Use"))
 
 
 @contextmanager

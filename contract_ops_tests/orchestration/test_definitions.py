@@ -1,0 +1,100 @@
+import dagster as dg
+import pytest
+
+from contract_ops import Monitor
+from contract_ops.orchestration import build_definitions
+from contract_ops_tests.building import ROOT, RUNBOOK, field, parquet, text, write_contract
+
+pytestmark = pytest.mark.xdist_group("dagster")
+
+X = field("x", "integer", minimum=0)
+
+
+def execute(definitions, job="check_c", **options):
+    finished = definitions.resolve_job_def(job).execute_in_process(raise_on_error=False, **options)
+    return finished, {check.check_name: check for check in finished.get_asset_check_evaluations()}
+
+
+def test_the_workspace_loads_an_asset_with_checks_and_a_running_schedule_for_each_contract(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    from contract_ops.definitions import defs
+
+    assert "contract_ops.definitions" in (ROOT / "workspace.yaml").read_text()
+    dg.Definitions.validate_loadable(defs)
+    spec = defs.resolve_assets_def("shop-orders").get_asset_spec()
+    assert list(spec.owners) == ["team:checkout", "checkout-oncall@example.com"]
+    assert spec.metadata["runbook"].url == "https://runbooks.example.com/orders"
+    assert "total_cents" in [column.name for column in spec.metadata["dagster/column_schema"].columns]
+    assert {schedule.default_status for schedule in defs.schedules} == {dg.DefaultScheduleStatus.RUNNING}
+    assert {schedule.name for schedule in defs.schedules} >= {
+        "schedule_shop_orders",
+        "schedule_app_events",
+        "schedule_nyc_flights",
+    }
+
+
+def test_a_run_stores_its_results_alerts_and_reports_each_check(slack):
+    write_contract(X, field("y", minLength=2))
+    parquet(x=[-1], y=["ok"], extra=[1])
+    finished, checks = execute(build_definitions("c.yaml", store="h.duckdb"))
+    assert finished.success
+    verdicts = {name: (check.passed, check.severity.value) for name, check in checks.items() if not check.passed}
+    assert verdicts == {"field_x": (False, "ERROR"), "schema": (False, "WARN")}
+    assert checks["field_y"].passed
+    assert "1 of 1 rows are below 0" in checks["field_x"].description
+    assert RUNBOOK in checks["field_x"].description
+    assert [report.status for report in Monitor("c.yaml", "h.duckdb").history()] == ["fail"]
+    assert "checkDetail=field_x" in slack.messages[0].text
+
+
+def test_checks_that_a_missing_source_kept_from_running_are_not_green():
+    write_contract(X)
+    _, checks = execute(build_definitions("c.yaml"))
+    assert {check.passed for check in checks.values()} == {False}
+
+
+def test_one_check_can_be_run_alone():
+    write_contract(X)
+    parquet(x=[1])
+    (asset,) = (a for a in build_definitions("c.yaml").assets if dg.AssetKey("c") in a.keys)
+    finished = dg.materialize(
+        [asset], selection=dg.AssetSelection.checks(dg.AssetCheckKey(dg.AssetKey("c"), "field_x"))
+    )
+    assert [check.check_name for check in finished.get_asset_check_evaluations()] == ["field_x"]
+
+
+def test_a_broken_file_fails_on_its_own_and_leaves_the_others_running():
+    write_contract(X, file="contracts/c.yaml")
+    text("contracts/bad.yaml", "apiVersion: v3.1.0\nkind: DataContract\nid: bad\nversoin: 1")
+    parquet(x=[1])
+    definitions = build_definitions()
+    (broken,) = (job.name for job in definitions.jobs if "broken" in job.name)
+    finished, checks = execute(definitions, broken)
+    assert (finished.success, checks["loads"].passed, "bad.yaml:4" in checks["loads"].description) == (
+        False,
+        False,
+        True,
+    )
+    assert execute(definitions)[0].success
+
+
+def test_any_names_load_and_stay_apart():
+    for index, name in enumerate(["a.b", "a_b", "a-b", "class", "größe", "注文", "urn:x:y"]):
+        fields = [field(each) for each in ("a.b", "a_b", "schema", "class", "名", "姓")]
+        write_contract(*fields, file=f"all/{index}.yaml", id=name, domain="my domain!", team={"name": "Ünï & co"})
+    write_contract(file="all/v2.yaml", id="a-b", version="2.0.0")
+    definitions = build_definitions("all")
+    dg.Definitions.validate_loadable(definitions)
+    assert (
+        len({job.name for job in definitions.jobs if job.name.startswith("check_") and "broken" not in job.name}) == 8
+    )
+
+
+def test_schedules_follow_the_contract():
+    nightly = {"metric": "rowCount", "mustBe": 1, "scheduler": "cron", "schedule": "0 20 * * *"}
+    write_contract(
+        file="all/a.yaml", quality=[nightly], ours={"schedule": {"cron": "15 * * * *", "timezone": "Europe/Berlin"}}
+    )
+    write_contract(file="all/b.yaml", id="old", status="retired")
+    (schedule,) = (each for each in build_definitions("all").schedules if each.name in ("schedule_c", "schedule_old"))
+    assert (schedule.cron_schedule, schedule.execution_timezone) == (["15 * * * *", "0 20 * * *"], "Europe/Berlin")
