@@ -11,9 +11,17 @@ from contract_ops.phrases import quoted
 ISO_8601 = "iso8601"
 MONTHS = "january february march april may june july august september october november december".split()
 PIVOT_YEAR = 69  # POSIX: a two-digit year from here up is in the 1900s
+_NO_YEAR = "1972"  # for a format without one: a leap year, and the one that the engine reads data in
+_MAX_OPTIONAL = 10  # sections, each of which may double the time to match
 
-SHORT_MONTH = f"(?i:{'|'.join(month[:3] for month in MONTHS)})"
-LONG_MONTH = f"(?i:{'|'.join(MONTHS)})"
+
+def _in_any_case(words: list[str]) -> str:
+    """Not by (?i), which also takes the long s of Unicode for an s."""
+    return f"(?:{'|'.join(''.join(f'[{letter.upper()}{letter}]' for letter in word) for word in words)})"
+
+
+SHORT_MONTH = _in_any_case([month[:3] for month in MONTHS])
+LONG_MONTH = _in_any_case(MONTHS)
 OFFSET = r"[+-](?:[01][0-9])(?::?[0-5][0-9])?"
 
 _TOKEN = re.compile(r"'(?:[^']|'')*'|([A-Za-z])\1*|.", re.DOTALL)
@@ -23,6 +31,8 @@ _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
 
 def pattern_regex(pattern: str) -> str:
     """Valid in Python and RE2 alike. Raises ValueError for a pattern that cannot be followed."""
+    if pattern.count("[") > _MAX_OPTIONAL:
+        raise ValueError(f"the date format {quoted(pattern)} has over {_MAX_OPTIONAL} optional sections; use fewer")
     parts, depth = [], 0
     for match in _TOKEN.finditer(pattern):
         token = match.group()
@@ -86,17 +96,19 @@ def parse_moment(text: str, pattern: str | None) -> datetime:
         if found:
             return _from_parts({name: part for name, part in found.groupdict().items() if part})
         return datetime.fromisoformat(f"1970-01-01T{text}" if text[2:3] == ":" else text)
-    except (ValueError, KeyError, OverflowError):
+    except (ValueError, KeyError, OverflowError, OSError):
         raise ValueError(
             f"{quoted(text)} is not a date or time; write it like 2026-03-01 or 2026-03-01 14:30:00"
         ) from None
 
 
 def _from_parts(parts: dict[str, str]) -> datetime:
-    year, month = parts.get("year", "1970"), parts.get("month", "1")
+    year, month = parts.get("year", _NO_YEAR), parts.get("month", "1")
     century = 0 if len(year) == 4 else 1900 if int(year) >= PIVOT_YEAR else 2000
     hour = int(parts.get("hour", 0))
     if "half" in parts:
+        if not 1 <= hour <= 12:
+            raise ValueError
         hour = hour % 12 + (12 if parts["half"].lower() == "pm" else 0)
     moment = datetime(
         century + int(year),
@@ -107,6 +119,8 @@ def _from_parts(parts: dict[str, str]) -> datetime:
         int(parts.get("second", 0)),
         int(parts.get("fraction", "0").ljust(6, "0")[:6]),
     ) + timedelta(days=int(parts.get("ordinal", 1)) - 1)
+    if moment.year != century + int(year):  # the year has no such day
+        raise ValueError
     if "offset" in parts:
         return datetime.fromisoformat(moment.isoformat() + (parts["offset"] if parts["offset"][0] in "+-" else "Z"))
     return moment.replace(tzinfo=ZoneInfo(parts["zone"])) if "zone" in parts else moment

@@ -140,6 +140,7 @@ class _Builder:
         seen: list[Any] = []
         opened: list[tuple[str | None, int]] = []
         anchors: dict[str | None, slice] = {}
+        characters = 0
         for event in events:
             line, start = _line(event), len(seen)
             if isinstance(event, yaml.AliasEvent):
@@ -157,6 +158,9 @@ class _Builder:
                     anchors[anchor] = slice(first, start + 1)
             if len(seen) > MAX_VALUES:
                 raise Mistake(line, f"past the limit of {MAX_VALUES:,} values, aliases expanded; split the contract")
+            characters += sum(len(getattr(each, "value", "")) for each in seen[start:])
+            if characters > MAX_BYTES:
+                raise Mistake(line, f"past the limit of {MAX_BYTES:,} bytes, aliases expanded; split the contract")
             yield from seen[start:]
 
     def _value(self, event: Any, depth: int) -> Any:

@@ -34,6 +34,7 @@ _ISO = re.compile(
 )
 _TERM = rf"({_AMOUNT}) ?([a-z]+)"
 IN_WORDS = re.compile(rf"(?<![\w.,])(?:{_AMOUNT}[ -]?(?:{'|'.join(_UNITS)}|m)(?![a-z]) ?)+", re.IGNORECASE)
+_ENDS_IN_A_NUMBER = re.compile("[0-9][-/\u2013]")  # what stands before the `2 days` of `1/2 days` and `1-2 days`
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def parse_period(text: str) -> Period:
 
 def find_duration(sentence: str) -> timedelta:
     """The one duration that a sentence mentions, as in `batched (< 15 minutes)`."""
+    if any(_ENDS_IN_A_NUMBER.search(before[-2:]) for before in IN_WORDS.split(sentence)[:-1]):
+        raise ValueError(f"{quoted(sentence)} has a range or a fraction; write one duration, like '12 h'")
     found = {parse_duration(match.replace("-", " ")) for match in IN_WORDS.findall(sentence)}
     if len(found) > 1:
         raise ValueError(f"{quoted(sentence)} names more than one duration; keep one")

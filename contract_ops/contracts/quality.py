@@ -72,6 +72,8 @@ def read_quality(node: Map, field: Field | None, faults: Faults) -> tuple[Qualit
 
 
 def _kind(entry: Map, field: Field | None, faults: Faults) -> tuple[str, dict[str, Any]]:
+    if "metric" in entry and entry.get("type") in ("sql", "custom"):
+        raise ValueError(f"a {entry['type']} rule takes no 'metric'; make it a rule of its own")
     if entry.get("type") == "sql":
         return "sql", {"query": entry["query"]}
     if entry.get("type") == "custom":

@@ -20,7 +20,8 @@ _TYPES = ("string", "integer", "number", "boolean", "date", "timestamp", "time",
 _OPTIONS = ("format", "pattern", "minimum", "maximum")
 _FIELD = closed(
     ("name",),
-    **dict.fromkeys(["name", "type", "format", "pattern", "description", "unit", "classification"], TEXT),
+    name=TEXT | {"minLength": 1},
+    **dict.fromkeys(["type", "format", "pattern", "description", "unit", "classification"], TEXT),
     **dict.fromkeys(["required", "unique"], FLAG),
     **dict.fromkeys(["minimum", "maximum"], NUMBER),
     enum=list_of(SCALAR) | {"minItems": 1},
@@ -89,10 +90,11 @@ def _if(value: str | None, key: str, **rest: str) -> list[dict[str, str]]:
 
 def _field(node: Map, faults: Faults) -> Map:
     kind, options = node.get("type", "string").lower(), {key: node[key] for key in _OPTIONS if key in node}
-    if kind == "uuid":
-        options["format"] = "uuid"
+    physical = parse_physical(kind)
+    if kind == "uuid" and options.setdefault("format", kind) != kind:
+        faults.error(node.line_of("format"), "the type uuid is a format already; remove 'format', or use string")
     if kind not in _TYPES:
-        kind = parse_physical(kind).logical
+        kind = physical.logical
         if kind is None:
             faults.error(
                 node.line_of("type"), f"unknown type {quoted(node['type'])}; {suggestion(node['type'], _TYPES)}"
@@ -103,6 +105,7 @@ def _field(node: Map, faults: Faults) -> Map:
         node,
         name=node["name"],
         logicalType="timestamp" if as_text else kind,
+        physicalType=node["type"] if physical.size is not None else None,  # varchar(10) is a promise too
         logicalTypeOptions=_part(node, **options),
         **{key: node.get(key) for key in ("description", "classification", "required", "unique")},
         enum=[{"value": text_of(values, i) if kind == "string" else value} for i, value in enumerate(values)],

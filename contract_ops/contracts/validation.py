@@ -59,17 +59,17 @@ SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 def mistakes(parent: Map | Seq, key: Any, schema: Schema, name: str | None = None) -> list[Mistake]:
     """What is wrong with `parent[key]`. Where text is wanted, an unquoted `1.0` or `true` becomes that text."""
     found: list[Mistake] = []
+    respelt = False
     for error in list(_VALIDATOR(schema).iter_errors(parent[key])):
         for cause in _causes(error):
             container, last = parent, key
             for step in cause.absolute_path:
                 container, last = container[last], step
             if _wants_text(cause) and last in container.spellings:
-                container[last] = container.spellings[last]
-                return mistakes(parent, key, schema, name)
+                container[last], respelt = container.spellings[last], True
             label = next((s for s in reversed(cause.absolute_path) if isinstance(s, str)), name or key)
             found.append(_explained(cause, container.line_of(last), str(label)))
-    return found
+    return mistakes(parent, key, schema, name) if respelt else found
 
 
 def _wants_text(error: ValidationError) -> bool:
@@ -159,6 +159,16 @@ def _reference(validator: Any, reference: str, instance: Any, _: Schema) -> Iter
     yield from validator.descend(instance, _resolved(reference))
 
 
+def _no_repeats(validator: Any, wanted: bool, instance: Any, _: Schema) -> Iterator[ValidationError]:
+    """The stock `uniqueItems` compares every pair, which takes minutes for a long `enum`."""
+    seen = set()
+    for index, item in enumerate(instance if wanted and isinstance(instance, list) else ()):
+        text = json.dumps(item, sort_keys=True, default=repr)
+        if text in seen:
+            yield ValidationError("an entry repeats an earlier one; keep one", path=[index])
+        seen.add(text)
+
+
 # The stock `unevaluatedProperties` reports one typo at every level above it, and takes time exponential in the depth.
 _VALIDATOR = validators.extend(  # type: ignore[no-untyped-call]
     Draft201909Validator,
@@ -166,6 +176,7 @@ _VALIDATOR = validators.extend(  # type: ignore[no-untyped-call]
         "unevaluatedProperties": _no_other_keys,
         "additionalProperties": _no_other_keys,
         "allOf": _all_of,
+        "uniqueItems": _no_repeats,
         "$ref": _reference,
     },
 )

@@ -11,12 +11,14 @@ from contract_ops.contracts.dateformat import parse_moment
 from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Field
 from contract_ops.phrases import quoted
 
+_MAX_EXPONENT = 324  # no double is larger or smaller, and writing out 1e999999999 would fill the memory
+
 
 def typed(text: str, field: Field) -> Any:
     """Raises ValueError if no value of the field could equal this one."""
     if field.type in NUMERIC:
         try:
-            if (value := Decimal(text)).is_finite():
+            if (value := Decimal(text)).is_finite() and abs(value.adjusted()) <= _MAX_EXPONENT:
                 return value
         except InvalidOperation:
             pass

@@ -36,6 +36,7 @@ class PartReader:
         self.orders = cache(lambda raw: times.survey_orders(raw, self.survey))
         self.columns: dict[Field, Raw] = {}
         self.extra: dict[str, Raw] = {}
+        self._as_stored: dict[str, str] = {}  # the SQL of JSON values before their nulls were made null
 
     def cells(self, fields: Sequence[Field]) -> list[Cell]:
         named = [(c.name, Raw(c.sql, c.form, self.part.relation, c.type)) for c in self.part.columns]
@@ -83,12 +84,16 @@ class PartReader:
                     else raw
                 )
             raw = replace(raw, form=Form.JSON)
+        stored = raw.sql
         if raw.form is Form.JSON:
             raw = raw.unless(f"json_type({raw.sql}) = 'NULL'")
         elif field.type not in ("string", None):
             raw = raw.unless(f"{trimmed(raw.text)} = ''")
         nulls = self.source.reader.null_values
-        return raw.unless(sql.among(trimmed(raw.text), nulls)) if nulls else raw
+        raw = raw.unless(sql.among(trimmed(raw.text), nulls)) if nulls else raw
+        if raw.form is Form.JSON:
+            self._as_stored[raw.sql] = stored
+        return raw
 
     def _cell(self, field: Field, raw: Raw) -> Cell:
         usable = raw if _fits(field, raw) else NOTHING
@@ -166,6 +171,8 @@ class PartReader:
             keys = f"list_filter([{set_keys}], lambda k: k IS NOT NULL)"
         else:
             raw = replace(raw, sql=f"to_json({raw.sql})", form=Form.JSON) if raw.form is Form.NATIVE else raw
+            # A null is no object however it is spelled, and testing for it again would double the SQL at each level.
+            raw = replace(raw, sql=self._as_stored.get(raw.sql, raw.sql))
             named = [
                 (key, replace(raw, sql=f"json_extract({raw.sql}, {sql.literal(sql.json_pointer(key))})"))
                 for key in self._keys(field, raw)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from itertools import count
 from typing import Any
 
@@ -27,7 +29,10 @@ _SIZES = {
     "maxProperties": ">",
 }
 _EXACT_IN_A_DOUBLE = 15  # digits
-_EXACT = "DECIMAL(38, 18)"
+_EXACT_WHOLE, _EXACT_PLACES = 20, 18
+_EXACT = f"DECIMAL({_EXACT_WHOLE + _EXACT_PLACES}, {_EXACT_PLACES})"
+_FITS_EXACT = f"-?[0-9]{{1,{_EXACT_WHOLE}}}(?:[.][0-9]{{1,{_EXACT_PLACES}}})?"
+_WIDEST = 308  # digits before the point, in a double
 _NORM_TOLERANCE = 0.01  # half-precision vectors miss length 1 by nearly this much
 _ELEMENT_LIMITS = {
     "float16": "65504",
@@ -64,17 +69,17 @@ def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection) -> str
         case "format":
             return _format(field, cell, argument)
         case "physicalType":
-            return _does_not_fit(field, value, argument)
+            return _does_not_fit(field, value, argument, connection)
         case "timezone":
             return f"({value} IS NOT NULL AND {cell.zoned} <> {sql.literal(argument)})"
         case "multipleOf":
-            return _not_a_multiple(value, argument)
+            return _not_a_multiple(value, argument, connection)
         case name if name in _BREAKS:
             return _beyond(field, value, _BREAKS[name], argument)
         case name if name in _SIZES:
             sized = f"{value}['keys']" if field.type == "object" else value
             return f"length({sized}) {_SIZES[name]} {sql.literal(int(argument))}"
-    return _collection(rule.name, field, value, argument)
+    return _collection(rule.name, field, value, argument, connection)
 
 
 def _exactly(value: str, numbers: Sequence[Any], test: Callable[[list[str]], str]) -> str:
@@ -102,13 +107,21 @@ def _outside(value: str, ends: tuple[int, int]) -> str:
     return f"({value} NOT BETWEEN {sql.literal(low)} AND {sql.literal(high)})"
 
 
-def _not_a_multiple(value: str, step: Decimal) -> str:
+def _not_a_multiple(value: str, step: Decimal, connection: duckdb.DuckDBPyConnection) -> str:
     """By a value's decimal digits, which for a float are the shortest that identify it."""
-    exact = f"try_cast(CAST({value} AS VARCHAR) AS {_EXACT})"
-    too_fine = f"({exact} = 0 AND {value} <> 0) OR regexp_matches(CAST({value} AS VARCHAR), '[.][0-9]{{18}}0*[1-9]')"
-    return f"""CASE WHEN NOT isfinite({value}) OR {too_fine} THEN TRUE
-        WHEN {exact} IS NOT NULL THEN {exact} % CAST('{step:f}' AS {_EXACT}) <> 0
-        ELSE {value} % {sql.literal(step)} <> 0 END"""
+    text, exact_step = f"CAST({value} AS VARCHAR)", Fraction(step)
+    slow = _in_python(lambda digits: Fraction(digits) % exact_step != 0, connection)
+    fits = step.adjusted() < _EXACT_WHOLE and (exact_step * 10**_EXACT_PLACES).denominator == 1
+    fast = f"WHEN {sql.matches(text, _FITS_EXACT)} THEN CAST({text} AS {_EXACT}) % CAST('{step:f}' AS {_EXACT}) <> 0"
+    return f"""CASE WHEN NOT isfinite({value}) THEN TRUE {fast if fits else ""}
+        WHEN {value} IS NOT NULL THEN {slow}({text}) END"""
+
+
+def _too_wide(value: str, digits: int) -> str:
+    """Before the point. A decimal's digits are counted, because its type may not hold the limit."""
+    whole = f"ltrim(split_part(CAST({value} AS VARCHAR), '.', 1), '-0')"
+    as_double = f"abs(CAST({value} AS DOUBLE)) >= 1e{min(digits, _WIDEST)}"
+    return f"CASE WHEN typeof({value}) = 'DOUBLE' THEN {as_double} ELSE length({whole}) > {max(digits, 0)} END"
 
 
 def _invalid(
@@ -138,7 +151,7 @@ def _format(field: Field, cell: Cell, name: str) -> str:
     return f"(NOT {sql.matches(value, formats.PATTERNS[name])}{too_long}{no_such_day})"
 
 
-def _does_not_fit(field: Field, value: str, physical: PhysicalType) -> str:
+def _does_not_fit(field: Field, value: str, physical: PhysicalType, connection: duckdb.DuckDBPyConnection) -> str:
     """What the values can show even where the file has no types: a length, a range, a precision."""
     kind = physical.kinds[0]
     if field.type == "string" and kind == "VARCHAR" and physical.size is not None:
@@ -146,16 +159,16 @@ def _does_not_fit(field: Field, value: str, physical: PhysicalType) -> str:
     if field.type in NUMERIC and kind in INTEGER_BITS:
         return f"({_outside(value, integer_range(INTEGER_BITS[kind]))} OR {value} <> trunc({value}))"
     if field.type in NUMERIC and kind == "DECIMAL" and physical.size is not None:
-        limit = sql.literal(Decimal(10) ** (physical.size - physical.scale))
-        return f"(abs({value}) >= {limit} OR {_not_a_multiple(value, Decimal(10) ** -min(physical.scale, 18))})"
+        too_fine = _not_a_multiple(value, Decimal(10) ** -physical.scale, connection)
+        return f"({_too_wide(value, physical.size - physical.scale)} OR {too_fine})"
     return "FALSE"
 
 
-def _collection(name: str, field: Field, value: str, argument: Any) -> str:
+def _collection(name: str, field: Field, value: str, argument: Any, connection: duckdb.DuckDBPyConnection) -> str:
     member = "raw" if not field.members or field.members[0].type in (None, *NESTED) else "value"
     items = f"list_transform({value}, lambda c: c['m0']['{member if field.type == 'array' else 'value'}'])"
     if name == "uniqueItems":
-        return f"list_unique({items}) < list_count({items})"
+        return _repeats_as_text(items, connection) if member == "raw" else _repeats(items)
     if name == "dimensions":
         packed = f" AND len({value}) * 8 <> {argument}" if field.options.get("elementType") == "binary" else ""
         return f"(len({value}) <> {int(argument)}{packed})"
@@ -168,27 +181,58 @@ def _collection(name: str, field: Field, value: str, argument: Any) -> str:
     return f"len(list_filter({items}, lambda x: {misfit})) > 0"
 
 
+def _repeats(items: str) -> str:
+    return f"list_unique({items}) < list_count({items})"
+
+
+def _repeats_as_text(items: str, connection: duckdb.DuckDBPyConnection) -> str:
+    """JSON objects are equal whatever the order of their keys."""
+
+    def repeats(listed: str) -> bool:
+        texts = [_keys_in_order(text) for text in json.loads(listed) if text is not None]
+        return len(set(texts)) < len(texts)
+
+    objects = f"""len(list_filter({items}, lambda x: contains(x, '{{"'))) > 1"""
+    slow = f"{_in_python(repeats, connection)}(CAST(to_json({items}) AS VARCHAR))"
+    return f"CASE WHEN {objects} THEN {slow} ELSE {_repeats(items)} END"
+
+
+def _keys_in_order(text: str) -> str:
+    try:
+        return json.dumps(json.loads(text), sort_keys=True)
+    except (ValueError, RecursionError):
+        return text
+
+
 def _found(source: str, text: str, connection: duckdb.DuckDBPyConnection) -> str:
     """In linear time by RE2 where it can; otherwise by backtracking, under a time limit."""
     pattern = compile_pattern(source)
     if pattern.linear is not None:
         try:
-            connection.execute(f"SELECT regexp_matches('', {sql.literal(pattern.linear)})")
+            connection.execute(f"SELECT regexp_matches('', {sql.literal(pattern.linear)})").fetchall()
             return f"regexp_matches({text}, {sql.literal(pattern.linear)})"
         except duckdb.Error:
             pass
-    function = f"matches_pattern_{next(_serial)}"
-    connection.create_function(function, _backtracking(pattern), ["VARCHAR"], "BOOLEAN", type="arrow")  # type: ignore[call-overload]
-    return f"{function}({text})"
+    return f"{_in_python(_backtracking(pattern), connection)}({text})"
 
 
-def _backtracking(pattern: Pattern) -> Callable[[Any], Any]:
-    import pyarrow as pa
-
-    def found(texts: Any) -> Any:
+def _backtracking(pattern: Pattern) -> Callable[[str], bool]:
+    def found(text: str) -> bool:
         try:
-            return pa.array([pattern.found_in(text) for text in texts.to_pylist()], pa.bool_())
+            return pattern.found_in(text)
         except TimeoutError:
             raise TimeoutError(f"the pattern took over {MATCH_SECONDS:g} s on one value; simplify it") from None
 
     return found
+
+
+def _in_python(test: Callable[[str], bool], connection: duckdb.DuckDBPyConnection) -> str:
+    """The name of a new SQL function, for a test of text that DuckDB cannot make."""
+    import pyarrow as pa
+
+    def tested(texts: Any) -> Any:
+        return pa.array(map(test, texts.to_pylist()), pa.bool_())
+
+    function = f"python_test_{next(_serial)}"
+    connection.create_function(function, tested, ["VARCHAR"], "BOOLEAN", type="arrow")  # type: ignore[call-overload]
+    return function
