@@ -16,16 +16,23 @@ _MARKS = (
 )
 
 
-def detect_encoding(head: bytes) -> str:
-    """The encoding that a file's first bytes show. They may end inside a character."""
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
+def marked_encoding(head: bytes) -> str | None:
+    return next((name for mark, name in _MARKS if head.startswith(mark)), None)
+
+
+def detect_encoding(head: bytes, whole: bool = True) -> str:
+    """The encoding that a file's first bytes show. Unless they are the whole file, they may end inside a character."""
+    if marked := marked_encoding(head):
+        return marked
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 8:  # unmarked UTF-16: Latin text has a zero in every pair
         return "utf-16-be" if even > odd else "utf-16-le"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return FALLBACK
-    return "utf-8"
+    return utf8_or_fallback(head, whole)
+
+
+def utf8_or_fallback(content: bytes, whole: bool) -> str:
+    """UTF-8 with a few bad bytes is still UTF-8, to be refused: the fallback would quietly garble every accent."""
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(content, whole)
+    bad = text.count("\ufffd") - content.count("\ufffd".encode())
+    good = len(text) - len(text.encode("ascii", "ignore")) - bad
+    return FALLBACK if bad > good else "utf-8"

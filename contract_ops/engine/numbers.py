@@ -14,6 +14,7 @@ WIDE_INTEGER_KINDS = ("ubigint", "hugeint", "uhugeint")
 NUMBER_KINDS = (*INTEGER_KINDS, *WIDE_INTEGER_KINDS, "float", "double", "decimal")
 
 _GAPS = " '\u2019\u00a0\u202f"  # group thousands beside either mark
+_LAKHS = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 12,34,567, as in India
 _PLAIN = r"[+-]?[0-9]+(?:\.[0-9]+)?"
 _WHOLE = r"[+-]?[0-9]+(?:\.0*)?"
 _BIGINT_DIGITS, _DECIMAL_DIGITS = 18, 38
@@ -22,10 +23,12 @@ _DECIMAL_PLACES, _FLOAT_DIGITS = 12, 17
 
 
 def _spelling(mark: str) -> str:
-    group = f"[{_GAPS}{',' if mark == '.' else '.'}]"
-    whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
-    digits = f"(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
-    return f"[+\u2212-]?(?:{digits})(?:[eE][+-]?[0-9]+)?|(?i:[+-]?(?:nan|inf|infinity))"
+    # One separator throughout, so that 1 234,567 can only have a decimal comma.
+    groups = [f"[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+" for group in (_GAPS, "," if mark == "." else ".")]
+    grouped = "|".join([*groups, _LAKHS] if mark == "." else groups)
+    fraction = f"(?:[{mark}][0-9]*)?"
+    digits = f"(?:{grouped}){fraction}|(?:[0-9]+{fraction}|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+    return f"[+\u2212-]?(?:{digits})|(?i:[+-]?(?:nan|inf|infinity))"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -34,6 +35,8 @@ _LOGICAL = {
     "timestamp-nanos": pa.timestamp("ns", "UTC"),
     "local-timestamp-nanos": pa.timestamp("ns"),
 }
+# fastavro has no error of its own for a damaged file.
+_DAMAGE = (ValueError, EOFError, LookupError, TypeError, OverflowError, StopIteration, MemoryError, zlib.error)
 
 
 def read_avro(source: Source, files: list[File]) -> None:
@@ -41,7 +44,7 @@ def read_avro(source: Source, files: list[File]) -> None:
         with file.path.open("rb") as stream:
             try:
                 source.parts.append(_part(source, file, fastavro.reader(stream)))
-            except (ValueError, EOFError, IndexError, KeyError, TypeError, OverflowError, StopIteration, MemoryError):
+            except _DAMAGE:
                 raise SourceError(f"{file.label} is not a whole Avro file of records; write it again") from None
 
 

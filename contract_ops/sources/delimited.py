@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 
@@ -12,7 +10,8 @@ import duckdb
 from contract_ops import sql
 from contract_ops.errors import SourceError
 from contract_ops.sources import textfile
-from contract_ops.sources.header import HEAD_ROWS, Dialect, detect_dialect
+from contract_ops.sources.csvrows import Record, records
+from contract_ops.sources.header import ABOVE_HEADER, HEAD_ROWS, Dialect, detect_dialect
 from contract_ops.sources.parts import Column, File, Form, Part, Source, partition_columns, partition_keys
 from contract_ops.sources.staging import stage_rows
 
@@ -20,37 +19,30 @@ _HEAD_CHARACTERS = 2_000_000
 
 
 def read_csv(source: Source, files: list[File]) -> None:
-    csv.field_size_limit(max(csv.field_size_limit(), textfile.MAX_LINE))
     groups: dict[tuple[Dialect, str, bool, tuple[str, ...]], list[File]] = {}
     for file in files:
         encoding = textfile.encoding_of(file, source.reader.encoding)
+        textfile.refuse_long_lines(file, encoding)
         if dialect := detect_dialect(_head(file, encoding), source.declared, source.reader.delimiter):
             groups.setdefault((dialect, encoding, textfile.is_gzip(file), partition_keys(file)), []).append(file)
     if not groups:
         raise SourceError(f"{source.origin} is empty, without even a header; check the job that writes it")
-    for (dialect, encoding, gzipped, _), group in groups.items():
-        tidy = (
-            encoding.startswith("utf-8") and not dialect.padded and dialect.header_end == 1 and len(dialect.names) > 1
-        )
-        staged = _stage_tidy(source, group, dialect, gzipped) if tidy else None
-        if staged is None:
-            rows = (row for index, file in enumerate(group) for row in _rows(source, index, file, encoding, dialect))
-            staged = stage_rows(source, rows, ["int64", "int64", *["string"] * len(dialect.names)]), "c1"
-        table, row = staged
-        source.parts.append(
-            Part(
-                relation=table,
-                columns=(
-                    *named_columns(source, table, dialect.names, Form.TEXT),
-                    *partition_columns(group, "c0", [*dialect.names]),
-                ),
-                labels=tuple(file.label for file in group),
-                file="c0",
-                row=row,
-                comma_separated=dialect.separator == "," and len(dialect.names) > 1,
-                slow=True,
-            )
-        )
+    for (dialect, encoding, _, _), group in groups.items():
+        source.parts.append(_part(source, group, encoding, dialect))
+
+
+def _part(source: Source, files: list[File], encoding: str, dialect: Dialect) -> Part:
+    table, row = _stage_tidy(source, files, encoding, dialect) or _stage_by_row(source, files, encoding, dialect)
+    named = named_columns(source, table, dialect.names, Form.TEXT)
+    return Part(
+        relation=table,
+        columns=(*named, *partition_columns(files, "c0", [*dialect.names])),
+        labels=tuple(file.label for file in files),
+        file="c0",
+        row=row,
+        comma_separated=dialect.separator == "," and len(dialect.names) > 1,
+        slow=True,
+    )
 
 
 def named_columns(source: Source, table: str, names: tuple[str, ...], form: Form) -> Iterator[Column]:
@@ -64,15 +56,17 @@ def named_columns(source: Source, table: str, names: tuple[str, ...], form: Form
 def _head(file: File, encoding: str) -> list[str]:
     head, size = [], 0
     with textfile.open_text(file, encoding) as text:
-        for line in islice(textfile.lines(file, text), HEAD_ROWS):
+        for line in islice(text, HEAD_ROWS):
             head.append(line)
             if (size := size + len(line)) > _HEAD_CHARACTERS:
                 break
     return head
 
 
-def _stage_tidy(source: Source, files: list[File], dialect: Dialect, gzipped: bool) -> tuple[str, str] | None:
+def _stage_tidy(source: Source, files: list[File], encoding: str, dialect: Dialect) -> tuple[str, str] | None:
     """The table and the SQL for a row's number, or None if any row needs a closer look."""
+    if not encoding.startswith("utf-8") or dialect.padded or dialect.header_end > 1 or len(dialect.names) == 1:
+        return None
     columns = [f"c{index + 2}" for index in range(len(dialect.names))]
     try:
         table = source.stage(
@@ -80,7 +74,7 @@ def _stage_tidy(source: Source, files: list[File], dialect: Dialect, gzipped: bo
                 {sql.array(sql.exact_path(str(file.path)) for file in files)},
                 auto_detect = false, hive_partitioning = false, header = true, strict_mode = true,
                 delim = {sql.literal(dialect.separator)}, quote = '"', escape = '"',
-                compression = '{"gzip" if gzipped else "none"}',
+                compression = '{"gzip" if textfile.is_gzip(files[0]) else "none"}',
                 columns = {sql.struct(dict.fromkeys(columns, "'VARCHAR'"))})"""
         )
     except (duckdb.InvalidInputException, duckdb.ConversionException):
@@ -95,54 +89,38 @@ def _stage_tidy(source: Source, files: list[File], dialect: Dialect, gzipped: bo
     return table, f"rowid + 1 - {sql.array(starts)}[c0 + 1]"
 
 
+def _stage_by_row(source: Source, files: list[File], encoding: str, dialect: Dialect) -> tuple[str, str]:
+    rows = (row for index, file in enumerate(files) for row in _rows(source, index, file, encoding, dialect))
+    return stage_rows(source, rows, ["int64", "int64", *["string"] * len(dialect.names)]), "c1"
+
+
 def _rows(source: Source, index: int, file: File, encoding: str, dialect: Dialect) -> Iterator[Sequence[object]]:
     width = len(dialect.names)
     named = max((i + 1 for i, name in enumerate(dialect.names) if name.strip()), default=width)
-    number = 0
-    empty_rows: list[
-        int
-    ] = []  # bare separators are a row of nulls between rows, and a spreadsheet's padding at the end
-    for line, cells in _records(file, encoding, dialect):
-        if cells is not None and (not cells or (width > 1 and len(cells) == 1 and not cells[0].strip())):
+    for line in dialect.strays:
+        source.reject(file, line, ABOVE_HEADER)
+    # Bare separators are a row of nulls between rows, and a spreadsheet's padding at the end.
+    empty_rows: list[int] = []
+    for number, (line, _, cells) in enumerate(_body(file, encoding, dialect), 1):
+        if cells and width > 1 and not any(cells):
+            empty_rows.append(number)
             continue
-        number += 1
+        yield from ([index, empty, *[None] * width] for empty in empty_rows)
+        empty_rows.clear()
         if cells is None:
             source.reject(file, line, "a quote is not closed, or is followed by more text")
-        elif width > 1 and not any(cells):
-            empty_rows.append(number)
         elif len(cells) < named or any(cell.strip() for cell in cells[width:]):
             source.reject(file, line, f"{len(cells)} fields, not {named}")
         else:
-            yield from ([index, empty, *[None] * width] for empty in empty_rows)
-            empty_rows.clear()
             yield [index, number, *(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]
 
 
-def _records(file: File, encoding: str, dialect: Dialect) -> Iterator[tuple[int, list[str] | None]]:
-    """Each record with its first line's number. After a bad quote only that line is lost: reading resumes below it."""
+def _body(file: File, encoding: str, dialect: Dialect) -> Iterator[Record]:
+    """The records below the header, without the empty lines."""
     with textfile.open_text(file, encoding) as text:
-        fresh = islice(textfile.lines(file, text), dialect.header_end, None)
-        again: deque[str] = deque()
-        taken: list[str] = []
-
-        def feed() -> str | None:
-            line = again.popleft() if again else next(fresh, None)
-            if line is not None:
-                taken.append(line)
-            return line
-
-        number = dialect.header_end + 1
-        while True:
-            try:
-                for cells in csv.reader(
-                    iter(feed, None), delimiter=dialect.separator, strict=True, skipinitialspace=dialect.padded
-                ):
-                    yield number, cells
-                    number += len(taken)
-                    taken.clear()
-                return
-            except csv.Error:
-                yield number, None
-                again.extendleft(reversed(taken[1:]))
-                number += 1
-                taken.clear()
+        lines = islice(text, dialect.header_end, None)
+        for record in records(lines, dialect.separator, dialect.padded, dialect.header_end + 1):
+            cells = record.cells
+            blank = cells is not None and len(cells) == 1 and len(dialect.names) > 1 and not cells[0].strip()
+            if cells != [] and not blank:
+                yield record

@@ -8,9 +8,12 @@ from typing import Any
 from contract_ops.errors import SourceError
 from contract_ops.phrases import listed, quoted, suggestion
 from contract_ops.sources.delimited import named_columns
-from contract_ops.sources.header import HEAD_ROWS, header_index
+from contract_ops.sources.header import ABOVE_HEADER, HEAD_ROWS, declared_in, header_index, stray_rows
 from contract_ops.sources.parts import File, Form, Part, Source, folded, partition_columns
 from contract_ops.sources.staging import stage_rows
+from contract_ops.sources.xlsxerrors import error_cells
+
+Rows = list[list[Any]]
 
 
 def read_excel(source: Source, files: list[File], table: str) -> None:
@@ -19,48 +22,61 @@ def read_excel(source: Source, files: list[File], table: str) -> None:
     cell = pa.struct([("text", pa.string()), ("typed", pa.bool_())])
     for file in files:
         rows = _sheet(source, file, table)
-        index = _header(rows, source.declared)
+        head = _head(rows)
+        index = header_index(head, source.declared)
         if index is None:
             raise SourceError(f"{file.label} is empty, without even a header; check the sheet")
-        names = tuple(_text(value) for value in rows[index])
+        for stray in stray_rows(head, index):
+            source.reject(file, stray + 1, ABOVE_HEADER)
+        names = tuple(head[index])
         body = [(0, number, *map(_cell, row)) for number, row in enumerate(rows[index + 1 :], index + 2)]
         staged = stage_rows(source, (row for row in body if any(row[2:])), ["int64", "int64", *[cell] * len(names)])
         columns = (*named_columns(source, staged, names, Form.SHEET), *partition_columns([file], "c0", [*names]))
         source.parts.append(Part(relation=staged, columns=columns, labels=(file.label,), row="c1", slow=True))
 
 
-def _header(rows: list[list[Any]], declared: tuple[str, ...]) -> int | None:
-    return header_index([[_text(value) for value in row] for row in rows[:HEAD_ROWS]], declared)
+def _head(rows: Rows) -> list[list[str]]:
+    return [[_text(value) for value in row] for row in rows[:HEAD_ROWS]]
 
 
-def _sheet(source: Source, file: File, table: str) -> list[list[Any]]:
+def _sheet(source: Source, file: File, table: str) -> Rows:
     """The chosen sheet, else the one named like the object, else the only one that could hold it."""
+    sheets = _candidates(file, source.reader.sheet, table)
+    scores = {name: _score(rows, source.declared) for name, rows in sheets.items()}
+    best = [name for name, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and scores[best[0]] >= 0:
+        raise SourceError(
+            f"{file.label} has several sheets ({listed(best)}); set 'sheet' in the server's reader property"
+        )
+    rows = sheets[best[0]]
+    for row, column, error in error_cells(file, best[0]):
+        rows[row][column] = error
+    return rows
+
+
+def _candidates(file: File, wanted: str | int | None, table: str) -> dict[str, Rows]:
     try:
         from python_calamine import CalamineError, CalamineWorkbook
     except ImportError:
         raise SourceError("reading Excel needs an extra: pip install 'contract-ops[excel]'") from None
     try:
         with CalamineWorkbook.from_path(str(file.path)) as book:
-            names, wanted = book.sheet_names, source.reader.sheet
+            names = book.sheet_names
             if wanted is None:
                 chosen = [name for name in names if folded(name) == folded(table)] or names
             else:
                 chosen = [n for n in names if n == str(wanted)] or [n for i, n in enumerate(names, 1) if i == wanted]
             if not chosen:
                 raise SourceError(f"{file.label} has no sheet {quoted(wanted)}; {suggestion(str(wanted), names)}")
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in chosen}
+            return {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in chosen}
     except CalamineError as error:
         raise SourceError(f"{file.label} cannot be read as a spreadsheet ({error}); save it again as .xlsx") from None
-    declared, scores = set(map(folded, source.declared)), {}
-    for name, rows in sheets.items():
-        index = _header(rows, source.declared)
-        scores[name] = -1 if index is None else len(declared & {folded(_text(value)) for value in rows[index]})
-    best = [name for name, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1 and scores[best[0]] >= 0:
-        raise SourceError(
-            f"{file.label} has several sheets ({listed(best)}); set 'sheet' in the server's reader property"
-        )
-    return sheets[best[0]]
+
+
+def _score(rows: Rows, declared: tuple[str, ...]) -> int:
+    head = _head(rows)
+    index = header_index(head, declared)
+    return -1 if index is None else declared_in(head[index], declared)
 
 
 def _cell(value: Any) -> dict[str, object] | None:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import csv
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from contract_ops.sources.csvrows import records
 from contract_ops.sources.parts import folded
 
 SEPARATORS = (",", ";", "\t", "|")
 HEAD_ROWS = 100  # how far down a header is looked for
+ABOVE_HEADER = "a row of data above the header"
 
-Row = Sequence[str | None]
+_WORDS_OF_A_TITLE = 2  # cells without a number that may still be a title, such as `Report,Orders`
+
+Row = Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -20,62 +23,70 @@ class Dialect:
     separator: str
     names: tuple[str, ...]
     header_end: int  # lines up to and including the header
-    padded: bool = False  # a space follows each separator
+    padded: bool  # a space follows each separator
+    strays: tuple[int, ...]  # lines above the header that are data, not titles
 
 
 def header_index(rows: Sequence[Row], declared: Sequence[str]) -> int | None:
     """The first row with the most declared names; failing that, the first that is about as full as most."""
-    filled = [sum(bool(cell and cell.strip()) for cell in row) for row in rows]
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     if not any(filled):
         return None
-    usual = max(Counter(filter(None, filled)).items(), key=lambda item: (item[1], item[0]))[0]
-    full = next(index for index, count in enumerate(filled) if count > usual / 2)
-    scores = [_named(row, declared) for row in rows]
+    counts = Counter(filter(None, filled))
+    usual = max(counts, key=lambda count: (counts[count], count))
+    first_full = next(index for index, count in enumerate(filled) if count > usual / 2)
+    scores = [declared_in(row, declared) for row in rows]
     best = scores.index(max(scores))
-    # One stray match, in a title or among the values, does not outweigh a full row.
-    return (
-        best
-        if scores[best] > 1 or (scores[best] and (len(declared) == 1 or (filled[best] >= usual and best <= full)))
-        else full
-    )
+    # One match may be a word of a title, or a value. It counts only where no more can be had, in a row wide enough.
+    enough = 1 if len(declared) == 1 and len(rows[best]) >= usual else 2
+    return best if scores[best] >= enough else first_full
 
 
-def _named(row: Row, declared: Sequence[str]) -> int:
-    return len({folded(cell) for cell in row if cell} & set(map(folded, declared)))
+def declared_in(row: Row, declared: Sequence[str]) -> int:
+    return len(set(map(folded, row)) & set(map(folded, declared)))
+
+
+def stray_rows(rows: Sequence[Row], header: int) -> list[int]:
+    """The rows above a header that look like those below it, as when a file was sorted. They must not vanish."""
+    below = {_outline(row) for row in rows[header + 1 :]} if header else set()
+    outlines = enumerate(map(_outline, rows[:header]))
+    return [index for index, outline in outlines if outline in below and _is_no_title(outline)]
+
+
+def _outline(row: Row) -> str:
+    """A letter for each cell: `n` for a number or date, `w` for words, a space for nothing."""
+    cells = (cell.strip().lstrip("+-") for cell in row)
+    return "".join(" " if not cell else "n" if cell[0].isdigit() else "w" for cell in cells)
+
+
+def _is_no_title(outline: str) -> bool:
+    filled = outline.replace(" ", "")
+    return len(filled) > (1 if "n" in filled else _WORDS_OF_A_TITLE)
 
 
 def detect_dialect(head: Sequence[str], declared: Sequence[str], separator: str | None) -> Dialect | None:
     """None for a file with no text in it."""
-    choices = []
-    for candidate in (separator,) if separator else SEPARATORS:
-        rows, ends = [], []
-        for row, end in _rows(head, candidate):
-            rows.append(row)
-            ends.append(end)
-        if (index := header_index(rows, declared)) is not None:
-            names = rows[index]
-            body = [row for row in rows[index + 1 :] if row]
-            agreeing = sum(len(row) == len(names) for row in body) / len(body) if body else 1
-            padded = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
-            if padded:
-                names = next(
-                    csv.reader(
-                        [line.lstrip() for line in head[ends[index] - 1 :]], delimiter=candidate, skipinitialspace=True
-                    )
-                )
-            dialect = Dialect(candidate, tuple(names), ends[index], padded)
-            choices.append(((_named(names, declared), len(names) > 1, agreeing, len(names), -index), dialect))
-    return max(choices, key=lambda choice: choice[0])[1] if choices else None
+    trials = [_trial(head, declared, candidate) for candidate in ((separator,) if separator else SEPARATORS)]
+    best = max(filter(None, trials), key=lambda trial: trial[0], default=None)
+    return best[1] if best else None
 
 
-def _rows(head: Sequence[str], separator: str) -> Iterator[tuple[list[str], int]]:
-    """Each row with the number of its last line. A line that is no valid row stands alone."""
-    start = 0
-    while start < len(head):
-        reader = csv.reader(head[start:], delimiter=separator, strict=True)
-        try:
-            row, used = next(reader), reader.line_num
-        except csv.Error:
-            row, used = head[start].rstrip("\r\n").split(separator), 1
-        start += used
-        yield row, start
+def _trial(head: Sequence[str], declared: Sequence[str], separator: str) -> tuple[tuple[float, ...], Dialect] | None:
+    """How well a separator fits, and the dialect that it gives."""
+    found = list(records(iter(head), separator))
+    rows = [head[line - 1].rstrip("\r\n").split(separator) if cells is None else cells for line, _, cells in found]
+    index = header_index(rows, declared)
+    if index is None:
+        return None
+    header, body = rows[index], [row for row in rows[index + 1 :] if row]
+    padded = len(header) > 1 and _is_padded(head[found[index].line - 1], separator)
+    names = tuple(name.lstrip(" ") if padded else name for name in header)
+    strays = tuple(found[stray].line for stray in stray_rows(rows, index))
+    agreeing = sum(len(row) == len(names) for row in body) / len(body) if body else 1
+    fit = (declared_in(names, declared), len(names) > 1, agreeing, len(names), -index)
+    return fit, Dialect(separator, names, found[index].last_line, padded, strays)
+
+
+def _is_padded(header: str, separator: str) -> bool:
+    names = [name for name in header.split(separator)[1:] if name.strip()]
+    return bool(names) and all(name.startswith(" ") for name in names)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
 
 from contract_ops import sql
 from contract_ops.errors import SourceError
@@ -18,6 +18,8 @@ MAX_KEYS = 10_000
 
 _DECODER = json.JSONDecoder(parse_int=len, parse_float=len)  # only finds where a record ends; DuckDB reads its values
 _SPACE = re.compile(r"\s*")
+_LINE = re.compile(r"\S[^\r\n]*")
+_HEAD_LINES = 20  # that tell JSON Lines from one document
 
 
 def read_json(source: Source, files: list[File]) -> None:
@@ -25,9 +27,8 @@ def read_json(source: Source, files: list[File]) -> None:
     for file in files:
         groups.setdefault(partition_keys(file), []).append(file)
     for group in groups.values():
-        rows = (
-            (index, *record) for index, file in enumerate(group) for record in _records(file, source.reader.encoding)
-        )
+        contents = [_records(file, source.reader.encoding) for file in group]  # refuses before anything is staged
+        rows = ((index, *record) for index, records in enumerate(contents) for record in records)
         source.parts.append(_part(source, group, stage_rows(source, rows, ["int64", "int64", "large_string"])))
 
 
@@ -70,45 +71,56 @@ def _part(source: Source, files: list[File], table: str) -> Part:
     )
 
 
-def _records(file: File, declared_encoding: str | None) -> Iterator[tuple[int, str]]:
+def _records(file: File, declared_encoding: str | None) -> Iterable[tuple[int, str]]:
     """Each record's line number and text."""
     encoding = textfile.encoding_of(file, declared_encoding)
     with textfile.open_text(file, encoding) as text:
-        start = text.read(4096).lstrip()
-    if start.startswith("[") or (start.startswith("{") and not _is_lines(file, encoding)):
-        with textfile.open_text(file, encoding) as text:
-            document = text.read(MAX_DOCUMENT + 1)
-        if len(document) > MAX_DOCUMENT:
-            raise SourceError(
-                f"{file.label} is one JSON document of over {MAX_DOCUMENT:,} characters; write it as JSON Lines"
-            )
-        try:
-            yield from list(_values(document))
-            return
-        except (json.JSONDecodeError, RecursionError) as error:
-            if not _is_lines(file, encoding):
-                fault = (
-                    f"line {error.lineno}: {error.msg}"
-                    if isinstance(error, json.JSONDecodeError)
-                    else "nests too deeply"
-                )
-                raise SourceError(f"{file.label} is not valid JSON ({fault}); was it cut short?") from None
+        is_lines = _is_lines(text.read(textfile.MAX_LINE + 1))
+    if is_lines:
+        textfile.refuse_long_lines(file, encoding)
+        return _lines(file, encoding)
+    if textfile.is_longer(file, encoding, MAX_DOCUMENT):
+        raise SourceError(f"{file.label} is one JSON document of over {MAX_DOCUMENT:,} characters; write JSON Lines")
+    return _document(file, encoding)
+
+
+def _is_lines(start: str) -> bool:
+    """Inside one document, a line that is a whole object is never first or last, and never follows another."""
+    head = [line[0].rstrip() for line in islice(_LINE.finditer(start), _HEAD_LINES)]
+    if not head or not head[0].startswith(("[", "{")):
+        return True
+    whole = [True, *map(_is_object, head)]
+    if head[0].startswith("{") and len(head) < _HEAD_LINES:  # an array that was cut short may well end in an object
+        whole.append(True)
+    return any(above and below for above, below in pairwise(whole))
+
+
+def _is_object(line: str) -> bool:
+    if not line.startswith("{"):
+        return False
+    try:
+        return len(line) > textfile.MAX_LINE or _DECODER.raw_decode(line)[1] == len(line)
+    except (json.JSONDecodeError, RecursionError):
+        return False
+
+
+def _lines(file: File, encoding: str) -> Iterator[tuple[int, str]]:
     with textfile.open_text(file, encoding) as text:
-        for number, line in enumerate(textfile.lines(file, text), 1):
+        for number, line in enumerate(text, 1):
             if record := line.strip():
                 yield number, record
 
 
-def _is_lines(file: File, encoding: str) -> bool:
-    """Whether one of the first lines is a whole record, as no line of an indented document is."""
+def _document(file: File, encoding: str) -> Iterator[tuple[int, str]]:
     with textfile.open_text(file, encoding) as text:
-        head = list(islice(iter(lambda: text.readline(textfile.MAX_LINE + 1), ""), 20))
-    if (head and head[0].strip() in ("[", "{")) or any(line.rstrip().endswith("},") for line in head):
-        return False
-    whole = [
-        line for line in head if line.startswith("{") and (line.rstrip().endswith("}") or len(line) > textfile.MAX_LINE)
-    ]
-    return bool(whole) or (len(head) > 1 and all(line.strip()[:1] in "{" and line.strip()[-1:] in "}" for line in head))
+        document = text.read()
+    try:
+        yield from _values(document)
+    except json.JSONDecodeError as error:
+        fault = f"line {error.lineno}: {error.msg}"
+        raise SourceError(f"{file.label} is not valid JSON ({fault}); was it cut short?") from None
+    except RecursionError:
+        raise SourceError(f"{file.label} nests too deeply to be read; flatten its records") from None
 
 
 def _values(document: str) -> Iterator[tuple[int, str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,6 +20,7 @@ SUFFIXES = {
     "avro": (".avro",),
     "duckdb": (".duckdb", ".ddb", ".db"),
 }
+_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz|lz4|zip)$")  # only gzip is read, but none is passed over
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -31,8 +32,11 @@ def format_named(name: str) -> str:
 
 
 def format_of(path: Path) -> str | None:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    return next((form for form, suffixes in SUFFIXES.items() if suffix in suffixes), None)
+    return next((form for form, suffixes in SUFFIXES.items() if _suffix(path) in suffixes), None)
+
+
+def _suffix(path: Path) -> str:
+    return Path(_COMPRESSED.sub("", path.name.lower())).suffix
 
 
 def find_files(pattern: str, bases: Sequence[Path], form: str | None, declared: Sequence[str] = ()) -> list[File]:
@@ -42,7 +46,8 @@ def find_files(pattern: str, bases: Sequence[Path], form: str | None, declared: 
         if (base / given).exists():
             matches, fixed = [base / given], given if (base / given).is_dir() else given.parent
         else:
-            found = glob.glob(str(given), root_dir=base, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
+            wildcard = f"{given}/" if pattern.endswith("/") else str(given)  # a last slash matches only folders
+            found = glob.glob(wildcard, root_dir=base, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
             matches = [base / match for match in found]
             first = next((i for i, part in enumerate(given.parts) if re.search(r"[*?\[]", part)), 0)
             fixed = Path(*given.parts[:first])
@@ -64,8 +69,18 @@ def find_files(pattern: str, bases: Sequence[Path], form: str | None, declared: 
 def _files_in(path: Path, form: str | None) -> list[Path]:
     if not path.is_dir():
         return [path]
-    inside = [file for file in path.rglob("*") if not file.is_dir()]
-    return [file for file in inside if (format_of(file) == form or not file.suffix if form else format_of(file))]
+    if form is None:
+        return [file for file in _walk(path) if format_of(file)]
+    return [file for file in _walk(path) if format_of(file) == form or not _suffix(file)]
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Unlike `rglob`, this follows links and fails on a folder that it may not read, so no partition goes missing."""
+    if (real := folder.resolve()) in above:
+        return
+    for entry in folder.iterdir():
+        if not _is_bookkeeping(Path(entry.name)):
+            yield from _walk(entry, (*above, real)) if entry.is_dir() else [entry]
 
 
 def _is_bookkeeping(relative: Path) -> bool:

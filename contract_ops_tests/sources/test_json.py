@@ -1,0 +1,87 @@
+"""JSON as lines, as an array and as one object."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from contract_ops.sources import jsonfile, textfile
+from contract_ops_tests.building import check, field, result, text
+from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, malformed_lines, refusal
+
+N = field("n", "integer")
+RECORDS = [dict(zip(NAMES, row, strict=True)) for row in ROWS]
+
+
+def dumped(value, **options):
+    return json.dumps(value, default=lambda v: v.isoformat() if hasattr(v, "year") else float(v), **options)
+
+
+LINES = [dumped(record, ensure_ascii=False) for record in RECORDS]
+CLEAN = "\n".join(LINES) + "\n"
+FORMS = {
+    "lines": CLEAN,
+    "crlf and empty lines": "\r\n  " + "\r\n\r\n".join(LINES),
+    "absent keys": "\n".join([*LINES[:2], '{"id": 3}']),
+    "array": dumped(RECORDS),
+    "indented array": dumped(RECORDS, indent=2),
+    "array of a record a line": "[\n" + ",\n".join(LINES) + "\n]",
+    "array with leading commas": "[\n" + "\n,\n".join(LINES) + "\n]",
+    "indented objects": "\n".join(dumped(record, indent=1) for record in RECORDS),
+    "objects on one line": "".join(LINES),
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")},
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_rows(form):
+    content = FORMS[form]
+    Path("t.json").write_bytes(content if isinstance(content, bytes) else content.encode())
+    assert_reads(ROWS, *FIELDS, path="t.json")
+
+
+@pytest.mark.parametrize(
+    ("content", "values", "lines"),
+    [
+        ("", [], []),
+        ("[ ]", [], []),
+        ('{"n": 1}', [1], []),
+        ('{\n"n": 1\n}', [1], []),
+        ('{"n": 1,\n{"n": 2}\n', [2], [1]),
+        ('{\n{"n": 2}\n{"n": 3}\n', [2, 3], [1]),
+        ('[INFO] start\n{"n": 2}\n{"n": 3}\n', [2, 3], [1]),
+        ('n": 1}\n{"n": 2}\n', [2], [1]),
+        ('{"n": 1}\n{"n": 2},\n{"n": 3}\n', [1, 3], [2]),
+        ('{"n": 1}\n\n{"n": 2', [1], [3]),
+        ('{"n": 1}\n[1]\nnull\n', [1], [2, 3]),
+        ('[\n{"n": 1},\n2\n]', [1], [3]),
+    ],
+)
+def test_no_record_vanishes(content, values, lines):
+    report = assert_reads([(n,) for n in values], N, path=text("t.json", content), malformed=len(lines))
+    assert malformed_lines(report) == lines
+
+
+@pytest.mark.parametrize(
+    "content", ["[", '[{"n": 1}', '[\n{"n": 1},\n{"n": 2}\n', '[{"n": 1},]', '{\n"n": 1', '{"n": 1', '[{"n": 1}] x']
+)
+def test_a_document_that_was_cut_short_is_an_error(content):
+    assert "is not valid JSON (line" in refusal(N, path=text("t.json", content))
+
+
+def test_the_limits(monkeypatch):
+    line = json.dumps({"n": "x" * textfile.MAX_LINE})
+    assert "line 1 is past the limit" in refusal(N, path=text("t.json", line))
+    assert "line 2 is past the limit" in refusal(N, path=text("t.json", "{}\n" + line))
+    assert "nests too deeply" in refusal(N, path=text("t.json", "[" * 200_000))
+    assert "different keys" in refusal(N, path=text("t.json", json.dumps(dict.fromkeys(range(jsonfile.MAX_KEYS + 1)))))
+    monkeypatch.setattr(jsonfile, "MAX_DOCUMENT", 5)
+    assert "write JSON Lines" in refusal(N, path=text("t.json", '[{"n": 1}]'))
+
+
+def test_a_key_that_first_comes_late_is_seen():
+    path = text("t.jsonl", "{}\n" * 30_000 + '{"n": -1}\n')
+    found = result(check(field("n", "integer", minimum=0), path=path), "minimum")
+    assert [sample.place for sample in found.samples] == ["t.jsonl line 30001"]
