@@ -82,6 +82,9 @@ class FieldProfile:
     common: Distribution = Distribution()  # the commonest exact numbers
     grains: tuple[int, ...] = ()  # values that each grain divides
     segments: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # non-zero values, and their sum of log|x|
+    by_hour: Mapping[str, tuple[int, float]] = field(
+        default_factory=dict
+    )  # likewise, by the hour of the row's timestamp
     labels: Mapping[str, int] = field(default_factory=dict)  # the commonest
     forms: Mapping[str, int] = field(default_factory=dict)  # labels by their length and their kinds of character
     hours: tuple[int, ...] = ()
@@ -95,6 +98,7 @@ class Profile:
     repeats: int  # rows that equal an earlier one in every declared field
     digest: str  # changes when any row does
     fields: Mapping[str, FieldProfile]
+    clock: str | None = None  # the timestamp that `by_hour` goes by
 
     def to_bytes(self) -> bytes:
         return zlib.compress(json.dumps(self, default=_plain, separators=(",", ":")).encode())
@@ -131,6 +135,7 @@ def _plain(value: Any) -> Any:
 def _field(plain: dict[str, Any]) -> FieldProfile:
     for name in ("distribution", "common"):
         plain[name] = Distribution(*(np.array(side, dtype=float) for side in plain[name] or ()))
-    plain["segments"] = {label: tuple(pair) for label, pair in plain["segments"].items()}
+    for name in ("segments", "by_hour"):
+        plain[name] = {label: tuple(pair) for label, pair in plain[name].items()}
     plain["grains"], plain["hours"] = tuple(plain["grains"]), tuple(plain["hours"])
     return FieldProfile(**plain)

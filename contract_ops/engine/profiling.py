@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from contract_ops import sql
 from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Chain, Contract, Field, chains
 from contract_ops.engine.relation import WINDOW, Relation
-from contract_ops.engine.tallies import LabelTally, NullTally, NumberTally, TimeTally
+from contract_ops.engine.tallies import Grouping, LabelTally, NullTally, NumberTally, TimeTally
 from contract_ops.measurements import Slot
 from contract_ops.profiles import FieldProfile, Kind, Profile
 from contract_ops.rules.rule import Method, Rule
@@ -42,6 +42,7 @@ def _kind(field: Field) -> Kind:
 @dataclass
 class _WindowTally:
     fields: list[Field]
+    hash_segments: bool
     hashes: list[Any] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -50,16 +51,20 @@ class _WindowTally:
 
     def add(self, batch: Any) -> None:
         self.hashes.append(batch["hash"].to_numpy())
-        segments = batch["segment"].dictionary_encode() if "segment" in batch.schema.names else None
+        groupings = {
+            name: Grouping.of(batch[name], hashed=name == "segments" and self.hash_segments)
+            for name in ("segments", "by_hour")
+            if name in batch.schema.names
+        }
         for index, tally in enumerate(self.tallies):
             values, nulls = batch[f"value{index}"], batch[f"null{index}"]
             in_array = hasattr(values, "flatten")
             if in_array:
                 values, nulls = values.flatten(), nulls.flatten()
             self.sizes[index] += (len(nulls) - nulls.null_count, nulls.true_count)
-            tally.add(values, None if in_array else segments)
+            tally.add(values, {} if in_array else groupings)
 
-    def finish(self, hash_segments: bool) -> Profile:
+    def finish(self, clock: Chain | None) -> Profile:
         hashes = np.concatenate([np.empty(0, np.uint64), *self.hashes])
         hashes.sort()
         profiles = {}
@@ -67,10 +72,11 @@ class _WindowTally:
             blank = FieldProfile(
                 kind=_kind(each), rows=rows, nulls=nulls, count=0, unit=each.unit, blurred=each.classified
             )
-            profiles[each.path] = tally.finish(blank, hash_segments)
+            profiles[each.path] = tally.finish(blank)
         repeats = int(np.count_nonzero(hashes[1:] == hashes[:-1]))
+        digest = hashlib.sha256(hashes.data).hexdigest()[:32]
         return Profile(
-            rows=len(hashes), repeats=repeats, digest=hashlib.sha256(hashes.data).hexdigest()[:32], fields=profiles
+            rows=len(hashes), repeats=repeats, digest=digest, fields=profiles, clock=clock[0].path if clock else None
         )
 
 
@@ -85,24 +91,25 @@ def profile(relation: Relation, contract: Contract, rules: Sequence[Rule]) -> di
     ]
     segment = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
     slots: Sequence[Slot] = relation.windows or [None]
-    tallies = [_WindowTally([chain[-1] for chain in profiled]) for _ in slots]
-    query = f"""SELECT {", ".join(_columns(relation, contract, profiled, segment))}
+    clock = next((chain for chain in profiled if len(chain) == 1 and chain[0].type == "timestamp"), None)
+    tallies = [_WindowTally([chain[-1] for chain in profiled], bool(segment and segment[-1].secret)) for _ in slots]
+    query = f"""SELECT {", ".join(_columns(relation, contract, profiled, segment, clock))}
                 FROM {relation.sql} WHERE {WINDOW} BETWEEN 0 AND {len(slots) - 1}"""
     for batch in relation.connection.sql(query).to_arrow_reader(max(_BATCH_CELLS // (len(profiled) + 4), 2048)):
         for index, rows in _by_window(batch):
             tallies[index].add(rows)
-    return {
-        slot: tally.finish(bool(segment and segment[-1].classified)) for slot, tally in zip(slots, tallies, strict=True)
-    }
+    return {slot: tally.finish(clock) for slot, tally in zip(slots, tallies, strict=True)}
 
 
-def _columns(relation: Relation, contract: Contract, profiled: list[Chain], segment: Chain | None) -> Iterator[str]:
+def _columns(
+    relation: Relation, contract: Contract, profiled: list[Chain], segment: Chain | None, clock: Chain | None
+) -> Iterator[str]:
     yield f'{WINDOW} AS "window"'
     cells = [relation.locate((each,)).cell for each in relation.table.fields]
     identity = ", ".join(f"{cell.value}, {cell.null}" for cell in cells) or "0"
     yield f"hash({identity}) AS hash"
     if segment and not (located := relation.locate(segment)).many:
-        yield f"{located.cell.raw} AS segment"
+        yield f"{located.cell.raw} AS segments"
     for index, chain in enumerate(profiled):
         located, each = relation.locate(chain), chain[-1]
         value = located.cell.value
@@ -118,6 +125,8 @@ def _columns(relation: Relation, contract: Contract, profiled: list[Chain], segm
                 if _kind(each) == "number"
                 else f"CASE WHEN {value} IS NOT NULL THEN TRUE END"
             )
+        if chain is clock:
+            yield f"CAST((floor({value} / 3600) % 24 + 24) % 24 AS INTEGER) AS by_hour"
         yield f"{located.each(value)} AS value{index}"
         yield f"{located.each(located.cell.null)} AS null{index}"
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections import Counter
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from contract_ops.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, Fiel
 
 MAX_DISTINCT = 200_000  # past this, numbers are rounded and labels are no longer counted one by one
 BUCKETS = 128  # puts a KS distance within about 0.01 of the raw values'
-TIME_BUCKETS = 8
+TIME_BUCKETS = 16
 COMMON_VALUES = 24
 COMMON_LABELS = 150
 COMMON_FORMS = 40
@@ -28,29 +29,53 @@ _ROUNDING_STEP = 4  # bits
 _BLURRED_BITS = 47  # of 52, leaving steps of about 2%
 _LOG_STEPS = 1e6  # logarithms are summed as integers, as a float sum depends on its order
 _LONG_LABEL = 40
+_BLURRED_GROUP = 10  # rows; the sum of fewer would come close to showing a classified value
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A label for each row of a batch, as an index into `labels`; -1 where it is null."""
+
+    labels: list[str]
+    codes: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, column: Any, hashed: bool = False) -> Grouping:
+        encoded = column.dictionary_encode()
+        if len(encoded.dictionary) > MAX_DISTINCT:
+            return cls([], np.full(len(column), -1))
+        labels = [_hashed(label) if hashed else clipped(str(label)) for label in encoded.dictionary.to_pylist()]
+        return cls(labels, encoded.indices.fill_null(-1).to_numpy())
+
+
+Groupings = Mapping[str, Grouping]  # by the name that their sums have in a profile
 
 
 class NumberTally:
     def __init__(self) -> None:
         self.seen, self.dropped_bits = Distribution(), 0
         self.grains = np.zeros(len(NUMBER_GRAINS), dtype=np.int64)
-        self.segment_counts: Counter[str] = Counter()
-        self.segment_logs: Counter[str] = Counter()
+        self.sizes: dict[str, Counter[str]] = defaultdict(Counter)
+        self.logs: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def add(self, column: Any, segments: Any = None) -> None:
+    def add(self, column: Any, groupings: Groupings) -> None:
         numbers = column.to_numpy(zero_copy_only=False)
         finite = np.isfinite(numbers)
         values, counts = np.unique(numbers[finite] + 0.0, return_counts=True)  # adding zero makes -0.0 plain
         self._count_grains(values, counts)
         self._absorb(Distribution(values, counts.astype(float)))
-        if segments is not None and len(segments.dictionary) <= MAX_DISTINCT:
-            codes = segments.indices.fill_null(-1).to_numpy()
-            used = finite & (numbers != 0) & (codes >= 0)
-            sizes = np.bincount(codes[used])
-            logs = np.bincount(codes[used], np.round(np.log(np.abs(numbers[used])) * _LOG_STEPS))
-            for label, size, log in zip(segments.dictionary.to_pylist(), sizes.tolist(), logs.tolist(), strict=False):
-                self.segment_counts[label] += size
-                self.segment_logs[label] += int(log)
+        for name, grouping in groupings.items():
+            used = finite & (numbers != 0) & (grouping.codes >= 0)
+            sizes = np.bincount(grouping.codes[used])
+            logs = np.bincount(grouping.codes[used], np.round(np.log(np.abs(numbers[used])) * _LOG_STEPS))
+            for code in np.flatnonzero(sizes).tolist():
+                self.sizes[name][grouping.labels[code]] += int(sizes[code])
+                self.logs[name][grouping.labels[code]] += int(logs[code])
+
+    def _sums(self, name: str, blurred: bool) -> dict[str, tuple[int, float]]:
+        fewest = _BLURRED_GROUP if blurred else 1
+        sizes = _commonest(self.sizes[name], SEGMENTS).items()
+        return {label: (size, self.logs[name][label] / _LOG_STEPS) for label, size in sizes if size >= fewest}
 
     def _count_grains(self, values: Floats, counts: NDArray[np.intp]) -> None:
         for index, grain in enumerate(NUMBER_GRAINS):
@@ -64,11 +89,10 @@ class NumberTally:
             self.dropped_bits += _ROUNDING_STEP
             self.seen = _rounded(self.seen, self.dropped_bits)
 
-    def finish(self, blank: FieldProfile, hash_segments: bool = False) -> FieldProfile:
+    def finish(self, blank: FieldProfile) -> FieldProfile:
         seen, exact = self.seen, not self.dropped_bits
         commonest = np.sort(np.argsort(-seen.counts, kind="stable")[:COMMON_VALUES])
         commonest = commonest[seen.counts[commonest] > 1]
-        segments = _commonest(self.segment_counts, SEGMENTS)
         return replace(
             blank,
             count=int(seen.total),
@@ -78,11 +102,8 @@ class NumberTally:
             if exact and not blank.blurred
             else Distribution(),
             grains=tuple(self.grains.tolist()),
-            segments={
-                _hashed(label) if hash_segments else clipped(label): (size, self.segment_logs[label] / _LOG_STEPS)
-                for label, size in segments.items()
-                if size > blank.blurred  # one row's logarithm would be that row's value
-            },
+            segments=self._sums("segments", blank.blurred),
+            by_hour=self._sums("by_hour", blank.blurred),
         )
 
 
@@ -94,11 +115,14 @@ class TimeTally(NumberTally):
         self.grains = np.zeros(len(TIME_GRAINS), dtype=np.int64)
         self.hours = np.zeros(24, dtype=np.int64)
 
+    def add(self, column: Any, groupings: Groupings) -> None:
+        super().add(column, {})
+
     def _count_grains(self, values: Floats, counts: NDArray[np.intp]) -> None:
         self.grains += [counts[values % grain == 0].sum() for grain in TIME_GRAINS]
         self.hours += np.bincount((values // 3600 % 24).astype(int), counts, 24).astype(np.int64)
 
-    def finish(self, blank: FieldProfile, hash_segments: bool = False) -> FieldProfile:
+    def finish(self, blank: FieldProfile) -> FieldProfile:
         return replace(
             blank,
             count=int(self.seen.total),
@@ -115,7 +139,7 @@ class LabelTally:
         self.labels: Counter[str] | None = Counter()
         self.forms: Counter[str] = Counter()
 
-    def add(self, column: Any, segments: Any = None) -> None:
+    def add(self, column: Any, groupings: Groupings) -> None:
         counted = pc.value_counts(column.drop_null())
         labels, counts = counted.field("values"), counted.field("counts").to_numpy()
         self.count += int(counts.sum())
@@ -141,13 +165,10 @@ class LabelTally:
         for code in np.flatnonzero(totals).tolist():
             self.forms[f"{kinds[code % len(kinds)]} {code // len(kinds)}"] += int(totals[code])
 
-    def finish(self, blank: FieldProfile, hash_segments: bool = False) -> FieldProfile:
+    def finish(self, blank: FieldProfile) -> FieldProfile:
         labels: Counter[str] = Counter()
-        for label, count in (
-            (self.labels if blank.blurred else _commonest(self.labels or Counter(), COMMON_LABELS)).items()
-            if self.labels
-            else ()
-        ):
+        every = self.labels or Counter()
+        for label, count in (every if blank.blurred else _commonest(every, COMMON_LABELS)).items():
             labels[_hashed(label) if blank.blurred else clipped(label)] += count
         return replace(
             blank,
@@ -164,10 +185,10 @@ class NullTally:
     def __init__(self) -> None:
         self.count = 0
 
-    def add(self, column: pa.Array, segments: Any = None) -> None:
+    def add(self, column: pa.Array, groupings: Groupings) -> None:
         self.count += len(column) - column.null_count
 
-    def finish(self, blank: FieldProfile, hash_segments: bool = False) -> FieldProfile:
+    def finish(self, blank: FieldProfile) -> FieldProfile:
         return replace(blank, count=self.count)
 
 
