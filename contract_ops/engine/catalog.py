@@ -16,7 +16,7 @@ from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Chain, Contract, Server, Table, references
 from contract_ops.engine.relation import Relation
 from contract_ops.errors import ContractError, ContractOpsError, SourceError
-from contract_ops.phrases import quoted, suggestion
+from contract_ops.phrases import listed, quoted, suggestion
 from contract_ops.sources.locate import format_of
 from contract_ops.sources.opening import open_table, unreadable
 
@@ -61,6 +61,8 @@ def _batches(contract: Contract, data: Any, only: str | None) -> dict[str, Any]:
     """One batch is for the chosen object, else for the one that its file is named after, else for the first."""
     names = [table.name for table in contract.tables]
     if isinstance(data, Mapping):
+        if not data:
+            raise ContractOpsError(f"data holds no batch; give one for at least one of: {listed(names)}")
         return {contract.table(name).name: batch for name, batch in data.items()}
     if not only and isinstance(data, str | os.PathLike):
         path = Path(data)

@@ -40,8 +40,17 @@ class PartReader:
 
     def cells(self, fields: Sequence[Field]) -> list[Cell]:
         named = [(c.name, Raw(c.sql, c.form, self.part.relation, c.type)) for c in self.part.columns]
+        if any(field.secret for field in fields) and self._lacks_header(fields):
+            named = [
+                (f"column {n}" if name in self.part.header else name, raw) for n, (name, raw) in enumerate(named, 1)
+            ]
         self.columns, self.extra = self._matched(fields, named, "", self.part.sparse)
         return [self._cell(field, self.columns[field]) for field in fields]
+
+    def _lacks_header(self, fields: Sequence[Field]) -> bool:
+        """Then what was taken for the names may be a row of values, which messages must not quote."""
+        own = self.part.header
+        return bool(own) and not any(match(fields, own).candidates.values())
 
     def survey(self, raw: Raw, aggregates: list[str]) -> list[Any]:
         query = f"SELECT {', '.join(aggregates)} FROM {raw.scope}"
@@ -177,7 +186,8 @@ class PartReader:
                 (key, replace(raw, sql=f"json_extract({raw.sql}, {sql.literal(sql.json_pointer(key))})"))
                 for key in self._keys(field, raw)
             ]
-            whole = f"json_type({raw.sql}) = 'OBJECT'"
+            unrepeated = f"list_transform([json_keys({raw.sql})], lambda k: list_unique(k) = len(k))[1]"
+            whole = f"json_type({raw.sql}) = 'OBJECT' AND {unrepeated}"
             set_entries = f"list_filter({_json_entries(raw)}, lambda k: k['value'] IS NOT NULL)"
             keys = f"list_transform({set_entries}, lambda k: k['key'])"
         found, _ = self._matched(field.members, named, f"{field.path}.", raw.kind != "struct")

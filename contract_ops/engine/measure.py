@@ -122,12 +122,11 @@ class _TableRun:
             if not self._is_blocked(rule, queries.mentioned(table, reach)):
                 self.conditions.append(queries.condition_probe(rule, self.relation, reach, self.clock))
         elif rule.method is Method.SQL:
-            by_name = {name.lower(): t for t in self.catalog.contract.tables for name in (t.physical_name, t.name)}
-            reach = sandbox.inspect_query(
-                connection, sandbox.prepared(rule.argument["query"], rule, "NULL"), list(by_name)
-            )
+            tables = self.catalog.contract.tables
+            names = [name for each in tables for name in (each.physical_name, each.name)]
+            reach = sandbox.inspect_query(connection, sandbox.prepared(rule.argument["query"], rule, "NULL"), names)
             if not self._is_blocked(rule, queries.mentioned(table, reach)):
-                others = {by_name[name] for name in reach.tables} - {table}
+                others = [other for other in queries.tables_mentioned(tables, reach) if other is not table]
                 self.queries.append((rule, [self.catalog.open(other) for other in others]))
 
     def measure_contract_sql(self) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from contract_ops import sql
@@ -20,6 +21,8 @@ _WHOLE = r"[+-]?[0-9]+(?:\.0*)?"
 _BIGINT_DIGITS, _DECIMAL_DIGITS = 18, 38
 # More decimals than this, in no more digits than a float prints, is a float that was written out.
 _DECIMAL_PLACES, _FLOAT_DIGITS = 12, 17
+_DECIMAL = re.compile(r"DECIMAL\(([0-9]+), ?([0-9]+)\)")
+_WHOLE_DIGITS = {"BIGINT": 19, "HUGEINT": _DECIMAL_DIGITS}
 
 
 def _spelling(mark: str) -> str:
@@ -117,3 +120,12 @@ def _exact_type(raw: Raw, digits: str, survey: Survey) -> str:
     if floats or whole + places > _DECIMAL_DIGITS or (places > _DECIMAL_PLACES and significant <= _FLOAT_DIGITS):
         return "DOUBLE"
     return f"DECIMAL({whole + places}, {places})"
+
+
+def unrounded(types: Sequence[str]) -> list[str]:
+    """The types to unite one column's parts in. Where no DECIMAL holds them all, DuckDB would drop the fractions."""
+    sizes = [(int(digits), int(places)) for kind in types for digits, places in _DECIMAL.findall(kind)]
+    sizes += [(digits, 0) for name, digits in _WHOLE_DIGITS.items() if any(name in kind for kind in types)]
+    whole, places = max((d - p for d, p in sizes), default=0), max((p for _, p in sizes), default=0)
+    too_wide = len(set(types)) > 1 and whole + places > _DECIMAL_DIGITS
+    return [_DECIMAL.sub("DOUBLE", kind) if too_wide else kind for kind in types]

@@ -69,7 +69,7 @@ def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection) -> str
         case "format":
             return _format(field, cell, argument)
         case "physicalType":
-            return _does_not_fit(field, value, argument, connection)
+            return _does_not_fit(field, cell, argument, connection)
         case "timezone":
             return f"({value} IS NOT NULL AND {cell.zoned} <> {sql.literal(argument)})"
         case "multipleOf":
@@ -151,11 +151,13 @@ def _format(field: Field, cell: Cell, name: str) -> str:
     return f"(NOT {sql.matches(value, formats.PATTERNS[name])}{too_long}{no_such_day})"
 
 
-def _does_not_fit(field: Field, value: str, physical: PhysicalType, connection: duckdb.DuckDBPyConnection) -> str:
+def _does_not_fit(field: Field, cell: Cell, physical: PhysicalType, connection: duckdb.DuckDBPyConnection) -> str:
     """What the values can show even where the file has no types: a length, a range, a precision."""
-    kind = physical.kinds[0]
-    if field.type == "string" and kind == "VARCHAR" and physical.size is not None:
-        return f"length({value}) > {physical.size}"
+    kind, value = physical.kinds[0], cell.value
+    if kind == "VARCHAR" and physical.size is not None:
+        return f"({value} IS NOT NULL AND length({cell.raw}) > {physical.size})"
+    if field.type == "string" and kind == "UUID":
+        return f"({value} IS NOT NULL AND try_cast({value} AS UUID) IS NULL)"
     if field.type in NUMERIC and kind in INTEGER_BITS:
         return f"({_outside(value, integer_range(INTEGER_BITS[kind]))} OR {value} <> trunc({value}))"
     if field.type in NUMERIC and kind == "DECIMAL" and physical.size is not None:

@@ -14,13 +14,34 @@ from contract_ops.engine.relation import WINDOW, Relation
 from contract_ops.engine.sandbox import Reach, Refused, prepared
 from contract_ops.engine.scan import Probe, Scanner, counting
 from contract_ops.measurements import Answer, Outcome, Slot, Unmeasured
+from contract_ops.phrases import listed, quoted
 from contract_ops.rules.rule import Rule
 
 Clock = Mapping[Slot, datetime]  # what `now()` is in each window
 
 
 def mentioned(table: Table, reach: Reach) -> list[Chain]:
+    _refuse_rivals(reach.columns, [(field.name.lower(), field.name) for field in table.fields], "fields")
     return [(field,) for field in table.fields if {field.name.lower(), field.column.lower()} & reach.columns]
+
+
+def tables_mentioned(tables: Sequence[Table], reach: Reach) -> list[Table]:
+    names = [(name.lower(), table.name) for table in tables for name in (table.name, table.physical_name)]
+    _refuse_rivals(reach.tables, names, "objects")
+    found = [table for table in tables if {table.name.lower(), table.physical_name.lower()} & reach.tables]
+    for table in found:
+        mentioned(table, reach)
+    return found
+
+
+def _refuse_rivals(used: set[str], owners: Sequence[tuple[str, str]], what: str) -> None:
+    """SQL ignores case, so DuckDB would quietly take the first of `a` and `A` for both."""
+    for name in sorted(used):
+        if len(rivals := sorted({owner for spelled, owner in owners if spelled == name})) > 1:
+            raise Refused(
+                f"in SQL, {quoted(name)} could be any of the {what} {listed(map(quoted, rivals))}; "
+                "give one another 'name', and keep its name in the data as 'physicalName'"
+            )
 
 
 def with_names(relation: Relation) -> str:

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from contract_ops import sql
 from contract_ops.contracts.model import Chain, Field, Table, Windowing, chains
 from contract_ops.engine.cells import PartReader, elements_of
+from contract_ops.engine.numbers import unrounded
 from contract_ops.engine.raw import Cell
 from contract_ops.measurements import FieldShape, Shape
 from contract_ops.results import Window
@@ -60,7 +61,7 @@ class Relation:
         selects = [self._select(index, with_undeclared) for index in range(len(source.parts))]
         self._typed = private_name()
         kind = "TABLE" if any(part.slow for part in source.parts) else "VIEW"
-        self.connection.execute(f"CREATE TEMP {kind} {self._typed} AS {' UNION ALL BY NAME '.join(selects)}")
+        self.connection.execute(f"CREATE TEMP {kind} {self._typed} AS {self._united(selects)}")
         self.sql = f"(SELECT *, 0 AS {WINDOW} FROM {self._typed})"
 
     def _select(self, index: int, with_undeclared: bool) -> str:
@@ -72,6 +73,21 @@ class Relation:
             alias = self._undeclared.setdefault(name, f'"#extra{len(self._undeclared)}"')
             columns.append(f"{raw.sql if raw.form is Form.NATIVE else raw.text} AS {alias}")
         return f"SELECT {', '.join(columns)} FROM {part.relation}"
+
+    def _united(self, selects: list[str]) -> str:
+        if len(selects) == 1:
+            return selects[0]
+        bound = [self.connection.sql(select) for select in selects]
+        types = [dict(zip(part.columns, map(str, part.types), strict=True)) for part in bound]
+        casts: list[list[str]] = [[] for _ in selects]
+        for column in dict.fromkeys(column for part in types for column in part):
+            stored = [part.get(column, "") for part in types]
+            for own, old, new in zip(casts, stored, unrounded(stored), strict=True):
+                own += [f"CAST({sql.name(column)} AS {new}) AS {sql.name(column)}"] * (old != new)
+        return " UNION ALL BY NAME ".join(
+            f"SELECT * REPLACE ({', '.join(own)}) FROM ({select})" if own else select
+            for select, own in zip(selects, casts, strict=True)
+        )
 
     def cut(self, windowing: Windowing, column: Chain, windows: Sequence[Window]) -> None:
         """Number each row by its window."""

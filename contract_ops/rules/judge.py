@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import replace
 from datetime import datetime
 from fractions import Fraction
 
-from contract_ops.contracts.model import TEMPORAL
+from contract_ops.contracts.model import NUMERIC, TEMPORAL, Field
 from contract_ops.measurements import Answer, Arrival, Count, Shape, Slot, TableMeasurements, Unmeasured
 from contract_ops.phrases import counted, number, quoted
 from contract_ops.results import Result
@@ -17,6 +18,7 @@ from contract_ops.rules.schema import judge_shape, stored_as, stored_otherwise
 from contract_ops.rules.verdicts import unmeasured, verdict
 
 _NOT_BACKFILLED = Unmeasured("judged on the whole dataset, in the newest report only", "skip")
+_ALIKE = (NUMERIC, ("date", "timestamp"), ("object", "map"), ("array", "vector"))
 
 
 def obstacle(
@@ -92,11 +94,28 @@ def _near_miss(rule: Rule, count: Count) -> str:
         if rule.name == "invalidValues"
         else ()
     )
-    by_folded = {"".join(value.lower().split()): value for value in allowed if isinstance(value, str)}
+    by_folded = {_squeezed(value): value for value in allowed if isinstance(value, str)}
     for value in (value for sample in count.samples for value in sample.values.values() if value is not None):
-        if (meant := by_folded.get("".join(value.lower().split()))) not in (None, value):
-            return f"; {quoted(value)} differs from {quoted(meant)} only in case or spaces"
+        if (meant := by_folded.get(_squeezed(value), value)) != value:
+            alike = unicodedata.normalize("NFC", value) == unicodedata.normalize("NFC", meant)
+            how = "how its accents are encoded" if alike else "case or spaces"
+            return f"; {quoted(value)} differs from {quoted(meant)} only in {how}"
     return ""
+
+
+def _squeezed(text: str) -> str:
+    return unicodedata.normalize("NFC", "".join(text.lower().split()))
+
+
+def _values_show(field: Field) -> bool:
+    """Whether values of the field's logical type, once they pass its row rules, are known to fit its physical type."""
+    physical = field.physical
+    assert physical
+    if physical.inner and not field.members:
+        return False
+    kinds = {field.type, physical.logical}
+    holds_anything = physical.logical is None or physical.kinds[0] == "VARCHAR"
+    return holds_anything or len(kinds) == 1 or any(kinds <= set(alike) for alike in _ALIKE)
 
 
 def _stored(rule: Rule, result: Result, shape: Shape) -> Result:
@@ -113,6 +132,9 @@ def _stored(rule: Rule, result: Result, shape: Shape) -> Result:
             )
         if misfits and misfits == found.stored:
             return verdict(rule, "skip", "the column is of the wrong logical type")
+        if result.status == "pass" and not any(group.exact for group in found.stored) and not _values_show(field):
+            reason = "the data has no physical types, and the values do not show whether they fit"
+            return verdict(rule, "skip", f"{reason} {rule.argument.spelling}")
     elif result.status == "fail" and misfits:
         return replace(result, message=f"{result.message}: stored as {stored_as(misfits, shape)}")
     elif result.status == "pass" and as_text and not field.physical and "format" not in field.options:

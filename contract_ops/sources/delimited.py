@@ -9,6 +9,7 @@ import duckdb
 
 from contract_ops import sql
 from contract_ops.errors import SourceError
+from contract_ops.phrases import counted
 from contract_ops.sources import textfile
 from contract_ops.sources.csvrows import Record, records
 from contract_ops.sources.header import ABOVE_HEADER, HEAD_ROWS, Dialect, detect_dialect
@@ -40,6 +41,7 @@ def _part(source: Source, files: list[File], encoding: str, dialect: Dialect) ->
         labels=tuple(file.label for file in files),
         file="c0",
         row=row,
+        header=dialect.names,
         comma_separated=dialect.separator == "," and len(dialect.names) > 1,
         slow=True,
     )
@@ -80,8 +82,11 @@ def _stage_tidy(source: Source, files: list[File], encoding: str, dialect: Diale
     except (duckdb.InvalidInputException, duckdb.ConversionException):
         return None
     empty = " AND ".join(f"{column} IS NULL" for column in columns)
-    found = source.connection.execute(f"SELECT c0, count(*), bool_or({empty}) FROM {table} GROUP BY c0").fetchall()
-    if any(has_empty_row for _, _, has_empty_row in found):
+    header = f"{columns[-1]} IS NOT DISTINCT FROM {sql.literal(dialect.names[-1] or None)}"
+    header += f" AND contains(coalesce(c2, ''), {sql.literal(dialect.names[0])})"
+    query = f"SELECT c0, count(*), bool_or(({empty}) OR ({header})) FROM {table} GROUP BY c0"
+    found = source.connection.execute(query).fetchall()
+    if any(has_odd_row for _, _, has_odd_row in found):
         source.connection.execute(f"DROP TABLE {table}")
         return None
     counts = {index: rows for index, rows, _ in found}
@@ -110,9 +115,16 @@ def _rows(source: Source, index: int, file: File, encoding: str, dialect: Dialec
         if cells is None:
             source.reject(file, line, "a quote is not closed, or is followed by more text")
         elif len(cells) < named or any(cell.strip() for cell in cells[width:]):
-            source.reject(file, line, f"{len(cells)} fields, not {named}")
+            source.reject(file, line, f"{counted(len(cells), 'field')}, not {named}")
+        elif width > 1 and _is_header(cells, dialect):
+            source.reject(file, line, "the header again")
         else:
             yield [index, number, *(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]
+
+
+def _is_header(cells: list[str], dialect: Dialect) -> bool:
+    """As in files that were joined end to end, each perhaps with its byte-order mark."""
+    return cells[-1] == dialect.names[-1] and (cells[0].removeprefix("\ufeff"), *cells[1:]) == dialect.names
 
 
 def _body(file: File, encoding: str, dialect: Dialect) -> Iterator[Record]:

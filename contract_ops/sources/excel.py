@@ -29,10 +29,13 @@ def read_excel(source: Source, files: list[File], table: str) -> None:
         for stray in stray_rows(head, index):
             source.reject(file, stray + 1, ABOVE_HEADER)
         names = tuple(head[index])
-        body = [(0, number, *map(_cell, row)) for number, row in enumerate(rows[index + 1 :], index + 2)]
-        staged = stage_rows(source, (row for row in body if any(row[2:])), ["int64", "int64", *[cell] * len(names)])
+        numbered = enumerate(rows[index + 1 :], index + 2)
+        body = ((0, number, *map(_cell, row)) for number, row in numbered if row.count("") < len(row))
+        staged = stage_rows(source, body, ["int64", "int64", *[cell] * len(names)])
         columns = (*named_columns(source, staged, names, Form.SHEET), *partition_columns([file], "c0", [*names]))
-        source.parts.append(Part(relation=staged, columns=columns, labels=(file.label,), row="c1", slow=True))
+        source.parts.append(
+            Part(relation=staged, columns=columns, labels=(file.label,), row="c1", header=names, slow=True)
+        )
 
 
 def _head(rows: Rows) -> list[list[str]]:

@@ -21,6 +21,16 @@ _SPACE = re.compile(r"\s*")
 _LINE = re.compile(r"\S[^\r\n]*")
 _HEAD_LINES = 20  # that tell JSON Lines from one document
 
+# DuckDB forgives a comma before a closing bracket, which most consumers' parsers do not.
+_LAST_COMMA = r",\s*[}\]]"
+_OUTSIDE_TEXT = r"""^(?:[^"]|"(?:[^"\\]|\\.)*")*"""
+_MALFORMED = f"""CASE WHEN NOT json_valid(c2) THEN 'not valid JSON' WHEN NOT starts_with(c2, '{{') THEN 'not an object'
+    WHEN regexp_matches(c2, {sql.literal(_LAST_COMMA)})
+        AND regexp_matches(c2, {sql.literal(_OUTSIDE_TEXT + _LAST_COMMA)})
+    THEN 'a comma before a closing bracket' END"""
+# DuckDB reads the first of its values and most other parsers the last, so neither can be judged.
+_REPEATED_KEY = "CASE WHEN list_unique(json_keys(c2)) < len(json_keys(c2)) THEN 'a key is repeated' END"
+
 
 def read_json(source: Source, files: list[File]) -> None:
     groups: dict[tuple[str, ...], list[File]] = {}
@@ -33,21 +43,9 @@ def read_json(source: Source, files: list[File]) -> None:
 
 
 def _part(source: Source, files: list[File], table: str) -> Part:
-    execute, is_record = source.connection.execute, "(starts_with(c2, '{') AND json_valid(c2))"
-    for index, line, valid in execute(f"SELECT c0, c1, json_valid(c2) FROM {table} WHERE NOT {is_record}").fetchall():
-        source.reject(files[index], line, "not an object" if valid else "not valid JSON")
-    if source.malformed:
-        execute(f"DELETE FROM {table} WHERE NOT {is_record}")
-    keys = [
-        key
-        for (key,) in execute(
-            f"""SELECT key FROM (SELECT rowid AS row, unnest(keys) AS key, generate_subscripts(keys, 1) AS position
-                                 FROM (SELECT min(rowid) AS rowid, json_keys(c2) AS keys FROM {table} GROUP BY keys))
-                GROUP BY key ORDER BY min((row, position)) LIMIT {MAX_KEYS + 1}"""
-        ).fetchall()
-    ]
-    if len(keys) > MAX_KEYS:
-        raise SourceError(f"{source.origin} has more than {MAX_KEYS:,} different keys; is each record one row?")
+    execute = source.connection.execute
+    _reject(source, files, table, _MALFORMED)
+    keys = _keys(source, files, table)
     # Declared keys are picked out in one pass. The others cost nothing unless a SQL rule reads them.
     declared = set(map(folded, source.declared))
     picked = [key for key in keys if folded(key) in declared]
@@ -69,6 +67,34 @@ def _part(source: Source, files: list[File], table: str) -> Part:
         sparse=True,
         slow=True,
     )
+
+
+def _reject(source: Source, files: list[File], table: str, reason: str) -> None:
+    """Report and remove the records for which this SQL gives a reason."""
+    query = f"SELECT c0, c1, {reason} AS reason FROM {table} WHERE reason IS NOT NULL"
+    rejected = source.connection.execute(query).fetchall()
+    for index, line, why in rejected:
+        source.reject(files[index], line, why)
+    if rejected:
+        source.connection.execute(f"DELETE FROM {table} WHERE {reason} IS NOT NULL")
+
+
+def _keys(source: Source, files: list[File], table: str) -> list[str]:
+    """In the order of their first use."""
+    execute = source.connection.execute
+    layouts = source.stage(f"SELECT min(rowid) AS row, json_keys(c2) AS keys FROM {table} GROUP BY keys")
+    too_many = SourceError(f"{source.origin} has more than {MAX_KEYS:,} different keys; is each record one row?")
+    if execute(f"SELECT 1 FROM {layouts} WHERE len(keys) > {MAX_KEYS} LIMIT 1").fetchall():
+        raise too_many
+    if execute(f"SELECT 1 FROM {layouts} WHERE list_unique(keys) < len(keys) LIMIT 1").fetchall():
+        _reject(source, files, table, _REPEATED_KEY)
+    found = execute(
+        f"""SELECT key FROM (SELECT row, unnest(keys) AS key, generate_subscripts(keys, 1) AS position FROM {layouts})
+            GROUP BY key ORDER BY min((row, position)) LIMIT {MAX_KEYS + 1}"""
+    ).fetchall()
+    if len(found) > MAX_KEYS:
+        raise too_many
+    return [key for (key,) in found]
 
 
 def _records(file: File, declared_encoding: str | None) -> Iterable[tuple[int, str]]:

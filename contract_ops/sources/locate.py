@@ -88,6 +88,11 @@ def _is_bookkeeping(relative: Path) -> bool:
     return any(part.startswith(("_", ".", "~$")) and "=" not in part for part in relative.parts)
 
 
+def masked(label: str, secrets: set[str]) -> str:
+    """A file's name for messages, without the values that its `key=value` folders give for classified fields."""
+    return re.sub("([^/=]+)=[^/]*/", lambda m: f"{m[1]}=*/" if folded(unquote(m[1])) in secrets else m[0], label)
+
+
 def _partitions(folder: Path) -> list[tuple[str, str | None]]:
     pairs = (part.partition("=") for part in folder.parts)
     return [

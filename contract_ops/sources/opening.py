@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,9 @@ from contract_ops.sources.database import read_duckdb
 from contract_ops.sources.delimited import read_csv
 from contract_ops.sources.excel import read_excel
 from contract_ops.sources.jsonfile import read_json
-from contract_ops.sources.locate import SUFFIXES, find_files, format_named, format_of
+from contract_ops.sources.locate import SUFFIXES, find_files, format_named, format_of, masked
 from contract_ops.sources.parquet import read_parquet
-from contract_ops.sources.parts import File, Source
+from contract_ops.sources.parts import File, Source, folded
 
 
 def open_table(
@@ -97,7 +98,8 @@ def _read_path(
         raise SourceError(f"no file matches {source.origin}{where}; check the path, and that the data was delivered")
     if len(files) > 1:
         source.origin = f"{counted(len(files), 'file')} of {source.origin}"
-    source.files = files
+    secrets = {folded(field.column) for field in table.fields if field.secret}
+    source.files = files = [replace(file, label=masked(file.label, secrets)) for file in files]
     _read_files(source, table, files, form or _format_shown(source, files), server)
 
 

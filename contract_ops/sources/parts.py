@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
@@ -53,6 +54,7 @@ class Part:
     file: str = "0"  # SQL for a row's index into `labels`
     row: str
     row_word: str = "row"
+    header: tuple[str, ...] = ()  # the row that was taken for the names, in a format that has no other way to give them
     exact_types: bool = False  # the producer chose the types, so physical types can be compared
     sparse: bool = False  # a key that a record lacks is null, as in JSON
     comma_separated: bool = False
@@ -95,7 +97,8 @@ def private_name() -> str:
 
 
 def folded(name: str) -> str:
-    return name.strip().casefold()
+    """macOS stores an accent as a character of its own, which looks no different."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def partition_columns(files: list[File], file: str, taken: list[str]) -> list[Column]:

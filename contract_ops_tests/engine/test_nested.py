@@ -154,3 +154,8 @@ def test_a_foreign_key_to_another_contract():
     assert failures(check(declared)) == {"uid.foreignKey": 1}
     remote = field("uid", "integer", relationships=[{"to": "https://example.com/users.yaml#t.id"}])
     assert result(check(remote), "foreignKey").status == "skip"
+
+
+def test_an_object_with_a_repeated_key_is_no_object():
+    declared = field("o", "object", properties=[field("n", "integer", minimum=0)])
+    assert failures(check(declared, data=text("t.jsonl", '{"o": {"n": 1, "n": -1}}'))) == {"o.type": 1}

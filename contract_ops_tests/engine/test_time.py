@@ -1,9 +1,11 @@
 import time
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
+from contract_ops import Monitor
 from contract_ops_tests.building import (
     DAILY,
     DAY,
@@ -11,9 +13,11 @@ from contract_ops_tests.building import (
     MIDNIGHT,
     NOW,
     check,
+    contract,
     failures,
     field,
     latency,
+    own,
     parquet,
     result,
     text,
@@ -183,3 +187,17 @@ def test_bounds_and_zones_of_dates_times_and_timestamps():
         ),
     )
     assert failures(report) == {"d.exclusiveMinimum": 1, "t.maximum": 1, "at.minimum": 1, "at.timezone": 1}
+
+
+def test_a_baseline_takes_a_window_at_its_latest_and_outlasts_a_missing_source():
+    steady = field("x", "integer", quality=[own("distance", method="ks", threshold=0.5)])
+    monitor = Monitor(contract(AT, steady, ours={"window": DAILY}), ":memory:")
+    for hour, values in enumerate([[1, 2], [8, 9]]):
+        parquet(at=[NOW - 2 * DAY] * 2, x=values)
+        monitor.run(as_of=NOW - DAY + hour * HOUR)
+    Path("t.parquet").unlink()
+    monitor.run(as_of=NOW - DAY + 2 * HOUR)
+    parquet(at=[NOW - 2 * DAY] * 2 + [NOW - DAY] * 2, x=[8, 9, 8, 9])
+    found = result(monitor.run(as_of=NOW), "distance")
+    assert (found.value, "against 1 earlier window " in found.message) == (0, True)
+    assert [result(report, "source").status for report in monitor.history()] == ["pass", "pass", "error", "pass"]

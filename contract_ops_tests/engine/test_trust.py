@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 import contract_ops
+from contract_ops.render.markdown import check_description
 from contract_ops_tests.building import (
     NOW,
     check,
@@ -21,6 +22,7 @@ from contract_ops_tests.building import (
     text,
     write_contract,
 )
+from contract_ops_tests.slack_server import TOKEN, WEBHOOK_PATH
 
 
 @pytest.mark.parametrize(
@@ -154,3 +156,54 @@ def test_text_stays_text_in_a_terminal(cli):
     out = cli("check", "c.yaml").out
     assert "\\x1b[2J[bold]x[/bold]\\u202e" in out
     assert "\x1b" not in out
+
+
+def test_a_file_without_its_header_shows_no_classified_value():
+    path = text("t.csv", "hidden-one,1\nhidden-two,2\n")
+    report = check(field("email", classification="confidential"), field("n", "integer"), data=path)
+    assert (report.status, "hidden" in repr(report)) == ("fail", False)
+
+
+def test_a_partitions_folder_shows_no_classified_value():
+    parquet("lake/shop=7/email=hidden/p.parquet", n=[-1])
+    fields = field("email", classification="confidential"), field("shop"), field("n", "integer", minimum=0)
+    found = result(check(*fields, path="lake"), "minimum")
+    assert [sample.place for sample in found.samples] == ["shop=7/email=*/p.parquet row 1"]
+
+
+def test_no_url_in_a_contract_is_fetched(cli, slack):
+    url = slack.api_url + "other.yaml"
+    links = [{"type": "businessDefinition", "url": url}]
+    write_contract(field("x", relationships=[{"to": f"{url}#u.x"}], authoritativeDefinitions=links))
+    parquet(x=["a"])
+    assert "not fetched" in cli("lint", "c.yaml").out
+    assert (cli("check", "c.yaml").code, slack.calls) == (0, [])
+
+
+def test_text_stays_text_in_slack_and_markdown(slack):
+    markup = "<!channel> [a](https://example.com) <b>|"
+    monitor = contract_ops.Monitor(contract(field(markup, enum=[markup]), team={"name": markup}), ":memory:")
+    report = monitor.run(parquet(**{markup: [markup.upper()]}), as_of=NOW)
+    (message,) = slack.messages
+    parts = [
+        p for b in message.payload["blocks"] for p in (b.get("text"), *b.get("fields", ()), *b.get("elements", ()))
+    ]
+    parsed = " ".join([message.payload["text"], *(p["text"] for p in parts if p and p["type"] == "mrkdwn")]).lower()
+    assert ("&lt;!channel&gt;" in parsed, "<!channel>" in parsed) == (True, False)
+    page = check_description(report.results).lower()
+    assert (r"\<b\>\|" in page, "<b>" in page, "](https://example.com" in page) == (True, False, False)
+
+
+@pytest.mark.parametrize("fault", [500, "drop", "invalid_auth"])
+@pytest.mark.parametrize("by_webhook", [False, True])
+def test_slacks_credentials_reach_no_log_and_no_history(cli, slack, caplog, monkeypatch, by_webhook, fault):
+    if by_webhook:
+        monkeypatch.delenv("SLACK_BOT_TOKEN")
+        monkeypatch.setenv("SLACK_WEBHOOK_URL", slack.webhook_url)
+    slack.script = [fault]
+    parquet(x=["b"])
+    finished = cli("run", write_contract(field("x", enum=["a"])))
+    with duckdb.connect(".contract-ops/history.duckdb") as store:
+        stored = [store.table(table).fetchall() for (table,) in store.execute("SHOW TABLES").fetchall()]
+    shown = repr([finished, caplog.text, stored])
+    assert (bool(slack.calls), TOKEN in shown, WEBHOOK_PATH in shown) == (True, False, False)

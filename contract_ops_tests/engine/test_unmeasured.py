@@ -195,3 +195,22 @@ def test_a_batch_is_for_one_object_and_the_others_skip():
     )
     assert failures(second) == {"u.x.required": 1}
     assert failures(contract_ops.check(loaded, {"t": batch, "u": pa.table({"x": ["b"]})})) == {"x.foreignKey": 1}
+
+
+def test_no_batch_at_all_is_not_green():
+    with pytest.raises(contract_ops.ContractOpsError, match="holds no batch"):
+        contract_ops.check(contract(field("x")), {})
+
+
+def test_sql_about_one_of_two_fields_that_differ_only_in_case_is_an_error():
+    rules = [query("SELECT count(*) FROM t WHERE {property} <> 'x'"), own("condition", expression="{property} = 'x'")]
+    report = check(field("a"), field("A", quality=rules), data={"a": ["x"], "A": ["y"]})
+    assert [(r.status, "fields 'A', 'a'" in r.message) for r in report.problems] == [("error", True)] * 2
+
+
+def test_sql_about_a_name_that_two_objects_have_is_an_error():
+    parquet("u.parquet", x=["a"])
+    other = {"name": "u", "physicalName": "v", "properties": [field("x")]}
+    options = {"table": {"physicalName": "u"}, "tables": [other], "path": "{model}.parquet"}
+    found = result(check(field("x"), quality=[query("SELECT count(*) FROM u")], **options), "sql")
+    assert (found.status, "objects 't', 'u'" in found.message) == ("error", True)

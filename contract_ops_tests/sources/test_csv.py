@@ -183,6 +183,8 @@ def test_a_line_past_the_limit_is_refused(pack):
         ("1,x\n2,y\nn,a\n3,z\n", [(3, "z")], [1, 2]),
         ('T\nn,a\n1, "x, y" \n', [(1, "x, y")], []),
         ("n,a\n", [], []),
+        ("n,a\n1,a\nn,a\n2,y\n", [(1, "a"), (2, "y")], [3]),
+        ("\ufeffn,a\n1,x\n\ufeffn,a\n2,y\n", [(1, "x"), (2, "y")], [3]),
     ],
 )
 def test_no_row_vanishes(content, rows, lines):

@@ -4,9 +4,15 @@ import gzip
 import json
 from pathlib import Path
 
+import duckdb
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
+from contract_ops.contracts.model import Reader
+from contract_ops.errors import SourceError
 from contract_ops.sources import jsonfile, textfile
+from contract_ops.sources.parts import File, Source
 from contract_ops_tests.building import check, field, result, text
 from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, malformed_lines, refusal
 
@@ -57,6 +63,8 @@ def test_every_form_gives_the_same_rows(form):
         ('{"n": 1}\n\n{"n": 2', [1], [3]),
         ('{"n": 1}\n[1]\nnull\n', [1], [2, 3]),
         ('[\n{"n": 1},\n2\n]', [1], [3]),
+        ('{"n": 1}\n{"n": 2}\n{"n": 3, }\n{"n": [4,]}\n', [1, 2], [3, 4]),
+        ('{"n": 1}\n{"n": 2, "n": 3}\n', [1], [2]),
     ],
 )
 def test_no_record_vanishes(content, values, lines):
@@ -85,3 +93,58 @@ def test_a_key_that_first_comes_late_is_seen():
     path = text("t.jsonl", "{}\n" * 30_000 + '{"n": -1}\n')
     found = result(check(field("n", "integer", minimum=0), path=path), "minimum")
     assert [sample.place for sample in found.samples] == ["t.jsonl line 30001"]
+
+
+@pytest.fixture(scope="module")
+def read():
+    """A file's records, and how many were malformed."""
+
+    def records_of(content):
+        source = Source(connection, "t.json", Reader(), ("n",))
+        jsonfile.read_json(source, [File(Path(text("t.json", content)).absolute(), "t.json")])
+        rows = connection.sql(f"SELECT c2 FROM {source.parts[0].relation} ORDER BY rowid").fetchall()
+        return [json.loads(record) for (record,) in rows], source.malformed
+
+    with duckdb.connect() as connection:
+        yield records_of
+
+
+TEXTS = st.text('n,]}{["\\ \n\u2028é', max_size=3)
+VALUES = st.recursive(
+    st.none() | st.integers(0, 9) | TEXTS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXTS, inner, max_size=2),
+    max_leaves=4,
+)
+OBJECTS = st.lists(st.dictionaries(TEXTS, VALUES, max_size=2), max_size=4)
+LAYOUTS = st.sampled_from(
+    [
+        lambda records: "\n".join(json.dumps(record, ensure_ascii=False) for record in records),
+        lambda records: "\r\n".join(json.dumps(record, indent=1) for record in records),
+        lambda records: "[\n" + ",\n".join(map(json.dumps, records)) + "\n]",
+        lambda records: json.dumps(records, indent=0),
+        json.dumps,
+    ]
+)
+
+
+@given(OBJECTS, LAYOUTS)
+@example([{"n": '",]'}], json.dumps)
+def test_any_layout_gives_the_records_that_were_written(read, records, layout):
+    assert read(layout(records)) == (records, 0)
+
+
+@given(OBJECTS, LAYOUTS, st.integers(0, 200), st.integers(0, 2), st.sampled_from(["", *',"{}[]\n\\\0']))
+def test_damage_is_reported_or_leaves_valid_json(read, records, layout, at, dropped, added):
+    content = layout(records)
+    at %= len(content) + 1
+    content = content[:at] + added + content[at + dropped :]
+    try:
+        found, malformed = read(content)
+    except SourceError:
+        return
+    if not malformed:
+        rest, values = content.strip(), []
+        while rest:
+            value, end = json.JSONDecoder().raw_decode(rest)
+            values, rest = [*values, *(value if isinstance(value, list) else [value])], rest[end:].strip()
+        assert found == values
