@@ -115,7 +115,8 @@ def _is_lines(start: str) -> bool:
     head = [line[0].rstrip() for line in islice(_LINE.finditer(start), _HEAD_LINES)]
     if not head or not head[0].startswith(("[", "{")):
         return True
-    whole = [True, *map(_is_object, head)]
+    indented = "{" in head  # then an empty object shows nothing, as it takes one line in any layout
+    whole = [True, *(_is_object(line) and not (indented and line == "{}") for line in head)]
     if head[0].startswith("{") and len(head) < _HEAD_LINES:  # an array that was cut short may well end in an object
         whole.append(True)
     return any(above and below for above, below in pairwise(whole))
