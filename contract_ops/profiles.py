@@ -82,9 +82,7 @@ class FieldProfile:
     common: Distribution = Distribution()  # the commonest exact numbers
     grains: tuple[int, ...] = ()  # values that each grain divides
     segments: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # non-zero values, and their sum of log|x|
-    by_hour: Mapping[str, tuple[int, float]] = field(
-        default_factory=dict
-    )  # likewise, by the hour of the row's timestamp
+    by_hour: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # likewise, by the hour of the row
     labels: Mapping[str, int] = field(default_factory=dict)  # the commonest
     forms: Mapping[str, int] = field(default_factory=dict)  # labels by their length and their kinds of character
     hours: tuple[int, ...] = ()
@@ -109,6 +107,18 @@ class Profile:
         return cls(**plain | {"fields": {path: _field(each) for path, each in plain["fields"].items()}})
 
 
+TABLE = ""  # stands where a field's path would, for what concerns whole rows
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A drift finding that has held from the observation at `since` to the one that carries the mark."""
+
+    cause: str
+    since: datetime
+    accepted: bool = False  # as the new normal
+
+
 @dataclass(frozen=True, eq=False)
 class Observation:
     """A table's profile in its history. `key` is its window's start, or a batch's digest."""
@@ -117,6 +127,7 @@ class Observation:
     at: datetime  # the window's end, or when the batch was first judged
     profile: Profile
     windowed: bool
+    marks: Mapping[str, Mark] = field(default_factory=dict)  # by field path
 
 
 def merged_labels(profiles: Iterable[FieldProfile]) -> Counter[str]:

@@ -1,0 +1,146 @@
+"""Choose the part of history that a field is judged against."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property, lru_cache, wraps
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from contract_ops.drift.bands import Band, Timeline, angle
+from contract_ops.drift.calendar import Calendar
+from contract_ops.drift.findings import EXPLAINED, HOLDING, UNEXPLAINED
+from contract_ops.profiles import TABLE, FieldProfile, Floats, Mark, Observation
+
+NEEDED = 14  # windows: two of each weekday
+KEPT = 90  # windows, or as many as there are in KEPT_SPAN, so that hourly ones have peers in two earlier weeks
+KEPT_SPAN, KEPT_AT_MOST = timedelta(days=15), 400
+LASTING = 2  # windows after which a finding is held more easily than it was raised
+SHARE_FLOOR = 0.012  # the least spread of a share's angle: about a point near 50%, however many rows there are
+
+T = TypeVar("T")
+
+
+def remembered(figure: Callable[[FieldProfile], T]) -> Callable[[FieldProfile], T]:
+    """Compute a profile's figure once, for as long as the profile lives."""
+    known: WeakKeyDictionary[FieldProfile, T] = WeakKeyDictionary()
+
+    @wraps(figure)
+    def recall(profile: FieldProfile) -> T:
+        if (found := known.get(profile)) is None:
+            found = known[profile] = figure(profile)
+        return found
+
+    return recall
+
+
+_timeline = lru_cache(maxsize=32)(Timeline)
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """A field, or with the path `TABLE` the rows as a whole: now, and in the windows that count as normal."""
+
+    path: str
+    current: Observation
+    windows: Sequence[Observation]
+    calendar: Calendar
+    tolerance: float = 1.0
+    suspects: Sequence[Observation] = ()  # the windows of a finding that held until now
+    accepted: datetime | None = None  # where the latest accepted change began
+
+    @classmethod
+    def of(
+        cls, path: str, current: Observation, history: Sequence[Observation], calendar: Calendar, tolerance: float
+    ) -> Baseline:
+        """Leave out findings, holidays, and all that came before a change of unit or the last but one acceptance."""
+        windows: list[Observation] = []
+        changes: list[datetime] = []
+        covering: Mark | None = None
+        for each in reversed(history):
+            if path != TABLE and path not in each.profile.fields:
+                continue
+            if _meaning(each, path) != _meaning(current, path) or (len(changes) > 1 and each.at < changes[1]):
+                break
+            if not covering or each.at < covering.since:
+                covering = each.marks.get(path)
+                changes += [covering.since] if covering and covering.accepted else []
+            if (covering.accepted if covering else not calendar.is_holiday(each)):
+                windows.append(each)
+            if len(windows) >= KEPT and (len(windows) >= KEPT_AT_MOST or windows[0].at - each.at >= KEPT_SPAN):
+                break
+        last = history[-1].marks.get(path) if history else None
+        suspects = [
+            each
+            for each in (history if last and not last.accepted else ())
+            if last and each.at >= last.since and _meaning(each, path) == _meaning(current, path)
+        ]
+        tolerance *= HOLDING if len(suspects) >= LASTING else 1
+        return cls(path, current, windows[::-1], calendar, tolerance, suspects, changes[0] if changes else None)
+
+    def instead(self, other: Observation) -> Baseline:
+        """As if another window's profile had come now."""
+        windows = [each for each in self.windows if each is not other]
+        return replace(self, current=replace(other, at=self.current.at), windows=windows, suspects=())
+
+    @cached_property
+    def filled(self) -> Baseline:
+        """Without the windows in which the field has no value."""
+        windows = [each for each in self.windows if each.profile.fields[self.path].count]
+        return self if len(windows) == len(self.windows) else replace(self, windows=windows)
+
+    @property
+    def explained(self) -> float:
+        return EXPLAINED * self.tolerance
+
+    @property
+    def unexplained(self) -> float:
+        return UNEXPLAINED * self.tolerance
+
+    @property
+    def now(self) -> FieldProfile:
+        return self.current.profile.fields[self.path]
+
+    @cached_property
+    def past(self) -> list[FieldProfile]:
+        return [each.profile.fields[self.path] for each in self.windows]
+
+    @cached_property
+    def first(self) -> int:
+        """The first window since the accepted change, or 0."""
+        return next((i for i, each in enumerate(self.windows) if self.accepted and each.at >= self.accepted), 0)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return _timeline(tuple(self.calendar.seconds(each.at) for each in (*self.windows, self.current)))
+
+    @cached_property
+    def thinness(self) -> float:
+        """How much noisier than usual the figures are for having fewer values behind them."""
+        return float(np.sqrt(max(np.median([each.count for each in self.past]) / max(self.now.count, 1), 1)))
+
+    def band(self, history: ArrayLike, floor: ArrayLike, widening: float = 1.0) -> Band:
+        """From a row of figures for each window. After an acceptance, older windows give rhythm but not level."""
+        figures = np.array(history, dtype=float).reshape(len(self.windows), -1)
+        if self.first:
+            figures = self.timeline.joined(figures, self.first)
+            widening *= float(np.sqrt(1 + 2 / (len(figures) - self.first)))
+        return self.timeline.band(figures, floor, widening)
+
+    def shares(self, history: ArrayLike, rows: ArrayLike) -> Band:
+        """The band of shares' angles, for a window in which they are shares of this many rows."""
+        return self.band(angle(history), share_noise(rows))
+
+
+def share_noise(rows: ArrayLike) -> Floats:
+    return np.asarray(np.hypot(0.5 / np.sqrt(np.maximum(rows, 1)), SHARE_FLOOR))
+
+
+def _meaning(observation: Observation, path: str) -> object:
+    field = observation.profile.fields.get(path)
+    return field and (field.kind, field.unit, field.blurred)

@@ -1,0 +1,107 @@
+"""Causes that lose a number's detail, or change only some rows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from contract_ops.drift import units
+from contract_ops.drift.bands import angle, share_of
+from contract_ops.drift.baseline import NEEDED, Baseline
+from contract_ops.drift.conversions import UNMISTAKABLE
+from contract_ops.drift.findings import RESTORED, Finding, percent
+from contract_ops.drift.numbers import DIVERSITY, LEVELS, MEDIAN, SIZE, Numbers, grain_of, grain_shares, nonzero
+from contract_ops.phrases import number, quoted
+from contract_ops.profiles import NUMBER_GRAINS, FieldProfile
+
+FEWEST = 12  # values; with fewer, all being alike or round is too often chance
+OFTEN_CONSTANT = 2  # a field that has been constant at this many different values is set once per load
+
+
+def stuck(baseline: Baseline) -> Finding | None:
+    """For numbers and labels."""
+    now = baseline.now
+    if now.distinct != 1 or now.count < FEWEST:
+        return None
+    constants = {_top(each)[0] for each in baseline.past if each.distinct == 1 and each.count >= now.count / 2}
+    value = _top(now)[0]
+    if value in constants or len(constants) >= OFTEN_CONSTANT or all(each.distinct == 1 for each in baseline.past):
+        return None
+    if constants:  # it is constant at times, but never at this value: how many rows does any other value reach?
+        shares = [_top(each, but=next(iter(constants)))[1] for each in baseline.past]
+    else:
+        shares = [_top(each)[1] for each in baseline.past]
+    score = float(baseline.shares(shares, now.count).score(angle(1))[0])
+    if score < baseline.explained * 0.6:  # every row being alike is evidence in itself
+        return None
+    shown = "one value" if now.blurred else quoted(value) if isinstance(value, str) else number(value)
+    estimate = None if now.blurred or isinstance(value, str) else value
+    return Finding("stuck", score, f"is {shown} in every row", "a default or a frozen feed", estimate)
+
+
+def rounding(field: Numbers) -> Finding | None:
+    grain, rows = grain_of(field.profile), nonzero(field.profile)
+    if not grain or rows < FEWEST / 2:
+        return None
+    history = np.array([grain_shares(each)[NUMBER_GRAINS.index(grain)] for each in field.baseline.past])
+    if np.mean(history >= 0.99) > 0.05:
+        return None
+    band = field.baseline.shares(history, rows)
+    score = float(band.score(angle(1))[0])
+    moved = np.abs(field.outline - field.band.centre)[LEVELS] - grain
+    in_place = np.median(moved / field.band.spread[LEVELS]) < 2 * RESTORED
+    if score < field.baseline.explained or not in_place or _multiplied(field):
+        return None
+    seen = f"holds only multiples of {number(grain)}, as {percent(share_of(band.centre)[0])} of its values usually are"
+    return Finding("rounding", score, seen, "rounding, or a narrower type", grain)
+
+
+def _multiplied(field: Numbers) -> bool:
+    """Whether small values became round by growing: rounding would have turned them into zeros."""
+    grown = field.outline[SIZE] - field.band.centre[SIZE]
+    return bool(grown > math.log(UNMISTAKABLE) and abs(field.scores[-1]) < RESTORED)
+
+
+def segment_scale(field: Numbers) -> Finding | None:
+    """One segment's size has moved against the others' by an unmistakable factor."""
+    now, past = field.profile.segments, field.baseline.past
+    labels = list(now)
+    if len(labels) < 2:
+        return None
+    sizes = np.array([[_mean(each, label) for label in labels] for each in (*past, field.profile)])
+    rows = np.array([now[label][0] for label in labels])
+    usual = np.array([np.median(column[np.isfinite(column)]) if np.isfinite(column).any() else np.nan for column in sizes[:-1][-28:].T])
+    moved = sizes[-1] - np.where(np.isnan(usual), field.band.centre[SIZE], usual)
+    if np.abs(moved).max() < math.log(UNMISTAKABLE):
+        return None
+    worst = int(np.argmax(np.abs(moved) * np.minimum(np.sqrt(rows), 3)))
+    others = np.delete(np.arange(len(labels)), worst)
+    rest = float(np.average(moved[others], weights=rows[others]))
+    grown, noise = moved[worst] - rest, np.nan_to_num(field.band.centre[DIVERSITY]) / math.sqrt(rows[worst])
+    history = sizes[:-1, worst] - field.history[:, SIZE]
+    if np.isfinite(history).sum() < NEEDED / 2:  # a rare segment is as erratic as the others that come and go
+        history = (sizes[:-1, others] - field.history[:, SIZE, None]).ravel()
+    spread = max(float(np.std(history[np.isfinite(history)])) if np.isfinite(history).any() else np.inf, noise, 0.1)
+    score = abs(grown) / spread
+    if abs(grown) < math.log(UNMISTAKABLE) or abs(rest) > abs(grown) / 2 or not score >= field.baseline.explained * 0.8:
+        return None
+    factor = units.nearest_factor(float(f"{math.exp(min(max(grown, -200), 200)):.3g}"), RESTORED * spread)
+    where = "in one segment" if labels[worst].startswith("#") else f"in the segment {quoted(labels[worst])}"
+    seen = f"is {units.times(factor)} its usual size {where}"
+    return Finding("segment_scale", score, seen, f"{units.reading(factor)} for those rows only", factor)
+
+
+def _mean(profile: FieldProfile, label: str) -> float:
+    rows, logs = profile.segments.get(label, (1, np.nan))
+    return logs / rows
+
+
+def _top(profile: FieldProfile, but: object = None) -> tuple[str | float, float]:
+    """The commonest value, and its share."""
+    values = profile.distribution
+    counts: dict[str | float, float] = {**profile.labels}
+    if not counts:
+        counts = dict(zip(values.values.tolist(), values.counts.tolist(), strict=True))
+    value = max((each for each in counts if each != but), key=counts.__getitem__, default="")
+    return value, counts.get(value, 0) / profile.count

@@ -1,0 +1,154 @@
+"""Judge a table's profile against its history: find each field's cause, and report one event once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+import numpy as np
+
+from contract_ops.drift import conversions, damage, labels, nulls, pooling, rows, shape, times
+from contract_ops.drift.baseline import NEEDED, Baseline
+from contract_ops.drift.calendar import Calendar
+from contract_ops.drift.findings import Finding
+from contract_ops.drift.labels import Labels
+from contract_ops.drift.numbers import Numbers
+from contract_ops.drift.swaps import swaps
+from contract_ops.profiles import TABLE, Mark, Observation
+
+BRIEF = timedelta(days=4)  # a weekly or monthly peak is over within this; a fault that recurs need not be
+ALIKE = 1.5  # the factor within which two estimates are the same peak
+
+
+@dataclass(frozen=True)
+class Outcome:
+    baseline: Baseline
+    finding: Finding | None = None
+    part_of: str | None = None  # the path whose finding accounts for this one
+    excuse: str | None = None  # why the finding is no fault
+    mark: Mark | None = None
+
+
+def detect(
+    current: Observation, history: Sequence[Observation], paths: Collection[str], calendar: Calendar, tolerance: float
+) -> dict[str, Outcome]:
+    """By path, for the table and these fields. `history` is oldest first, and holds only what came before."""
+    baselines = {path: Baseline.of(path, current, history, calendar, tolerance) for path in (TABLE, *paths)}
+    with np.errstate(all="ignore"):  # a figure that does not exist is NaN, and scores 0
+        fields = {path: field for path, each in baselines.items() if (field := _values(each))}
+        found = {path: finding for path, each in baselines.items() if (finding := _finding(each, fields.get(path)))}
+        part_of = {}
+        for path, other, finding in swaps(fields, found):
+            found[path] = found[other] = finding
+            part_of[other] = path
+        excuses = {path: _excuse(baselines[path], finding, history) for path, finding in found.items()}
+        part_of |= _accounted_for({path: each for path, each in found.items() if path not in part_of})
+        return {
+            path: _outcome(each, found.get(path), part_of.get(path), excuses.get(part_of.get(path, path)))
+            for path, each in baselines.items()
+        }
+
+
+def has_values_to_judge(baseline: Baseline) -> bool:
+    return bool(baseline.now.count) and len(baseline.filled.windows) >= NEEDED
+
+
+def _values(baseline: Baseline) -> Numbers | Labels | None:
+    if baseline.path == TABLE or not has_values_to_judge(baseline):
+        return None
+    kind = baseline.now.kind
+    return Numbers(baseline.filled) if kind == "number" else Labels(baseline.filled) if kind == "label" else None
+
+
+def _finding(baseline: Baseline, field: Numbers | Labels | None) -> Finding | None:
+    """The first cause that holds, the more specific ones first."""
+    if len(baseline.windows) < NEEDED:
+        return None
+    if baseline.path == TABLE:
+        return rows.duplicates(baseline) or rows.volume(baseline)
+    if not baseline.now.rows:
+        return None
+    found, filled = None, baseline.filled
+    if isinstance(field, Numbers):
+        found = (
+            nulls.placeholder(field)
+            or damage.stuck(filled)
+            or damage.rounding(field)
+            or damage.segment_scale(field)
+            or conversions.conversion(field)
+        )
+    elif isinstance(field, Labels) and field.are_categories:
+        found = labels.relabel(field) or damage.stuck(filled) or labels.new_category(field) or labels.category_gone(field)
+    elif baseline.now.kind == "time" and has_values_to_judge(baseline):
+        found = times.timezone(filled)
+    if found and not found.natural:
+        return found
+    found = nulls.null_jump(baseline) or nulls.null_filled(baseline) or found
+    if isinstance(field, Numbers):
+        return found or pooling.pooled_scale(field) or shape.unexplained(shape.of_numbers(field), filled)
+    if isinstance(field, Labels):
+        return found or shape.unexplained(shape.of_labels(field), filled)
+    if baseline.now.kind == "time" and has_values_to_judge(baseline):
+        return found or shape.unexplained(shape.of_times(filled), filled)
+    return found
+
+
+def _accounted_for(found: dict[str, Finding]) -> dict[str, str]:
+    """Other rows than usual change the mix in every field. So one finding about rows stands for all natural ones."""
+    table = found.get(TABLE)
+    gone = {path: each.estimate or 0 for path, each in found.items() if each.cause == "category_gone"}
+    main = max(gone, key=gone.__getitem__, default=None)
+    if table and not (main and table.cause == "volume_drop" and gone[main] >= (1 - (table.estimate or 0)) / 2):
+        main = TABLE
+    if main is None:
+        return {}
+    return {path: main for path, each in found.items() if path != main and each.natural}
+
+
+def _excuse(baseline: Baseline, finding: Finding, history: Sequence[Observation]) -> str | None:
+    calendar, current = baseline.calendar, baseline.current
+    if not finding.natural:
+        return None
+    if calendar.is_holiday(current):
+        return "on a holiday"
+    if baseline.suspects and current.at - baseline.suspects[0].at >= BRIEF:
+        return None
+
+    def happened(windows: Sequence[Observation]) -> bool:
+        return any(_was_alike(baseline, finding, each, history) for each in windows)
+
+    if happened(calendar.a_month_before(current, history)):
+        return "as at this point of last month"
+    if all(happened(calendar.weeks_before(weeks, current, history)) for weeks in (1, 2)):
+        return "as at this point of the last two weeks"
+    return None
+
+
+def _was_alike(baseline: Baseline, finding: Finding, then: Observation, history: Sequence[Observation]) -> bool:
+    """Whether that window, had it come now, would have had the same finding; and it passed by itself."""
+    path = baseline.path
+    marks = [(each.at, mark) for each in history if (mark := each.marks.get(path)) and mark.since <= then.at <= each.at]
+    if (path != TABLE and path not in then.profile.fields) or any(at - mark.since >= BRIEF for at, mark in marks):
+        return False
+    other = replace(baseline.instead(then), tolerance=baseline.tolerance / 2)
+    earlier = _finding(other, _values(other))
+    if not earlier or earlier.cause != finding.cause:
+        return False
+    return not finding.estimate or 1 / ALIKE <= (earlier.estimate or 0) / finding.estimate <= ALIKE
+
+
+def _outcome(baseline: Baseline, finding: Finding | None, part_of: str | None, excuse: str | None) -> Outcome:
+    current = baseline.current
+    if not finding:
+        return Outcome(baseline)
+    since = finding.since or (baseline.suspects[0] if baseline.suspects else current).at
+    earlier = current.marks.get(baseline.path)  # from when this window was last judged
+    if earlier and earlier.accepted and earlier.cause == finding.cause:
+        return Outcome(baseline, finding, excuse="which is accepted as the new normal", mark=earlier)
+    if excuse:
+        return Outcome(baseline, finding, excuse=excuse)
+    if baseline.path == TABLE and not part_of and rows.is_new_level(baseline, finding):
+        mark = Mark(finding.cause, since, accepted=True)
+        return Outcome(baseline, finding, excuse="which has lasted, and is now the normal volume", mark=mark)
+    return Outcome(baseline, finding, part_of, mark=Mark(finding.cause, since))

@@ -1,0 +1,96 @@
+"""Findings about a table's rows as a whole."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from contract_ops.drift.bands import DAY, LONG, WEEK, Band, angle, share_of
+from contract_ops.drift.baseline import NEEDED, Baseline
+from contract_ops.drift.findings import Finding, percent
+from contract_ops.phrases import counted
+from contract_ops.profiles import Profile
+
+LEAST_DROP, LEAST_JUMP = 0.62, 1.7  # of the usual rows; an undeclared public holiday often takes a third away
+LEAST_VOLUME = 0.02  # the least spread of the logarithm of rows
+LEAST_REPEATS, FEWEST_REPEATS = 0.02, 3  # as a share of rows above the usual, and in rows
+CUT_SHORT = 0.25  # the share of rows usually still to come after this load's last one
+ADOPTED_AFTER = 7  # windows at a steady new volume, after which it is the normal one
+GROWING = 0.9  # a batch that is larger than the last this often is a table that keeps its old rows
+
+
+def duplicates(baseline: Baseline) -> Finding | None:
+    now = baseline.current.profile
+    share = _repeated(now)
+    if now.repeats < FEWEST_REPEATS or share < LEAST_REPEATS:
+        return None
+    history = np.array([_repeated(each.profile) for each in baseline.windows])
+    band = baseline.shares(history, now.rows)
+    usual = float(share_of(band.centre)[0])
+    # Where rows never repeat, sampling cannot make them; where they do by chance, more rows make more repeats.
+    score = float(band.score(angle(share))[0]) if np.nanmax(history, initial=0) else 10 * math.sqrt(now.repeats)
+    by_chance = usual * max(now.rows / max(np.median([each.profile.rows for each in baseline.windows]), 1), 1)
+    if score < baseline.explained or share - min(by_chance, (1 + usual) / 2 - 2 * LEAST_REPEATS) < LEAST_REPEATS:
+        return None
+    seen = f"has {percent(share)} of its rows repeating an earlier one, against a usual {percent(usual)}"
+    return Finding("duplicates", score, seen, "a load that ran twice, or a join that fans out", share)
+
+
+def volume(baseline: Baseline) -> Finding | None:
+    rows, timeline = baseline.current.profile.rows, baseline.timeline
+    if timeline.step < DAY / 2 and timeline.times[-1] - timeline.times[0] < WEEK + DAY:
+        return None  # no weekend has been seen through yet
+    band = _volume_band(baseline)
+    usual, score = math.expm1(band.centre[0]), float(band.score(math.log1p(rows))[0])
+    ratio = rows / max(usual, 1)
+    seen = f"has {counted(rows, 'row')}, against a usual {round(usual):,}"
+    if score >= baseline.explained and ratio >= LEAST_JUMP:
+        return Finding("volume_jump", score, seen, "a backfill, a new source or a join that fans out", ratio, True)
+    missing, last = _still_to_come(baseline)
+    if missing >= CUT_SHORT * baseline.tolerance and score < 0:
+        seen += f", and none after {last + 1:02}:00"
+        return Finding("volume_drop", max(-score, baseline.explained), seen, "a load that was cut short", ratio, True)
+    if -score >= baseline.explained * 0.8 and ratio <= LEAST_DROP:
+        return Finding("volume_drop", -score, seen, "a partial load or a new filter", ratio, True)
+    return None
+
+
+def is_new_level(baseline: Baseline, finding: Finding) -> bool:
+    """Whether the volume has been off for long enough to be the new normal. No rows at all never is."""
+    run = [*baseline.suspects, baseline.current]
+    lasted = len(run) > ADOPTED_AFTER and (run[-1].at - run[0].at).total_seconds() >= min(ADOPTED_AFTER * baseline.timeline.step, WEEK) 
+    steady = all(each.profile.rows for each in run[-ADOPTED_AFTER:]) and _still_to_come(baseline)[0] < CUT_SHORT
+    return finding.cause in ("volume_drop", "volume_jump") and lasted and steady
+
+
+def keeps_old_rows(baseline: Baseline) -> bool:
+    if baseline.current.windowed or len(baseline.windows) < NEEDED / 2:
+        return False
+    return bool(np.mean(np.diff([each.profile.rows for each in baseline.windows[-LONG:]]) > 0) >= GROWING)
+
+
+def _volume_band(baseline: Baseline) -> Band:
+    history = np.log1p([each.profile.rows for each in baseline.windows])
+    band = baseline.band(history, LEAST_VOLUME)
+    counting = np.exp(-band.centre / 2)  # a count of n varies by sqrt(n) even when nothing changes
+    return Band(band.centre, np.maximum(band.spread, 1.3 * counting), band.low, band.high)
+
+
+def _still_to_come(baseline: Baseline) -> tuple[float, int]:
+    """The share of rows that nearly every past window had after the last hour that this one has; and that hour."""
+    now = baseline.current.profile
+    clock = now.fields.get(now.clock or "")
+    past = [each.profile.fields.get(now.clock or "") for each in baseline.windows[baseline.first :][-2 * LONG :]]
+    hours = np.array([each.hours for each in past if each and each.count and each.kind == "time"])
+    if not clock or clock.count < 2 * NEEDED or len(hours) < NEEDED or baseline.timeline.step < DAY / 2:
+        return 0.0, 0
+    last = int(np.flatnonzero(clock.hours)[-1])
+    later = hours[:, last + 1 :].sum(axis=1) / hours.sum(axis=1)
+    usual = hours.sum(axis=0) / hours.sum()
+    began_as_usual = usual[np.array(clock.hours) > 0].min() > 0 and np.count_nonzero(clock.hours) > 1
+    return (float(np.median(later)) if began_as_usual and np.mean(later > 0) >= 0.97 else 0.0), last
+
+
+def _repeated(profile: Profile) -> float:
+    return profile.repeats / profile.rows if profile.rows else np.nan
