@@ -25,7 +25,7 @@ def detect_encoding(head: bytes, whole: bool = True) -> str:
     if marked := marked_encoding(head):
         return marked
     even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 8:  # unmarked UTF-16: Latin text has a zero in every pair
+    if abs(even - odd) > len(head) / 8:  # unmarked UTF-16: Latin text has a zero on one side of every pair
         return "utf-16-be" if even > odd else "utf-16-le"
     return utf8_or_fallback(head, whole)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, islice
 
 import duckdb
@@ -12,11 +13,12 @@ from contract_ops.errors import SourceError
 from contract_ops.phrases import counted
 from contract_ops.sources import textfile
 from contract_ops.sources.csvrows import Record, records
-from contract_ops.sources.header import ABOVE_HEADER, HEAD_ROWS, Dialect, detect_dialect
+from contract_ops.sources.header import ABOVE_HEADER, HEAD_ROWS, MAX_COLUMNS, Dialect, detect_dialect
 from contract_ops.sources.parts import Column, File, Form, Part, Source, partition_columns, partition_keys
 from contract_ops.sources.staging import stage_rows
 
 _HEAD_CHARACTERS = 2_000_000
+_UNNAMED_KEPT = 100  # columns after the last name; a spreadsheet may pad its rows with thousands
 
 
 def read_csv(source: Source, files: list[File]) -> None:
@@ -25,11 +27,18 @@ def read_csv(source: Source, files: list[File]) -> None:
         encoding = textfile.encoding_of(file, source.reader.encoding)
         textfile.refuse_long_lines(file, encoding)
         if dialect := detect_dialect(_head(file, encoding), source.declared, source.reader.delimiter):
+            if len(dialect.names) > MAX_COLUMNS:
+                raise SourceError(f"{file.label} is past the limit of {MAX_COLUMNS:,} columns; check its line endings")
+            dialect = replace(dialect, names=dialect.names[: _named_width(dialect) + _UNNAMED_KEPT])
             groups.setdefault((dialect, encoding, textfile.is_gzip(file), partition_keys(file)), []).append(file)
     if not groups:
         raise SourceError(f"{source.origin} is empty, without even a header; check the job that writes it")
     for (dialect, encoding, _, _), group in groups.items():
         source.parts.append(_part(source, group, encoding, dialect))
+
+
+def _named_width(dialect: Dialect) -> int:
+    return max((i + 1 for i, name in enumerate(dialect.names) if name.strip()), default=len(dialect.names))
 
 
 def _part(source: Source, files: list[File], encoding: str, dialect: Dialect) -> Part:
@@ -100,8 +109,7 @@ def _stage_by_row(source: Source, files: list[File], encoding: str, dialect: Dia
 
 
 def _rows(source: Source, index: int, file: File, encoding: str, dialect: Dialect) -> Iterator[Sequence[object]]:
-    width = len(dialect.names)
-    named = max((i + 1 for i, name in enumerate(dialect.names) if name.strip()), default=width)
+    width, named = len(dialect.names), _named_width(dialect)
     for line in dialect.strays:
         source.reject(file, line, ABOVE_HEADER)
     # Bare separators are a row of nulls between rows, and a spreadsheet's padding at the end.
@@ -116,7 +124,7 @@ def _rows(source: Source, index: int, file: File, encoding: str, dialect: Dialec
             source.reject(file, line, "a quote is not closed, or is followed by more text")
         elif len(cells) < named or any(cell.strip() for cell in cells[width:]):
             source.reject(file, line, f"{counted(len(cells), 'field')}, not {named}")
-        elif width > 1 and _is_header(cells, dialect):
+        elif width > 1 and _is_header(cells[:width], dialect):
             source.reject(file, line, "the header again")
         else:
             yield [index, number, *(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]

@@ -11,6 +11,7 @@ from contract_ops.sources.parts import folded
 
 SEPARATORS = (",", ";", "\t", "|")
 HEAD_ROWS = 100  # how far down a header is looked for
+MAX_COLUMNS = 16_384  # as many as a spreadsheet has
 ABOVE_HEADER = "a row of data above the header"
 
 _WORDS_OF_A_TITLE = 2  # cells without a number that may still be a title, such as `Report,Orders`
@@ -75,6 +76,7 @@ def _trial(head: Sequence[str], declared: Sequence[str], separator: str) -> tupl
     """How well a separator fits, and the dialect that it gives."""
     found = list(records(iter(head), separator))
     rows = [head[line - 1].rstrip("\r\n").split(separator) if cells is None else cells for line, _, cells in found]
+    rows = [row[: MAX_COLUMNS + 1] for row in rows]  # enough to tell that a header is too wide
     index = header_index(rows, declared)
     if index is None:
         return None
@@ -88,5 +90,5 @@ def _trial(head: Sequence[str], declared: Sequence[str], separator: str) -> tupl
 
 
 def _is_padded(header: str, separator: str) -> bool:
-    names = [name for name in header.split(separator)[1:] if name.strip()]
+    names = [name for name in header.split(separator, MAX_COLUMNS)[1:] if name.strip()]
     return bool(names) and all(name.startswith(" ") for name in names)

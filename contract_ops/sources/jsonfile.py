@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice, pairwise
 
 from contract_ops import sql
@@ -20,6 +21,7 @@ _DECODER = json.JSONDecoder(parse_int=len, parse_float=len)  # only finds where 
 _SPACE = re.compile(r"\s*")
 _LINE = re.compile(r"\S[^\r\n]*")
 _HEAD_LINES = 20  # that tell JSON Lines from one document
+_HEAD_CHARACTERS = 500_000  # of the records whose keys are counted before any is staged
 
 # DuckDB forgives a comma before a closing bracket, which most consumers' parsers do not.
 _LAST_COMMA = r",\s*[}\]]"
@@ -39,7 +41,27 @@ def read_json(source: Source, files: list[File]) -> None:
     for group in groups.values():
         contents = [_records(file, source.reader.encoding) for file in group]  # refuses before anything is staged
         rows = ((index, *record) for index, records in enumerate(contents) for record in records)
-        source.parts.append(_part(source, group, stage_rows(source, rows, ["int64", "int64", "large_string"])))
+        table = stage_rows(source, _refusing_early(source, rows), ["int64", "int64", "large_string"])
+        source.parts.append(_part(source, group, table))
+
+
+def _refusing_early(source: Source, rows: Iterator[tuple[int, int, str]]) -> Iterator[tuple[int, int, str]]:
+    """The same rows. A file with too many keys mostly shows it at once, and need not be staged to be refused."""
+    keys: set[str] = set()
+    size = 0
+    for row in rows:
+        with suppress(json.JSONDecodeError, RecursionError):
+            keys.update(_DECODER.decode(row[2]) if row[2].startswith("{") else ())
+        if len(keys) > MAX_KEYS:
+            raise _too_many_keys(source)
+        yield row
+        if (size := size + len(row[2])) > _HEAD_CHARACTERS:
+            break
+    yield from rows
+
+
+def _too_many_keys(source: Source) -> SourceError:
+    return SourceError(f"{source.origin} has more than {MAX_KEYS:,} different keys; is each record one row?")
 
 
 def _part(source: Source, files: list[File], table: str) -> Part:
@@ -83,9 +105,8 @@ def _keys(source: Source, files: list[File], table: str) -> list[str]:
     """In the order of their first use."""
     execute = source.connection.execute
     layouts = source.stage(f"SELECT min(rowid) AS row, json_keys(c2) AS keys FROM {table} GROUP BY keys")
-    too_many = SourceError(f"{source.origin} has more than {MAX_KEYS:,} different keys; is each record one row?")
     if execute(f"SELECT 1 FROM {layouts} WHERE len(keys) > {MAX_KEYS} LIMIT 1").fetchall():
-        raise too_many
+        raise _too_many_keys(source)
     if execute(f"SELECT 1 FROM {layouts} WHERE list_unique(keys) < len(keys) LIMIT 1").fetchall():
         _reject(source, files, table, _REPEATED_KEY)
     found = execute(
@@ -93,7 +114,7 @@ def _keys(source: Source, files: list[File], table: str) -> list[str]:
             GROUP BY key ORDER BY min((row, position)) LIMIT {MAX_KEYS + 1}"""
     ).fetchall()
     if len(found) > MAX_KEYS:
-        raise too_many
+        raise _too_many_keys(source)
     return [key for (key,) in found]
 
 

@@ -72,3 +72,9 @@ def test_accents_as_macos_stores_them_match_in_a_name_and_are_pointed_out_in_a_v
     report = check(field("größe", enum=["Zürich"]), data={"gro\u0308ße": ["Zu\u0308rich"]})
     assert failures(report) == {"größe.enum": 1}
     assert "only in how its accents are encoded" in result(report, "enum").message
+
+
+def test_an_email_address_holds_no_invisible_character():
+    pasted = ["x@y.com\u200b", "\ufeffx@y.com", "x\u3000y@y.com", "x\u00ad@y.com", "m\ufffdller@y.com"]
+    report = check(field("a", format="email"), data={"a": [*pasted, "müller@bücher.de", "用户@例子.中国"]})
+    assert failures(report) == {"a.format": len(pasted)}

@@ -192,6 +192,20 @@ def test_no_row_vanishes(content, rows, lines):
     assert malformed_lines(report) == lines
 
 
+def test_a_header_past_the_limit_is_refused():
+    assert "16,384 columns" in refusal(A, B, path=saved("a,b" + "," * 1_000_000 + "\nx,y\n"))
+
+
+def test_padding_to_the_full_width_of_a_sheet_hides_no_value():
+    pad = "," * 16_382
+    report = assert_reads([(1, "x")], N, A, path=saved(f"n,a{pad}\n1,x{pad}\n2,y{pad}z\nn,a{pad}\n"), malformed=2)
+    assert malformed_lines(report) == [3, 4]
+
+
+def test_the_zeros_that_an_interrupted_write_leaves_are_not_utf_16():
+    assert malformed_lines(assert_reads([(1, "x")], N, A, path=saved("n,a\n1,x\n" + "\0" * 512), malformed=1)) == [3]
+
+
 def test_one_column():
     assert_reads([("x y",), ("a",), (None,)], A, path=saved('a\nx y\n\na\n""\n'))
 

@@ -90,6 +90,11 @@ def test_the_limits(monkeypatch):
     assert "write JSON Lines" in refusal(N, path=text("t.json", '[{"n": 1}]'))
 
 
+def test_too_many_keys_are_refused_late_in_a_file_too():
+    many = json.dumps(dict.fromkeys(range(jsonfile.MAX_KEYS + 1)))
+    assert "different keys" in refusal(N, path=text("t.json", json.dumps({"n": "x" * 1_000_000}) + "\n" + many))
+
+
 def test_a_key_that_first_comes_late_is_seen():
     path = text("t.jsonl", "{}\n" * 30_000 + '{"n": -1}\n')
     found = result(check(field("n", "integer", minimum=0), path=path), "minimum")
