@@ -18,6 +18,7 @@ PEERS = 4  # earlier windows at the same point of the day or the week
 STALE = 4  # windows missed, after which the latest few no longer say where a figure stands
 ERROR_QUANTILE = 0.9  # so one window in ten can be wild without widening the band
 NORMAL_QUANTILE = 1.645  # of a normal error's size, which makes a spread comparable to a standard deviation
+RECORD = 2.0  # a value is unprecedented when it is this many times as far out as the past's extreme
 DOUBT = 8  # with n backtests a spread grows by sqrt(1 + DOUBT / n), as few errors understate the next one
 
 Indexes = NDArray[np.intp]
@@ -37,9 +38,9 @@ class Band:
         return np.asarray(np.where(np.isnan(scores), 0.0, scores))
 
     def unprecedented(self, values: ArrayLike) -> Floats:
-        """The score, or 0 unless the value is half as far again from the centre as any of the past."""
+        """The score, or 0 unless the value is much further from the centre than any of the past."""
         away = np.asarray(values) - self.centre
-        beyond = (away > 1.5 * (self.high - self.centre)) | (away < 1.5 * (self.low - self.centre))
+        beyond = (away > RECORD * (self.high - self.centre)) | (away < RECORD * (self.low - self.centre))
         return np.asarray(np.where(beyond, self.score(values), 0.0))
 
 

@@ -7,15 +7,18 @@ import math
 import numpy as np
 
 from contract_ops.drift import units
-from contract_ops.drift.bands import angle, share_of
+from contract_ops.drift.bands import angle, median, share_of
 from contract_ops.drift.baseline import NEEDED, Baseline
 from contract_ops.drift.conversions import UNMISTAKABLE
 from contract_ops.drift.findings import RESTORED, Finding, percent
-from contract_ops.drift.numbers import DIVERSITY, LEVELS, MEDIAN, SIZE, Numbers, grain_of, grain_shares, nonzero
+from contract_ops.drift.numbers import DIVERSITY, LEAST_SIZE, LEVELS, SIZE, Numbers, grain_of, grain_shares, nonzero
 from contract_ops.phrases import number, quoted
 from contract_ops.profiles import NUMBER_GRAINS, FieldProfile
 
+DOMINANT = 0.8  # a value that usually has more of the rows will at times have them all
 FEWEST = 12  # values; with fewer, all being alike or round is too often chance
+FEWEST_IN_SEGMENT, LEAST_SEGMENT = 5, 0.01  # rows, and their share; a smaller segment may be one odd order
+SEGMENT_FACTOR = 20  # segments are small and so erratic: fog takes nine tenths from one airport's visibility
 OFTEN_CONSTANT = 2  # a field that has been constant at this many different values is set once per load
 
 
@@ -33,7 +36,7 @@ def stuck(baseline: Baseline) -> Finding | None:
     else:
         shares = [_top(each)[1] for each in baseline.past]
     score = float(baseline.shares(shares, now.count).score(angle(1))[0])
-    if score < baseline.explained * 0.6:  # every row being alike is evidence in itself
+    if score < baseline.explained * 0.6 or np.median(shares) > DOMINANT:
         return None
     shown = "one value" if now.blurred else quoted(value) if isinstance(value, str) else number(value)
     estimate = None if now.blurred or isinstance(value, str) else value
@@ -65,29 +68,29 @@ def _multiplied(field: Numbers) -> bool:
 
 def segment_scale(field: Numbers) -> Finding | None:
     """One segment's size has moved against the others' by an unmistakable factor."""
-    now, past = field.profile.segments, field.baseline.past
-    labels = list(now)
-    if len(labels) < 2:
+    now = field.profile.segments
+    labels = [label for label, (rows, _) in now.items() if rows >= max(FEWEST_IN_SEGMENT, LEAST_SEGMENT * field.profile.count)]
+    if not labels or len(now) < 2 or field.is_counter:
         return None
-    sizes = np.array([[_mean(each, label) for label in labels] for each in (*past, field.profile)])
-    rows = np.array([now[label][0] for label in labels])
-    usual = np.array([np.median(column[np.isfinite(column)]) if np.isfinite(column).any() else np.nan for column in sizes[:-1][-28:].T])
-    moved = sizes[-1] - np.where(np.isnan(usual), field.band.centre[SIZE], usual)
-    if np.abs(moved).max() < math.log(UNMISTAKABLE):
+    last = field.baseline.past[-1]
+    if all(abs(_mean(field.profile, label) - _mean(last, label)) < math.log(SEGMENT_FACTOR) / 2 for label in labels):
         return None
-    worst = int(np.argmax(np.abs(moved) * np.minimum(np.sqrt(rows), 3)))
-    others = np.delete(np.arange(len(labels)), worst)
-    rest = float(np.average(moved[others], weights=rows[others]))
-    grown, noise = moved[worst] - rest, np.nan_to_num(field.band.centre[DIVERSITY]) / math.sqrt(rows[worst])
-    history = sizes[:-1, worst] - field.history[:, SIZE]
-    if np.isfinite(history).sum() < NEEDED / 2:  # a rare segment is as erratic as the others that come and go
-        history = (sizes[:-1, others] - field.history[:, SIZE, None]).ravel()
-    spread = max(float(np.std(history[np.isfinite(history)])) if np.isfinite(history).any() else np.inf, noise, 0.1)
+    sizes = np.array([[_mean(each, label) for label in now] for each in (*field.settled, field.profile)])
+    moved = sizes - np.nan_to_num(median(sizes[None, :-1]), nan=field.band.centre[SIZE])
+    rows = np.array([rows for rows, _ in now.values()])
+    worst = int(np.argmax(np.abs(moved[-1]) * np.isin(list(now), labels)))
+    rest = float(np.average(np.delete(moved[-1], worst), weights=np.delete(rows, worst)))
+    grown, past = moved[-1, worst] - rest, moved[:-1, worst][np.isfinite(moved[:-1, worst])]
+    noise = np.nan_to_num(field.band.centre[DIVERSITY]) / math.sqrt(rows[worst])
+    # A segment with little past may be anything that the field's values are.
+    own = past.std() if len(past) >= NEEDED / 2 else np.nan_to_num(field.band.centre[DIVERSITY])
+    spread = max(own, noise, LEAST_SIZE * 10)
     score = abs(grown) / spread
-    if abs(grown) < math.log(UNMISTAKABLE) or abs(rest) > abs(grown) / 2 or not score >= field.baseline.explained * 0.8:
+    if abs(grown) < math.log(SEGMENT_FACTOR) or abs(rest) > abs(grown) / 2 or not score >= field.baseline.explained * 0.8:
         return None
+    label = list(now)[worst]
     factor = units.nearest_factor(float(f"{math.exp(min(max(grown, -200), 200)):.3g}"), RESTORED * spread)
-    where = "in one segment" if labels[worst].startswith("#") else f"in the segment {quoted(labels[worst])}"
+    where = "in one segment" if label.startswith("#") else f"in the segment {quoted(label)}"
     seen = f"is {units.times(factor)} its usual size {where}"
     return Finding("segment_scale", score, seen, f"{units.reading(factor)} for those rows only", factor)
 

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from contract_ops.drift.bands import DAY, LONG, angle, share_of
 from contract_ops.drift.baseline import Baseline, remembered
-from contract_ops.drift.findings import Finding, percent
+from contract_ops.drift.findings import RESTORED, Finding, percent
+from dataclasses import replace
 from contract_ops.drift.labels import Labels, shares
 from contract_ops.drift.numbers import LEVELS, NEGATIVE, QUANTILES, SIZE, Numbers, grain_shares, nonzero
 from contract_ops.drift.times import hour_roots, usual_hours
@@ -35,8 +36,7 @@ def unexplained(departures: Iterator[Departure], baseline: Baseline) -> Finding 
 
 def of_numbers(field: Numbers) -> Iterator[Departure]:
     baseline, profile = field.baseline, field.profile
-    traits = ["at its highest value", "at its lowest value", "at one value", "that differ from each other"]
-    yield from _shares(baseline, [_piles(each) for each in (*baseline.past, profile)], traits, ARTIFICIAL)
+    yield from _piled(field)
     grains = [f"that are multiples of {number(grain)}" for grain in NUMBER_GRAINS]
     history = [grain_shares(each) for each in (*baseline.past, profile)]
     if field.is_counter:
@@ -49,9 +49,11 @@ def of_numbers(field: Numbers) -> Iterator[Departure]:
     if far >= max(3, LEAST_CHANGE * profile.count) and high > low:
         yield baseline.unexplained * (1 + far / profile.count), f"has {percent(far / profile.count)} of its values far outside its usual range"
     scores = np.abs(field.band.unprecedented(field.outline))
-    worst = int(scores[LEVELS].argmax())
-    values = "" if profile.blurred else f" of {number(field.outline[worst])}, against a usual {number(field.band.centre[worst])}"
-    yield scores[worst], f"has {'a' if values else 'an unusual'} quantile at {percent(QUANTILES[worst])}{values}"
+    if np.abs(field.scores[LEVELS]).max() >= RESTORED:
+        edges = np.unique(field.usual.quantile(QUANTILES))
+        above = [1 - each.distribution.cdf(edges) for each in (*baseline.past, profile)]
+        names = ["above a usual level" if profile.blurred else f"above {number(edge)}" for edge in edges]
+        yield from _shares(baseline, above, names, together=True)
     yield scores[SIZE : SIZE + 2].max(), "has values of an unusual mix of sizes"
     for figure, name in enumerate(("below zero", "at zero"), NEGATIVE):
         now, usual = share_of([field.outline[figure], field.band.centre[figure]])
@@ -74,7 +76,7 @@ def of_labels(field: Labels) -> Iterator[Departure]:
     if field.are_categories and np.median(field.past_novelty or [1]) < 0.5:
         labels = _commonest(profiles[-2:], "labels")
         names = ["at one value" if field.profile.blurred else f"at {quoted(label)}" for label in labels]
-        yield from _shares(baseline, shares(profiles, labels), names, ARTIFICIAL**0.5)
+        yield from _shares(baseline, shares(profiles, labels), names, ARTIFICIAL**0.5, together=True)
     else:
         distinct = [(each.distinct or np.nan) / each.count for each in profiles]
         yield from _shares(baseline, distinct, ["that differ from each other"])
@@ -110,13 +112,18 @@ _KINDS = {
 
 
 def _shares(
-    baseline: Baseline, history: ArrayLike, names: Sequence[str], ease: float = 1.0, rows: float | None = None
+    baseline: Baseline, history: ArrayLike, names: Sequence[str], ease: float = 1.0, rows: float | None = None, together: bool = False
 ) -> Iterator[Departure]:
-    """The last row of `history` is the present window's."""
+    """The last row of `history` is the present window's.
+
+    Shares that belong `together` take the widest spread among them: rows that come in bursts can swell any of them.
+    """
     every = np.array(history, dtype=float).reshape(-1, len(names))
     if not (np.abs(every[-1] - every[-2]) >= LEAST_CHANGE).any():
         return
     band = baseline.shares(every[:-1], baseline.now.count if rows is None else rows)
+    if together:
+        band = replace(band, spread=np.full_like(band.spread, band.spread.max()))
     scores = np.abs(band.unprecedented(angle(every[-1]))) / baseline.thinness**0.5
     for name, score, now, usual in zip(names, scores, every[-1], share_of(band.centre), strict=True):
         if abs(now - usual) >= LEAST_CHANGE:
@@ -127,10 +134,23 @@ def _worded(trait: str, now: float, usual: float) -> str:
     return f"has {percent(now)} of its values {trait}, against a usual {percent(usual)}"
 
 
+def _piled(field: Numbers) -> Iterator[Departure]:
+    """A cap, a floor or a default: more rows at one value than that value, or any in its place, has had."""
+    profiles, baseline = (*field.baseline.past, field.profile), field.baseline
+    places = {"highest": -1, "lowest": 0, "commonest": int(field.now.counts.argmax())}
+    for index, (name, place) in enumerate(places.items()):
+        by_place = _shares(baseline, [_piles(each)[index] for each in profiles], [name], ARTIFICIAL)
+        for score, _ in by_place if _piles(field.profile)[index] > _piles(profiles[-2])[index] else ():
+            value = field.now.values[place]
+            history = [each.distribution.counts[each.distribution.values == value].sum() / each.count for each in profiles]
+            trait = f"at its {name} value" + ("" if field.profile.blurred else f" of {number(value)}")
+            yield from ((min(score, other), seen) for other, seen in _shares(baseline, history, [trait], ARTIFICIAL))
+
+
 @remembered
 def _piles(profile: FieldProfile) -> Floats:
     counts = profile.distribution.counts
-    return np.asarray(np.array([counts[-1], counts[0], counts.max(), np.nan]) / profile.count)
+    return np.asarray(np.array([counts[-1], counts[0], counts.max()]) / profile.count)
 
 
 @remembered
