@@ -110,7 +110,7 @@ def _spelled_type(source: Source, name: str, kinds: tuple[str, ...]) -> str | No
     relation, fields = _trial(source, name, kinds)
 
     def any_row(test: str) -> bool:
-        return source.connection.execute(f"FROM {relation.sql} WHERE {test} LIMIT 1").fetchone() is not None
+        return bool(source.connection.execute(f"FROM {relation.sql} WHERE {test} LIMIT 1").fetchall())
 
     first = relation.locate((fields[0],)).cell
     if not any_row(f"NOT {first.null}"):

@@ -60,7 +60,7 @@ def named_columns(source: Source, table: str, names: tuple[str, ...], form: Form
     """A staged table's columns, after its two for the position. One with no name and no values is mere padding."""
     for index, name in enumerate(names):
         column = f"c{index + 2}"
-        if name.strip() or source.connection.execute(f"FROM {table} WHERE {column} IS NOT NULL LIMIT 1").fetchone():
+        if name.strip() or source.connection.execute(f"FROM {table} WHERE {column} IS NOT NULL LIMIT 1").fetchall():
             yield Column(name if name.strip() else f"column {index + 1}", column, form)
 
 
@@ -77,6 +77,8 @@ def _head(file: File, encoding: str) -> list[str]:
 def _stage_tidy(source: Source, files: list[File], encoding: str, dialect: Dialect) -> tuple[str, str] | None:
     """The table and the SQL for a row's number, or None if any row needs a closer look."""
     if not encoding.startswith("utf-8") or dialect.padded or dialect.header_end > 1 or len(dialect.names) == 1:
+        return None
+    if any('"' in name for name in dialect.names):  # DuckDB would take every row for part of a quote left open there
         return None
     columns = [f"c{index + 2}" for index in range(len(dialect.names))]
     try:

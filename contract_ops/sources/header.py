@@ -67,7 +67,9 @@ def _is_no_title(outline: str) -> bool:
 
 def detect_dialect(head: Sequence[str], declared: Sequence[str], separator: str | None) -> Dialect | None:
     """None for a file with no text in it."""
-    trials = [_trial(head, declared, candidate) for candidate in ((separator,) if separator else SEPARATORS)]
+    unused = [candidate for candidate in SEPARATORS if not any(candidate in line for line in head)]
+    candidates = [candidate for candidate in SEPARATORS if candidate not in unused[1:]]  # the unused all read alike
+    trials = [_trial(head, declared, candidate) for candidate in ([separator] if separator else candidates)]
     best = max(filter(None, trials), key=lambda trial: trial[0], default=None)
     return best[1] if best else None
 

@@ -20,8 +20,9 @@ MAX_KEYS = 10_000
 _DECODER = json.JSONDecoder(parse_int=len, parse_float=len)  # only finds where a record ends; DuckDB reads its values
 _SPACE = re.compile(r"\s*")
 _LINE = re.compile(r"\S[^\r\n]*")
+_MEMBER = re.compile(r'(?:^\{|\s*+,)\s*+("(?:[^"\\]++|\\.)*+")\s*+:\s*+')  # up to its value
 _HEAD_LINES = 20  # that tell JSON Lines from one document
-_HEAD_CHARACTERS = 500_000  # of the records whose keys are counted before any is staged
+_HEAD_CHARACTERS = 250_000  # of the records whose keys are counted before any is staged
 
 # DuckDB forgives a comma before a closing bracket, which most consumers' parsers do not.
 _LAST_COMMA = r",\s*[}\]]"
@@ -50,14 +51,24 @@ def _refusing_early(source: Source, rows: Iterator[tuple[int, int, str]]) -> Ite
     keys: set[str] = set()
     size = 0
     for row in rows:
-        with suppress(json.JSONDecodeError, RecursionError):
-            keys.update(_DECODER.decode(row[2]) if row[2].startswith("{") else ())
+        keys.update(_first_keys(row[2]))
         if len(keys) > MAX_KEYS:
             raise _too_many_keys(source)
         yield row
         if (size := size + len(row[2])) > _HEAD_CHARACTERS:
             break
     yield from rows
+
+
+def _first_keys(record: str) -> list[str]:
+    """A record's keys, up to its first fault or to one more than the limit."""
+    keys: list[str] = []
+    position = 0
+    with suppress(json.JSONDecodeError, RecursionError):
+        while len(keys) <= MAX_KEYS and (member := _MEMBER.match(record, position)):
+            keys.append(_DECODER.decode(member[1]))
+            position = _DECODER.raw_decode(record, member.end())[1]
+    return keys
 
 
 def _too_many_keys(source: Source) -> SourceError:
@@ -146,8 +157,10 @@ def _is_lines(start: str) -> bool:
 def _is_object(line: str) -> bool:
     if not line.startswith("{"):
         return False
+    if len(line) > textfile.MAX_LINE or len(_first_keys(line)) > MAX_KEYS:
+        return True  # and will be refused
     try:
-        return len(line) > textfile.MAX_LINE or _DECODER.raw_decode(line)[1] == len(line)
+        return _DECODER.raw_decode(line)[1] == len(line)
     except (json.JSONDecodeError, RecursionError):
         return False
 

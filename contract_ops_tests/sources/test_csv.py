@@ -243,6 +243,16 @@ def test_duckdb_and_the_row_by_row_reader_agree(read, rows, separator, end):
     assert read(content.encode("utf-16")) == (rows, malformed)  # which DuckDB is never given
 
 
+@pytest.mark.parametrize("header", ['a,"b', '"a,b', '""a,b'])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_bad_quote_in_the_header_swallows_no_row(read, header, end):
+    assert read(end.join([header, "x,y", "z,w", ""])) == ([(1, "x", "y"), (2, "z", "w")], [])
+
+
+def test_a_last_column_with_values_and_no_name(read):
+    assert read("a,b,\nx,y,z\n") == ([(1, "x", "y", "z")], [])
+
+
 VALUES = st.text('x1é,;|\t" \n', max_size=4).map(lambda value: f"v{value}")
 
 
