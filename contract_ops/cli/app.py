@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from contract_ops.cli import authoring, evaluating, reading, serving
+from contract_ops.cli import authoring, evaluating, reading, responding, serving
 from contract_ops.cli.options import Exit, note
 from contract_ops.errors import ContractOpsError
 
@@ -23,6 +23,7 @@ for command in (
     evaluating.check,
     reading.status,
     reading.history,
+    responding.accept,
     authoring.lint,
     authoring.infer,
     authoring.import_,

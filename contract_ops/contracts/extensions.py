@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from contract_ops.contracts.days import holiday_dates
 from contract_ops.contracts.document import Map, Mistake, entries
 from contract_ops.contracts.durations import parse_duration, parse_period
 from contract_ops.contracts.model import Approval
@@ -177,11 +178,8 @@ def _day(text: str) -> date:
 def _holidays(value: str | list[str]) -> str | tuple[date, ...]:
     if isinstance(value, list):
         return tuple(map(_day, value))
-    from holidays import country_holidays
-
-    country, _, region = value.partition("-")
     try:
-        country_holidays(country, subdiv=region or None)
+        holiday_dates(value)
     except (NotImplementedError, TypeError):
         raise ValueError(
             f"no holidays are known for {quoted(value)}; use a code like DE or US-NY, or list dates"

@@ -39,7 +39,9 @@ def remembered(figure: Callable[[FieldProfile], T]) -> Callable[[FieldProfile], 
     return recall
 
 
-_timeline = lru_cache(maxsize=32)(Timeline)
+@lru_cache(maxsize=32)
+def _timeline(times: tuple[datetime, ...], calendar: Calendar) -> Timeline:
+    return Timeline(tuple(map(calendar.seconds, times)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,9 @@ class Baseline:
     calendar: Calendar
     tolerance: float = 1.0
     suspects: Sequence[Observation] = ()  # the windows of a finding that held until now
+    held: Mark | None = None  # and its mark
     accepted: datetime | None = None  # where the latest accepted change began
+    forecast_for: datetime | None = None  # if not for the current window's own time
 
     @classmethod
     def of(
@@ -62,31 +66,31 @@ class Baseline:
         windows: list[Observation] = []
         changes: list[datetime] = []
         covering: Mark | None = None
+        meaning = _meaning(current, path)
         for each in reversed(history):
             if path != TABLE and path not in each.profile.fields:
                 continue
-            if _meaning(each, path) != _meaning(current, path) or (len(changes) > 1 and each.at < changes[1]):
+            if _meaning(each, path) != meaning or (len(changes) > 1 and each.at < changes[1]):
                 break
             if not covering or each.at < covering.since:
                 covering = each.marks.get(path)
                 changes += [covering.since] if covering and covering.accepted else []
-            if (covering.accepted if covering else not calendar.is_holiday(each)):
+            if covering.accepted if covering else not calendar.is_holiday(each):
                 windows.append(each)
             if len(windows) >= KEPT and (len(windows) >= KEPT_AT_MOST or windows[0].at - each.at >= KEPT_SPAN):
                 break
         last = history[-1].marks.get(path) if history else None
-        suspects = [
-            each
-            for each in (history if last and not last.accepted else ())
-            if last and each.at >= last.since and _meaning(each, path) == _meaning(current, path)
-        ]
+        held = last if last and not last.accepted and _meaning(history[-1], path) == meaning else None
+        suspects = (
+            [each for each in history if each.at >= held.since and _meaning(each, path) == meaning] if held else []
+        )
         tolerance *= HOLDING if len(suspects) >= LASTING else 1
-        return cls(path, current, windows[::-1], calendar, tolerance, suspects, changes[0] if changes else None)
+        return cls(path, current, windows[::-1], calendar, tolerance, suspects, held, changes[0] if changes else None)
 
     def instead(self, other: Observation) -> Baseline:
         """As if another window's profile had come now."""
         windows = [each for each in self.windows if each is not other]
-        return replace(self, current=replace(other, at=self.current.at), windows=windows, suspects=())
+        return replace(self, current=other, windows=windows, suspects=(), forecast_for=self.current.at)
 
     @cached_property
     def filled(self) -> Baseline:
@@ -117,7 +121,7 @@ class Baseline:
 
     @cached_property
     def timeline(self) -> Timeline:
-        return _timeline(tuple(self.calendar.seconds(each.at) for each in (*self.windows, self.current)))
+        return _timeline((*(each.at for each in self.windows), self.forecast_for or self.current.at), self.calendar)
 
     @cached_property
     def thinness(self) -> float:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo
 
 from contract_ops.profiles import Observation
 
 MONTH_EDGE = 3  # days at either end of a month, which leaves room for "the last working day"
+SUMMER_TIME_ZONES = ("America/New_York", "Europe/Berlin", "Australia/Sydney")
+CLOCK_CHANGE = timedelta(days=3)  # from a Sunday's change until the first working day has been judged
 _INSTANT = timedelta(microseconds=1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Calendar:
     zone: tzinfo = UTC
-    holidays: Container[date] = ()
+    holidays: Container[date] = field(default=(), compare=False)
 
     def seconds(self, time: datetime) -> float:
         """On the local clock, so that the same hour of two days is a whole day apart in any season."""
@@ -34,7 +37,14 @@ class Calendar:
         last = self.day(observation)
         if observation.windowed:
             return last in self.holidays
-        return last in self.holidays or (observation.at - timedelta(days=1)).astimezone(self.zone).date() in self.holidays
+        return (
+            last in self.holidays or (observation.at - timedelta(days=1)).astimezone(self.zone).date() in self.holidays
+        )
+
+    def clocks_changed_before(self, time: datetime) -> bool:
+        """Whether daylight saving time has just begun or ended, here or in the other places that most data is from."""
+        zones = (self.zone, *map(ZoneInfo, SUMMER_TIME_ZONES))
+        return any(time.astimezone(z).utcoffset() != (time - CLOCK_CHANGE).astimezone(z).utcoffset() for z in zones)
 
     def a_month_before(self, current: Observation, history: Sequence[Observation]) -> list[Observation]:
         """The windows at the same edge of the previous month; none in the middle of a month."""
@@ -53,4 +63,6 @@ class Calendar:
 
 
 def _edge(day: date) -> str | None:
-    return "start" if day.day <= MONTH_EDGE else "end" if (day + timedelta(days=MONTH_EDGE)).month != day.month else None
+    return (
+        "start" if day.day <= MONTH_EDGE else "end" if (day + timedelta(days=MONTH_EDGE)).month != day.month else None
+    )

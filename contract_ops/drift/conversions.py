@@ -17,6 +17,8 @@ from contract_ops.profiles import Distribution
 
 CANDIDATES = 4  # commonest values of now and of the past, whose ratios and differences are tried
 UNFAMILIAR = 4.0  # the misfit that counts as much as every value being unknown
+FREEDOM = 1.5  # the misfit that a hypothesis is charged for a parameter that was fitted to this window
+REGAINED = 0.1  # the share of values that undoing must make known again, if the distribution does not fit better
 LOST = 0.3  # a hypothesis is refuted if undoing it makes this share of the values unknown
 UNMISTAKABLE = 8.0  # a factor that no season, holiday or mix of rows brings about
 LEAST_FACTOR = 1.03  # closer to 1, a ratio of two common values is more likely a neighbouring value than a conversion
@@ -30,6 +32,11 @@ class Hypothesis:
     factor: float = 1.0
     shift: float = 0.0
 
+    @property
+    def freedom(self) -> float:
+        """Of two that fit alike, the one with less to choose is the likelier."""
+        return 0.0 if self.factor == -1 else FREEDOM / 2 if self.factor in units.FACTORS else FREEDOM
+
     def undone(self, now: Distribution) -> Distribution:
         order = slice(None, None, 1 if self.factor > 0 else -1)
         return Distribution(((now.values - self.shift) / self.factor)[order].round(12), now.counts[order])
@@ -37,7 +44,7 @@ class Hypothesis:
 
 def conversion(field: Numbers) -> Finding | None:
     """The hypothesis that restores the field best, if any has the evidence and does restore it."""
-    strange, bar = field.strangeness(field.now), field.baseline.explained
+    strange, bar = field.strange, field.baseline.explained
     if max(strange, np.abs(field.scores).max()) < bar:
         return None
     hypotheses = (*sign_flip(field, strange), *scale(field, strange), *offset(field, strange))
@@ -72,11 +79,16 @@ def scaled(factor: float, score: float, natural: bool) -> Finding:
 def offset(field: Numbers, strange: float) -> Iterator[Hypothesis]:
     if field.is_counter:
         return
-    moved, weights = (field.outline - field.band.centre)[LEVELS], field.band.spread[LEVELS].min() / field.band.spread[LEVELS]
+    moved, weights = (
+        (field.outline - field.band.centre)[LEVELS],
+        field.band.spread[LEVELS].min() / field.band.spread[LEVELS],
+    )
     mean, grain = float(np.average(moved, weights=weights**2)), grain_of(field.profile)
     shifts = [round(mean / grain) * grain if grain else mean]
     if strange >= field.baseline.explained:
-        mine, usual = (np.append(each, 0) for each in (commonest(field.now, CANDIDATES), field.vocabulary.commonest(CANDIDATES)))
+        mine, usual = (
+            np.append(each, 0) for each in (commonest(field.now, CANDIDATES), field.vocabulary.commonest(CANDIDATES))
+        )
         shifts += np.subtract.outer(mine, usual).ravel().tolist()
     steady = np.sort(field.scores[LEVELS] * np.sign(mean))
     for shift in dict.fromkeys(float(f"{each:.10g}") for each in shifts if each):
@@ -94,8 +106,8 @@ def _cost(field: Numbers, hypothesis: Hypothesis) -> float | None:
     known, known_before = vocabulary.familiarity(undone, rounding), vocabulary.familiarity(field.now)
     if field.profile.blurred:
         known = known_before = 0.0
-    if misfit > max(RESTORED, min(before / 10, 2 * RESTORED)) or known < known_before - LOST:
+    by_values = known >= known_before + REGAINED and known >= 1 - LOST and field.strange >= field.baseline.explained
+    allowed = 2 * RESTORED if by_values else min(max(RESTORED, before / 10), 2 * RESTORED, before / 2)
+    if misfit > allowed or known < known_before - LOST:
         return None
-    if misfit > before / 2 and known < known_before + LOST:
-        return None
-    return 1e-9 + misfit + UNFAMILIAR * (1 - known + vocabulary.trespass(undone, rounding))
+    return 1e-9 + misfit + hypothesis.freedom + UNFAMILIAR * (1 - known + vocabulary.trespass(undone, rounding))

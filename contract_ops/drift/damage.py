@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,10 @@ FEWEST = 12  # values; with fewer, all being alike or round is too often chance
 FEWEST_IN_SEGMENT, LEAST_SEGMENT = 5, 0.01  # rows, and their share; a smaller segment may be one odd order
 SEGMENT_FACTOR = 20  # segments are small and so erratic: fog takes nine tenths from one airport's visibility
 OFTEN_CONSTANT = 2  # a field that has been constant at this many different values is set once per load
+
+
+def is_ever_constant(baseline: Baseline) -> bool:
+    return any(each.distinct == 1 for each in baseline.past)
 
 
 def stuck(baseline: Baseline) -> Finding | None:
@@ -69,7 +75,9 @@ def _multiplied(field: Numbers) -> bool:
 def segment_scale(field: Numbers) -> Finding | None:
     """One segment's size has moved against the others' by an unmistakable factor."""
     now = field.profile.segments
-    labels = [label for label, (rows, _) in now.items() if rows >= max(FEWEST_IN_SEGMENT, LEAST_SEGMENT * field.profile.count)]
+    labels = [
+        label for label, (rows, _) in now.items() if rows >= max(FEWEST_IN_SEGMENT, LEAST_SEGMENT * field.profile.count)
+    ]
     if not labels or len(now) < 2 or field.is_counter:
         return None
     last = field.baseline.past[-1]
@@ -86,7 +94,11 @@ def segment_scale(field: Numbers) -> Finding | None:
     own = past.std() if len(past) >= NEEDED / 2 else np.nan_to_num(field.band.centre[DIVERSITY])
     spread = max(own, noise, LEAST_SIZE * 10)
     score = abs(grown) / spread
-    if abs(grown) < math.log(SEGMENT_FACTOR) or abs(rest) > abs(grown) / 2 or not score >= field.baseline.explained * 0.8:
+    if (
+        abs(grown) < math.log(SEGMENT_FACTOR)
+        or abs(rest) > abs(grown) / 2
+        or not score >= field.baseline.explained * 0.8
+    ):
         return None
     label = list(now)[worst]
     factor = units.nearest_factor(float(f"{math.exp(min(max(grown, -200), 200)):.3g}"), RESTORED * spread)
@@ -103,8 +115,8 @@ def _mean(profile: FieldProfile, label: str) -> float:
 def _top(profile: FieldProfile, but: object = None) -> tuple[str | float, float]:
     """The commonest value, and its share."""
     values = profile.distribution
-    counts: dict[str | float, float] = {**profile.labels}
-    if not counts:
-        counts = dict(zip(values.values.tolist(), values.counts.tolist(), strict=True))
+    counts: Mapping[Any, float] = profile.labels or dict(
+        zip(values.values.tolist(), values.counts.tolist(), strict=True)
+    )
     value = max((each for each in counts if each != but), key=counts.__getitem__, default="")
     return value, counts.get(value, 0) / profile.count

@@ -18,6 +18,7 @@ from contract_ops.drift.swaps import swaps
 from contract_ops.profiles import TABLE, Mark, Observation
 
 BRIEF = timedelta(days=4)  # a weekly or monthly peak is over within this; a fault that recurs need not be
+HOLIDAY = "which a holiday can account for"
 ALIKE = 1.5  # the factor within which two estimates are the same peak
 
 
@@ -73,13 +74,16 @@ def _finding(baseline: Baseline, field: Numbers | Labels | None) -> Finding | No
     if isinstance(field, Numbers):
         found = (
             nulls.placeholder(field)
-            or damage.stuck(filled)
+            or (None if damage.is_ever_constant(filled) else damage.stuck(filled))
             or damage.rounding(field)
             or damage.segment_scale(field)
             or conversions.conversion(field)
+            or damage.stuck(filled)
         )
     elif isinstance(field, Labels) and field.are_categories:
-        found = labels.relabel(field) or damage.stuck(filled) or labels.new_category(field) or labels.category_gone(field)
+        found = (
+            labels.relabel(field) or damage.stuck(filled) or labels.new_category(field) or labels.category_gone(field)
+        )
     elif baseline.now.kind == "time" and has_values_to_judge(baseline):
         found = times.timezone(filled)
     if found and not found.natural:
@@ -111,8 +115,8 @@ def _excuse(baseline: Baseline, finding: Finding, history: Sequence[Observation]
     if not finding.natural:
         return None
     if calendar.is_holiday(current):
-        return "on a holiday"
-    if baseline.suspects and current.at - baseline.suspects[0].at >= BRIEF:
+        return HOLIDAY
+    if baseline.held and current.at - baseline.held.since >= BRIEF:
         return None
 
     def happened(windows: Sequence[Observation]) -> bool:
@@ -135,20 +139,29 @@ def _was_alike(baseline: Baseline, finding: Finding, then: Observation, history:
     earlier = _finding(other, _values(other))
     if not earlier or earlier.cause != finding.cause:
         return False
-    return not finding.estimate or 1 / ALIKE <= (earlier.estimate or 0) / finding.estimate <= ALIKE
+    ratio = (earlier.estimate or 0) / finding.estimate if finding.estimate else earlier.score / finding.score
+    return 1 / ALIKE <= ratio <= ALIKE
 
 
 def _outcome(baseline: Baseline, finding: Finding | None, part_of: str | None, excuse: str | None) -> Outcome:
     current = baseline.current
-    if not finding:
-        return Outcome(baseline)
-    since = finding.since or (baseline.suspects[0] if baseline.suspects else current).at
     earlier = current.marks.get(baseline.path)  # from when this window was last judged
+    if not finding:
+        blind = baseline.path != TABLE and not baseline.now.rows
+        return Outcome(baseline, mark=earlier if earlier and earlier.accepted else baseline.held if blind else None)
+    since = baseline.held.since if baseline.held else finding.since or current.at
     if earlier and earlier.accepted and earlier.cause == finding.cause:
         return Outcome(baseline, finding, excuse="which is accepted as the new normal", mark=earlier)
     if excuse:
-        return Outcome(baseline, finding, excuse=excuse)
+        return Outcome(baseline, finding, excuse=excuse, mark=baseline.held if excuse == HOLIDAY else None)
     if baseline.path == TABLE and not part_of and rows.is_new_level(baseline, finding):
         mark = Mark(finding.cause, since, accepted=True)
         return Outcome(baseline, finding, excuse="which has lasted, and is now the normal volume", mark=mark)
+    if (
+        finding.cause == "timezone"
+        and abs(finding.estimate or 0) == 1
+        and baseline.calendar.clocks_changed_before(since)
+    ):
+        mark = Mark(finding.cause, since, accepted=True)
+        return Outcome(baseline, finding, excuse="as the clocks have just changed", mark=mark)
     return Outcome(baseline, finding, part_of, mark=Mark(finding.cause, since))

@@ -7,7 +7,7 @@ from datetime import datetime
 
 # Scores are in spreads of a figure's own past errors. Real errors have far heavier tails than normal ones.
 EXPLAINED = 5.0  # enough for a change that one cause accounts for
-UNEXPLAINED = 12.0  # storms, sales and holidays move shapes too, so a change with no cause needs much more
+UNEXPLAINED = 8.0  # storms, sales and holidays move shapes too, so a change with no cause needs more, and a record
 RESTORED = 2.5  # undoing a cause must bring the figures back to within this
 
 TOLERANCES = {"low": 1.6, "normal": 1.0, "high": 0.7}  # by sensitivity; they multiply the first two

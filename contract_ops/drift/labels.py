@@ -64,7 +64,11 @@ class Labels:
         history = shares(recent, steady)
         due, least = np.median(history, axis=0), history.min(axis=0)
         # A label that has come close to nothing before, as one that arrives in bursts does, may reach it.
-        missed = (due >= LEAST_SHARE) & (due * self.profile.count >= FEWEST_DUE * self.baseline.tolerance) & (least >= due / 5)
+        missed = (
+            (due >= LEAST_SHARE)
+            & (due * self.profile.count >= FEWEST_DUE * self.baseline.tolerance)
+            & (least >= due / 5)
+        )
         return {label: float(share) for label, share, lost in zip(steady, due, missed, strict=True) if lost}
 
     def score(self, share: float) -> float:
@@ -93,7 +97,10 @@ def new_category(field: Labels) -> Finding | None:
     usual = max(field.past_novelty, default=1)
     kinds = {form.split()[0] for each in field.baseline.past[-KEPT:] for form in each.forms}
     foreign = sum(rows for form, rows in field.profile.forms.items() if form.split()[0] not in kinds)
-    if foreign < share * field.profile.count / 2 and share < max(4 * usual, usual + 10 / field.profile.count * (usual > 0)) * tolerance:
+    if (
+        foreign < share * field.profile.count / 2
+        and share < max(4 * usual, usual + 10 / field.profile.count * (usual > 0)) * tolerance
+    ):
         return None
     seen = f"has {field.named(field.new)}, never seen before, in {percent(share)} of rows"
     return Finding("new_category", field.score(share), seen, "a new code that readers may not handle", share)

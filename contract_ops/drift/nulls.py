@@ -41,7 +41,10 @@ def null_filled(baseline: Baseline) -> Finding | None:
     if now.nulls or not np.nanmax(history, initial=0):
         return None
     band = baseline.shares(history, now.rows)
-    score, usual = -float(band.unprecedented(0)[0] or band.score(0)[0] * (np.nanmin(history) > 0)), share_of(band.centre)[0]
+    score, usual = (
+        -float(band.unprecedented(0)[0] or band.score(0)[0] * (np.nanmin(history) > 0)),
+        share_of(band.centre)[0],
+    )
     for path in _companions(baseline, history):
         theirs = _history(baseline, path)
         due = baseline.current.profile.fields[path].nulls * np.nansum(history) / np.nansum(theirs)

@@ -16,7 +16,9 @@ QUANTILES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 LEVELS, MEDIAN = slice(0, len(QUANTILES)), 3
 SIZE, DIVERSITY, NEGATIVE, ZERO = range(len(QUANTILES), len(QUANTILES) + 4)
 
-LEAST_SIZE = 0.01  # the least spread of a logarithm, so that five spreads are a change of 5% however many rows there are
+LEAST_SIZE = (
+    0.01  # the least spread of a logarithm, so that five spreads are a change of 5% however many rows there are
+)
 LEAST_LEVEL = 0.02  # likewise of a quantile, as a part of the distance from the first quantile to the last
 LEAST_STRANGENESS = 0.05  # likewise of the angle of the share of strange values
 COUNTING = 0.9  # a field whose median moves the same way in this share of windows is a counter or a running total
@@ -100,19 +102,18 @@ class Numbers:
         return bool(max(np.mean(steps > 0), np.mean(steps < 0)) >= COUNTING)
 
     @cached_property
-    def usual_strangeness(self) -> float:
-        """The most that a past window had; all, while too few windows have been seen."""
-        past = self.vocabulary.past_strangeness
-        return float(past.max()) if len(past) >= MIDDLE else 1.0
+    def strange(self) -> float:
+        return self.strangeness(self.now)
 
     def strangeness(self, distribution: Distribution) -> float:
-        """The score of the values that the field does not take: between its known ones, or past its limits."""
+        """The score of the values that the field does not take: between its known ones, past its limits, or absent."""
         past = angle(self.vocabulary.past_strangeness)
         if len(past) < MIDDLE or self.profile.blurred:
             return 0.0
         noise = np.hypot(share_noise(nonzero(self.profile)), LEAST_STRANGENESS)
         between = (angle(self.vocabulary.strangeness(distribution)) - past.max()) / max(noise, past.std())
-        return float(max(between, angle(self.vocabulary.trespass(distribution)) / noise, 0))
+        broken = max(self.vocabulary.trespass(distribution), self.vocabulary.absence(distribution))
+        return float(max(between, angle(broken) / noise / self.baseline.thinness))
 
     def misfit(self, distribution: Distribution) -> float:
         """The root mean square of its scores, the worst aside: one tail may be having an odd day."""

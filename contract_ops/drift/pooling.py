@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from contract_ops.drift.bands import LONG, WEEK
+from contract_ops.drift.bands import LONG
 from contract_ops.drift.baseline import NEEDED
 from contract_ops.drift.conversions import LOST, scaled
-from contract_ops.drift.findings import RESTORED, Finding
+from contract_ops.drift.findings import Finding
 from contract_ops.drift.numbers import DIVERSITY, SIZE, Numbers, grain_of, outline_of
 from contract_ops.profiles import Distribution
 
@@ -23,7 +23,7 @@ ENDED = 3.0  # spreads by which the latest windows must be back from the pooled 
 def pooled_scale(field: Numbers) -> Finding | None:
     """For amounts, which are positive and whose size has stood still."""
     baseline = field.baseline
-    if field.usual.values[0] < 0 and field.usual.cdf(-1e-300) > 0.1 or field.is_counter:
+    if (field.usual.values[0] < 0 and field.usual.cdf(-1e-300) > 0.1) or field.is_counter:
         return None
     windows = [*baseline.windows[baseline.first :], *baseline.suspects, baseline.current]
     windows = [each for each in windows if each.profile.fields[baseline.path].count]

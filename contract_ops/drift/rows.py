@@ -59,7 +59,8 @@ def volume(baseline: Baseline) -> Finding | None:
 def is_new_level(baseline: Baseline, finding: Finding) -> bool:
     """Whether the volume has been off for long enough to be the new normal. No rows at all never is."""
     run = [*baseline.suspects, baseline.current]
-    lasted = len(run) > ADOPTED_AFTER and (run[-1].at - run[0].at).total_seconds() >= min(ADOPTED_AFTER * baseline.timeline.step, WEEK) 
+    # Hourly windows wait a week too: a day of low volume is an outage, not a new normal.
+    lasted = len(run) > ADOPTED_AFTER and (run[-1].at - run[0].at).total_seconds() >= WEEK - DAY / 2
     steady = all(each.profile.rows for each in run[-ADOPTED_AFTER:]) and _still_to_come(baseline)[0] < CUT_SHORT
     return finding.cause in ("volume_drop", "volume_jump") and lasted and steady
 

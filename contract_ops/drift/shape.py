@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +12,11 @@ from numpy.typing import ArrayLike
 from contract_ops.drift.bands import DAY, LONG, angle, share_of
 from contract_ops.drift.baseline import Baseline, remembered
 from contract_ops.drift.findings import RESTORED, Finding, percent
-from dataclasses import replace
 from contract_ops.drift.labels import Labels, shares
 from contract_ops.drift.numbers import LEVELS, NEGATIVE, QUANTILES, SIZE, Numbers, grain_shares, nonzero
 from contract_ops.drift.times import hour_roots, usual_hours
 from contract_ops.phrases import number, quoted, span
 from contract_ops.profiles import NUMBER_GRAINS, FieldProfile, Floats
-from datetime import timedelta
 
 FEWEST = 20  # values; fewer have no shape
 LEAST_CHANGE = 0.03  # of the rows
@@ -42,23 +42,28 @@ def of_numbers(field: Numbers) -> Iterator[Departure]:
     if field.is_counter:
         return
     yield from _shares(baseline, history, grains, ARTIFICIAL, nonzero(profile))
-    yield field.strangeness(field.now) / ARTIFICIAL, "takes values between or beyond those that it has always kept to"
+    yield field.strange, "no longer keeps to the values that it has always taken"
     low, high = field.vocabulary.values[[0, -1]]
     reach = FAR * ((high - low) or abs(high))
     far = float(field.now.counts[(field.now.values < low - reach) | (field.now.values > high + reach)].sum())
     if far >= max(3, LEAST_CHANGE * profile.count) and high > low:
-        yield baseline.unexplained * (1 + far / profile.count), f"has {percent(far / profile.count)} of its values far outside its usual range"
+        yield (
+            baseline.unexplained * (1 + far / profile.count),
+            f"has {percent(far / profile.count)} of its values far outside its usual range",
+        )
     scores = np.abs(field.band.unprecedented(field.outline))
     if np.abs(field.scores[LEVELS]).max() >= RESTORED:
         edges = np.unique(field.usual.quantile(QUANTILES))
         above = [1 - each.distribution.cdf(edges) for each in (*baseline.past, profile)]
         names = ["above a usual level" if profile.blurred else f"above {number(edge)}" for edge in edges]
         yield from _shares(baseline, above, names, together=True)
-    yield scores[SIZE : SIZE + 2].max(), "has values of an unusual mix of sizes"
+    if field.usual.counts.max() < field.usual.total / 2:  # otherwise a few rows decide the sizes
+        yield scores[SIZE : SIZE + 2].max(), "has values of an unusual mix of sizes"
     for figure, name in enumerate(("below zero", "at zero"), NEGATIVE):
         now, usual = share_of([field.outline[figure], field.band.centre[figure]])
-        if abs(now - usual) >= LEAST_CHANGE:
-            yield scores[figure] / ARTIFICIAL ** 0.5, _worded(name, now, usual)
+        crossing = figure == NEGATIVE and not usual and abs(field.scores[0]) < baseline.explained  # a first frost
+        if abs(now - usual) >= LEAST_CHANGE and not crossing:
+            yield scores[figure] / ARTIFICIAL**0.5, _worded(name, now, usual)
 
 
 def of_labels(field: Labels) -> Iterator[Departure]:
@@ -72,7 +77,7 @@ def of_labels(field: Labels) -> Iterator[Departure]:
         # An identifier that counts up gains a digit one day.
         lengths = [int(form.split()[1]) for form in forms]
         if max(lengths) - min(lengths) > 1:
-            yield from _shares(baseline, history, [f"that are {n} characters long" for n in lengths])
+            yield from _shares(baseline, history, [f"that are {n} characters long" for n in lengths], together=True)
     if field.are_categories and np.median(field.past_novelty or [1]) < 0.5:
         labels = _commonest(profiles[-2:], "labels")
         names = ["at one value" if field.profile.blurred else f"at {quoted(label)}" for label in labels]
@@ -112,14 +117,20 @@ _KINDS = {
 
 
 def _shares(
-    baseline: Baseline, history: ArrayLike, names: Sequence[str], ease: float = 1.0, rows: float | None = None, together: bool = False
+    baseline: Baseline,
+    history: ArrayLike,
+    names: Sequence[str],
+    ease: float = 1.0,
+    rows: float | None = None,
+    together: bool = False,
 ) -> Iterator[Departure]:
     """The last row of `history` is the present window's.
 
     Shares that belong `together` take the widest spread among them: rows that come in bursts can swell any of them.
     """
     every = np.array(history, dtype=float).reshape(-1, len(names))
-    if not (np.abs(every[-1] - every[-2]) >= LEAST_CHANGE).any():
+    past = every[baseline.first : -1]
+    if not (np.fmax(every[-1] - np.fmax.reduce(past), np.fmin.reduce(past) - every[-1]) >= LEAST_CHANGE / 2).any():
         return
     band = baseline.shares(every[:-1], baseline.now.count if rows is None else rows)
     if together:
@@ -142,7 +153,9 @@ def _piled(field: Numbers) -> Iterator[Departure]:
         by_place = _shares(baseline, [_piles(each)[index] for each in profiles], [name], ARTIFICIAL)
         for score, _ in by_place if _piles(field.profile)[index] > _piles(profiles[-2])[index] else ():
             value = field.now.values[place]
-            history = [each.distribution.counts[each.distribution.values == value].sum() / each.count for each in profiles]
+            history = [
+                each.distribution.counts[each.distribution.values == value].sum() / each.count for each in profiles
+            ]
             trait = f"at its {name} value" + ("" if field.profile.blurred else f" of {number(value)}")
             yield from ((min(score, other), seen) for other, seen in _shares(baseline, history, [trait], ARTIFICIAL))
 

@@ -31,7 +31,10 @@ def swaps(fields: Mapping[str, Numbers | Labels], changed: Collection[str]) -> I
 def _reversed(fields: Mapping[str, Numbers]) -> Iterator[tuple[str, str]]:
     """Pairs in which the field that was the larger in the last window is now the smaller."""
     paths = list(fields)
-    now, last = (np.array([each.outline[MEDIAN] for each in fields.values()]), np.array([each.history[-1, MEDIAN] for each in fields.values()]))
+    now, last = (
+        np.array([each.outline[MEDIAN] for each in fields.values()]),
+        np.array([each.history[-1, MEDIAN] for each in fields.values()]),
+    )
     for a, b in np.argwhere(np.greater.outer(last, last) & np.less.outer(now, now)):
         yield paths[a], paths[b]
 
@@ -44,12 +47,15 @@ def _score(a: Numbers | Labels, b: Numbers | Labels) -> float:
     if abs(a.band.score(b.outline)[MEDIAN]) > 4 * RESTORED or abs(b.band.score(a.outline)[MEDIAN]) > 4 * RESTORED:
         return 0.0
     after = max(a.misfit(b.now), b.misfit(a.now))
-    strange = max(a.strangeness(a.now), b.strangeness(b.now))
     before = max(a.misfit(a.now), b.misfit(b.now))
-    if after > max(RESTORED, min(before / 3, 2 * RESTORED)) or max(a.strangeness(b.now), b.strangeness(a.now)) > RESTORED:
+    if (
+        after > max(RESTORED, min(before / 3, 2 * RESTORED))
+        or max(a.strangeness(b.now), b.strangeness(a.now)) > RESTORED
+    ):
         return 0.0
-    worst = max(np.abs(a.scores).max(), np.abs(b.scores).max())
-    return float(max(strange, worst if after < before / 2 else 0, _reversal(a, b)))
+    both_gain = all(x.strange > RESTORED or x.misfit(y.now) < x.misfit(x.now) for x, y in ((a, b), (b, a)))
+    worst = max(np.abs(a.scores).max(), np.abs(b.scores).max()) if after < before / 2 else 0
+    return float(max(both_gain * max(a.strange, b.strange, worst), _reversal(a, b)))
 
 
 def _label_gain(field: Labels, other: Labels) -> float:

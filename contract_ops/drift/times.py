@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from contract_ops.drift.bands import DAY, HOUR, LONG, MIDDLE, median, quantile
+from contract_ops.drift.bands import DAY, HOUR, LONG, MIDDLE, RECORD, median, quantile
 from contract_ops.drift.baseline import NEEDED, Baseline, remembered
 from contract_ops.drift.findings import RESTORED, Finding
 from contract_ops.phrases import counted
@@ -45,7 +45,7 @@ def timezone(baseline: Baseline) -> Finding | None:
     hours = (shift + 11) % 24 - 11
     seen = f"is {counted(abs(hours), 'hour')} {'later' if hours > 0 else 'earlier'} in the day than usual"
     reading = "another time zone" + (", or daylight saving time" if abs(hours) == 1 else "")
-    return Finding("timezone", score, seen, reading, hours)
+    return Finding("timezone", score, seen, reading, hours, natural=True)
 
 
 def _by_busy_hours(baseline: Baseline) -> tuple[float, int]:
@@ -56,7 +56,7 @@ def _by_busy_hours(baseline: Baseline) -> tuple[float, int]:
     gains = distances[:, 0] - distances[:, shift]
     noise = 0.5 / np.sqrt(baseline.now.count)
     unusual = distances[-1, shift] > np.quantile(distances[:-1, 0], 0.9) * 1.5 + 5 * noise
-    if gains[-1] < noise or unusual or gains[-1] < 2 * gains[:-1].max():
+    if gains[-1] < noise or unusual or gains[-1] < RECORD * gains[:-1].max():
         return 0.0, 0
     return float((gains[-1] - np.median(gains[:-1])) / max(gains[:-1].std(), noise)), shift
 
@@ -85,19 +85,26 @@ def _by_daily_course(baseline: Baseline) -> tuple[float, int]:
     """Where rows come evenly, as from sensors, the numbers in them still rise and fall with the time of day."""
     current = baseline.current.profile
     windows = [each.profile for each in baseline.windows[baseline.first :][-2 * LONG :]]
-    if current.clock != baseline.path or min(baseline.now.hours) == 0 and baseline.now.hours.count(0) > 2:
+    if current.clock != baseline.path or (min(baseline.now.hours) == 0 and baseline.now.hours.count(0) > 2):
         return 0.0, 0
     paths = [path for path, each in current.fields.items() if each.by_hour and all(path in w.fields for w in windows)]
     if len(windows) < NEEDED or not paths:
         return 0.0, 0
     steps = np.array([[_steps(each.fields[path]) for each in (*windows, current)] for path in paths[:RHYTHMIC_FIELDS]])
-    usual = median(steps[:, :-1])[:, None]
-    spread = quantile(np.abs(steps[:, :-1] - usual), 0.8)[:, None] + 1e-9
-    scores = (steps[:, :, _ROTATIONS] - usual[:, :, None]) / spread[:, :, None]
-    surprise = np.nansum(np.log1p(np.minimum(scores**2, WILDEST**2) / 2), axis=(0, 3))
-    gains = surprise[:, :1] - surprise
-    shift = int(gains[-1].argmax())
-    past = gains[:-1, shift]
-    if gains[-1, shift] <= max(2 * gains[:-1].max(), RESTORED):
+    steps = steps[np.isfinite(steps[:, :-1]).mean(axis=(1, 2)) > 0.5]
+    usual = median(steps[:, :-1])[:, None, None]
+    spread = quantile(np.abs(steps[:, :-1] - usual[:, 0]), 0.8)[:, None, None] + 1e-9
+
+    def gains(of: Floats) -> Floats:
+        scores = (of[:, :, _ROTATIONS] - usual) / spread
+        surprise = np.nansum(np.log1p(np.minimum(scores**2, WILDEST**2) / 2), axis=(0, 3))
+        return np.asarray(surprise[:, :1] - surprise)
+
+    now = gains(steps[:, -1:])[0]
+    shift = int(now.argmax())
+    if now[shift] <= RESTORED:
         return 0.0, 0
-    return float((gains[-1, shift] - np.median(past)) / max(past.std(), 1) * 1.5), shift
+    past = gains(steps[:, :-1])
+    if now[shift] <= RECORD * past.max():
+        return 0.0, 0
+    return float((now[shift] - np.median(past[:, shift])) / max(past[:, shift].std(), 1)), shift

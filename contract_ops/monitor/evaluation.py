@@ -82,7 +82,8 @@ class Evaluation:
     ) -> None:
         self.contract, self.origin = contract, origin
         windowing = contract.window if origin.batches is None else None
-        self.rules = plan(contract, origin.server.name if origin.server else None, windowed=windowing is not None)
+        server = origin.server.name if origin.server else None
+        self.rules = plan(contract, server, windowed=windowing is not None, drift=judged is not None)
         self.windows: list[Window] = []
         if windowing:
             self.windows = (

@@ -25,7 +25,7 @@ def _grouped(contract: Contract, results: Iterable[Result]) -> dict[str, list[Re
 
 def check_specs(contract: Contract, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:
     """A rule that is always skipped gets no check, which would show as a green tick."""
-    rules = [rule for rule in plan(contract) if not rule.unmeasured or rule.unmeasured.status == "error"]
+    rules = [rule for rule in plan(contract, drift=True) if not rule.unmeasured or rule.unmeasured.status == "error"]
     return [
         dg.AssetCheckSpec(
             name, asset=key, description=markdown.text(listed(dict.fromkeys(result.rule for result in group), 12))

@@ -10,6 +10,7 @@ import dagster as dg
 from contract_ops.contracts.loader import load_all
 from contract_ops.contracts.model import Schedule
 from contract_ops.errors import ContractError, Problem
+from contract_ops.orchestration.accepting import accept_job
 from contract_ops.orchestration.assets import broken_asset, contract_asset, definition_name
 from contract_ops.settings import load_settings
 from contract_ops.store.database import IN_MEMORY
@@ -25,11 +26,10 @@ def build_definitions(
     parts, broken = [], list(found.broken)
     for contract in found.contracts:
         try:
-            parts.append(
-                _scheduled(
-                    contract_asset(contract, settings), None if contract.status == "retired" else contract.schedule
-                )
-            )
+            schedule = None if contract.status == "retired" else contract.schedule
+            parts.append(_scheduled(contract_asset(contract, settings), schedule))
+            if any(table.drift for table in contract.tables):
+                parts.append(dg.Definitions(jobs=[accept_job(contract, settings)]))
         except (dg.DagsterInvalidDefinitionError, dg.DagsterInvariantViolationError) as error:
             broken.append(ContractError([Problem(str(contract.path), None, f"Dagster refuses it: {error}")]))
     return dg.Definitions.merge(

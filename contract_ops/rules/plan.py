@@ -40,9 +40,13 @@ _QUALITY_METHODS = {
 }
 
 
-def plan(contract: Contract, server: str | None = None, *, windowed: bool = True) -> list[Rule]:
-    """With a server's name, promises made for other servers are skipped. A batch is not `windowed`."""
+def plan(contract: Contract, server: str | None = None, *, windowed: bool = True, drift: bool = False) -> list[Rule]:
+    """With a server's name, promises made for other servers are skipped. A batch is not `windowed`.
+
+    `drift` adds the automatic rules, which mean nothing without a history.
+    """
     rules = [rule for table in contract.tables for rule in _table_rules(contract, table)]
+    rules += [rule for table in contract.tables if drift and table.drift for rule in _drift_rules(table)]
     if not contract.tables:
         rules.append(
             _unmeasured(_bare("source"), "the contract declares no object; add one under 'schema'", error=True)
@@ -75,6 +79,14 @@ def _table_rules(contract: Contract, table: Table) -> Iterator[Rule]:
         yield _keyed(Rule(name="primaryKey", method=Method.KEY, table=table, line=keyed[0][-1].line), keyed)
     yield from (_reference(contract, table, key) for key in table.foreign_keys)
     yield from (_quality(table, (), quality) for quality in table.quality)
+
+
+def _drift_rules(table: Table) -> Iterator[Rule]:
+    rule = partial(Rule, name="drift", method=Method.PROFILE, table=table)
+    yield rule(line=table.line)
+    for chain in chains(table.fields):
+        if all(field.drift and not field.derived for field in chain):
+            yield rule(chain=chain, line=chain[-1].line)
 
 
 def _field_rules(table: Table, chain: Chain) -> Iterator[Rule]:

@@ -18,7 +18,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             windowed BOOLEAN NOT NULL, samples TEXT)""",
         f"""CREATE TABLE profiles (
             {_STREAM}, object TEXT NOT NULL, key TEXT NOT NULL, observed_at TIMESTAMP NOT NULL,
-            windowed BOOLEAN NOT NULL, report_id BIGINT NOT NULL, body BYTEA NOT NULL)""",
+            windowed BOOLEAN NOT NULL, report_id BIGINT NOT NULL, body BYTEA NOT NULL, marks TEXT)""",
         f"""CREATE TABLE incidents (
             incident_id BIGINT NOT NULL, {_STREAM}, opened_at TIMESTAMP NOT NULL, resolved_at TIMESTAMP,
             state TEXT NOT NULL)""",
