@@ -15,6 +15,7 @@ from contract_ops.drift.vocabulary import commonest
 from contract_ops.phrases import number
 from contract_ops.profiles import Distribution
 
+FEWEST = 12  # values; in fewer, only an unmistakable factor is believed
 CANDIDATES = 4  # commonest values of now and of the past, whose ratios and differences are tried
 UNFAMILIAR = 4.0  # the misfit that counts as much as every value being unknown
 FREEDOM = 1.5  # the misfit that a hypothesis is charged for a parameter that was fitted to this window
@@ -47,7 +48,9 @@ def conversion(field: Numbers) -> Finding | None:
     strange, bar = field.strange, field.baseline.explained
     if max(strange, np.abs(field.scores).max()) < bar:
         return None
-    hypotheses = (*sign_flip(field, strange), *scale(field, strange), *offset(field, strange))
+    hypotheses = [*sign_flip(field, strange), *scale(field, strange), *offset(field, strange)]
+    if field.profile.count < FEWEST:
+        hypotheses = [each for each in hypotheses if each.finding.cause == "scale" and not each.finding.natural]
     costs = [(cost, each.finding) for each in hypotheses if each.finding.score >= bar and (cost := _cost(field, each))]
     return min(costs, key=lambda pair: pair[0])[1] if costs else None
 

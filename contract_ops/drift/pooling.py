@@ -9,10 +9,10 @@ import numpy as np
 
 from contract_ops.drift.bands import LONG
 from contract_ops.drift.baseline import NEEDED
-from contract_ops.drift.conversions import LOST, scaled
+from contract_ops.drift.conversions import FEWEST, LOST, scaled
 from contract_ops.drift.findings import Finding
 from contract_ops.drift.numbers import DIVERSITY, SIZE, Numbers, grain_of, outline_of
-from contract_ops.profiles import Distribution
+from contract_ops.profiles import Distribution, Floats
 
 POOLS = range(3, 22)  # windows
 LEAST_STEP = math.log(1.06)
@@ -23,7 +23,11 @@ ENDED = 3.0  # spreads by which the latest windows must be back from the pooled 
 def pooled_scale(field: Numbers) -> Finding | None:
     """For amounts, which are positive and whose size has stood still."""
     baseline = field.baseline
-    if (field.usual.values[0] < 0 and field.usual.cdf(-1e-300) > 0.1) or field.is_counter:
+    if (
+        (field.usual.values[0] < 0 and field.usual.cdf(-1e-300) > 0.1)
+        or field.is_counter
+        or field.profile.count < FEWEST
+    ):
         return None
     windows = [*baseline.windows[baseline.first :], *baseline.suspects, baseline.current]
     windows = [each for each in windows if each.profile.fields[baseline.path].count]
@@ -38,11 +42,13 @@ def pooled_scale(field: Numbers) -> Finding | None:
     step = float(np.median(since) + since.mean()) / 2 - before.mean()
     if abs(step) < LEAST_STEP * baseline.tolerance or not before.std():
         return None
-    noise = max(before.std(ddof=1), field.band.centre[DIVERSITY] / math.sqrt(field.profile.count) / 2)
+    noise = max(before.std(ddof=1), field.band.centre[DIVERSITY] / math.sqrt(field.profile.count))
     score = abs(step) / noise / math.sqrt(1 / pool + 1 / len(before))
     if score < baseline.explained or _wanders(before) or _has_ended(since, before.mean(), step, noise):
         return None
-    if not baseline.suspects and (_is_gradual(before, since) or since.std() > 2 * noise):
+    if not baseline.suspects and (
+        _step_beside_a_slope(before, since, noise) < baseline.explained or since.std() > 2 * noise
+    ):
         return None
     factor = round(math.exp(step), 2)
     if _keeps_its_values(field, factor):
@@ -50,19 +56,21 @@ def pooled_scale(field: Numbers) -> Finding | None:
     return replace(scaled(factor, score, natural=False), since=windows[-pool].at)
 
 
-def _wanders(sizes: np.ndarray) -> bool:
+def _wanders(sizes: Floats) -> bool:
     deviations = sizes - sizes.mean()
     return bool(deviations[1:] @ deviations[:-1] > WANDERING * (deviations @ deviations))
 
 
-def _is_gradual(before: np.ndarray, since: np.ndarray) -> bool:
-    """Whether a steady slope over the pool and as long again fits as well as a step."""
-    sizes = np.concatenate([before[-2 * len(since) :], since])
+def _step_beside_a_slope(before: Floats, since: Floats, noise: float) -> float:
+    """The step's score when a steady slope is fitted along with it, so that growth is not taken for one."""
+    sizes = np.concatenate([before, since])
     time = np.arange(len(sizes))
-    return bool(abs(np.corrcoef(sizes, time)[0, 1]) >= abs(np.corrcoef(sizes, time >= len(sizes) - len(since))[0, 1]))
+    design = np.column_stack([time >= len(before), time, np.ones(len(sizes))])
+    inverse = np.linalg.inv(design.T @ design)
+    return float(abs((inverse @ design.T @ sizes)[0]) / noise / math.sqrt(inverse[0, 0]))
 
 
-def _has_ended(since: np.ndarray, usual: float, step: float, noise: float) -> bool:
+def _has_ended(since: Floats, usual: float, step: float, noise: float) -> bool:
     count = np.arange(1, len(since) + 1)
     left = (np.cumsum(since[::-1]) / count - usual) / step  # 1 at the pooled level, 0 at the usual one
     return bool(((left < 0.5) & ((1 - left) * abs(step) / noise * np.sqrt(count) > ENDED)).any())

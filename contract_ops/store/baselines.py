@@ -28,7 +28,7 @@ class Baselines:
         self._decoded: dict[tuple[object, ...], Profile] = {}
 
     def load(self, db: Transaction, since: datetime, until: datetime) -> dict[str, list[Observation]]:
-        """By object, oldest first: all from `since`, the latest, and enough unmarked ones however long a fault lasts."""
+        """By object, oldest first: all from `since`, the latest, and enough from before any lasting fault."""
         ranked = f"""SELECT object, key, report_id, observed_at, windowed, marks,
                             row_number() OVER ({_NEWEST_FIRST}) AS rank,
                             count(CASE WHEN marks IS NULL THEN 1 END) OVER ({_NEWEST_FIRST}) AS clean
