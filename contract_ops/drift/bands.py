@@ -111,7 +111,7 @@ def quantile(values: Floats, share: float) -> Floats:
         return np.full(values.shape[::2], np.nan)
     ordered = np.sort(values, axis=1)
     position = np.maximum((~np.isnan(ordered)).sum(axis=1) - 1, 0) * share
-    rows, columns = np.ogrid[: ordered.shape[0], : ordered.shape[2]]
+    rows, columns = np.arange(ordered.shape[0])[:, None], np.arange(ordered.shape[2])
     below, above = (ordered[rows, side(position).astype(np.intp), columns] for side in (np.floor, np.ceil))
     return np.asarray(below + (above - below) * (position % 1))
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache, wraps
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,13 +26,14 @@ T = TypeVar("T")
 
 
 def remembered(figure: Callable[[FieldProfile], T]) -> Callable[[FieldProfile], T]:
-    """Compute a profile's figure once, for as long as the profile lives."""
-    known: WeakKeyDictionary[FieldProfile, T] = WeakKeyDictionary()
+    """Compute a profile's figure once, and keep it on the profile as `cached_property` would."""
+    name = f"{figure.__module__}.{figure.__name__}"
 
     @wraps(figure)
     def recall(profile: FieldProfile) -> T:
-        if (found := known.get(profile)) is None:
-            found = known[profile] = figure(profile)
+        found: T | None = profile.__dict__.get(name)
+        if found is None:
+            found = profile.__dict__[name] = figure(profile)
         return found
 
     return recall

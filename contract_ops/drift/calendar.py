@@ -18,7 +18,7 @@ _INSTANT = timedelta(microseconds=1)
 @dataclass(frozen=True)
 class Calendar:
     zone: tzinfo = UTC
-    holidays: Container[date] = field(default=(), compare=False)
+    holidays: Container[date] | None = field(default=None, compare=False)
 
     def seconds(self, time: datetime) -> float:
         """On the local clock, so that the same hour of two days is a whole day apart in any season."""
@@ -34,6 +34,8 @@ class Calendar:
 
     def is_holiday(self, observation: Observation) -> bool:
         """A batch is taken to hold the day on which it is judged, or the day before."""
+        if self.holidays is None:
+            return False
         last = self.day(observation)
         if observation.windowed:
             return last in self.holidays

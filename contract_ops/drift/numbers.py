@@ -41,6 +41,7 @@ def outline_of(profile: FieldProfile) -> Floats:
     return outline(profile.distribution)
 
 
+@remembered
 def nonzero(profile: FieldProfile) -> float:
     return float(profile.distribution.counts[profile.distribution.values != 0].sum())
 

@@ -23,14 +23,16 @@ class Vocabulary:
         window = np.repeat(np.arange(len(past)), [len(each.values) for each in past])
         values = np.concatenate([each.values for each in past])
         counts = np.concatenate([each.counts for each in past]) * (values != 0)
-        self.values, first, position = np.unique(values, return_index=True, return_inverse=True)
+        self.values, position = np.unique(values, return_inverse=True)
+        first = np.full(len(self.values), len(past))
+        np.minimum.at(first, position, window)
         self.counts = np.bincount(position, counts)
         lows, highs = (np.array([each.values[end] for each in past]) for end in (0, -1))
         self.low = float(lows.min()) if np.mean(lows == lows.min()) >= HARD_END else -np.inf
         self.high = float(highs.max()) if np.mean(highs == highs.max()) >= HARD_END else np.inf
         before = np.maximum(window - 1, 0)
         inside = (values > np.minimum.accumulate(lows)[before]) & (values < np.maximum.accumulate(highs)[before])
-        new = inside & (window[first][position] == window)
+        new = inside & (first[position] == window)
         shares = np.bincount(window, counts * new) / np.maximum(np.bincount(window, counts), 1)
         self.past_strangeness: Floats = shares[max(LEARNING, len(past) // 3) :]
         rows = np.bincount(window, counts)

@@ -81,7 +81,7 @@ class History:
         if not (table.drift and rules):
             return [], current
         by_path = {rule.field.path if rule.field else TABLE: rule for rule in rules}
-        calendar = Calendar(self.zone, holiday_dates(table.drift.holidays))
+        calendar = Calendar(self.zone, holiday_dates(table.drift.holidays) if table.drift.holidays else None)
         placed = self._placed(table, current, past)
         past = [each for each in past if each.at < placed.at] if placed is not current else past
         paths = [path for path in by_path if path in current.profile.fields]

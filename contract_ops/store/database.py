@@ -42,7 +42,10 @@ class Transaction:
         return [dict(zip(names, map(_zoned, row), strict=True)) for row in cursor.fetchall()]
 
     def insert(self, table: str, rows: Sequence[Mapping[str, object]]) -> None:
-        if rows:
+        if len(rows) == 1:
+            names, marks = ", ".join(map(sql.name, rows[0])), ", ".join("?" * len(rows[0]))
+            self.query(f"INSERT INTO {sql.name(table)} ({names}) VALUES ({marks})", *rows[0].values())
+        elif rows:
             import pyarrow as pa
 
             self._connection.register(
