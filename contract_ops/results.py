@@ -56,6 +56,7 @@ class Result:
     expected: str | None = None
     cause: str | None = None
     estimate: float | None = None
+    figures: Mapping[str, float] = dataclasses.field(default_factory=dict)  # what was measured beside `value`
     runbook: str | None = None
     samples: tuple[Sample, ...] = ()
     windowed: bool = False  # whether it is about the report's window, and not the whole dataset
@@ -77,6 +78,8 @@ class Result:
             shown |= {"cause": self.cause, "estimate": self.estimate}
         if self.expected:
             shown["expected"] = self.expected
+        if self.figures:
+            shown["figures"] = dict(self.figures)
         if self.runbook and self.health != "pass":
             shown["runbook"] = self.runbook
         if self.samples:

@@ -1,58 +1,27 @@
-"""Send what is in the outbox."""
+"""Drain the outbox, one sender at a time."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable
-from datetime import datetime
+from datetime import timedelta
 
+from contract_ops.clock import Clock
 from contract_ops.settings import Settings
 from contract_ops.store import outbox
 from contract_ops.store.database import Store
 
-TIMEOUT_SECONDS = 5
-
-_log = logging.getLogger("contract_ops")
+PATIENCE = 6.0  # seconds after which no new message is begun; a call that has begun takes up to 4 more
 
 
-def drain(store: Store, settings: Settings, clock: Callable[[], datetime]) -> None:
-    """Try each waiting message once. One that fails stays queued for the next run."""
-    after = 0
-    while True:
-        with store.writing() as db:
-            message = outbox.claim(db, clock(), after)
-        if message is None:
+def drain(store: Store, settings: Settings, clock: Clock, *, backing_off: bool = False) -> None:
+    """A run tries every waiting message. The sensor is `backing_off`: it tries only those that are due again."""
+    if not settings.has_slack:
+        return
+    with store.reading() as db:
+        if not outbox.waiting(db):
             return
-        after, fault = message.message_id, _send(message, settings)
-        with store.writing() as db:
-            if fault:
-                outbox.release(db, message, clock(), fault)
-            else:
-                outbox.mark_sent(db, message, clock())
-        if fault:
-            _log.warning("an alert was not delivered (%s); it stays queued for the next run", fault)
+    deadline = clock.now() + timedelta(seconds=PATIENCE)
+    with store.sole_sender(PATIENCE) as sole:
+        if sole:
+            from contract_ops.alerts.courier import Courier  # Slack's client is slow to import
 
-
-def _send(message: outbox.Queued, settings: Settings) -> str | None:
-    from slack_sdk import WebClient, WebhookClient
-    from slack_sdk.errors import SlackApiError
-
-    channel = message.channel or settings.fallback_channel
-    try:
-        if settings.slack_bot_token:
-            if not channel:
-                return "the contract names no Slack channel"
-            token = settings.slack_bot_token.get_secret_value()
-            client = WebClient(token, settings.slack_api_url, TIMEOUT_SECONDS, retry_handlers=[])
-            client.chat_postMessage(channel=channel, **message.body)
-        elif settings.slack_webhook_url:
-            hook = WebhookClient(settings.slack_webhook_url.get_secret_value(), TIMEOUT_SECONDS, retry_handlers=[])
-            if (status := hook.send_dict(message.body).status_code) != 200:
-                return f"HTTP {status}"
-    except SlackApiError as error:
-        return (
-            f"HTTP {error.response.status_code}" if error.response.status_code != 200 else str(error.response["error"])
-        )
-    except OSError as error:
-        return type(error).__name__
-    return None
+            Courier(store, settings, clock, deadline).deliver(backing_off)

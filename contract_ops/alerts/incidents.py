@@ -1,34 +1,92 @@
-"""Decide which failures are news. Nothing here touches a file, a clock or the network."""
+"""Follow an incident from run to run, and decide who hears what. Time is an argument here."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import Enum, auto
 
-from contract_ops.results import Report, Result, Window
+from contract_ops.incidents import ESCALATION, OWNER, Failure, Incident, Mute, is_muted
+from contract_ops.results import WORST_FIRST
+
+
+class Reason(Enum):
+    OPENED = auto()
+    ADDED = auto()
+    REMINDER = auto()
+    ESCALATED = auto()
+    RESOLVED = auto()
 
 
 @dataclass(frozen=True)
-class Breach:
-    result: Result
-    earlier: tuple[Window, ...] = ()  # the older windows that it failed in, if the newest is not among them
+class Notice:
+    reason: Reason
+    audience: str
+    failures: Sequence[Failure]
 
 
-def breaches(report: Report, earlier: Sequence[tuple[Window, Result]]) -> list[Breach]:
-    found = {result.id: Breach(result) for result in report.problems}
-    present = set(found)
-    for window, result in earlier:
-        if result.id not in present:
-            found[result.id] = Breach(result, (*found.get(result.id, Breach(result)).earlier, window))
-    return list(found.values())
+def observe(incident: Incident, found: Sequence[Failure], unknown: Collection[str], at: datetime) -> Incident:
+    """After a run. The rules in `unknown` were skipped, and so have neither failed nor recovered."""
+    now = {failure.id: failure for failure in found}
+    earlier = {
+        name: replace(each, failing=False, clean_runs=each.clean_runs + (name not in unknown))
+        for name, each in incident.failures.items()
+    }
+    failures = earlier | now
+    back = {name for name in now if name in incident.failures and incident.failures[name].recovered}
+    clean_since = (incident.clean_since or at) if all(each.clean_runs for each in failures.values()) else None
+    return replace(
+        incident,
+        failures=failures,
+        worst=min([incident.worst, *(each.health for each in found)], key=WORST_FIRST.index),
+        told={who: {n: health for n, health in knows.items() if n not in back} for who, knows in incident.told.items()},
+        clean_since=clean_since,
+        resolved_at=clean_since if all(each.recovered for each in failures.values()) else None,
+    )
 
 
-def advance(known: Mapping[str, str], report: Report, found: Sequence[Breach]) -> tuple[dict[str, str], list[Breach]]:
-    """The incident's failures after this report, and those to announce. A skipped rule has not recovered."""
-    unknown = {result.id for result in report.results if result.status == "skip"}
-    failures = {name: health for name, health in known.items() if name in unknown}
-    failures |= {breach.result.id: breach.result.health for breach in found}
-    news = [
-        b for b in found if b.result.id not in known or (known[b.result.id] == "warn" and b.result.health != "warn")
-    ]
-    return failures, news
+def decide(incident: Incident, mutes: list[Mute], at: datetime) -> tuple[Incident, list[Notice]]:
+    """In a fixed order: drop symptoms, drop what is muted, drop what was told; then see what time has made due."""
+    if incident.resolved_at:
+        return incident, [Notice(Reason.RESOLVED, audience, known_to(incident, audience)) for audience in incident.told]
+    active = [failure for failure in incident.causes if failure.failing and not is_muted(failure, mutes)]
+    errors, notices = [failure for failure in active if failure.is_error], []
+    channels = dict.fromkeys(channel for failure in errors for channel in failure.channels)
+    for audience, theirs in {OWNER: active, **{c: [f for f in errors if c in f.channels] for c in channels}}.items():
+        knows = incident.told.get(audience, {})
+        if news := [f for f in theirs if f.id not in knows or (f.is_error and knows[f.id] == "warn")]:
+            notices.append(Notice(Reason.ADDED if audience in incident.told else Reason.OPENED, audience, news))
+            incident = _told(incident, audience, news)
+    if any(notice.audience == OWNER for notice in notices):
+        incident = replace(incident, noticed_at=at)
+    if errors and not incident.error_since:
+        incident = replace(incident, error_since=at)
+    if incident.acknowledged_at or not active:
+        return incident, notices
+    alerting = incident.terms.alerting
+    waited = errors and incident.error_since and at - incident.error_since >= alerting.escalate_after
+    if waited and alerting.escalate_to and not incident.escalated_at:
+        audience = OWNER if names_people(alerting.escalate_to) else ESCALATION
+        notices.append(Notice(Reason.ESCALATED, audience, active))
+        incident = replace(_told(incident, audience, active), escalated_at=at)
+    if incident.noticed_at and at > incident.noticed_at and at - incident.noticed_at >= alerting.remind_after:
+        if not any(notice.audience == OWNER for notice in notices):
+            notices.append(Notice(Reason.REMINDER, OWNER, active))
+        incident = replace(incident, noticed_at=at)
+    return incident, notices
+
+
+def known_to(incident: Incident, audience: str) -> list[Failure]:
+    known = [incident.failures[name] for name in incident.told[audience]]
+    return sorted(known, key=lambda failure: WORST_FIRST.index(failure.health))
+
+
+def names_people(target: str) -> bool:
+    """A user's or a user group's id, or a handle, as opposed to a channel."""
+    return target.startswith("@") or (target[:1] in "SUW" and target.isalnum() and target.isupper())
+
+
+def _told(incident: Incident, audience: str, failures: Sequence[Failure]) -> Incident:
+    knows = incident.told.get(audience, {}) | {failure.id: failure.health for failure in failures}
+    return replace(incident, told=incident.told | {audience: knows})

@@ -1,56 +1,174 @@
-"""An alert as Slack Block Kit, and as plain text."""
+"""What a notice says: as Slack Block Kit, and as plain text for when there is no Slack."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from contract_ops.alerts.incidents import Breach
-from contract_ops.contracts.model import Contract
-from contract_ops.phrases import clipped, counted, listed, moment
-from contract_ops.render.links import check_url, is_web
-from contract_ops.results import Point, failing_since
+from contract_ops.alerts.incidents import Notice, Reason, known_to, names_people
+from contract_ops.incidents import ESCALATION, OWNER, Failure, Incident, Mute
+from contract_ops.phrases import clipped, counted, listed, moment, span
+from contract_ops.render.links import is_web
+from contract_ops.render.terminal import inert
 
-SHOWN_BREACHES = 5
+# With these a message stays under Slack's 3,000 characters a section and about 13,000 in all, whatever the data.
+SHOWN_FAILURES, SHOWN_MENTIONS = 5, 10
+_HEADER, _NAME, _LINE, _DETAIL, _URL = 150, 150, 700, 250, 1000
+
+_SIGNS = {"error": "🔴", "warn": "🟡", "resolved": "✅"}
+_MARKUP = re.compile(r"[*~`]|(?<!\w)_|_(?!\w)")
+_SOFT_HYPHEN = "\u00ad"  # invisible, and Slack formats nothing that touches one
+
+
+@dataclass(frozen=True)
+class Message:
+    sign: str
+    title: str
+    incident: Incident
+    failures: Sequence[Failure]
+    status: str | None = None
+    mentions: Sequence[str] = ()
+    brief: bool = False  # one line for each failure
+
+    def to_slack(self) -> dict[str, Any]:
+        mentions = " ".join(map(_mention, self.mentions[:SHOWN_MENTIONS]))
+        header = {"type": "plain_text", "text": _fitted(f"{_SIGNS[self.sign]} {self.title}", _HEADER), "emoji": False}
+        sections = [
+            _text(self.status, _LINE) if self.status else "",
+            *map(self._section, self._shown),
+            self._left_out,
+            mentions,
+        ]
+        links = [_link(url, label) for label, url in self._links]
+        footer = "  ·  ".join([*links, f"Owner: {_text(self._owner, _NAME)}"])
+        blocks = [{"type": "header", "text": header}, *(_block(text) for text in (*sections, footer) if text)]
+        gist = self.status or (f"{self.failures[0].subject}: {self.failures[0].found}" if self.failures else "")
+        return {"text": f"{_text(self.title, _HEADER)}. {_text(gist, _DETAIL)} {mentions}".strip(), "blocks": blocks}
+
+    def to_text(self) -> str:
+        lines = [self.title, *filter(None, [self.status])]
+        for failure in self._shown:
+            lines.append(f"  {failure.subject} ({failure.rule}){'' if self.brief else f': {failure.found}'}")
+            lines += [f"    {detail}" for detail in self._details(failure)]
+        lines += [f"  {self._left_out}"] if self._left_out else []
+        return "\n".join([*lines, f"  Owner: {self._owner}", *(f"  {label}: {url}" for label, url in self._links)])
+
+    @property
+    def _shown(self) -> Sequence[Failure]:
+        return self.failures[:SHOWN_FAILURES]
+
+    @property
+    def _owner(self) -> str:
+        return self.incident.terms.owner or "none named"
+
+    @property
+    def _left_out(self) -> str:
+        more = len(self.failures) - len(self._shown)
+        symptoms = 0 if self.brief else sum(each.symptom and each.failing for each in self.incident.failures.values())
+        parts = [f"{more:,} more"] * bool(more) + [counted(symptoms, "consequence") + " of these"] * bool(symptoms)
+        return f"Not shown here, but in Dagster: {' and '.join(parts)}." if parts else ""
+
+    @property
+    def _links(self) -> list[tuple[str, str]]:
+        runbook = next((failure.runbook for failure in self.failures if failure.runbook), None)
+        links = {"Runbook": runbook, "Open in Dagster": self.failures[0].link if self.failures else None}
+        return [(label, url) for label, url in links.items() if url]
+
+    def _details(self, failure: Failure) -> list[str]:
+        details = [
+            failure.expected and f"Expected: {failure.expected}",
+            failure.samples and f"Such as: {', '.join(failure.samples)}",
+            " ".join(filter(None, [failure.since and failure.since[0].upper() + failure.since[1:], failure.trend])),
+            failure.consumers and f"Affects: {listed(failure.consumers)}",
+        ]
+        return [] if self.brief else [detail for detail in details if detail and isinstance(detail, str)]
+
+    def _section(self, failure: Failure) -> str:
+        head = f"*{_text(failure.subject, _NAME)}* · {_text(failure.rule, _NAME)}" + (
+            "" if failure.is_error else " · warning"
+        )
+        if self.brief:
+            return head
+        lines = [head, _text(failure.found, _LINE), *(_text(detail, _DETAIL) for detail in self._details(failure))]
+        own_runbook = failure.runbook and ("Runbook", failure.runbook) not in self._links
+        if failure.runbook and own_runbook and len(_link(failure.runbook, "")) <= _DETAIL:
+            lines[0] += f" · {_link(failure.runbook, 'Runbook')}"
+        return "\n".join(lines)
+
+
+def announcement(notice: Notice, incident: Incident, at: datetime) -> Message:
+    name, failures, alerting = clipped(incident.terms.name, 80), notice.failures, incident.terms.alerting
+    if notice.reason is Reason.RESOLVED:
+        return standing(incident, notice.audience, [])
+    sign = "error" if any(failure.is_error for failure in failures) else "warn"
+    mentions = alerting.mention if sign == "error" and notice.audience == OWNER else ()
+    lasted, checks = span(at - incident.opened_at), counted(len(failures), "check")
+    if notice.reason is Reason.ESCALATED:
+        people = [alerting.escalate_to] if alerting.escalate_to and names_people(alerting.escalate_to) else []
+        status = f"Nobody has acknowledged this in {lasted}. React with 👀 to take it."
+        return Message(sign, f"{name}: escalated, {checks} failing", incident, failures, status, people)
+    titles = {
+        Reason.OPENED: f"{checks} failing",
+        Reason.ADDED: f"{counted(len(failures), 'more check')} failing",
+        Reason.REMINDER: f"{checks} still failing after {lasted}",
+    }
+    return Message(sign, f"{name}: {titles[notice.reason]}", incident, failures, mentions=mentions)
+
+
+def standing(incident: Incident, audience: str, mutes: Sequence[Mute]) -> Message:
+    """What an audience's first message should say by now."""
+    name, failures = clipped(incident.terms.name, 80), known_to(incident, audience)
+    if (took := incident.time_to_resolve) is not None:
+        status = f"Failed from {moment(incident.opened_at)} to {moment(incident.opened_at + took)}."
+        return Message("resolved", f"{name}: resolved after {span(took)}", incident, failures, status, brief=True)
+    notes = [f"Acknowledged by {incident.acknowledged_by}."] if incident.acknowledged_by else []
+    notes += [f"{m.rule or 'Everything'} is muted by {m.by} until {moment(m.until)}: {m.reason}" for m in mutes]
+    sign = "error" if any(failure.is_error for failure in failures) else "warn"
+    return Message(sign, f"{name}: {counted(len(failures), 'check')} failing", incident, failures, " ".join(notes))
+
+
+def channel_of(incident: Incident, audience: str) -> str | None:
+    return {OWNER: incident.terms.channel, ESCALATION: incident.terms.alerting.escalate_to}.get(audience, audience)
+
+
+def with_note(body: dict[str, Any], note: str) -> dict[str, Any]:
+    return body | {"blocks": [*body.get("blocks", [_block(body["text"])]), _block(_text(note, _DETAIL))]}
+
+
+def plain_message(text: str) -> dict[str, Any]:
+    return {"text": _text(text, _LINE)}
+
+
+def _block(text: str) -> dict[str, Any]:
+    return {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}}
 
 
 def _escaped(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+def _fitted(text: str, limit: int) -> str:
+    """Escaped, on one line, and cut so that no escape is split."""
+    whole = _escaped(inert(text[: limit + 1].replace(_SOFT_HYPHEN, "")))
+    return whole if len(whole) <= limit else re.sub("&[a-z]*$", "", whole[: limit - 1]) + "…"
+
+
+def _text(text: str, limit: int) -> str:
+    guarded = _MARKUP.sub(lambda found: f"{_SOFT_HYPHEN}{found[0]}{_SOFT_HYPHEN}", _fitted(text, limit))
+    return guarded if len(guarded) <= limit else _text(text, limit * limit // len(guarded) - 1)
+
+
 def _link(url: str, label: str) -> str:
-    return (
-        f"<{_escaped(url).replace('|', '%7C')}|{label}>" if is_web(url) else f"{label}: {_escaped(clipped(url, 300))}"
-    )
+    target = _escaped(url).replace("|", "%7C")
+    return f"<{target}|{label}>" if is_web(url) and len(target) <= _URL else f"{label}: {_text(url, _DETAIL)}"
 
 
-def _lines(breach: Breach, series: Sequence[Point]) -> list[str]:
-    result, since = breach.result, failing_since(series)
-    lines = [f"{clipped(result.subject, 200)} ({result.rule}): {clipped(result.message, 600)}"]
-    if result.expected:
-        lines.append(f"Expected {result.expected}.")
-    if breach.earlier:
-        lines.append(f"In the earlier windows from {listed(moment(window.start) for window in breach.earlier)}.")
-    elif since:
-        lines.append(f"Since {moment(since)}.")
-    return lines
-
-
-def alert(
-    contract: Contract, found: Sequence[Breach], series: Mapping[str, Sequence[Point]], ui_url: str
-) -> tuple[dict[str, Any], str]:
-    title = f"{clipped(contract.id, 100)}: {counted(len(found), 'check')} failing"
-    shown = [_lines(breach, series.get(breach.result.id, ())) for breach in found[:SHOWN_BREACHES]]
-    if len(found) > SHOWN_BREACHES:
-        shown.append([f"{len(found) - SHOWN_BREACHES:,} more are in Dagster."])
-    first, owner = found[0].result, clipped(contract.owner or "none named", 200)
-    links = {"Runbook": first.runbook, "Dagster": check_url(ui_url, contract, first)}
-    footer = " · ".join([f"Owner: {_escaped(owner)}", *(_link(url, label) for label, url in links.items() if url)])
-    blocks = [
-        {"type": "header", "text": {"type": "plain_text", "text": title}},
-        *({"type": "section", "text": {"type": "plain_text", "text": "\n".join(lines)}} for lines in shown),
-        {"type": "section", "text": {"type": "mrkdwn", "text": footer, "verbatim": True}},
-    ]
-    text = [title, *(line for lines in shown for line in lines), f"Owner: {owner}"]
-    text += [f"{label}: {url}" for label, url in links.items() if url]
-    return {"text": _escaped(f"{title}. {shown[0][0]}"), "blocks": blocks}, "\n".join(text)
+def _mention(who: str) -> str:
+    if who.lstrip("@") in ("here", "channel"):
+        return f"<!{who.lstrip('@')}>"
+    if re.fullmatch("[SUW][A-Z0-9]{2,30}", who):
+        return f"<!subteam^{who}>" if who[0] == "S" else f"<@{who}>"
+    return _text(who, 60)

@@ -9,13 +9,11 @@ import typer
 
 from contract_ops.cli import options
 from contract_ops.cli.options import Format, note, show, show_json
-from contract_ops.errors import ContractOpsError, StoreError
-from contract_ops.phrases import listed, quoted, suggestion
+from contract_ops.errors import StoreError
 from contract_ops.render.terminal import history_view, status_view
-from contract_ops.results import Stream
 
 if TYPE_CHECKING:
-    from contract_ops.store.database import Store, Transaction
+    from contract_ops.store.database import Store
 
 Last = Annotated[int | None, typer.Option("--last", min=1, help="Only this many of the newest reports.")]
 
@@ -28,23 +26,6 @@ def existing_store(location: str | None) -> Store:
     if not store.exists:
         raise StoreError(f"there is no history at {store.location}; make some with 'contract-ops run', or pass --store")
     return store
-
-
-def find_stream(db: Transaction, name: str, server: str | None) -> Stream:
-    """The newest major version unless `name` ends in @MAJOR, on the given server or the one last evaluated."""
-    from contract_ops.store import reports
-
-    known = reports.streams(db)
-    named = [stream for stream in known if name in (stream.contract, f"{stream.contract}@{stream.major}")]
-    if not named:
-        raise ContractOpsError(
-            f"no contract {quoted(name)} has a history; {suggestion(name, {s.contract for s in known})}"
-        )
-    on_server = [stream for stream in named if server in (None, stream.server)]
-    if not on_server:
-        servers = listed({stream.server for stream in named})
-        raise ContractOpsError(f"{quoted(name)} has no history on the server {quoted(server)}, only on: {servers}")
-    return max(on_server, key=lambda stream: stream.major)
 
 
 def status(
@@ -75,6 +56,7 @@ def history(
 ) -> None:
     """Show a contract's stored reports, oldest first."""
     from contract_ops.store import reports
+    from contract_ops.store.streams import find_stream
 
     with existing_store(store).reading() as db:
         found = reports.history(db, find_stream(db, name, server), last)

@@ -36,7 +36,8 @@ def demo(
 ) -> None:
     """Build a sample workspace with history and incidents, and open it in Dagster. Alerts are printed, never sent."""
     from contract_ops.demo import workspace
-    from contract_ops.store import reports
+    from contract_ops.render.incidents import incidents_view
+    from contract_ops.store import incidents, reports
     from contract_ops.store.database import Store
 
     folder, now = workspace.choose_folder(), datetime.now(UTC)
@@ -47,6 +48,9 @@ def demo(
     contracts = workspace.build(settings, now)
     with Store(settings.store).reading() as db:
         show(status_view({s: report for s, report in reports.newest(db).items() if s.server == workspace.SERVER}, now))
+        ours = [each for each in incidents.every(db) if each.stream.server == workspace.SERVER]
+        print()
+        show(incidents_view(ours, {each.stream: [] for each in ours}))
     if ui:
         from contract_ops.orchestration.local import Deployment
 

@@ -88,7 +88,7 @@ class Lake:
     def deliver(self, time: datetime) -> None:
         stalled_at = self.now - LATE_LOAD
         self._write("orders", "placed_at", stalled_at if stalled_at <= time < stalled_at + STALL else time)
-        self._write("events", "occurred_at", min(time, self.now - timedelta(hours=5)))
+        self._write("events", "occurred_at", min(time, self.now - timedelta(hours=6)))
         self._write("flights", "scheduled_at", new_york_clock(time))
 
     def _write(self, name: str, column: str, until: datetime) -> None:

@@ -29,7 +29,7 @@ _RECOVERY = LATE_LOAD - STALL
 _RUNS = {
     "flights": [],
     "orders": [LATE_LOAD + _HOUR, LATE_LOAD - 7 * _HOUR, *(_RECOVERY - n * _HOUR for n in range(3))],
-    "events": [50 * _HOUR],
+    "events": [hours * _HOUR for hours in range(24, 0, -3)],
 }
 
 

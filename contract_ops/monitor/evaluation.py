@@ -117,7 +117,7 @@ class Evaluation:
     def _result(self, rule: Rule, slot: Slot, against_history: Mapping[str, Result]) -> Result:
         if why := self.obstacle(rule, slot):
             return unmeasured(rule, why)
-        if rule.method is Method.PROFILE:
+        if rule.method in (Method.PROFILE, Method.BUDGET):
             return against_history.get(rule.id) or unmeasured(rule, _NO_HISTORY)
         measured = self.tables[rule.table.name] if rule.table else None
         assert isinstance(measured, TableMeasurements)

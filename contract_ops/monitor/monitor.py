@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from contract_ops.alerts.announce import announce
+from contract_ops.alerts.announce import Desk
 from contract_ops.alerts.delivery import drain
+from contract_ops.clock import Clock
 from contract_ops.contracts.model import Contract, chains
 from contract_ops.engine.catalog import Origin
 from contract_ops.monitor.against_history import History
 from contract_ops.monitor.evaluation import ContractLike, Evaluation, as_contract, as_time
+from contract_ops.monitor.over_time import with_history
 from contract_ops.profiles import Observation
 from contract_ops.render.terminal import lines
 from contract_ops.results import Report, Result, Stream, Window
@@ -27,11 +29,16 @@ from contract_ops.store.database import Store, Transaction
 if TYPE_CHECKING:
     import pandas as pd
 
-Clock = Callable[[], datetime]
+
+def stream_of(contract: Contract, settings: Settings) -> Stream:
+    """A misspelt server is recorded under the default one, so that the next good run ends its incident."""
+    server = Origin.of(contract, settings.server).server or Origin.of(contract).server
+    return Stream(contract.id, contract.major, server.name if server else "")
 
 
-def real_time() -> datetime:
-    return datetime.now(UTC)
+def print_alerts(texts: Iterable[str]) -> None:
+    for text in texts:
+        print(lines(text.splitlines()), end="\n\n", file=sys.stderr)
 
 
 class Monitor:
@@ -74,18 +81,16 @@ class _Judged:
 
 
 class Runner:
-    def __init__(self, contract: Contract, store: Store, settings: Settings, clock: Clock = real_time) -> None:
-        self.contract, self.store, self.settings, self.clock = contract, store, settings, clock
-        # A misspelt server is recorded under the default one, so that the next good run ends its incident.
-        server = Origin.of(contract, settings.server).server or Origin.of(contract).server
-        self.stream = Stream(contract.id, contract.major, server.name if server else "")
+    def __init__(self, contract: Contract, store: Store, settings: Settings, clock: Clock | None = None) -> None:
+        self.contract, self.store, self.settings, self.clock = contract, store, settings, clock or Clock()
+        self.stream = stream_of(contract, settings)
         self._baselines = Baselines(self.stream)
 
     def run(
         self, data: Any = None, as_of: datetime | str | None = None, record: bool = True, only: str | None = None
     ) -> list[Report]:
         """The report of each window that was judged, oldest first. Alerts are queued, and wait for `deliver`."""
-        now = self.clock()
+        now = self.clock.now()
         time, origin = as_time(as_of, now), Origin.of(self.contract, self.settings.server, data, only)
         with self.store.reading() as db:
             known = reports.fingerprints(db, self.stream) if self.contract.window else {}
@@ -95,17 +100,17 @@ class Runner:
         for slot in evaluation.due(known):
             results, observed = history.judge(slot)
             report = evaluation.report(slot, results, as_of=time if slot in known else None)
+            if slot == evaluation.newest:
+                report = with_history(report, self.contract, evaluation.rules, self.store, self.stream)
             judged.append(_Judged(report, evaluation.fingerprint(slot) if slot else None, observed))
         if record:
             with self.store.writing() as db:
                 unsent = self._record(db, judged, first=not known, now=now)
-            for text in unsent:
-                print(lines(text.splitlines()), end="\n\n", file=sys.stderr)
+            print_alerts(unsent)
         return [each.report for each in judged]
 
     def deliver(self) -> None:
-        if self.settings.has_slack:
-            drain(self.store, self.settings, self.clock)
+        drain(self.store, self.settings, self.clock)
 
     def _horizon(self, as_of: datetime, known: dict[Window, str]) -> datetime:
         """How far back the longest declared baseline reaches, from the oldest window that may be judged."""
@@ -125,9 +130,10 @@ class Runner:
         self._baselines.save(
             db, [(i, name, o) for i, each in zip(ids, judged, strict=True) for name, o in each.observed.items()]
         )
-        if self.contract.status == "draft" or (latest and newest.as_of < latest):
-            return []
-        return announce(db, self.contract, self.stream, newest, earlier, self.settings, now)
+        desk = Desk(db, self.settings, now)
+        if not latest or newest.as_of >= latest:
+            desk.report(self.contract, self.stream, newest, earlier)
+        return desk.printed
 
     def _new_in_older_windows(self, db: Transaction, older: list[Report]) -> list[tuple[Window, Result]]:
         failed = [

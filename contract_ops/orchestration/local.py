@@ -140,8 +140,10 @@ class Deployment:
             {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
         )
         with dg.DagsterInstance.from_config(str(self.home)) as instance:
-            for job in definitions.jobs or ():
-                definitions.resolve_job_def(job.name).execute_in_process(quiet, instance=instance, raise_on_error=False)
+            for schedule in definitions.schedules or ():
+                definitions.resolve_job_def(schedule.job.name).execute_in_process(
+                    quiet, instance=instance, raise_on_error=False
+                )
 
     def _is_listening(self) -> bool:
         with socket.socket() as probe:

@@ -10,8 +10,10 @@ import dagster as dg
 from contract_ops.contracts.loader import load_all
 from contract_ops.contracts.model import Schedule
 from contract_ops.errors import ContractError, Problem
-from contract_ops.orchestration.accepting import accept_job
 from contract_ops.orchestration.assets import broken_asset, contract_asset, definition_name
+from contract_ops.orchestration.responding import response_jobs
+from contract_ops.orchestration.watching import watch_definitions
+from contract_ops.render.links import asset_name
 from contract_ops.settings import load_settings
 from contract_ops.store.database import IN_MEMORY
 
@@ -23,18 +25,22 @@ def build_definitions(
     settings, found = load_settings(store=store and os.fspath(store), server=server), load_all(paths)
     if settings.store != IN_MEMORY:
         settings = settings.model_copy(update={"store": str(Path(settings.store).expanduser().absolute())})
-    parts, broken = [], list(found.broken)
+    parts, sound, broken = [], [], list(found.broken)
     for contract in found.contracts:
         try:
             schedule = None if contract.status == "retired" else contract.schedule
             parts.append(_scheduled(contract_asset(contract, settings), schedule))
-            if any(table.drift for table in contract.tables):
-                parts.append(dg.Definitions(jobs=[accept_job(contract, settings)]))
+            sound.append(contract)
         except (dg.DagsterInvalidDefinitionError, dg.DagsterInvariantViolationError) as error:
             broken.append(ContractError([Problem(str(contract.path), None, f"Dagster refuses it: {error}")]))
-    return dg.Definitions.merge(
-        dg.Definitions(), *parts, *(_scheduled(broken_asset(error), Schedule()) for error in broken)
-    )
+    scheduled = [contract for contract in sound if contract.status != "retired"]
+    jobs = {definition_name(asset_name(contract), "check"): contract.id for contract in scheduled}
+    for each in broken:
+        asset = broken_asset(each)
+        parts.append(_scheduled(asset, Schedule()))
+        jobs[definition_name(asset.key.path[0], "check")] = Path(each.file).name
+    responses = dg.Definitions(jobs=response_jobs(sound, settings))
+    return dg.Definitions.merge(responses, watch_definitions(scheduled, jobs, settings), *parts)
 
 
 def _scheduled(asset: dg.AssetsDefinition, schedule: Schedule | None) -> dg.Definitions:

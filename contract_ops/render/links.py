@@ -10,6 +10,8 @@ import zlib
 from contract_ops.contracts.model import Contract
 from contract_ops.results import Result
 
+MONITOR_ASSET = "contract_ops_monitor"
+
 _SCHEMA_RULES = ("source", "wellFormed", "undeclared", "present")
 _SLOS = ("freshness", "frequency", "timeOfAvailability", "rowCount", "nullValues", "missingValues", "errorBudget")
 _DRIFT_RULES = ("drift", "distance")

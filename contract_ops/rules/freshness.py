@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from statistics import median_low
 from typing import Any
 
 from contract_ops.contracts.model import Promise
 from contract_ops.measurements import Arrival
 from contract_ops.phrases import counted, moment, span
-from contract_ops.results import Result
+from contract_ops.results import Point, Result
+from contract_ops.rules.calendars import LONGEST_COUNTED, is_open, open_time
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.verdicts import verdict
 
 CLOCK_SKEW = timedelta(hours=1)  # a row further ahead of the clock than this is misdated
+
+KNOWN_RHYTHM = 5  # gaps between deliveries
+DEAD_AFTER = 3  # usual gaps
 
 _DAY = timedelta(days=1)
 
@@ -31,21 +39,44 @@ def judge_arrival(rule: Rule, arrival: Arrival, as_of: datetime) -> Result:
         return verdict(rule, "fail", reason, **wanted)
     age = as_of - arrival.newest
     message = f"the newest row is {span(age)} old" + ("" if rule.field.classified else f" ({moment(arrival.newest)})")
+    counting = open_time(promise.calendar, arrival.newest, as_of)
+    if counting < age and not promise.deadline:
+        message += f", of which its calendar counts {span(counting)}"
     if promise.deadline:
         due = _last_deadline(promise, as_of)
-        late = arrival.newest <= due - _DAY
+        late = open_time(promise.calendar, arrival.newest, due) >= _DAY
         message += f"; the last delivery was due at {moment(due)}" * late
     else:
         assert promise.within is not None
         # A date does not say when in its day the row arrived, so a daily feed gets that day.
         grace = _DAY if promise.kind == "frequency" and rule.field.type == "date" else timedelta()
-        late = age > promise.within + grace
+        late = counting > promise.within + grace
     if arrival.future:
         severity = rule.severity if late else "warning"
         return verdict(
             rule, "fail", f"{message}, not counting {ahead}", age.total_seconds(), severity=severity, **wanted
         )
     return verdict(rule, "fail" if late else "pass", message, age.total_seconds(), **wanted)
+
+
+def late_or_dead(rule: Rule, result: Result, past: Sequence[Point], as_of: datetime) -> Result:
+    """Say which a late feed is, by the gaps that earlier runs saw between its deliveries."""
+    promise: Promise = rule.argument
+    if result.health != "fail" or result.value is None:
+        return result
+    ages = [*((point.at, point.value) for point in past if point.value is not None), (as_of, result.value)]
+    deliveries = sorted({(at - timedelta(seconds=age)).replace(microsecond=0) for at, age in ages})
+    gaps = [open_time(promise.calendar, before, after) for before, after in pairwise(deliveries)]
+    if len(gaps) < KNOWN_RHYTHM:
+        return result
+    silence = open_time(promise.calendar, as_of - timedelta(seconds=result.value), as_of)
+    usual, longest = median_low(gaps), max(gaps)
+    if silence > max(DEAD_AFTER * usual, 1.5 * longest, 2 * (promise.within or _DAY)):
+        reading = f"the feed looks dead: its longest gap before was {span(longest)}"
+        return replace(result, cause="dead", message=f"{result.message}; {reading}")
+    return replace(
+        result, cause="late", message=f"{result.message}; it looks late: new rows usually show every {span(usual)}"
+    )
 
 
 def _expected(promise: Promise) -> str:
@@ -61,4 +92,7 @@ def _expected(promise: Promise) -> str:
 def _last_deadline(promise: Promise, as_of: datetime) -> datetime:
     assert promise.deadline
     today = datetime.combine(as_of.astimezone(promise.deadline.tzinfo).date(), promise.deadline)
-    return (today if today <= as_of else today - _DAY).astimezone(UTC)
+    deadlines = (today - days * _DAY for days in range(LONGEST_COUNTED.days))
+    return next((due for due in deadlines if due <= as_of and is_open(promise.calendar, due.date())), today).astimezone(
+        UTC
+    )

@@ -52,6 +52,9 @@ def plan(contract: Contract, server: str | None = None, *, windowed: bool = True
             _unmeasured(_bare("source"), "the contract declares no object; add one under 'schema'", error=True)
         )
     rules += [rule for promise in contract.promises for rule in _promise_rules(contract, promise, server)]
+    rules += [
+        _budget(rule) for rule in rules if rule.chain and isinstance(rule.argument, Promise) and rule.argument.objective
+    ]
     return _identified([_placed(rule, contract, windowed) for rule in rules])
 
 
@@ -209,6 +212,13 @@ def _promise_rules(contract: Contract, promise: Promise, server: str | None) -> 
             yield timed
 
 
+def _budget(promised: Rule) -> Rule:
+    rule = replace(promised, name="errorBudget")
+    return (
+        _unmeasured(rule, "its promise is not measured") if promised.unmeasured else replace(rule, method=Method.BUDGET)
+    )
+
+
 def _default_elements(contract: Contract) -> list[Target]:
     if contract.window:
         return list(contract.window.columns)
@@ -224,7 +234,7 @@ def _placed(rule: Rule, contract: Contract, windowed: bool) -> Rule:
     runbooks = (rule.runbook, rule.field and rule.field.runbook, rule.table and rule.table.runbook, contract.runbook)
     return replace(
         rule,
-        windowed=bool(column) and not own_column and rule.method not in (Method.SHAPE, Method.CLOCK),
+        windowed=bool(column) and not own_column and rule.method not in (Method.SHAPE, Method.CLOCK, Method.BUDGET),
         runbook=next((runbook for runbook in runbooks if runbook), None),
     )
 

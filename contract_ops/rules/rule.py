@@ -24,6 +24,7 @@ class Method(Enum):
     SQL = auto()
     CLOCK = auto()
     PROFILE = auto()  # against history
+    BUDGET = auto()  # from a promise's earlier verdicts
     NONE = auto()
 
 

@@ -76,6 +76,7 @@ class Store:
         self._path = None if self.location == IN_MEMORY else Path(self.location).expanduser().resolve()
         self._memory: duckdb.DuckDBPyConnection | None = None
         self._memory_lock = threading.Lock()
+        self._sender_lock = threading.Lock()
         self._current = False
 
     @property
@@ -92,6 +93,20 @@ class Store:
     def writing(self) -> Iterator[Transaction]:
         with self._opened(write=True) as connection, _atomic(connection):
             yield Transaction(connection)
+
+    @contextmanager
+    def sole_sender(self, seconds: float) -> Iterator[bool]:
+        """Whether, within this time, we became the only one who sends alerts. A process that dies lets go at once."""
+        lock = FileLock(f"{self._path}.sending") if self._path else self._sender_lock
+        try:
+            held = bool(lock.acquire(timeout=seconds))
+        except Timeout:
+            held = False
+        try:
+            yield held
+        finally:
+            if held:
+                lock.release()
 
     @contextmanager
     def _opened(self, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:

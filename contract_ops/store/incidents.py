@@ -1,29 +1,61 @@
-"""Stored incidents."""
+"""Stored incidents and mutes."""
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, astuple
 from datetime import datetime
+from functools import cache
 
+from pydantic import TypeAdapter
+
+from contract_ops.incidents import Incident, Mute
 from contract_ops.results import Stream
 from contract_ops.store.database import Transaction
 from contract_ops.store.reports import IN_STREAM
 
 
-def current(db: Transaction, stream: Stream) -> tuple[int, dict[str, str]] | None:
-    """The open incident's id, and the health of each of its failures."""
-    for row in db.query(f"SELECT * FROM incidents WHERE {IN_STREAM} AND resolved_at IS NULL", *astuple(stream)):
-        return row["incident_id"], json.loads(row["state"])
-    return None
+@cache
+def _codec() -> TypeAdapter[Incident]:
+    return TypeAdapter(Incident)
 
 
-def begin(db: Transaction, stream: Stream, at: datetime) -> int:
-    incident_id = db.next_id("incidents", "incident_id")
-    db.insert("incidents", [asdict(stream) | {"incident_id": incident_id, "opened_at": at, "state": "{}"}])
-    return incident_id
+def _chosen(db: Transaction, condition: str, *parameters: object) -> list[Incident]:
+    rows = db.query(f"SELECT state FROM incidents WHERE {condition} ORDER BY opened_at, incident_id", *parameters)
+    return [_codec().validate_json(row["state"]) for row in rows]
 
 
-def update(db: Transaction, incident_id: int, failures: dict[str, str], at: datetime) -> None:
-    query = "UPDATE incidents SET state = ?, resolved_at = ? WHERE incident_id = ?"
-    db.query(query, json.dumps(failures), None if failures else at, incident_id)
+def current(db: Transaction, stream: Stream) -> Incident | None:
+    return next(iter(_chosen(db, f"{IN_STREAM} AND resolved_at IS NULL", *astuple(stream))), None)
+
+
+def unresolved(db: Transaction) -> list[Incident]:
+    return _chosen(db, "resolved_at IS NULL")
+
+
+def every(db: Transaction) -> list[Incident]:
+    """Oldest first."""
+    return _chosen(db, "TRUE")
+
+
+def next_id(db: Transaction) -> int:
+    return db.next_id("incidents", "incident_id")
+
+
+def save(db: Transaction, incident: Incident) -> None:
+    times = {name: getattr(incident, name) for name in ("opened_at", "acknowledged_at", "resolved_at")}
+    db.query("DELETE FROM incidents WHERE incident_id = ?", incident.id)
+    state = _codec().dump_json(incident).decode()
+    db.insert("incidents", [asdict(incident.stream) | times | {"incident_id": incident.id, "state": state}])
+
+
+def mutes(db: Transaction, stream: Stream, at: datetime) -> list[Mute]:
+    """Those that have not expired."""
+    rows = db.query(f"SELECT * FROM mutes WHERE {IN_STREAM} AND expires_at > ? ORDER BY muted_at", *astuple(stream), at)
+    return [Mute(row["rule"], row["expires_at"], row["reason"], row["muted_by"]) for row in rows]
+
+
+def mute(db: Transaction, stream: Stream, new: Mute, at: datetime) -> None:
+    """It replaces any earlier mute of the same rule."""
+    db.query(f"DELETE FROM mutes WHERE {IN_STREAM} AND rule IS NOT DISTINCT FROM ?", *astuple(stream), new.rule)
+    row = {"rule": new.rule, "muted_at": at, "expires_at": new.until, "reason": new.reason, "muted_by": new.by}
+    db.insert("mutes", [asdict(stream) | row])

@@ -3,44 +3,82 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
 from typing import Any
 
 from contract_ops.store.database import Transaction
 
-LEASE = timedelta(minutes=2)  # a sender that is silent for this long has died, and another may take its message
+RATE_LIMITED = "ratelimited"  # the fault that holds back every message, and not only its own thread
+
+
+class Action(StrEnum):
+    POST = "post"  # begins a thread
+    REPLY = "reply"
+    BROADCAST = "broadcast"  # a reply that the channel sees too
+    UPDATE = "update"  # of the thread's first message
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where Slack put a message: the channel's id, and the message's."""
+
+    channel: str
+    ts: str
 
 
 @dataclass(frozen=True)
 class Queued:
     message_id: int
+    incident_id: int
+    audience: str
+    action: Action
     channel: str | None
     body: dict[str, Any]
+    queued_at: datetime
+    due_at: datetime
+    attempts: int
+    fault: str | None
 
 
-def put(db: Transaction, incident_id: int, channel: str | None, body: dict[str, Any], now: datetime) -> None:
-    row = {"message_id": db.next_id("outbox", "message_id"), "incident_id": incident_id, "channel": channel}
-    db.insert("outbox", [row | {"body": json.dumps(body), "queued_at": now, "due_at": now, "attempts": 0}])
+def put(
+    db: Transaction,
+    incident_id: int,
+    audience: str,
+    action: Action,
+    channel: str | None,
+    body: dict[str, Any],
+    now: datetime,
+) -> None:
+    row = {"message_id": db.next_id("outbox", "message_id"), "incident_id": incident_id, "audience": audience}
+    row |= {"action": action.value, "channel": channel, "body": json.dumps(body)}
+    db.insert("outbox", [row | {"queued_at": now, "due_at": now, "attempts": 0}])
 
 
-def has_any(db: Transaction, incident_id: int) -> bool:
-    return bool(db.query("SELECT 1 FROM outbox WHERE incident_id = ? LIMIT 1", incident_id))
+def waiting(db: Transaction) -> list[Queued]:
+    rows = db.query(f"SELECT {', '.join(Queued.__annotations__)} FROM outbox WHERE sent_at IS NULL ORDER BY message_id")
+    return [replace(Queued(**row), action=Action(row["action"]), body=json.loads(row["body"])) for row in rows]
 
 
-def claim(db: Transaction, now: datetime, after: int) -> Queued | None:
-    query = "SELECT * FROM outbox WHERE sent_at IS NULL AND due_at <= ? AND message_id > ? ORDER BY message_id LIMIT 1"
-    for row in db.query(query, now, after):
-        db.query(
-            "UPDATE outbox SET due_at = ?, attempts = attempts + 1 WHERE message_id = ?", now + LEASE, row["message_id"]
-        )
-        return Queued(row["message_id"], row["channel"], json.loads(row["body"]))
-    return None
+def paused_until(db: Transaction) -> datetime | None:
+    rows = db.query("SELECT max(due_at) AS due_at FROM outbox WHERE sent_at IS NULL AND fault = ?", RATE_LIMITED)
+    until: datetime | None = rows[0]["due_at"]
+    return until
 
 
-def mark_sent(db: Transaction, message: Queued, now: datetime) -> None:
-    db.query("UPDATE outbox SET sent_at = ?, fault = NULL WHERE message_id = ?", now, message.message_id)
+def root(db: Transaction, incident_id: int, audience: str) -> Place | None:
+    """The message whose thread this audience follows."""
+    query = """SELECT slack_channel, slack_ts FROM outbox
+               WHERE incident_id = ? AND audience = ? AND slack_ts IS NOT NULL ORDER BY message_id DESC LIMIT 1"""
+    return next((Place(row["slack_channel"], row["slack_ts"]) for row in db.query(query, incident_id, audience)), None)
 
 
-def release(db: Transaction, message: Queued, due: datetime, fault: str) -> None:
-    db.query("UPDATE outbox SET due_at = ?, fault = ? WHERE message_id = ?", due, fault, message.message_id)
+def mark_sent(db: Transaction, message: Queued, place: Place | None, now: datetime) -> None:
+    update = "UPDATE outbox SET sent_at = ?, fault = NULL, slack_channel = ?, slack_ts = ? WHERE message_id = ?"
+    db.query(update, now, place and place.channel, place and place.ts, message.message_id)
+
+
+def postpone(db: Transaction, message: Queued, due: datetime, fault: str) -> None:
+    update = "UPDATE outbox SET due_at = ?, fault = ?, attempts = attempts + 1 WHERE message_id = ?"
+    db.query(update, due, fault, message.message_id)

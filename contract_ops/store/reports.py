@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from contract_ops import sql
-from contract_ops.results import Point, Report, Result, Sample, Stream, Window
+from contract_ops.results import Point, Report, Result, Sample, Status, Stream, Window
 from contract_ops.store.database import Transaction
 
 IN_STREAM = "contract = ? AND major = ? AND server = ?"
@@ -56,6 +56,7 @@ def _row(result: Result) -> dict[str, Any]:
         {name: getattr(result, name) for name in _PLAIN}
         | {name: None if value is None else float(value) for name, value in numbers.items()}
         | {"samples": json.dumps([asdict(sample) for sample in result.samples]) if result.samples else None}
+        | {"figures": json.dumps(result.figures) if result.figures else None}
     )
 
 
@@ -65,6 +66,7 @@ def _result(row: dict[str, Any]) -> Result:
         **{name: row[name] for name in _PLAIN},
         value=int(value) if value is not None and value.is_integer() else value,
         estimate=row["estimate"],
+        figures=json.loads(row["figures"] or "{}"),
         samples=tuple(Sample(**sample) for sample in json.loads(row["samples"] or "[]")),
     )
 
@@ -158,6 +160,25 @@ def series(
     return found
 
 
+def promise_status(status: Status, severity: str) -> Status:
+    """A promise about time that only warns, of misdated rows, was kept."""
+    return "pass" if (status, severity) == ("fail", "warning") else status
+
+
+def verdicts_between(db: Transaction, stream: Stream, rule: str, start: datetime, end: datetime) -> list[Point]:
+    """A promise's verdicts after `start` and before `end`, oldest first."""
+    query = f"""SELECT r.as_of, v.status, v.severity, v.value FROM reports AS r JOIN verdicts AS v USING (report_id)
+                WHERE {IN_STREAM} AND v.id = ? AND r.as_of > ? AND r.as_of < ? AND v.status <> 'skip'
+                ORDER BY r.as_of, report_id"""
+    rows = db.query(query, *astuple(stream), rule, start, end)
+    return [Point(row["as_of"], promise_status(row["status"], row["severity"]), row["value"]) for row in rows]
+
+
+def last_recorded(db: Transaction) -> dict[Stream, datetime]:
+    rows = db.query("SELECT contract, major, server, max(recorded_at) AS at FROM reports GROUP BY 1, 2, 3")
+    return {Stream(row["contract"], row["major"], row["server"]): row["at"] for row in rows}
+
+
 def rows(db: Transaction, stream: Stream) -> tuple[list[str], list[dict[str, Any]]]:
     """The `results` view's column names, and its rows for one stream."""
     names = [
@@ -177,5 +198,5 @@ def forget(db: Transaction, stream: Stream) -> None:
         f"DELETE FROM outbox WHERE incident_id IN (SELECT incident_id FROM incidents WHERE {IN_STREAM})",
         *astuple(stream),
     )
-    for table in ("reports", "profiles", "incidents"):
+    for table in ("reports", "profiles", "incidents", "mutes"):
         db.query(f"DELETE FROM {table} WHERE {IN_STREAM}", *astuple(stream))

@@ -15,17 +15,20 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             report_id BIGINT NOT NULL, ordinal INTEGER NOT NULL, id TEXT NOT NULL, object TEXT, field TEXT,
             rule TEXT NOT NULL, status TEXT NOT NULL, severity TEXT NOT NULL, value DOUBLE PRECISION, "rows" BIGINT,
             message TEXT NOT NULL, expected TEXT, cause TEXT, estimate DOUBLE PRECISION, runbook TEXT,
-            windowed BOOLEAN NOT NULL, samples TEXT)""",
+            windowed BOOLEAN NOT NULL, samples TEXT, figures TEXT)""",
         f"""CREATE TABLE profiles (
             {_STREAM}, object TEXT NOT NULL, key TEXT NOT NULL, observed_at TIMESTAMP NOT NULL,
             windowed BOOLEAN NOT NULL, report_id BIGINT NOT NULL, body BYTEA NOT NULL, marks TEXT)""",
         f"""CREATE TABLE incidents (
-            incident_id BIGINT NOT NULL, {_STREAM}, opened_at TIMESTAMP NOT NULL, resolved_at TIMESTAMP,
-            state TEXT NOT NULL)""",
+            incident_id BIGINT NOT NULL, {_STREAM}, opened_at TIMESTAMP NOT NULL, acknowledged_at TIMESTAMP,
+            resolved_at TIMESTAMP, state TEXT NOT NULL)""",
+        f"""CREATE TABLE mutes (
+            {_STREAM}, rule TEXT, muted_at TIMESTAMP NOT NULL, expires_at TIMESTAMP NOT NULL, reason TEXT NOT NULL,
+            muted_by TEXT NOT NULL)""",
         """CREATE TABLE outbox (
-            message_id BIGINT NOT NULL, incident_id BIGINT, channel TEXT, body TEXT NOT NULL,
-            queued_at TIMESTAMP NOT NULL, due_at TIMESTAMP NOT NULL, attempts INTEGER NOT NULL,
-            sent_at TIMESTAMP, fault TEXT)""",
+            message_id BIGINT NOT NULL, incident_id BIGINT NOT NULL, audience TEXT NOT NULL, action TEXT NOT NULL,
+            channel TEXT, body TEXT NOT NULL, queued_at TIMESTAMP NOT NULL, due_at TIMESTAMP NOT NULL,
+            attempts INTEGER NOT NULL, sent_at TIMESTAMP, fault TEXT, slack_channel TEXT, slack_ts TEXT)""",
         """CREATE VIEW results AS
             SELECT r.contract, r.major, r.version, r.server, r.as_of, r.window_start, r.window_end,
                    v.id, v.object, v.field, v.rule, v.status, v.severity, v.value, v."rows", v.message, v.expected,

@@ -61,10 +61,15 @@ schema:
       - {id: volume, metric: rowCount, mustBeGreaterThan: 300}
 
 slaProperties:
-  - {property: latency, value: 2, unit: h, element: events.occurred_at}
+  - property: latency
+    value: 2
+    unit: h
+    element: events.occurred_at
+    customProperties:
+      - {property: objective, value: {targetPercent: 95, window: P7D}}
 
 customProperties:
-  - {property: schedule, value: {cron: "*/5 * * * *"}}
+  - {property: schedule, value: {cron: "0 */3 * * *"}}
   - {property: window, value: {column: events.occurred_at, every: P1D, delay: PT6H}}
   - property: consumers
     value:

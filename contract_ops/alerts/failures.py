@@ -1,0 +1,132 @@
+"""Turn a run's results into an incident's failures: which are symptoms, whom each affects, and its words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from contract_ops.contracts.model import Consumer, Contract
+from contract_ops.incidents import Failure
+from contract_ops.phrases import clipped, listed, moment, quoted
+from contract_ops.render.links import check_url
+from contract_ops.results import WORST_FIRST, Point, Report, Result, Window, failing_since
+from contract_ops.rules.budgets import SPENT
+
+LONGEST_FINDING = 600
+TREND_POINTS = 20
+SHOWN_SAMPLES = 3
+
+_BARS = "▁▂▃▄▅▆▇█"
+_ABOUT_ALL_ROWS = ("freshness", "frequency", "timeOfAvailability", "errorBudget", "primaryKey")
+# The declared rules whose failure already says what a drift finding of this cause would.
+_SAID_BY = {
+    "volume_drop": ("rowCount", "freshness", "frequency", "timeOfAvailability"),
+    "volume_jump": ("rowCount",),
+    "duplicates": ("primaryKey", "unique", "duplicateValues"),
+    "null_jump": ("required", "nullValues", "missingValues"),
+    "new_category": ("enum", "invalidValues"),
+    "unexplained": ("type",),
+}
+
+Earlier = Sequence[tuple[Window, Result]]
+
+
+def alerting_results(report: Report, earlier: Earlier) -> list[Result]:
+    """Worst first. A budget that is spent but no longer burning needs no one's answer."""
+    found = {result.id: result for _, result in earlier} | {result.id: result for result in report.problems}
+    return sorted((r for r in found.values() if r.cause != SPENT), key=lambda r: WORST_FIRST.index(r.health))
+
+
+def failures_of(
+    contract: Contract, report: Report, earlier: Earlier, series: Mapping[str, Sequence[Point]], ui_url: str
+) -> list[Failure]:
+    results, present = alerting_results(report, earlier), {result.id for result in report.problems}
+    with_values, failures = contract.alerting.samples, []
+    for result in results:
+        points = series.get(result.id, ())
+        windows = [window for window, each in earlier if each.id == result.id]
+        consumers = [consumer for consumer in contract.consumers if affects(contract, consumer, result)]
+        values = (value for sample in result.samples for value in sample.values.values() if value is not None)
+        failures.append(
+            Failure(
+                id=result.id,
+                health=result.health,
+                subject=result.subject or contract.id,
+                rule=result.rule,
+                found=clipped(result.message if with_values else _without_values(result), LONGEST_FINDING),
+                expected=result.expected and clipped(result.expected, LONGEST_FINDING),
+                since=_since(result, points, windows, result.id in present),
+                trend=sparkline(points),
+                samples=tuple(map(quoted, dict.fromkeys(values)))[:SHOWN_SAMPLES]
+                if with_values and result.field
+                else (),
+                runbook=result.runbook,
+                link=check_url(ui_url, contract, result),
+                consumers=tuple(consumer.name for consumer in consumers),
+                channels=tuple(c.channel for c in consumers if c.channel and c.channel != contract.channel),
+                symptom=any(_hides(cause, result) for cause in results if cause is not result),
+            )
+        )
+    return failures
+
+
+def affects(contract: Contract, consumer: Consumer, result: Result) -> bool:
+    if result.rule == "undeclared":  # a column that nobody has been promised
+        return False
+    if consumer.uses is None or result.object is None:
+        return True
+    for name in consumer.uses:
+        target = contract.resolve(name)
+        if name == result.object:
+            return True
+        if target and target.table.name == result.object:
+            whole = result.field is None or result.rule in _ABOUT_ALL_ROWS
+            if whole or _within(target.field.path, result.field) or _within(result.field, target.field.path):
+                return True
+    return False
+
+
+def sparkline(points: Sequence[Point]) -> str | None:
+    values = [point.value for point in points if point.value is not None][-TREND_POINTS:]
+    if len(values) < 2:
+        return None
+    low, high = min(0, *values) / 2, max(values) / 2  # halved, so that their difference is finite
+    return "".join(_BARS[round((value / 2 - low) / (high - low or 1) * (len(_BARS) - 1))] for value in values)
+
+
+def _within(inner: str | None, outer: str | None) -> bool:
+    return bool(inner and outer and (inner == outer or inner.startswith((f"{outer}.", f"{outer}["))))
+
+
+def _hides(cause: Result, result: Result) -> bool:
+    if cause.object != result.object or (cause.health == "warn" and result.health != "warn"):
+        return False
+    if cause.rule == "source":
+        return result.rule != "errorBudget"
+    if cause.rule == "present":
+        renamed = result.rule == "undeclared" and result.value == 1 and "renamed to" in cause.message
+        return renamed or (
+            _within(result.field, cause.field) and (result.rule, result.field) != ("present", cause.field)
+        )
+    return (
+        result.rule == "drift"
+        and cause.rule in _SAID_BY.get(result.cause or "", ())
+        and result.field in (None, cause.field)
+    )
+
+
+def _since(result: Result, points: Sequence[Point], windows: Sequence[Window], now: bool) -> str | None:
+    starts, since = listed(moment(window.start) for window in windows), failing_since(points)
+    if not now:
+        return f"in the earlier {'windows' if len(windows) > 1 else 'window'} from {starts}"
+    if windows and since and windows[0].start < since:
+        return f"since {moment(since)}, and in the windows from {starts}"
+    return f"since {moment(since)}" if since and " since " not in result.message else None
+
+
+def _without_values(result: Result) -> str:
+    if result.rule == "drift":
+        return f"it has drifted: {(result.cause or 'unexplained').replace('_', ' ')}"
+    if result.rule == "sql" and result.status == "fail":
+        return "the query's answer is outside its limit"
+    return result.message if result.rule in ("present", "undeclared") else re.sub("(?s)'.*'", "'…'", result.message)

@@ -1,0 +1,108 @@
+"""The sensor that works between runs, and the asset whose checks show what it finds wrong with the monitor."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+import dagster as dg
+
+from contract_ops.clock import Clock
+from contract_ops.contracts.model import Contract
+from contract_ops.errors import StoreError
+from contract_ops.monitor.watchdog import CHECKS, Watchdog
+from contract_ops.render import markdown
+from contract_ops.render.links import MONITOR_ASSET
+from contract_ops.settings import Settings
+from contract_ops.store.database import Store
+
+SENSOR_SECONDS = 30
+
+_FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
+_PROMISES = {
+    "runs": "Every contract's last run finished.",
+    "schedules": "Every contract has been evaluated on schedule.",
+    "outbox": "No alert is stuck on its way to Slack.",
+}
+
+
+def watch_definitions(contracts: Sequence[Contract], jobs: Mapping[str, str], settings: Settings) -> dg.Definitions:
+    """`jobs` holds, by name, what each scheduled job checks."""
+
+    @dg.sensor(
+        name="contract_ops_alerts",
+        description="Delivers alerts, reads reactions, reminds and escalates, and watches the monitor itself.",
+        minimum_interval_seconds=SENSOR_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        clock = Clock()
+        watchdog = Watchdog(contracts, Store(settings.store), settings, clock)
+        state = json.loads(context.cursor or "{}")
+        if state.get("jobs") != sorted(jobs):  # a contract that is new here has missed no tick
+            state |= {"jobs": sorted(jobs), "since": clock.now().isoformat()}
+        try:
+            faults = watchdog.tick(_failed_runs(context, jobs, state), datetime.fromisoformat(state["since"]))
+            found = {check: {f.subject: f.found for f in faults if f.rule == check} for check in CHECKS}
+            state["said"] = False
+        except StoreError as error:
+            found = {check: {"the history": str(error)} for check in CHECKS}
+            state["said"] = state.get("said") or watchdog.say_directly(str(error))
+        shown = state.get("shown", {})
+        state["shown"] = {check: sorted(faults) for check, faults in found.items()}
+        events = [_evaluation(check, found[check]) for check in CHECKS if shown.get(check) != state["shown"][check]]
+        return dg.SensorResult(cursor=json.dumps(state), asset_events=list(events))
+
+    @dg.multi_asset(
+        name=MONITOR_ASSET,
+        specs=[
+            dg.AssetSpec(
+                MONITOR_ASSET,
+                description="The monitor's own health. The sensor contract_ops_alerts keeps these checks current.",
+                group_name="contract_ops",
+                skippable=True,
+            )
+        ],
+        check_specs=[dg.AssetCheckSpec(check, asset=MONITOR_ASSET, description=_PROMISES[check]) for check in CHECKS],
+        can_subset=True,
+    )
+    def monitor() -> Iterator[dg.MaterializeResult[None]]:
+        yield from ()
+
+    return dg.Definitions(assets=[monitor], sensors=[sensor])
+
+
+def _failed_runs(context: dg.SensorEvaluationContext, jobs: Mapping[str, str], state: dict) -> dict[str, str]:  # type: ignore[type-arg]
+    """It reads the runs that have finished since the last tick, and keeps the failures in `state`."""
+    after = datetime.fromisoformat(state.get("read", state["since"]))
+    failed = {job: error for job, error in state.get("failed", {}).items() if job in jobs}
+    records = context.instance.get_run_records(
+        dg.RunsFilter(statuses=_FINISHED, updated_after=after), order_by="update_timestamp", ascending=True
+    )
+    for record in records:
+        run, state["read"] = record.dagster_run, record.update_timestamp.isoformat()
+        if run.job_name in jobs:
+            failed.pop(run.job_name, None)
+            if run.is_failure:
+                failed[run.job_name] = _error_of(context.instance, run.run_id)
+    state["failed"] = failed
+    return {jobs[job]: error for job, error in failed.items()}
+
+
+def _error_of(instance: dg.DagsterInstance, run_id: str) -> str:
+    for entry in instance.all_logs(run_id, of_type={dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}):
+        error = getattr(entry.dagster_event and entry.dagster_event.event_specific_data, "error", None)
+        while error and error.cause:
+            error = error.cause
+        message: str = error.message if error else entry.message
+        return message.strip().removeprefix("dagster._core.definitions.events.Failure: ")[:500]
+    return "see the run's log"
+
+
+def _evaluation(check: str, faults: Mapping[str, str]) -> dg.AssetCheckEvaluation:
+    lines = [f"- {markdown.text(subject)}: {markdown.text(found)}" for subject, found in list(faults.items())[:30]]
+    return dg.AssetCheckEvaluation(
+        asset_key=dg.AssetKey(MONITOR_ASSET),
+        check_name=check,
+        passed=not faults,
+        description="\n".join(lines) or _PROMISES[check],
+    )
