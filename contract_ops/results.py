@@ -87,6 +87,11 @@ class Result:
         return shown
 
 
+def urgency(result: Result) -> tuple[int, bool]:
+    """Among equals, a declared distance comes last: it says how far the data has moved, and others say why."""
+    return WORST_FIRST.index(result.health), result.rule == "distance"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """One contract's verdicts on one window, or on a whole batch."""
@@ -105,7 +110,7 @@ class Report:
     @property
     def problems(self) -> list[Result]:
         """What failed or could not be measured, worst first."""
-        return sorted((r for r in self.results if r.health != "pass"), key=lambda r: WORST_FIRST.index(r.health))
+        return sorted((result for result in self.results if result.health != "pass"), key=urgency)
 
     def to_dict(self) -> dict[str, Any]:
         return {

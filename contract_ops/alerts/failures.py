@@ -9,7 +9,7 @@ from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.incidents import Failure
 from contract_ops.phrases import clipped, listed, moment, quoted
 from contract_ops.render.links import check_url
-from contract_ops.results import WORST_FIRST, Point, Report, Result, Window, failing_since
+from contract_ops.results import Point, Report, Result, Window, failing_since, urgency
 from contract_ops.rules.budgets import SPENT
 
 LONGEST_FINDING = 600
@@ -34,7 +34,7 @@ Earlier = Sequence[tuple[Window, Result]]
 def alerting_results(report: Report, earlier: Earlier) -> list[Result]:
     """Worst first. A budget that is spent but no longer burning needs no one's answer."""
     found = {result.id: result for _, result in earlier} | {result.id: result for result in report.problems}
-    return sorted((r for r in found.values() if r.cause != SPENT), key=lambda r: WORST_FIRST.index(r.health))
+    return sorted((r for r in found.values() if r.cause != SPENT), key=urgency)
 
 
 def failures_of(

@@ -157,8 +157,10 @@ def _fitted(text: str, limit: int) -> str:
 
 
 def _text(text: str, limit: int) -> str:
-    guarded = _MARKUP.sub(lambda found: f"{_SOFT_HYPHEN}{found[0]}{_SOFT_HYPHEN}", _fitted(text, limit))
-    return guarded if len(guarded) <= limit else _text(text, limit * limit // len(guarded) - 1)
+    room = limit
+    while len(guarded := _MARKUP.sub(rf"{_SOFT_HYPHEN}\g<0>{_SOFT_HYPHEN}", _fitted(text, room))) > limit:
+        room = room * 3 // 4
+    return guarded
 
 
 def _link(url: str, label: str) -> str:

@@ -1,5 +1,6 @@
 """The jobs with which people answer an alert from the Dagster UI."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,7 +16,8 @@ from contract_ops.store.database import Store
 def response_jobs(contracts: Sequence[Contract], settings: Settings) -> list[dg.JobDefinition]:
     several = len({contract.id for contract in contracts}) < len(contracts)
     names = sorted(f"{c.id}@{c.major}" if several else c.id for c in contracts)
-    which = {"contract": dg.Field(dg.Enum("Contract", [dg.EnumValue(name) for name in names]))}
+    kind = f"Contract_{zlib.crc32(repr(names).encode()):08x}"  # Dagster takes two enums of one name for the same
+    which = {"contract": dg.Field(dg.Enum(kind, [dg.EnumValue(name) for name in names]))}
     by = {"by": dg.Field(str, default_value="someone in Dagster", description="Your name.")}
 
     @contextmanager

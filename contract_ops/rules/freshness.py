@@ -74,9 +74,7 @@ def late_or_dead(rule: Rule, result: Result, past: Sequence[Point], as_of: datet
     if silence > max(DEAD_AFTER * usual, 1.5 * longest, 2 * (promise.within or _DAY)):
         reading = f"the feed looks dead: its longest gap before was {span(longest)}"
         return replace(result, cause="dead", message=f"{result.message}; {reading}")
-    return replace(
-        result, cause="late", message=f"{result.message}; it looks late: new rows usually show every {span(usual)}"
-    )
+    return replace(result, cause="late", message=f"{result.message}; by its own rhythm the feed is late, not dead")
 
 
 def _expected(promise: Promise) -> str:

@@ -23,7 +23,7 @@ def test_an_outage_loses_nothing_and_does_not_change_the_exit_code(slack, cli, c
     parquet(x=[-1])
     slack.down = True
     assert cli("run", "c.yaml").code == 1
-    assert (slack.messages, "stays queued" in caplog.text) == ([], True)
+    assert (slack.messages, "queued for later" in caplog.text) == ([], True)
     slack.down = False
     assert [cli("run", "c.yaml").code for _ in range(2)] == [1, 1]
     assert len(slack.messages) == 1

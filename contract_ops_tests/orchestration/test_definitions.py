@@ -98,3 +98,42 @@ def test_schedules_follow_the_contract():
     write_contract(file="all/b.yaml", id="old", status="retired")
     (schedule,) = (each for each in build_definitions("all").schedules if each.name in ("schedule_c", "schedule_old"))
     assert (schedule.cron_schedule, schedule.execution_timezone) == (["15 * * * *", "0 20 * * *"], "Europe/Berlin")
+
+
+def test_an_incident_is_answered_with_jobs(cli):
+    write_contract(X)
+    parquet(x=[-1])
+    definitions = build_definitions("c.yaml")
+    execute(definitions)
+    assert execute(definitions, "contract_acknowledge", run_config={"contract": "c", "by": "on-call"})[0].success
+    assert execute(definitions, "contract_mute", run_config={"contract": "c", "for": "4h", "reason": "why"})[0].success
+    assert execute(definitions, "contract_accept", run_config={"contract": "c"})[0].success
+    assert not execute(definitions, "contract_accept", run_config={"contract": "c", "field": "nope"})[0].success
+    (incident,) = cli("incidents", "--format", "json").records
+    assert (incident["acknowledged_by"], incident["state"]) == ("on-call", "muted")
+
+
+def test_the_sensor_reports_a_failed_run_and_an_unusable_store_once(slack, monkeypatch, tmp_path):
+    monkeypatch.setenv("CONTRACT_OPS_FALLBACK_CHANNEL", "#fallback")
+    write_contract(X)
+    parquet(x=[1])
+    definitions, cursor = build_definitions("c.yaml", store="h.duckdb"), None
+
+    def tick():
+        nonlocal cursor
+        context = dg.build_sensor_context(instance, cursor, definitions=definitions)
+        outcome = definitions.resolve_sensor_def("contract_ops_alerts").evaluate_tick(context)
+        cursor = outcome.cursor
+        return {event.check_name: event.passed for event in outcome.asset_events}
+
+    with dg.instance_for_test() as instance:
+        assert [tick(), tick()] == [{"runs": True, "schedules": True, "outbox": True}, {}]
+        text("h.duckdb", "not a database" * 1000)
+        assert not execute(definitions, instance=instance)[0].success
+        assert [tick()["runs"], tick()] == [False, {}]
+        (tmp_path / "h.duckdb").unlink()
+        assert tick() == {"runs": False, "schedules": True, "outbox": True}
+        execute(definitions, instance=instance)
+        assert tick() == {"runs": True}
+    assert [message.channel for message in slack.messages] == ["#fallback"] * 2
+    assert "cannot use its history" in slack.messages[0].text and "its last run failed" in slack.messages[1].text

@@ -1,0 +1,68 @@
+"""A monitored contract on a clock that only the test moves."""
+
+from datetime import timedelta
+
+import pyarrow as pa
+
+from contract_ops.clock import Clock
+from contract_ops.monitor.monitor import Runner
+from contract_ops.monitor.responding import Responder
+from contract_ops.monitor.watchdog import Watchdog
+from contract_ops.settings import load_settings
+from contract_ops.store import incidents
+from contract_ops.store.database import Store
+from contract_ops_tests.building import NOW, contract, custom, field
+
+X = field("x", "integer", minimum=0)
+Y = field("y", "integer", minimum=0)
+SOFT = field("z", "integer", quality=[{"metric": "nullValues", "mustBe": 0, "severity": "warning"}])
+NO_DRIFT = {"customProperties": custom(drift=False)}
+
+
+class SetClock(Clock):
+    def __init__(self):
+        self.time, self.slept = NOW, 0
+
+    def now(self):
+        return self.time
+
+    def sleep(self, seconds):
+        self.time += timedelta(seconds=seconds)
+        self.slept += seconds
+
+
+class Timeline:
+    def __init__(self, slack, *fields, store=":memory:", top=None, **ours):
+        self.slack, self.clock, self.store, self.settings = slack, SetClock(), Store(store), load_settings()
+        self.contract = contract(*(fields or (X, Y, SOFT)), table=NO_DRIFT, ours=ours, **top or {})
+        self.runner = Runner(self.contract, self.store, self.settings, self.clock)
+        self.answer = Responder(self.store, self.settings, "c", clock=self.clock)
+        self.seen = 0
+
+    def run(self, hours=1, data=None, **values):
+        """Wait, then run on one row. Returns what Slack has got since it was last asked."""
+        self.clock.time += timedelta(hours=hours)
+        row = {"x": 1, "y": 1, "z": 1} | values
+        self.runner.run(pa.table({name: [value] for name, value in row.items()}) if data is None else data)
+        self.runner.deliver()
+        return self.news()
+
+    def tick(self, hours=0, failed_runs=None, since=None):
+        self.clock.time += timedelta(hours=hours)
+        watchdog = Watchdog([self.contract], self.store, self.settings, self.clock)
+        self.faults = watchdog.tick(failed_runs or {}, since or self.clock.time)
+        return self.news()
+
+    def news(self):
+        fresh, self.seen = self.slack.messages[self.seen :], len(self.slack.messages)
+        return [gist(message) for message in fresh]
+
+    @property
+    def incidents(self):
+        with self.store.reading() as db:
+            return incidents.every(db)
+
+
+def gist(message):
+    place = " broadcast" if message.broadcast else " thread" if message.thread else ""
+    return f"{message.channel}{place}: {message.payload['text'].split('. ')[0].removeprefix('c: ')}"
