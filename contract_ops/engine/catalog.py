@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,10 @@ from contract_ops.sources.locate import format_of
 from contract_ops.sources.opening import open_table, unreadable
 
 
+_SESSION = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false"
+_REUSES = 200  # the Python functions of each session stay in the database's catalog
+
+
 def connect() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(
         config={
@@ -30,8 +35,25 @@ def connect() -> duckdb.DuckDBPyConnection:
             "temp_directory": str(Path(tempfile.gettempdir(), f"contract-ops-{uuid.uuid4().hex}")),
         }
     )
-    connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
-    return connection
+    return connection.execute(_SESSION)
+
+
+class _Kept(threading.local):
+    """A database that a thread uses again, as starting one takes longer than checking a small frame."""
+
+    def __init__(self) -> None:
+        self.by_process: dict[int, tuple[duckdb.DuckDBPyConnection, int]] = {}  # a fork must leave its parent's alone
+
+    def session(self) -> duckdb.DuckDBPyConnection:
+        database, uses = self.by_process.get(os.getpid(), (None, 0))
+        if database is None or uses >= _REUSES:
+            database, uses = connect(), 0
+        self.by_process[os.getpid()] = database, uses + 1
+        return database.cursor().execute(_SESSION)
+
+
+# Only for work that reads no file and locks nothing down, and so leaves nothing for the next session to see.
+kept_database = _Kept()
 
 
 @dataclass(frozen=True)
@@ -52,6 +74,10 @@ class Origin:
             if only:
                 contract.table(only)
             return cls(None, str(error), batches if server is None else None, only)
+
+    @property
+    def in_memory(self) -> bool:
+        return self.batches is not None and not any(isinstance(each, str | os.PathLike) for each in self.batches.values())
 
     def covers(self, table: Table) -> bool:
         return self.only in (None, table.name) and (self.batches is None or table.name in self.batches)

@@ -11,7 +11,7 @@ import duckdb
 
 from contract_ops.contracts.model import Chain, Contract, Table
 from contract_ops.engine import keys, probes, queries, sandbox
-from contract_ops.engine.catalog import Catalog, Origin, connect
+from contract_ops.engine.catalog import Catalog, Origin, connect, kept_database
 from contract_ops.engine.relation import Relation
 from contract_ops.engine.scan import Probe, Scanner
 from contract_ops.errors import SourceError
@@ -38,7 +38,8 @@ class Request:
 
 
 def measure(contract: Contract, rules: Sequence[Rule], request: Request) -> Measurements:
-    with closing(connect()) as connection:
+    reaching = any(rule.method in (Method.SQL, Method.CONDITION, Method.REFERENCE) for rule in rules)
+    with closing(kept_database.session() if request.origin.in_memory and not reaching else connect()) as connection:
         catalog = Catalog(connection, contract, request.origin, any(rule.method is Method.SQL for rule in rules))
         measured: dict[str, TableMeasurements | Unmeasured] = {}
         runs = []
