@@ -77,6 +77,8 @@ class Incident:
     escalated_at: datetime | None = None
     acknowledged_at: datetime | None = None
     acknowledged_by: str | None = None
+    stale_answer: str | None = None  # who had acknowledged it before it gained an error
+    closed_because: str | None = None  # where it ended without recovering
     clean_since: datetime | None = None
     resolved_at: datetime | None = None  # its first clean run, set once enough have followed
 

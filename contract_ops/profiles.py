@@ -116,7 +116,9 @@ class Mark:
 
     cause: str
     since: datetime
+    estimate: float | None = None
     accepted: bool = False  # as the new normal
+    clean: int = 0  # windows since it was last seen, among those that could have shown it
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from contract_ops.contracts.model import Severity
 Status = Literal["pass", "fail", "error", "skip"]
 Health = Literal["pass", "warn", "fail", "error"]
 
+AGE_RULES = ("freshness", "frequency", "timeOfAvailability")  # their value is the newest row's age in seconds
 WORST_FIRST: tuple[Health, ...] = ("error", "fail", "warn", "pass")
 
 

@@ -24,6 +24,8 @@ class Settings(BaseSettings):
     store: str = str(STATE_FOLDER / "history.duckdb")
     server: str | None = None
     sql_timeout: float = Field(60, gt=0, le=86_400)  # seconds
+    keep_days: int = Field(35, ge=1, le=36_500)  # of every report; older ones are thinned
+    keep_runs_days: int = Field(14, ge=1, le=36_500)  # of Dagster's runs
     ui_url: str = "http://127.0.0.1:3000"
     fallback_channel: str | None = None
     print_alerts: bool = False  # even where Slack is set up
@@ -41,6 +43,12 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+
+    def anchored(self) -> Settings:
+        """With a store that another working folder finds too."""
+        if self.store == ":memory:" or "://" in self.store:
+            return self
+        return self.model_copy(update={"store": str(Path(self.store).expanduser().absolute())})
 
     @property
     def has_slack(self) -> bool:

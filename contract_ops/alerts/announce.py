@@ -29,15 +29,16 @@ class Desk:
     now: datetime
     printed: list[str] = field(default_factory=list)  # the messages that there is no Slack for
 
-    def report(self, contract: Contract, stream: Stream, report: Report, earlier: Earlier) -> None:
+    def report(self, contract: Contract, stream: Stream, report: Report, earlier: Earlier, asset: str) -> None:
         found: list[Failure] = []
         if contract.status != "draft" and (results := alerting_results(report, earlier)):
             series = reports.series(self.db, stream, [result.id for result in results])
-            found = failures_of(contract, report, earlier, series, self.settings.ui_url)
+            found = failures_of(contract, report, earlier, series, self.settings.ui_url, asset)
         several = len(contract.servers) > 1 and stream.server
         name = f"{contract.id} on {stream.server}" if several else contract.id
         terms = Terms(name=name, owner=contract.owner, channel=contract.channel, alerting=contract.alerting)
-        self.observe(stream, terms, found, {r.id for r in report.results if r.status == "skip"}, report.as_of)
+        unknown = {r.id for r in report.results if r.status == "skip" or (r.windowed and r.rows == 0)}
+        self.observe(stream, terms, found, unknown, report.as_of)
 
     def observe(
         self, stream: Stream, terms: Terms, found: Sequence[Failure], unknown: Collection[str], at: datetime
@@ -89,11 +90,14 @@ class Desk:
             self.printed += [message.to_text()] if notice.audience in (OWNER, ESCALATION) else []
             return
         loud = notice.reason in (Reason.ADDED, Reason.ESCALATED) and message.sign == "error"
-        first = notice.reason is Reason.OPENED or (notice.reason, notice.audience) == (Reason.ESCALATED, ESCALATION)
+
         if notice.reason is Reason.RESOLVED:
             self._queue(incident, notice.audience, Action.UPDATE, message)
         self._queue(
-            incident, notice.audience, Action.POST if first else Action.BROADCAST if loud else Action.REPLY, message
+            incident,
+            notice.audience,
+            Action.POST if notice.opens else Action.BROADCAST if loud else Action.REPLY,
+            message,
         )
 
     def _restate(self, incident: Incident, at: datetime) -> None:

@@ -16,6 +16,7 @@ from contract_ops.store.database import Store
 from contract_ops.store.outbox import Action, Place, Queued
 
 QUICK_RETRIES = (0.25, 0.75)  # seconds before each further try after a 5xx
+FOR_GOOD = 3  # refusals with an error that we do not know, after which the fallback channel is tried
 FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(seconds=30), timedelta(minutes=15)
 
 _log = logging.getLogger("contract_ops")
@@ -108,7 +109,10 @@ class Courier:
         try:
             return self.slack.post(message.channel, body)
         except Refusal as refusal:
-            if refusal.trouble is not Trouble.CHANNEL or self.fallback in (None, message.channel):
+            for_good = refusal.trouble is Trouble.CHANNEL or (
+                refusal.trouble is Trouble.OTHER and message.attempts >= FOR_GOOD
+            )
+            if not for_good or self.fallback in (None, message.channel):
                 raise
             why = (
                 f"Slack refused {message.channel} ({refusal.error})"

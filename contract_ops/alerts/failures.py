@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.incidents import Failure
 from contract_ops.phrases import clipped, listed, moment, quoted
-from contract_ops.render.links import check_url
-from contract_ops.results import Point, Report, Result, Window, failing_since, urgency
+from contract_ops.render.links import check_name, check_url
+from contract_ops.results import AGE_RULES, Point, Report, Result, Window, failing_since, urgency
 from contract_ops.rules.budgets import SPENT
 
 LONGEST_FINDING = 600
@@ -17,10 +17,10 @@ TREND_POINTS = 20
 SHOWN_SAMPLES = 3
 
 _BARS = "▁▂▃▄▅▆▇█"
-_ABOUT_ALL_ROWS = ("freshness", "frequency", "timeOfAvailability", "errorBudget", "primaryKey")
+_ABOUT_ALL_ROWS = (*AGE_RULES, "errorBudget", "primaryKey")
 # The declared rules whose failure already says what a drift finding of this cause would.
 _SAID_BY = {
-    "volume_drop": ("rowCount", "freshness", "frequency", "timeOfAvailability"),
+    "volume_drop": ("rowCount", *AGE_RULES),
     "volume_jump": ("rowCount",),
     "duplicates": ("primaryKey", "unique", "duplicateValues"),
     "null_jump": ("required", "nullValues", "missingValues"),
@@ -38,14 +38,15 @@ def alerting_results(report: Report, earlier: Earlier) -> list[Result]:
 
 
 def failures_of(
-    contract: Contract, report: Report, earlier: Earlier, series: Mapping[str, Sequence[Point]], ui_url: str
+    contract: Contract, report: Report, earlier: Earlier, series: Mapping[str, Sequence[Point]], ui_url: str, asset: str
 ) -> list[Failure]:
     results, present = alerting_results(report, earlier), {result.id for result in report.problems}
     with_values, failures = contract.alerting.samples, []
     for result in results:
         points = series.get(result.id, ())
         windows = [window for window, each in earlier if each.id == result.id]
-        consumers = [consumer for consumer in contract.consumers if affects(contract, consumer, result)]
+        exchanged = [each for each in report.results if each.cause == result.cause == "swap"]
+        consumers = [c for c in contract.consumers if any(affects(contract, c, each) for each in (result, *exchanged))]
         values = (value for sample in result.samples for value in sample.values.values() if value is not None)
         failures.append(
             Failure(
@@ -61,7 +62,7 @@ def failures_of(
                 if with_values and result.field
                 else (),
                 runbook=result.runbook,
-                link=check_url(ui_url, contract, result),
+                link=check_url(ui_url, asset, check_name(result, len(contract.tables) > 1)),
                 consumers=tuple(consumer.name for consumer in consumers),
                 channels=tuple(c.channel for c in consumers if c.channel and c.channel != contract.channel),
                 symptom=any(_hides(cause, result) for cause in results if cause is not result),

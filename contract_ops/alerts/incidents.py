@@ -24,6 +24,7 @@ class Notice:
     reason: Reason
     audience: str
     failures: Sequence[Failure]
+    opens: bool = False  # a thread
 
 
 def observe(incident: Incident, found: Sequence[Failure], unknown: Collection[str], at: datetime) -> Incident:
@@ -41,6 +42,7 @@ def observe(incident: Incident, found: Sequence[Failure], unknown: Collection[st
         failures=failures,
         worst=min([incident.worst, *(each.health for each in found)], key=WORST_FIRST.index),
         told={who: {n: health for n, health in knows.items() if n not in back} for who, knows in incident.told.items()},
+        opened_at=min(incident.opened_at, at),
         clean_since=clean_since,
         resolved_at=clean_since if all(each.recovered for each in failures.values()) else None,
     )
@@ -56,19 +58,26 @@ def decide(incident: Incident, mutes: list[Mute], at: datetime) -> tuple[Inciden
     for audience, theirs in {OWNER: active, **{c: [f for f in errors if c in f.channels] for c in channels}}.items():
         knows = incident.told.get(audience, {})
         if news := [f for f in theirs if f.id not in knows or (f.is_error and knows[f.id] == "warn")]:
-            notices.append(Notice(Reason.ADDED if audience in incident.told else Reason.OPENED, audience, news))
+            opens = audience not in incident.told
+            notices.append(Notice(Reason.OPENED if opens else Reason.ADDED, audience, news, opens))
             incident = _told(incident, audience, news)
     if any(notice.audience == OWNER for notice in notices):
         incident = replace(incident, noticed_at=at)
     if errors and not incident.error_since:
-        incident = replace(incident, error_since=at)
+        if incident.acknowledged_at and incident.acknowledged_at < at:  # whoever took a warning has not taken this
+            incident = replace(
+                incident, acknowledged_at=None, acknowledged_by=None, stale_answer=incident.acknowledged_by
+            )
+        incident = replace(incident, error_since=at, escalated_at=None)
+    elif not any(failure.is_error for failure in incident.causes):
+        incident = replace(incident, error_since=None)
     if incident.acknowledged_at or not active:
         return incident, notices
     alerting = incident.terms.alerting
     waited = errors and incident.error_since and at - incident.error_since >= alerting.escalate_after
     if waited and alerting.escalate_to and not incident.escalated_at:
         audience = OWNER if names_people(alerting.escalate_to) else ESCALATION
-        notices.append(Notice(Reason.ESCALATED, audience, active))
+        notices.append(Notice(Reason.ESCALATED, audience, active, audience not in incident.told))
         incident = replace(_told(incident, audience, active), escalated_at=at)
     if incident.noticed_at and at > incident.noticed_at and at - incident.noticed_at >= alerting.remind_after:
         if not any(notice.audience == OWNER for notice in notices):

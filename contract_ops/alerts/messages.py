@@ -121,6 +121,8 @@ def announcement(notice: Notice, incident: Incident, at: datetime) -> Message:
 def standing(incident: Incident, audience: str, mutes: Sequence[Mute]) -> Message:
     """What an audience's first message should say by now."""
     name, failures = clipped(incident.terms.name, 80), known_to(incident, audience)
+    if incident.closed_because:
+        return Message("resolved", f"{name}: closed", incident, failures, incident.closed_because, brief=True)
     if (took := incident.time_to_resolve) is not None:
         status = f"Failed from {moment(incident.opened_at)} to {moment(incident.opened_at + took)}."
         return Message("resolved", f"{name}: resolved after {span(took)}", incident, failures, status, brief=True)

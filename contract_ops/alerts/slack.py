@@ -36,7 +36,8 @@ _ERRORS = {
     Trouble.NETWORK: "internal_error fatal_error",
     Trouble.ACCESS: "invalid_auth not_authed token_revoked token_expired account_inactive missing_scope "
     "not_allowed_token_type invalid_token no_service no_team team_disabled",
-    Trouble.CHANNEL: "channel_not_found not_in_channel is_archived channel_is_archived restricted_action "
+    Trouble.CHANNEL: "team_access_not_granted no_permission access_denied "
+    "channel_not_found not_in_channel is_archived channel_is_archived restricted_action "
     "restricted_action_read_only_channel restricted_action_thread_only_channel action_prohibited ekm_access_denied",
     Trouble.MESSAGE: "thread_not_found message_not_found cant_update_message edit_window_closed "
     "cannot_reply_to_message "

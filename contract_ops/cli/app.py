@@ -23,6 +23,8 @@ for command in (
     evaluating.check,
     reading.status,
     reading.history,
+    reading.report,
+    reading.prune,
     responding.incidents,
     responding.ack,
     responding.mute,

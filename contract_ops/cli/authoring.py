@@ -11,6 +11,7 @@ import typer
 from contract_ops.cli import options
 from contract_ops.cli.options import Format, finish, note, show_json
 from contract_ops.errors import ContractOpsError, Problem
+from contract_ops.files import write_text
 from contract_ops.phrases import counted
 from contract_ops.render.terminal import inert
 from contract_ops.results import Health
@@ -75,11 +76,8 @@ def import_(
 
 
 def write(text: str, output: Path | None, force: bool) -> None:
-    if output is None:
-        print(text, end="")
-        return
-    if output.exists() and not force:
+    if output and output.exists() and not force:
         raise ContractOpsError(f"{output} exists; choose another name, or pass --force to replace it")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(text, encoding="utf-8")
-    note(f"wrote {output}")
+    write_text(text, output)
+    if output:
+        note(f"wrote {output}")

@@ -1,15 +1,19 @@
-"""`status` and `history`."""
+"""`status`, `history`, `report` and `prune`."""
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from contract_ops.cli import options
 from contract_ops.cli.options import Format, note, show, show_json
-from contract_ops.errors import StoreError
+from contract_ops.errors import ContractOpsError, StoreError
+from contract_ops.files import replacing, write_text
+from contract_ops.phrases import counted
 from contract_ops.render.terminal import history_view, status_view
 
 if TYPE_CHECKING:
@@ -28,17 +32,30 @@ def existing_store(location: str | None) -> Store:
     return store
 
 
+class StatusFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    OPENMETRICS = "openmetrics"
+
+
 def status(
-    store: options.StoreOption = None, as_of: options.AsOf = None, form: options.FormatOption = Format.TABLE
+    store: options.StoreOption = None,
+    as_of: options.AsOf = None,
+    form: Annotated[StatusFormat, typer.Option("--format", help="JSON is one object a line.")] = StatusFormat.TABLE,
 ) -> None:
     """Show each contract's health, from its newest stored report."""
     from contract_ops.monitor.evaluation import as_time
-    from contract_ops.store import reports
+    from contract_ops.store import overview
 
     now = as_time(as_of, datetime.now(UTC))
     with existing_store(store).reading() as db:
-        newest = reports.newest(db, now if as_of else None)
-    if form is Format.JSON:
+        standings = overview.standings(db, now, now if as_of else None)
+    newest = {each.stream: each.report for each in standings if each.report}
+    if form is StatusFormat.OPENMETRICS:
+        from contract_ops.render.metrics import openmetrics
+
+        print(openmetrics(standings), end="")
+    elif form is StatusFormat.JSON:
         for report in sorted(newest.values(), key=lambda report: report.as_of):
             show_json(report.to_dict())
     elif newest:
@@ -48,20 +65,58 @@ def status(
 
 
 def history(
-    name: options.ContractId,
+    name: Annotated[
+        str | None, typer.Argument(metavar="ID", help="A contract's id. With -o, the default is all.")
+    ] = None,
     store: options.StoreOption = None,
     server: options.ServerOption = None,
     last: Last = None,
     form: options.FormatOption = Format.TABLE,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write every result to this Parquet file.")
+    ] = None,
 ) -> None:
-    """Show a contract's stored reports, oldest first."""
+    """Show a contract's stored reports, oldest first, or export them."""
     from contract_ops.store import reports
     from contract_ops.store.streams import find_stream
 
+    if output:
+        if output.suffix != ".parquet" or last:
+            raise ContractOpsError(
+                f"{output}: -o writes the whole history as Parquet; end the name in .parquet, and leave out --last"
+            )
+        with replacing(output) as partial, existing_store(store).reading() as db:
+            reports.export(db, find_stream(db, name, server) if name else None, partial)
+        note(f"wrote {output}")
+        return
+    if not name:
+        raise ContractOpsError("name a contract's id, which 'status' lists; or export them all with -o FILE.parquet")
     with existing_store(store).reading() as db:
         found = reports.history(db, find_stream(db, name, server), last)
     if form is Format.JSON:
-        for report in found:
-            show_json(report.to_dict())
+        for each in found:
+            show_json(each.to_dict())
     else:
         show(history_view(found))
+
+
+def report(output: options.Output = None, store: options.StoreOption = None, as_of: options.AsOf = None) -> None:
+    """Write contract health as one self-contained HTML page."""
+    from contract_ops.monitor.evaluation import as_time
+    from contract_ops.monitor.reporting import html_report
+
+    now, history = as_time(as_of, datetime.now(UTC)), existing_store(store)
+    if output and output.resolve() == Path(history.location).resolve():
+        raise ContractOpsError(f"{output} is the history itself; choose another file")
+    write_text(html_report(history, now, now if as_of else None), output)
+    if output:
+        note(f"wrote {output}")
+
+
+def prune(store: options.StoreOption = None) -> None:
+    """Thin old results, as the nightly Dagster job does."""
+    from contract_ops.settings import load_settings
+    from contract_ops.store.retention import thin
+
+    removed = thin(existing_store(store), timedelta(days=load_settings().keep_days), datetime.now(UTC))
+    print(f"Removed {counted(removed, 'old report')}.")

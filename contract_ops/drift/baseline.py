@@ -20,6 +20,7 @@ NEEDED = 14  # windows: two of each weekday
 KEPT = 90  # windows, or as many as there are in KEPT_SPAN, so that hourly ones have peers in two earlier weeks
 KEPT_SPAN, KEPT_AT_MOST = timedelta(days=15), 400
 LASTING = 2  # windows after which a finding is held more easily than it was raised
+TELLING = 12  # rows
 SHARE_FLOOR = 0.012  # the least spread of a share's angle: about a point near 50%, however many rows there are
 
 T = TypeVar("T")
@@ -88,15 +89,22 @@ class Baseline:
         return cls(path, current, windows[::-1], calendar, tolerance, suspects, held, changes[0] if changes else None)
 
     def instead(self, other: Observation) -> Baseline:
-        """As if another window's profile had come now."""
+        """As if an earlier window's profile had come about now, on its own day of the week."""
+        weeks = timedelta(weeks=-((other.at - self.current.at) // timedelta(weeks=1)))
         windows = [each for each in self.windows if each is not other]
-        return replace(self, current=other, windows=windows, suspects=(), forecast_for=self.current.at)
+        return replace(self, current=other, windows=windows, suspects=(), held=None, forecast_for=other.at + weeks)
 
     @cached_property
     def filled(self) -> Baseline:
         """Without the windows in which the field has no value."""
         windows = [each for each in self.windows if each.profile.fields[self.path].count]
         return self if len(windows) == len(self.windows) else replace(self, windows=windows)
+
+    @cached_property
+    def is_telling(self) -> bool:
+        """Whether this window has the rows to show that a fault is over. A quiet night or weekend has not."""
+        usual = np.median([each.profile.rows for each in self.windows]) if self.windows else 0
+        return bool(self.current.profile.rows >= max(min(TELLING, usual), 1))
 
     @property
     def explained(self) -> float:

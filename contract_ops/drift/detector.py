@@ -9,7 +9,7 @@ from datetime import timedelta
 import numpy as np
 
 from contract_ops.drift import conversions, damage, labels, nulls, pooling, rows, shape, times
-from contract_ops.drift.baseline import NEEDED, Baseline
+from contract_ops.drift.baseline import LASTING, NEEDED, Baseline
 from contract_ops.drift.calendar import Calendar
 from contract_ops.drift.findings import Finding
 from contract_ops.drift.labels import Labels
@@ -19,6 +19,7 @@ from contract_ops.profiles import TABLE, Mark, Observation
 
 BRIEF = timedelta(days=4)  # a weekly or monthly peak is over within this; a fault that recurs need not be
 HOLIDAY = "which a holiday can account for"
+OVER_AFTER = 3  # clean windows, after which a finding that had lasted is over
 ALIKE = 1.5  # the factor within which two estimates are the same peak
 
 
@@ -67,7 +68,7 @@ def _finding(baseline: Baseline, field: Numbers | Labels | None) -> Finding | No
     if len(baseline.windows) < NEEDED:
         return None
     if baseline.path == TABLE:
-        return rows.duplicates(baseline) or rows.volume(baseline)
+        return rows.duplicates(baseline) or rows.volume(baseline) or rows.decline(baseline)
     if not baseline.now.rows:
         return None
     found, filled = None, baseline.filled
@@ -88,7 +89,7 @@ def _finding(baseline: Baseline, field: Numbers | Labels | None) -> Finding | No
         found = times.timezone(filled)
     if found and not found.natural:
         return found
-    found = nulls.null_jump(baseline) or nulls.null_filled(baseline) or found
+    found = nulls.null_jump(baseline) or nulls.null_filled(baseline) or nulls.null_creep(baseline) or found
     if isinstance(field, Numbers):
         return found or pooling.pooled_scale(field) or shape.unexplained(shape.of_numbers(field), filled)
     if isinstance(field, Labels):
@@ -107,7 +108,10 @@ def _accounted_for(found: dict[str, Finding]) -> dict[str, str]:
         main = TABLE
     if main is None:
         return {}
-    return {path: main for path, each in found.items() if path != main and each.natural}
+    vague = ("category_gone", "unexplained")  # all that a few missing rows can account for
+    return {
+        path: main for path, each in found.items() if path != main and each.natural and (table or each.cause in vague)
+    }
 
 
 def _excuse(baseline: Baseline, finding: Finding, history: Sequence[Observation]) -> str | None:
@@ -116,7 +120,7 @@ def _excuse(baseline: Baseline, finding: Finding, history: Sequence[Observation]
         return None
     if calendar.is_holiday(current):
         return HOLIDAY
-    if baseline.held and current.at - baseline.held.since >= BRIEF:
+    if rows.is_collapse(finding) or (baseline.held and current.at - baseline.held.since >= BRIEF):
         return None
 
     def happened(windows: Sequence[Observation]) -> bool:
@@ -139,29 +143,37 @@ def _was_alike(baseline: Baseline, finding: Finding, then: Observation, history:
     earlier = _finding(other, _values(other))
     if not earlier or earlier.cause != finding.cause:
         return False
-    ratio = (earlier.estimate or 0) / finding.estimate if finding.estimate else earlier.score / finding.score
-    return 1 / ALIKE <= ratio <= ALIKE
+    return _alike(earlier.estimate, finding.estimate) if finding.estimate else _alike(earlier.score, finding.score)
+
+
+def _alike(a: float | None, b: float | None) -> bool:
+    return a == b or bool(a and b and 1 / ALIKE <= a / b <= ALIKE)
+
+
+def _carried(baseline: Baseline) -> Mark | None:
+    """The mark of a window with no finding. One miss must not teach the baseline a fault that has lasted."""
+    held = baseline.held
+    if not held or not baseline.is_telling:
+        return held
+    over = len(baseline.suspects) < LASTING or held.clean + 1 >= OVER_AFTER
+    return None if over else replace(held, clean=held.clean + 1)
 
 
 def _outcome(baseline: Baseline, finding: Finding | None, part_of: str | None, excuse: str | None) -> Outcome:
     current = baseline.current
     earlier = current.marks.get(baseline.path)  # from when this window was last judged
     if not finding:
-        blind = baseline.path != TABLE and not baseline.now.rows
-        return Outcome(baseline, mark=earlier if earlier and earlier.accepted else baseline.held if blind else None)
-    since = baseline.held.since if baseline.held else finding.since or current.at
-    if earlier and earlier.accepted and earlier.cause == finding.cause:
+        return Outcome(baseline, mark=earlier if earlier and earlier.accepted else _carried(baseline))
+    held = baseline.held
+    goes_on = held and (held.cause == finding.cause or not held.clean)
+    since = held.since if held and goes_on else finding.since or current.at
+    mark = Mark(finding.cause, since, None if finding.estimate is None else float(finding.estimate))
+    if earlier and earlier.accepted and earlier.cause == finding.cause and _alike(earlier.estimate, mark.estimate):
         return Outcome(baseline, finding, excuse="which is accepted as the new normal", mark=earlier)
     if excuse:
-        return Outcome(baseline, finding, excuse=excuse, mark=baseline.held if excuse == HOLIDAY else None)
+        return Outcome(baseline, finding, excuse=excuse, mark=held if excuse == HOLIDAY else None)
     if baseline.path == TABLE and not part_of and rows.is_new_level(baseline, finding):
-        mark = Mark(finding.cause, since, accepted=True)
-        return Outcome(baseline, finding, excuse="which has lasted, and is now the normal volume", mark=mark)
-    if (
-        finding.cause == "timezone"
-        and abs(finding.estimate or 0) == 1
-        and baseline.calendar.clocks_changed_before(since)
-    ):
-        mark = Mark(finding.cause, since, accepted=True)
-        return Outcome(baseline, finding, excuse="as the clocks have just changed", mark=mark)
-    return Outcome(baseline, finding, part_of, mark=Mark(finding.cause, since))
+        excuse = "which has lasted, and is now the normal volume"
+    if finding.cause == "timezone" and mark.estimate in (1, -1) and baseline.calendar.clocks_changed_before(since):
+        excuse = "as the clocks have just changed"
+    return Outcome(baseline, finding, None if excuse else part_of, excuse, replace(mark, accepted=bool(excuse)))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from contract_ops.drift.bands import angle, share_of
-from contract_ops.drift.baseline import NEEDED, Baseline, share_noise
+from contract_ops.drift.bands import SHORT, angle, share_of
+from contract_ops.drift.baseline import NEEDED, TELLING, Baseline, share_noise
 from contract_ops.drift.findings import Finding, percent
 from contract_ops.drift.numbers import Numbers
 from contract_ops.phrases import counted, number
 from contract_ops.profiles import FieldProfile, Floats
 
 LEAST_RISE = 0.05  # of all rows
+CREEP = 0.2  # above the most that the oldest windows had
 FEWEST = 3  # rows
 TOGETHER = 0.9  # fields whose null shares correlate like this are null for one reason, such as a cancellation
 OVERWHELMING = 2 / 3  # a share of nulls that is reported even when such fields rise together
@@ -33,6 +34,25 @@ def null_jump(baseline: Baseline) -> Finding | None:
         return None
     seen = f"is null in {percent(now)} of rows, against a usual {percent(usual)}"
     return Finding("null_jump", score, seen, "a failed join or lookup, or a source that no longer sends it", now)
+
+
+def null_creep(baseline: Baseline) -> Finding | None:
+    """A rise too gradual for any one window to show: the last few against the oldest that are kept."""
+    history = _history(baseline, baseline.path)[baseline.first :]
+    history, now = history[np.isfinite(history)], _share(baseline.now)
+    if len(history) < NEEDED + SHORT or baseline.now.nulls < TELLING:
+        return None
+    then, lately = history[:NEEDED], min(now, *history[-SHORT:]) if not baseline.held else now
+    if lately - then.max() < CREEP:
+        return None
+    usual = float(np.median(then))
+    score = float((angle(now) - angle(usual)) / max(angle(then).std(), float(share_noise(baseline.now.rows))))
+    seen = f"is null in {percent(now)} of rows, up little by little from {percent(usual)}"
+    return (
+        Finding("null_jump", score, seen, "more and more sources no longer sending it", now)
+        if score >= baseline.explained
+        else None
+    )
 
 
 def null_filled(baseline: Baseline) -> Finding | None:

@@ -34,10 +34,8 @@ def worded(outcome: Outcome, table: str, history: Sequence[Observation]) -> dict
             "value": None if status == "skip" else 0,
         }
     if outcome.part_of is not None:
-        return {
-            "status": "skip",
-            "message": f"it changed too, which is part of the finding on {outcome.part_of or table}",
-        }
+        message = f"it changed too, which is part of the finding on {outcome.part_of or table}"
+        return {"status": "skip", "message": message, "cause": "swap" if finding.cause == "swap" else None}
     assert outcome.mark
     reading = f"consistent with {finding.reading}" if finding.reading else "no known cause fits, so look at the source"
     return {
@@ -53,6 +51,8 @@ def worded(outcome: Outcome, table: str, history: Sequence[Observation]) -> dict
 def _unjudged(baseline: Baseline, noun: str) -> str | None:
     if baseline.path != TABLE and not baseline.now.rows:
         return "there are no rows to judge"
+    if baseline.held and not baseline.is_telling:
+        return "there are too few rows to tell whether the last finding is over"
     known = len(baseline.windows)
     if baseline.path != TABLE and known >= NEEDED and not has_values_to_judge(baseline):
         if not baseline.now.count:

@@ -10,7 +10,7 @@ import numpy as np
 from contract_ops.drift.bands import LONG
 from contract_ops.drift.baseline import NEEDED
 from contract_ops.drift.conversions import FEWEST, LOST, scaled
-from contract_ops.drift.findings import Finding
+from contract_ops.drift.findings import RESTORED, Finding
 from contract_ops.drift.numbers import DIVERSITY, SIZE, Numbers, grain_of, outline_of
 from contract_ops.profiles import Distribution, Floats
 
@@ -50,6 +50,9 @@ def pooled_scale(field: Numbers) -> Finding | None:
         _step_beside_a_slope(before, since, noise) < baseline.explained or since.std() > 2 * noise
     ):
         return None
+    widths = np.array([outline_of(each.profile.fields[baseline.path])[DIVERSITY] for each in windows])
+    if abs(widths[-pool:].mean() - widths[:-pool].mean()) > max(abs(step) / 2, RESTORED * noise / math.sqrt(pool)):
+        return None  # a cap or a filter; a factor leaves the mix of sizes as it was
     factor = round(math.exp(step), 2)
     if _keeps_its_values(field, factor):
         return None

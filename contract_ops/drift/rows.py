@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from contract_ops.drift.bands import DAY, LONG, WEEK, Band, angle, share_of
+from contract_ops.drift.bands import DAY, LONG, MIDDLE, WEEK, Band, angle, share_of
 from contract_ops.drift.baseline import NEEDED, Baseline
 from contract_ops.drift.findings import Finding, percent
 from contract_ops.phrases import counted
@@ -17,6 +17,9 @@ LEAST_VOLUME = 0.02  # the least spread of the logarithm of rows
 LEAST_REPEATS, FEWEST_REPEATS = 0.02, 3  # as a share of rows above the usual, and in rows
 CUT_SHORT = 0.25  # the share of rows usually still to come after this load's last one
 ADOPTED_AFTER = 7  # windows at a steady new volume, after which it is the normal one
+COLLAPSE = 10  # a fall by more than this factor, or a rise by more than its square
+DECLINE = 0.2  # of the volume of up to three months ago
+VOLUME_CAUSES = ("volume_drop", "volume_jump")
 GROWING = 0.9  # a batch that is larger than the last this often is a table that keeps its old rows
 
 
@@ -56,13 +59,31 @@ def volume(baseline: Baseline) -> Finding | None:
     return None
 
 
+def decline(baseline: Baseline) -> Finding | None:
+    """A fall too gradual for any one window to show: the last week against the oldest weeks that are kept."""
+    windows = [*baseline.windows[baseline.first :], *baseline.suspects, baseline.current]
+    rows = [each.profile.rows for each in windows]
+    if baseline.timeline.step < DAY / 2 or len(rows) < NEEDED + 2 * MIDDLE:
+        return None
+    then, now = float(np.mean(rows[:NEEDED])), float(np.mean(rows[-MIDDLE:]))
+    if then < 4 * NEEDED or max(np.sort(rows[-MIDDLE:])[-2], rows[-1]) > DECLINE * then or not rows[-1]:
+        return None
+    seen = f"has about {counted(round(now), 'row')} a window, down little by little from {round(then):,}"
+    return Finding("volume_drop", baseline.explained * DECLINE * then / now, seen, "sources dropping out", now / then)
+
+
+def is_collapse(finding: Finding) -> bool:
+    """No rhythm and no lapse of time makes this normal; only `accept` does."""
+    return finding.cause in VOLUME_CAUSES and not 1 / COLLAPSE <= (finding.estimate or 0) <= COLLAPSE * COLLAPSE
+
+
 def is_new_level(baseline: Baseline, finding: Finding) -> bool:
-    """Whether the volume has been off for long enough to be the new normal. No rows at all never is."""
+    """Whether the volume has been off for long enough to be the new normal."""
     run = [*baseline.suspects, baseline.current]
     # Hourly windows wait a week too: a day of low volume is an outage, not a new normal.
     lasted = len(run) > ADOPTED_AFTER and (run[-1].at - run[0].at).total_seconds() >= WEEK - DAY / 2
-    steady = all(each.profile.rows for each in run[-ADOPTED_AFTER:]) and _still_to_come(baseline)[0] < CUT_SHORT
-    return finding.cause in ("volume_drop", "volume_jump") and lasted and steady
+    steady = np.mean([each.profile.rows > 0 for each in run]) > 0.5 and _still_to_come(baseline)[0] < CUT_SHORT
+    return bool(finding.cause in VOLUME_CAUSES and finding.natural and not is_collapse(finding) and lasted and steady)
 
 
 def keeps_old_rows(baseline: Baseline) -> bool:

@@ -21,7 +21,6 @@ from contract_ops.phrases import listed, quoted, suggestion
 from contract_ops.sources.locate import format_of
 from contract_ops.sources.opening import open_table, unreadable
 
-
 _SESSION = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false"
 _REUSES = 200  # the Python functions of each session stay in the database's catalog
 
@@ -77,7 +76,9 @@ class Origin:
 
     @property
     def in_memory(self) -> bool:
-        return self.batches is not None and not any(isinstance(each, str | os.PathLike) for each in self.batches.values())
+        return self.batches is not None and not any(
+            isinstance(each, str | os.PathLike) for each in self.batches.values()
+        )
 
     def covers(self, table: Table) -> bool:
         return self.only in (None, table.name) and (self.batches is None or table.name in self.batches)

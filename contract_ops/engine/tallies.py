@@ -27,6 +27,7 @@ HASHED_LABELS = 256  # so few that a hash identifies no value
 
 _ROUNDING_STEP = 4  # bits
 _BLURRED_BITS = 47  # of 52, leaving steps of about 2%
+_BLURRED_LOG = 0.02
 _LOG_STEPS = 1e6  # logarithms are summed as integers, as a float sum depends on its order
 _LONG_LABEL = 40
 _BLURRED_GROUP = 10  # rows; the sum of fewer would come close to showing a classified value
@@ -75,7 +76,13 @@ class NumberTally:
     def _sums(self, name: str, blurred: bool) -> dict[str, tuple[int, float]]:
         fewest = _BLURRED_GROUP if blurred else 1
         sizes = _commonest(self.sizes[name], SEGMENTS).items()
-        return {label: (size, self.logs[name][label] / _LOG_STEPS) for label, size in sizes if size >= fewest}
+        sums = {label: (size, self.logs[name][label] / _LOG_STEPS) for label, size in sizes if size >= fewest}
+        if blurred:  # where every row is alike, an exact mean is the value itself
+            return {
+                label: (size, (logs / size // _BLURRED_LOG + 0.5) * _BLURRED_LOG * size)
+                for label, (size, logs) in sums.items()
+            }
+        return sums
 
     def _count_grains(self, values: Floats, counts: NDArray[np.intp]) -> None:
         for index, grain in enumerate(NUMBER_GRAINS):

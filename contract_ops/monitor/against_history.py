@@ -57,11 +57,14 @@ class History:
         return {result.id: result for result in results}, observed
 
     def _observe(self, table: Table, slot: Slot, known: Sequence[Observation]) -> Observation | None:
-        """With the marks that it had when it was last judged. A batch that has not changed keeps its time too."""
+        """With the marks that accept it, if it was judged before. A batch that has not changed keeps its time too."""
         measured = self.evaluation.tables[table.name]
         profiles = measured.profiles if isinstance(measured, TableMeasurements) else {}
         if slot is not None and slot in profiles:
-            marks = next((each.marks for each in known if each.key == iso(slot.start)), {})
+            later = (
+                mark for each in reversed(known) if each.windowed and each.at >= slot.end for mark in each.marks.items()
+            )
+            marks = {path: mark for path, mark in later if mark.accepted and mark.since <= slot.end}
             return Observation(iso(slot.start), slot.end, profiles[slot], windowed=True, marks=marks)
         if slot != self.evaluation.newest or None not in profiles:
             return None

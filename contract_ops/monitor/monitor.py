@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from contract_ops.alerts.announce import Desk
@@ -18,13 +19,17 @@ from contract_ops.monitor.against_history import History
 from contract_ops.monitor.evaluation import ContractLike, Evaluation, as_contract, as_time
 from contract_ops.monitor.over_time import with_history
 from contract_ops.profiles import Observation
+from contract_ops.render.links import asset_name
 from contract_ops.render.terminal import lines
 from contract_ops.results import Report, Result, Stream, Window
+from contract_ops.rules.plan import plan
+from contract_ops.rules.summary import summarise
 from contract_ops.rules.windows import RECHECKED
 from contract_ops.settings import Settings, load_settings
-from contract_ops.store import reports
+from contract_ops.store import overview, reports
 from contract_ops.store.baselines import Baselines
 from contract_ops.store.database import Store, Transaction
+from contract_ops.summaries import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,10 +86,19 @@ class _Judged:
 
 
 class Runner:
-    def __init__(self, contract: Contract, store: Store, settings: Settings, clock: Clock | None = None) -> None:
+    def __init__(
+        self, contract: Contract, store: Store, settings: Settings, clock: Clock | None = None, asset: str | None = None
+    ) -> None:
+        """`asset` is the key in Dagster that links lead to, if it is not the contract's own."""
         self.contract, self.store, self.settings, self.clock = contract, store, settings, clock or Clock()
         self.stream = stream_of(contract, settings)
+        self.asset = asset or asset_name(contract)
         self._baselines = Baselines(self.stream)
+        self._described = False
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.contract, plan(self.contract, drift=True), self.asset)
 
     def run(
         self, data: Any = None, as_of: datetime | str | None = None, record: bool = True, only: str | None = None
@@ -106,6 +120,7 @@ class Runner:
         if record:
             with self.store.writing() as db:
                 unsent = self._record(db, judged, first=not known, now=now)
+            self._described = True
             print_alerts(unsent)
         return [each.report for each in judged]
 
@@ -124,7 +139,9 @@ class Runner:
         )
 
     def _record(self, db: Transaction, judged: list[_Judged], first: bool, now: datetime) -> list[str]:
-        newest, latest = judged[-1].report, reports.latest_as_of(db, self.stream)
+        newest, tomorrow = judged[-1].report, now + timedelta(days=1)
+        # A run with a mistyped year must not silence those that follow it.
+        latest = reports.latest_as_of(db, self.stream, tomorrow if newest.as_of <= tomorrow else None)
         earlier = [] if first else self._new_in_older_windows(db, [each.report for each in judged[:-1]])
         ids = reports.add(db, self.stream, [(each.report, each.fingerprint) for each in judged], now)
         self._baselines.save(
@@ -132,7 +149,9 @@ class Runner:
         )
         desk = Desk(db, self.settings, now)
         if not latest or newest.as_of >= latest:
-            desk.report(self.contract, self.stream, newest, earlier)
+            desk.report(self.contract, self.stream, newest, earlier, self.asset)
+            if not self._described:
+                overview.describe(db, self.stream, self.summary)
         return desk.printed
 
     def _new_in_older_windows(self, db: Transaction, older: list[Report]) -> list[tuple[Window, Result]]:

@@ -17,7 +17,7 @@ from contract_ops.contracts.model import Contract
 from contract_ops.incidents import ESCALATION, OWNER, SELF, Failure, Terms
 from contract_ops.monitor.monitor import print_alerts, stream_of
 from contract_ops.phrases import clipped, counted, moment, span
-from contract_ops.render.links import MONITOR_ASSET, asset_url
+from contract_ops.render.links import HEALTH_ASSET, check_url
 from contract_ops.rules.calendars import ticks_before
 from contract_ops.settings import Settings
 from contract_ops.store import incidents, outbox, reports
@@ -25,7 +25,11 @@ from contract_ops.store.database import Store
 
 GRACE = timedelta(minutes=30)  # for a scheduled run to wait in the queue and finish, or for a message to be sent
 POLLED = 20  # messages a tick, as Slack allows about 50 such calls a minute
-CHECKS = ("runs", "schedules", "outbox")
+CHECKS = {
+    "monitor_runs": "Every contract's last run finished.",
+    "monitor_schedules": "Every contract has been evaluated on schedule.",
+    "monitor_outbox": "No alert is stuck on its way to Slack.",
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,9 @@ class Watchdog:
         self._read_reactions()
         drain(self.store, self.settings, self.clock, backing_off=True)
         streams = {stream_of(contract, self.settings) for contract in self.contracts}
-        faults = [self._failure("runs", job, f"its last run failed: {error}") for job, error in failed_runs.items()]
+        faults = [
+            self._failure("monitor_runs", job, f"its last run failed: {error}") for job, error in failed_runs.items()
+        ]
         faults += [*self._overdue(now, watching_since), *self._stuck(now)]
         with self.store.reading() as db:
             opened = [each for each in incidents.unresolved(db) if each.stream in {*streams, SELF}]
@@ -50,9 +56,20 @@ class Watchdog:
                 for each in opened
                 if each.stream == SELF or decide(each, incidents.mutes(db, each.stream, now), now)[1]
             ]
-        if faults or due:
+            ids = {(stream.contract, stream.server) for stream in streams}
+            superseded = [
+                e
+                for e in incidents.unresolved(db)
+                if (e.stream.contract, e.stream.server) in ids
+                and e.stream.major < min(s.major for s in streams if s.contract == e.stream.contract)
+            ]
+        if faults or due or superseded:
             with self.store.writing() as db:
                 desk = Desk(db, self.settings, now)
+                for each in superseded:
+                    desk.advance(
+                        replace(each, resolved_at=now, closed_because="A newer major version replaced it."), now
+                    )
                 for stream in due:
                     if stream != SELF and (incident := incidents.current(db, stream)):
                         desk.advance(incident, now)
@@ -82,24 +99,26 @@ class Watchdog:
         with self.store.reading() as db:
             unanswered = [each for each in incidents.unresolved(db) if not each.acknowledged_at]
             roots = [
-                (each.stream, root)
+                (each, root)
                 for each in unanswered
                 for who in (OWNER, ESCALATION)
                 if (root := outbox.root(db, each.id, who))
             ]
         slack, started = Slack(self.settings), self.clock.now()
         first = int(started.timestamp()) // 30 * POLLED % max(len(roots), 1)  # so that each has its turn
-        for stream, root in (roots[first:] + roots[:first])[:POLLED]:
+        for incident, root in (roots[first:] + roots[:first])[:POLLED]:
             try:
-                watchers = slack.watchers(root)
+                watchers = [
+                    who for user in slack.watchers(root) if (who := f"Slack user {user}") != incident.stale_answer
+                ]
             except Refusal as refusal:
                 if refusal.trouble in (Trouble.CHANNEL, Trouble.MESSAGE):
                     continue
                 return
             if watchers:
                 with self.store.writing() as db:
-                    if incidents.current(db, stream):
-                        Desk(db, self.settings, started).acknowledge(stream, f"Slack user {watchers[0]}", started)
+                    if incidents.current(db, incident.stream):
+                        Desk(db, self.settings, started).acknowledge(incident.stream, watchers[0], started)
             if self.clock.now() - started > timedelta(seconds=PATIENCE):
                 return
 
@@ -114,7 +133,9 @@ class Watchdog:
             )
             if due and due > max(last or watching_since, watching_since):
                 when = f"last evaluated {span(now - last)} ago" if last else "never evaluated"
-                found.append(self._failure("schedules", contract.id, f"it was due at {moment(due)}, and was {when}"))
+                found.append(
+                    self._failure("monitor_schedules", contract.id, f"it was due at {moment(due)}, and was {when}")
+                )
         return found
 
     def _stuck(self, now: datetime) -> list[Failure]:
@@ -124,10 +145,10 @@ class Watchdog:
             return []
         why = next((f"; Slack's last answer was {each.fault}" for each in stuck if each.fault), "")
         found = f"{counted(len(stuck), 'alert')} waiting, the oldest for {span(now - stuck[0].queued_at)}{why}"
-        return [self._failure("outbox", "alerts", f"{found}; 'contract-ops test-alert' explains")]
+        return [self._failure("monitor_outbox", "alerts", f"{found}; 'contract-ops test-alert' explains")]
 
     def _failure(self, check: str, subject: str, found: str) -> Failure:
-        link = f"{asset_url(self.settings.ui_url, MONITOR_ASSET)}?view=checks&checkDetail={check}"
+        link = check_url(self.settings.ui_url, HEALTH_ASSET, check)
         return Failure(
             id=f"{check}.{subject}", health="error", subject=subject, rule=check, found=clipped(found, 500), link=link
         )

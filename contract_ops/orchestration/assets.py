@@ -2,24 +2,23 @@
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from contract_ops.contracts.model import Contract, chains
-from contract_ops.errors import ContractError, ContractOpsError
-from contract_ops.monitor.monitor import Runner
-from contract_ops.orchestration.checks import check_results, check_specs
+from contract_ops.contracts.model import Contract
+from contract_ops.errors import ContractError
+from contract_ops.orchestration.checks import check_specs, evaluate
+from contract_ops.orchestration.lineage import group_of
 from contract_ops.render import markdown
-from contract_ops.render.links import asset_name, identifier, is_web
+from contract_ops.render.links import identifier, is_web
 from contract_ops.render.terminal import tally, window_text
-from contract_ops.results import Report
+from contract_ops.results import AGE_RULES, Report
+from contract_ops.rules.rule import Rule
 from contract_ops.settings import Settings
-from contract_ops.store.database import Store
-
-DEFAULT_GROUP = "contracts"
+from contract_ops.summaries import Summary
 
 
 def definition_name(asset: str, role: str) -> str:
@@ -28,35 +27,33 @@ def definition_name(asset: str, role: str) -> str:
     return f"{role}_{asset.replace('-', '_')}{checksum}"
 
 
-def contract_asset(contract: Contract, settings: Settings) -> dg.AssetsDefinition:
-    key = dg.AssetKey(asset_name(contract))
+def contract_asset(
+    contract: Contract, rules: Sequence[Rule], summary: Summary, upstream: Sequence[dg.AssetKey], settings: Settings
+) -> dg.AssetsDefinition:
+    key = dg.AssetKey.from_user_string(summary.asset)
     spec = dg.AssetSpec(
         key,
-        description=markdown.contract_description(contract),
-        group_name=identifier(contract.domain) if contract.domain else DEFAULT_GROUP,
+        deps=sorted(upstream),
+        description=markdown.contract_description(contract.id, summary),
+        group_name=group_of(contract),
         owners=_owners(contract),
-        metadata=_terms(contract),
+        metadata=_terms(summary),
         skippable=True,
     )
 
     @dg.multi_asset(
-        name=definition_name(key.path[0], "contract"),
+        name=definition_name(key.path[-1], "contract"),
         specs=[spec],
-        check_specs=check_specs(contract, key),
+        check_specs=check_specs(contract, rules, key),
         can_subset=True,
     )
-    def evaluate(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        try:
-            runner = Runner(contract, Store(settings.store), settings)
-            report = runner.run()[-1]
-            runner.deliver()
-        except ContractOpsError as error:
-            raise dg.Failure(str(error)) from None
+    def monitored(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+        report, checks = evaluate(contract, settings, key, context.selected_asset_check_keys)
         if key in context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key=key, metadata=_figures(report))
-        yield from check_results(contract, report, context.selected_asset_check_keys)
+        yield from checks
 
-    return evaluate
+    return monitored
 
 
 def broken_asset(error: ContractError) -> dg.AssetsDefinition:
@@ -85,29 +82,29 @@ def _owners(contract: Contract) -> list[str]:
     return [*([f"team:{identifier(team)}"] if team else []), *addresses]
 
 
-def _terms(contract: Contract) -> dict[str, Any]:
-    several = len(contract.tables) > 1
+def _terms(summary: Summary) -> dict[str, Any]:
     columns = [
         dg.TableColumn(
-            f"{table.name}.{field.path}" if several else field.path,
-            field.type or "any",
-            markdown.text(field.description or ""),
-            dg.TableColumnConstraints(nullable=not field.required, unique=field.unique),
+            column.name,
+            f"{column.type} ({column.unit})" if column.unit else column.type,
+            markdown.text(f"({column.stage}) " * (column.stage != "stable") + (column.description or "")),
+            dg.TableColumnConstraints(nullable=not column.required, unique=column.unique),
         )
-        for table in contract.tables
-        for field in (chain[-1] for chain in chains(table.fields))
+        for column in summary.columns
     ]
-    terms: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(columns), "version": contract.version}
-    if contract.runbook:
-        terms["runbook"] = dg.MetadataValue.url(contract.runbook) if is_web(contract.runbook) else contract.runbook
+    terms: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(columns), "version": summary.version}
+    if summary.runbook:
+        terms["runbook"] = dg.MetadataValue.url(summary.runbook) if is_web(summary.runbook) else summary.runbook
     return terms
 
 
 def _figures(report: Report) -> dict[str, Any]:
-    rows = sum(result.rows or 0 for result in report.results if result.rule == "source")
-    return {
-        "status": report.status,
-        "results": tally(report),
-        "window": window_text(report.window),
-        "dagster/row_count": rows,
-    }
+    """Dagster plots the numbers."""
+    figures: dict[str, Any] = {"status": report.status, "results": tally(report), "window": window_text(report.window)}
+    if rows := [result.rows for result in report.results if result.rule == "source" and result.rows is not None]:
+        figures["dagster/row_count"] = sum(rows)
+    if ages := [r.value for r in report.results if r.rule in AGE_RULES and r.value is not None]:
+        figures["freshness, hours"] = round(max(ages) / 3600, 2)
+    if judged := [result.status == "pass" for result in report.results if result.status != "skip"]:
+        figures["pass rate, %"] = round(100 * sum(judged) / len(judged), 1)
+    return figures

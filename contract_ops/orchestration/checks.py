@@ -1,57 +1,112 @@
-"""A contract's rules as asset checks, and a report as their results."""
+"""A contract's rules as asset checks, and a run's report as their results."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import dagster as dg
 
 from contract_ops.contracts.model import Contract
+from contract_ops.errors import ContractOpsError
+from contract_ops.monitor.evaluation import ContractLike, as_contract
+from contract_ops.monitor.explaining import explain
+from contract_ops.monitor.monitor import Runner
 from contract_ops.phrases import listed
 from contract_ops.render import markdown
-from contract_ops.render.links import check_name
-from contract_ops.results import Report, Result
+from contract_ops.render.links import check_name, identifier
+from contract_ops.results import Report, Result, urgency
 from contract_ops.rules.plan import plan
+from contract_ops.rules.rule import Rule
 from contract_ops.rules.verdicts import verdict
+from contract_ops.settings import Settings, load_settings
+from contract_ops.store.database import Store
 
 
-def _grouped(contract: Contract, results: Iterable[Result]) -> dict[str, list[Result]]:
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(check_name(contract, result), []).append(result)
-    return groups
+def contract_checks(
+    contract: ContractLike,
+    asset: dg.AssetsDefinition | dg.AssetSpec | dg.AssetKey | str | Sequence[str],
+    *,
+    blocking: bool = False,
+    store: str | os.PathLike[str] | None = None,
+    server: str | None = None,
+) -> dg.AssetChecksDefinition:
+    """A contract's checks on an asset of your own. They read the contract's server, or else the asset's value.
+
+    They record and alert like any run. With `blocking`, an error stops what is downstream in the same run.
+    """
+    loaded, settings = as_contract(contract), load_settings(store=store and os.fspath(store), server=server).anchored()
+    key = asset.key if isinstance(asset, dg.AssetsDefinition | dg.AssetSpec) else dg.AssetKey.from_coercible(asset)
+    define = dg.multi_asset_check(
+        name=f"contract_{identifier(loaded.id)}_on_{identifier(key.to_user_string())}",
+        specs=check_specs(loaded, plan(loaded, drift=True), key, blocking),
+        can_subset=True,
+        ins={} if loaded.servers else {"data": dg.AssetIn(key)},
+    )
+
+    def on_server(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        yield from evaluate(loaded, settings, key, context.selected_asset_check_keys)[1]
+
+    def on_value(context: dg.AssetCheckExecutionContext, data: Any) -> Iterator[dg.AssetCheckResult]:
+        yield from evaluate(loaded, settings, key, context.selected_asset_check_keys, data)[1]
+
+    return define(on_server if loaded.servers else on_value)
 
 
-def check_specs(contract: Contract, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:
+def check_specs(
+    contract: Contract, rules: Sequence[Rule], key: dg.AssetKey, blocking: bool = False
+) -> list[dg.AssetCheckSpec]:
     """A rule that is always skipped gets no check, which would show as a green tick."""
-    rules = [rule for rule in plan(contract, drift=True) if not rule.unmeasured or rule.unmeasured.status == "error"]
+    results = (verdict(rule, "skip", "") for rule in rules if not rule.unmeasured or rule.unmeasured.status == "error")
     return [
-        dg.AssetCheckSpec(
-            name, asset=key, description=markdown.text(listed(dict.fromkeys(result.rule for result in group), 12))
-        )
-        for name, group in _grouped(contract, (verdict(rule, "skip", "") for rule in rules)).items()
+        dg.AssetCheckSpec(name, asset=key, description=_about(group), blocking=blocking)
+        for name, group in _grouped(contract, results).items()
     ]
 
 
-def check_results(
-    contract: Contract, report: Report, keys: Iterable[dg.AssetCheckKey]
-) -> Iterator[dg.AssetCheckResult]:
-    groups = _grouped(contract, report.results)
+def evaluate(
+    contract: Contract, settings: Settings, asset: dg.AssetKey, keys: Iterable[dg.AssetCheckKey], data: Any = None
+) -> tuple[Report, list[dg.AssetCheckResult]]:
+    try:
+        runner = Runner(contract, Store(settings.store), settings, asset=asset.to_user_string())
+        report = runner.run(data)[-1]
+        runner.deliver()
+        groups = _grouped(contract, report.results)
+        worst = [each for group in groups.values() if (each := min(group, key=urgency)).health != "pass"]
+        with runner.store.reading() as db:
+            explained = explain(db, runner.stream, runner.summary, report, worst)
+    except ContractOpsError as error:
+        raise dg.Failure(str(error)) from None
     causes = [result for result in report.problems if result.rule in ("source", "present", "type")]
+    checks = []
     for key in sorted(keys):
         results = groups[key.name]
         healths = {result.health for result in results}
         # What a missing source or column kept from being measured must not look green.
         blind = all(r.status == "skip" for r in results) and any(_hides(cause, results[0]) for cause in causes)
-        yield dg.AssetCheckResult(
-            asset_key=key.asset_key,
-            check_name=key.name,
-            passed=healths == {"pass"} and not blind,
-            severity=dg.AssetCheckSeverity.ERROR if healths & {"fail", "error"} else dg.AssetCheckSeverity.WARN,
-            description=markdown.check_description(results),
-            metadata=_plotted(results),
+        checks.append(
+            dg.AssetCheckResult(
+                asset_key=key.asset_key,
+                check_name=key.name,
+                passed=healths == {"pass"} and not blind,
+                severity=dg.AssetCheckSeverity.ERROR if healths & {"fail", "error"} else dg.AssetCheckSeverity.WARN,
+                description=markdown.check_description(results, explained),
+                metadata=_plotted(results),
+            )
         )
+    return report, checks
+
+
+def _grouped(contract: Contract, results: Iterable[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(check_name(result, len(contract.tables) > 1), []).append(result)
+    return groups
+
+
+def _about(results: Sequence[Result]) -> str:
+    subjects = {result.subject for result in results}
+    rules = listed(dict.fromkeys(result.rule for result in results), 12)
+    return markdown.text(f"{subjects.pop()}: {rules}" if len(subjects) == 1 else rules)
 
 
 def _hides(cause: Result, result: Result) -> bool:

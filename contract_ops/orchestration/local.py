@@ -17,7 +17,9 @@ from pathlib import Path
 import dagster as dg
 
 from contract_ops.errors import ContractOpsError
+from contract_ops.orchestration.health import HEALTH_JOB
 from contract_ops.orchestration.location import build_definitions
+from contract_ops.render.links import BOARD_CHECK, HEALTH_ASSET, check_url
 from contract_ops.settings import STATE_FOLDER, Settings
 
 PATHS_VARIABLE = "CONTRACT_OPS_PATHS"
@@ -60,9 +62,10 @@ class Deployment:
             while not self._is_listening() and process.poll() is None and time.monotonic() < deadline:
                 time.sleep(0.2)
             if self._is_listening():
-                say(f"Dagster is at {self.url}/assets (Ctrl-C stops it)")
+                board = check_url(self.url, HEALTH_ASSET, BOARD_CHECK)
+                say(f"Dagster is at {self.url}, and Ctrl-C stops it. Contract health:\n{board}")
                 if run_first and sys.stdout.isatty() and (sys.platform != "linux" or "DISPLAY" in os.environ):
-                    webbrowser.open(f"{self.url}/assets")
+                    webbrowser.open(board)
                 while process.poll() is None:
                     time.sleep(0.5)
             raise ContractOpsError(f"Dagster stopped or did not start; see {log}")
@@ -140,10 +143,9 @@ class Deployment:
             {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
         )
         with dg.DagsterInstance.from_config(str(self.home)) as instance:
-            for schedule in definitions.schedules or ():
-                definitions.resolve_job_def(schedule.job.name).execute_in_process(
-                    quiet, instance=instance, raise_on_error=False
-                )
+            checks = [job.name for job in definitions.jobs or () if job.name.startswith("check_")]
+            for name in (*checks, HEALTH_JOB):
+                definitions.resolve_job_def(name).execute_in_process(quiet, instance=instance, raise_on_error=False)
 
     def _is_listening(self) -> bool:
         with socket.socket() as probe:

@@ -6,56 +6,86 @@ import os
 from pathlib import Path
 
 import dagster as dg
+from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from contract_ops.contracts.loader import load_all
 from contract_ops.contracts.model import Schedule
 from contract_ops.errors import ContractError, Problem
+from contract_ops.monitor.monitor import stream_of
 from contract_ops.orchestration.assets import broken_asset, contract_asset, definition_name
+from contract_ops.orchestration.health import HEALTH_JOB, Board, health_definitions
+from contract_ops.orchestration.lineage import consumer_specs, upstream
 from contract_ops.orchestration.responding import response_jobs
-from contract_ops.orchestration.watching import watch_definitions
+from contract_ops.orchestration.retention import retention_definitions
+from contract_ops.orchestration.watching import watch_sensor
 from contract_ops.render.links import asset_name
+from contract_ops.results import Stream
+from contract_ops.rules.plan import plan
+from contract_ops.rules.summary import summarise
 from contract_ops.settings import load_settings
-from contract_ops.store.database import IN_MEMORY
+from contract_ops.summaries import Standing, Summary
 
 
 def build_definitions(
-    *paths: str | os.PathLike[str], store: str | os.PathLike[str] | None = None, server: str | None = None
+    *paths: str | os.PathLike[str],
+    store: str | os.PathLike[str] | None = None,
+    server: str | None = None,
+    key_prefix: str | None = None,
 ) -> dg.Definitions:
-    """An asset with checks, a job and a running schedule for each contract in these files and folders."""
-    settings, found = load_settings(store=store and os.fspath(store), server=server), load_all(paths)
-    if settings.store != IN_MEMORY:
-        settings = settings.model_copy(update={"store": str(Path(settings.store).expanduser().absolute())})
-    parts, sound, broken = [], [], list(found.broken)
-    for contract in found.contracts:
+    """An asset with checks, a job and a running schedule for each contract in these files and folders; and the board.
+
+    `key_prefix` keeps the contracts' assets apart from others of the same name.
+    """
+    settings, found = load_settings(store=store and os.fspath(store), server=server).anchored(), load_all(paths)
+    keys = {each: dg.AssetKey([*filter(None, [key_prefix]), asset_name(each)]) for each in found.contracts}
+    parents, errors = upstream(keys), list(found.broken)
+    assets: list[tuple[dg.AssetsDefinition, Schedule | None, str]] = []
+    summaries = {}
+    for contract, key in keys.items():
+        rules = plan(contract, drift=True)
+        summary = summarise(contract, rules, key.to_user_string())
         try:
-            schedule = None if contract.status == "retired" else contract.schedule
-            parts.append(_scheduled(contract_asset(contract, settings), schedule))
-            sound.append(contract)
+            asset = contract_asset(contract, rules, summary, [keys[each] for each in parents[contract]], settings)
         except (dg.DagsterInvalidDefinitionError, dg.DagsterInvariantViolationError) as error:
-            broken.append(ContractError([Problem(str(contract.path), None, f"Dagster refuses it: {error}")]))
-    scheduled = [contract for contract in sound if contract.status != "retired"]
-    jobs = {definition_name(asset_name(contract), "check"): contract.id for contract in scheduled}
-    for each in broken:
-        asset = broken_asset(each)
-        parts.append(_scheduled(asset, Schedule()))
-        jobs[definition_name(asset.key.path[0], "check")] = Path(each.file).name
-    responses = dg.Definitions(jobs=response_jobs(sound, settings))
-    return dg.Definitions.merge(responses, watch_definitions(scheduled, jobs, settings), *parts)
-
-
-def _scheduled(asset: dg.AssetsDefinition, schedule: Schedule | None) -> dg.Definitions:
-    name = asset.key.path[0]
-    # The run is one step, so a second process would only add its start-up time.
-    job = dg.define_asset_job(
-        definition_name(name, "check"), dg.AssetSelection.assets(asset), executor_def=dg.in_process_executor
+            errors.append(ContractError([Problem(str(contract.path), None, f"Dagster refuses it: {error}")]))
+            continue
+        assets.append((asset, None if contract.status == "retired" else contract.schedule, contract.id))
+        summaries[contract] = summary
+    broken = []
+    for each in errors:
+        assets.append((broken_asset(each), Schedule(), Path(each.file).name))
+        summary = Summary(version="", asset=assets[-1][0].key.to_user_string())
+        broken.append(Standing(stream=Stream(assets[-1][2], 0, ""), summary=summary, trouble="the file does not load"))
+    watched = [contract for contract in summaries if contract.status != "retired"]
+    jobs = [_job(asset) for asset, _, _ in assets]
+    schedules = [_schedule(job, schedule) for job, (_, schedule, _) in zip(jobs, assets, strict=True) if schedule]
+    subjects = {job.name: subject for job, (_, schedule, subject) in zip(jobs, assets, strict=True) if schedule}
+    ours = dg.Definitions.merge(
+        health_definitions(Board({stream_of(c, settings): summaries[c] for c in watched}, broken, settings)),
+        dg.Definitions(
+            assets=[*(asset for asset, _, _ in assets), *consumer_specs({c: keys[c] for c in summaries})],
+            jobs=[*jobs, *response_jobs(list(summaries), settings)],
+            schedules=schedules,
+            sensors=[watch_sensor(watched, subjects, settings)],
+        ),
     )
-    if schedule is None:
-        return dg.Definitions(assets=[asset], jobs=[job])
-    ticks = dg.ScheduleDefinition(
-        name=definition_name(name, "schedule"),
+    instigators = [each.name for each in schedules] + [each.name for each in ours.sensors or ()]
+    return dg.Definitions.merge(
+        ours, retention_definitions([HEALTH_JOB, *(job.name for job in jobs)], instigators, settings)
+    )
+
+
+def _job(asset: dg.AssetsDefinition) -> UnresolvedAssetJobDefinition:
+    # The run is one step, so a second process would only add its start-up time.
+    name = definition_name(asset.key.path[-1], "check")
+    return dg.define_asset_job(name, dg.AssetSelection.assets(asset), executor_def=dg.in_process_executor)
+
+
+def _schedule(job: UnresolvedAssetJobDefinition, schedule: Schedule) -> dg.ScheduleDefinition:
+    return dg.ScheduleDefinition(
+        name=job.name.replace("check", "schedule", 1),
         job=job,
         cron_schedule=schedule.crons[0] if len(schedule.crons) == 1 else list(schedule.crons),
         execution_timezone=schedule.timezone,
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
-    return dg.Definitions(assets=[asset], jobs=[job], schedules=[ticks])

@@ -1,8 +1,9 @@
-"""The sensor that works between runs, and the asset whose checks show what it finds wrong with the monitor."""
+"""The sensor that works between runs, and reports what it finds wrong with the monitor as checks."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 import dagster as dg
 
@@ -11,21 +12,16 @@ from contract_ops.contracts.model import Contract
 from contract_ops.errors import StoreError
 from contract_ops.monitor.watchdog import CHECKS, Watchdog
 from contract_ops.render import markdown
-from contract_ops.render.links import MONITOR_ASSET
+from contract_ops.render.links import HEALTH_ASSET
 from contract_ops.settings import Settings
 from contract_ops.store.database import Store
 
 SENSOR_SECONDS = 30
 
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
-_PROMISES = {
-    "runs": "Every contract's last run finished.",
-    "schedules": "Every contract has been evaluated on schedule.",
-    "outbox": "No alert is stuck on its way to Slack.",
-}
 
 
-def watch_definitions(contracts: Sequence[Contract], jobs: Mapping[str, str], settings: Settings) -> dg.Definitions:
+def watch_sensor(contracts: Sequence[Contract], jobs: Mapping[str, str], settings: Settings) -> dg.SensorDefinition:
     """`jobs` holds, by name, what each scheduled job checks."""
 
     @dg.sensor(
@@ -52,26 +48,10 @@ def watch_definitions(contracts: Sequence[Contract], jobs: Mapping[str, str], se
         events = [_evaluation(check, found[check]) for check in CHECKS if shown.get(check) != state["shown"][check]]
         return dg.SensorResult(cursor=json.dumps(state), asset_events=list(events))
 
-    @dg.multi_asset(
-        name=MONITOR_ASSET,
-        specs=[
-            dg.AssetSpec(
-                MONITOR_ASSET,
-                description="The monitor's own health. The sensor contract_ops_alerts keeps these checks current.",
-                group_name="contract_ops",
-                skippable=True,
-            )
-        ],
-        check_specs=[dg.AssetCheckSpec(check, asset=MONITOR_ASSET, description=_PROMISES[check]) for check in CHECKS],
-        can_subset=True,
-    )
-    def monitor() -> Iterator[dg.MaterializeResult[None]]:
-        yield from ()
-
-    return dg.Definitions(assets=[monitor], sensors=[sensor])
+    return sensor
 
 
-def _failed_runs(context: dg.SensorEvaluationContext, jobs: Mapping[str, str], state: dict) -> dict[str, str]:  # type: ignore[type-arg]
+def _failed_runs(context: dg.SensorEvaluationContext, jobs: Mapping[str, str], state: dict[str, Any]) -> dict[str, str]:
     """It reads the runs that have finished since the last tick, and keeps the failures in `state`."""
     after = datetime.fromisoformat(state.get("read", state["since"]))
     failed = {job: error for job, error in state.get("failed", {}).items() if job in jobs}
@@ -101,8 +81,8 @@ def _error_of(instance: dg.DagsterInstance, run_id: str) -> str:
 def _evaluation(check: str, faults: Mapping[str, str]) -> dg.AssetCheckEvaluation:
     lines = [f"- {markdown.text(subject)}: {markdown.text(found)}" for subject, found in list(faults.items())[:30]]
     return dg.AssetCheckEvaluation(
-        asset_key=dg.AssetKey(MONITOR_ASSET),
+        asset_key=dg.AssetKey(HEALTH_ASSET),
         check_name=check,
         passed=not faults,
-        description="\n".join(lines) or _PROMISES[check],
+        description="\n".join(lines) or CHECKS[check],
     )

@@ -6,14 +6,15 @@ import keyword
 import re
 import unicodedata
 import zlib
+from urllib.parse import quote
 
 from contract_ops.contracts.model import Contract
-from contract_ops.results import Result
+from contract_ops.results import AGE_RULES, Result
 
-MONITOR_ASSET = "contract_ops_monitor"
+HEALTH_ASSET, BOARD_CHECK = "contract_health", "board"
 
 _SCHEMA_RULES = ("source", "wellFormed", "undeclared", "present")
-_SLOS = ("freshness", "frequency", "timeOfAvailability", "rowCount", "nullValues", "missingValues", "errorBudget")
+_SLOS = (*AGE_RULES, "rowCount", "nullValues", "missingValues", "errorBudget")
 _DRIFT_RULES = ("drift", "distance")
 _LONGEST_NAME = 80
 _RESERVED = "arg_dict bool conf config context dict float input int meta output str type".split()  # by Dagster
@@ -30,12 +31,14 @@ def identifier(text: str, keep: str = "") -> str:
 
 def asset_name(contract: Contract) -> str:
     name = identifier(contract.id, keep="_-")
-    if name != contract.id or keyword.iskeyword(name) or name in _RESERVED:  # `a.b` and `a_b` are different contracts
+    if (
+        name != contract.id or keyword.iskeyword(name) or name in (*_RESERVED, HEALTH_ASSET)
+    ):  # `a.b` and `a_b` are different contracts
         name = f"{name}_{zlib.crc32(contract.id.encode()) % 0x10000:04x}"
     return name if contract.major == 1 else f"{name}_v{contract.major}"
 
 
-def check_name(contract: Contract, result: Result) -> str:
+def check_name(result: Result, several_objects: bool) -> str:
     """Results share checks, as each check costs Dagster time and storage: the schema, each SLO, each field."""
     own = result.id.removeprefix(f"{result.object}.")
     if result.rule in _SCHEMA_RULES:
@@ -46,15 +49,15 @@ def check_name(contract: Contract, result: Result) -> str:
         name = f"slo_{own}"
     else:
         name = f"field_{result.field}" if result.field else f"rule_{own}"
-    return identifier(f"{result.object}_{name}" if len(contract.tables) > 1 and result.object else name)
+    return identifier(f"{result.object}_{name}" if several_objects and result.object else name)
 
 
 def asset_url(ui_url: str, name: str) -> str:
-    return f"{ui_url.rstrip('/')}/assets/{name}"
+    return f"{ui_url.rstrip('/')}/assets/{quote(name)}"
 
 
-def check_url(ui_url: str, contract: Contract, result: Result) -> str:
-    return f"{asset_url(ui_url, asset_name(contract))}?view=checks&checkDetail={check_name(contract, result)}"
+def check_url(ui_url: str, asset: str, check: str) -> str:
+    return f"{asset_url(ui_url, asset)}?view=checks&checkDetail={check}"
 
 
 def is_web(url: str) -> bool:

@@ -17,7 +17,7 @@ from contract_ops.store.reports import IN_STREAM
 
 SPARE = 10  # observations beyond a baseline's length, for the older windows that are judged again
 
-_NEWEST_FIRST = "PARTITION BY object, windowed ORDER BY observed_at DESC, report_id DESC"
+NEWEST_FIRST = "PARTITION BY object, windowed ORDER BY observed_at DESC, report_id DESC"
 
 
 class Baselines:
@@ -30,8 +30,8 @@ class Baselines:
     def load(self, db: Transaction, since: datetime, until: datetime) -> dict[str, list[Observation]]:
         """By object, oldest first: all from `since`, the latest, and enough from before any lasting fault."""
         ranked = f"""SELECT object, key, report_id, observed_at, windowed, marks,
-                            row_number() OVER ({_NEWEST_FIRST}) AS rank,
-                            count(CASE WHEN marks IS NULL THEN 1 END) OVER ({_NEWEST_FIRST}) AS clean
+                            row_number() OVER ({NEWEST_FIRST}) AS rank,
+                            count(CASE WHEN marks IS NULL THEN 1 END) OVER ({NEWEST_FIRST}) AS clean
                      FROM profiles WHERE {IN_STREAM} AND observed_at <= ?"""
         query = f"""SELECT * FROM ({ranked}) AS ranked
                     WHERE observed_at >= ? OR (clean <= {KEPT + SPARE} AND (marks IS NULL OR rank <= {KEPT_AT_MOST}))
@@ -66,7 +66,7 @@ class Baselines:
 
     def newest_marks(self, db: Transaction) -> dict[tuple[str, str], dict[str, Mark]]:
         """Those of each object's newest window and newest batch, by object and key."""
-        ranked = f"""SELECT object, key, marks, row_number() OVER ({_NEWEST_FIRST}) AS rank
+        ranked = f"""SELECT object, key, marks, row_number() OVER ({NEWEST_FIRST}) AS rank
                      FROM profiles WHERE {IN_STREAM}"""
         rows = db.query(f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1", *astuple(self.stream))
         return {(row["object"], row["key"]): _marks(row["marks"]) for row in rows}

@@ -41,6 +41,10 @@ class Transaction:
         names = [column[0] for column in cursor.description or ()]
         return [dict(zip(names, map(_zoned, row), strict=True)) for row in cursor.fetchall()]
 
+    def batches(self, statement: str, *parameters: object) -> Any:
+        """An Arrow reader, for an answer too large to hold."""
+        return self._connection.execute(statement, [_naive(value) for value in parameters]).to_arrow_reader(100_000)
+
     def insert(self, table: str, rows: Sequence[Mapping[str, object]]) -> None:
         if len(rows) == 1:
             names, marks = ", ".join(map(sql.name, rows[0])), ", ".join("?" * len(rows[0]))

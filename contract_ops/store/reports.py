@@ -6,6 +6,7 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, astuple
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from contract_ops import sql
@@ -17,6 +18,8 @@ SERIES_LENGTH = 400
 
 _ORDER = "as_of, window_start NULLS LAST, report_id"
 _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
+# A run with a mistyped year must not stay the newest until that year.
+_PLAUSIBLE = "CASE WHEN as_of > recorded_at + INTERVAL '1 day' THEN recorded_at ELSE as_of END"
 _PLAIN = (
     "id",
     "object",
@@ -103,7 +106,8 @@ def history(db: Transaction, stream: Stream, last: int | None = None) -> list[Re
 
 
 def newest(db: Transaction, as_of: datetime | None = None) -> dict[Stream, Report]:
-    ranked = f"""SELECT *, row_number() OVER (PARTITION BY contract, major, server ORDER BY {_NEWEST_FIRST}) AS rank
+    ranked = f"""SELECT *, row_number() OVER (PARTITION BY contract, major, server
+                                              ORDER BY {_PLAUSIBLE} DESC, {_NEWEST_FIRST}) AS rank
                  FROM reports {"WHERE as_of <= ?" if as_of else ""}"""
     return dict(
         sorted(
@@ -120,10 +124,9 @@ def streams(db: Transaction) -> list[Stream]:
     return [Stream(**row) for row in db.query(query)]
 
 
-def latest_as_of(db: Transaction, stream: Stream) -> datetime | None:
-    latest: datetime | None = db.query(f"SELECT max(as_of) AS latest FROM reports WHERE {IN_STREAM}", *astuple(stream))[
-        0
-    ]["latest"]
+def latest_as_of(db: Transaction, stream: Stream, until: datetime | None = None) -> datetime | None:
+    query = f"SELECT max(as_of) AS latest FROM reports WHERE {IN_STREAM} {'AND as_of <= ?' if until else ''}"
+    latest: datetime | None = db.query(query, *astuple(stream), *filter(None, [until]))[0]["latest"]
     return latest
 
 
@@ -190,6 +193,21 @@ def rows(db: Transaction, stream: Stream) -> tuple[list[str], list[dict[str, Any
     return names, db.query(f"SELECT * FROM results WHERE {IN_STREAM} ORDER BY {_ORDER}, id", *astuple(stream))
 
 
+def export(db: Transaction, stream: Stream | None, path: Path) -> None:
+    """The `results` view as Parquet, with its times marked as UTC."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    chosen, parameters = (f"WHERE {IN_STREAM}", astuple(stream)) if stream else ("", ())
+    batches = db.batches(f"SELECT * FROM results {chosen} ORDER BY contract, major, server, {_ORDER}, id", *parameters)
+    schema = pa.schema(
+        f.with_type(pa.timestamp("us", "UTC")) if pa.types.is_timestamp(f.type) else f for f in batches.schema
+    )
+    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+        for batch in batches:
+            writer.write_batch(batch.cast(schema))
+
+
 def forget(db: Transaction, stream: Stream) -> None:
     db.query(
         f"DELETE FROM verdicts WHERE report_id IN (SELECT report_id FROM reports WHERE {IN_STREAM})", *astuple(stream)
@@ -198,5 +216,5 @@ def forget(db: Transaction, stream: Stream) -> None:
         f"DELETE FROM outbox WHERE incident_id IN (SELECT incident_id FROM incidents WHERE {IN_STREAM})",
         *astuple(stream),
     )
-    for table in ("reports", "profiles", "incidents", "mutes"):
+    for table in ("reports", "profiles", "incidents", "mutes", "summaries"):
         db.query(f"DELETE FROM {table} WHERE {IN_STREAM}", *astuple(stream))

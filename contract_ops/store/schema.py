@@ -22,6 +22,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         f"""CREATE TABLE incidents (
             incident_id BIGINT NOT NULL, {_STREAM}, opened_at TIMESTAMP NOT NULL, acknowledged_at TIMESTAMP,
             resolved_at TIMESTAMP, state TEXT NOT NULL)""",
+        f"CREATE TABLE summaries ({_STREAM}, summary TEXT NOT NULL)",
         f"""CREATE TABLE mutes (
             {_STREAM}, rule TEXT, muted_at TIMESTAMP NOT NULL, expires_at TIMESTAMP NOT NULL, reason TEXT NOT NULL,
             muted_by TEXT NOT NULL)""",

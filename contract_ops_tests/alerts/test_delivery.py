@@ -127,7 +127,7 @@ def test_an_outbox_that_does_not_drain_is_reported(slack, fallback):
     slack.script = ["something_new"] * 3
     assert [line.run(x=-1), line.tick(0.4)] == [[], []]
     assert line.tick(0.2) == ["#fallback: contract-ops: 1 check failing"]
-    assert [fault.rule for fault in line.faults] == ["outbox"]
+    assert [fault.rule for fault in line.faults] == ["monitor_outbox"]
 
 
 def test_with_no_fallback_the_monitors_own_faults_are_printed(slack, capsys):

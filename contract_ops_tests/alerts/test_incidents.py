@@ -137,3 +137,34 @@ def test_the_commands(cli):
     (record,) = cli("incidents", "c", "--format", "json").records
     assert (record["state"], record["time_to_acknowledge"], record["time_to_resolve"]) == ("resolved", 3600, 18000)
     assert (cli("incidents", "--open").out, "no open incident" in cli("ack", "c").err) == ("", True)
+
+
+def test_whoever_took_a_warning_has_not_taken_a_later_error(slack):
+    line = Timeline(slack, alerting=ON_CALL)
+    line.run(z=None)
+    slack.messages[0].reactions["eyes"] = ["U0LEAD"]
+    line.tick()
+    line.run(z=None, x=-1)
+    assert line.tick(4) == ["#leads: escalated, 2 checks failing"]
+
+
+def test_each_error_waits_its_own_time_before_it_escalates(slack):
+    line = Timeline(slack, alerting=ON_CALL)
+    for x in (-1, 1, 1, 1, 1):
+        line.run(z=None, x=x)
+    assert line.run(z=None, y=-1) == ["#owners broadcast: 1 more check failing"]
+    assert line.tick(4) == ["#leads: escalated, 2 checks failing"]
+
+
+def test_a_run_with_a_mistyped_year_silences_nothing(slack, cli):
+    write_contract(X)
+    parquet(x=[1])
+    cli("run", "c.yaml", "--as-of", "2206-03-01")
+    parquet(x=[-1])
+    cli("run", "c.yaml")
+    assert (len(slack.messages), cli("status", "--format", "json").records[0]["status"]) == (1, "fail")
+
+
+def test_a_new_major_version_closes_the_old_ones_incident(slack):
+    Timeline(slack, store="h.duckdb").run(x=-1)
+    assert Timeline(slack, store="h.duckdb", top={"version": "2.0.0"}).tick(2)[-1] == "#owners thread: closed"

@@ -153,3 +153,53 @@ def test_check_with_a_store_judges_a_batch_before_it_is_published(cli):
         evening = (end_of(20) + timedelta(hours=20)).isoformat()
         assert cli("check", "c.yaml", "--data", "batch.parquet", "--store", "h.duckdb", "--as-of", evening).code == code
     assert len(cli("history", "c", "--store", "h.duckdb", "--format", "json").records) == 20
+
+
+def weekdays(rows):
+    return sized(lambda day, _: rows(day) * (day % 7 < 5))
+
+
+def test_a_weekend_does_not_end_a_dead_weekday_feed():
+    found = alarms(monitored(80, weekdays(lambda day: 500 * (day < 28)), "at", "id"))
+    assert list(found) == [day for day in range(28, 80) if day % 7 < 5]
+
+
+def test_a_weekday_feed_adopts_its_growth():
+    assert max(alarms(monitored(60, weekdays(lambda day: 500 if day < 28 else 1500), "at", "id"))) < 36
+
+
+def test_a_day_that_hides_a_lasting_fault_does_not_teach_it():
+    def change(frame, day):
+        return frame.assign(status=frame.status.mask(frame.index < (0 if day < 25 else 2 if day == 30 else 25), "lost"))
+
+    assert list(alarms(monitored(45, change, "at", "id", "status"))) == [day for day in range(25, 45) if day != 30]
+
+
+@pytest.mark.parametrize("lost", [[24, 55], [23, 30, 37, 44], list(range(25, 60))])
+def test_neither_rhythm_nor_time_excuses_a_collapse(lost):
+    assert list(alarms(monitored(60, sized(lambda day, _: 5 if day in lost else 500), "at", "id"))) == lost
+
+
+def test_nulls_and_volume_that_change_little_by_little_are_caught():
+    def creeping(frame, day):
+        return frame.assign(email=frame.email.mask(frame.index < len(frame) * (day - 20) / 100))
+
+    assert alarms(monitored(60, creeping, "at", "email"))[59] == {"email": "null_jump"}
+    assert alarms(monitored(60, sized(lambda day, _: 2000 * 0.93 ** max(day - 20, 0)), "at", "id"))[59] == {
+        None: "volume_drop"
+    }
+
+
+def test_an_acceptance_covers_its_earlier_windows_and_no_other_factor(cli):
+    monitor = monitored(24, in_units(range(20, 24)), "at", "id", "price", store="h.duckdb")
+    cli("accept", "c", "--store", "h.duckdb")
+    deliver(
+        24,
+        lambda frame, day: (
+            in_units(range(20, 24))(frame, day)
+            .iloc[day == 21 :]
+            .assign(**{"price": frame.price * 60} if day == 23 else {})
+        ),
+    )
+    monitor.run(as_of=end_of(23))
+    assert [findings(report) for report in monitor.history()[-2:]] == [{}, {"price": "scale"}]

@@ -127,13 +127,13 @@ def test_the_sensor_reports_a_failed_run_and_an_unusable_store_once(slack, monke
         return {event.check_name: event.passed for event in outcome.asset_events}
 
     with dg.instance_for_test() as instance:
-        assert [tick(), tick()] == [{"runs": True, "schedules": True, "outbox": True}, {}]
+        assert [tick(), tick()] == [{"monitor_runs": True, "monitor_schedules": True, "monitor_outbox": True}, {}]
         text("h.duckdb", "not a database" * 1000)
         assert not execute(definitions, instance=instance)[0].success
-        assert [tick()["runs"], tick()] == [False, {}]
+        assert [tick()["monitor_runs"], tick()] == [False, {}]
         (tmp_path / "h.duckdb").unlink()
-        assert tick() == {"runs": False, "schedules": True, "outbox": True}
+        assert tick() == {"monitor_runs": False, "monitor_schedules": True, "monitor_outbox": True}
         execute(definitions, instance=instance)
-        assert tick() == {"runs": True}
+        assert tick() == {"monitor_runs": True}
     assert [message.channel for message in slack.messages] == ["#fallback"] * 2
     assert "cannot use its history" in slack.messages[0].text and "its last run failed" in slack.messages[1].text

@@ -1,0 +1,34 @@
+"""Read from the store all that the HTML report shows."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from contract_ops.incidents import SELF
+from contract_ops.monitor.explaining import explain
+from contract_ops.render.page import page
+from contract_ops.results import AGE_RULES
+from contract_ops.store import incidents, overview
+from contract_ops.store.database import Store
+
+EXPLAINED = 8  # failures of each contract that get charts
+_TRENDS = ("rowCount", *AGE_RULES, "errorBudget")
+
+
+def html_report(store: Store, now: datetime, as_of: datetime | None) -> str:
+    with store.reading() as db:
+        standings, every = overview.standings(db, now, as_of), incidents.every(db)
+    explained = {}
+    for each in standings:
+        assert each.report
+        passing = [result for result in each.report.results if result.status == "pass"]
+        trends = [result for result in passing if result.rule in _TRENDS] or [r for r in passing if r.rule == "source"]
+        with store.reading() as db:  # one contract at a time, so that no run waits long
+            results = [*each.report.problems[:EXPLAINED], *trends[:EXPLAINED]]
+            explained[each.stream] = explain(db, each.stream, each.summary, each.report, results)
+    last = max((each.report.as_of for each in standings if each.report), default=now)
+    start = last - timedelta(days=overview.RECENT_DAYS)
+    recent = [
+        each for each in every if each.stream != SELF and each.opened_at <= last and (each.resolved_at or last) >= start
+    ]
+    return page(standings, explained, recent, now, overview.RECENT_DAYS)

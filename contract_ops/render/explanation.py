@@ -1,0 +1,32 @@
+"""A result, with what its history adds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from contract_ops.phrases import moment
+from contract_ops.results import Result
+
+
+@dataclass(frozen=True)
+class Explanation:
+    result: Result
+    since: datetime | None = None
+    charts: Sequence[str] = ()  # SVG
+
+    @property
+    def headline(self) -> str:
+        result = self.result
+        return (
+            result.message
+            if result.rule == "drift" and result.status == "fail"
+            else f"{result.subject}: {result.message}"
+        )
+
+    @property
+    def context(self) -> str:
+        expected = f"Expected {self.result.expected}. " if self.result.expected else ""
+        dated = self.since and " since " not in self.result.message
+        return (expected + (f"Failing since {moment(self.since)}." if self.since and dated else "")).strip()

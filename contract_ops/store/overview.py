@@ -1,0 +1,66 @@
+"""Each contract's stored summary, and how all of them stand."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, astuple
+from datetime import date, datetime
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from contract_ops.results import WORST_FIRST, Health, Stream
+from contract_ops.store import incidents, reports
+from contract_ops.store.database import Transaction
+from contract_ops.store.reports import IN_STREAM
+from contract_ops.summaries import Standing, Summary
+
+RECENT_DAYS = 30
+
+
+@cache
+def _codec() -> TypeAdapter[Summary]:
+    return TypeAdapter(Summary)
+
+
+def describe(db: Transaction, stream: Stream, summary: Summary) -> None:
+    text = _codec().dump_json(summary).decode()
+    if not db.query(f"SELECT 1 FROM summaries WHERE {IN_STREAM} AND summary = ?", *astuple(stream), text):
+        db.query(f"DELETE FROM summaries WHERE {IN_STREAM}", *astuple(stream))
+        db.insert("summaries", [asdict(stream) | {"summary": text}])
+
+
+def summaries(db: Transaction) -> dict[Stream, Summary]:
+    return {_stream(row): _codec().validate_json(row["summary"]) for row in db.query("SELECT * FROM summaries")}
+
+
+def standings(db: Transaction, now: datetime, as_of: datetime | None = None) -> list[Standing]:
+    """Worst first. Each has the days that lead up to its own newest report."""
+    described, days, opened = summaries(db), _days(db, as_of), {each.stream: each for each in incidents.unresolved(db)}
+    found = [
+        Standing(
+            stream=stream,
+            summary=described.get(stream) or Summary(version=report.version),
+            report=report,
+            days=days.get(stream, {}),
+            incident=opened.get(stream),
+            mutes=incidents.mutes(db, stream, now) if stream in opened else [],
+        )
+        for stream, report in reports.newest(db, as_of).items()
+    ]
+    return sorted(found, key=lambda standing: standing.order)
+
+
+def _days(db: Transaction, as_of: datetime | None) -> dict[Stream, dict[date, Health]]:
+    dated = f"""SELECT contract, major, server, CAST(as_of AS DATE) AS day, status FROM reports
+                {"WHERE as_of <= ?" if as_of else ""} GROUP BY 1, 2, 3, 4, 5"""
+    latest = f"SELECT *, max(day) OVER (PARTITION BY contract, major, server) AS last FROM ({dated}) AS dated"
+    query = f"SELECT * FROM ({latest}) AS latest WHERE day > last - {RECENT_DAYS}"
+    found: dict[Stream, dict[date, Health]] = {}
+    for row in db.query(query, *filter(None, [as_of])):
+        days = found.setdefault(_stream(row), {})
+        days[row["day"]] = min(days.get(row["day"], "pass"), row["status"], key=WORST_FIRST.index)
+    return found
+
+
+def _stream(row: dict[str, object]) -> Stream:
+    return Stream(str(row["contract"]), int(str(row["major"])), str(row["server"]))
