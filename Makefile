@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 READY := .venv/.ready
 
-.PHONY: demo test lint format install benchmark-drift
+.PHONY: demo test lint format install benchmark-dagster benchmark-drift
 
 demo: $(READY)
 	.venv/bin/contract-ops demo $(ARGS)
@@ -21,6 +21,9 @@ format: $(READY)
 	.venv/bin/ruff check --fix
 
 install: $(READY)
+
+benchmark-dagster: $(READY)
+	.venv/bin/python benchmarks/dagster_load.py
 
 benchmark-drift: $(READY)
 	$(UV) run --frozen --group benchmarks python benchmarks/drift/run.py $(ARGS)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from contract_ops.alerts.announce import Desk
 from contract_ops.alerts.delivery import PATIENCE, drain
@@ -25,10 +26,17 @@ from contract_ops.store.database import Store
 
 GRACE = timedelta(minutes=30)  # for a scheduled run to wait in the queue and finish, or for a message to be sent
 POLLED = 20  # messages a tick, as Slack allows about 50 such calls a minute
+
+
+class Check(NamedTuple):
+    holds: str
+    broken: str
+
+
 CHECKS = {
-    "monitor_runs": "Every contract's last run finished.",
-    "monitor_schedules": "Every contract has been evaluated on schedule.",
-    "monitor_outbox": "No alert is stuck on its way to Slack.",
+    "monitor_runs": Check("Every contract's last run finished.", "its last run failed"),
+    "monitor_schedules": Check("Every contract has been evaluated on schedule.", "not evaluated on schedule"),
+    "monitor_outbox": Check("No alert is stuck on its way to Slack.", "alerts are stuck"),
 }
 
 

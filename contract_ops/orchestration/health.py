@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from contract_ops.errors import ContractOpsError
-from contract_ops.incidents import SELF
+from contract_ops.errors import StoreError
+from contract_ops.incidents import SELF, Failure
 from contract_ops.monitor.watchdog import CHECKS
-from contract_ops.render import board, markdown
+from contract_ops.render import markdown
 from contract_ops.render.links import BOARD_CHECK, HEALTH_ASSET, check_url
 from contract_ops.results import Stream
 from contract_ops.settings import Settings
@@ -20,6 +20,10 @@ from contract_ops.summaries import Standing, Summary
 
 HEALTH_JOB = "refresh_contract_health"
 DIGEST_TAG = "contract_ops/board"
+SENSOR_SECONDS = 15
+
+_KEY = dg.AssetKey(HEALTH_ASSET)
+_LEGEND = "Every contract, worst first. Each bar is a day: low if it passed, middling if it warned, tall if it failed."
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,19 @@ class Board:
     broken: Sequence[Standing]
     settings: Settings
 
-    def standings(self) -> list[Standing]:
-        with Store(self.settings.store).reading() as db:
-            stored = {each.stream: each for each in overview.standings(db, datetime.now(UTC))}
-            own = incidents.current(db, SELF)
-        troubles = {failure.subject: failure.found for failure in (own.causes if own else ()) if failure.failing}
+    def read(self) -> tuple[list[Standing], list[Failure]]:
+        """With what is wrong with the monitor."""
+        try:
+            with Store(self.settings.store).reading() as db:
+                stored = {each.stream: each for each in overview.standings(db, datetime.now(UTC))}
+                own = incidents.current(db, SELF)
+            faults = [failure for failure in (own.causes if own else ()) if failure.failing]
+            troubles = {failure.subject: CHECKS[failure.rule].broken for failure in faults}
+        except StoreError as error:
+            stored, troubles = {}, {stream.contract: "the history cannot be read" for stream in self.summaries}
+            faults = [
+                Failure(id=name, health="error", subject="history", rule=name, found=str(error)) for name in CHECKS
+            ]
         found = [
             replace(
                 stored.get(stream) or Standing(stream=stream, summary=summary),
@@ -43,67 +55,44 @@ class Board:
             )
             for stream, summary in self.summaries.items()
         ]
-        return sorted([*self.broken, *found], key=lambda standing: standing.order)
+        return sorted([*self.broken, *found], key=lambda standing: standing.order), faults
 
     def digest(self) -> str:
-        return hashlib.sha256(markdown.board(self.standings(), overview.RECENT_DAYS).encode()).hexdigest()[:16]
+        standings, faults = self.read()
+        shown = markdown.board(standings, overview.RECENT_DAYS), sorted(fault.id for fault in faults)
+        return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
 
 
 def health_definitions(of: Board) -> dg.Definitions:
-    key, address = dg.AssetKey(HEALTH_ASSET), check_url("", HEALTH_ASSET, BOARD_CHECK)
-    legend = (
-        "Every contract, worst first. Each bar is a day: low if it passed, middling if it warned, tall if it failed."
-    )
+    about = {BOARD_CHECK: _LEGEND} | {name: check.holds for name, check in CHECKS.items()}
 
-    @dg.multi_asset(
-        name=HEALTH_ASSET,
-        specs=[
-            dg.AssetSpec(
-                key,
-                description=f"The health of every contract.\n\n**[Open the board]({address})**",
-                group_name="contract_ops",
-                skippable=True,
-            )
-        ],
-        check_specs=[
-            dg.AssetCheckSpec(name, asset=key, description=words)
-            for name, words in {BOARD_CHECK: legend, **CHECKS}.items()
-        ],
-        can_subset=True,
+    @dg.asset(
+        key=_KEY,
+        description=f"The health of every contract.\n\n**[Open the board]({check_url('', HEALTH_ASSET, BOARD_CHECK)})**",
+        group_name="contract_ops",
+        check_specs=[dg.AssetCheckSpec(name, asset=_KEY, description=words) for name, words in about.items()],
     )
-    def health(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        try:
-            standings = of.standings()
-        except ContractOpsError as error:
-            raise dg.Failure(str(error)) from None
-        breached = sum(each.status in ("fail", "error") for each in standings)
-        if key in context.selected_asset_keys:
-            yield dg.MaterializeResult(
-                asset_key=key, metadata={"health": board.headline(standings), "breached contracts": breached}
-            )
-        if dg.AssetCheckKey(key, BOARD_CHECK) in context.selected_asset_check_keys:
-            yield dg.AssetCheckResult(
-                asset_key=key,
-                check_name=BOARD_CHECK,
-                passed=all(each.status == "pass" for each in standings),
-                severity=dg.AssetCheckSeverity.ERROR if breached else dg.AssetCheckSeverity.WARN,
-                description=markdown.board(standings, overview.RECENT_DAYS),
-                metadata={"breached contracts": breached},
-            )
+    def health() -> dg.MaterializeResult[None]:
+        standings, faults = of.read()
+        breached = {"breached contracts": sum(each.status in ("fail", "error") for each in standings)}
+        board = dg.AssetCheckResult(
+            check_name=BOARD_CHECK,
+            passed=all(each.status == "pass" for each in standings),
+            severity=dg.AssetCheckSeverity.ERROR if any(breached.values()) else dg.AssetCheckSeverity.WARN,
+            description=markdown.board(standings, overview.RECENT_DAYS),
+            metadata=breached,
+        )
+        return dg.MaterializeResult(metadata=breached, check_results=[board, *_own_checks(faults)])
 
-    # The monitor's checks are the sensor's to report, so the job leaves them as they are.
-    selection = dg.AssetSelection.assets(key).without_checks() | dg.AssetSelection.checks(
-        dg.AssetCheckKey(key, BOARD_CHECK)
-    )
     job = dg.define_asset_job(
-        HEALTH_JOB, selection, run_tags={"dagster/priority": "1"}, executor_def=dg.in_process_executor
+        HEALTH_JOB, [health], run_tags={"dagster/priority": "1"}, executor_def=dg.in_process_executor
     )
 
     @dg.sensor(
         name="contract_ops_board",
         job=job,
         description="Draws the board again whenever it would look different.",
-        minimum_interval_seconds=15,
+        minimum_interval_seconds=SENSOR_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
@@ -114,3 +103,9 @@ def health_definitions(of: Board) -> dg.Definitions:
         return dg.RunRequest(tags={DIGEST_TAG: digest})
 
     return dg.Definitions(assets=[health], jobs=[job], sensors=[sensor])
+
+
+def _own_checks(faults: Sequence[Failure]) -> Iterator[dg.AssetCheckResult]:
+    for name in CHECKS:
+        lines = [f"- {markdown.text(f'{fault.subject}: {fault.found}')}" for fault in faults if fault.rule == name]
+        yield dg.AssetCheckResult(check_name=name, passed=not lines, description="\n".join(lines))

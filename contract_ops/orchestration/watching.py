@@ -1,4 +1,4 @@
-"""The sensor that works between runs, and reports what it finds wrong with the monitor as checks."""
+"""The sensor that works between runs."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,7 @@ import dagster as dg
 from contract_ops.clock import Clock
 from contract_ops.contracts.model import Contract
 from contract_ops.errors import StoreError
-from contract_ops.monitor.watchdog import CHECKS, Watchdog
-from contract_ops.render import markdown
-from contract_ops.render.links import HEALTH_ASSET
+from contract_ops.monitor.watchdog import Watchdog
 from contract_ops.settings import Settings
 from contract_ops.store.database import Store
 
@@ -37,16 +35,11 @@ def watch_sensor(contracts: Sequence[Contract], jobs: Mapping[str, str], setting
         if state.get("jobs") != sorted(jobs):  # a contract that is new here has missed no tick
             state |= {"jobs": sorted(jobs), "since": clock.now().isoformat()}
         try:
-            faults = watchdog.tick(_failed_runs(context, jobs, state), datetime.fromisoformat(state["since"]))
-            found = {check: {f.subject: f.found for f in faults if f.rule == check} for check in CHECKS}
+            watchdog.tick(_failed_runs(context, jobs, state), datetime.fromisoformat(state["since"]))
             state["said"] = False
         except StoreError as error:
-            found = {check: {"the history": str(error)} for check in CHECKS}
             state["said"] = state.get("said") or watchdog.say_directly(str(error))
-        shown = state.get("shown", {})
-        state["shown"] = {check: sorted(faults) for check, faults in found.items()}
-        events = [_evaluation(check, found[check]) for check in CHECKS if shown.get(check) != state["shown"][check]]
-        return dg.SensorResult(cursor=json.dumps(state), asset_events=list(events))
+        return dg.SensorResult(cursor=json.dumps(state))
 
     return sensor
 
@@ -76,13 +69,3 @@ def _error_of(instance: dg.DagsterInstance, run_id: str) -> str:
         message: str = error.message if error else entry.message
         return message.strip().removeprefix("dagster._core.definitions.events.Failure: ")[:500]
     return "see the run's log"
-
-
-def _evaluation(check: str, faults: Mapping[str, str]) -> dg.AssetCheckEvaluation:
-    lines = [f"- {markdown.text(subject)}: {markdown.text(found)}" for subject, found in list(faults.items())[:30]]
-    return dg.AssetCheckEvaluation(
-        asset_key=dg.AssetKey(HEALTH_ASSET),
-        check_name=check,
-        passed=not faults,
-        description="\n".join(lines) or CHECKS[check],
-    )

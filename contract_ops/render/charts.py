@@ -14,7 +14,7 @@ from contract_ops.results import Health
 WIDTH, HEIGHT = 380, 128
 INK, LINE, BAD, GOOD, DOUBTFUL = "#7b8494", "#4f83e3", "#e5484d", "#30a46c", "#d99a00"
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 44, WIDTH - 8, 22, HEIGHT - 18
+_LEFT, _RIGHT, _TOP, _BOTTOM = 44, WIDTH - 18, 22, HEIGHT - 18
 _WIDE = 30  # positive values that span more than this factor get a log scale
 _BARS: dict[Health, tuple[str, int]] = {
     "pass": (GOOD, 5),

@@ -19,14 +19,12 @@ class Explanation:
     @property
     def headline(self) -> str:
         result = self.result
-        return (
-            result.message
-            if result.rule == "drift" and result.status == "fail"
-            else f"{result.subject}: {result.message}"
-        )
+        named = result.rule == "drift" and result.status == "fail"
+        sentence = result.message if named else f"{result.subject}: {result.message}"
+        return sentence if sentence.endswith(("?", ".")) else f"{sentence}."
 
     @property
     def context(self) -> str:
-        expected = f"Expected {self.result.expected}. " if self.result.expected else ""
+        expected = f"Expected: {self.result.expected}. " if self.result.expected else ""
         dated = self.since and " since " not in self.result.message
         return (expected + (f"Failing since {moment(self.since)}." if self.since and dated else "")).strip()

@@ -51,7 +51,7 @@ def check_description(results: Sequence[Result], explained: Mapping[str, Explana
         return _results(ordered)
     why = explained.get(worst.id) or Explanation(worst)
     runbook = link("Runbook", worst.runbook) if worst.runbook else ""
-    parts = [f"**{text(clipped(why.headline, 400))}.** {text(why.context)} {runbook}"]
+    parts = [f"**{text(clipped(why.headline, 400))}** {text(why.context)} {runbook}"]
     parts += [" ".join(f"![Chart]({_picture(chart)})" for chart in why.charts)]
     parts += ["  \n".join(text(sample_text(sample)) for sample in worst.samples)]
     if worst.rule == "drift":
@@ -76,13 +76,15 @@ def board(standings: Sequence[Standing], days: int) -> str:
                 f"[{text(clipped(name, 40))}]({asset_url('', summary.asset)})",
                 fails,
                 f"![{strip_label(each.days)}][{picture}]",
-                cells.budget_left(each),
-                cells.incident_state(each),
+                cells.budget_left(each).removesuffix(" left"),
+                each.incident.state(each.mutes) if each.incident else "",
                 text(clipped(summary.owner or "", 24)),
                 link("Runbook", summary.runbook) if summary.runbook and is_web(summary.runbook) else "",
             )
         )
-    table = grid(["Status", "Contract", "What fails", f"Last {days} days", "Budget", "Incident", "Owner", ""], rows)
+    table = grid(
+        ["Status", "Contract", "What fails", f"Last {days} days", "Budget left", "Incident", "Owner", ""], rows
+    )
     sources = "\n".join(f"[{number}]: {picture}" for picture, number in pictures.items())
     return f"**{cells.headline(standings)}.**\n\n{table}\n\n{sources}"
 

@@ -1,0 +1,112 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import dagster as dg
+import pandas as pd
+import pytest
+
+from contract_ops.orchestration import build_definitions, contract_checks
+from contract_ops.orchestration.retention import prune_runs
+from contract_ops_tests.building import field, parquet, text, write_contract
+from contract_ops_tests.orchestration.test_definitions import X, execute
+
+pytestmark = pytest.mark.xdist_group("dagster")
+
+
+def test_the_board_puts_the_worst_first_and_is_drawn_again_only_when_it_changes():
+    for name in ("fine", "bad", "new"):
+        write_contract(X, id=name, file=f"contracts/{name}.yaml", path=f"{name}.parquet")
+        parquet(f"{name}.parquet", x=[-1 if name == "bad" else 1])
+    text("contracts/typo.yaml", "kind: nonsense")
+    definitions = build_definitions()
+
+    def draw():
+        sensor = definitions.resolve_sensor_def("contract_ops_board")
+        for request in sensor.evaluate_tick(dg.build_sensor_context(instance, definitions=definitions)).run_requests:
+            checks = execute(definitions, "refresh_contract_health", instance=instance, tags=request.tags)[1]
+            return checks["board"].description
+        return None
+
+    with dg.instance_for_test() as instance:
+        assert [draw().count("not evaluated yet"), draw()] == [3, None]
+        for name in ("fine", "bad"):
+            execute(definitions, f"check_{name}")
+        board = draw()
+        assert sorted(["[fine]", "[bad]", "[new]", "[typo.yaml]"], key=board.index) == [
+            "[new]",
+            "[typo.yaml]",
+            "[bad]",
+            "[fine]",
+        ]
+        assert "[x: minimum](/assets/bad?view=checks&checkDetail=field_x)" in board
+        execute(definitions, "check_fine")
+        assert draw() is None
+
+
+def test_lineage_follows_foreign_keys_and_consumers_and_survives_a_cycle():
+    for name, other in (("a", "b"), ("b", "a")):
+        key = field("x", "integer", relationships=[{"to": f"{other}.yaml#t.x"}])
+        write_contract(
+            key, id=name, file=f"contracts/{name}.yaml", domain="shop", ours={"consumers": [{"name": "board"}]}
+        )
+    graph = build_definitions().resolve_asset_graph()
+    a, b, board = dg.AssetKey("a"), dg.AssetKey("b"), dg.AssetKey(["consumers", "board"])
+    assert (graph.get(a).parent_keys, graph.get(board).parent_keys, graph.get(board).group_name) == (
+        {b},
+        {a, b},
+        "shop",
+    )
+
+
+def test_it_merges_into_a_code_location_that_has_an_asset_of_the_same_name(slack):
+    write_contract(X)
+    parquet(x=[-1])
+    merged = dg.Definitions.merge(
+        dg.Definitions([dg.AssetSpec("c")]), build_definitions("c.yaml", key_prefix="contracts")
+    )
+    dg.Definitions.validate_loadable(merged)
+    finished, _ = execute(merged)
+    figures = finished.get_asset_materialization_events()[0].materialization.metadata
+    assert (figures["dagster/row_count"].value, figures["pass rate, %"].value) == (1, 83.3)
+    assert "/assets/contracts/c?view=checks" in slack.messages[0].text
+
+
+@pytest.mark.parametrize(
+    ("x", "blocking", "servers", "downstream"),
+    [
+        (-1, True, {}, False),
+        (-1, False, {}, True),
+        (1, True, {"servers": []}, True),
+        (-1, True, {"servers": []}, False),
+    ],
+)
+def test_checks_on_a_teams_own_asset_can_block_what_is_downstream(slack, x, blocking, servers, downstream):
+    @dg.asset
+    def mine():
+        parquet(x=[x])
+        return pd.DataFrame({"x": [x]})
+
+    @dg.asset(deps=[mine])
+    def dashboard():
+        Path("published").touch()
+
+    checks = contract_checks(write_contract(X, **servers), asset=mine, blocking=blocking)
+    dg.materialize([mine, dashboard, checks], raise_on_error=False)
+    assert Path("published").exists() == downstream
+    assert ["/assets/mine?view=checks" in message.text for message in slack.messages] == [True] * (x < 0)
+
+
+def test_old_runs_go_with_their_check_results_and_files_and_the_last_one_stays():
+    write_contract(X)
+    parquet(x=[1])
+    definitions = build_definitions("c.yaml")
+    with dg.instance_for_test() as instance:
+        ids = [execute(definitions, instance=instance)[0].run_id for _ in range(3)]
+        assert execute(definitions, "prune_contract_history", instance=instance)[0].success
+        assert len(instance.get_runs()) == 4
+        assert prune_runs(instance, "check_c", datetime.now(UTC)) == 2
+        left = instance.event_log_storage.get_asset_check_execution_history(
+            dg.AssetCheckKey(dg.AssetKey("c"), "field_x"), 9
+        )
+        assert [each.run_id for each in left] == ids[2:]
+        assert not [path for path in Path(instance.root_directory).rglob("*") if ids[0] in str(path)]
