@@ -68,11 +68,11 @@ def health_definitions(of: Board) -> dg.Definitions:
 
     @dg.asset(
         key=_KEY,
-        description=f"The health of every contract.\n\n**[Open the board]({check_url('', HEALTH_ASSET, BOARD_CHECK)})**",
+        description=f"Every contract's health.\n\n**[Open the board]({check_url('', HEALTH_ASSET, BOARD_CHECK)})**",
         group_name="contract_ops",
         check_specs=[dg.AssetCheckSpec(name, asset=_KEY, description=words) for name, words in about.items()],
     )
-    def health() -> dg.MaterializeResult[None]:
+    def health() -> Iterator[dg.MaterializeResult[None]]:
         standings, faults = of.read()
         breached = {"breached contracts": sum(each.status in ("fail", "error") for each in standings)}
         board = dg.AssetCheckResult(
@@ -82,7 +82,7 @@ def health_definitions(of: Board) -> dg.Definitions:
             description=markdown.board(standings, overview.RECENT_DAYS),
             metadata=breached,
         )
-        return dg.MaterializeResult(metadata=breached, check_results=[board, *_own_checks(faults)])
+        yield dg.MaterializeResult(metadata=breached, check_results=[board, *_own_checks(faults)])
 
     job = dg.define_asset_job(
         HEALTH_JOB, [health], run_tags={"dagster/priority": "1"}, executor_def=dg.in_process_executor
