@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 READY := .venv/.ready
 
-.PHONY: demo test lint format install benchmark-dagster benchmark-drift
+.PHONY: demo test lint format install
 
 demo: $(READY)
 	.venv/bin/contract-ops demo $(ARGS)
@@ -22,11 +22,8 @@ format: $(READY)
 
 install: $(READY)
 
-benchmark-dagster: $(READY)
-	.venv/bin/python benchmarks/dagster_load.py
-
-benchmark-drift: $(READY)
-	$(UV) run --frozen --group benchmarks python benchmarks/drift/run.py $(ARGS)
+benchmark-%: $(READY)
+	$(UV) run --frozen --group benchmarks python benchmarks/$*/run.py $(ARGS)
 
 $(READY): pyproject.toml uv.lock | $(UV)
 	$(UV) sync --frozen --compile-bytecode --python $(PYTHON)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 from contract_ops.incidents import Incident, Mute
+from contract_ops.phrases import counted
 from contract_ops.results import WORST_FIRST, Health, Report, Result, Stream
 
 
@@ -46,6 +47,29 @@ class Summary:
     promises: tuple[str, ...] = ()
     limits: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by result id, in the unit of its value
     needs: timedelta = timedelta()  # how far back its budgets and declared baselines reach
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A breaking change that the gate blocked."""
+
+    contract: str
+    at: datetime
+    change: str
+    consumers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class GateRecord:
+    judged: int  # changes of a contract
+    stops: list[Stop]
+
+    @property
+    def headline(self) -> str:
+        if self.stops:
+            return f"The gate has stopped {counted(len(self.stops), 'breaking change')}."
+        seen = f"in {counted(self.judged, 'change')} that it judged" if self.judged else "that this history knows of"
+        return f"The gate has never stopped a breaking change {seen}."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -84,6 +84,12 @@ class Desk:
         if incident:
             self._restate(incident, at)
 
+    def post(self, bulletin: messages.Bulletin) -> None:
+        if self.settings.has_slack:
+            outbox.put(self.db, None, bulletin.audience, Action.POST, bulletin.channel, bulletin.to_slack(), self.now)
+        elif bulletin.audience == OWNER:
+            self.printed.append(bulletin.to_text())
+
     def _say(self, notice: Notice, incident: Incident, at: datetime) -> None:
         message = messages.announcement(notice, incident, at)
         if not incident.in_slack:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from contract_ops.contracts.model import Consumer, Contract
+from contract_ops.contracts.usage import is_within, uses
 from contract_ops.incidents import Failure
 from contract_ops.phrases import clipped, listed, moment, quoted
 from contract_ops.render.links import check_name, check_url
@@ -74,17 +75,7 @@ def failures_of(
 def affects(contract: Contract, consumer: Consumer, result: Result) -> bool:
     if result.rule == "undeclared":  # a column that nobody has been promised
         return False
-    if consumer.uses is None or result.object is None:
-        return True
-    for name in consumer.uses:
-        target = contract.resolve(name)
-        if name == result.object:
-            return True
-        if target and target.table.name == result.object:
-            whole = result.field is None or result.rule in _ABOUT_ALL_ROWS
-            if whole or _within(target.field.path, result.field) or _within(result.field, target.field.path):
-                return True
-    return False
+    return uses(contract, consumer, result.object, None if result.rule in _ABOUT_ALL_ROWS else result.field)
 
 
 def sparkline(points: Sequence[Point]) -> str | None:
@@ -95,10 +86,6 @@ def sparkline(points: Sequence[Point]) -> str | None:
     return "".join(_BARS[round((value / 2 - low) / (high - low or 1) * (len(_BARS) - 1))] for value in values)
 
 
-def _within(inner: str | None, outer: str | None) -> bool:
-    return bool(inner and outer and (inner == outer or inner.startswith((f"{outer}.", f"{outer}["))))
-
-
 def _hides(cause: Result, result: Result) -> bool:
     if cause.object != result.object or (cause.health == "warn" and result.health != "warn"):
         return False
@@ -107,7 +94,7 @@ def _hides(cause: Result, result: Result) -> bool:
     if cause.rule == "present":
         renamed = result.rule == "undeclared" and result.value == 1 and "renamed to" in cause.message
         return renamed or (
-            _within(result.field, cause.field) and (result.rule, result.field) != ("present", cause.field)
+            is_within(result.field, cause.field) and (result.rule, result.field) != ("present", cause.field)
         )
     return (
         result.rule == "drift"

@@ -15,7 +15,7 @@ from contract_ops.render.links import is_web
 from contract_ops.render.terminal import inert
 
 # With these a message stays under Slack's 3,000 characters a section and about 13,000 in all, whatever the data.
-SHOWN_FAILURES, SHOWN_MENTIONS = 5, 10
+SHOWN_FAILURES, SHOWN_MENTIONS, SHOWN_LINES = 5, 10, 10
 _HEADER, _NAME, _LINE, _DETAIL, _URL = 150, 150, 700, 250, 1000
 
 _SIGNS = {"error": "🔴", "warn": "🟡", "resolved": "✅"}
@@ -97,6 +97,30 @@ class Message:
         if failure.runbook and own_runbook and len(_link(failure.runbook, "")) <= _DETAIL:
             lines[0] += f" · {_link(failure.runbook, 'Runbook')}"
         return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Bulletin:
+    """A message that belongs to no incident, and asks for no answer."""
+
+    audience: str
+    channel: str | None
+    title: str
+    lines: Sequence[str]
+    owner: str | None = None
+
+    def to_slack(self) -> dict[str, Any]:
+        lines = [f"• {_text(line, _DETAIL)}" for line in self.lines[:SHOWN_LINES]]
+        lines += [f"…and {len(self.lines) - len(lines):,} more."] * (len(self.lines) > len(lines))
+        parts = [
+            f"*{_text(self.title, _HEADER)}*",
+            "\n".join(lines),
+            f"Owner: {_text(self.owner or 'none named', _NAME)}",
+        ]
+        return {"text": _text(self.title, _HEADER), "blocks": list(map(_block, parts))}
+
+    def to_text(self) -> str:
+        return "\n  ".join([self.title, *self.lines])
 
 
 def announcement(notice: Notice, incident: Incident, at: datetime) -> Message:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from contract_ops.cli import authoring, evaluating, reading, responding, serving
+from contract_ops.cli import authoring, evaluating, gating, reading, responding, serving
 from contract_ops.cli.options import Exit, note
 from contract_ops.errors import ContractOpsError
 
@@ -30,6 +30,7 @@ for command in (
     responding.mute,
     responding.accept,
     responding.test_alert,
+    gating.gate,
     authoring.lint,
     authoring.infer,
     authoring.import_,

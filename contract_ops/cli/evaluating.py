@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +14,7 @@ from contract_ops.cli import options
 from contract_ops.cli.options import Format, finish, note, show, show_json
 from contract_ops.contracts.model import Contract
 from contract_ops.phrases import counted
+from contract_ops.render.ci import Case, github, junit
 from contract_ops.render.terminal import report_view
 from contract_ops.results import Health, Report
 
@@ -20,13 +23,22 @@ Baseline = Annotated[
 ]
 
 
-def loaded(paths: list[Path] | None) -> tuple[tuple[Contract, ...], list[Health]]:
+class CheckFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    GITHUB = "github"
+    JUNIT = "junit"
+
+
+def loaded(paths: list[Path] | None, cases: list[Case] | None = None) -> tuple[tuple[Contract, ...], list[Health]]:
     """The contracts that load, and an error for each that does not."""
     from contract_ops.contracts.loader import load_all
 
     found = load_all(paths or ())
     for error in found.broken:
         note(error)
+        if cases is not None:
+            cases += [Case(each.file, "loads", "error", each.message, each.file, each.line) for each in error.problems]
     return found.contracts, ["error"] * len(found.broken)
 
 
@@ -37,13 +49,14 @@ def check(
     object_name: options.ObjectOption = None,
     as_of: options.AsOf = None,
     store: Baseline = None,
-    form: options.FormatOption = Format.TABLE,
+    form: Annotated[CheckFormat, typer.Option("--format", help="JSON is one object a line.")] = CheckFormat.TABLE,
     verbose: options.Verbose = False,
 ) -> None:
     """Evaluate contracts. Nothing is stored, and nobody is alerted."""
     from contract_ops.monitor import evaluation
 
-    contracts, statuses = loaded(paths)
+    cases: list[Case] = []
+    contracts, statuses = loaded(paths, cases)
     for contract in contracts:
         if store:
             from contract_ops.cli.reading import existing_store
@@ -54,8 +67,13 @@ def check(
             report = runner.run(data, as_of, record=False, only=object_name)[-1]
         else:
             report = evaluation.check(contract, data, server=server, as_of=as_of, object=object_name)
-        _print([report], form, verbose)
+        if form.value in tuple(Format):
+            _print([report], Format(form.value), verbose)
+        else:
+            cases += _cases(contract, report)
         statuses.append(report.status)
+    if form.value not in tuple(Format):
+        print(github(cases) if form is CheckFormat.GITHUB else junit(cases), end="")
     finish(statuses)
 
 
@@ -85,6 +103,18 @@ def run(
     if runners:
         runners[-1].deliver()  # the outbox is shared, so this sends every contract's alerts
     finish(statuses)
+
+
+def _cases(contract: Contract, report: Report) -> Iterator[Case]:
+    from contract_ops.rules.plan import plan
+
+    lines = {rule.id: rule.line for rule in plan(contract, report.server, drift=True)}
+    for result in report.results:
+        words = [f"{result.subject}: {result.message}", result.expected and f"Expected: {result.expected}"]
+        outcome = "skip" if result.status == "skip" else result.health
+        yield Case(
+            contract.id, result.id, outcome, "\n".join(filter(None, words)), str(contract.path), lines.get(result.id)
+        )
 
 
 def _print(reports: list[Report], form: Format, verbose: bool) -> None:

@@ -14,10 +14,12 @@ from contract_ops.cli.options import Format, note, show, show_json
 from contract_ops.errors import ContractOpsError, StoreError
 from contract_ops.files import replacing, write_text
 from contract_ops.phrases import counted
-from contract_ops.render.terminal import history_view, status_view
+from contract_ops.render.terminal import history_view, lines, status_view
 
 if TYPE_CHECKING:
     from contract_ops.store.database import Store
+
+SHOWN_STOPS = 5
 
 Last = Annotated[int | None, typer.Option("--last", min=1, help="Only this many of the newest reports.")]
 
@@ -44,12 +46,13 @@ def status(
     form: Annotated[StatusFormat, typer.Option("--format", help="JSON is one object a line.")] = StatusFormat.TABLE,
 ) -> None:
     """Show each contract's health, from its newest stored report."""
-    from contract_ops.monitor.evaluation import as_time
-    from contract_ops.store import overview
+    from contract_ops.clock import as_time
+    from contract_ops.store import gatekeeping, overview
 
     now = as_time(as_of, datetime.now(UTC))
     with existing_store(store).reading() as db:
         standings = overview.standings(db, now, now if as_of else None)
+        gate = gatekeeping.gate_record(db)
     newest = {each.stream: each.report for each in standings if each.report}
     if form is StatusFormat.OPENMETRICS:
         from contract_ops.render.metrics import openmetrics
@@ -58,10 +61,13 @@ def status(
     elif form is StatusFormat.JSON:
         for report in sorted(newest.values(), key=lambda report: report.as_of):
             show_json(report.to_dict())
-    elif newest:
-        show(status_view(newest, now))
     else:
-        note("no contract had been evaluated by then")
+        if newest:
+            show(status_view(newest, now))
+        else:
+            note("no contract had been evaluated by then")
+        stops = (f"  {stop.at:%Y-%m-%d} {stop.contract}: {stop.change}" for stop in gate.stops[-SHOWN_STOPS:])
+        print(lines(["", gate.headline, *stops]))
 
 
 def history(
@@ -102,7 +108,7 @@ def history(
 
 def report(output: options.Output = None, store: options.StoreOption = None, as_of: options.AsOf = None) -> None:
     """Write contract health as one self-contained HTML page."""
-    from contract_ops.monitor.evaluation import as_time
+    from contract_ops.clock import as_time
     from contract_ops.monitor.reporting import html_report
 
     now, history = as_time(as_of, datetime.now(UTC)), existing_store(store)

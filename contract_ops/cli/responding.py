@@ -43,7 +43,7 @@ def incidents(
     form: options.FormatOption = Format.TABLE,
 ) -> None:
     """List incidents, oldest first, with the time to acknowledge and to resolve."""
-    from contract_ops.monitor.evaluation import as_time
+    from contract_ops.clock import as_time
     from contract_ops.store import incidents as stored
     from contract_ops.store.streams import find_stream
 

@@ -90,11 +90,14 @@ def contract_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(files.values())
 
 
+def is_contract_file(inside: Path) -> bool:
+    """By its path within a folder of contracts."""
+    hidden = any(part.startswith(".") for part in inside.parts)
+    return not hidden and inside.name.lower().endswith((".yaml", ".yml", ".odcs.json"))
+
+
 def _yaml_files(folder: Path) -> Iterator[Path]:
-    for file in folder.rglob("*"):
-        hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-        if not hidden and file.name.lower().endswith((".yaml", ".yml", ".odcs.json")):
-            yield file
+    return (file for file in folder.rglob("*") if is_contract_file(file.relative_to(folder)))
 
 
 def _problems(found: list[Mistake], path: Path) -> tuple[Problem, ...]:

@@ -8,13 +8,12 @@ from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from contract_ops.clock import as_time
 from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Contract
 from contract_ops.engine.catalog import Origin
 from contract_ops.engine.measure import Request, measure
-from contract_ops.errors import ContractOpsError
 from contract_ops.measurements import Count, Slot, TableMeasurements, Unmeasured
-from contract_ops.phrases import quoted
 from contract_ops.results import Report, Result, Window
 from contract_ops.rules.judge import judge, obstacle
 from contract_ops.rules.plan import plan
@@ -28,23 +27,10 @@ if TYPE_CHECKING:
 ContractLike = Contract | str | os.PathLike[str]
 
 _NO_HISTORY = Unmeasured("it is judged against history; use 'run', or 'check --store'", "skip")
-_YEARS = range(1000, 9000)  # leaves room in Python's calendar for any window and delay
 
 
 def as_contract(contract: ContractLike) -> Contract:
     return contract if isinstance(contract, Contract) else load(contract)
-
-
-def as_time(given: datetime | str | None, now: datetime) -> datetime:
-    """A time without a zone is in UTC."""
-    try:
-        time = datetime.fromisoformat(given) if isinstance(given, str) else given or now
-        if time.year not in _YEARS:
-            raise ValueError
-    except ValueError:
-        raise ContractOpsError(f"{quoted(given)} is not a time; write it like 2026-03-02T06:00:00Z") from None
-    utc = time.astimezone(UTC) if time.tzinfo else time
-    return datetime(*utc.timetuple()[:6], utc.microsecond, tzinfo=UTC)  # a plain one, if it came from pandas
 
 
 def check(

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from contract_ops.alerts.announce import Desk
 from contract_ops.alerts.delivery import drain
-from contract_ops.clock import Clock
+from contract_ops.clock import Clock, as_time
 from contract_ops.contracts.model import Contract, chains
 from contract_ops.engine.catalog import Origin
 from contract_ops.monitor.against_history import History
-from contract_ops.monitor.evaluation import ContractLike, Evaluation, as_contract, as_time
+from contract_ops.monitor.evaluation import ContractLike, Evaluation, as_contract
 from contract_ops.monitor.over_time import with_history
 from contract_ops.profiles import Observation
 from contract_ops.render.links import asset_name

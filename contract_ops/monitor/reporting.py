@@ -8,7 +8,7 @@ from contract_ops.incidents import SELF
 from contract_ops.monitor.explaining import explain
 from contract_ops.render.page import page
 from contract_ops.results import AGE_RULES
-from contract_ops.store import incidents, overview
+from contract_ops.store import gatekeeping, incidents, overview
 from contract_ops.store.database import Store
 
 EXPLAINED = 8  # failures of each contract that get charts
@@ -18,6 +18,7 @@ _TRENDS = ("rowCount", *AGE_RULES, "errorBudget")
 def html_report(store: Store, now: datetime, as_of: datetime | None) -> str:
     with store.reading() as db:
         standings, every = overview.standings(db, now, as_of), incidents.every(db)
+        gate = gatekeeping.gate_record(db)
     explained = {}
     for each in standings:
         assert each.report
@@ -31,4 +32,4 @@ def html_report(store: Store, now: datetime, as_of: datetime | None) -> str:
     recent = [
         each for each in every if each.stream != SELF and each.opened_at <= last and (each.resolved_at or last) >= start
     ]
-    return page(standings, explained, recent, now, overview.RECENT_DAYS)
+    return page(standings, explained, recent, gate, now, overview.RECENT_DAYS)

@@ -7,12 +7,11 @@ from datetime import datetime
 
 from contract_ops.alerts.announce import Desk
 from contract_ops.alerts.delivery import drain
-from contract_ops.clock import Clock
+from contract_ops.clock import Clock, as_time
 from contract_ops.contracts.durations import parse_duration
 from contract_ops.errors import ContractOpsError
 from contract_ops.incidents import Mute
 from contract_ops.monitor import accepting
-from contract_ops.monitor.evaluation import as_time
 from contract_ops.phrases import counted, moment
 from contract_ops.settings import Settings
 from contract_ops.store.database import Store

@@ -13,6 +13,7 @@ from contract_ops.alerts.delivery import PATIENCE, drain
 from contract_ops.alerts.incidents import decide
 from contract_ops.alerts.messages import plain_message
 from contract_ops.alerts.slack import Refusal, Slack, Trouble
+from contract_ops.alerts.sunsets import sunsets
 from contract_ops.clock import Clock
 from contract_ops.contracts.model import Contract
 from contract_ops.incidents import ESCALATION, OWNER, SELF, Failure, Terms
@@ -21,7 +22,7 @@ from contract_ops.phrases import clipped, counted, moment, span
 from contract_ops.render.links import HEALTH_ASSET, check_url
 from contract_ops.rules.calendars import ticks_before
 from contract_ops.settings import Settings
-from contract_ops.store import incidents, outbox, reports
+from contract_ops.store import incidents, notices, outbox, reports
 from contract_ops.store.database import Store
 
 GRACE = timedelta(minutes=30)  # for a scheduled run to wait in the queue and finish, or for a message to be sent
@@ -51,6 +52,7 @@ class Watchdog:
         """Returns what is wrong with the monitor. `failed_runs` holds the error of each job whose last run failed."""
         now = self.clock.now()
         self._read_reactions()
+        self._announce_sunsets(now)
         drain(self.store, self.settings, self.clock, backing_off=True)
         streams = {stream_of(contract, self.settings) for contract in self.contracts}
         faults = [
@@ -100,6 +102,20 @@ class Watchdog:
             Slack(self.settings).post(self.settings.fallback_channel, plain_message(text))
             return True
         return False
+
+    def _announce_sunsets(self, now: datetime) -> None:
+        with self.store.reading() as db:
+            said = notices.last_said(db, "sunsets")
+        for contract in (each for each in self.contracts if each.status != "draft"):
+            stream = stream_of(contract, self.settings)
+            due = stream not in said or now - said[stream][0] >= timedelta(weeks=1)
+            if due and (bulletins := list(sunsets(contract, now.date()))):
+                with self.store.writing() as db:
+                    desk = Desk(db, self.settings, now)
+                    for bulletin in bulletins:
+                        desk.post(bulletin)
+                    notices.mark_said(db, stream, "sunsets", now)
+                print_alerts(desk.printed)
 
     def _read_reactions(self) -> None:
         if not (self.settings.has_slack and self.settings.slack_bot_token):

@@ -12,7 +12,7 @@ from contract_ops.contracts.model import Contract
 from contract_ops.errors import ContractError
 from contract_ops.orchestration.checks import check_specs, evaluate
 from contract_ops.orchestration.lineage import group_of
-from contract_ops.render import markdown
+from contract_ops.render import escaping, markdown
 from contract_ops.render.links import identifier, is_web
 from contract_ops.render.terminal import tally, window_text
 from contract_ops.results import AGE_RULES, Report
@@ -58,7 +58,7 @@ def contract_asset(
 
 def broken_asset(error: ContractError) -> dg.AssetsDefinition:
     name = f"broken_{identifier(Path(error.file).name.split('.')[0])}_{zlib.crc32(error.file.encode()) % 0x10000:04x}"
-    problems = "\n".join(f"- {markdown.text(str(problem))}" for problem in error.problems[:20])
+    problems = "\n".join(f"- {escaping.text(str(problem))}" for problem in error.problems[:20])
 
     @dg.asset(
         name=name,
@@ -87,7 +87,7 @@ def _terms(summary: Summary) -> dict[str, Any]:
         dg.TableColumn(
             column.name,
             f"{column.type} ({column.unit})" if column.unit else column.type,
-            markdown.text(f"({column.stage}) " * (column.stage != "stable") + (column.description or "")),
+            escaping.text(f"({column.stage}) " * (column.stage != "stable") + (column.description or "")),
             dg.TableColumnConstraints(nullable=not column.required, unique=column.unique),
         )
         for column in summary.columns

@@ -12,7 +12,7 @@ from contract_ops.monitor.evaluation import ContractLike, as_contract
 from contract_ops.monitor.explaining import explain
 from contract_ops.monitor.monitor import Runner
 from contract_ops.phrases import listed
-from contract_ops.render import markdown
+from contract_ops.render import escaping, markdown
 from contract_ops.render.links import check_name, identifier
 from contract_ops.results import Report, Result, urgency
 from contract_ops.rules.plan import plan
@@ -106,7 +106,7 @@ def _grouped(contract: Contract, results: Iterable[Result]) -> dict[str, list[Re
 def _about(results: Sequence[Result]) -> str:
     subjects = {result.subject for result in results}
     rules = listed(dict.fromkeys(result.rule for result in results), 12)
-    return markdown.text(f"{subjects.pop()}: {rules}" if len(subjects) == 1 else rules)
+    return escaping.text(f"{subjects.pop()}: {rules}" if len(subjects) == 1 else rules)
 
 
 def _hides(cause: Result, result: Result) -> bool:

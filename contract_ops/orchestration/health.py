@@ -10,7 +10,7 @@ import dagster as dg
 from contract_ops.errors import StoreError
 from contract_ops.incidents import SELF, Failure
 from contract_ops.monitor.watchdog import CHECKS
-from contract_ops.render import markdown
+from contract_ops.render import escaping, markdown
 from contract_ops.render.links import BOARD_CHECK, HEALTH_ASSET, check_url
 from contract_ops.results import Stream
 from contract_ops.settings import Settings
@@ -107,5 +107,5 @@ def health_definitions(of: Board) -> dg.Definitions:
 
 def _own_checks(faults: Sequence[Failure]) -> Iterator[dg.AssetCheckResult]:
     for name in CHECKS:
-        lines = [f"- {markdown.text(f'{fault.subject}: {fault.found}')}" for fault in faults if fault.rule == name]
+        lines = [f"- {escaping.text(f'{fault.subject}: {fault.found}')}" for fault in faults if fault.rule == name]
         yield dg.AssetCheckResult(check_name=name, passed=not lines, description="\n".join(lines))

@@ -8,7 +8,7 @@ from pathlib import Path
 import dagster as dg
 
 from contract_ops.contracts.model import Consumer, Contract
-from contract_ops.render import markdown
+from contract_ops.render import escaping
 from contract_ops.render.links import identifier
 
 DEFAULT_GROUP = "contracts"
@@ -41,7 +41,7 @@ def consumer_specs(keys: Mapping[Contract, dg.AssetKey]) -> list[dg.AssetSpec]:
             deps={keys[contract] for contract, _ in used},
             group_name=group_of(used[0][0]),
             owners=sorted({f"team:{identifier(consumer.team)}" for _, consumer in used if consumer.team}),
-            description=markdown.text(f"A consumer of {', '.join(dict.fromkeys(contract.id for contract, _ in used))}"),
+            description=escaping.text(f"A consumer of {', '.join(dict.fromkeys(contract.id for contract, _ in used))}"),
         )
         for name, used in uses.items()
     ]

@@ -2,35 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
-from urllib.parse import quote
+from collections.abc import Mapping, Sequence
 
 from contract_ops.phrases import clipped
 from contract_ops.render import board as cells
 from contract_ops.render.charts import strip, strip_label
+from contract_ops.render.escaping import grid, link, text
 from contract_ops.render.explanation import Explanation
 from contract_ops.render.links import asset_url, check_name, check_url, is_web
-from contract_ops.render.terminal import inert, sample_text
+from contract_ops.render.terminal import sample_text
 from contract_ops.results import Result, urgency
 from contract_ops.summaries import Standing, Summary
 
 _SHOWN_RESULTS = 30
-
-
-def text(value: str) -> str:
-    """Users' text, with nothing in it left to be taken for markup or a link."""
-    return re.sub(r"([\\`*_{}\[\]<>()#+!|~&$@]|:(?=/)|(?<=www)\.)", r"\\\1", inert(" ".join(value.split())))
-
-
-def link(label: str, url: str) -> str:
-    return f"[{label}]({quote(url, safe=':/?#&=%+,;@')})" if is_web(url) else f"{label}: {text(url)}"
-
-
-def grid(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Its cells are Markdown already."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headers, ["---"] * len(headers), *rows])
 
 
 def contract_description(name: str, summary: Summary) -> str:

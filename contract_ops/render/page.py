@@ -17,13 +17,14 @@ from contract_ops.render.links import is_web
 from contract_ops.render.scorecard import scorecard
 from contract_ops.render.terminal import tally, window_text
 from contract_ops.results import Stream
-from contract_ops.summaries import Standing
+from contract_ops.summaries import GateRecord, Standing
 
 
 def page(
     standings: Sequence[Standing],
     explained: Mapping[Stream, Mapping[str, Explanation]],
     incidents: Sequence[Incident],
+    gate: GateRecord,
     now: datetime,
     days: int,
 ) -> str:
@@ -55,6 +56,7 @@ def page(
         incidents=incidents[::-1],
         mutes={each.stream: each.mutes for each in standings},
         scores=scorecard(standings, incidents),
+        gate=gate,
         now=now,
         days=days,
     )

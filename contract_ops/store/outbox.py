@@ -44,14 +44,16 @@ class Queued:
 
 def put(
     db: Transaction,
-    incident_id: int,
+    incident_id: int | None,
     audience: str,
     action: Action,
     channel: str | None,
     body: dict[str, Any],
     now: datetime,
 ) -> None:
-    row = {"message_id": db.next_id("outbox", "message_id"), "incident_id": incident_id, "audience": audience}
+    """A message of no incident is a thread of its own, under the negative of its id."""
+    message_id = db.next_id("outbox", "message_id")
+    row = {"message_id": message_id, "incident_id": incident_id or -message_id, "audience": audience}
     row |= {"action": action.value, "channel": channel, "body": json.dumps(body)}
     db.insert("outbox", [row | {"queued_at": now, "due_at": now, "attempts": 0}])
 

@@ -1,0 +1,107 @@
+"""`gate`."""
+
+from __future__ import annotations
+
+from datetime import UTC, date, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from contract_ops.cli import options
+from contract_ops.cli.options import finish, note, show, show_json
+from contract_ops.clock import as_time
+from contract_ops.errors import ContractOpsError
+
+if TYPE_CHECKING:
+    from contract_ops.gate.policy import Verdict
+    from contract_ops.gate.sides import Observed
+
+
+class GateFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    MARKDOWN = "markdown"
+    GITHUB = "github"
+    JUNIT = "junit"
+
+
+class Mode(StrEnum):
+    BACKWARD = "backward"
+    FORWARD = "forward"
+    FULL = "full"
+    NONE = "none"
+
+
+def gate(
+    sides: Annotated[
+        list[str] | None, typer.Argument(metavar="OLD NEW | [PATH]...", help="Files or folders. NEW may be a schema.")
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option("--against", metavar="GIT_REF", help="Take the old side from git.")
+    ] = None,
+    compatibility: Annotated[
+        Mode | None, typer.Option("--compatibility", help="Overrides the contracts' policy.")
+    ] = None,
+    object_name: Annotated[str | None, typer.Option("--object", help="The object that a schema describes.")] = None,
+    as_of: options.AsOf = None,
+    store: Annotated[str | None, typer.Option("--store", help="Record the verdicts in this history.")] = None,
+    form: Annotated[GateFormat, typer.Option("--format")] = GateFormat.TABLE,
+) -> None:
+    """Stop a change that would break a consumer, and say whom it would break."""
+    now = as_time(as_of, datetime.now(UTC))
+    verdicts = _judged(
+        sides or [], against, compatibility and compatibility.value, object_name, now.date(), lambda _: ()
+    )
+    if store:
+        from contract_ops.store import gatekeeping
+        from contract_ops.store.database import Store
+
+        with Store(store).writing() as db:
+            for verdict in verdicts:
+                gatekeeping.record(db, verdict.to_dict(), now)
+    _print(verdicts, form, now.date())
+    finish("fail" if verdict.blocked else "pass" for verdict in verdicts)
+
+
+def _judged(
+    given: list[str], against: str | None, mode: str | None, only: str | None, today: date, observed: Observed
+) -> list[Verdict]:
+    from contract_ops import schemas
+    from contract_ops.gate import sides
+    from contract_ops.gate.policy import Proposal
+
+    if against is not None:
+        return sides.judge_all(*sides.from_git(against, [Path(each) for each in given]), today, mode, observed)
+    if len(given) != 2:
+        raise ContractOpsError("name the two sides, as 'gate OLD NEW', or a git ref, as 'gate --against origin/main'")
+    old = sides.from_files([Path(given[0])])
+    if not schemas.is_schema(given[1]):
+        return sides.judge_all(old, sides.from_files([Path(given[1])]), today, mode, observed)
+    if len(old) != 1:
+        raise ContractOpsError(
+            f"a schema is compared with one contract, and {given[0]} holds {len(old)}; name its file"
+        )
+    new, remarks = schemas.overlay(old[0], given[1], only)
+    for remark in remarks:
+        note(remark)
+    return [Proposal(old[0], new, today, mode, observed=observed(old[0]), has_version=False).judge()]
+
+
+def _print(verdicts: list[Verdict], form: GateFormat, today: date) -> None:
+    if form is GateFormat.JSON:
+        for verdict in verdicts:
+            show_json(verdict.to_dict())
+        return
+    from contract_ops.gate import views
+    from contract_ops.render import ci
+
+    if form is GateFormat.TABLE:
+        for verdict in sorted(verdicts, key=lambda each: (each.blocked, bool(each.findings))):
+            show(views.terminal_view(verdict))
+    elif form is GateFormat.MARKDOWN:
+        print(views.markdown_view(verdicts, today), end="")
+    else:
+        cases = [case for verdict in verdicts for case in views.cases(verdict)]
+        print(ci.github(cases) if form is GateFormat.GITHUB else ci.junit(cases), end="")

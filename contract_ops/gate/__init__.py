@@ -1,0 +1,1 @@
+"""Judge a change of contract before it is merged."""

@@ -1,0 +1,150 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from contract_ops_tests.alerts.timeline import Timeline
+from contract_ops_tests.building import field, own, parquet, text, write_contract
+
+X, Y = field("x", "integer"), field("y")
+CONSUMERS = [{"name": "board", "uses": ["t.x"], "channel": "#board"}, {"name": "model", "uses": ["x"]}]
+V2 = {"version": "2.0.0"}
+
+
+def terms(consumers=CONSUMERS, **policy):
+    return {"consumers": consumers, "changePolicy": policy}
+
+
+def approved(*names, **more):
+    return terms(approvals=[{"consumer": name, **more} for name in names])
+
+
+def deprecated(sunset, on="2026-01-01"):
+    return field("x", "integer", ours={"lifecycle": {"deprecatedOn": on, "sunsetOn": sunset, "replacedBy": "y"}})
+
+
+@pytest.fixture
+def gate(cli):
+    def judge(old, new, *flags, old_terms=None, new_terms=None, **top):
+        write_contract(*old, file="old/c.yaml", ours=old_terms or terms())
+        write_contract(*new, file="new/c.yaml", ours=new_terms or old_terms or terms(), **top)
+        finished = cli("gate", "old", "new", "--format", "json", "--as-of", "2026-03-02", *flags)
+        assert finished.code == any(record["verdict"] == "blocked" for record in finished.records)
+        return finished.records[-1]
+
+    return judge
+
+
+def test_a_break_names_its_consumers_and_the_way_forward(gate):
+    verdict = gate([X, Y], [Y], **V2)
+    (change,) = verdict["changes"]
+    assert (verdict["verdict"], verdict["bump"], change["consumers"]) == ("blocked", "major", ["board", "model"])
+    assert "30 d of notice" in change["remedy"] and "approvals from board, model" in change["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "verdict"),
+    [
+        ([X, Y], [X], V2, "allowed"),
+        ([X, Y], [X], {}, "blocked"),  # unused, but no major version
+        ([X, Y], [X], V2 | {"old_terms": terms([])}, "blocked"),
+        ([X, Y], [X], V2 | {"old_terms": terms([{"name": "all"}])}, "blocked"),
+        ([X, Y], [Y], V2 | {"new_terms": approved("board", "model", version="2.0.0", field="t.x")}, "allowed"),
+        ([X, Y], [Y], V2 | {"new_terms": approved("board")}, "blocked"),
+        ([X, Y], [Y], V2 | {"new_terms": approved("board", "model", field="t.y")}, "blocked"),
+        ([X, Y], [Y], V2 | {"new_terms": approved("board", "model", version="3.0.0")}, "blocked"),
+        ([X, Y], [Y], V2 | {"old_terms": approved("board", "model")}, "blocked"),  # left over from an earlier change
+        ([deprecated("2026-03-01"), Y], [Y], V2, "allowed"),
+        ([deprecated("2026-03-03"), Y], [Y], V2, "blocked"),
+        ([deprecated("2026-01-15"), Y], [Y], V2, "blocked"),  # too short a notice
+        ([field("x", ours={"lifecycle": {"stage": "experimental"}}), Y], [Y], {}, "allowed"),
+        ([X, Y], [Y], {"old_terms": terms(maturity="ad-hoc")}, "allowed"),
+        ([X], [X, Y], {}, "allowed"),
+        ([X], [X, Y], {"old_terms": terms(maturity="strict"), "version": "1.0.1"}, "blocked"),
+        ([X], [X, Y], {"old_terms": terms(maturity="strict"), "version": "1.1.0"}, "allowed"),
+        ([X], [X], {"version": "0.9.0"}, "blocked"),
+        # A change cannot excuse itself, nor prepare the next one.
+        ([X, Y], [Y], V2 | {"new_terms": terms([], compatibility="none", maturity="ad-hoc")}, "blocked"),
+        ([X], [X], V2 | {"new_terms": terms(compatibility="none")}, "blocked"),
+        ([X], [X], V2 | {"new_terms": terms(CONSUMERS[:1])}, "blocked"),
+        ([X], [X], {"new_terms": terms(CONSUMERS[:1], approvals=[{"consumer": "model"}])}, "allowed"),
+        ([X], [deprecated("2026-03-01")], V2, "blocked"),
+        ([X], [deprecated("2026-04-02", on="2026-03-02")], {}, "allowed"),
+    ],
+)
+def test_the_policy(gate, old, new, options, verdict):
+    assert gate(old, new, **options)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("mode", "widened", "required"),
+    [("backward", False, True), ("forward", True, False), ("full", True, True), ("none", False, False)],
+)
+def test_modes(gate, mode, widened, required):
+    changes = gate([X], [field("x", "number", required=True)], "--compatibility", mode)["changes"]
+    assert {c["rule"]: c["breaking"] for c in changes} == {"type-widened": widened, "field-made-required": required}
+
+
+def test_a_rule_that_names_a_sunset_field_may_go_with_it(cli):
+    write_contract(
+        deprecated("2026-03-01"), Y, file="old.yaml", ours=terms(), quality=[own("condition", expression="x > 0")]
+    )
+    write_contract(Y, file="new.yaml", ours=terms([{"name": name, "uses": []} for name in ("board", "model")]), **V2)
+    assert cli("gate", "old.yaml", "new.yaml", "--as-of", "2026-03-02").code == 0
+
+
+@pytest.mark.parametrize(("status", "code"), [("active", 0), ("retired", 1)])
+def test_the_old_major_version_may_stay_beside_the_new_and_both_are_monitored(cli, status, code):
+    write_contract(X, Y, file="old/c.yaml", ours=terms())
+    write_contract(X, Y, file="new/c.yaml", ours=terms(), status=status)
+    write_contract(Y, file="new/c2.yaml", ours=terms([]), **V2)
+    assert cli("gate", "old", "new").code == code
+    parquet(x=[1], y=["a"])
+    cli("run", "new")
+    assert len(cli("status", "--format", "json").records) == 2
+
+
+def test_each_format_shows_the_break_and_keeps_text_as_text(gate, cli):
+    name = "x|<b>%\n::error"
+    gate([field(name), Y], [Y], old_terms=terms([{"name": "board"}]))
+    shown = {form: cli("gate", "old", "new", "--format", form).out for form in ("table", "markdown", "github", "junit")}
+    assert all("board" in output and "2.0.0" in output for output in shown.values())
+    assert r"x\|\<b\>" in shown["markdown"] and "Changelog" in shown["markdown"]
+    assert [line.split(",")[0] for line in shown["github"].splitlines()] == ["::error file=new/c.yaml"] * 2
+    assert len(ElementTree.fromstring(shown["junit"]).findall(".//failure")) == 2
+
+
+def test_check_speaks_github_and_junit_too(cli):
+    write_contract(field("x", "integer", minimum=0))
+    text("bad.yaml", "kind: nonsense")
+    parquet(x=[-1])
+    annotations = cli("check", "c.yaml", "--format", "github")
+    (line,) = annotations.out.splitlines()
+    assert (
+        annotations.code,
+        '"name": "x"' in Path("c.yaml").read_text().splitlines()[int(line.split("line=")[1].split(",")[0])],
+    ) == (1, True)
+    suites = ElementTree.fromstring(cli("check", "c.yaml", "bad.yaml", "--format", "junit").out)
+    assert [(suite.get("failures"), suite.get("errors") != "0") for suite in suites] == [("0", True), ("1", False)]
+
+
+def test_the_store_shows_what_was_stopped_once_or_that_nothing_was(gate, cli):
+    gate([X], [X, Y], "--store", "h.duckdb")
+    assert "never stopped a breaking change in 1 change" in cli("status", "--store", "h.duckdb").out
+    for version in ("1.0.0", "2.0.0"):
+        gate([X, Y], [Y], "--store", "h.duckdb", version=version)
+    for command in ("status", "report"):
+        shown = cli(command, "--store", "h.duckdb").out
+        assert "stopped 1 breaking change." in shown and "t.x: the field was removed" in shown
+
+
+def test_sunsets_are_announced_weekly_to_the_owner_and_to_those_who_still_use_the_field(slack):
+    line = Timeline(
+        slack,
+        deprecated("2026-04-01"),
+        Y,
+        consumers=[*CONSUMERS, {"name": "other", "uses": ["y"], "channel": "#other"}],
+    )
+    both = ["#owners: 1 field going away", "#board: 1 field going away"]
+    assert [line.tick(), line.tick(6 * 24), line.tick(24)] == [both, [], both]
+    assert "t.x goes on 2026-04-01, in 30 days. Use y. Still used by board, model." in slack.messages[0].text
