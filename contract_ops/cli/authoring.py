@@ -1,4 +1,4 @@
-"""`lint`, `infer` and `import`."""
+"""`lint`, `infer`, `import` and `export`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from contract_ops.cli import options
 from contract_ops.cli.options import Format, finish, note, show_json
 from contract_ops.errors import ContractOpsError, Problem
 from contract_ops.files import write_text
-from contract_ops.phrases import counted
+from contract_ops.phrases import counted, quoted
 from contract_ops.render.terminal import inert
 from contract_ops.results import Health
 
@@ -58,21 +58,59 @@ def infer(
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(help="A contract in the short form.")],
+    file: Annotated[
+        str, typer.Argument(help="A .avsc, .json, .proto or .sql file, a registry's subject, or a short-form contract.")
+    ],
     output: options.Output = None,
+    dialect: Annotated[
+        str | None, typer.Option("--dialect", help="The dialect of SQL DDL.", show_default="postgres")
+    ] = None,
     force: Force = False,
 ) -> None:
-    """Rewrite a short-form contract as ODCS."""
+    """Write ODCS from Avro, JSON Schema, Protobuf, SQL DDL or the short form."""
     from contract_ops.contracts.document import read_document
     from contract_ops.contracts.loader import as_odcs, from_document
     from contract_ops.contracts.writer import to_yaml
+    from contract_ops.schemas import is_schema
+    from contract_ops.schemas.odcs import to_contract, to_odcs
+    from contract_ops.schemas.reading import read_schema
 
-    document = read_document(file)
-    odcs = as_odcs(document, file)
-    from_document(odcs, file)
+    if is_schema(file) or dialect:
+        schema = read_schema(file, dialect)
+        text = to_yaml(to_odcs(schema))
+        to_contract(schema, text)
+        write(text, output, force)
+        for remark in schema.notes:
+            note(remark)
+        note(f"{schema.format} carries no owner, server, units, SLOs or consumers; add them, then set status: active")
+        return
+    document = read_document(Path(file))
+    odcs = as_odcs(document, Path(file))
+    from_document(odcs, Path(file))
     if odcs is document:
         raise ContractOpsError(f"{file} is ODCS already; use it as it is")
     write(to_yaml(odcs), output, force)
+
+
+def export(
+    path: Annotated[Path, typer.Argument(help="A contract.")],
+    to: Annotated[str, typer.Option("--to", metavar="avro|jsonschema", help="The format to write.")],
+    object_name: options.ObjectOption = None,
+    output: options.Output = None,
+    force: Force = False,
+) -> None:
+    """Write one object of a contract as an Avro schema or a JSON Schema."""
+    from contract_ops.contracts.loader import load
+    from contract_ops.schemas import export as exporting
+    from contract_ops.schemas.shapes import AVRO, JSON_SCHEMA
+
+    forms = {"avro": AVRO, "jsonschema": JSON_SCHEMA, "json-schema": JSON_SCHEMA}
+    if to.lower() not in forms:
+        raise ContractOpsError(f"cannot export to {quoted(to)}; use --to avro or --to jsonschema")
+    text, remarks = exporting.export(load(path), forms[to.lower()], object_name)
+    write(text, output, force)
+    for remark in remarks:
+        note(remark)
 
 
 def write(text: str, output: Path | None, force: bool) -> None:

@@ -92,6 +92,12 @@ def _placed(field: Field, path: str) -> Field:
     return replace(field, path=path, members=members)
 
 
+def _never_promoted(old: Field, new: Field) -> bool:
+    """Whether what looks like a wider or narrower type is another one to Avro: a union, or a decimal's bytes."""
+    decimal = "DECIMAL" in (*expressed.stored(old), *expressed.stored(new))
+    return new.type is None or (decimal and {old.type, new.type} == {"integer", "number"})
+
+
 class _Merger:
     def __init__(self, schema: Schema) -> None:
         self.schema, self.form = schema, schema.format
@@ -148,6 +154,8 @@ class _Merger:
             field = self._keyed(field, new)
         if shape.unread and shape.type in (None, old.type):
             return field
+        if self.form == AVRO and old.type not in (None, new.type) and _never_promoted(old, new):
+            return replace(field, physical=PhysicalType(new.physical.spelling if new.physical else "any"))
         if not self._same_logical(old, new):
             members = _placed(new, old.path).members
             retyped = replace(field, type=new.type, takes_dates=False, physical=new.physical, members=members)
@@ -158,7 +166,7 @@ class _Merger:
             self.schema.note(old.path, fault)
             spelling = new.physical.spelling if new.physical else str(new.type)
             spelling += f" as {shape.id}" if shape.id else ""
-            field = replace(field, physical=PhysicalType(spelling, new.type, (spelling,)))
+            field = replace(field, physical=PhysicalType(spelling))
         elif not self._same_physical(old, new):
             options = {k: v for k, v in old.options.items() if k != "format" or old.type in ("string", *TEMPORAL)}
             field = replace(field, physical=new.physical, options=options)
