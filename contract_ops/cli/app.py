@@ -34,6 +34,7 @@ for command in (
     authoring.lint,
     authoring.infer,
     authoring.import_,
+    authoring.export,
 ):
     app.command(command.__name__.strip("_").replace("_", "-"))(command)
 

@@ -74,6 +74,8 @@ def _property(shape: Shape) -> dict[str, Any]:
         node["items"] = members[0]
     elif shape.type == "map":
         node["map"] = {"key": members[0], "value": members[1]}
+    elif shape.type is None:  # the official JSON Schema asks for a `map` wherever there is no logicalType
+        node["map"] = {side: {"logicalType": "string"} for side in ("key", "value")}
     return _filled(node)
 
 

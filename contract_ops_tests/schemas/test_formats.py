@@ -1,0 +1,123 @@
+import json
+from pathlib import Path
+
+import avro.schema
+import jsonschema
+import pytest
+
+import contract_ops
+from contract_ops.contracts.document import read_document
+from contract_ops.contracts.validation import odcs_schema
+from contract_ops.gate.compare import compare
+from contract_ops.schemas import is_schema, overlay
+from contract_ops_tests.building import ROOT, field, text, write_contract
+
+SAMPLES = {
+    "t.avsc": """{"type": "record", "name": "t", "fields": [{"name": "id", "type": "int"},
+        {"name": "state", "type": {"type": "enum", "name": "S", "symbols": ["NO", "on"]}},
+        {"name": "next", "type": ["null", "t"], "default": null}]}""",
+    "t.json": """{"type": "object", "required": ["id"], "$defs": {"s": {"enum": ["NO", "on"]}}, "properties": {
+        "id": {"type": "integer", "minimum": 1}, "state": {"anyOf": [{"$ref": "#/$defs/s"}, {"type": "null"}]},
+        "next": {"$ref": "#"}, "far": {"$ref": "http://localhost/x.json"}}}""",
+    "t.proto": """syntax = "proto3"; package p; import "google/protobuf/timestamp.proto";
+        message t { int32 id = 1; S state = 2; t next = 3; map<string, Item> items = 4;
+        repeated google.protobuf.Timestamp at = 5; enum S { NO = 0; on = 1; } } message Item { bytes b = 1; }""",
+    "t.sql": """CREATE TYPE s AS ENUM ('NO', 'on'); CREATE TABLE u (id serial PRIMARY KEY);
+        CREATE TABLE public.t (id int NOT NULL CHECK (id >= 1), state s, u int REFERENCES u, cost numeric(9,2),
+        tags text[], old text); ALTER TABLE ONLY public.t ADD CONSTRAINT k PRIMARY KEY (id);
+        ALTER TABLE t DROP COLUMN old; ALTER TABLE t OWNER TO me; COMMENT ON COLUMN t.id IS 'Its id';""",
+}
+AWKWARD = [
+    field("order id", primaryKey=True, pattern="^a", format="iso4217", physicalType="varchar(9)"),
+    field("small", "integer", physicalType="smallint", enum=[1, 2], minimum=1),
+    field("cost", "number", physicalType="decimal(9,2)", multipleOf=0.01),
+    field("day", "date", format="dd.MM.yyyy"),
+    field("at", "timestamp", physicalType="timestamp_ntz", defaultTimezone="Europe/Berlin"),
+    field("state", enum=["a-b"], physicalName="STATE"),
+    field("flag", "boolean", enum=[True]),
+    field("any", None, required=True),
+    field("items", "array", items=field(None, "object", properties=[field("sku", enum=["A"], required=True)])),
+    field("labels", "map", map={"key": field(None, "integer"), "value": field(None, "time")}),
+    field("embedding", "vector", dimensions=3),
+]
+
+
+def changes(old, source, name=None):
+    return {change.kind.name for change in compare(old, overlay(old, str(source), name)[0])}
+
+
+def imported(cli, name):
+    finished = cli("import", text(name, SAMPLES[name]), "-o", "c.yaml")
+    assert finished.code == 0, finished.err
+    return contract_ops.load("c.yaml")
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_an_import_is_valid_odcs_and_equals_its_source(cli, name):
+    contract = imported(cli, name)
+    jsonschema.validate(read_document(Path("c.yaml")), odcs_schema())
+    first, second, *_ = contract.table("t").fields
+    assert (first.type, second.enum) == ("integer", ("NO", "on"))
+    assert is_schema(name)
+    assert changes(contract, name) == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("t.json", '"minimum": 1', '"minimum": 0'),
+        ("t.json", '["id"]', "[]"),
+        ("t.proto", "id = 1", "id = 9"),
+        ("t.proto", "id = 1", "key = 1"),
+        ("t.proto", "int32", "int64"),
+        ("t.sql", "(9,2)", "(8,2)"),
+        ("t.sql", " REFERENCES u", ""),
+        ("t.sql", "PRIMARY KEY (id)", "PRIMARY KEY (id, u)"),
+        ("t.sql", "COLUMN old", "COLUMN cost"),
+    ],
+)
+def test_a_break_in_the_schema_shows(cli, name, before, after):
+    old = imported(cli, name)
+    new, _ = overlay(old, text(name, SAMPLES[name].replace(before, after)))
+    assert any(change.kind.breaks for change in compare(old, new))
+
+
+@pytest.mark.parametrize(("form", "file"), [("avro", "e.avsc"), ("json-schema", "e.json")])
+def test_overlaying_an_export_changes_nothing(cli, form, file):
+    imported(cli, "t.avsc")
+    for path in ["c.yaml", write_contract(*AWKWARD, file="a.yaml"), *(ROOT / "data/contracts").glob("*.yaml")]:
+        contract = contract_ops.load(path)
+        for table in contract.tables:
+            finished = cli("export", path, "--to", form, "--object", table.name)
+            assert "cannot carry" in finished.err
+            if form == "avro":
+                avro.schema.parse(finished.out)
+            else:
+                jsonschema.Draft202012Validator.check_schema(json.loads(finished.out))
+            assert changes(contract, text(file, finished.out), table.name) == set(), path
+
+
+def test_a_contract_in_json_is_not_a_schema():
+    assert not is_schema(str(write_contract(field("a"), file="c.json")))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.avsc", "{\n,", "line 2"),
+        ("a.avsc", "[" * 50_000, "too deeply"),
+        ("a.avsc", '"string"', "no record"),
+        ("a.avsc", SAMPLES["t.avsc"].replace('"int"', '"lng"'), "did you mean 'long'"),
+        ("a.json", '{"properties": {"a": {"type": "text"}}}', "#/properties/a/type"),
+        ("a.json", '{"properties": {"a": {"$ref": "#/x"}}}', "leads nowhere"),
+        ("a.proto", "message A {\nint32 a = ; }", "line 2"),
+        ("a.sql", "CREATE TABLE t (a int,\n b int", "--dialect"),
+        ("a.sql", "SELECT 1", "no CREATE TABLE"),
+    ],
+    ids=range(9),
+)
+def test_bad_input_names_the_file_and_the_fault(cli, name, content, words):
+    finished = cli("import", text(name, content))
+    assert (finished.code, finished.out) == (2, "")
+    assert name in finished.err
+    assert words in finished.err
