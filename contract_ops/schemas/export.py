@@ -114,7 +114,7 @@ def _avro_type(field: Field, space: str) -> Any:
     if kind == "number" and stored == "DECIMAL" and field.physical:
         precision, scale = (field.physical.size, field.physical.scale) if field.physical.size else _USUAL_DECIMAL
         return {"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale}
-    if kind is None and spelling.startswith("union<"):
+    if spelling.startswith("union<"):
         branches = spelling[6:-1].split(", ")
         return [_PLAIN[each] for each in branches] if set(branches) <= _PLAIN.keys() else "string"
     if stored == "UUID":

@@ -166,7 +166,7 @@ class _Reader:
         shapes = [self.shape(branch, space, place, depth) for branch in others or ["null"]]
         shape = shapes[0]
         if len(shapes) > 1:
-            self.schema.note(place, "a union of several types has no logical type, so its values are not checked")
+            self.schema.note(place, "a union of several types has no logical type, and is declared as text")
             shape = Shape(physical=f"union<{', '.join(sorted(map(_spelled, shapes)))}>")
         shape.required = len(others) == len(branches)
         return shape

@@ -53,7 +53,8 @@ class _Reader:
         errors = []
         for draft in drafts:
             try:
-                return draft.check_schema(node, format_checker=None)
+                draft.check_schema(node, format_checker=None)
+                return
             except SchemaError as error:
                 errors.append(error)
         place = "/".join([pointer, *map(str, errors[0].absolute_path)])
@@ -113,7 +114,7 @@ class _Reader:
         else:
             shape = Shape()
             if types:
-                self.schema.note(place, "has several types, so its values are not checked")
+                self.schema.note(place, "has several types, and is declared as text")
         if _UNREAD in node and shape.members:
             raise self.schema.fault(place, f"{node[_UNREAD]}, so some of its fields are unknown; inline it")
         if values and shape.type not in ("object", "array", "map"):

@@ -194,7 +194,9 @@ class _Reader:
         sizes = f"({','.join(each.name.lower() for each in inner)})" if inner else ""
         physical = parse_physical(_SPELLINGS.get(name, name) + sizes)
         if not physical.kinds:
-            self.schema.note(place, f"the type {quoted(physical.spelling)} has no logical type")
+            self.schema.note(
+                place, f"the type {quoted(physical.spelling)} has no logical type, and is declared as text"
+            )
         never_null = name.endswith("serial") or node.args.get("nullable") is False
         kind = None if physical.logical == "map" else physical.logical
         return Shape(type=kind, physical=physical.spelling, required=never_null or None)

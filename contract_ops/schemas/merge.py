@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -93,9 +94,9 @@ def _placed(field: Field, path: str) -> Field:
 
 
 def _never_promoted(old: Field, new: Field) -> bool:
-    """Whether what looks like a wider or narrower type is another one to Avro: a union, or a decimal's bytes."""
+    """Whether what looks like a wider or narrower type is another one to Avro: a decimal is bytes."""
     decimal = "DECIMAL" in (*expressed.stored(old), *expressed.stored(new))
-    return new.type is None or (decimal and {old.type, new.type} == {"integer", "number"})
+    return decimal and {old.type, new.type} == {"integer", "number"}
 
 
 class _Merger:
@@ -133,7 +134,7 @@ class _Merger:
                 keys = {"id": old.id, "column": old.column, "name": old.name}
                 free.setdefault(keys.get(sign, spelled(old.column)), old)
             for index, shape in enumerate(shapes):
-                names = {
+                names: dict[str, Sequence[str | None]] = {
                     "id": [shape.id],
                     "spelling": [spelled(shape.name)],
                     "alias": list(map(spelled, shape.aliases)),
@@ -154,7 +155,13 @@ class _Merger:
             field = self._keyed(field, new)
         if shape.unread and shape.type in (None, old.type):
             return field
-        if self.form == AVRO and old.type not in (None, new.type) and _never_promoted(old, new):
+        if shape.type is None:
+            if old.physical and old.physical == new.physical:
+                return self._constrained(field, new)
+            if self.form == AVRO and old.type is not None:
+                return replace(field, type="union", physical=new.physical, members=())
+            new = replace(new, type=None, physical=new.physical if shape.physical else None)
+        if self.form == AVRO and old.type != new.type and _never_promoted(old, new):
             return replace(field, physical=PhysicalType(new.physical.spelling if new.physical else "any"))
         if not self._same_logical(old, new):
             members = _placed(new, old.path).members
@@ -229,10 +236,10 @@ class _Merger:
         before, after = old.physical.spelling, new.physical.spelling if new.physical else new.type
         if was:
             changed = not now or was[::2] != now[::2] or was[1] not in (now[1], *shape.type_aliases)
-        elif now:
-            changed = old.enum is None and before in ("string", "bytes", "uuid") and now[0] != "record"
         elif before.startswith("union<") or before == "null":
             changed = before != after
+        elif now:
+            changed = old.enum is None and before in ("string", "bytes", "uuid") and now[0] != "record"
         else:
             changed = expressed.second_digits(old) not in (None, expressed.second_digits(new))
             changed = changed and old.type == new.type and not (old.type == "time" and "9" in before)

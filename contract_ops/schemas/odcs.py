@@ -56,8 +56,8 @@ def _property(shape: Shape) -> dict[str, Any]:
     node: dict[str, Any] = {
         "id": shape.id,
         "name": shape.name,
-        "logicalType": shape.type,
-        "physicalType": shape.physical,
+        "logicalType": shape.type or "string",  # the official JSON Schema takes a field with none for a map
+        "physicalType": shape.physical or (None if shape.type else "any"),
         "description": shape.description,
         "required": shape.required,
         "unique": shape.unique,
@@ -74,8 +74,6 @@ def _property(shape: Shape) -> dict[str, Any]:
         node["items"] = members[0]
     elif shape.type == "map":
         node["map"] = {"key": members[0], "value": members[1]}
-    elif shape.type is None:  # the official JSON Schema asks for a `map` wherever there is no logicalType
-        node["map"] = {side: {"logicalType": "string"} for side in ("key", "value")}
     return _filled(node)
 
 

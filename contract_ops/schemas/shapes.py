@@ -72,7 +72,7 @@ class Schema:
             raise self.fault(place, f"past the limit of {MAX_FIELDS:,} fields, named types expanded; split the schema")
 
     def unread(self, place: str, why: str, kind: str | None = None) -> Shape:
-        self.note(place, f"{why}, so its inside is left undeclared")
+        self.note(place, f"{why}, so {'its inside is left undeclared' if kind else 'it is declared as text'}")
         return Shape(type=kind, unread=True)
 
     def too_deep(self, place: str, depth: int) -> Shape | None:

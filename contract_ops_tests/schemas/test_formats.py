@@ -97,6 +97,31 @@ def test_overlaying_an_export_changes_nothing(cli, form, file):
             assert changes(contract, text(file, finished.out), table.name) == set(), path
 
 
+@pytest.mark.parametrize(
+    ("dialect", "column", "kind"),
+    [
+        ("mysql", "`a` int unsigned NOT NULL AUTO_INCREMENT, b enum('x','y'), KEY i (b)", "integer"),
+        ("bigquery", "a ARRAY<STRUCT<b INT64, c STRING>>", "array"),
+        ("snowflake", "a TIMESTAMP_NTZ(9), b VARIANT", "timestamp"),
+        ("tsql", "[a] nvarchar(max) NULL", "string"),
+        ("spark", "a MAP<STRING, DOUBLE>", "map"),
+        ("sqlite", "a REAL, b", "number"),
+        ("postgres", "a timestamp(3) with time zone, b interval, c jsonb", "timestamp"),
+    ],
+)
+def test_dialects(cli, dialect, column, kind):
+    source = text("t.sql", f"CREATE TABLE t ({column})")
+    assert cli("import", source, "--dialect", dialect, "-o", "c.yaml").code == 0
+    old = contract_ops.load("c.yaml")
+    assert old.tables[0].fields[0].type == kind
+    assert compare(old, overlay(old, source, dialect=dialect)[0]) == []
+
+
+def test_a_few_lines_cannot_stand_for_millions_of_fields(cli):
+    messages = [f"message M{n} {{ {' '.join(f'M{n + 1} f{i} = {i};' for i in range(1, 9))} }}" for n in range(7)]
+    assert "limit of 5,000" in cli("import", text("a.proto", "\n".join([*messages, "message M7 {}"]))).err
+
+
 def test_a_contract_in_json_is_not_a_schema():
     assert not is_schema(str(write_contract(field("a"), file="c.json")))
 
