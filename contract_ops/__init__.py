@@ -6,14 +6,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from contract_ops.boundary.publishing import split
     from contract_ops.contracts.loader import load
     from contract_ops.contracts.model import Contract
     from contract_ops.errors import ContractError, ContractOpsError
     from contract_ops.monitor.evaluation import check
     from contract_ops.monitor.monitor import Monitor
+    from contract_ops.records.validator import RecordValidator
     from contract_ops.results import Report, Result
 
-__all__ = ["Contract", "ContractError", "ContractOpsError", "Monitor", "Report", "Result", "check", "load"]
+__all__ = [
+    "Contract",
+    "ContractError",
+    "ContractOpsError",
+    "Monitor",
+    "RecordValidator",
+    "Report",
+    "Result",
+    "check",
+    "load",
+    "split",
+]
 
 # Each name is imported when it is first used, so that loading a contract does not import DuckDB.
 _HOMES = {
@@ -21,10 +34,12 @@ _HOMES = {
     "ContractError": "errors",
     "ContractOpsError": "errors",
     "Monitor": "monitor.monitor",
+    "RecordValidator": "records.validator",
     "Report": "results",
     "Result": "results",
     "check": "monitor.evaluation",
     "load": "contracts.loader",
+    "split": "boundary.publishing",
 }
 
 

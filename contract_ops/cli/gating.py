@@ -45,6 +45,7 @@ def gate(
         Mode | None, typer.Option("--compatibility", help="Overrides the contracts' policy.")
     ] = None,
     object_name: Annotated[str | None, typer.Option("--object", help="The object that a schema describes.")] = None,
+    dialect: Annotated[str | None, typer.Option("--dialect", help="Of a schema in SQL.")] = None,
     as_of: options.AsOf = None,
     store: Annotated[str | None, typer.Option("--store", help="Record the verdicts in this history.")] = None,
     form: Annotated[GateFormat, typer.Option("--format")] = GateFormat.TABLE,
@@ -52,7 +53,7 @@ def gate(
     """Stop a change that would break a consumer, and say whom it would break."""
     now = as_time(as_of, datetime.now(UTC))
     verdicts = _judged(
-        sides or [], against, compatibility and compatibility.value, object_name, now.date(), lambda _: ()
+        sides or [], against, compatibility and compatibility.value, (object_name, dialect), now.date(), lambda _: ()
     )
     if store:
         from contract_ops.store import gatekeeping
@@ -66,7 +67,12 @@ def gate(
 
 
 def _judged(
-    given: list[str], against: str | None, mode: str | None, only: str | None, today: date, observed: Observed
+    given: list[str],
+    against: str | None,
+    mode: str | None,
+    reading: tuple[str | None, str | None],
+    today: date,
+    observed: Observed,
 ) -> list[Verdict]:
     from contract_ops import schemas
     from contract_ops.gate import sides
@@ -83,7 +89,7 @@ def _judged(
         raise ContractOpsError(
             f"a schema is compared with one contract, and {given[0]} holds {len(old)}; name its file"
         )
-    new, remarks = schemas.overlay(old[0], given[1], only)
+    new, remarks = schemas.overlay(old[0], given[1], *reading)
     for remark in remarks:
         note(remark)
     return [Proposal(old[0], new, today, mode, observed=observed(old[0]), has_version=False).judge()]

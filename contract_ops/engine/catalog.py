@@ -7,7 +7,8 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Chain, Contract, Server, Table, references
 from contract_ops.engine.relation import Relation
 from contract_ops.errors import ContractError, ContractOpsError, SourceError
+from contract_ops.measurements import Offsets, Progress
 from contract_ops.phrases import listed, quoted, suggestion
 from contract_ops.sources.locate import format_of
 from contract_ops.sources.opening import open_table, unreadable
@@ -63,6 +65,8 @@ class Origin:
     fault: str | None = None  # why there is no server
     batches: Mapping[str, Any] | None = None  # by object name
     only: str | None = None
+    offsets: Mapping[str, Offsets] = field(default_factory=dict)  # by object name, where topics are read from
+    until: datetime | None = None  # messages written later are left for the next run
 
     @classmethod
     def of(cls, contract: Contract, server: str | None = None, data: Any = None, only: str | None = None) -> Origin:
@@ -79,6 +83,10 @@ class Origin:
         return self.batches is not None and not any(
             isinstance(each, str | os.PathLike) for each in self.batches.values()
         )
+
+    @property
+    def is_topic(self) -> bool:
+        return self.batches is None and self.server is not None and self.server.type == "kafka"
 
     def covers(self, table: Table) -> bool:
         return self.only in (None, table.name) and (self.batches is None or table.name in self.batches)
@@ -101,15 +109,22 @@ def _batches(contract: Contract, data: Any, only: str | None) -> dict[str, Any]:
 
 class Catalog:
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, contract: Contract, origin: Origin, with_undeclared: bool
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        contract: Contract,
+        origin: Origin,
+        with_undeclared: bool,
+        with_rejects: bool = False,
     ) -> None:
+        self.with_rejects = with_rejects
         self.connection, self.contract, self.origin, self.with_undeclared = (
             connection,
             contract,
             origin,
             with_undeclared,
         )
-        self._opened: dict[Table, Relation | SourceError] = {}
+        self.progress: dict[Table, Progress] = {}
+        self._opened: dict[tuple[Table, bool], Relation | SourceError] = {}
         self._others: dict[str, Contract] = {}
 
     @property
@@ -117,18 +132,19 @@ class Catalog:
         opened = (each for each in self._opened.values() if isinstance(each, Relation))
         return [str(file.path) for relation in opened for file in relation.source.files]
 
-    def open(self, table: Table, other: Contract | None = None) -> Relation:
-        """Raises SourceError."""
-        if table not in self._opened:
+    def open(self, table: Table, other: Contract | None = None, whole: bool = False) -> Relation:
+        """With `whole`, a topic is read from its start. Raises SourceError."""
+        key = table, whole and table.name in self.origin.offsets
+        if key not in self._opened:
             try:
-                self._opened[table] = self._open(table, other)
+                self._opened[key] = self._open(table, other, key[1])
             except SourceError as error:
-                self._opened[table] = error
-        if isinstance(opened := self._opened[table], SourceError):
+                self._opened[key] = error
+        if isinstance(opened := self._opened[key], SourceError):
             raise opened
         return opened
 
-    def _open(self, table: Table, other: Contract | None) -> Relation:
+    def _open(self, table: Table, other: Contract | None, whole: bool) -> Relation:
         origin = self.origin
         if other:
             ours = origin.server.name if origin.server else None
@@ -136,7 +152,15 @@ class Catalog:
         batch = (origin.batches or {}).get(table.name)
         if batch is None and origin.fault:
             raise SourceError(origin.fault)
-        source = open_table(self.connection, other or self.contract, table, origin.server, batch)
+        if batch is None and origin.server and origin.server.type == "kafka":
+            from contract_ops.sources.kafka.topic import read_topic
+
+            stored = {} if whole else origin.offsets.get(table.name, {})
+            source, progress = read_topic(self.connection, table, origin.server, stored, origin.until)
+            if not whole:
+                self.progress[table] = progress
+        else:
+            source = open_table(self.connection, other or self.contract, table, origin.server, batch, self.with_rejects)
         try:
             return Relation(source, table, self.with_undeclared and not other)
         except duckdb.Error as error:
@@ -156,7 +180,7 @@ class Catalog:
         contract, first = found[0]
         if any(resolved.table is not first.table for _, resolved in found):
             raise ValueError("the fields of 'to' must all be in one object")
-        return self.open(first.table, None if contract is self.contract else contract), [
+        return self.open(first.table, None if contract is self.contract else contract, whole=True), [
             each.chain for _, each in found
         ]
 

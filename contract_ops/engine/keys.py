@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from duckdb import DuckDBPyConnection
 
 from contract_ops.contracts.model import NUMERIC, Chain
 from contract_ops.engine.raw import Cell
@@ -13,7 +16,7 @@ from contract_ops.rules.rule import Rule
 
 
 @dataclass(frozen=True)
-class _Keys:
+class Keys:
     """A relation with one key in each row. A key inside an array gives a row for each item."""
 
     sql: str
@@ -21,8 +24,15 @@ class _Keys:
     values: list[str]
     in_array: bool
 
+    def lacking(self, rule: Rule) -> str:
+        nulls = [f"coalesce({cell.null}, TRUE)" for cell in self.cells]
+        return f"({(' OR ' if rule.name == 'primaryKey' else ' AND ').join(nulls)})"
 
-def _keys(relation: Relation, chains: Sequence[Chain]) -> _Keys:
+    def compared(self, rule: Rule) -> str:
+        return f"NOT {self.lacking(rule)} AND NOT coalesce({' OR '.join(cell.wrong for cell in self.cells)}, FALSE)"
+
+
+def keys_of(relation: Relation, chains: Sequence[Chain]) -> Keys:
     located = [relation.locate(chain) for chain in chains]
     in_array = located[0].many is not None
     rows, cells = relation.sql, [each.cell for each in located]
@@ -31,10 +41,10 @@ def _keys(relation: Relation, chains: Sequence[Chain]) -> _Keys:
         rows = f"(SELECT {WINDOW}, {PLACE}, {items} FROM {rows})"
         cells = [Cell.inside(f"key{i}") for i in range(len(located))]
     values = [cell.value if chain[-1].type else cell.raw for cell, chain in zip(cells, chains, strict=True)]
-    return _Keys(rows, cells, values, in_array)
+    return Keys(rows, cells, values, in_array)
 
 
-def _record(scanner: Scanner, rule: Rule, keys: _Keys, selections: Sequence[str]) -> None:
+def _record(scanner: Scanner, rule: Rule, keys: Keys, selections: Sequence[str]) -> None:
     """Each selection is what follows the SELECT list of a query for offending keys."""
     shown = {
         chain[-1].path: cell.raw for chain, cell in zip(rule.keys, keys.cells, strict=True) if not chain[-1].secret
@@ -48,11 +58,8 @@ def _record(scanner: Scanner, rule: Rule, keys: _Keys, selections: Sequence[str]
 
 def measure_repeats(scanner: Scanner, rule: Rule) -> None:
     """The first row with a key, by window and then by position, is in the right; the rest are surplus."""
-    keys = _keys(scanner.relation, rule.keys)
-    key = ", ".join(keys.values)
-    nulls = [f"coalesce({cell.null}, TRUE)" for cell in keys.cells]
-    lacking = f"({' OR '.join(nulls)})" if rule.name == "primaryKey" else f"({' AND '.join(nulls)})"
-    compared = f"NOT {lacking} AND NOT coalesce({' OR '.join(cell.wrong for cell in keys.cells)}, FALSE)"
+    keys = keys_of(scanner.relation, rule.keys)
+    key, lacking, compared = ", ".join(keys.values), keys.lacking(rule), keys.compared(rule)
     # Hashes find the few candidates in little memory, and the real values then decide.
     repeated = f"SELECT hash({key}) FROM {keys.sql} WHERE {compared} GROUP BY ALL HAVING count(*) > 1"
     surplus = f"""FROM {keys.sql} WHERE {compared} AND hash({key}) IN ({repeated})
@@ -62,9 +69,24 @@ def measure_repeats(scanner: Scanner, rule: Rule) -> None:
     )
 
 
+def repeated_hashes(connection: DuckDBPyConnection, query: str) -> Any:
+    """Those that a query gives more than once. Sorting them takes a third of the time and memory of grouping them."""
+    import numpy as np
+
+    batches: Any = connection.execute(query).to_arrow_reader(1_000_000)
+    hashes = np.concatenate([np.empty(0, np.uint64), *(batch[0].to_numpy() for batch in batches)])
+    hashes.sort()
+    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+
+
 def measure_orphans(scanner: Scanner, rule: Rule, parent: Relation, targets: Sequence[Chain]) -> None:
+    keys, selection = orphans(scanner.relation, rule, parent, targets)
+    _record(scanner, rule, keys, [selection])
+
+
+def orphans(relation: Relation, rule: Rule, parent: Relation, targets: Sequence[Chain]) -> tuple[Keys, str]:
     """As in SQL, a reference with a null part refers to nothing and is not judged."""
-    keys, known = _keys(scanner.relation, rule.keys), _keys(parent, targets)
+    keys, known = keys_of(relation, rule.keys), keys_of(parent, targets)
     ours, theirs = [], []
     for index, (chain, target) in enumerate(zip(rule.keys, targets, strict=True)):
         kinds = {chain[-1].type, target[-1].type}
@@ -73,5 +95,4 @@ def measure_orphans(scanner: Scanner, rule: Rule, parent: Relation, targets: Seq
         theirs.append(f"{known.values[index] if alike else known.cells[index].raw} AS target{index}")
     joined = " AND ".join(f"{value} = target{index}" for index, value in enumerate(ours))
     complete = " AND ".join(f"{value} IS NOT NULL" for value in keys.values)
-    selection = f"FROM {keys.sql} ANTI JOIN (SELECT {', '.join(theirs)} FROM {known.sql}) ON {joined} WHERE {complete}"
-    _record(scanner, rule, keys, [selection])
+    return keys, f"FROM {keys.sql} ANTI JOIN (SELECT {', '.join(theirs)} FROM {known.sql}) ON {joined} WHERE {complete}"

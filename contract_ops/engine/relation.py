@@ -57,7 +57,7 @@ class Relation:
         )
         self.windows: Sequence[Window] = ()
         self._positions = {field: index for index, field in enumerate(table.fields)}
-        self._undeclared: dict[str, str] = {}
+        self.undeclared: dict[str, str] = {}  # the SQL of each column that the contract does not name
         selects = [self._select(index, with_undeclared) for index in range(len(source.parts))]
         self._typed = private_name()
         kind = "TABLE" if any(part.slow for part in source.parts) else "VIEW"
@@ -70,7 +70,7 @@ class Relation:
         for position, cell in enumerate(reader.cells(self.table.fields)):
             columns += [f'{value} AS "#{position}{member}"' for member, value in cell.members().items()]
         for name, raw in reader.extra.items() if with_undeclared else ():
-            alias = self._undeclared.setdefault(name, f'"#extra{len(self._undeclared)}"')
+            alias = self.undeclared.setdefault(name, f'"#extra{len(self.undeclared)}"')
             columns.append(f"{raw.sql if raw.form is Form.NATIVE else raw.text} AS {alias}")
         return f"SELECT {', '.join(columns)} FROM {part.relation}"
 
@@ -121,7 +121,7 @@ class Relation:
         aliases = [(field.column, columns[field.name]) for field in self.table.fields]
         taken = set(map(folded, columns))
         return columns | {
-            name: value for name, value in [*aliases, *self._undeclared.items()] if folded(name) not in taken
+            name: value for name, value in [*aliases, *self.undeclared.items()] if folded(name) not in taken
         }
 
     def place(self, part_index: int, file_index: int, row: int) -> str:

@@ -15,6 +15,7 @@ class Record(NamedTuple):
     line: int
     last_line: int
     cells: list[str] | None  # None for a line with a bad quote
+    text: str
 
 
 def records(lines: Iterator[str], separator: str, padded: bool = False, first_line: int = 1) -> Iterator[Record]:
@@ -42,7 +43,7 @@ def records(lines: Iterator[str], separator: str, padded: bool = False, first_li
             del taken[1:]
             cells = None
             reader = csv.reader(iter(feed, None), reader.dialect)  # the old one may have met the end
-        yield Record(number, number + len(taken) - 1, cells)
+        yield Record(number, number + len(taken) - 1, cells, "".join(taken))
         number += len(taken)
         taken.clear()
 

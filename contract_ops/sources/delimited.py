@@ -113,21 +113,21 @@ def _stage_by_row(source: Source, files: list[File], encoding: str, dialect: Dia
 def _rows(source: Source, index: int, file: File, encoding: str, dialect: Dialect) -> Iterator[Sequence[object]]:
     width, named = len(dialect.names), _named_width(dialect)
     for line in dialect.strays:
-        source.reject(file, line, ABOVE_HEADER)
+        source.reject(file, line, ABOVE_HEADER, _head(file, encoding)[line - 1])
     # Bare separators are a row of nulls between rows, and a spreadsheet's padding at the end.
     empty_rows: list[int] = []
-    for number, (line, _, cells) in enumerate(_body(file, encoding, dialect), 1):
+    for number, (line, _, cells, text) in enumerate(_body(file, encoding, dialect), 1):
         if cells and width > 1 and not any(cells):
             empty_rows.append(number)
             continue
         yield from ([index, empty, *[None] * width] for empty in empty_rows)
         empty_rows.clear()
         if cells is None:
-            source.reject(file, line, "a quote is not closed, or is followed by more text")
+            source.reject(file, line, "a quote is not closed, or is followed by more text", text)
         elif len(cells) < named or any(cell.strip() for cell in cells[width:]):
-            source.reject(file, line, f"{counted(len(cells), 'field')}, not {named}")
+            source.reject(file, line, f"{counted(len(cells), 'field')}, not {named}", text)
         elif width > 1 and _is_header(cells[:width], dialect):
-            source.reject(file, line, "the header again")
+            source.reject(file, line, "the header again", text)
         else:
             yield [index, number, *(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]
 

@@ -27,7 +27,7 @@ def read_excel(source: Source, files: list[File], table: str) -> None:
         if index is None:
             raise SourceError(f"{file.label} is empty, without even a header; check the sheet")
         for stray in stray_rows(head, index):
-            source.reject(file, stray + 1, ABOVE_HEADER)
+            source.reject(file, stray + 1, ABOVE_HEADER, ",".join(map(str, head[stray])))
         names = tuple(head[index])
         numbered = enumerate(rows[index + 1 :], index + 2)
         body = ((0, number, *map(_cell, row)) for number, row in numbered if row.count("") < len(row))

@@ -77,7 +77,7 @@ def detect_dialect(head: Sequence[str], declared: Sequence[str], separator: str 
 def _trial(head: Sequence[str], declared: Sequence[str], separator: str) -> tuple[tuple[float, ...], Dialect] | None:
     """How well a separator fits, and the dialect that it gives."""
     found = list(records(iter(head), separator))
-    rows = [head[line - 1].rstrip("\r\n").split(separator) if cells is None else cells for line, _, cells in found]
+    rows = [head[line - 1].rstrip("\r\n").split(separator) if cells is None else cells for line, _, cells, _ in found]
     rows = [row[: MAX_COLUMNS + 1] for row in rows]  # enough to tell that a header is too wide
     index = header_index(rows, declared)
     if index is None:

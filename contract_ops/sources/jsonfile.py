@@ -97,6 +97,7 @@ def _part(source: Source, files: list[File], table: str) -> Part:
         file="c0",
         row="c1",
         row_word="line",
+        record="c2",
         sparse=True,
         slow=True,
     )
@@ -104,10 +105,10 @@ def _part(source: Source, files: list[File], table: str) -> Part:
 
 def _reject(source: Source, files: list[File], table: str, reason: str) -> None:
     """Report and remove the records for which this SQL gives a reason."""
-    query = f"SELECT c0, c1, {reason} AS reason FROM {table} WHERE reason IS NOT NULL"
+    query = f"SELECT c0, c1, {reason} AS reason, c2 FROM {table} WHERE reason IS NOT NULL"
     rejected = source.connection.execute(query).fetchall()
-    for index, line, why in rejected:
-        source.reject(files[index], line, why)
+    for index, line, why, text in rejected:
+        source.reject(files[index], line, why, text)
     if rejected:
         source.connection.execute(f"DELETE FROM {table} WHERE {reason} IS NOT NULL")
 

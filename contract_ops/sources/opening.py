@@ -23,11 +23,17 @@ from contract_ops.sources.parts import File, Source, folded
 
 
 def open_table(
-    connection: duckdb.DuckDBPyConnection, contract: Contract, table: Table, server: Server | None, data: Any = None
+    connection: duckdb.DuckDBPyConnection,
+    contract: Contract,
+    table: Table,
+    server: Server | None,
+    data: Any = None,
+    with_rejects: bool = False,
 ) -> Source:
     """With `data`, the server lends only its reader settings. Raises SourceError."""
     declared = tuple(field.column for field in table.fields)
     source = Source(connection, "a data frame", server.reader if server else Reader(), declared)
+    source.rejects = [] if with_rejects else None
     try:
         if isinstance(data, str | os.PathLike):
             _read_path(source, table, os.fspath(data), [Path()], None, server)
@@ -66,7 +72,7 @@ def _read_server(source: Source, contract: Contract, table: Table, server: Serve
     else:
         raise SourceError(
             f"the server {quoted(server.name)} is of type '{server.type}', which cannot be read; "
-            "use a 'local' or 'duckdb' server, or pass --data"
+            "use a 'local', 'duckdb' or 'kafka' server, or pass --data"
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
@@ -58,7 +58,17 @@ class Part:
     exact_types: bool = False  # the producer chose the types, so physical types can be compared
     sparse: bool = False  # a key that a record lacks is null, as in JSON
     comma_separated: bool = False
+    record: str | None = None  # SQL for a row's whole text, where the format has one
     slow: bool = False  # reading it twice costs more than keeping it
+
+
+class Reject(NamedTuple):
+    """A record that is not well formed."""
+
+    label: str
+    line: int
+    reason: str
+    text: str
 
 
 @dataclass
@@ -74,8 +84,12 @@ class Source:
     malformed: int = 0
     malformed_samples: list[Sample] = field(default_factory=list)
 
-    def reject(self, file: File, line: int, reason: str) -> None:
+    rejects: list[Reject] | None = None  # every one, where they are wanted
+
+    def reject(self, file: File, line: int, reason: str, text: str) -> None:
         self.malformed += 1
+        if self.rejects is not None:
+            self.rejects.append(Reject(file.label, line, reason, text.rstrip("\r\n")))
         if len(self.malformed_samples) < SHOWN_MALFORMED:
             self.malformed_samples.append(Sample(f"{file.label} line {line} ({reason})"))
 

@@ -1,0 +1,1 @@
+"""Divide a batch into good rows and dead letters."""

@@ -1,0 +1,118 @@
+"""Split a batch into two files, or into two frames."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from contract_ops.boundary import outputs
+from contract_ops.boundary.accepted import accepted_rows
+from contract_ops.boundary.letters import OWN, Letters
+from contract_ops.boundary.splitting import Batch, judged
+from contract_ops.contracts.model import Contract
+from contract_ops.errors import ContractOpsError
+from contract_ops.files import replacing
+from contract_ops.monitor.evaluation import ContractLike, as_contract
+from contract_ops.phrases import listed, quoted
+from contract_ops.results import Result
+from contract_ops.settings import Settings, load_settings
+
+_TOLD = ("_violations", "_source", "_position")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    counts: dict[str, int]
+    blockers: list[str]
+    breaches: list[Result]
+    remarks: list[str]
+    rate: Result
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.counts, "published": not self.blockers}
+
+
+def split_to_files(
+    contract: Contract, data: Any, only: str | None, accepted: Path, rejected: Path, settings: Settings, now: datetime
+) -> Outcome:
+    """The rejects appear first, so that a row is never in neither file while its batch is published."""
+    outputs.suffix_of(accepted), outputs.suffix_of(rejected)
+    with judged(contract, data, only, settings, now) as batch:
+        refuse_overlap(accepted, rejected, *(file.path for file in batch.relation.source.files))
+        outcome = Outcome(batch.counts, batch.blockers(), batch.breaches(), _remarks(batch), batch.rejection_rate())
+        letters = Letters.of(batch, accepted)
+        if rejected.is_file() and rejected.stat().st_size:
+            letters.continue_from(Letters.read(batch.connection, rejected))
+            letters.expire(now)
+        with ExitStack() as files:
+            if not outcome.blockers:
+                query = accepted_rows(batch, outputs.is_delimited(accepted))
+                outputs.copy(batch.connection, query, files.enter_context(replacing(accepted)), accepted)
+            letters.write(files.enter_context(replacing(rejected, private=True)), rejected)
+        return outcome
+
+
+def refuse_overlap(*paths: Path) -> None:
+    """Of the outputs, which come first, with each other and with the inputs."""
+    resolved = [path.resolve() for path in paths]
+    for path in resolved[:2]:
+        if resolved.count(path) > 1:
+            raise ContractOpsError(
+                f"{path} would be overwritten; give each output a name of its own, outside the input"
+            )
+
+
+def split(contract: ContractLike, data: Any, *, object: str | None = None) -> tuple[Any, Any]:
+    """The accepted rows, typed, and the rejected ones as they came, with `_violations`, `_source` and `_position`.
+
+    Both are the kind of table that `data` is, and pandas frames for a path. Nothing is published, so nothing is held
+    back: `maxRejectedPercent` is for the caller to apply.
+    """
+    import pyarrow as pa
+
+    if data is None:
+        raise ContractOpsError("data must be a path, or a pandas, Polars or Arrow table")
+    data = data.collect() if hasattr(data, "collect") and not hasattr(data, "iloc") else data
+    is_polars, is_pandas = hasattr(data, "to_arrow") and not hasattr(data, "iloc"), hasattr(data, "iloc")
+    data = data if is_pandas or is_polars or not hasattr(data, "__arrow_c_stream__") else pa.table(data)
+    with judged(as_contract(contract), data, object, load_settings(), datetime.now(UTC)) as batch:
+        accepted = batch.connection.execute(accepted_rows(batch)).to_arrow_table()
+        letters = Letters.of(batch, None)
+        told = "_violations, _source, CAST(_position AS BIGINT) AS _position"
+        everything = f"* EXCLUDE ({', '.join(name for name in OWN if name != '_raw')}), {told}"
+        by_path = isinstance(data, str | os.PathLike | dict)
+        rejected: Any = batch.connection.execute(
+            f"SELECT {everything if by_path else told} FROM {letters.table}"
+        ).to_arrow_table()
+    if by_path:
+        return _to_pandas(accepted), _to_pandas(rejected)
+    positions = rejected["_position"].to_numpy() - 1
+    if is_pandas:
+        return _to_pandas(accepted), data.iloc[positions].assign(**{name: rejected[name].to_pylist() for name in _TOLD})
+    original = (data.to_arrow() if is_polars else data).take(positions)
+    rejected = pa.table([*original.columns, *rejected.columns], [*original.column_names, *_TOLD])
+    return (type(data)(accepted), type(data)(rejected)) if is_polars else (accepted, rejected)
+
+
+def _to_pandas(table: Any) -> Any:
+    """A whole number stays one beside a null."""
+    import pandas as pd
+    import pyarrow as pa
+
+    frame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count and pa.types.is_integer(column.type):
+            frame[name] = pd.array(column.to_pylist(), dtype="Int64")
+    return frame
+
+
+def _remarks(batch: Batch) -> list[str]:
+    members = [name for name in batch.shape.undeclared if name not in batch.relation.undeclared]
+    left_out = (
+        f"the accepted rows leave out undeclared members: {listed(map(quoted, members))}; declare them to keep them"
+    )
+    return batch.remarks + [left_out] * bool(members)

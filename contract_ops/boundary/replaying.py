@@ -1,0 +1,174 @@
+"""Judge dead letters again, and release each that now passes, once."""
+
+from __future__ import annotations
+
+import csv
+import json
+import tempfile
+import uuid
+from collections.abc import Sequence
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock
+
+from contract_ops import sql
+from contract_ops.boundary import outputs
+from contract_ops.boundary.accepted import accepted_rows
+from contract_ops.boundary.letters import Letters, data_name, digest
+from contract_ops.boundary.publishing import refuse_overlap
+from contract_ops.boundary.splitting import Batch, judged
+from contract_ops.contracts.model import TEMPORAL, Contract, Table
+from contract_ops.engine.catalog import connect
+from contract_ops.errors import ContractOpsError
+from contract_ops.files import replacing
+from contract_ops.phrases import quoted
+from contract_ops.rules.plan import plan
+from contract_ops.rules.rowwise import Violation, rejects_rows
+from contract_ops.rules.rule import Method
+from contract_ops.settings import Settings
+from contract_ops.sources.parts import folded
+
+WAITING = "_released IS NULL AND _digest IS NOT NULL"  # neither released nor expired
+
+
+def replay(contract: Contract, rejected: Path, accepted: Path, settings: Settings, now: datetime) -> dict[str, int]:
+    """The released rows are written under a hidden name, the letters are marked, and only then does the file appear.
+
+    So after a crash either nothing was released, or the next replay finds the marks and finishes the release.
+    """
+    outputs.suffix_of(accepted)
+    refuse_overlap(accepted, rejected)
+    if not rejected.is_file():
+        raise ContractOpsError(f"{rejected} does not exist; name a file that 'split' wrote as --rejected")
+    with FileLock(rejected.with_name(f".{rejected.name}.lock")), closing(connect()) as connection:
+        letters = Letters.read(connection, rejected)
+        released = [
+            mark
+            for (mark,) in letters.query(f"SELECT DISTINCT _released FROM {letters.table} WHERE _released IS NOT NULL")
+        ]
+        for mark in released:
+            if _pending(mark).exists():
+                _pending(mark).replace(_target(mark))
+        letters.expire(now)
+        return _release(contract, letters, rejected, accepted, [str(_target(mark)) for mark in released], settings, now)
+
+
+def _release(
+    contract: Contract,
+    letters: Letters,
+    rejected: Path,
+    accepted: Path,
+    earlier: list[str],
+    settings: Settings,
+    now: datetime,
+) -> dict[str, int]:
+    heads = letters.query(f"SELECT DISTINCT _contract, _object, _published FROM {letters.table} WHERE {WAITING}")
+    if len({head[:2] for head in heads}) > 1 or (heads and heads[0][0] != contract.id):
+        raise ContractOpsError(
+            f"{rejected} holds letters of {quoted(heads[-1][0])}; replay one object's, with its own contract"
+        )
+    waiting = int(letters.query(f"SELECT count(*) FROM {letters.table} WHERE {WAITING}")[0][0])
+    if not heads:
+        return {"rows": 0, "accepted": 0, "rejected": 0}
+    table, published = contract.table(heads[0][1]), [head[2] for head in heads if head[2]]
+    known = [path for path in dict.fromkeys([*published, *earlier]) if Path(path).is_file()]
+    mark = f"{accepted.resolve()}#{uuid.uuid4().hex[:8]}"
+    with tempfile.TemporaryDirectory() as folder:
+        ids, file = _as_batch(letters, table, Path(folder), _unjudgeable(contract, table, published))
+        with judged(contract, file, table.name, settings, now, known) as batch:
+            verdicts = _verdicts(batch, ids)
+            if freed := sum(not broken for broken in verdicts.values()):
+                if accepted.exists():
+                    raise ContractOpsError(f"{accepted} exists, and its rows would be lost; release into a new file")
+                with replacing(_pending(mark)) as partial:
+                    outputs.copy(
+                        batch.connection, accepted_rows(batch, outputs.is_delimited(accepted)), partial, accepted
+                    )
+    _mark(letters, verdicts, mark, contract.version)
+    with replacing(rejected, private=True) as partial:
+        letters.write(partial, rejected)
+    if freed:
+        _pending(mark).replace(accepted)
+    return {"rows": waiting, "accepted": freed, "rejected": waiting - freed}
+
+
+def _unjudgeable(contract: Contract, table: Table, published: Sequence[str]) -> list[str]:
+    """The key rules, if the rows that a duplicate repeated are no longer there to compare it with."""
+    keyed = [
+        rule.id for rule in plan(contract) if rule.table is table and rule.method is Method.KEY and rejects_rows(rule)
+    ]
+    return [] if published and all(Path(path).is_file() for path in published) else keyed
+
+
+def _as_batch(letters: Letters, table: Table, folder: Path, held_by: list[str]) -> tuple[list[int], Path]:
+    """The waiting letters as a file, in the form that they came in, with the row id of each of its records."""
+    cells, mended = ", ".join(map(sql.name, letters.columns)) or "NULL", f"_digest <> {digest(letters.columns)}"
+    held = f"list_has_any(CAST(_violations ->> '$[*].id' AS VARCHAR[]), CAST({sql.array(held_by)} AS VARCHAR[]))"
+    malformed = "list_contains(CAST(_violations ->> '$[*].rule' AS VARCHAR[]), 'wellFormed')"
+    chosen = f"{WAITING} AND ({mended} OR NOT {held})"
+    rows = letters.query(
+        f"SELECT rowid, _raw, {mended}, {malformed}, {cells} FROM {letters.table} WHERE {chosen} ORDER BY rowid"
+    )
+    names = [data_name(name) for name in letters.columns]
+    if any(raw and raw.startswith("{") for _, raw, *_ in rows) or not names:
+        texts = {folded(field.column) for field in table.fields if field.type in ("string", *TEMPORAL)}
+        lines = [_record(names, row[4:], texts) if row[2] else _one_line(row[1]) for row in rows]
+        (file := folder / "letters.jsonl").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        return [int(row[0]) for row in rows], file
+    rows = [row for row in rows if (row[2] or not row[3]) and any(row[4:])]  # a ragged line is mended in its cells
+    with (file := folder / "letters.csv").open("w", encoding="utf-8", newline="") as text:
+        csv.writer(text, quoting=csv.QUOTE_ALL).writerows([names, *([cell or "" for cell in row[4:]] for row in rows)])
+    return [int(row[0]) for row in rows], file
+
+
+def _one_line(raw: str | None) -> str:
+    """What is no object must not make the file look like one JSON document."""
+    try:
+        return raw.replace("\n", " ").replace("\r", " ") if raw and isinstance(json.loads(raw), dict) else "?"
+    except (ValueError, RecursionError):
+        return "?"
+
+
+def _record(names: Sequence[str], cells: Sequence[str | None], texts: set[str]) -> str:
+    def value(name: str, cell: str) -> str:
+        try:
+            json.loads(cell)
+        except (ValueError, RecursionError):
+            return json.dumps(cell)
+        return json.dumps(cell) if folded(name) in texts else cell.replace("\n", " ").replace("\r", " ")
+
+    return (
+        "{"
+        + ", ".join(f"{json.dumps(n)}: {value(n, cell)}" for n, cell in zip(names, cells, strict=True) if cell)
+        + "}"
+    )
+
+
+def _verdicts(batch: Batch, ids: Sequence[int]) -> dict[int, list[Violation]]:
+    broken = batch.broken()
+    return {letter: broken.get(number, []) for number, letter in enumerate(ids, 1)}
+
+
+def _mark(letters: Letters, verdicts: dict[int, list[Violation]], mark: str, version: str) -> None:
+    import pyarrow as pa
+
+    texts = [json.dumps([each.to_dict() for each in broken]) if broken else None for broken in verdicts.values()]
+    letters.connection.register(
+        "verdicts", pa.table({"letter": pa.array(verdicts, pa.int64()), "broken": pa.array(texts, pa.string())})
+    )
+    letters.connection.execute(
+        f"""UPDATE {letters.table} AS letters SET _violations = coalesce(broken, _violations), _version = ?,
+                   _released = CASE WHEN broken IS NULL THEN ? END
+            FROM verdicts WHERE letters.rowid = letter""",
+        [version, mark],
+    )
+
+
+def _target(mark: str) -> Path:
+    return Path(mark.rpartition("#")[0])
+
+
+def _pending(mark: str) -> Path:
+    return _target(mark).with_name(f".{_target(mark).name}.{mark.rpartition('#')[2]}.pending")

@@ -1,0 +1,181 @@
+"""Judge one batch row by row."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import duckdb
+
+from contract_ops.contracts.model import Contract, Promise, Table
+from contract_ops.engine import sandbox
+from contract_ops.engine.catalog import Catalog, Origin, connect
+from contract_ops.engine.dividing import Division
+from contract_ops.engine.queries import with_names
+from contract_ops.engine.relation import ROW, Relation
+from contract_ops.errors import ContractOpsError, SourceError
+from contract_ops.measurements import Count, TableMeasurements
+from contract_ops.phrases import listed, number, quoted
+from contract_ops.results import Result, Status
+from contract_ops.rules.judge import judge
+from contract_ops.rules.plan import plan
+from contract_ops.rules.rowwise import COUNTING, Violation, rejects_rows
+from contract_ops.rules.rule import Method, Rule
+from contract_ops.rules.schema import judge_shape
+from contract_ops.rules.verdicts import verdict
+from contract_ops.settings import Settings, load_settings
+from contract_ops.sources.opening import open_table, unreadable
+
+MEMORY = "450MB"  # DuckDB's share; beyond it, it spills to disk
+
+
+class Batch:
+    def __init__(self, catalog: Catalog, table: Table, now: datetime, published: Relation | None) -> None:
+        self.contract, self.table, self.now = catalog.contract, table, now
+        self.relation = catalog.open(table)
+        self.connection, self.shape = self.relation.connection, self.relation.shape
+        self.rules = [rule for rule in plan(self.contract, windowed=False) if rule.table is table]
+        self.division = Division(catalog, self.relation, now)
+        self.remarks: list[str] = []
+        self._refuse_the_unreadable()
+        self._judge([rule for rule in self.rules if rejects_rows(rule)], published)
+        self.rejected = self.division.finish() + self.shape.malformed
+        self.rows = self._count("count(*)")[0] + self.shape.malformed
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"rows": self.rows, "accepted": self.rows - self.rejected, "rejected": self.rejected}
+
+    def violation(self, name: str, reason: str) -> Violation:
+        return Violation(f"{self.table.name}.{name}", None, name, reason)
+
+    def broken(self) -> dict[int, list[Violation]]:
+        """By row, for a batch of one file."""
+        violations = [Violation.of(rule) for rule in self.division.rules]
+        rows = self.connection.execute(f"SELECT {ROW}, broken FROM {self.division.table}").fetchall()
+        malformed = {
+            each.line: [self.violation("wellFormed", each.reason)] for each in self.relation.source.rejects or ()
+        }
+        return {row: [violations[index] for index in broken] for row, broken in rows} | malformed
+
+    def blockers(self) -> list[str]:
+        """Why nothing may be published."""
+        about_shape = (r for r in self.rules if r.name == "undeclared" or (r.name == "present" and self._is_needed(r)))
+        results = [judge_shape(rule, self.shape, self.rows) for rule in about_shape]
+        return [result.message for result in (*results, self.rejection_rate()) if result.health == "fail"]
+
+    def rejection_rate(self) -> Result:
+        limit = self.contract.dead_letter.max_rejected_percent if self.contract.dead_letter else None
+        rule = Rule(id=f"{self.table.name}.rejectionRate", name="rejectionRate", method=Method.NONE, table=self.table)
+        percent = 100 * self.rejected / max(self.rows, 1)
+        message = f"{self.rejected:,} of {self.rows:,} rows ({number(percent)}%) are rejected"
+        if limit is None:
+            return verdict(rule, "pass", message, percent, rows=self.rows)
+        status: Status = "fail" if 100 * self.rejected > limit * self.rows else "pass"
+        runbook = self.table.runbook or self.contract.runbook
+        return verdict(
+            rule, status, message, percent, rows=self.rows, expected=f"at most {number(limit)}%", runbook=runbook
+        )
+
+    def breaches(self) -> list[Result]:
+        """The rules that reject no row, being warnings or having a tolerance, and that the batch as a whole fails."""
+        rows = self.rows - self.shape.malformed
+        lenient = [r for r in self.rules if r.method in COUNTING and not rejects_rows(r)]
+        scanned = [rule for rule in lenient if rule.method in (Method.ROWS, Method.CONDITION)]
+        counts = (
+            dict(zip(scanned, self._count(*(f"count_if({self.division.predicate(r)})" for r in scanned)), strict=True))
+            if scanned
+            else {}
+        )
+        for rule in (rule for rule in lenient if rule not in counts):
+            alone = Division(self.division.catalog, self.relation, self.now)
+            alone.judge_keys([rule]) if rule.method is Method.KEY else alone.judge_reference(rule)
+            counts[rule] = alone.finish()
+        outcomes: Any = {(rule.id, None): Count(count or 0, rows) for rule, count in counts.items()}
+        measured = TableMeasurements(self.shape, {None: rows}, outcomes=outcomes)
+        return [result for rule in counts if (result := judge(rule, measured, None, self.now, True)).status == "fail"]
+
+    def _count(self, *aggregates: str) -> tuple[int, ...]:
+        return tuple(
+            self.connection.execute(f"SELECT {', '.join(aggregates)} FROM {with_names(self.relation)}").fetchall()[0]
+        )
+
+    def _is_needed(self, present: Rule) -> bool:
+        required = all(field.required or field.key_position is not None for field in present.chain)
+        return required and self.shape.lacks(present.chain[-1])
+
+    def _refuse_the_unreadable(self) -> None:
+        """Passing rows that a rule could not judge would be a false green."""
+        for field, shape in self.shape.fields.items():
+            rivals = shape.rivals and f"{listed(map(quoted, shape.rivals))} all match it; rename all but one"
+            if fault := shape.ambiguity or rivals:
+                raise SourceError(f"{quoted(field.path)} in {self.shape.origin} cannot be read: {fault}")
+        for rule in self.rules:
+            if rule.unmeasured and rule.unmeasured.status == "error" and not isinstance(rule.argument, Promise):
+                raise ContractOpsError(f"{self.contract.path}:{rule.line}: {rule.id}: {rule.unmeasured.reason}")
+
+    def _judge(self, rules: list[Rule], published: Relation | None) -> None:
+        self.division.judge_rows([rule for rule in rules if rule.method in (Method.ROWS, Method.CONDITION)])
+        for rule in (rule for rule in rules if rule.method is Method.REFERENCE):
+            try:
+                self.division.judge_reference(rule)
+            except SourceError as error:
+                self.remarks.append(f"{rule.id} was not applied, as what it refers to could not be read: {error}")
+        self.division.judge_keys([rule for rule in rules if rule.method is Method.KEY], published)
+
+
+@contextmanager
+def judged(
+    contract: Contract,
+    data: Any,
+    only: str | None,
+    settings: Settings,
+    now: datetime,
+    published: list[str] | None = None,
+) -> Iterator[Batch]:
+    """With no `data`, the object is read from the contract's server. Rows of `published` files keep their keys."""
+    origin = Origin.of(contract, settings.server, data, only)
+    tables = [table for table in contract.tables if origin.covers(table)]
+    if len(tables) != 1:
+        names = listed(table.name for table in contract.tables) or "it has none"
+        raise ContractOpsError(f"{contract.path}: one object is split at a time; choose it with --object ({names})")
+    with closing(connect()) as connection:
+        connection.execute(f"SET memory_limit = '{MEMORY}'")
+        catalog = Catalog(connection, contract, origin, with_undeclared=True, with_rejects=True)
+        try:
+            yield Batch(catalog, tables[0], now, _united(catalog, tables[0], published or []))
+        except (sandbox.Refused, ValueError) as error:
+            raise ContractOpsError(f"{contract.path}: a rule cannot be applied: {error}") from None
+        except duckdb.IOException as error:
+            raise _file_fault(error) from None
+        except duckdb.Error as error:
+            secret = any(field.secret for field in tables[0].fields)
+            raise ContractOpsError(
+                f"the batch could not be judged: {sandbox.explained(error, secret)}; 'check' shows where"
+            ) from None
+
+
+def broken_rules(
+    contract: Contract, path: str | os.PathLike[str], object: str | None = None
+) -> dict[int, list[Violation]]:
+    """Each bad line of one JSON Lines file, by its number."""
+    with judged(contract, path, object, load_settings(), datetime.now(UTC)) as batch:
+        return batch.broken()
+
+
+def _united(catalog: Catalog, table: Table, paths: list[str]) -> Relation | None:
+    sources = [open_table(catalog.connection, catalog.contract, table, None, path) for path in paths]
+    parts = [part for source in sources for part in source.parts]
+    return Relation(replace(sources[0], parts=parts), table) if parts else None
+
+
+def _file_fault(error: duckdb.Error) -> ContractOpsError:
+    if "write" in str(error).lower():
+        return ContractOpsError(
+            f"{str(error).splitlines()[0]}; nothing was published: free some space, and run it again"
+        )
+    return unreadable("the batch", error)
