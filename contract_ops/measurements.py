@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from fractions import Fraction
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from contract_ops.contracts.model import Field
 from contract_ops.results import Sample, Window
@@ -84,6 +84,23 @@ class Shape:
         return len(self.fields[wanted].absent_parts) == self.parts
 
 
+class Partition(NamedTuple):
+    cluster: str
+    topic: str
+    number: int
+
+
+Offsets = Mapping[Partition, int]  # of each partition's first unread message
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a topic was read."""
+
+    reached: Offsets
+    gaps: tuple[str, ...] = ()  # in words, where it could not be read from the stored offsets
+
+
 @dataclass
 class TableMeasurements:
     shape: Shape
@@ -91,6 +108,7 @@ class TableMeasurements:
     rows_before: int = 0  # rows older than the first window that was asked for
     outcomes: dict[tuple[str, Slot], Outcome] = field(default_factory=dict)
     profiles: dict[Slot, Profile] = field(default_factory=dict)
+    progress: Progress | None = None
 
 
 Measurements = Mapping[str, TableMeasurements | Unmeasured]  # by table name

@@ -49,6 +49,7 @@ _SCHEMAS: dict[str, dict[str, Schema]] = {
         "deadLetter": closed(maxRejectedPercent=_PERCENT, retention=TEXT),
     },
     "server": {
+        "topic": TEXT,
         "reader": closed(
             delimiter={"type": "string", "pattern": r'^[^"\r\n\x00]\Z'},
             decimal=_one_of(".", ","),
@@ -56,7 +57,7 @@ _SCHEMAS: dict[str, dict[str, Schema]] = {
             nullValues=list_of({"type": ["string", "null"]}),
             encoding=TEXT,
             sheet={"type": ["string", "integer"]},
-        )
+        ),
     },
     "object": {
         "drift": closed(sensitivity=_one_of("low", "normal", "high"), segmentBy=TEXT, holidays=_TEXTS)

@@ -149,7 +149,8 @@ def _contract(document: Map, path: Path, faults: Faults) -> Contract:
 
 
 def _server(node: Map, faults: Faults) -> model.Server:
-    reader = converted(extensions(node, "server", faults).get("reader"), faults)
+    ours = extensions(node, "server", faults)
+    reader = converted(ours.pop("reader", None), faults)
     if "encoding" in node:
         with faults.at(node.line_of("encoding")):
             reader.setdefault("encoding", encoding(str(node["encoding"])))
@@ -157,7 +158,7 @@ def _server(node: Map, faults: Faults) -> model.Server:
         name=node["server"],
         type=node["type"],
         environment=node.get("environment"),
-        settings=MappingProxyType({key: value for key, value in node.items() if isinstance(value, str | int)}),
+        settings=MappingProxyType({key: value for key, value in node.items() if isinstance(value, str | int)} | ours),
         reader=model.Reader(**reader),
     )
 

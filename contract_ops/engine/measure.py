@@ -65,7 +65,7 @@ class _TableRun:
 
     def __init__(self, catalog: Catalog, table: Table, rules: list[Rule], request: Request) -> None:
         self.catalog, self.request, self.relation = catalog, request, catalog.open(table)
-        self.into = TableMeasurements(self.relation.shape)
+        self.into = TableMeasurements(self.relation.shape, progress=catalog.progress.get(table))
         self.scanner = Scanner(
             self.relation, self.into, any(f.secret for t in catalog.contract.tables for f in t.fields)
         )

@@ -14,6 +14,7 @@ from contract_ops.contracts.model import Contract
 from contract_ops.engine.catalog import Origin
 from contract_ops.engine.measure import Request, measure
 from contract_ops.measurements import Count, Slot, TableMeasurements, Unmeasured
+from contract_ops.monitor.topics import with_gaps
 from contract_ops.results import Report, Result, Window
 from contract_ops.rules.judge import judge, obstacle
 from contract_ops.rules.plan import plan
@@ -67,7 +68,7 @@ class Evaluation:
         judged: Collection[Window] | None = None,
     ) -> None:
         self.contract, self.origin = contract, origin
-        windowing = contract.window if origin.batches is None else None
+        windowing = contract.window if origin.batches is None and not origin.is_topic else None
         server = origin.server.name if origin.server else None
         self.rules = plan(contract, server, windowed=windowing is not None, drift=judged is not None)
         self.windows: list[Window] = []
@@ -107,7 +108,7 @@ class Evaluation:
             return against_history.get(rule.id) or unmeasured(rule, _NO_HISTORY)
         measured = self.tables[rule.table.name] if rule.table else None
         assert isinstance(measured, TableMeasurements)
-        return judge(rule, measured, slot, self.clock[slot], slot == self.newest)
+        return with_gaps(judge(rule, measured, slot, self.clock[slot], slot == self.newest), measured)
 
     def _windowed_tables(self, window: Window) -> list[TableMeasurements] | None:
         """None if any of them could not be cut into windows."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from contract_ops.alerts.delivery import drain
 from contract_ops.clock import Clock, as_time
 from contract_ops.contracts.model import Contract, chains
 from contract_ops.engine.catalog import Origin
+from contract_ops.monitor import topics
 from contract_ops.monitor.against_history import History
 from contract_ops.monitor.evaluation import ContractLike, Evaluation, as_contract
 from contract_ops.monitor.over_time import with_history
@@ -26,7 +27,7 @@ from contract_ops.rules.plan import plan
 from contract_ops.rules.summary import summarise
 from contract_ops.rules.windows import RECHECKED
 from contract_ops.settings import Settings, load_settings
-from contract_ops.store import overview, reports
+from contract_ops.store import offsets, overview, reports
 from contract_ops.store.baselines import Baselines
 from contract_ops.store.database import Store, Transaction
 from contract_ops.summaries import Summary
@@ -109,7 +110,13 @@ class Runner:
         with self.store.reading() as db:
             known = reports.fingerprints(db, self.stream) if self.contract.window else {}
             stored = self._baselines.load(db, self._horizon(time, known), time)
+            if origin.is_topic:
+                origin = replace(origin, offsets=offsets.load(db, self.stream), until=now)
         evaluation = Evaluation(self.contract, origin, self.settings, time, now, known)
+        if promises := topics.promises_on_topics(evaluation.rules, evaluation.tables):
+            with self.store.reading() as db:
+                earlier = {rule.id: offsets.newest_row(db, self.stream, rule.id, time) for rule in promises}
+            topics.carry_arrivals(evaluation.tables, earlier)
         history, judged = History(evaluation, stored), []
         for slot in evaluation.due(known):
             results, observed = history.judge(slot)
@@ -120,6 +127,7 @@ class Runner:
         if record:
             with self.store.writing() as db:
                 unsent = self._record(db, judged, first=not known, now=now)
+                offsets.advance(db, self.stream, origin.offsets, topics.reached(evaluation.tables))
             self._described = True
             print_alerts(unsent)
         return [each.report for each in judged]

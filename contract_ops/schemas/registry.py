@@ -7,6 +7,7 @@ import json
 import os
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any
@@ -27,6 +28,11 @@ _REMEDIES = {
     403: f"the user in {AUTH_VARIABLE} needs the right to read it",
     404: "check the subject's name and version, or the schema's id",
 }
+_NO_SUCH_SCHEMA = re.compile(rb'"error_code"\s*:\s*40403\b')
+
+
+class UnknownSchema(ContractOpsError):
+    """The registry itself says that it has no such id, which a wrong address does not."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,14 @@ def fetch_subject(url: str, timeout: float = TIMEOUT_SECONDS) -> Registered:
 
 def fetch_by_id(base_url: str, schema_id: int, timeout: float = TIMEOUT_SECONDS) -> Registered:
     """The schema whose id a Kafka message carries."""
+    check_address(base_url)
+    return _fetch(base_url.rstrip("/"), f"/schemas/ids/{schema_id}", timeout, None)
+
+
+def check_address(base_url: str) -> None:
     _refuse_credentials(base_url)
     if not re.match("https?://", base_url, re.IGNORECASE):
         raise ContractOpsError(f"{base_url} is not a registry's address; begin it with http:// or https://")
-    return _fetch(base_url.rstrip("/"), f"/schemas/ids/{schema_id}", timeout, None)
 
 
 def _refuse_credentials(url: str) -> None:
@@ -103,9 +113,11 @@ def _get(url: str, timeout: float) -> dict[str, Any]:
                 if time.monotonic() > deadline:
                     raise TimeoutError("timed out")
     except HTTPError as error:
-        error.close()
+        unknown = False
+        with error, suppress(OSError, HTTPException):
+            unknown = error.code == 404 and bool(_NO_SUCH_SCHEMA.search(error.read(4096)))
         other = "give the address that it redirects to" if error.code < 400 else "check the registry, and try again"
-        raise ContractOpsError(
+        raise (UnknownSchema if unknown else ContractOpsError)(
             f"{url}: the registry answered {error.code}; {_REMEDIES.get(error.code, other)}"
         ) from None
     except (OSError, HTTPException, ValueError) as error:

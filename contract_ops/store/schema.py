@@ -22,6 +22,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         f"""CREATE TABLE incidents (
             incident_id BIGINT NOT NULL, {_STREAM}, opened_at TIMESTAMP NOT NULL, acknowledged_at TIMESTAMP,
             resolved_at TIMESTAMP, state TEXT NOT NULL)""",
+        f"""CREATE TABLE topic_offsets (
+            {_STREAM}, object TEXT NOT NULL, cluster TEXT NOT NULL, topic TEXT NOT NULL, number INTEGER NOT NULL,
+            next_offset BIGINT NOT NULL)""",
         f"CREATE TABLE summaries ({_STREAM}, summary TEXT NOT NULL)",
         f"CREATE TABLE notices ({_STREAM}, topic TEXT NOT NULL, said_at TIMESTAMP NOT NULL, gist TEXT NOT NULL)",
         "CREATE TABLE gate_verdicts (contract TEXT NOT NULL, judged_at TIMESTAMP NOT NULL, verdict TEXT NOT NULL)",

@@ -44,7 +44,7 @@ def test_the_server_is_the_only_one_else_production_else_an_error():
     )
     assert check(field("x"), servers=[dev, prod | {"environment": "prod"}]).server == "true"
     assert "dev, true" in result(check(field("x"), servers=[dev, prod]), "source").message
-    assert "cannot be read" in result(check(servers=[{"server": "k", "type": "kafka", "host": "h"}]), "source").message
+    assert "cannot be read" in result(check(servers=[{"server": "k", "type": "custom"}]), "source").message
 
 
 def test_a_contract_with_no_object_is_not_green():

@@ -1,0 +1,135 @@
+"""Turn a message's bytes into one line of JSON, or say why they are no record."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import time
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from contract_ops.contracts.model import Server
+from contract_ops.errors import ContractOpsError, SourceError
+from contract_ops.phrases import quoted
+from contract_ops.sources.textfile import MAX_LINE
+
+REGISTRY_VARIABLE = "CONTRACT_OPS_REGISTRY_URL"
+UNKNOWN_SECONDS = 5.0  # for which an id stays unknown, so that a flood of it does not flood the registry
+
+_FRAME = 5  # a zero byte, and the schema's id
+_MAX_SCHEMAS = 10_000
+
+Decoder = Callable[[bytes], str]
+
+
+class Malformed(Exception):
+    """The message is at fault. The reason quotes none of it."""
+
+
+class RegistryUnavailable(SourceError):
+    """The message may well be good."""
+
+
+def decoder(server: Server) -> Decoder:
+    match form := str(server.settings.get("format", "json")).lower():
+        case "json":
+            encoding = server.reader.encoding or "utf-8"
+            return lambda payload: _json_line(payload, encoding)
+        case "avro":
+            if not (url := os.environ.get(REGISTRY_VARIABLE, "").strip()):
+                raise SourceError(f"Avro messages need their schema registry; set {REGISTRY_VARIABLE}")
+            return _Avro(url).line
+    raise SourceError(f"messages in the format {quoted(form)} cannot be read; use 'json' or 'avro'")
+
+
+def _json_line(payload: bytes, encoding: str) -> str:
+    try:
+        text = payload.decode(encoding).strip(" \t\r\n")
+    except UnicodeError:
+        raise Malformed(f"not {encoding.upper()}") from None
+    if not (text.startswith("{") and text.endswith("}")):
+        raise Malformed("not a JSON object" if text else "empty")
+    # Like a line break, and unlike a space, a tab is valid between JSON's values and invalid inside its strings.
+    return _bounded(text.replace("\n", "\t").replace("\r", "\t"))
+
+
+def _bounded(line: str) -> str:
+    if len(line) >= MAX_LINE:
+        raise Malformed(f"longer than {MAX_LINE:,} characters")
+    return line
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, bytes):
+        return value.decode("latin-1")  # as Avro's own JSON encoding writes bytes
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+class _Avro:
+    def __init__(self, url: str) -> None:
+        from fastavro import schemaless_reader
+
+        from contract_ops.schemas.registry import check_address
+
+        try:
+            check_address(url)
+        except ContractOpsError as error:
+            raise SourceError(f"{REGISTRY_VARIABLE}: {error}") from None
+        self._url, self._read = url, schemaless_reader
+        self._encode = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+        self._schemas: dict[int, Any] = {}
+        self._unusable: dict[int, tuple[float, str]] = {}
+
+    def line(self, payload: bytes) -> str:
+        if len(payload) < _FRAME or payload[0]:
+            raise Malformed("not framed for a schema registry")
+        number = int.from_bytes(payload[1:_FRAME])
+        schema, body = self._schemas.get(number) or self._fetched(number), io.BytesIO(payload[_FRAME:])
+        try:
+            record = self._read(body, schema, None)
+            line = self._encode(record)
+        except Exception:  # fastavro has no error of its own for damaged bytes
+            raise Malformed(f"not valid Avro for the schema {number}") from None
+        if body.read(1):
+            raise Malformed(f"longer than a record of the schema {number}")
+        if not isinstance(record, dict):
+            raise Malformed(f"not a record in the schema {number}")
+        return _bounded(line)
+
+    def _fetched(self, number: int) -> Any:
+        until, reason = self._unusable.get(number, (0.0, ""))
+        if time.monotonic() < until:
+            raise Malformed(reason)
+        if len(self._unusable) + len(self._schemas) > _MAX_SCHEMAS:
+            self._unusable, self._schemas = {}, {}
+        try:
+            self._schemas[number] = self._fetch(number)
+        except Malformed as fault:
+            self._unusable[number] = time.monotonic() + UNKNOWN_SECONDS, str(fault)
+            raise
+        return self._schemas[number]
+
+    def _fetch(self, number: int) -> Any:
+        from fastavro import parse_schema
+
+        from contract_ops.schemas.registry import UnknownSchema, fetch_by_id
+
+        if number >= 2**31:  # ids are signed, and a registry takes a larger one for a wrong path
+            raise Malformed("not framed for a schema registry")
+        try:
+            found = fetch_by_id(self._url, number)
+        except UnknownSchema:
+            raise Malformed(f"the registry has no schema {number}") from None
+        except ContractOpsError as error:
+            raise RegistryUnavailable(str(error)) from None
+        if found.type != "AVRO":
+            raise Malformed(f"the schema {number} is {found.type}, not Avro")
+        named: dict[str, Any] = {}
+        try:
+            return [parse_schema(json.loads(text), named) for text in (*found.references, found.text)][-1]
+        except Exception:  # nor for a damaged schema
+            raise Malformed(f"the schema {number} is not valid Avro") from None
