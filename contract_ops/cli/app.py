@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from contract_ops.cli import authoring, dividing, evaluating, gating, reading, responding, serving
+from contract_ops.cli import authoring, dividing, evaluating, gating, reading, responding, serving, streaming
 from contract_ops.cli.options import Exit, note
 from contract_ops.errors import ContractOpsError
 
@@ -31,6 +31,7 @@ for command in (
     responding.accept,
     responding.test_alert,
     gating.gate,
+    streaming.stream,
     dividing.split,
     dividing.replay,
     dividing.dead_letters,

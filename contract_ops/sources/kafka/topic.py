@@ -58,7 +58,7 @@ class _Reading:
             try:
                 yield partition, offset, decode(payload)
             except Malformed as fault:
-                source.reject(self.files[partition], offset, str(fault))
+                source.reject(self.files[partition], offset, str(fault), payload.decode(errors="backslashreplace"))
 
     def _messages(self) -> Iterator[tuple[int, int, bytes]]:
         from confluent_kafka import KafkaError, TopicPartition
