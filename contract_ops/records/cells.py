@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from contract_ops.contracts.model import NUMERIC, TEMPORAL, Field, Reader
 from contract_ops.records.names import match
 from contract_ops.records.numbers import read_integer, read_number
+from contract_ops.records.shortcuts import Inlined, compiled
 from contract_ops.records.times import TimeReader
 from contract_ops.records.values import PLAIN, SPACES, plain, text
 
@@ -25,6 +26,7 @@ _WRITTEN = {
     "number": re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?").fullmatch,
 }
 _SURROGATE = re.compile("[\ud800-\udfff]").search
+_TEXT = frozenset({str})
 _LAYOUTS, _MAX_REMEMBERED_KEYS = 64, 1000
 _RIVALS = object()  # stands for a value that two keys could each be
 
@@ -35,31 +37,39 @@ class Cell:
     def __init__(self, field: Field, reader: Reader) -> None:
         self.field = field
         self.times = TimeReader(field, reader.day_first) if field.type in TEMPORAL else None
-        self.read = self.times.read if self.times else _reader(field)
+        self.read: Callable[[Any], Any] = self.times.read if self.times else _reader(field)
         self.if_null: Broken = []
         self.if_wrong: Broken = []
         self.if_misspelt: Broken = []
         self.if_rivals: Broken = []
         self.tests: list[tuple[Test, int]] = []
+        self.inlined: list[Inlined] = []  # the same tests
         self.text_tests: list[tuple[Test, int]] = []  # also judge a value of the wrong type
         members = field.members
         if not members and field.type in ("array", "vector"):
             members = (replace(_ANY, type="number") if field.type == "vector" else _ANY,)
         self.members = [Cell(member, reader) for member in members]
+        if field.type == "map" and members and (kind := members[0].type) in (*NUMERIC, "boolean"):
+            self.members[0].read = partial(_read_key, str(kind), self.members[0].read)
         self.properties = Properties(self.members) if field.type == "object" else None
-        self._nulls = frozenset(reader.null_values)
+        self.nulls = frozenset(reader.null_values)
+
+    def add(self, test: Test | Inlined, rule: int) -> None:
+        inlined = test if isinstance(test, Inlined) else Inlined(test, "not {}(v, v)", (test,))
+        self.inlined.append(inlined)
+        self.tests.append((inlined.breaks, rule))
 
     def prepared(self, raw: Any) -> Any:
         """The plain value, with every spelling of null made None."""
         raw = plain(raw)
-        spelled = self._nulls and type(raw) in (str, int, float, bool)
-        return None if spelled and text(raw).strip(SPACES) in self._nulls else raw
+        spelled = self.nulls and type(raw) in (str, int, float, bool)
+        return None if spelled and text(raw).strip(SPACES) in self.nulls else raw
 
     def typed(self, raw: Any) -> Any:
         return None if (raw := self.prepared(raw)) is None else self.read(raw)
 
     def judge(self, raw: Any, broken: Broken) -> None:
-        if self._nulls or type(raw) not in PLAIN:
+        if self.nulls or type(raw) not in PLAIN:
             if raw is _RIVALS:
                 broken += self.if_rivals
                 return
@@ -103,16 +113,18 @@ class Properties:
         self.if_undeclared: Broken = []
         columns = [cell.field.column for cell in cells]
         self._columns = frozenset(columns)
-        self._judges = [(cell.field.column, cell.judge) for cell in cells]
         self._match = partial(match, columns)
         self._remembered = lru_cache(_LAYOUTS)(self._match)
 
     def judge(self, record: dict[Any, Any], broken: Broken) -> None:
         if not self._columns.issuperset(record):
             record = self._renamed(record, broken)
-        get = record.get
-        for column, judge in self._judges:
-            judge(get(column), broken)
+        self._judge_fields(record, broken)
+
+    @cached_property
+    def _judge_fields(self) -> Callable[[dict[Any, Any], Broken], None]:
+        """Made at first use, when the cells have all their rules."""
+        return compiled(self.cells)
 
     def value_of(self, record: dict[Any, Any], cell: Cell) -> Any:
         return (record if self._columns.issuperset(record) else self._renamed(record, [])).get(cell.field.column)
@@ -124,8 +136,11 @@ class Properties:
         matching = (self._remembered if len(named) <= _MAX_REMEMBERED_KEYS else self._match)(tuple(named))
         if matching.undeclared:
             broken += self.if_undeclared
-        found = zip(self._judges, matching.keys, strict=True)
-        return {column: named[keys[0]] if len(keys) == 1 else _RIVALS for (column, _), keys in found if keys}
+        if not matching.loose:
+            return named
+        return named | {
+            column: named[keys[0]] if len(keys) == 1 else _RIVALS for column, keys in matching.loose.items()
+        }
 
 
 def _reader(field: Field) -> Callable[[Any], Any]:
@@ -154,7 +169,7 @@ def _read_object(raw: Any) -> dict[str, Any] | None:
     """With its keys as text, as JSON writes them."""
     if type(raw) is not dict:
         return None
-    if set(map(type, raw)) <= {str}:
+    if _TEXT.issuperset(map(type, raw)):
         return raw
     named = {text(plain(key)): value for key, value in raw.items()}
     return named if len(named) == len(raw) else None
@@ -168,13 +183,17 @@ def _read_vector(raw: Any) -> list[Any] | None:
 
 
 def _map_key(key: Any, field: Field) -> Any:
-    """JSON spells every key as text, so text is read as the key's type."""
     key = plain(key)
     if field.type in ("string", None):
         return text(key)
-    if type(key) is not str:
-        return key
-    word = key.strip(SPACES)
-    if field.type in NUMERIC and _WRITTEN[field.type](word):
-        return Decimal(word)
-    return _BOOLEANS.get(word.lower(), key) if word and field.type == "boolean" else key if word else None
+    return None if type(key) is str and not key.strip(SPACES) else key
+
+
+def _read_key(kind: str, read: Callable[[Any], Any], raw: Any) -> Any:
+    """JSON spells every key of a map as text, so text is read as the key's type."""
+    if type(raw) is not str:
+        return read(raw)
+    word = raw.strip(SPACES)
+    if kind == "boolean":
+        return _BOOLEANS.get(word.lower())
+    return read(Decimal(word)) if _WRITTEN[kind](word) else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Matching:
-    keys: tuple[tuple[str, ...], ...]  # for each column; it is there if it has exactly one
+    loose: dict[str, list[str]]  # the keys that fit a column, where none has its exact name
     undeclared: bool
 
 
@@ -20,8 +20,8 @@ def match(columns: Sequence[str], names: Sequence[str]) -> Matching:
     for name in names:
         if name not in exact:
             loose.setdefault(_folded(name), []).append(name)
-    keys = tuple((column,) if column in exact else tuple(loose.get(_folded(column), ())) for column in columns)
-    return Matching(keys, len({key for found in keys for key in found}) < len(names))
+    found = {column: keys for column in columns if column not in exact and (keys := loose.get(_folded(column)))}
+    return Matching(found, len(exact.union(*found.values())) < len(names))
 
 
 def _folded(name: str) -> str:

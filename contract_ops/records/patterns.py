@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from typing import Any
 
+from contract_ops.records.shortcuts import Inlined
 from contract_ops.rules.ecma import compile_pattern
 
 _MAX_STEPS = 10**9  # an upper bound that real searches stay far below
@@ -13,7 +13,7 @@ _INERT = re.compile(r"\[(?:\\.|[^\]\\])*\]|\\.|\(\?(?::|P<\w+>)|\{[0-9]+\}(?!\?)
 _UNBOUNDED_GROUP = re.compile(r"\)[*+{]")
 
 
-def not_found(source: str) -> Callable[[str, Any], bool]:
+def not_found(source: str) -> Inlined:
     """A search that runs out of time has not shown that the value conforms, so it breaks the rule."""
     pattern = compile_pattern(source)
     rewritten = pattern.backtracking.pattern
@@ -31,7 +31,9 @@ def not_found(source: str) -> Callable[[str, Any], bool]:
         except TimeoutError:
             return True
 
-    return breaks
+    if longest < 0:
+        return Inlined(breaks, "not {}(v, v)", (breaks,))
+    return Inlined(breaks, "len(v) <= {} and {}(v)", (longest, search))
 
 
 def _safe_length(rewritten: str) -> int:

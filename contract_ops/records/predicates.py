@@ -15,15 +15,16 @@ from contract_ops.contracts.physical import INTEGER_BITS, PhysicalType, integer_
 from contract_ops.records import numbers
 from contract_ops.records.cells import Cell, Test
 from contract_ops.records.patterns import not_found
+from contract_ops.records.shortcuts import Inlined
 from contract_ops.records.values import identity, plain, text
 from contract_ops.rules import formats
 from contract_ops.rules.rule import Rule
 
 _KEEPS = {
-    "minimum": operator.ge,
-    "exclusiveMinimum": operator.gt,
-    "maximum": operator.le,
-    "exclusiveMaximum": operator.lt,
+    "minimum": (operator.ge, "v >= {}"),
+    "exclusiveMinimum": (operator.gt, "v > {}"),
+    "maximum": (operator.le, "v <= {}"),
+    "exclusiveMaximum": (operator.lt, "v < {}"),
 }
 _LEAST, _MOST = ("minLength", "minItems", "minProperties"), ("maxLength", "maxItems", "maxProperties")
 _UUID = re.compile(r"(?P<brace>\{)?-*(?:[0-9a-fA-F]-*){32}(?(brace)\})").fullmatch
@@ -47,14 +48,14 @@ def attach(rule: Rule, place: int, cell: Cell) -> None:
         texts, values = frozenset(rule.argument["texts"]), _choices(rule.argument["values"])
         cell.if_null.append(place)
         cell.text_tests.append((lambda _, raw: text(raw) in texts, place))
-        cell.tests.append((lambda value, raw: text(raw) in texts or bool(values and value in values), place))
+        cell.add(lambda value, raw: text(raw) in texts or bool(values and value in values), place)
     elif rule.name == "format" and cell.field.type in TEMPORAL:
         cell.if_misspelt.append(place)
     elif test := _test(rule.name, rule.argument, cell):
-        cell.tests.append((test, place))
+        cell.add(test, place)
 
 
-def _test(name: str, argument: Any, cell: Cell) -> Test | None:
+def _test(name: str, argument: Any, cell: Cell) -> Test | Inlined | None:
     """None where no value can break the rule."""
     field, times = cell.field, cell.times
     match name:
@@ -75,10 +76,12 @@ def _test(name: str, argument: Any, cell: Cell) -> Test | None:
         case "multipleOf":
             return numbers.not_a_multiple(argument)
         case _ if name in _KEEPS:
-            return _beyond(field, _KEEPS[name], argument)
+            return _beyond(field, *_KEEPS[name], argument)
         case _ if name in (*_LEAST, *_MOST):
             size, limit = _set_members if field.type == "object" else len, int(argument)
-            return (lambda value, _: size(value) < limit) if name in _LEAST else (lambda value, _: size(value) > limit)
+            if name in _LEAST:
+                return Inlined(lambda value, _: size(value) < limit, "len(v) >= {}", (limit,))
+            return Inlined(lambda value, _: size(value) > limit, "len(v) <= {}", (limit,))
         case "uniqueItems":
             return _repeats(cell.members[0])
     return _vector(name, field, argument)
@@ -88,37 +91,41 @@ def _choices(options: Iterable[Any]) -> frozenset[Any]:
     return frozenset(numbers.from_decimal(option) if isinstance(option, Decimal) else option for option in options)
 
 
-def _not_among(options: Iterable[Any]) -> Test:
+def _not_among(options: Iterable[Any]) -> Inlined:
     choices = _choices(options)
-    return (lambda value, _: value not in choices) if choices else (lambda _value, _: True)
+    return Inlined(lambda value, _: not choices or value not in choices, "v in {}", (choices,))
 
 
-def _beyond(field: Field, keeps: Callable[[Any, Any], bool], bound: Any) -> Test:
-    if field.type in NUMERIC and not (field.type == "integer" and bound == int(bound)):
-        return numbers.beyond(keeps, bound)
-    end = int(bound) if field.type == "integer" else bound
-    return lambda value, _: not keeps(value, end)
+def _beyond(field: Field, keeps: Callable[[Any, Any], bool], passes: str, bound: Any) -> Test | Inlined:
+    if field.type not in NUMERIC:
+        return lambda value, _: not keeps(value, bound)
+    breaks, near = numbers.beyond(keeps, bound), numbers.from_decimal(bound)
+    return breaks if isinstance(near, Decimal) else Inlined(breaks, passes, (near,))
 
 
-def _outside(ends: tuple[int, int]) -> Test:
+def _outside(ends: tuple[int, int]) -> Inlined:
     """Of the whole numbers in a range."""
     low, high = ends
-    return lambda value, _: not (low <= value <= high and (type(value) is int or value == int(value)))
+    return Inlined(
+        lambda value, _: not (low <= value <= high and value == int(value)), "type(v) is int and {} <= v <= {}", ends
+    )
 
 
 def _set_members(value: dict[str, Any]) -> int:
     return sum(plain(member) is not None for member in value.values())
 
 
-def _invalid(field: Field, argument: dict[str, Any]) -> Test:
+def _invalid(field: Field, argument: dict[str, Any]) -> Test | Inlined:
     unlisted = _not_among(argument["validValues"]) if "validValues" in argument else None
     if unlisted and "pattern" not in argument:
         return unlisted
-    unmatched, is_text = not_found(argument["pattern"]), field.type in ("string", None)
-    return lambda value, raw: bool(unlisted and unlisted(value, raw)) or unmatched(value if is_text else text(raw), raw)
+    unmatched, is_text = not_found(argument["pattern"]).breaks, field.type in ("string", None)
+    return lambda value, raw: (
+        bool(unlisted and unlisted.breaks(value, raw)) or unmatched(value if is_text else text(raw), raw)
+    )
 
 
-def _format(field: Field, name: str) -> Test:
+def _format(field: Field, name: str) -> Test | Inlined:
     if field.type == "integer":
         return _outside(integer_range(name))
     if field.type == "number":
@@ -139,7 +146,7 @@ def _no_such_day(value: str) -> bool:
     return False
 
 
-def _does_not_fit(field: Field, physical: PhysicalType) -> Test | None:
+def _does_not_fit(field: Field, physical: PhysicalType) -> Test | Inlined | None:
     kind, size = physical.kinds[0], physical.size
     if kind == "VARCHAR" and size is not None:
         return lambda _, raw: len(text(raw)) > size
@@ -150,7 +157,11 @@ def _does_not_fit(field: Field, physical: PhysicalType) -> Test | None:
     if field.type in NUMERIC and kind == "DECIMAL" and size is not None:
         too_fine = numbers.not_a_multiple(Decimal(1).scaleb(-physical.scale))
         limit = 10 ** min(max(size - physical.scale, 0), numbers.MAX_EXPONENT)
-        return lambda value, raw: not -limit < value < limit or too_fine(value, raw)
+        return Inlined(
+            lambda value, raw: not -limit < value < limit or too_fine(value, raw),
+            "{} < v < {} and not {}(v, v)",
+            (-limit, limit, too_fine),
+        )
     return None
 
 
@@ -171,7 +182,7 @@ def _vector(name: str, field: Field, argument: Any) -> Test:
     if name == "normalized":
         return lambda value, _: bool(value) and not abs(math.hypot(*value) - 1) <= NORM_TOLERANCE
     if argument in ELEMENT_RANGES:
-        misfit = _outside(ELEMENT_RANGES[argument])
+        misfit = _outside(ELEMENT_RANGES[argument]).breaks
         return lambda value, _: any(misfit(component, None) for component in value)
     limit = float(ELEMENT_LIMITS[argument])
     return lambda value, _: not all(abs(float(component)) <= limit for component in value)

@@ -15,6 +15,7 @@ from contract_ops.records import spellings
 from contract_ops.records.values import SPACES
 
 _ISO = re.compile(f"{spellings.ISO_ZONED}|{spellings.ISO_LOCAL}").fullmatch
+_ISO_ZONED = re.compile(spellings.ISO_ZONED).fullmatch
 _NUMERIC = {first: re.compile(regex).fullmatch for first, regex in spellings.BY_DAY_FIRST.items()}
 _WHOLE_YEAR = re.compile("[0-9]+(?:[-/][0-9]+[-/][0-9]{4}|[.])").match
 _MONTHS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
@@ -30,6 +31,7 @@ class TimeReader:
         self._zone = None if field.zone == "UTC" else ZoneInfo(field.zone)
         self._declared, self._day_first = field.options.get("format"), day_first
         self._iso = field.type != "time" and self._declared in (None, ISO_8601)
+        self._iso_timestamp = self._iso and field.type == "timestamp"
         if self._declared not in (None, ISO_8601):
             regexes = [pattern_regex(self._declared)]
         elif field.type == "time":
@@ -41,6 +43,8 @@ class TimeReader:
     def read(self, raw: Any) -> Any:
         """None for a value that is not of the field's type."""
         try:
+            if self._iso_timestamp and type(raw) is str and _ISO_ZONED(raw):
+                return datetime.fromisoformat(raw)
             moment = self._moment(raw)
             if moment is None:
                 return None

@@ -24,6 +24,8 @@ def plain(value: Any) -> Any:
     kind = type(value)
     if value is None or kind in PLAIN:
         return value
+    if kind is UUID:
+        return str(value)
     if isinstance(value, Enum):
         return plain(value.value)
     if kind.__name__ in ("NAType", "NaTType"):
