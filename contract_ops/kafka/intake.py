@@ -45,7 +45,9 @@ class Intake:
         self._behind = (self._behind or set()) | {each.partition for each in partitions}
         self._moved = True
 
-    def _revoked(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+    def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if self._paused:  # or they would still be paused if they came back later
+            consumer.resume(partitions)
         self._behind = (self._behind or set()) - {each.partition for each in partitions} or None
 
     def batch(self, most: int, seconds: float) -> list[Any]:
@@ -78,7 +80,9 @@ class Intake:
         taken = self._consumer.consume(most, _POLL_SECONDS)
         if taken:
             self._heard = time.monotonic()
-        return [message for message in taken if message.error() is None or self._event(message)]
+        for event in (message for message in taken if message.error() is not None):
+            self._event(event)
+        return [message for message in taken if message.error() is None]
 
     def _event(self, message: Any) -> None:
         error = message.error()

@@ -7,7 +7,9 @@ PARTITIONS = 4  # of every topic that the mock makes
 
 class Broker:
     def __init__(self, **settings):
-        self._producer = Producer({"test.mock.num.brokers": 1, "log_level": 2, **settings})
+        self._producer = Producer(
+            {"test.mock.num.brokers": 1, "log_level": 2, "queue.buffering.max.messages": 0, **settings}
+        )
         (broker,) = self._producer.list_topics(timeout=10).brokers.values()
         self.address = f"{broker.host}:{broker.port}"
         self._watcher = None

@@ -10,8 +10,8 @@ from contract_ops_tests.kafka.broker import PARTITIONS
 from contract_ops_tests.kafka.messages import as_json, on_kafka
 
 BAD_EVERY = 10
-# A killed member keeps its partitions until its session ends.
-QUICK_GROUP = {"GROUP_PROTOCOL": "classic", "SESSION_TIMEOUT_MS": "2000", "HEARTBEAT_INTERVAL_MS": "200"}
+# A killed member keeps its partitions until its session ends, which must outlast the mock's 3 s wait at a join.
+QUICK_GROUP = {"GROUP_PROTOCOL": "classic", "SESSION_TIMEOUT_MS": "3500", "HEARTBEAT_INTERVAL_MS": "200"}
 
 
 def command(contract, *options):
@@ -20,7 +20,7 @@ def command(contract, *options):
 
 
 def wait_for_output(broker, process, beyond):
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 45
     while broker.written("good", "bad") <= beyond:
         assert process.poll() is None and time.monotonic() < deadline
         time.sleep(0.01)
