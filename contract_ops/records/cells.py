@@ -130,16 +130,17 @@ class Properties:
         return (record if self._columns.issuperset(record) else self._renamed(record, [])).get(cell.field.column)
 
     def _renamed(self, record: dict[Any, Any], broken: Broken) -> dict[str, Any]:
-        named = _read_object(record)
-        if named is None:
-            raise ValueError("a key is repeated")
-        matching = (self._remembered if len(named) <= _MAX_REMEMBERED_KEYS else self._match)(tuple(named))
+        matching = (self._remembered if len(record) <= _MAX_REMEMBERED_KEYS else self._match)(tuple(record))
+        if matching is None:
+            if (as_text := _read_object(record)) is None:
+                raise ValueError("a key is repeated")
+            return self._renamed(as_text, broken)
         if matching.undeclared:
             broken += self.if_undeclared
         if not matching.loose:
-            return named
-        return named | {
-            column: named[keys[0]] if len(keys) == 1 else _RIVALS for column, keys in matching.loose.items()
+            return record
+        return record | {
+            column: record[keys[0]] if len(keys) == 1 else _RIVALS for column, keys in matching.loose.items()
         }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -13,8 +14,13 @@ class Matching:
     undeclared: bool
 
 
-def match(columns: Sequence[str], names: Sequence[str]) -> Matching:
-    """An exact name wins. Otherwise case and outer spaces do not matter, unless two names then fit."""
+def match(columns: Sequence[str], names: Sequence[Any]) -> Matching | None:
+    """An exact name wins. Otherwise case and outer spaces do not matter, unless two names then fit.
+
+    None if a name is not text.
+    """
+    if not all(type(name) is str for name in names):
+        return None
     exact = set(columns).intersection(names)
     loose: dict[str, list[str]] = {}
     for name in names:

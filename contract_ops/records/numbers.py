@@ -20,7 +20,8 @@ WIDEST_INTEGER = 2**127 - 1
 _EVERY_INTEGER = 2.0**53  # below this, a float holds each of them
 _WIDEST_NUMBER = 2**1024
 MAX_EXPONENT = 324  # no double is larger or smaller, and writing out 1e999999999 would fill the memory
-_FIFTEEN_DIGITS = 1e15
+_FLOAT_DIGITS = 15  # a float gives back any decimal of so many
+_FIFTEEN_DIGITS = 10.0**_FLOAT_DIGITS
 
 
 def read_number(raw: Any) -> Number | None:
@@ -31,7 +32,11 @@ def read_number(raw: Any) -> Number | None:
         return math.nan if math.isnan(raw) else int(digits(raw))  # one NaN, which a set takes for one value
     if kind is int:
         return raw if abs(raw) < _WIDEST_NUMBER else math.inf if raw > 0 else -math.inf
-    return from_decimal(raw) if kind is Decimal else None
+    if kind is not Decimal:
+        return None
+    if len(written := str(raw)) <= _FLOAT_DIGITS and raw.is_finite() and abs(raw.adjusted()) < _FLOAT_DIGITS:
+        return float(written)
+    return from_decimal(raw)
 
 
 def read_integer(raw: Any) -> int | None:

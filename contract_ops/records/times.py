@@ -15,7 +15,9 @@ from contract_ops.records import spellings
 from contract_ops.records.values import SPACES
 
 _ISO = re.compile(f"{spellings.ISO_ZONED}|{spellings.ISO_LOCAL}").fullmatch
-_ISO_ZONED = re.compile(spellings.ISO_ZONED).fullmatch
+_USUAL = re.compile(
+    r"\d\d\d\d-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(?:\.\d{1,9}+|)(?:Z|[+-][01]\d:[0-5]\d)", re.ASCII
+).fullmatch
 _NUMERIC = {first: re.compile(regex).fullmatch for first, regex in spellings.BY_DAY_FIRST.items()}
 _WHOLE_YEAR = re.compile("[0-9]+(?:[-/][0-9]+[-/][0-9]{4}|[.])").match
 _MONTHS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
@@ -43,8 +45,11 @@ class TimeReader:
     def read(self, raw: Any) -> Any:
         """None for a value that is not of the field's type."""
         try:
-            if self._iso_timestamp and type(raw) is str and _ISO_ZONED(raw):
-                return datetime.fromisoformat(raw)
+            if self._iso_timestamp:
+                if type(raw) is str and _USUAL(raw):
+                    return datetime.fromisoformat(raw)
+                if type(raw) is datetime and type(raw.tzinfo) is timezone:
+                    return raw
             moment = self._moment(raw)
             if moment is None:
                 return None

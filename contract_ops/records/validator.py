@@ -61,9 +61,6 @@ class RecordValidator:
     def __repr__(self) -> str:
         return f"RecordValidator({self.contract!r}, object={self.object!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.contract, self.object)
-
     def _apply(self, rule: Rule, place: int, cells: dict[Field, Cell]) -> None:
         if rule.name == "wellFormed":
             self._malformed = self._violations[place]

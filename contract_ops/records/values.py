@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -15,8 +15,16 @@ PLAIN = frozenset({str, int, float, bool, dict, list, Decimal, datetime, date, t
 SPACES = " \t\u00a0"
 EXPONENT_FROM = 1e21  # the engine's JSON reader writes a float this large with an exponent
 
-_BASES = ((str, str.__str__), (int, int.__int__), (float, float.__float__), (Decimal, Decimal), (UUID, str))
-_CONTAINERS = (((bytes, bytearray, memoryview), bytes), (Mapping, dict), ((list, tuple, set, frozenset), list))
+_CONVERSIONS: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
+    (str, str.__str__),
+    (int, int.__int__),
+    (float, float.__float__),
+    (Decimal, Decimal),
+    (UUID, str),
+    ((bytes, bytearray, memoryview), bytes),
+    (Mapping, dict),
+    ((list, tuple, set, frozenset), list),
+)
 
 
 def plain(value: Any) -> Any:
@@ -32,9 +40,9 @@ def plain(value: Any) -> Any:
         return None
     if kind.__module__ == "numpy" and hasattr(value, "dtype"):
         return _from_numpy(value)
-    for base, convert in (*_BASES, *_CONTAINERS):
+    for base, convert in _CONVERSIONS:
         if isinstance(value, base):
-            return convert(value)  # type: ignore[operator]
+            return convert(value)
     if isinstance(value, datetime):
         return datetime.combine(value.date(), value.timetz())
     if isinstance(value, date):
