@@ -22,6 +22,7 @@ class Settings(BaseSettings):
     )
 
     store: str = str(STATE_FOLDER / "history.duckdb")
+    boundary_folder: str = str(STATE_FOLDER / "boundary")
     server: str | None = None
     sql_timeout: float = Field(60, gt=0, le=86_400)  # seconds
     keep_days: int = Field(35, ge=1, le=36_500)  # of every report; older ones are thinned
@@ -45,10 +46,9 @@ class Settings(BaseSettings):
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
 
     def anchored(self) -> Settings:
-        """With a store that another working folder finds too."""
-        if self.store == ":memory:" or "://" in self.store:
-            return self
-        return self.model_copy(update={"store": str(Path(self.store).expanduser().absolute())})
+        """With paths that another working folder finds too."""
+        names = ["boundary_folder", *([] if self.store == ":memory:" or "://" in self.store else ["store"])]
+        return self.model_copy(update={name: str(Path(getattr(self, name)).expanduser().absolute()) for name in names})
 
     @property
     def has_slack(self) -> bool:

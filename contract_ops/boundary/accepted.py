@@ -7,6 +7,7 @@ from contract_ops.boundary.splitting import Batch
 from contract_ops.contracts.model import NESTED, TEMPORAL, Field
 
 _BIGINT = 2**63 - 1
+_ZONE = r"[0-9]:?[0-9]{2}[0-9:.,]* ?(?:[Zz]|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)\s*$"
 
 
 def accepted_rows(batch: Batch, delimited: bool = False) -> str:
@@ -36,7 +37,10 @@ def _value(batch: Batch, field: Field, value: str, kind: str, delimited: bool) -
     if field.type == "timestamp":  # inside the engine it is in UTC; it leaves with a zone if it came with one
         zoned = field.options.get("timezone")
         instant = f"timezone('UTC', {value})"
-        if any_row(f"{cell.zoned} AND {value} IS NOT NULL") if zoned is None else zoned:
+        stored = batch.shape.fields[field].stored
+        written = not stored or any(not group.type.startswith("TIMESTAMP") for group in stored)
+        states_zone = f"({cell.zoned} OR regexp_matches({cell.raw}, {sql.literal(_ZONE)}))" if written else cell.zoned
+        if any_row(f"{states_zone} AND {value} IS NOT NULL") if zoned is None else zoned:
             return instant
         return value if field.zone == "UTC" else f"timezone({sql.literal(field.zone)}, {instant})"
     if kind == "HUGEINT":  # which Parquet would hold as a float

@@ -80,12 +80,12 @@ def split(contract: ContractLike, data: Any, *, object: str | None = None) -> tu
     is_polars, is_pandas = hasattr(data, "to_arrow") and not hasattr(data, "iloc"), hasattr(data, "iloc")
     data = data if is_pandas or is_polars or not hasattr(data, "__arrow_c_stream__") else pa.table(data)
     with judged(as_contract(contract), data, object, load_settings(), datetime.now(UTC)) as batch:
-        accepted = batch.connection.execute(accepted_rows(batch)).to_arrow_table()
+        accepted = batch.connection.sql(accepted_rows(batch)).to_arrow_table()
         letters = Letters.of(batch, None)
         told = "_violations, _source, CAST(_position AS BIGINT) AS _position"
         everything = f"* EXCLUDE ({', '.join(name for name in OWN if name != '_raw')}), {told}"
         by_path = isinstance(data, str | os.PathLike | dict)
-        rejected: Any = batch.connection.execute(
+        rejected: Any = batch.connection.sql(
             f"SELECT {everything if by_path else told} FROM {letters.table}"
         ).to_arrow_table()
     if by_path:

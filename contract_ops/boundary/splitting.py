@@ -23,7 +23,7 @@ from contract_ops.phrases import listed, number, quoted
 from contract_ops.results import Result, Status
 from contract_ops.rules.judge import judge
 from contract_ops.rules.plan import plan
-from contract_ops.rules.rowwise import COUNTING, Violation, rejects_rows
+from contract_ops.rules.rowwise import COUNTING, Violation, rejection_rule, rejects_rows
 from contract_ops.rules.rule import Method, Rule
 from contract_ops.rules.schema import judge_shape
 from contract_ops.rules.verdicts import verdict
@@ -70,16 +70,14 @@ class Batch:
 
     def rejection_rate(self) -> Result:
         limit = self.contract.dead_letter.max_rejected_percent if self.contract.dead_letter else None
-        rule = Rule(id=f"{self.table.name}.rejectionRate", name="rejectionRate", method=Method.NONE, table=self.table)
+        rule = rejection_rule(self.contract, self.table)
         percent = 100 * self.rejected / max(self.rows, 1)
         message = f"{self.rejected:,} of {self.rows:,} rows ({number(percent)}%) are rejected"
         if limit is None:
             return verdict(rule, "pass", message, percent, rows=self.rows)
         status: Status = "fail" if 100 * self.rejected > limit * self.rows else "pass"
-        runbook = self.table.runbook or self.contract.runbook
-        return verdict(
-            rule, status, message, percent, rows=self.rows, expected=f"at most {number(limit)}%", runbook=runbook
-        )
+
+        return verdict(rule, status, message, percent, rows=self.rows, expected=f"at most {number(limit)}%")
 
     def breaches(self) -> list[Result]:
         """The rules that reject no row, being warnings or having a tolerance, and that the batch as a whole fails."""

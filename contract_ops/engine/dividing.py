@@ -127,7 +127,7 @@ class Division:
         """In order: a row that loses one key claims none of its others, so they stay free for a later row."""
         bad = f"({PLACE}) IN (SELECT ({PLACE}) FROM {self._faults})"
         query = f"SELECT {PLACE}, {bad}, rule, key FROM ({claims}) ORDER BY {PLACE}"
-        batches: Any = self.execute(query).to_arrow_reader(100_000)
+        batches: Any = self.relation.connection.sql(query).to_arrow_reader(100_000)
         rows = (row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True))
         taken = [bytearray() for _ in self.rules]
         lost = array("q")

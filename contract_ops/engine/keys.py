@@ -73,7 +73,7 @@ def repeated_hashes(connection: DuckDBPyConnection, query: str) -> Any:
     """Those that a query gives more than once. Sorting them takes a third of the time and memory of grouping them."""
     import numpy as np
 
-    batches: Any = connection.execute(query).to_arrow_reader(1_000_000)
+    batches: Any = connection.sql(query).to_arrow_reader(1_000_000)
     hashes = np.concatenate([np.empty(0, np.uint64), *(batch[0].to_numpy() for batch in batches)])
     hashes.sort()
     return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])

@@ -23,7 +23,12 @@ _TITLES = {
     "distance": "Distance",
     "sql": "The query's answer",
 }
-_TITLES |= {"source": "Rows", "present": "Files without the column", "undeclared": "Undeclared columns"}
+_TITLES |= {
+    "rejectionRate": "Rejected rows, %",
+    "source": "Rows",
+    "present": "Files without the column",
+    "undeclared": "Undeclared columns",
+}
 
 
 def explain(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -102,7 +102,12 @@ class Runner:
         return summarise(self.contract, plan(self.contract, drift=True), self.asset)
 
     def run(
-        self, data: Any = None, as_of: datetime | str | None = None, record: bool = True, only: str | None = None
+        self,
+        data: Any = None,
+        as_of: datetime | str | None = None,
+        record: bool = True,
+        only: str | None = None,
+        also: Sequence[Result] = (),
     ) -> list[Report]:
         """The report of each window that was judged, oldest first. Alerts are queued, and wait for `deliver`."""
         now = self.clock.now()
@@ -123,6 +128,7 @@ class Runner:
             report = evaluation.report(slot, results, as_of=time if slot in known else None)
             if slot == evaluation.newest:
                 report = with_history(report, self.contract, evaluation.rules, self.store, self.stream)
+                report = replace(report, results=(*report.results, *also))
             judged.append(_Judged(report, evaluation.fingerprint(slot) if slot else None, observed))
         if record:
             with self.store.writing() as db:

@@ -10,12 +10,14 @@ import dagster as dg
 
 from contract_ops.contracts.model import Contract
 from contract_ops.errors import ContractError
+from contract_ops.orchestration.boundary import boundaries
 from contract_ops.orchestration.checks import check_specs, evaluate
 from contract_ops.orchestration.lineage import group_of
 from contract_ops.render import escaping, markdown
 from contract_ops.render.links import identifier, is_web
 from contract_ops.render.terminal import tally, window_text
 from contract_ops.results import AGE_RULES, Report
+from contract_ops.rules.rowwise import rejection_rule
 from contract_ops.rules.rule import Rule
 from contract_ops.settings import Settings
 from contract_ops.summaries import Summary
@@ -41,16 +43,23 @@ def contract_asset(
         skippable=True,
     )
 
+    splits = boundaries(contract, key, settings)
+
     @dg.multi_asset(
         name=definition_name(key.path[-1], "contract"),
-        specs=[spec],
-        check_specs=check_specs(contract, rules, key),
+        specs=[spec, *(each for split in splits for each in split.specs(group_of(contract)))],
+        check_specs=check_specs(contract, [*rules, *(rejection_rule(contract, each.table) for each in splits)], key),
         can_subset=True,
     )
     def monitored(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        report, checks = evaluate(contract, settings, key, context.selected_asset_check_keys)
+        checked = any("rejectionRate" in each.name for each in context.selected_asset_check_keys)
+        divided = [each.run(context.selected_asset_keys, checked) for each in splits]
+        report, checks = evaluate(
+            contract, settings, key, context.selected_asset_check_keys, also=[rate for rate, _ in divided]
+        )
         if key in context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key=key, metadata=_figures(report))
+        yield from (each for _, written in divided for each in written)
         yield from checks
 
     return monitored

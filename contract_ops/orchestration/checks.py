@@ -64,11 +64,16 @@ def check_specs(
 
 
 def evaluate(
-    contract: Contract, settings: Settings, asset: dg.AssetKey, keys: Iterable[dg.AssetCheckKey], data: Any = None
+    contract: Contract,
+    settings: Settings,
+    asset: dg.AssetKey,
+    keys: Iterable[dg.AssetCheckKey],
+    data: Any = None,
+    also: Sequence[Result] = (),
 ) -> tuple[Report, list[dg.AssetCheckResult]]:
     try:
         runner = Runner(contract, Store(settings.store), settings, asset=asset.to_user_string())
-        report = runner.run(data)[-1]
+        report = runner.run(data, also=also)[-1]
         runner.deliver()
         groups = _grouped(contract, report.results)
         worst = [each for group in groups.values() if (each := min(group, key=urgency)).health != "pass"]

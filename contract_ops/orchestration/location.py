@@ -77,7 +77,7 @@ def build_definitions(
 
 def _job(asset: dg.AssetsDefinition) -> UnresolvedAssetJobDefinition:
     # The run is one step, so a second process would only add its start-up time.
-    name = definition_name(asset.key.path[-1], "check")
+    name = definition_name(next(iter(asset.check_keys)).asset_key.path[-1], "check")
     return dg.define_asset_job(name, dg.AssetSelection.assets(asset), executor_def=dg.in_process_executor)
 
 

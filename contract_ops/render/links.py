@@ -14,7 +14,7 @@ from contract_ops.results import AGE_RULES, Result
 HEALTH_ASSET, BOARD_CHECK = "contract_health", "board"
 
 _SCHEMA_RULES = ("source", "wellFormed", "undeclared", "present")
-_SLOS = (*AGE_RULES, "rowCount", "nullValues", "missingValues", "errorBudget")
+_SLOS = (*AGE_RULES, "rowCount", "nullValues", "missingValues", "errorBudget", "rejectionRate")
 _DRIFT_RULES = ("drift", "distance")
 _LONGEST_NAME = 80
 _RESERVED = "arg_dict bool conf config context dict float input int meta output str type".split()  # by Dagster

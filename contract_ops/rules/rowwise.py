@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 
+from contract_ops.contracts.model import Contract, Table
 from contract_ops.rules import wording
 from contract_ops.rules.rule import Method, Rule
 
@@ -27,6 +28,12 @@ class Violation:
 
     def to_dict(self) -> dict[str, str | None]:
         return asdict(self)
+
+
+def rejection_rule(contract: Contract, table: Table) -> Rule:
+    """The share of rows that a split rejects. Only a split measures it, so it is in no plan."""
+    name, runbook = "rejectionRate", table.runbook or contract.runbook
+    return Rule(id=f"{table.name}.{name}", name=name, method=Method.NONE, table=table, runbook=runbook)
 
 
 def rejects_rows(rule: Rule) -> bool:

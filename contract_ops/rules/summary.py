@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from contract_ops.contracts.model import Contract, Field, Promise, chains
 from contract_ops.phrases import listed, number, span
+from contract_ops.rules.rowwise import rejection_rule
 from contract_ops.rules.rule import Method, Rule
 from contract_ops.summaries import Column, Summary, User
 
@@ -35,7 +36,8 @@ def summarise(contract: Contract, rules: Sequence[Rule], asset: str) -> Summary:
             for each in contract.consumers
         ),
         promises=tuple(map(_promise, contract.promises)),
-        limits={rule.id: limits for rule in rules if (limits := _limits(rule)) and limits != (0.0,)},
+        limits={rule.id: limits for rule in rules if (limits := _limits(rule)) and limits != (0.0,)}
+        | _rejection_limits(contract),
         needs=max(reaches, default=timedelta()),
     )
 
@@ -54,6 +56,11 @@ def _promise(promise: Promise) -> str:
     if promise.objective:
         words += f", kept {number(promise.objective.target_percent)}% of {span(promise.objective.window)}"
     return words
+
+
+def _rejection_limits(contract: Contract) -> dict[str, tuple[float, ...]]:
+    most = contract.dead_letter.max_rejected_percent if contract.dead_letter else None
+    return {} if most is None else {rejection_rule(contract, table).id: (float(most),) for table in contract.tables}
 
 
 def _limits(rule: Rule) -> tuple[float, ...]:

@@ -21,7 +21,7 @@ def test_the_workspace_loads_an_asset_with_checks_and_a_running_schedule_for_eac
 
     assert "contract_ops.definitions" in (ROOT / "workspace.yaml").read_text()
     dg.Definitions.validate_loadable(defs)
-    spec = defs.resolve_assets_def("shop-orders").get_asset_spec()
+    spec = defs.resolve_assets_def("shop-orders").get_asset_spec(dg.AssetKey("shop-orders"))
     assert list(spec.owners) == ["team:checkout", "checkout-oncall@example.com"]
     assert spec.metadata["runbook"].url == "https://runbooks.example.com/orders"
     assert "total_cents" in [column.name for column in spec.metadata["dagster/column_schema"].columns]
@@ -56,7 +56,7 @@ def test_checks_that_a_missing_source_kept_from_running_are_not_green():
 def test_one_check_can_be_run_alone():
     write_contract(X)
     parquet(x=[1])
-    (asset,) = (a for a in build_definitions("c.yaml").assets if dg.AssetKey("c") in a.keys)
+    (asset,) = (a for a in build_definitions("c.yaml").assets if dg.AssetKey("c") in getattr(a, "keys", ()))
     finished = dg.materialize(
         [asset], selection=dg.AssetSelection.checks(dg.AssetCheckKey(dg.AssetKey("c"), "field_x"))
     )

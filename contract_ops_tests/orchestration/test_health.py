@@ -110,3 +110,22 @@ def test_old_runs_go_with_their_check_results_and_files_and_the_last_one_stays()
         )
         assert [each.run_id for each in left] == ids[2:]
         assert not [path for path in Path(instance.root_directory).rglob("*") if ids[0] in str(path)]
+
+
+@pytest.mark.parametrize(("limit", "published"), [(50, True), (10, False)])
+def test_dead_letters_and_accepted_rows_are_assets_and_the_rate_alerts(slack, cli, limit, published):
+    @dg.asset(deps=["c_accepted"])
+    def dashboard():
+        Path("seen").write_text(str(len(pd.read_parquet(".contract-ops/boundary/c_accepted.parquet"))))
+
+    write_contract(X, ours={"deadLetter": {"maxRejectedPercent": limit}})
+    parquet(x=[1, 2, 3, -1])
+    (asset,) = (each for each in build_definitions("c.yaml").assets if dg.AssetKey("c") in getattr(each, "keys", ()))
+    checks = {each.check_name: each.passed for each in dg.materialize([asset, dashboard]).get_asset_check_evaluations()}
+    assert (Path("seen").exists() and Path("seen").read_text() == "3", checks["slo_rejectionRate"]) == (
+        published,
+        published,
+    )
+    assert ("1 of 4 rows (25%) are rejected" in slack.messages[0].text) != published
+    assert "t.x.minimum" in cli("dead-letters", ".contract-ops/boundary/c_dead_letters.parquet").out
+    assert cli("history", "c", "--format", "json").records[0]["results"][-1]["value"] == 25

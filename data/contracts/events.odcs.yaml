@@ -71,6 +71,7 @@ slaProperties:
 customProperties:
   - {property: schedule, value: {cron: "0 */3 * * *"}}
   - {property: window, value: {column: events.occurred_at, every: P1D, delay: PT6H}}
+  - {property: deadLetter, value: {maxRejectedPercent: 5, retention: P30D}}
   - property: consumers
     value:
       - name: funnel-dashboard
