@@ -34,7 +34,7 @@ def stream(
     ] = None,
     batch_size: Annotated[
         int, typer.Option("--batch-size", min=1, max=1_000_000, help="The most messages that are judged together.")
-    ] = 20_000,
+    ] = 50_000,
     batch_ms: Annotated[
         int, typer.Option("--batch-ms", min=1, max=60_000, help="The longest wait for a batch to fill.")
     ] = 500,

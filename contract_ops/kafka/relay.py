@@ -34,7 +34,7 @@ class Route:
     server: str | None = None
     object: str | None = None
     group: str | None = None
-    batch_size: int = 20_000
+    batch_size: int = 50_000
     batch_seconds: float = 0.5
     drain: bool = False  # stop at the end of the topic
 

@@ -8,9 +8,10 @@ import pytest
 import contract_ops
 from contract_ops.kafka import relay
 from contract_ops.kafka.outlet import MAX_VIOLATION_BYTES, Outlet
+from contract_ops.sources.kafka.cluster import Cluster
 from contract_ops_tests.building import field, own, write_contract
 from contract_ops_tests.kafka import killing
-from contract_ops_tests.kafka.messages import GROUP, as_avro, as_json, on_kafka
+from contract_ops_tests.kafka.messages import GROUP, RECORD, as_avro, as_json, on_kafka
 
 
 @pytest.fixture
@@ -102,6 +103,14 @@ def test_avro_is_judged_by_its_registered_schema(broker, registry, stream):
     assert broken(broker) == [["maximum"], *[["wellFormed"]] * len(poison)]
 
 
+def test_avro_without_bytes_is_judged_alike(broker, registry, stream):
+    registry.schema = RECORD | {"fields": [*RECORD["fields"][:3], {"name": "price", "type": "int"}]}
+    sent = [as_avro(number, "0")[:-2] + zigzag for number, zigzag in enumerate((b"\x14", b"\x16"))]  # 10 and 11
+    broker.send("t", sent)
+    stream(on_kafka(broker.address, server={"format": "avro"}))
+    assert (values(broker, "good"), broken(broker)) == (sent[:1], [["maximum"]])
+
+
 def test_a_registry_that_is_down_pauses_the_stream(broker, registry, stream, monkeypatch):
     monkeypatch.setattr(relay, "FIRST_PAUSE_SECONDS", 0.05)
     seen = []
@@ -130,8 +139,6 @@ def test_nothing_is_committed_when_a_message_is_too_large(broker, stream, monkey
 
 
 def test_nothing_is_committed_when_delivery_is_not_confirmed(broker, closed_port, stream, monkeypatch):
-    from contract_ops.sources.kafka.cluster import Cluster
-
     def cut_off(outlet, _, contract, *topics):
         server = contract_ops.load(on_kafka(closed_port, file="other.yaml")).server()
         connect(outlet, Cluster(server), contract, *topics)

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from pydantic_core import to_json
+
 from contract_ops.contracts.model import Server
 from contract_ops.errors import ContractOpsError, SourceError
 from contract_ops.phrases import quoted
@@ -22,6 +24,7 @@ _FRAME = 5  # a zero byte, and the schema's id
 _MAX_SCHEMAS = 10_000
 
 Decoder = Callable[[bytes], str]
+_Schema = tuple[Any, Callable[[Any], str]]  # as fastavro parsed it, and how its records become JSON
 
 
 class Malformed(Exception):
@@ -69,6 +72,14 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
+def _quick_json(record: Any) -> str:
+    """Several times faster than the standard encoder, but wrong for bytes and for the decimals that they hold."""
+    return to_json(record).decode()
+
+
+_any_json = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+
+
 class _Avro:
     def __init__(self, url: str) -> None:
         from fastavro import schemaless_reader
@@ -80,18 +91,18 @@ class _Avro:
         except ContractOpsError as error:
             raise SourceError(f"{REGISTRY_VARIABLE}: {error}") from None
         self._url, self._read = url, schemaless_reader
-        self._encode = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
-        self._schemas: dict[int, Any] = {}
+        self._schemas: dict[int, _Schema] = {}
         self._unusable: dict[int, tuple[float, str]] = {}
 
     def line(self, payload: bytes) -> str:
         if len(payload) < _FRAME or payload[0]:
             raise Malformed("not framed for a schema registry")
         number = int.from_bytes(payload[1:_FRAME])
-        schema, body = self._schemas.get(number) or self._fetched(number), io.BytesIO(payload[_FRAME:])
+        schema, encode = self._schemas.get(number) or self._fetched(number)
+        body = io.BytesIO(payload[_FRAME:])
         try:
             record = self._read(body, schema, None)
-            line = self._encode(record)
+            line = encode(record)
         except Exception:  # fastavro has no error of its own for damaged bytes
             raise Malformed(f"not valid Avro for the schema {number}") from None
         if body.read(1):
@@ -100,7 +111,7 @@ class _Avro:
             raise Malformed(f"not a record in the schema {number}")
         return _bounded(line)
 
-    def _fetched(self, number: int) -> Any:
+    def _fetched(self, number: int) -> _Schema:
         until, reason = self._unusable.get(number, (0.0, ""))
         if time.monotonic() < until:
             raise Malformed(reason)
@@ -113,7 +124,7 @@ class _Avro:
             raise
         return self._schemas[number]
 
-    def _fetch(self, number: int) -> Any:
+    def _fetch(self, number: int) -> _Schema:
         from fastavro import parse_schema
 
         from contract_ops.schemas.registry import UnknownSchema, fetch_by_id
@@ -129,7 +140,9 @@ class _Avro:
         if found.type != "AVRO":
             raise Malformed(f"the schema {number} is {found.type}, not Avro")
         named: dict[str, Any] = {}
+        texts = (*found.references, found.text)
+        encode = _any_json if any('"bytes"' in text or '"fixed"' in text for text in texts) else _quick_json
         try:
-            return [parse_schema(json.loads(text), named) for text in (*found.references, found.text)][-1]
+            return [parse_schema(json.loads(text), named) for text in texts][-1], encode
         except Exception:  # nor for a damaged schema
             raise Malformed(f"the schema {number} is not valid Avro") from None
