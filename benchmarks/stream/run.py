@@ -82,7 +82,8 @@ def throughput(form: str, count: int) -> bool:
 
 
 def kills(count: int, seed: int) -> bool:
-    with contextlib.closing(Broker()) as broker:
+    """The broker answers slowly, so that some kills fall between a delivery and its commit."""
+    with contextlib.closing(Broker(**{"test.mock.broker.rtt": 50})) as broker:
         broker.create("t", "good", "bad")
         outcome = killing.survive(broker, count, 4000, random.Random(seed))
     print(f"{count} kills (seed {seed}): " + ", ".join(f"{number:,} {what}" for what, number in outcome.items()))

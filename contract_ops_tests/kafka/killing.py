@@ -39,7 +39,7 @@ def survive(broker, kills, per_kill, random):
         with subprocess.Popen(command(contract, "--batch-size", str(per_kill // 10)), env=environment) as process:
             try:
                 wait_for_output(broker, process, before)
-                time.sleep(random.uniform(0, 0.6) * random.random())  # most often near a delivery and its commit
+                time.sleep(random.uniform(0, 0.5))
             finally:
                 process.kill()
     subprocess.run(command(contract, "--drain"), env=environment, check=True, timeout=120, stdout=subprocess.DEVNULL)
