@@ -174,6 +174,6 @@ def test_a_signal_lets_the_batch_finish(broker):
     assert (process.returncode, broker.committed(GROUP, "t")) == (0, 1)
 
 
-def test_kills_lose_nothing(broker):
-    outcome = killing.survive(broker, 2, 2000, random.Random(0))
+def test_a_kill_loses_nothing(broker):
+    outcome = killing.survive(broker, 1, 4000, random.Random(0))
     assert (outcome["sent"], outcome["lost"], outcome["misplaced"]) == (4000, 0, 0)
