@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import fastavro
+import yaml
 
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))
@@ -62,9 +63,11 @@ def throughput(form: str, count: int) -> bool:
         broker.create("orders", "good", "bad")
         for partition in range(PARTITIONS):
             broker.send("orders", encoded(form, orders(range(partition, count, PARTITIONS))), partition, key=b"k" * 11)
-        lines = (ROOT / "data/contracts/orders.odcs.yaml").read_text().splitlines()
-        entry = f'  - {{server: events, type: kafka, host: "{broker.address}", format: {form}}}'
-        Path("orders.yaml").write_text("\n".join(entry if "{server: " in line else line for line in lines))
+        contract = yaml.safe_load((ROOT / "data/contracts/orders.odcs.yaml").read_text())
+        contract["servers"] = [{"server": "events", "type": "kafka", "host": broker.address, "format": form}]
+        table = contract["schema"][0]
+        table["properties"] = [field for field in table["properties"] if field["name"] in TYPES]
+        Path("orders.yaml").write_text(json.dumps(contract))
         environment = os.environ | {"CONTRACT_OPS_REGISTRY_URL": server.url}
         started = time.perf_counter()
         with subprocess.Popen(
