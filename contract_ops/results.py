@@ -141,6 +141,7 @@ class Point:
     at: datetime  # the window's start, or the run's `as_of`
     status: Status
     value: float | None
+    rows: int | None = None
 
 
 def failing_since(series: Sequence[Point]) -> datetime | None:

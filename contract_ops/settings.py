@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ class Settings(BaseSettings):
     store: str = str(STATE_FOLDER / "history.duckdb")
     boundary_folder: str = str(STATE_FOLDER / "boundary")
     server: str | None = None
+    queries: str | None = None  # for the audit; several are separated as in PATH
+    sql_dialect: str | None = None
     sql_timeout: float = Field(60, gt=0, le=86_400)  # seconds
     keep_days: int = Field(35, ge=1, le=36_500)  # of every report; older ones are thinned
     keep_runs_days: int = Field(14, ge=1, le=36_500)  # of Dagster's runs
@@ -49,6 +52,10 @@ class Settings(BaseSettings):
         """With paths that another working folder finds too."""
         names = ["boundary_folder", *([] if self.store == ":memory:" or "://" in self.store else ["store"])]
         return self.model_copy(update={name: str(Path(getattr(self, name)).expanduser().absolute()) for name in names})
+
+    @property
+    def query_paths(self) -> list[Path]:
+        return [Path(each) for each in (self.queries or "").split(os.pathsep) if each]
 
     @property
     def has_slack(self) -> bool:

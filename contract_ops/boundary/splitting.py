@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import duckdb
@@ -27,7 +26,7 @@ from contract_ops.rules.rowwise import COUNTING, Violation, rejection_rule, reje
 from contract_ops.rules.rule import Method, Rule
 from contract_ops.rules.schema import judge_shape
 from contract_ops.rules.verdicts import verdict
-from contract_ops.settings import Settings, load_settings
+from contract_ops.settings import Settings
 from contract_ops.sources.opening import open_table, unreadable
 
 MEMORY = "450MB"  # DuckDB's share; beyond it, it spills to disk
@@ -155,14 +154,6 @@ def judged(
             raise ContractOpsError(
                 f"the batch could not be judged: {sandbox.explained(error, secret)}; 'check' shows where"
             ) from None
-
-
-def broken_rules(
-    contract: Contract, path: str | os.PathLike[str], object: str | None = None
-) -> dict[int, list[Violation]]:
-    """Each bad line of one JSON Lines file, by its number."""
-    with judged(contract, path, object, load_settings(), datetime.now(UTC)) as batch:
-        return batch.broken()
 
 
 def _united(catalog: Catalog, table: Table, paths: list[str]) -> Relation | None:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from contract_ops.cli import authoring, dividing, evaluating, gating, reading, responding, serving, streaming
+from contract_ops.cli import auditing, authoring, dividing, evaluating, gating, reading, responding, serving, streaming
 from contract_ops.cli.options import Exit, note
 from contract_ops.errors import ContractOpsError
 
@@ -35,6 +35,7 @@ for command in (
     dividing.split,
     dividing.replay,
     dividing.dead_letters,
+    auditing.audit,
     authoring.lint,
     authoring.infer,
     authoring.import_,

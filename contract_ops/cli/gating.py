@@ -15,6 +15,7 @@ from contract_ops.clock import as_time
 from contract_ops.errors import ContractOpsError
 
 if TYPE_CHECKING:
+    from contract_ops.contracts.model import Consumer
     from contract_ops.gate.policy import Verdict
     from contract_ops.gate.sides import Observed
 
@@ -47,18 +48,25 @@ def gate(
     object_name: Annotated[str | None, typer.Option("--object", help="The object that a schema describes.")] = None,
     dialect: Annotated[str | None, typer.Option("--dialect", help="Of a schema in SQL.")] = None,
     as_of: options.AsOf = None,
-    store: Annotated[str | None, typer.Option("--store", help="Record the verdicts in this history.")] = None,
+    store: Annotated[
+        str | None, typer.Option("--store", help="Record the verdicts here, and count the readers that audits saw.")
+    ] = None,
     form: Annotated[GateFormat, typer.Option("--format")] = GateFormat.TABLE,
 ) -> None:
     """Stop a change that would break a consumer, and say whom it would break."""
     now = as_time(as_of, datetime.now(UTC))
-    verdicts = _judged(
-        sides or [], against, compatibility and compatibility.value, (object_name, dialect), now.date(), lambda _: ()
-    )
+    readers: dict[str, list[Consumer]] = {}
     if store:
         from contract_ops.store import gatekeeping
         from contract_ops.store.database import Store
 
+        with Store(store).reading() as db:
+            readers = gatekeeping.observed(db)
+    mode = compatibility and compatibility.value
+    verdicts = _judged(
+        sides or [], against, mode, (object_name, dialect), now.date(), lambda old: readers.get(old.id, ())
+    )
+    if store:
         with Store(store).writing() as db:
             for verdict in verdicts:
                 gatekeeping.record(db, verdict.to_dict(), now)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -51,6 +52,8 @@ def demo(
         ours = [each for each in incidents.every(db) if each.stream.server == workspace.SERVER]
         print()
         show(incidents_view(ours, {each.stream: [] for each in ours}))
+    note(f"\nTo see which promises to renegotiate, run this in {Path.cwd()}:")
+    note(f"  contract-ops audit --queries {workspace.QUERY_LOG}")
     if ui:
         from contract_ops.orchestration.local import Deployment
 

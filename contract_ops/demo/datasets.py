@@ -44,6 +44,7 @@ def orders(now: datetime) -> pd.DataFrame:
             "country": random.choice(["DE", "FR", "NL", "AT", "ES"], size, p=[0.45, 0.2, 0.15, 0.1, 0.1]),
             "quantity": quantity,
             "total_cents": np.where(in_euros, np.round(total / 100), total).astype(int),
+            "till_code": "WEB",
             "email": email.mask(random.random(size) < 0.15),
         }
     )
@@ -62,6 +63,7 @@ def events(now: datetime) -> pd.DataFrame:
             "event_type": random.choice(["view", "search", "add_to_cart", "purchase"], size, p=[0.6, 0.25, 0.1, 0.05]),
             "platform": random.choice(["ios", "android", "web"], size, p=[0.4, 0.35, 0.25]),
             "duration_ms": duration.mask(random.random(size) < 0.03),
+            "campaign": pd.Series(random.choice(["search", "social", "mail"], size)).mask(random.random(size) < 0.4),
         }
     )
 
@@ -71,6 +73,21 @@ def flights(extract: Path, now: datetime) -> pd.DataFrame:
     frame = pd.read_parquet(extract)
     behind = new_york_clock(now) - frame["scheduled_at"].max()
     return frame.assign(scheduled_at=frame["scheduled_at"] + timedelta(weeks=behind // timedelta(weeks=1) + 1))
+
+
+def query_log(now: datetime) -> pd.DataFrame:
+    """Each reader's one query, run daily."""
+    queries = {
+        "revenue_dashboard": """WITH recent AS (SELECT * FROM orders WHERE placed_at >= '{day}')
+            SELECT count(DISTINCT order_id), sum(total_cents) FROM recent WHERE status <> 'cancelled'""",
+        "stock_forecast": "SELECT o.country, sum(o.quantity) FROM orders AS o WHERE o.placed_at >= '{day}' GROUP BY 1",
+        "newsletter_export": "SELECT email FROM orders WHERE placed_at >= '{day}' AND country = 'DE'",
+        "funnel_dashboard": "SELECT * FROM events WHERE occurred_at >= '{day}'",
+        "punctuality_report": "SELECT * FROM flights WHERE scheduled_at >= '{day}'",
+    }
+    times = pd.date_range(end=now - timedelta(hours=1), periods=DAYS).floor("s")
+    runs = [(time, user, text.format(day=time.date())) for time in times for user, text in queries.items()]
+    return pd.DataFrame(runs, columns=["time", "user", "text"])
 
 
 def new_york_clock(time: datetime) -> datetime:

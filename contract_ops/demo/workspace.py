@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from contract_ops.contracts.loader import DEFAULT_FOLDERS, load
-from contract_ops.demo.datasets import LATE_LOAD, STALL, Lake
+from contract_ops.demo.datasets import LATE_LOAD, STALL, Lake, query_log
 from contract_ops.errors import ContractOpsError
 from contract_ops.monitor.monitor import Runner
 from contract_ops.settings import Settings
@@ -18,6 +18,7 @@ SERVER = "demo"
 
 _DATA = Path("data")
 _MARKER = _DATA / "lake" / ".contract-ops-demo"
+QUERY_LOG = _DATA / "lake" / "queries.csv"
 _ASIDE = Path("contract-ops-demo")
 _PACKAGE = Path(__file__).parent
 # A wheel carries the files inside the package; a checkout has them at its top.
@@ -45,7 +46,7 @@ def choose_folder() -> Path:
 
 def settings(ui_url: str) -> Settings:
     """The defaults alone: the environment may name a real store or a real Slack."""
-    return Settings.model_construct(ui_url=ui_url, print_alerts=True)
+    return Settings.model_construct(ui_url=ui_url, print_alerts=True, queries=str(QUERY_LOG))
 
 
 def build(demo_settings: Settings, now: datetime) -> list[Path]:
@@ -64,6 +65,7 @@ def build(demo_settings: Settings, now: datetime) -> list[Path]:
         with store.writing() as db:
             reports.forget(db, runner.stream)
     lake = Lake(_MARKER.parent, _SHIPPED / "samples" / "flights.parquet", now)
+    query_log(now).to_csv(QUERY_LOG, index=False)
     for time, name in sorted((now - before, name) for name, past in _RUNS.items() for before in (*past, timedelta())):
         lake.deliver(time)
         runners[name].run(as_of=time)

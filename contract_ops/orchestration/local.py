@@ -90,6 +90,7 @@ class Deployment:
         if settings.print_alerts:
             environment = {name: value for name, value in environment.items() if not name.startswith("SLACK_")}
         ours = {"STORE": settings.store, "SERVER": settings.server or "", "PRINT_ALERTS": str(settings.print_alerts)}
+        ours["QUERIES"] = settings.queries or ""
         ours["UI_URL"] = settings.ui_url if "ui_url" in settings.model_fields_set else self.url
         return (
             environment

@@ -13,6 +13,7 @@ from contract_ops.contracts.model import Schedule
 from contract_ops.errors import ContractError, Problem
 from contract_ops.monitor.monitor import stream_of
 from contract_ops.orchestration.assets import broken_asset, contract_asset, definition_name
+from contract_ops.orchestration.auditing import AUDIT_JOB, audit_definitions
 from contract_ops.orchestration.health import HEALTH_JOB, Board, health_definitions
 from contract_ops.orchestration.lineage import consumer_specs, upstream
 from contract_ops.orchestration.responding import response_jobs
@@ -60,7 +61,9 @@ def build_definitions(
     jobs = [_job(asset) for asset, _, _ in assets]
     schedules = [_schedule(job, schedule) for job, (_, schedule, _) in zip(jobs, assets, strict=True) if schedule]
     subjects = {job.name: subject for job, (_, schedule, subject) in zip(jobs, assets, strict=True) if schedule}
+    subjects[AUDIT_JOB] = "the weekly audit"
     ours = dg.Definitions.merge(
+        audit_definitions(watched, settings),
         health_definitions(Board({stream_of(c, settings): summaries[c] for c in watched}, broken, settings)),
         dg.Definitions(
             assets=[*(asset for asset, _, _ in assets), *consumer_specs({c: keys[c] for c in summaries})],
@@ -71,7 +74,7 @@ def build_definitions(
     )
     instigators = [each.name for each in schedules] + [each.name for each in ours.sensors or ()]
     return dg.Definitions.merge(
-        ours, retention_definitions([HEALTH_JOB, *(job.name for job in jobs)], instigators, settings)
+        ours, retention_definitions([HEALTH_JOB, AUDIT_JOB, *(job.name for job in jobs)], instigators, settings)
     )
 
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from contract_ops.contracts.model import Contract
 from contract_ops.results import AGE_RULES, Result
 
+AUDIT_ASSET = "contract_audit"
 HEALTH_ASSET, BOARD_CHECK = "contract_health", "board"
 
 _SCHEMA_RULES = ("source", "wellFormed", "undeclared", "present")
@@ -32,7 +33,7 @@ def identifier(text: str, keep: str = "") -> str:
 def asset_name(contract: Contract) -> str:
     name = identifier(contract.id, keep="_-")
     if (
-        name != contract.id or keyword.iskeyword(name) or name in (*_RESERVED, HEALTH_ASSET)
+        name != contract.id or keyword.iskeyword(name) or name in (*_RESERVED, HEALTH_ASSET, AUDIT_ASSET)
     ):  # `a.b` and `a_b` are different contracts
         name = f"{name}_{zlib.crc32(contract.id.encode()) % 0x10000:04x}"
     return name if contract.major == 1 else f"{name}_v{contract.major}"

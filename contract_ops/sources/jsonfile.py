@@ -43,7 +43,7 @@ def read_json(source: Source, files: list[File]) -> None:
         contents = [_records(file, source.reader.encoding) for file in group]  # refuses before anything is staged
         rows = ((index, *record) for index, records in enumerate(contents) for record in records)
         table = stage_rows(source, _refusing_early(source, rows), ["int64", "int64", "large_string"])
-        source.parts.append(_part(source, group, table))
+        source.parts.append(records_part(source, group, table))
 
 
 def _refusing_early(source: Source, rows: Iterator[tuple[int, int, str]]) -> Iterator[tuple[int, int, str]]:
@@ -75,7 +75,7 @@ def _too_many_keys(source: Source) -> SourceError:
     return SourceError(f"{source.origin} has more than {MAX_KEYS:,} different keys; is each record one row?")
 
 
-def _part(source: Source, files: list[File], table: str) -> Part:
+def records_part(source: Source, files: list[File], table: str) -> Part:
     execute = source.connection.execute
     _reject(source, files, table, _MALFORMED)
     keys = _keys(source, files, table)

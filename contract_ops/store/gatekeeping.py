@@ -1,11 +1,14 @@
-"""The gate's recorded verdicts."""
+"""What the gate keeps in the store: its verdicts, and the readers that an audit has observed."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
+from contract_ops.contracts.model import Consumer
 from contract_ops.store.database import Transaction
 from contract_ops.summaries import GateRecord, Stop
 
@@ -15,6 +18,29 @@ def record(db: Transaction, verdict: dict[str, Any], at: datetime) -> None:
     text = json.dumps(verdict)
     if not db.query("SELECT 1 FROM gate_verdicts WHERE verdict = ?", text):
         db.insert("gate_verdicts", [{"contract": verdict["contract"], "judged_at": at, "verdict": text}])
+
+
+def has_judged(db: Transaction, contract: str) -> bool:
+    return bool(db.query("SELECT 1 FROM gate_verdicts WHERE contract = ? LIMIT 1", contract))
+
+
+def observe(db: Transaction, contract: str, readers: Sequence[Consumer], at: datetime, replacing: bool) -> None:
+    """Only evidence that is complete may make the store forget a reader."""
+    if replacing:
+        db.query("DELETE FROM observed_uses WHERE contract = ?", contract)
+    known = {(each.name, used) for each in observed(db).get(contract, ()) for used in each.uses or ()}
+    pairs = [(each.name, used) for each in readers for used in each.uses or () if (each.name, used) not in known]
+    db.insert(
+        "observed_uses", [{"contract": contract, "reader": who, "field": used, "seen_at": at} for who, used in pairs]
+    )
+
+
+def observed(db: Transaction) -> dict[str, list[Consumer]]:
+    rows = db.query("SELECT * FROM observed_uses ORDER BY contract, reader, field")
+    found: dict[str, list[Consumer]] = {}
+    for (contract, reader), group in groupby(rows, key=lambda row: (row["contract"], row["reader"])):
+        found.setdefault(contract, []).append(Consumer(name=reader, uses=tuple(row["field"] for row in group)))
+    return found
 
 
 def gate_record(db: Transaction) -> GateRecord:

@@ -54,8 +54,14 @@ def mutes(db: Transaction, stream: Stream, at: datetime) -> list[Mute]:
     return [Mute(row["rule"], row["expires_at"], row["reason"], row["muted_by"]) for row in rows]
 
 
+def muted_spans(db: Transaction, stream: Stream) -> list[tuple[str | None, datetime, datetime]]:
+    rows = db.query(f"SELECT * FROM mutes WHERE {IN_STREAM}", *astuple(stream))
+    return [(row["rule"], row["muted_at"], row["expires_at"]) for row in rows]
+
+
 def mute(db: Transaction, stream: Stream, new: Mute, at: datetime) -> None:
-    """It replaces any earlier mute of the same rule."""
-    db.query(f"DELETE FROM mutes WHERE {IN_STREAM} AND rule IS NOT DISTINCT FROM ?", *astuple(stream), new.rule)
+    """It ends any earlier mute of the same rule."""
+    same = f"{IN_STREAM} AND rule IS NOT DISTINCT FROM ? AND expires_at > ?"
+    db.query(f"UPDATE mutes SET expires_at = ? WHERE {same}", at, *astuple(stream), new.rule, at)
     row = {"rule": new.rule, "muted_at": at, "expires_at": new.until, "reason": new.reason, "muted_by": new.by}
     db.insert("mutes", [asdict(stream) | row])

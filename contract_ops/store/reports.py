@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, astuple
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from contract_ops.store.database import Transaction
 IN_STREAM = "contract = ? AND major = ? AND server = ?"
 SERIES_LENGTH = 400
 
+_EVER = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 _ORDER = "as_of, window_start NULLS LAST, report_id"
 _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
 # A run with a mistyped year must not stay the newest until that year.
@@ -147,19 +148,28 @@ def failed_before(db: Transaction, stream: Stream, since: datetime) -> set[tuple
 
 
 def series(
-    db: Transaction, stream: Stream, ids: Collection[str], length: int = SERIES_LENGTH
+    db: Transaction,
+    stream: Stream,
+    ids: Collection[str],
+    length: int = SERIES_LENGTH,
+    start: datetime = _EVER[0],
+    end: datetime = _EVER[1],
 ) -> dict[str, list[Point]]:
     """Each rule's last verdicts, oldest first. A window counts once, at its latest."""
     found: dict[str, list[Point]] = {name: [] for name in ids}
     if ids:
-        points = f"""SELECT id, status, value, report_id, CASE WHEN windowed THEN window_start ELSE as_of END AS time
+        points = f"""SELECT id, status, value, "rows", report_id,
+                            CASE WHEN windowed THEN window_start ELSE as_of END AS time
                      FROM results WHERE {IN_STREAM} AND latest AND status <> 'skip' AND {sql.among("id", ids)}"""
         ranked = f"""SELECT *, row_number() OVER (PARTITION BY id ORDER BY time DESC, report_id DESC) AS rank
-                     FROM ({points}) AS points"""
+                     FROM ({points}) AS points WHERE time BETWEEN ? AND ?"""
         for row in db.query(
-            f"SELECT * FROM ({ranked}) AS ranked WHERE rank <= {length} ORDER BY rank DESC", *astuple(stream)
+            f"SELECT * FROM ({ranked}) AS ranked WHERE rank <= {length} ORDER BY rank DESC",
+            *astuple(stream),
+            start,
+            end,
         ):
-            found[row["id"]].append(Point(row["time"], row["status"], row["value"]))
+            found[row["id"]].append(Point(row["time"], row["status"], row["value"], row["rows"]))
     return found
 
 

@@ -28,6 +28,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         f"CREATE TABLE summaries ({_STREAM}, summary TEXT NOT NULL)",
         f"CREATE TABLE notices ({_STREAM}, topic TEXT NOT NULL, said_at TIMESTAMP NOT NULL, gist TEXT NOT NULL)",
         "CREATE TABLE gate_verdicts (contract TEXT NOT NULL, judged_at TIMESTAMP NOT NULL, verdict TEXT NOT NULL)",
+        """CREATE TABLE observed_uses (
+            contract TEXT NOT NULL, reader TEXT NOT NULL, field TEXT NOT NULL, seen_at TIMESTAMP NOT NULL)""",
         f"""CREATE TABLE mutes (
             {_STREAM}, rule TEXT, muted_at TIMESTAMP NOT NULL, expires_at TIMESTAMP NOT NULL, reason TEXT NOT NULL,
             muted_by TEXT NOT NULL)""",

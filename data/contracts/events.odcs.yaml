@@ -57,6 +57,10 @@ schema:
           - {property: unit, value: milliseconds}
         quality:
           - {id: mostly_timed, metric: nullValues, unit: percent, mustBeLessThan: 10}
+      - name: campaign
+        logicalType: string
+        quality:
+          - {id: always_known, metric: nullValues, unit: percent, mustBeLessOrEqualTo: 0.01, severity: warning}
     quality:
       - {id: volume, metric: rowCount, mustBeGreaterThan: 300}
 
@@ -77,4 +81,4 @@ customProperties:
       - name: funnel-dashboard
         team: growth
         channel: "#growth-data"
-        uses: [events.occurred_at, events.user_id, events.event_type]
+        uses: [events]

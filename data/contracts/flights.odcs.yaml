@@ -91,4 +91,4 @@ customProperties:
     value:
       - name: punctuality-report
         team: operations-analytics
-        uses: [flights.scheduled_at, flights.carrier, flights.origin, flights.dep_delay, flights.arr_delay]
+        uses: [flights]

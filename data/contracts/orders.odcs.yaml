@@ -58,6 +58,10 @@ schema:
             type: custom
             engine: contract-ops
             implementation: {check: distance, method: ks, baseline: P28D, threshold: 0.15}
+      - name: till_code
+        logicalType: string
+        required: true
+        description: From the days of the shop's own tills.
       - name: email
         logicalType: string
         classification: confidential

@@ -13,7 +13,7 @@ import duckdb
 from contract_ops.contracts.model import Server, Table
 from contract_ops.measurements import Offsets, Partition, Progress
 from contract_ops.phrases import quoted
-from contract_ops.sources.jsonfile import _part
+from contract_ops.sources.jsonfile import records_part
 from contract_ops.sources.kafka.cluster import Cluster, topic_of
 from contract_ops.sources.kafka.payloads import Decoder, Malformed, decoder
 from contract_ops.sources.opening import unreadable
@@ -36,7 +36,7 @@ def read_topic(
     reading = _Reading(cluster, topic, stored, now)
     try:
         staged = stage_rows(source, reading.records(source, decode), ["int64", "int64", "large_string"])
-        source.parts.append(replace(_part(source, reading.files, staged), row_word="offset"))
+        source.parts.append(replace(records_part(source, reading.files, staged), row_word="offset"))
     except duckdb.Error as error:
         raise unreadable(source.origin, error) from None
     source.malformed_samples = [
