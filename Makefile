@@ -1,10 +1,12 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
+SYNC := $(UV) sync --frozen --compile-bytecode --python $(PYTHON)
+BASE := .venv/.base
 READY := .venv/.ready
 
 .PHONY: demo test lint format install
 
-demo: $(READY)
+demo: $(BASE)
 	.venv/bin/contract-ops demo $(ARGS)
 
 test: $(READY)
@@ -25,9 +27,13 @@ install: $(READY)
 benchmark-%: $(READY)
 	$(UV) run --frozen --group benchmarks python benchmarks/$*/run.py $(ARGS)
 
-$(READY): pyproject.toml uv.lock | $(UV)
-	$(UV) sync --frozen --compile-bytecode --python $(PYTHON)
+$(BASE): pyproject.toml uv.lock | $(UV)
+	$(SYNC) --no-dev --inexact
 	touch $@
+
+$(READY): pyproject.toml uv.lock | $(UV)
+	$(SYNC)
+	touch $@ $(BASE)
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -115,8 +115,9 @@ def json_lines(output):
     return [json.loads(line, parse_constant=pytest.fail) for line in output.splitlines()]
 
 
-def program(name):
-    """A server or browser that a test drives. CI must have it."""
-    if not shutil.which(name):
+def program(name, *folders):
+    """A server or browser that a test drives, on the PATH or in these folders. CI must have it."""
+    found = shutil.which(name, path=os.pathsep.join(map(str, [os.environ["PATH"], *folders])))
+    if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run installs it")
-    return shutil.which(name)
+    return found

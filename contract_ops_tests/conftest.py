@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from contract_ops.cli.app import main
 from contract_ops_tests.building import json_lines
+from contract_ops_tests.servers import Postgres
 from contract_ops_tests.slack_server import TOKEN, SlackServer
 
 # HYPOTHESIS_PROFILE=deep searches far longer, from a new seed each time.
@@ -22,9 +23,10 @@ def isolated(tmp_path, monkeypatch):
     """An empty working folder, no settings from the machine, and no address but loopback."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.startswith(("CONTRACT_OPS_", "SLACK_", "DAGSTER_")) or name.lower().endswith("_proxy"):
+        if name.startswith(("CONTRACT_OPS_", "SLACK_", "DAGSTER_", "PG", "AWS_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     resolve = socket.getaddrinfo
 
     def loopback_only(host, *arguments, **options):
@@ -41,6 +43,12 @@ def slack(isolated, monkeypatch):
         monkeypatch.setenv("CONTRACT_OPS_SLACK_API_URL", server.api_url)
         yield server
     assert not server.refused, "Slack would have refused these as malformed"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
 
 
 @dataclass

@@ -19,7 +19,7 @@ from contract_ops.sources.excel import read_excel
 from contract_ops.sources.jsonfile import read_json
 from contract_ops.sources.locate import SUFFIXES, find_files, format_named, format_of, masked
 from contract_ops.sources.parquet import read_parquet
-from contract_ops.sources.parts import File, Source, folded
+from contract_ops.sources.parts import File, Selection, Source, folded
 
 
 def open_table(
@@ -29,10 +29,13 @@ def open_table(
     server: Server | None,
     data: Any = None,
     with_rejects: bool = False,
+    selection: Selection | None = None,
 ) -> Source:
     """With `data`, the server lends only its reader settings. Raises SourceError."""
     declared = tuple(field.column for field in table.fields)
-    source = Source(connection, "a data frame", server.reader if server else Reader(), declared)
+    source = Source(
+        connection, "a data frame", server.reader if server else Reader(), declared, selection or Selection()
+    )
     source.rejects = [] if with_rejects else None
     try:
         if isinstance(data, str | os.PathLike):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
@@ -44,6 +45,22 @@ class File:
     partitions: tuple[tuple[str, str | None], ...] = ()
 
 
+@dataclass(frozen=True)
+class Selection:
+    """What an evaluation needs of a table. A source may always give more.
+
+    Every column must be listed with its type, but one that is not wanted may hold nulls. A row is early if `time`
+    surely lies before `start`, with a time that has no zone read as UTC and a date as its midnight. Of early rows only
+    the `early` columns are wanted. If there are none, early rows may be left out and counted in `Source.unread`, but
+    for one that has the latest time among them.
+    """
+
+    columns: frozenset[str] | None = None  # folded, as are the other names; None for all
+    time: str | None = None
+    start: datetime | None = None
+    early: frozenset[str] = frozenset()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Part:
     """Files that share their columns and their dialect."""
@@ -79,7 +96,10 @@ class Source:
     origin: str
     reader: Reader
     declared: tuple[str, ...]  # the contract's column names, which help to find a header
+    selection: Selection = Selection()
     parts: list[Part] = field(default_factory=list)
+    unread: int = 0  # early rows that were left out, as far as they can be counted without reading them
+    stamps: dict[str, str] = field(default_factory=dict)  # by label, where known: changes whenever those rows do
     files: list[File] = field(default_factory=list)
     malformed: int = 0
     malformed_samples: list[Sample] = field(default_factory=list)

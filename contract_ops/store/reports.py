@@ -226,5 +226,5 @@ def forget(db: Transaction, stream: Stream) -> None:
         f"DELETE FROM outbox WHERE incident_id IN (SELECT incident_id FROM incidents WHERE {IN_STREAM})",
         *astuple(stream),
     )
-    for table in ("reports", "profiles", "incidents", "mutes", "summaries", "notices"):
+    for table in ("reports", "profiles", "measured_windows", "incidents", "mutes", "summaries", "notices"):
         db.query(f"DELETE FROM {table} WHERE {IN_STREAM}", *astuple(stream))

@@ -19,6 +19,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         f"""CREATE TABLE profiles (
             {_STREAM}, object TEXT NOT NULL, key TEXT NOT NULL, observed_at TIMESTAMP NOT NULL,
             windowed BOOLEAN NOT NULL, report_id BIGINT NOT NULL, body BYTEA NOT NULL, marks TEXT)""",
+        f"""CREATE TABLE measured_windows (
+            {_STREAM}, object TEXT NOT NULL, window_start TIMESTAMP NOT NULL, window_end TIMESTAMP NOT NULL,
+            stamp TEXT NOT NULL, counts TEXT NOT NULL, profile BYTEA NOT NULL)""",
         f"""CREATE TABLE incidents (
             incident_id BIGINT NOT NULL, {_STREAM}, opened_at TIMESTAMP NOT NULL, acknowledged_at TIMESTAMP,
             resolved_at TIMESTAMP, state TEXT NOT NULL)""",

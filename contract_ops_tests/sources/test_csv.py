@@ -156,7 +156,7 @@ def test_the_first_accent_may_come_late():
         (b"", "is empty"),
         ("a,b\nZürich,Köln\n".encode() + b"x,\xe9\n", "not UTF-8 throughout; set 'encoding'"),
         (b"a,b\nx,\x81\n", "set 'encoding'"),
-        (gzip.compress(b"a,b\nx,y\n")[:-6], "unfinished gzip"),
+        (gzip.compress(b"a,b\nx,y\n", mtime=0)[:-6], "unfinished gzip"),
         (bz2.compress(b"a,b\nx,y\n"), "not with gzip"),
         (b"PAR1....", "not a text file"),
     ],
