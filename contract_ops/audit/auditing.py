@@ -14,8 +14,9 @@ from contract_ops.audit.delivery import NEEDED_DAYS, Record, has_days, runs_for_
 from contract_ops.audit.findings import Audit, Finding, Name, Proposal
 from contract_ops.audit.logs import read_queries
 from contract_ops.audit.use import UNREAD, Usage
-from contract_ops.contracts.model import Contract, Field
+from contract_ops.contracts.model import Contract, Field, Table, chains
 from contract_ops.contracts.usage import is_within
+from contract_ops.gate.promises import mentions, named
 from contract_ops.monitor.monitor import stream_of
 from contract_ops.phrases import counted, listed, span
 from contract_ops.results import Point, Result
@@ -49,14 +50,15 @@ def audit(
     """What the queries show of use is stored, for the gate."""
     check_dialect(settings.sql_dialect)
     queries = read_queries(paths, now)
-    read = readings(contracts, {query.shape: query.text for query in queries.found}, settings.sql_dialect)
+    read = readings(contracts, (query.text for query in queries.found), settings.sql_dialect)
     audits = []
     for contract, own in zip(contracts, read, strict=True):
         usage, rules = Usage(contract, queries, own), plan(contract, drift=True)
         audits.append(_audit(contract, rules, usage, _history(contract, rules, store, settings, now), now))
         if usage.by_reader:
             with store.writing() as db:
-                gatekeeping.observe(db, contract.id, usage.observed(), now, replacing=usage.is_complete)
+                readers = usage.observed(gatekeeping.observed(db).get(contract.id, ()))
+                gatekeeping.observe(db, contract.id, readers, now, replacing=usage.is_complete)
     return audits
 
 
@@ -144,8 +146,9 @@ def _by_use(
         )
         unread = "no query reads it" + ("" if usage.queries.whole else f" in {span(UNREAD)}")
         if life.sunset_on:
+            holders = _holders(contract.table(table), field)
             later = life.sunset_on if life.sunset_on > now.date() else None
-            change = f"remove it{f' on {later}' if later else ''}"
+            change = f"remove it{f' on {later}' if later else ''}" + f", with {listed(holders)}" * bool(holders)
             yield Proposal(
                 action="remove",
                 object=table,
@@ -153,6 +156,7 @@ def _by_use(
                 evidence=f"it is deprecated, and {unread}",
                 change=change,
                 not_before=later,
+                automatic=not holders,
             )
         elif enforced:
             change = (
@@ -193,6 +197,15 @@ def _by_use(
         elif name in usage.runs:
             change = f"require it, once history shows {NEEDED_DAYS} days with no null"
             yield Proposal(action="promote", object=table, field=path, evidence=relied, change=change, automatic=False)
+
+
+def _holders(table: Table, field: Field) -> list[str]:
+    """The rules beside a field that name it, and would fail without it."""
+    rules = [
+        *table.quality,
+        *(rule for chain in chains(table.fields) if field not in chain for rule in chain[-1].quality),
+    ]
+    return [named(rule) for rule in rules if mentions(rule, field)]
 
 
 def _ignored_columns(history: _History) -> Iterator[Proposal]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,20 @@ Name = tuple[str, str]  # an object, and a field's path
 Parts = tuple[str, ...]  # of a column's name, in lower case: a table, the column and its members, as far as given
 
 _DECIDING = (exp.Where, exp.Join, exp.Group, exp.Having, exp.Qualify)
+_KNOWN = (
+    exp.Query,
+    exp.DML,
+    exp.DDL,
+    exp.Drop,
+    exp.Set,
+    exp.Use,
+    exp.Transaction,
+    exp.Commit,
+    exp.Semicolon,
+    exp.Summarize,
+)
+_UNNAMED = (exp.Columns, exp.PositionalColumn, exp.TableFromRows)  # which read columns or tables that they do not name
+_MACRO = re.compile(r"(?<!')\{\{(?!-?\s*(?:ref|source|config|var|this)\b)")  # of a model that is not compiled
 _DEEPEST = 60  # scopes; a recursive CTE leads back to itself
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot parse is counted and shown instead
@@ -39,15 +53,15 @@ def check_dialect(dialect: str | None) -> None:
         raise ContractOpsError(f"unknown dialect {quoted(dialect)}; {suggestion(dialect, known)}")
 
 
-def readings(contracts: Sequence[Contract], texts: Mapping[str, str], dialect: str | None) -> list[dict[str, Reading]]:
+def readings(contracts: Sequence[Contract], texts: Iterable[str], dialect: str | None) -> list[dict[str, Reading]]:
     """For each contract, what each of these queries reads. Each is parsed once, and its tree is not kept."""
     resolvers = [Resolver(contract) for contract in contracts]
     found: list[dict[str, Reading]] = [{} for _ in contracts]
-    for key, text in texts.items():
+    for text in dict.fromkeys(texts):
         statements, lowered = parsed(text, dialect), text.lower()
         for resolver, own in zip(resolvers, found, strict=True):
             if statements is None or any(name in lowered for name in resolver.tables):
-                own[key] = resolver.reading(text, statements)
+                own[text] = resolver.reading(text, statements)
     return found
 
 
@@ -69,51 +83,67 @@ class Resolver:
         }
 
     def reading(self, text: str, statements: list[Any] | None) -> Reading:
-        found = Reading()
+        found = Reading(understood=statements is not None)
+        blind = bool(_MACRO.search(text)) or any(each.find(*_UNNAMED) for each in statements or ())
         try:
             for statement in statements or ():
                 self._read(statement, found)
         except (sqlglot.errors.SqlglotError, RecursionError):
             found.understood = False
-        if statements is None or not found.understood:
-            words = set(re.findall(r"\w+", text.lower()))
-            for table in self.contract.tables:
-                star = "*" in text and words & {table.name.lower(), table.physical_name.lower()}
-                named = (
-                    c
-                    for c in chains(table.fields)
-                    if star or any(set(re.findall(r"\w+", n.lower())) <= words for n in (c[-1].name, c[-1].column) if n)
-                )
-                found.maybe |= {(table.name, chain[-1].path) for chain in named}
+        if blind or not found.understood:
+            found.maybe |= set(self._mentioned(text, everything=blind or "*" in text))
             found.understood = False
         return found
 
+    def _mentioned(self, text: str, everything: bool) -> Iterator[Name]:
+        words = set(re.findall(r"\w+", text.lower()))
+
+        def has(name: str) -> bool:
+            return bool(name) and set(re.findall(r"\w+", name.lower())) <= words
+
+        whole = [table for name, table in self.tables.items() if everything and has(name)]
+        for table in self.contract.tables:
+            for *_, each in chains(table.fields):
+                if table in whole or has(each.name) or has(each.column):
+                    yield table.name, each.path
+
     def _read(self, statement: Any, found: Reading) -> None:
-        scopes = traverse_scope(statement)
-        seen = {id(table) for scope in scopes if isinstance(scope.expression, exp.Query) for table in scope.tables}
-        target = statement.this.this if isinstance(statement.this, exp.Schema) else statement.this
-        strays = any(self._ours(t) and id(t) not in seen and t is not target for t in statement.find_all(exp.Table))
-        if strays or not isinstance(
-            statement,
-            exp.Query | exp.DML | exp.DDL | exp.Drop | exp.Set | exp.Use | exp.Transaction | exp.Commit | exp.Semicolon,
-        ):
-            found.understood = False
-        for scope in (each for each in scopes if isinstance(each.expression, exp.Select)):
+        for identifier in statement.find_all(exp.Identifier):  # sqlglot would not take S for the CTE s
+            identifier.set("this", identifier.name.lower())
+        scopes = {id(s.expression): s for s in traverse_scope(statement) if isinstance(s.expression, exp.Select)}
+        for scope in scopes.values():
             for parts, decides in self._mentions(scope):
                 names = set(self._resolve(scope, parts, 0))
                 found.read |= names
                 found.critical |= names if decides else set()
-        for scope in (
-            each for each in scopes if each.parent is None or not isinstance(each.parent.expression, exp.Query)
-        ):
-            found.read |= set(self._output(scope, None, 0))
+            found.read |= set(self._read_whole(scope))
+            found.maybe |= set(self._correlated(scope))
+        self._outside_selects(statement, scopes, found)
+
+    def _outside_selects(self, statement: Any, followed: Container[int], found: Reading) -> None:
+        """Writing to a table is no use of it. Copying it is, and so may the filter of an UPDATE or a DELETE be."""
+        target = statement.this.this if isinstance(statement.this, exp.Schema) else statement.this
+        loose = [t for t in statement.find_all(exp.Table) if self._ours(t) and id(t.parent_select) not in followed]
+        copies_out = isinstance(statement, exp.Copy) and not statement.args.get("kind")
+        exports = copies_out or isinstance(statement, exp.Summarize)
+        for table in loose:
+            if exports or (table is not target and isinstance(statement, exp.Copy | exp.Create)):
+                found.read |= set(self._in(table, None, 0))
+            elif table is not target:
+                found.understood = False
+            elif clause := statement.args.get("where") or statement.args.get("on"):
+                columns = (each for each in clause.find_all(exp.Column) if not each.find_ancestor(exp.Select))
+                found.maybe |= {name for each in columns for name in self._in(table, (each.name,), 0)}
+        has_body = isinstance(statement, exp.Create) and statement.kind in ("FUNCTION", "PROCEDURE")
+        if has_body or not isinstance(statement, _KNOWN):
+            found.understood = False
 
     def _mentions(self, scope: Scope) -> Iterator[tuple[Parts, bool]]:
         select: Any = scope.expression
-        for column in (each for each in scope.find_all(exp.Column) if not each.is_star):
+        for column in (each for each in _own(select, exp.Column) if not each.is_star):
             clause = column.find_ancestor(*_DECIDING, exp.Exists, exp.CTE, exp.From)
             joined = isinstance(clause, exp.Join) and any(each is column for each in clause.this.find_all(exp.Column))
-            if not column.find_ancestor(exp.Star):
+            if not (isinstance(column.parent, exp.Star) and column.arg_key in ("except", "except_")):
                 yield _parts(column), isinstance(clause, _DECIDING) and not joined
         for join in select.args.get("joins") or ():
             yield from (((each.name.lower(),), True) for each in join.args.get("using") or ())
@@ -122,6 +152,33 @@ class Resolver:
             for number, shown in enumerate(select.expressions, 1):
                 if number in numbers or (group.args.get("all") and not shown.find(exp.AggFunc)):
                     yield from ((_parts(column), True) for column in shown.find_all(exp.Column))
+
+    def _read_whole(self, scope: Scope) -> Iterator[Name]:
+        """A star reads all that it stands for, unless it only hands columns, by name, to a query that picks some."""
+        select: Any = scope.expression
+        holder = select.find_ancestor(exp.With, exp.From, exp.Join)
+        picked = (
+            (scope.is_cte or scope.is_derived_table) and holder and isinstance(holder.parent, exp.Query | exp.Insert)
+        )
+        by_name = picked and not (scope.outer_columns or select.args.get("distinct"))
+        hands_on = by_name or isinstance(select.parent, exp.Exists)
+        for star in _own(select, exp.Star):
+            shown = star.parent if isinstance(star.parent, exp.Column | exp.Dot) else star
+            counts = shown is star and isinstance(star.parent, exp.Count)
+            if not (counts or (hands_on and shown.parent is select)):
+                yield from self._star(scope, shown, None, 0)
+        natural = any(join.method == "NATURAL" for join in select.args.get("joins") or ())
+        for node, source in scope.selected_sources.values():
+            if natural or node.alias_column_names or node.args.get("pivots"):
+                yield from self._in(source, None, 0)
+
+    def _correlated(self, scope: Scope) -> Iterator[Name]:
+        """In `WHERE u.k = b`, under a query of ours, only the columns of u could show whose b is."""
+        for column in _own(scope.expression, exp.Column) if scope.parent and scope.can_be_correlated else ():
+            test = column.parent
+            sides = (test.left, test.right) if isinstance(test, exp.Binary) and isinstance(test, exp.Predicate) else ()
+            if scope.parent and sides and all(isinstance(side, exp.Column) for side in sides) and not column.table:
+                yield from self._resolve(scope.parent, _parts(column), 1, False)
 
     def _resolve(self, scope: Scope, parts: Parts, depth: int, aliases: bool = True) -> Iterator[Name]:
         sources = {name.lower(): source for name, (_, source) in scope.selected_sources.items()}
@@ -195,17 +252,34 @@ class Resolver:
                         yield from self._resolve(scope, (*_parts(column), *inner), depth + 1, False)
 
     def _star(self, scope: Scope, shown: Any, parts: Parts | None, depth: int) -> Iterator[Name]:
-        star, only = (shown.this, shown.table.lower()) if isinstance(shown, exp.Column) else (shown, None)
-        excepted = [(each.name.lower(),) for each in star.args.get("except_") or star.args.get("except") or ()]
-        for name, (_, source) in scope.selected_sources.items():
-            if only in (None, name.lower()):
-                left_out = {each for column in excepted for each in self._in(source, column, depth)}
-                yield from (each for each in self._in(source, parts, depth) if each not in left_out)
+        star = shown.find(exp.Star)
+        above = tuple(each.name for each in shown.parts[:-1]) if isinstance(shown, exp.Column) else ()
+        sources = {name: source for name, (_, source) in scope.selected_sources.items()}
+        if above and above[-1] not in sources:  # the members of a column, as in address.*
+            yield from self._resolve(scope, (*above, *(parts or ())), depth + 1, False)
+            return
+        excepted = [(each.name,) for each in star.args.get("except_") or star.args.get("except") or ()]
+        for source in [sources[above[-1]]] if above else sources.values():
+            left_out = {each for column in excepted for each in self._in(source, column, depth)}
+            yield from (each for each in self._in(source, parts, depth) if each not in left_out)
 
     def _ours(self, source: Any) -> Table | None:
-        if not isinstance(source, exp.Table) or (source.db and self.schemas and source.db.lower() not in self.schemas):
+        """By its name, as one of its shards (`orders_*`), or by a step of its files' path."""
+        if not isinstance(source, exp.Table):
             return None
-        return self.tables.get(source.name.lower())
+        paths = [each.name for each in source.find_all(exp.Literal)] if isinstance(source.this, exp.Func) else []
+        names = (step for name in (source.name, *paths) for step in re.split("[/.]", name.lower()))
+        steps = (re.sub(r"[-_]?[0-9]*\*$", "", step) for step in names)
+        if not (table := next((self.tables[step] for step in steps if step in self.tables), None)):
+            return None
+        schemas = self.schemas | set(table.physical_name.lower().split(".")[-2:-1])
+        return None if source.db and schemas and source.db.lower() not in schemas else table
+
+
+def _own(select: Any, kind: type) -> Iterator[Any]:
+    """Not those of its subqueries, but those of its UNNEST, FLATTEN and LATERAL VIEW."""
+    inside = select.walk(prune=lambda node: node is not select and isinstance(node, exp.Select))
+    return (node for node in inside if isinstance(node, kind))
 
 
 def _parts(column: Any) -> Parts:

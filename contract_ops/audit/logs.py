@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import duckdb
@@ -21,12 +21,17 @@ from contract_ops.sources.locate import format_of
 from contract_ops.sources.opening import open_table, unreadable
 from contract_ops.sources.parts import folded
 
+STALE = timedelta(days=7)
 _COLUMNS = {
     "time": ("time", "timestamp", "start_time", "creation_time", "query_start", "event_time", "ts"),
     "user": ("user", "user_name", "username", "user_email", "usename"),
     "text": ("text", "query", "query_text", "sql", "statement"),
 }
 # Comments and literals go. Quoted names stay, as do the positions in a GROUP BY.
+# What a literal can hide is kept apart: a path or a query in quotes, and a quote that a backslash may escape.
+_HIDING = (
+    r"(?i)\\'|\$\$|#|\b(from|join)\s*'|\b(read_\w+|\w+_scan|identifier|table|unload|immediate|exec\w*)\s*\(?\s*\[?N?'"
+)
 _NOISE = r"""(?is)("[^"]*"|`[^`]*`|group\s+by[\s,0-9]+)|--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'|\b[0-9]+(?:\.[0-9]+)?\b"""
 
 
@@ -52,7 +57,7 @@ class Queries:
 
 def read_queries(paths: Sequence[Path], until: datetime) -> Queries:
     queries = Queries()
-    for file in _files(paths):
+    for file in _files(paths, queries.remarks):
         if file.suffix.lower() == ".sql":
             content = file.read_bytes()
             queries.found.append(
@@ -65,23 +70,24 @@ def read_queries(paths: Sequence[Path], until: datetime) -> Queries:
             queries.whole = True
         else:
             _read_log(file, until, queries)
+    if queries.last and until - queries.last > STALE:
+        queries.remarks.append(f"the log ends on {queries.last:%Y-%m-%d}, so it shows no use that began since")
     return queries
 
 
-def _files(paths: Sequence[Path]) -> Iterator[Path]:
+def _files(paths: Sequence[Path], remarks: list[str]) -> Iterator[Path]:
     for path in paths:
-        inside = (
+        inside = sorted(
             f for f in path.rglob("*") if f.is_file() and not any(p.startswith(".") for p in f.relative_to(path).parts)
         )
-        files = (
-            sorted(f for f in inside if f.suffix.lower() == ".sql" or format_of(f) in ("csv", "json"))
-            if path.is_dir()
-            else [path]
-        )
+        others = [f for f in inside if f.suffix.lower() != ".sql" and format_of(f) not in ("csv", "json")]
+        files = sorted(set(inside) - set(others)) if path.is_dir() else [path]
         if not files or not path.exists():
             raise ContractOpsError(
                 f"{path} holds no queries; name .sql files, logs as CSV or JSON Lines, or their folder"
             )
+        if others:
+            remarks.append(f"only .sql, CSV and JSON files were read, and not {listed(map(str, others), 3)}")
         yield from files
 
 
@@ -112,18 +118,20 @@ def _read_log(file: Path, until: datetime, into: Queries) -> None:
         if ambiguity := relation.shape.fields[fields[0]].ambiguity:
             raise ContractOpsError(f"{file}: {ambiguity.partition(';')[0]}; write its times like 2026-03-02T06:00:00Z")
         time, user, text = (relation.locate((each,)).cell for each in fields)
-        shape = (
-            rf"regexp_replace(regexp_replace({text.raw}, {sql.literal(_NOISE)}, '\1', 'g'), '(\s*,)+\s*|\s+', ' ', 'g')"
-        )
+        bare = rf"regexp_replace({text.raw}, {sql.literal(_NOISE)}, '\1', 'g')"
+        shape = rf"regexp_replace({bare}, '\s*(,)[\s,]*|\s+', '\1 ', 'g')"
+        apart = f"CASE WHEN regexp_matches({text.raw}, {sql.literal(_HIDING)}) THEN {text.raw} END"
         so_far = f"coalesce({time.value} <= {sql.literal(until)}, TRUE)"
-        query = f"""SELECT {shape} AS shape, coalesce({user.raw}, 'unnamed'), any_value({text.raw}), count(*),
+        query = f"""SELECT {shape} AS shape, coalesce({user.raw}, 'unnamed'), any_value({text.raw}), {apart}, count(*),
                            min({time.value}), max({time.value}), count_if({time.value} IS NULL)
-                    FROM {relation.sql} WHERE {text.raw} IS NOT NULL AND {so_far} GROUP BY 1, 2 ORDER BY 1, 2"""
+                    FROM {relation.sql} WHERE {text.raw} IS NOT NULL AND {so_far} GROUP BY 1, 2, 4 ORDER BY 1, 2, 4"""
         try:
             rows = connection.execute(query).fetchall()
         except duckdb.Error as error:
             raise unreadable(str(file), error) from None
-    for shape, reader, sample, runs, first, last, undated in rows:
+    samples: dict[tuple[str, str | None], str] = {}  # one for all the readers of a shape, so that it is parsed once
+    for shape, reader, own, hidden, runs, first, last, undated in rows:
+        sample = samples.setdefault((shape, hidden), own)
         first, last = (each and each.replace(tzinfo=UTC) for each in (first, last))
         into.found.append(Query(sample, shape, reader, runs, None if undated else last))  # an undated one may be recent
         if first:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from contract_ops.audit.columns import Reading
@@ -32,7 +32,7 @@ class Usage:
         self.unparsed: Counter[str] = Counter()
         for query in queries.found:
             old = query.last and queries.last and queries.last - query.last > UNREAD
-            if old or not (reading := readings.get(query.shape)):
+            if old or not (reading := readings.get(query.text)):
                 continue
             if reading.read:
                 self.by_reader[self._registered(query.reader)] |= reading.read
@@ -70,10 +70,13 @@ class Usage:
         )
         return "unused" if known and not doubted else "unknown"
 
-    def observed(self) -> list[Consumer]:
-        return [
-            Consumer(name=who, uses=tuple(sorted(map(".".join, read)))) for who, read in sorted(self.by_reader.items())
-        ]
+    def observed(self, earlier: Sequence[Consumer]) -> list[Consumer]:
+        """A use that was seen earlier stays, while a query that is not understood may be that use."""
+        doubted = set(map(".".join, self.maybe))
+        found = {who: set(map(".".join, read)) for who, read in self.by_reader.items()}
+        for reader in earlier:
+            found.setdefault(reader.name, set()).update(doubted.intersection(reader.uses or ()))
+        return [Consumer(name=who, uses=tuple(sorted(read))) for who, read in sorted(found.items()) if read]
 
     def remarks(self) -> Iterator[str]:
         yield from self.queries.remarks

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
@@ -90,15 +89,18 @@ def _table(pairing: Pairing, old: Table, new: Table) -> Iterator[Found]:
 
 
 def _table_rules(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
-    """A rule that goes or changes along with a field that it names is part of that field's change."""
-    moved = [f for f in old.fields if f not in pairing.fields or pairing.fields[f].name != f.name]
-    for rule, (kind, words) in promises.quality(old.quality, new.quality):
-        named = (
-            f.path
-            for f in moved
-            if re.search(rf"(?<!\w){re.escape(f.name)}(?!\w)", " ".join(map(str, rule.arguments.values())))
-        )
-        yield Change(kind, words, old.name, next(named, None), new.line)
+    """A rule that goes along with a field that it names is part of that field's change. A rename excuses nothing."""
+    gone = [f for f in old.fields if f not in pairing.fields]
+    names = {
+        was: now
+        for f in old.fields
+        if (after_it := pairing.fields.get(f))
+        for was, now in ((f.column, after_it.column), (f.name, after_it.name))
+        if was != now
+    }
+    asked = [rule if rule in new.quality else promises.respelt(rule, names) for rule in old.quality]
+    for rule, (kind, words) in promises.quality(asked, new.quality):
+        yield Change(kind, words, old.name, next((f.path for f in gone if promises.mentions(rule, f)), None), new.line)
     before, after = (
         {
             (tuple(pairing.same(f, side) for f in key.fields), tuple(pairing.same(t, side) for t in key.targets)): key

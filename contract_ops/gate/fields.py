@@ -46,11 +46,16 @@ def constraints(old: Field, new: Field) -> Iterator[Found]:
 
 
 def unit(old: Field, new: Field) -> Iterator[Found]:
-    if (old.unit or "").strip().casefold() != (new.unit or "").strip().casefold() or _differs_by_prefix(
-        old.unit, new.unit
-    ):
+    if _unit(old) != _unit(new):
         kind = kinds.UNIT_CHANGED if old.unit else kinds.DETAIL_CHANGED
         yield kind, f"the unit went from {_shown(old.unit)} to {_shown(new.unit)}"
+
+
+def stored(old: Field, new: Field) -> Iterator[Found]:
+    if new.derived and not old.derived:
+        yield kinds.FIELD_REMOVED, "it is now derived, so the data no longer has its column"
+    elif old.derived and not new.derived:
+        yield kinds.REQUIRED_FIELD_ADDED if new.required else kinds.FIELD_ADDED, "it is now a column of the data"
 
 
 def timezone(old: Field, new: Field) -> Iterator[Found]:
@@ -117,6 +122,7 @@ def watched(old: Field, new: Field) -> Iterator[Found]:
 
 RULES: tuple[Callable[[Field, Field], Iterator[Found]], ...] = (
     renamed,
+    stored,
     type_changed,
     nullability,
     uniqueness,
@@ -130,9 +136,10 @@ RULES: tuple[Callable[[Field, Field], Iterator[Found]], ...] = (
 )
 
 
-def _differs_by_prefix(old: str | None, new: str | None) -> bool:
-    """In a symbol the case matters: mW is not MW."""
-    return bool(old and new and old != new and len(old) <= 2)
+def _unit(field: Field) -> str:
+    """Case does not matter in a word, such as EUR or Cents, but does in a symbol: mWh is not MWh."""
+    words = (field.unit or "").split()
+    return " ".join(w.casefold() if len(w) > 2 and (w.isupper() or w.istitle()) else w for w in words)
 
 
 def _direction(option: str, before: Any, after: Any) -> Kind:

@@ -79,6 +79,7 @@ class Proposal:
     mode: str | None = None  # overrides the old side's compatibility
     beside: bool = False  # the old major version stays in service
     successor: Contract | None = None  # of a contract that is removed; its approvals count
+    standing: Sequence[Approval] = ()  # those that its other major versions already had
     observed: Sequence[Consumer] = ()  # readers that are not registered
     has_version: bool = True  # a producer's own schema has none
 
@@ -204,12 +205,13 @@ class Proposal:
         """An approval is for one version. One that names none counts only in the change that adds it."""
         if not (source := self.new or self.successor):
             return []
+        standing = [*self.old.change_policy.approvals, *self.standing]
         return [
             each
             for each in source.change_policy.approvals
             if each.version in (None, source.version)
-            and (each not in self.old.change_policy.approvals or each.version not in (None, self.old.version))
-            and (each.field is None or change.consumer or self._covers(each.field, change))
+            and (each not in standing or each.version not in (None, self.old.version))
+            and (each.field is None or self._covers(each.field, change))
         ]
 
     def _covers(self, named: str, change: Change) -> bool:

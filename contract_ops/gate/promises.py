@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from fractions import Fraction
 from itertools import pairwise
+from typing import Any
 
 from contract_ops.contracts.durations import parse_duration
 from contract_ops.contracts.limits import NONE_ALLOWED, Limit
-from contract_ops.contracts.model import Calendar, Promise, Quality
+from contract_ops.contracts.model import Calendar, Field, Promise, Quality
 from contract_ops.gate import kinds
 from contract_ops.gate.fields import values_changed
 from contract_ops.gate.kinds import Change, Found
@@ -31,15 +33,15 @@ def quality(
     for rule in gone:
         yield (
             rule,
-            (kinds.DEFINITION_REWORDED if rule.kind == "text" else kinds.RULE_REMOVED, f"{_named(rule)} was removed"),
+            (kinds.DEFINITION_REWORDED if rule.kind == "text" else kinds.RULE_REMOVED, f"{named(rule)} was removed"),
         )
-    yield from ((rule, (kinds.RULE_ADDED, f"{_named(rule)} was added")) for rule in come)
+    yield from ((rule, (kinds.RULE_ADDED, f"{named(rule)} was added")) for rule in come)
     for before, after in pairs:
         yield from ((before, found) for found in _rule_changed(before, after, classified))
 
 
 def _rule_changed(old: Quality, new: Quality, classified: bool) -> Iterator[Found]:
-    name, before, after = _named(old), old.limit or NONE_ALLOWED, new.limit or NONE_ALLOWED
+    name, before, after = named(old), old.limit or NONE_ALLOWED, new.limit or NONE_ALLOWED
     differing = {
         key
         for key in {*old.arguments, *new.arguments}
@@ -186,8 +188,36 @@ def dead_letters(pairing: Pairing) -> Iterator[Change]:
             )
 
 
-def _named(rule: Quality) -> str:
+def named(rule: Quality) -> str:
     return f"the {rule.kind} rule" + (f" {quoted(rule.id)}" if rule.id else "")
+
+
+def mentions(rule: Quality, field: Field) -> bool:
+    return any(
+        _word(name).search(str(value))
+        for value in rule.arguments.values()
+        for name in (field.name, field.column)
+        if name
+    )
+
+
+def respelt(rule: Quality, names: Mapping[str, str]) -> Quality:
+    """The same rule, asked of fields that were renamed."""
+
+    def value(argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [value(each) for each in argument]
+        return (
+            _word(*names).sub(lambda found: names.get(found[0], found[0]), argument)
+            if isinstance(argument, str)
+            else argument
+        )
+
+    return replace(rule, arguments={key: value(each) for key, each in rule.arguments.items()}) if names else rule
+
+
+def _word(*names: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?![\w(])", re.IGNORECASE)
 
 
 def _plain(value: object) -> object:

@@ -10,7 +10,7 @@ from contract_ops.contracts.usage import uses
 from contract_ops.gate import kinds
 from contract_ops.gate.kinds import MODES, Change, Found
 from contract_ops.gate.pairing import Pairing
-from contract_ops.phrases import listed, quoted, span
+from contract_ops.phrases import quoted, span
 
 IN_REVIEW = timedelta(days=3)  # a deprecation may be dated when its pull request was opened
 MATURITIES = ("ad-hoc", "defined", "strict")
@@ -64,13 +64,13 @@ def consumers(pairing: Pairing) -> Iterator[Change]:
             for field in (chain[-1] for chain in chains(table.fields))
             if before.uses != after.uses
             and field in pairing.fields
-            and field.path == pairing.fields[field].path
             and uses(old, before, table.name, field.path)
-            and not uses(new, after, now.name, field.path)
+            and not any(uses(new, after, now.name, each.path) for each in (field, pairing.fields[field]))
         ]
         if dropped:
-            words = f"{name} is no longer said to use {listed(path for _, path in dropped)}"
-            yield Change(kinds.CONSUMER_DROPPED, words, line=after.line, consumer=before.name)
+            for table_name, path in dropped:
+                words = f"{name} is no longer said to use it"
+                yield Change(kinds.CONSUMER_DROPPED, words, table_name, path, after.line, before.name)
         elif (before.team, before.channel, before.criticality) != (after.team, after.channel, after.criticality):
             yield Change(kinds.DETAIL_CHANGED, f"the details of the consumer {name} changed", line=after.line)
     for name in sorted(staying.keys() - {each.name for each in old.consumers}):
@@ -85,6 +85,8 @@ def lifecycle(old: Field, new: Field, today: date, notice: timedelta) -> Iterato
         yield kinds.DEPRECATION_BACKDATED, f"its deprecation is dated {after.deprecated_on}, before it was announced"
     elif after.sunset_on and before.sunset_on and after.sunset_on < before.sunset_on:
         yield kinds.DEPRECATION_BACKDATED, f"its sunset moved up from {before.sunset_on} to {after.sunset_on}"
+    elif after.sunset_on and not before.sunset_on and after.sunset_on < today - IN_REVIEW:
+        yield kinds.DEPRECATION_BACKDATED, f"its sunset is dated {after.sunset_on}, before it was announced"
     elif (after.deprecated_on and not before.deprecated_on) or (after.stage == "deprecated" != before.stage):
         full = after.deprecated_on and after.sunset_on and after.sunset_on - after.deprecated_on >= notice
         lacking = f"; to be removed by this route it needs deprecatedOn, and sunsetOn at least {span(notice)} later"

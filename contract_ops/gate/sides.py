@@ -5,8 +5,10 @@ from __future__ import annotations
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 from contract_ops.contracts.loader import DEFAULT_FOLDERS, is_contract_file, load_all
@@ -31,27 +33,38 @@ def from_files(paths: Sequence[Path]) -> list[Contract]:
 def from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list[Contract]]:
     """The contracts under these paths at a ref, and in the working tree. A path may be on one side only."""
     commit, top = _commit(ref), Path(_git("rev-parse", "--show-toplevel").decode().strip()).resolve()
-    paths = list(given) or [f for f in DEFAULT_FOLDERS if f.is_dir() or _listing(commit, top, f)][:1]
-    if not paths:
+    then = list(given) or [folder for folder in DEFAULT_FOLDERS if _listing(commit, top, folder)][:1]
+    now = list(given) or [folder for folder in DEFAULT_FOLDERS if folder.is_dir()][:1]
+    if not then and not now:
         raise ContractOpsError("there is no data/contracts or contracts folder here; name a contract file or folder")
+    files: dict[Path, str] = {}
+    for path in dict.fromkeys([*then, *now]):
+        listing = _listing(commit, top, path)
+        if not listing and not path.exists():
+            raise ContractOpsError(f"{path} exists neither here nor at {quoted(ref)}; check the path")
+        files |= listing
+    old, new = _at(ref, files), from_files([path for path in dict.fromkeys([*then, *now]) if path.exists()])
+    # A contract that looks new may only have been moved here, from a file that is gone.
+    if unseen := {each.id for each in new} - {each.id for each in old}:
+        for name, blob in _listing(commit, top, top).items():
+            if name not in files and not (top / name).exists():
+                with suppress(ContractError):  # most YAML is no contract
+                    old += [each for each in _at(ref, {name: blob}) if each.id in unseen]
+    return old, new
+
+
+def _at(ref: str, files: dict[Path, str]) -> list[Contract]:
     with tempfile.TemporaryDirectory() as folder:
-        files: dict[Path, str] = {}
-        for path in paths:
-            listing = _listing(commit, top, path)
-            if not listing and not path.exists():
-                raise ContractOpsError(f"{path} exists neither here nor at {quoted(ref)}; check the path")
-            files |= listing
         for name, content in zip(files, _blobs(list(files.values())), strict=True):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         try:
-            old = from_files([folder / name for name in files])
+            found = from_files([folder / name for name in files])
         except ContractError as error:
             raise ContractError(
                 replace(each, file=each.file.replace(f"{folder}/", f"{ref}:")) for each in error.problems
             ) from None
-        old = [replace(each, path=each.path.relative_to(folder)) for each in old]
-    return old, from_files([path for path in paths if path.exists()])
+        return [replace(each, path=each.path.relative_to(folder)) for each in found]
 
 
 def judge_all(
@@ -63,22 +76,19 @@ def judge_all(
     for name in sorted({each.id for each in (*old, *new)}):
         before, after = ({each.major: each for each in side if each.id == name} for side in (old, new))
         fresh = sorted(after.keys() - before.keys())
+        standing = [approval for each in before.values() for approval in each.change_policy.approvals]
+        judging = partial(Proposal, today=today, mode=mode, standing=standing)
         for major, contract in sorted(before.items(), reverse=True):
             following = major if major in after else min(fresh, key=lambda each: (each < major, each), default=None)
             fresh = [each for each in fresh if each != following]
-            successor = after[max(after)] if after else None
-            proposal = Proposal(
-                contract, None if following is None else after[following], today, mode, successor=successor
-            )
-            verdicts.append(replace(proposal, observed=observed(contract)).judge())
+            changed, successor = None if following is None else after[following], after[max(after)] if after else None
+            verdicts.append(judging(contract, changed, successor=successor, observed=observed(contract)).judge())
         for major in fresh:
             if (base := max((each for each in before if each < major), default=None)) is None:
                 verdicts.append(added(after[major]))
                 continue
             beside = base in after and after[base].status not in UNWATCHED
-            verdicts.append(
-                Proposal(before[base], after[major], today, mode, beside, observed=observed(before[base])).judge()
-            )
+            verdicts.append(judging(before[base], after[major], beside=beside, observed=observed(before[base])).judge())
     return verdicts
 
 
@@ -116,6 +126,9 @@ def _listing(commit: str, top: Path, path: Path) -> dict[Path, str]:
     """The contract files at or under a path, from the top of the repository, with their blobs."""
     if not path.resolve().is_relative_to(top):
         raise ContractOpsError(f"{path} is outside this git repository; pass OLD and NEW instead")
+    above = (path.resolve(), *path.resolve().parents)
+    if nested := next((each for each in above if top in each.parents and (each / ".git").exists()), None):
+        raise ContractOpsError(f"{nested} is a git repository of its own; run the gate in it, or pass OLD and NEW")
     inside, found = path.resolve().relative_to(top), {}
     for entry in _git("--literal-pathspecs", "ls-tree", "-r", "-z", "--full-tree", commit, "--", str(inside)).split(
         b"\0"

@@ -4,54 +4,64 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from contract_ops.contracts.model import Field
 from contract_ops.contracts.physical import INTEGER_BITS, integer_range
 from contract_ops.gate import kinds
-from contract_ops.gate.kinds import Found
+from contract_ops.gate.kinds import Found, Kind
 
 # A family of types, and measures such that one type holds another's values if it is no smaller in any.
 Capacity = tuple[str, tuple[float, ...]]
 
 
 def type_changed(old: Field, new: Field) -> Iterator[Found]:
-    words = f"the type went from {_spelled(old)} to {_spelled(new)}"
+    if kind := _change(old, new):
+        yield kind, f"the type went from {_spelled(old)} to {_spelled(new)}"
+
+
+def _change(old: Field, new: Field) -> Kind | None:
     if old.type != new.type:
         widened = new.type is None or (old.type, new.type) == ("integer", "number")
         narrowed = old.type is None or (old.type, new.type) == ("number", "integer")
-        yield kinds.TYPE_WIDENED if widened else kinds.TYPE_NARROWED if narrowed else kinds.TYPE_CHANGED, words
-        return
-    (family, before), (other, after) = _capacity(old), _capacity(new)
+        return kinds.TYPE_WIDENED if widened else kinds.TYPE_NARROWED if narrowed else kinds.TYPE_CHANGED
+    if old.physical and new.physical and old.physical.inner and not (old.members and new.members):
+        inside = zip(old.physical.inner, new.physical.inner, strict=False)
+        found = {_change(*(replace(old, type=p.logical, physical=p, options={}) for p in pair)) for pair in inside}
+        return kinds.TYPE_CHANGED if len(found := found - {None}) > 1 else next(iter(found), None)
+    (family, before), (other, after) = _capacity(old, new), _capacity(new, old)
     if {family, other} == {"TIMESTAMP", "TIMESTAMPTZ"} or {family, other} == {"TIME", "TIMETZ"}:
-        yield kinds.TIMEZONE_CHANGED, words
-    elif family and other and family != other:
-        yield kinds.TYPE_CHANGED, words
-    elif len(before) == len(after):
-        grew, shrank = (
-            any(test(a, b) for a, b in zip(after, before, strict=True)) for test in (float.__gt__, float.__lt__)
-        )
-        if grew or shrank:
-            yield kinds.TYPE_CHANGED if grew and shrank else kinds.TYPE_WIDENED if grew else kinds.TYPE_NARROWED, words
+        return kinds.TIMEZONE_CHANGED
+    if family and other and family != other:
+        return kinds.TYPE_CHANGED
+    if family in ("TIMESTAMPTZ", "TIMETZ") and not other:
+        return kinds.TYPE_WIDENED
+    grew, shrank = (any(map(test, after, before)) for test in (float.__gt__, float.__lt__))
+    if grew and shrank:
+        return kinds.TYPE_CHANGED
+    return kinds.TYPE_WIDENED if grew else kinds.TYPE_NARROWED if shrank else None
 
 
-def _capacity(field: Field) -> Capacity:
-    """A type that does not say its width has the usual one: 64 bits, or any length."""
+def _capacity(field: Field, beside: Field) -> Capacity:
+    """A type that does not say its width has the usual one: 64 bits, any length, or any digits beside a decimal."""
     physical, width = field.physical, field.options.get("format")
     kind = physical.kinds[0] if physical and physical.kinds else None
-    if physical and not kind:
-        return " ".join(physical.spelling.lower().split()), ()
-    if kind == "DECIMAL" and physical:
-        return "DECIMAL", (float(physical.size - physical.scale), float(physical.scale)) if physical.size else (
-            math.inf,
-        ) * 2
+    if physical and (not kind or (kind == "STRUCT" and not (field.members or beside.members))):
+        return "".join(physical.spelling.lower().split()), ()
+    if kind == "DECIMAL" and physical and physical.size:
+        return "DECIMAL", (float(physical.size - physical.scale), float(physical.scale))
+    beside_decimal = field.type == "number" and beside.physical and "DECIMAL" in beside.physical.kinds
+    if kind == "DECIMAL" or (beside_decimal and not (kind or width)):
+        return "DECIMAL", (math.inf, math.inf)
     if field.type == "integer":
         low, high = integer_range(width or INTEGER_BITS.get(kind or "", "i64"))
         return "integer", (float(-low), float(high))
     if field.type == "number":
         return "float" if kind or width else "", (32.0 if width == "f32" or kind == "FLOAT" else 64.0,)
     if field.type == "string" and kind != "BLOB":
-        return "text", (float(physical.size) if physical and physical.size else math.inf,)
-    return kind if physical and kind and len(physical.kinds) == 1 else "", ()
+        length = float(physical.size) if physical and physical.size else math.inf
+        return "text", (length, float(kind != "UUID"), float(kind != "JSON"))
+    return kind if physical and kind and (len(physical.kinds) == 1 or field.type == "timestamp") else "", ()
 
 
 def _spelled(field: Field) -> str:

@@ -41,7 +41,13 @@ _COMPARISONS: dict[type, str] = {
     exp.LT: "exclusiveMaximum",
 }
 _HARMLESS = re.compile(r"\b(OWNER TO|SET DEFAULT|ROW LEVEL SECURITY|REPLICA IDENTITY|ADD GENERATED)\b", re.IGNORECASE)
-_OF_TABLE = re.compile(r"\s*(CREATE|ALTER)\s+(\w+\s+){0,3}?TABLE\b", re.IGNORECASE)
+_RESHAPING = re.compile(
+    r"(?is)\s*(DO\b.*)?\b((CREATE|ALTER|DROP|RENAME)\s+(\w+\s+){0,3}?TABLE|ALTER\s+(TYPE|DOMAIN))\b"
+)
+_TEXT = r"'((?:[^']|'')*)'"
+_OF_ENUM = re.compile(
+    rf"(?is)ALTER\s+TYPE\s+(\S+)\s+(?:ADD\s+VALUE(?:\s+IF\s+NOT\s+EXISTS)?|RENAME\s+VALUE\s+{_TEXT}\s+TO)\s+{_TEXT}"
+)
 
 
 def read_sql(schema: Schema, text: str, dialect: str | None) -> None:
@@ -50,6 +56,9 @@ def read_sql(schema: Schema, text: str, dialect: str | None) -> None:
     if dialect not in (known := [each.value for each in Dialects if each.value]):
         raise schema.fault("", f"unknown dialect {quoted(dialect)}; {suggestion(dialect, known)}")
     schema.has_keys, schema.has_checks = dialect not in _WITHOUT_KEYS, dialect not in _WITHOUT_CHECKS
+    schema.bare_timestamp_has_zone = (
+        exp.DataType.build("timestamp", dialect=dialect).this != exp.DataType.Type.TIMESTAMP
+    )
     reader = _Reader(schema, dialect)
     logging.getLogger("sqlglot").setLevel(logging.ERROR)  # it warns of each statement that it passes over
     try:
@@ -72,6 +81,15 @@ def _number(node: Any) -> Decimal | None:
     return Decimal(text) if re.fullmatch(r"-?[0-9]{1,60}(\.[0-9]{1,60})?", text) else None
 
 
+def _type_name(qualified: str) -> str:
+    return qualified.rpartition(".")[2].strip('"').casefold()
+
+
+def _is_harmless(statement: str) -> bool:
+    """One action, and one that changes no column."""
+    return bool(_HARMLESS.search(statement)) and not re.search("[,;]", re.sub(rf"{_TEXT}|\([^()]*\)", "", statement))
+
+
 def _names(nodes: list[Any]) -> list[str]:
     return [(node.find(exp.Identifier) or node).name for node in nodes]
 
@@ -90,8 +108,12 @@ class _Reader:
             return
         text = node.sql(self.dialect, comments=False)
         if match := re.match(r"CREATE TYPE\s+(\S+)\s+AS ENUM\s*\((.*)\)", text, re.IGNORECASE | re.DOTALL):
-            values = [value.replace("''", "'") for value in re.findall(r"'((?:[^']|'')*)'", match[2])]
-            self.enums[match[1].rpartition(".")[2].strip('"').casefold()] = values
+            values = [value.replace("''", "'") for value in re.findall(_TEXT, match[2])]
+            self.enums[_type_name(match[1])] = values
+        elif (match := _OF_ENUM.match(text)) and _type_name(match[1]) in self.enums:
+            values = self.enums[_type_name(match[1])]  # the very list that its columns hold
+            was, now = (each and each.replace("''", "'") for each in match.group(2, 3))
+            values[:] = [*(each for each in values if each not in (was, now)), now]
         elif isinstance(node, exp.Create) and node.kind == "TABLE" and isinstance(node.this, exp.Schema):
             self._create(node)
         elif isinstance(node, exp.Alter) and node.kind == "TABLE" and node.this.name.casefold() in self.tables:
@@ -101,8 +123,10 @@ class _Reader:
             of_column = isinstance(node.this, exp.Column)
             if table := self.tables.get((node.this.table if of_column else node.this.name).casefold()):
                 (self._column(table, node.this.name) if of_column else table).description = node.expression.name
-        elif isinstance(node, exp.Command) and _OF_TABLE.match(text) and not _HARMLESS.search(text):
-            raise self.schema.fault(quoted(" ".join(text.split())), f"is not understood; {self.remedy}")
+        elif isinstance(node, exp.Command | exp.Alter) and _RESHAPING.match(text) and not _is_harmless(text):
+            unknown = "changes a table that this file does not create; put its CREATE TABLE first"
+            fault = unknown if isinstance(node, exp.Alter) else f"is not understood; {self.remedy}"
+            raise self.schema.fault(quoted(" ".join(text.split())), fault)
         elif isinstance(node, exp.Drop) and node.kind == "TABLE":
             for table_node in node.find_all(exp.Table):
                 self.tables.pop(table_node.name.casefold(), None)
@@ -122,10 +146,13 @@ class _Reader:
             self._add(table, part)
 
     def _alter(self, table: Shape, action: Any) -> None:
+        present = {column.name.casefold() for column in table.members}
         if isinstance(action, exp.ColumnDef | exp.AddConstraint):
-            self._add(table, action)
+            if not (action.args.get("exists") and action.name.casefold() in present):
+                self._add(table, action)
         elif isinstance(action, exp.Drop) and action.kind == "COLUMN":
-            table.members.remove(self._column(table, _names([action])[0]))
+            if (name := _names([action])[0]).casefold() in present or not action.args.get("exists"):
+                table.members.remove(self._column(table, name))
         elif isinstance(action, exp.RenameColumn):
             column = self._column(table, action.this.name)
             column.aliases, column.name = (*column.aliases, column.name), action.args["to"].name
@@ -133,6 +160,7 @@ class _Reader:
             column = self._column(table, action.this.name)
             if kind := action.args.get("dtype"):
                 typed = self._type(kind, f"{table.name}.{column.name}", 1)
+                column.enum = typed.enum if "enum" in (column.physical, typed.physical) else column.enum
                 column.type, column.physical, column.members = typed.type, typed.physical, typed.members
             if action.args.get("allow_null") is not None:
                 column.required = not action.args["allow_null"]
@@ -141,7 +169,7 @@ class _Reader:
             raise self.schema.fault(table.name, fault)
 
     def _column(self, table: Shape, name: str) -> Shape:
-        for column in table.members:
+        for column in sorted(table.members, key=lambda each: each.name.casefold() != name.casefold()):
             if name.casefold() in map(str.casefold, (column.name, *column.aliases)):
                 return column
         remedy = suggestion(name, [column.name for column in table.members])
@@ -187,7 +215,7 @@ class _Reader:
         if name == "map" and len(inner) == 2:
             return map_of(self._type(inner[1], place, depth + 1), self._type(inner[0], place, depth + 1))
         if name == "user-defined":
-            name = node.sql(self.dialect).rpartition(".")[2].strip('"').casefold()
+            name = _type_name(node.sql(self.dialect))
         if name in self.enums or name.startswith("enum"):
             values = self.enums.get(name) or [(each.find(exp.Literal) or each).name for each in inner]
             return Shape(type="string", physical="enum", enum=values)

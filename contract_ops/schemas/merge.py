@@ -25,11 +25,16 @@ def merged(old: Contract, schema: Schema, object_name: str | None) -> tuple[Cont
     pairs = _paired_objects(old, schema, object_name)
     said = to_contract(schema)
     merger, tables = _Merger(schema), []
+    whole = schema.format == SQL and not object_name  # DDL names its tables as queries do, and can hold them all
     for table in old.tables:
         if shape := pairs.get(table):
             fields = merger.fields(table.fields, shape.members, said.table(shape.name).fields, None, "")
             keys = _foreign_keys(old, table, pairs, schema) if schema.format == SQL else table.foreign_keys
-            tables.append(replace(table, fields=fields, foreign_keys=keys))
+            renamed = whole and not _is_named(table, shape)
+            name = shape.name if renamed else table.physical_name
+            tables.append(replace(table, fields=fields, foreign_keys=keys, physical_name=name))
+        elif whole:
+            schema.note(table.name, "is not in the DDL, so it counts as removed; to compare one object, use --object")
         else:
             schema.note(table.name, "is not in the schema, and was not compared")
             tables.append(table)
@@ -49,15 +54,19 @@ def _folded(name: str) -> str:
     return expressed.symbol(name.rpartition(".")[2]).casefold()
 
 
+def _is_named(table: Table, shape: Shape) -> bool:
+    names = {_folded(table.name), _folded(table.physical_name), expressed.symbol(table.name).casefold()}
+    return bool(names & set(map(_folded, (shape.name, *shape.type_aliases))))
+
+
 def _paired_objects(old: Contract, schema: Schema, object_name: str | None) -> dict[Table, Shape]:
     tables, pairs = [old.table(object_name)] if object_name else old.tables, {}
     for table in tables:
-        names = {_folded(table.name), _folded(table.physical_name), expressed.symbol(table.name).casefold()}
-        if shape := next((s for s in schema.objects if names & set(map(_folded, (s.name, *s.type_aliases)))), None):
+        if shape := next((each for each in schema.objects if _is_named(table, each)), None):
             pairs[table] = shape
     if not pairs and len(tables) == len(schema.objects) == 1:
         pairs[tables[0]] = shape = schema.objects[0]
-        schema.note(tables[0].name, f"was compared with {quoted(shape.name)}; the two names were not")
+        schema.note(tables[0].name, f"was compared with {quoted(shape.name)}")
     if not pairs:
         theirs, ours = listed(s.name for s in schema.objects), listed(t.name for t in tables) or "none"
         remedy = "choose one with --object" if len(schema.objects) == 1 else "give one of their names as a physicalName"
@@ -188,8 +197,10 @@ class _Merger:
         return field if new.key_position is not None and not new.unique else replace(field, unique=new.unique)
 
     def _members(self, old: Field, shape: Shape, new: Field) -> tuple[Field, ...]:
-        if old.type != new.type or not old.members or (self.form != AVRO and not new.members):
+        if old.type != new.type or not old.members or (self.form == SQL and not new.members):
             return old.members  # one side leaves the inside undeclared
+        if not new.members:
+            return ()
         if old.type == "object":
             return self.fields(old.members, shape.members, new.members, old, f"{old.path}.")
         members = [self._field(*each, old) for each in zip(old.members, shape.members, new.members, strict=True)]
@@ -203,7 +214,7 @@ class _Merger:
             return was in (None, new.type) or new.type is None or self.form == JSON_SCHEMA
         if new.type is None and self.form == SQL and new.physical:  # a type that only the database knows
             return not expressed.stored(old) or old.physical is None or old.physical.kinds == new.physical.kinds
-        as_text = expressed.has_own_format(old) or (self.form == PROTOBUF and was in TEMPORAL)
+        as_text = expressed.has_own_format(old) or (self.form == PROTOBUF and not expressed.stored(old))
         as_text = as_text or bool(old.physical and old.physical.logical == "string")
         return (
             was == new.type
@@ -215,6 +226,11 @@ class _Merger:
         )
 
     def _same_physical(self, old: Field, new: Field) -> bool:
+        if self.form == SQL and old.physical and new.physical and old.physical.kinds and new.physical.kinds:
+            # Each may be stored as another type, but in a database it is one of its own.
+            exact = {"UUID", "JSON"} | (set() if self.schema.bare_timestamp_has_zone else {"TIMESTAMPTZ"})
+            if exact & ({old.physical.kinds[0]} ^ {new.physical.kinds[0]}):
+                return False
         if new.physical is None or expressed.logical(old) != new.type:
             return True
         if not (kinds := expressed.carriers(old, self.form)):

@@ -57,6 +57,7 @@ class Schema:
     notes: list[str] = field(default_factory=list)
     has_checks: bool = True  # some SQL dialects have no CHECK, or no keys
     has_keys: bool = True
+    bare_timestamp_has_zone: bool = True  # or may have; in PostgreSQL it has none
     visited: int = 0
 
     def fault(self, place: str, message: str) -> ContractOpsError:

@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from contract_ops.audit.columns import Resolver, parsed
-from contract_ops_tests.building import DAY, NOW, contract, field, text, write_contract
+from contract_ops_tests.building import DAY, NOW, contract, field, own, text, write_contract
 
 FIELDS = [
     field("a"),
@@ -157,3 +158,87 @@ def test_the_gate_counts_an_observed_reader_as_a_consumer(cli):
         1,
         ["export"],
     )
+
+
+@pytest.mark.parametrize(
+    ("dialect", "query", "read"),
+    [
+        ("bigquery", "SELECT i.k FROM `p.d.t`, UNNEST(a) i", "a"),
+        ("bigquery", "SELECT a FROM `p.d.t_*`", "a"),
+        ("bigquery", "SELECT q.n.* FROM t q", "n n.x n.y"),
+        ("spark", "SELECT e.k FROM t LATERAL VIEW explode(a) v AS e", "a"),
+        ("snowflake", "SELECT f.value FROM t, LATERAL FLATTEN(input => a) f", "a"),
+        ("snowflake", "WITH s AS (SELECT * RENAME (a AS z) FROM t) SELECT z FROM s", "a"),
+        ("snowflake", "WITH s AS (SELECT * REPLACE (a + 1 AS c) FROM t) SELECT c FROM s", "a c"),
+        ("snowflake", "SELECT hash(*) FROM t", ALL),
+        ("snowflake", "CREATE TABLE m CLONE t", ALL),
+        ("snowflake", "COPY INTO @stage FROM t", ALL),
+        ("postgres", "WITH S AS (SELECT * FROM t) SELECT a FROM s", "a"),
+        ("postgres", "COPY t TO STDOUT", ALL),
+        ("postgres", "COPY t FROM STDIN", ""),
+        ("postgres", "CREATE VIEW v AS (SELECT * FROM t)", ALL),
+        ("postgres", "SELECT row_to_json(t.*) FROM t", ALL),
+        ("postgres", "SELECT k FROM u NATURAL JOIN t", ALL),
+        ("postgres", "SELECT z FROM t AS q(z)", ALL),
+        ("postgres", "WITH s(p, q) AS (SELECT * FROM t) SELECT q FROM s", ALL),
+        ("postgres", "SELECT count(*) FROM (SELECT DISTINCT * FROM t) s", ALL),
+        ("postgres", "SELECT k FROM (SELECT k FROM u UNION ALL SELECT * FROM t) s", ALL),
+        ("postgres", "SELECT 1 FROM u WHERE (k, l) IN (SELECT * FROM t)", ALL),
+        ("postgres", "WITH s AS (SELECT * FROM t) UPDATE m SET k = s.a FROM s", ALL),
+        ("duckdb", "SELECT a FROM read_parquet('lake/t/*.parquet')", "a"),
+        ("duckdb", "SELECT a FROM 'lake/t.parquet'", "a"),
+        ("duckdb", "SELECT a FROM 'lake/u.parquet'", ""),
+    ],
+)
+def test_reads_that_no_plain_select_list_shows(dialect, query, read):
+    found = Resolver(contract(*FIELDS)).reading(query, parsed(query, dialect))
+    assert (" ".join(sorted(path for _, path in found.read)), found.maybe) == (read, set())
+
+
+@pytest.mark.parametrize(
+    ("query", "doubted"),
+    [
+        ("SELECT COLUMNS('a|c') FROM t", ALL),
+        ("SELECT {{ dbt_utils.star(ref('t')) }} FROM t", ALL),
+        ("SELECT (SELECT max(k) FROM u WHERE u.k < c) FROM t", "c"),
+        ("SELECT 1 FROM t WHERE 1 IN (SELECT c FROM u)", ""),
+        ("UPDATE t SET a = 1 WHERE c = 1", "c"),
+    ],
+)
+def test_a_read_that_cannot_be_told_is_doubted(query, doubted):
+    found = Resolver(contract(*FIELDS)).reading(query, parsed(query, "duckdb"))
+    assert " ".join(sorted(path for _, path in found.maybe)) == doubted
+
+
+def test_a_namesake_in_another_schema_is_no_use():
+    resolver = Resolver(contract(*FIELDS, table={"physicalName": "sales.t"}))
+    query = "SELECT a FROM sales.t; SELECT c FROM other.t"
+    assert resolver.reading(query, parsed(query, None)).read == {("t", "a")}
+
+
+def test_queries_of_one_shape_are_kept_apart_where_their_literals_name_the_table(cli):
+    write_contract(field("a"), field("b"), field("c"))
+    runs = ["SELECT a FROM 'other.csv'", "SELECT a FROM 't.csv'", "SELECT b c FROM t", "SELECT b, c FROM t"]
+    lines = [json.dumps({"time": "2026-01-01", "user": "u", "text": query}) for query in runs]
+    text("logs/more.log", "SELECT 1")
+    found, record = uses(cli, "--queries", Path(text("logs/log.jsonl", "\n".join(lines))).parent)
+    assert set(found.values()) == {"read"}
+    assert all(words in " ".join(record["remarks"]) for words in ("logs/more.log", "ends on 2026-01-01"))
+
+
+def test_a_reader_is_not_forgotten_when_its_query_stops_parsing(cli):
+    registered = {"consumers": [{"name": "board", "uses": ["a"]}]}
+    write_contract(field("a"), field("b"), ours=registered)
+    write_contract(field("a"), file="new.yaml", version="2.0.0", ours=registered)
+    text("models/board.sql", "SELECT a FROM t")
+    for query, code in (("SELECT b FROM t", 1), ("SELECT b FROM t WHERE (", 1), ("SELECT 1", 0)):
+        text("models/export.sql", query)
+        cli("audit", "c.yaml", "--queries", "models", "--store", "h.duckdb")
+        assert cli("gate", "c.yaml", "new.yaml", "--store", "h.duckdb").code == code
+
+
+def test_a_field_that_a_rule_names_is_not_removed_from_under_it(cli):
+    gone = field("b", ours={"lifecycle": {"deprecatedOn": "2025-01-01", "sunsetOn": "2025-06-01"}})
+    write_contract(field("a"), gone, quality=[own("condition", expression="a <> b")])
+    (proposal,) = uses(cli, "--queries", text("q.sql", "SELECT a FROM t"))[1]["proposals"]
+    assert (proposal["change"], proposal["phase"]) == ("remove it, with the condition rule", 2)

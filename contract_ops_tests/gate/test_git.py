@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from contract_ops_tests.building import ROOT, program
+from contract_ops_tests.building import ROOT, program, text
 
 FILE = Path("contracts/orders.yaml")
 ORDERS = (ROOT / "data/contracts/orders.odcs.yaml").read_text()
@@ -114,3 +114,20 @@ def test_the_gate_imports_nothing_heavy():
         for line in subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     }
     assert "contract_ops.gate.policy" in imported and not imported & {"dagster", "duckdb", "numpy", "pandas", "sqlglot"}
+
+
+@pytest.mark.parametrize(
+    ("moved", "paths"),
+    [("data/contracts/orders.yaml", []), ("specs/orders.yaml", ["specs"]), ("contracts/o.yaml", ["contracts/o.yaml"])],
+)
+def test_moving_a_contract_does_not_make_it_new(cli, moved, paths):
+    FILE.unlink()
+    text(moved, ORDERS.replace("value: cents", "value: euros"))
+    assert blocked(cli, *paths) == {"unit-changed": ["revenue-dashboard"]}
+
+
+def test_contracts_in_a_repository_of_their_own_are_refused(cli):
+    git("init", "shared")
+    text("shared/orders.yaml", ORDERS)
+    finished = cli("gate", "--against", "main", "shared")
+    assert (finished.code, "run the gate in it" in finished.err) == (2, True)

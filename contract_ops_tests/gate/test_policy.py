@@ -68,6 +68,12 @@ def test_a_break_names_its_consumers_and_the_way_forward(gate):
         ([X], [X], V2 | {"new_terms": terms(compatibility="none")}, "blocked"),
         ([X], [X], V2 | {"new_terms": terms(CONSUMERS[:1])}, "blocked"),
         ([X], [X], {"new_terms": terms(CONSUMERS[:1], approvals=[{"consumer": "model"}])}, "allowed"),
+        (
+            [X, Y],
+            [X, Y],
+            {"new_terms": terms(CONSUMERS[:1], approvals=[{"consumer": "model", "field": "y"}])},
+            "blocked",
+        ),
         ([X], [deprecated("2026-03-01")], V2, "blocked"),
         ([X], [deprecated("2026-04-02", on="2026-03-02")], {}, "allowed"),
     ],
@@ -148,3 +154,25 @@ def test_sunsets_are_announced_weekly_to_the_owner_and_to_those_who_still_use_th
     both = ["#owners: 1 field going away", "#board: 1 field going away"]
     assert [line.tick(), line.tick(6 * 24), line.tick(24)] == [both, [], both]
     assert "t.x goes on 2026-04-01, in 30 days. Use y. Still used by board, model." in slack.messages[0].text
+
+
+@pytest.mark.parametrize(("named", "verdict"), [("t.x", "allowed"), ("t.y", "blocked")])
+def test_an_approval_to_give_up_one_field_gives_up_no_other(gate, named, verdict):
+    before = terms([{"name": "board", "uses": ["x", "y"]}])
+    after = terms([{"name": "board", "uses": ["y"]}], approvals=[{"consumer": "board", "field": named}])
+    assert gate([X, Y], [X, Y], old_terms=before, new_terms=after)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("expression", "code"), [("x > z", 0), ("x > z OR true", 1)])
+def test_renaming_an_unused_field_does_not_excuse_a_change_to_a_rule(cli, expression, code):
+    before, after = (field(name, "integer", id="other") for name in "yz")
+    write_contract(X, before, file="old.yaml", ours=terms(), quality=[own("condition", expression="x > y")])
+    write_contract(X, after, file="new.yaml", ours=terms(), quality=[own("condition", expression=expression)], **V2)
+    assert cli("gate", "old.yaml", "new.yaml").code == code
+
+
+def test_an_approval_left_in_the_next_version_does_not_end_the_last(cli):
+    write_contract(X, file="old/c.yaml", ours=terms())
+    for side in ("old", "new"):
+        write_contract(X, file=f"{side}/c2.yaml", ours=approved("board", "model"), **V2)
+    assert cli("gate", "old", "new").code == 1

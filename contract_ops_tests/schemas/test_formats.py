@@ -146,3 +146,50 @@ def test_bad_input_names_the_file_and_the_fault(cli, name, content, words):
     assert (finished.code, finished.out) == (2, "")
     assert name in finished.err
     assert words in finished.err
+
+
+DDL = """CREATE TYPE s AS ENUM ('a', 'b'); CREATE TABLE u (k int);
+    CREATE TABLE t (state s, at timestamp, key uuid, cost int, doc jsonb);"""
+
+
+@pytest.mark.parametrize(
+    ("migration", "found"),
+    [
+        ("ALTER TYPE s ADD VALUE 'c'", {"enum-value-added"}),
+        ("ALTER TYPE public.s RENAME VALUE 'a' TO 'z'", {"enum-value-added", "enum-value-removed"}),
+        ("ALTER TABLE t ALTER COLUMN state TYPE text", {"constraint-loosened"}),
+        ("ALTER TABLE t ALTER COLUMN at TYPE timestamptz", {"timezone-changed"}),
+        ("ALTER TABLE t ALTER COLUMN key TYPE text", {"type-widened"}),
+        ("ALTER TABLE t ALTER COLUMN doc TYPE text", {"type-widened"}),
+        ("DROP TABLE u", {"object-removed"}),
+        ("ALTER TABLE t RENAME cost TO z; ALTER TABLE t ADD cost int; ALTER TABLE t DROP cost", {"field-renamed"}),
+        ("ALTER TABLE t DROP COLUMN IF EXISTS z; ALTER TABLE t ADD COLUMN IF NOT EXISTS cost int", set()),
+        ("ALTER TYPE s OWNER TO me; ALTER TABLE v ALTER COLUMN k SET DEFAULT f(1, 2)", set()),
+        ("ALTER TABLE t OWNER TO me, DROP COLUMN cost", None),
+        ("DO $$ BEGIN ALTER TABLE t DROP COLUMN cost; END $$", None),
+        ("RENAME TABLE u TO v", None),
+        ("ALTER TABLE elsewhere DROP COLUMN k", None),
+    ],
+)
+def test_a_migration_is_applied_or_refused(cli, migration, found):
+    cli("import", text("t.sql", DDL), "-o", "c.yaml")
+    finished = cli("gate", "c.yaml", text("t.sql", DDL + migration), "--format", "json")
+    assert (None if finished.code == 2 else {c["rule"] for c in finished.records[0]["changes"]}) == found
+
+
+PROTO = 'syntax = "proto3"; import "google/protobuf/timestamp.proto"; message t { %s }'
+NESTED = '{"type": "object", "properties": {"x": {"type": "object" %s}}}'
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "found"),
+    [
+        ("t.sql", "CREATE TABLE t (a int)", "CREATE TABLE t2 (a int)", "object-renamed"),
+        ("t.proto", PROTO % "google.protobuf.Timestamp a = 1;", PROTO % "string a = 1;", "type-changed"),
+        ("t.proto", PROTO % "M a = 1; message M { bool b = 1; }", PROTO % "M a = 1; message M {}", "field-removed"),
+        ("t.json", NESTED % ', "properties": {"a": {"type": "string"}}', NESTED % "", "field-removed"),
+    ],
+)
+def test_what_a_format_can_express_is_compared(cli, name, before, after, found):
+    cli("import", text(name, before), "-o", "c.yaml")
+    assert changes(contract_ops.load("c.yaml"), text(name, after)) == {found}
