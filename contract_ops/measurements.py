@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from contract_ops.profiles import Profile
 
 Slot = Window | None  # None is the whole dataset
+SAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Count:
     violations: int
     rows: int
     samples: tuple[Sample, ...] = ()
+    order: tuple[tuple[bool, int, int, int], ...] = ()  # each sample's rank, part, file and row
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ Outcome = Count | Answer | Arrival | Unmeasured
 class Stored:
     """How one group of files holds a field."""
 
+    part: int
     files: tuple[str, ...]
     type: str  # as DuckDB writes it
     fits: bool  # whether that type can hold the field's logical type
@@ -66,6 +69,7 @@ class FieldShape:
     rivals: tuple[str, ...] = ()  # columns that all claim the field's name
     successor: str | None = None  # an undeclared column that seems to have taken its place
     ambiguity: str | None = None  # why its values cannot be read without a setting
+    readings: set[tuple[str, str | bool]] = field(default_factory=set)  # reader settings that its text was read with
 
 
 @dataclass
@@ -101,6 +105,18 @@ class Progress:
     gaps: tuple[str, ...] = ()  # in words, where it could not be read from the stored offsets
 
 
+@dataclass(frozen=True)
+class Remembered:
+    """What follows from one window's rows alone. It holds for as long as the window has this stamp."""
+
+    stamp: str
+    outcomes: Mapping[str, Count | Answer]  # by rule id
+    profile: Profile
+
+
+Memory = Mapping[str, Mapping[Window, Remembered]]  # by table name
+
+
 @dataclass
 class TableMeasurements:
     shape: Shape
@@ -109,6 +125,7 @@ class TableMeasurements:
     outcomes: dict[tuple[str, Slot], Outcome] = field(default_factory=dict)
     profiles: dict[Slot, Profile] = field(default_factory=dict)
     progress: Progress | None = None
+    remembered: dict[Window, Remembered] = field(default_factory=dict)
 
 
 Measurements = Mapping[str, TableMeasurements | Unmeasured]  # by table name

@@ -22,12 +22,15 @@ from contract_ops.measurements import Offsets, Progress
 from contract_ops.phrases import listed, quoted, suggestion
 from contract_ops.sources.locate import format_of
 from contract_ops.sources.opening import open_table, unreadable
+from contract_ops.sources.parts import Selection
 
 _SESSION = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false"
+_MEGABYTES_A_CORE = 256
 _REUSES = 200  # the Python functions of each session stay in the database's catalog
 
 
-def connect() -> duckdb.DuckDBPyConnection:
+def connect(memory_limit: int | None = None) -> duckdb.DuckDBPyConnection:
+    """Past `memory_limit`, in MB, DuckDB spills to disk."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -36,7 +39,9 @@ def connect() -> duckdb.DuckDBPyConnection:
             "temp_directory": str(Path(tempfile.gettempdir(), f"contract-ops-{uuid.uuid4().hex}")),
         }
     )
-    return connection.execute(_SESSION)
+    (cores,) = connection.execute("SELECT current_setting('threads')").fetchall()[0]
+    limit = memory_limit or _MEGABYTES_A_CORE * max(cores, 2)
+    return connection.execute(f"{_SESSION}; SET memory_limit = '{limit}MB'; SET parquet_metadata_cache = true")
 
 
 class _Kept(threading.local):
@@ -123,6 +128,7 @@ class Catalog:
             origin,
             with_undeclared,
         )
+        self.selections: Mapping[Table, Selection] = {}
         self.progress: dict[Table, Progress] = {}
         self._opened: dict[tuple[Table, bool], Relation | SourceError] = {}
         self._others: dict[str, Contract] = {}
@@ -160,7 +166,15 @@ class Catalog:
             if not whole:
                 self.progress[table] = progress
         else:
-            source = open_table(self.connection, other or self.contract, table, origin.server, batch, self.with_rejects)
+            source = open_table(
+                self.connection,
+                other or self.contract,
+                table,
+                origin.server,
+                batch,
+                self.with_rejects,
+                self.selections.get(table),
+            )
         try:
             return Relation(source, table, self.with_undeclared and not other)
         except duckdb.Error as error:

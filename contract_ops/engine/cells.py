@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from contract_ops import sql
 from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Field
@@ -18,6 +18,8 @@ from contract_ops.sources.parts import Form, Part, Source
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 _TEXT_KINDS = ("varchar", "enum", "uuid")
 _MAX_KEYS = 1000  # of a nested JSON object, beyond which it is a map in all but name
+
+Setting = TypeVar("Setting", str, bool)
 
 ANY = Field(name="", path="", column="")
 _COMPONENT = replace(ANY, type="number")
@@ -85,7 +87,7 @@ class PartReader:
                 if field in self.shape.fields:
                     fits = _fits(field, raw)
                     self.shape.fields[field].stored.append(
-                        Stored(self.part.labels, str(raw.type), fits, self.part.exact_types)
+                        Stored(self.index, self.part.labels, str(raw.type), fits, self.part.exact_types)
                     )
                 return (
                     replace(raw, form=Form.TEXT)
@@ -121,7 +123,11 @@ class PartReader:
             if raw.form is Form.NATIVE:
                 return numbers.native_number(raw, field.type == "integer")
             return numbers.written_number(
-                raw, field.type == "integer", self.marks(raw), lambda: self._mark(raw), self.survey
+                raw,
+                field.type == "integer",
+                self.marks(raw),
+                lambda: self._noted(field, "decimal", self._mark(raw)),
+                self.survey,
             )
         if field.type == "boolean":
             return _boolean(raw)
@@ -132,6 +138,11 @@ class PartReader:
         if raw.form in (Form.TEXT, Form.SHEET):
             raw = replace(raw, sql=f"try_cast({raw.text} AS JSON)", form=Form.JSON)
         return self._object(field, raw) if field.type == "object" else self._list(field, raw)
+
+    def _noted(self, field: Field, setting: str, value: Setting | None) -> Setting | None:
+        if value is not None and field in self.shape.fields:
+            self.shape.fields[field].readings.add((setting, value))
+        return value
 
     def _siblings(self, kinds: Sequence[str]) -> list[Raw]:
         plain = (
@@ -163,7 +174,9 @@ class PartReader:
             value, zoned = times.native_time(raw, field)
             return replace(cell, value=f"({value})", zoned=zoned)
         orders = self.orders(raw) if field.type != "time" else times.Orders()
-        value, zoned, misspelt = times.written_time(raw, field, orders, lambda: self._day_first(raw))
+        value, zoned, misspelt = times.written_time(
+            raw, field, orders, lambda: self._noted(field, "day_first", self._day_first(raw))
+        )
         return replace(cell, value=f"({value})", zoned=f"({zoned})", misspelt=misspelt)
 
     def _object(self, field: Field, raw: Raw) -> str:

@@ -33,11 +33,11 @@ class Division:
 
     def predicate(self, rule: Rule) -> str:
         if rule.method is Method.ROWS:
-            return probes.row_probe(rule, self.relation).predicate or "FALSE"
+            return probes.row_probe(rule, self.relation).predicate
         reach = sandbox.inspect_condition(
             self.relation.connection, sandbox.prepared(rule.argument["expression"], rule, "NULL")
         )
-        return queries.condition_probe(rule, self.relation, reach, {None: self.now}).predicate or "FALSE"
+        return queries.condition_probe(rule, self.relation, reach, {None: self.now}).predicate
 
     def judge_rows(self, rules: Sequence[Rule]) -> None:
         """All in one scan."""
@@ -69,10 +69,10 @@ class Division:
                 f"SELECT {place}, row({', '.join(each.values)}) AS key FROM {each.sql} WHERE {each.compared(rule)}"
                 for each, place in sides
             )
-            repeated = self._repeated_hashes(held)
+            repeated = keys.repeated(self.relation.connection, "hash(key)", f"SELECT hash(key) FROM ({held})")
             claims.append(
                 f"SELECT {PLACE}, {self._index(rule)} AS rule, dense_rank() OVER (ORDER BY key) AS key "
-                f"FROM ({held}) WHERE hash(key) IN (FROM {repeated})"
+                f"FROM ({held}) WHERE {repeated}"
             )
         if claims:
             self._settle(" UNION ALL ".join(claims))
@@ -114,14 +114,6 @@ class Division:
 
     def _add(self, rule: Rule, selection: str) -> None:
         self.execute(f"INSERT INTO {self._faults} SELECT DISTINCT {PLACE}, {self._index(rule)} {selection}")
-
-    def _repeated_hashes(self, held: str) -> str:
-        name = private_name()
-        self.relation.connection.register(
-            name.strip('"'),
-            pa.table({"hash": keys.repeated_hashes(self.relation.connection, f"SELECT hash(key) FROM ({held})")}),
-        )
-        return name
 
     def _settle(self, claims: str) -> None:
         """In order: a row that loses one key claims none of its others, so they stay free for a later row."""

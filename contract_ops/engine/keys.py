@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from contract_ops import sql
 from contract_ops.contracts.model import NUMERIC, Chain
 from contract_ops.engine.raw import Cell
 from contract_ops.engine.relation import PLACE, WINDOW, Relation
 from contract_ops.engine.scan import Scanner
 from contract_ops.rules.rule import Rule
+from contract_ops.sources.parts import private_name
+
+_SORTED_FROM = 500_000  # rows; fewer are grouped sooner than NumPy is imported
+_LISTED = 1_000_000  # repeated hashes; more are left for DuckDB to find, as it can spill them
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,10 @@ class Keys:
         return f"NOT {self.lacking(rule)} AND NOT coalesce({' OR '.join(cell.wrong for cell in self.cells)}, FALSE)"
 
 
-def keys_of(relation: Relation, chains: Sequence[Chain]) -> Keys:
+def keys_of(relation: Relation, chains: Sequence[Chain], rows: str | None = None) -> Keys:
     located = [relation.locate(chain) for chain in chains]
     in_array = located[0].many is not None
-    rows, cells = relation.sql, [each.cell for each in located]
+    rows, cells = rows or relation.sql, [each.cell for each in located]
     if in_array:
         items = ", ".join(f"unnest({each.each(each.cell.packed())}) AS key{i}" for i, each in enumerate(located))
         rows = f"(SELECT {WINDOW}, {PLACE}, {items} FROM {rows})"
@@ -61,36 +65,49 @@ def measure_repeats(scanner: Scanner, rule: Rule) -> None:
     keys = keys_of(scanner.relation, rule.keys)
     key, lacking, compared = ", ".join(keys.values), keys.lacking(rule), keys.compared(rule)
     # Hashes find the few candidates in little memory, and the real values then decide.
-    repeated = f"SELECT hash({key}) FROM {keys.sql} WHERE {compared} GROUP BY ALL HAVING count(*) > 1"
-    surplus = f"""FROM {keys.sql} WHERE {compared} AND hash({key}) IN ({repeated})
+    hashes = f"SELECT hash({key}) AS hash FROM {keys.sql} WHERE {compared}"
+    is_repeated = repeated(scanner.relation.connection, f"hash({key})", hashes, scanner.census.rows)
+    surplus = f"""FROM {keys.sql} WHERE {compared} AND {is_repeated}
         QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY {WINDOW} NULLS FIRST, {PLACE}) > 1"""
     _record(
         scanner, rule, keys, [surplus, f"FROM {keys.sql} WHERE {lacking}"] if rule.name == "primaryKey" else [surplus]
     )
 
 
-def repeated_hashes(connection: DuckDBPyConnection, query: str) -> Any:
-    """Those that a query gives more than once. Sorting them takes a third of the time and memory of grouping them."""
-    import numpy as np
+def repeated(connection: DuckDBPyConnection, value: str, hashes: str, rows: int = _SORTED_FROM) -> str:
+    """SQL for whether a value is one that the query `hashes` gives more than once."""
+    if rows >= _SORTED_FROM:
+        from contract_ops.engine.hashes import given_twice
 
-    batches: Any = connection.sql(query).to_arrow_reader(1_000_000)
-    hashes = np.concatenate([np.empty(0, np.uint64), *(batch[0].to_numpy() for batch in batches)])
-    hashes.sort()
-    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+        found = given_twice(connection, hashes)
+        if not len(found):
+            return "FALSE"
+        if len(found) <= _LISTED:
+            table, listed = private_name(), sql.literal(",".join(map(str, found.tolist())))
+            connection.execute(f"CREATE TEMP TABLE {table} AS SELECT CAST(unnest(split({listed}, ',')) AS UBIGINT)")
+            return f"{value} IN (FROM {table})"
+    return f"{value} IN ({hashes} GROUP BY ALL HAVING count(*) > 1)"
 
 
 def measure_orphans(scanner: Scanner, rule: Rule, parent: Relation, targets: Sequence[Chain]) -> None:
-    keys, selection = orphans(scanner.relation, rule, parent, targets)
+    keys, selection = orphans(scanner.relation, rule, parent, targets, scanner.rows_for(rule))
     _record(scanner, rule, keys, [selection])
 
 
-def orphans(relation: Relation, rule: Rule, parent: Relation, targets: Sequence[Chain]) -> tuple[Keys, str]:
+def are_alike(chain: Chain, target: Chain) -> bool:
+    """Whether a reference and its target are compared as values. Otherwise they are compared as text."""
+    kinds = {chain[-1].type, target[-1].type}
+    return len(kinds) == 1 or kinds == set(NUMERIC)
+
+
+def orphans(
+    relation: Relation, rule: Rule, parent: Relation, targets: Sequence[Chain], rows: str | None = None
+) -> tuple[Keys, str]:
     """As in SQL, a reference with a null part refers to nothing and is not judged."""
-    keys, known = keys_of(relation, rule.keys), keys_of(parent, targets)
+    keys, known = keys_of(relation, rule.keys, rows), keys_of(parent, targets)
     ours, theirs = [], []
     for index, (chain, target) in enumerate(zip(rule.keys, targets, strict=True)):
-        kinds = {chain[-1].type, target[-1].type}
-        alike = len(kinds) == 1 or kinds == set(NUMERIC)
+        alike = are_alike(chain, target)
         ours.append(keys.values[index] if alike else keys.cells[index].raw)
         theirs.append(f"{known.values[index] if alike else known.cells[index].raw} AS target{index}")
     joined = " AND ".join(f"{value} = target{index}" for index, value in enumerate(ours))

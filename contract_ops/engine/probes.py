@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from contract_ops import sql
 from contract_ops.engine.predicates import breaks
-from contract_ops.engine.relation import PART, Relation
-from contract_ops.engine.scan import Probe, counting
-from contract_ops.measurements import Arrival, Count
+from contract_ops.engine.relation import Relation
+from contract_ops.engine.scan import Probe, Scanner
+from contract_ops.measurements import Arrival
 from contract_ops.rules.freshness import CLOCK_SKEW
 from contract_ops.rules.rule import Rule
 
@@ -29,22 +27,14 @@ def row_probe(rule: Rule, relation: Relation) -> Probe:
     )
     if allowed and shown and rule.field.type == "string":
         squeezed = f"regexp_replace(lower({shown[rule.field.path]}), '\\s', '', 'g')"
-        return counting(
+        return Probe(
             rule, located.where(test), shown, sql.among(squeezed, ("".join(v.lower().split()) for v in allowed))
         )
-    return counting(rule, located.where(test), shown)
+    return Probe(rule, located.where(test), shown)
 
 
-def absence_probe(rule: Rule, relation: Relation) -> Probe:
-    """Counts each window's rows that come from files without the column."""
-    assert rule.field
-    lacking = sql.among(PART, relation.shape.fields[rule.field].absent_parts)
-    return Probe(
-        rule, [f"count(CASE WHEN {lacking} THEN 1 END)"], lambda groups, rows: Count(sum(g[0] for g in groups), rows)
-    )
-
-
-def arrival_probe(rule: Rule, relation: Relation, as_of: datetime, now: datetime) -> Probe:
+def measure_arrival(scanner: Scanner, rule: Rule, as_of: datetime, now: datetime) -> None:
+    relation = scanner.relation
     located = relation.locate(rule.chain)
     value, horizon = located.cell.value, max(as_of, now) + CLOCK_SKEW
     past = located.each(f"CASE WHEN {value} <= {sql.literal(as_of)} THEN epoch_us({value}) END")
@@ -57,9 +47,11 @@ def arrival_probe(rule: Rule, relation: Relation, as_of: datetime, now: datetime
         f"count(CASE WHEN {located.where(ahead)} THEN 1 END)",
     ]
 
-    def outcome(groups: list[Sequence[Any]], rows: int) -> Arrival:
-        newest = max((group[0] for group in groups if group[0] is not None), default=None)
-        dated, future = (sum(group[position] for group in groups) for position in (1, 2))
-        return Arrival(None if newest is None else sql.from_microseconds(newest), rows, dated, future)
-
-    return Probe(rule, aggregates, outcome)
+    select = f"SELECT {', '.join(aggregates)} FROM"
+    newest, dated, future = None, 0, 0
+    if rule.field is relation.clock:  # the quiet rows matter only if none is newer than they are
+        newest, dated, future = relation.connection.execute(f"{select} {relation.recent}").fetchall()[0]
+    if newest is None or sql.from_microseconds(newest) < relation.windows[0].start:
+        newest, dated, future = relation.connection.execute(f"{select} {relation.sql}").fetchall()[0]
+    moment = None if newest is None else sql.from_microseconds(newest)
+    scanner.into.outcomes[rule.id, None] = Arrival(moment, scanner.into.rows[None], dated, future)

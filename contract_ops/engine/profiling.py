@@ -1,10 +1,9 @@
-"""Profile every window of a table in one streamed scan."""
+"""Profile the windows of a table in one streamed scan."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,13 @@ import pyarrow.compute as pc
 
 from contract_ops import sql
 from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Chain, Contract, Field, chains
-from contract_ops.engine.relation import WINDOW, Relation
+from contract_ops.engine.hashes import HELD, Hashes, as_array
+from contract_ops.engine.relation import WINDOW
+from contract_ops.engine.scan import Scanner
 from contract_ops.engine.tallies import Grouping, LabelTally, NullTally, NumberTally, TimeTally
 from contract_ops.measurements import Slot
 from contract_ops.profiles import FieldProfile, Kind, Profile
-from contract_ops.rules.rule import Method, Rule
+from contract_ops.rules.rule import Method
 
 _BATCH_CELLS = 8_000_000
 _TALLIES: dict[Kind, type[NumberTally | LabelTally | NullTally]] = {
@@ -28,29 +29,27 @@ _TALLIES: dict[Kind, type[NumberTally | LabelTally | NullTally]] = {
 
 
 def _kind(field: Field) -> Kind:
-    return (
-        "number"
-        if field.type in NUMERIC
-        else "time"
-        if field.type in TEMPORAL
-        else "nested"
-        if field.type in NESTED
-        else "label"
-    )
+    if field.type in NUMERIC:
+        return "number"
+    return "time" if field.type in TEMPORAL else "nested" if field.type in NESTED else "label"
 
 
 @dataclass
-class _WindowTally:
+class WindowTally:
     fields: list[Field]
+    clock: str | None
     hash_segments: bool
-    hashes: list[Any] = field(default_factory=list)
+    rows: int = 0
+    repeats: int = 0  # which only all the rows together can show, so merging leaves it alone
+    checksum: int = 0
 
     def __post_init__(self) -> None:
         self.tallies = [_TALLIES[_kind(each)]() for each in self.fields]
         self.sizes = np.zeros((len(self.fields), 2), dtype=np.int64)  # cells, and null cells
 
     def add(self, batch: Any) -> None:
-        self.hashes.append(batch["hash"].to_numpy())
+        self.rows += len(batch)
+        self.checksum += int(as_array(batch["hash"], np.uint64).sum())
         groupings = {
             name: Grouping.of(batch[name], hashed=name == "segments" and self.hash_segments)
             for name in ("segments", "by_hour")
@@ -64,75 +63,91 @@ class _WindowTally:
             self.sizes[index] += (len(nulls) - nulls.null_count, nulls.true_count)
             tally.add(values, {} if in_array else groupings)
 
-    def finish(self, clock: Chain | None) -> Profile:
-        hashes = np.concatenate([np.empty(0, np.uint64), *self.hashes])
-        hashes.sort()
+    def merge(self, other: WindowTally) -> None:
+        self.rows += other.rows
+        self.checksum += other.checksum
+        self.sizes += other.sizes
+        for ours, theirs in zip(self.tallies, other.tallies, strict=True):
+            ours.merge(theirs)  # type: ignore[arg-type]
+
+    def finish(self) -> Profile:
         profiles = {}
         for each, tally, (rows, nulls) in zip(self.fields, self.tallies, self.sizes.tolist(), strict=True):
             blank = FieldProfile(
                 kind=_kind(each), rows=rows, nulls=nulls, count=0, unit=each.unit, blurred=each.classified
             )
             profiles[each.path] = tally.finish(blank)
-        repeats = int(np.count_nonzero(hashes[1:] == hashes[:-1]))
-        digest = hashlib.sha256(hashes.data).hexdigest()[:32]
-        return Profile(
-            rows=len(hashes), repeats=repeats, digest=digest, fields=profiles, clock=clock[0].path if clock else None
-        )
+        digest = f"{self.rows:016x}{self.checksum % 2**64:016x}"
+        return Profile(rows=self.rows, repeats=self.repeats, digest=digest, fields=profiles, clock=self.clock)
 
 
-def profile(relation: Relation, contract: Contract, rules: Sequence[Rule]) -> dict[Slot, Profile]:
-    table, shape = relation.table, relation.shape
-    tested = {rule.field for rule in rules if rule.method is Method.PROFILE}
-    profiled = [
-        chain
-        for chain in chains(table.fields)
-        if (chain[-1] in tested or (table.drift and chain[-1].drift))
-        and not any(each.derived or shape.lacks(each) or shape.fields[each].ambiguity for each in chain)
-    ]
-    segment = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
-    slots: Sequence[Slot] = relation.windows or [None]
-    clock = next((chain for chain in profiled if len(chain) == 1 and chain[0].type == "timestamp"), None)
-    tallies = [_WindowTally([chain[-1] for chain in profiled], bool(segment and segment[-1].secret)) for _ in slots]
-    query = f"""SELECT {", ".join(_columns(relation, contract, profiled, segment, clock))}
-                FROM {relation.sql} WHERE {WINDOW} BETWEEN 0 AND {len(slots) - 1}"""
-    for batch in relation.connection.sql(query).to_arrow_reader(max(_BATCH_CELLS // (len(profiled) + 4), 2048)):
-        for index, rows in _by_window(batch):
-            tallies[index].add(rows)
-    return {slot: tally.finish(clock) for slot, tally in zip(slots, tallies, strict=True)}
+class Profiler:
+    def __init__(self, scanner: Scanner, contract: Contract) -> None:
+        self.relation, self.contract, agenda = scanner.relation, contract, scanner.agenda
+        table, shape, due = self.relation.table, agenda.shape, agenda.due(None)
+        tested = {rule.field for rule in agenda.rules if rule.method is Method.PROFILE}
+        self.profiled = [
+            chain
+            for chain in chains(table.fields)
+            if (chain[-1] in tested or (table.drift and chain[-1].drift))
+            and not any(each.derived or shape.lacks(each) or shape.fields[each].ambiguity for each in chain)
+        ]
+        self.segment = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
+        self.clock = next((chain for chain in self.profiled if len(chain) == 1 and chain[0].type == "timestamp"), None)
+        self.slots: dict[int, Slot] = {index: agenda.windows[index] for index in due} if agenda.windows else {0: None}
+        self.rows = scanner.rows_in(due) if agenda.windows else self.relation.sql
 
+    @property
+    def row_hash(self) -> str:
+        """A number is hashed as a double, as its exact type may depend on which files were read with it."""
+        cells = [(each, self.relation.locate((each,)).cell) for each in self.relation.table.fields]
+        values = (f"{f'CAST({c.value} AS DOUBLE)' if f.type == 'number' else c.value}, {c.null}" for f, c in cells)
+        return f"hash(hash({', '.join(values) or '0'}))"
 
-def _columns(
-    relation: Relation, contract: Contract, profiled: list[Chain], segment: Chain | None, clock: Chain | None
-) -> Iterator[str]:
-    yield f'{WINDOW} AS "window"'
-    cells = [relation.locate((each,)).cell for each in relation.table.fields]
-    identity = ", ".join(f"{cell.value}, {cell.null}" for cell in cells) or "0"
-    yield f"hash({identity}) AS hash"
-    if segment and not (located := relation.locate(segment)).many:
-        yield f"{located.cell.raw} AS segments"
-    for index, chain in enumerate(profiled):
-        located, each = relation.locate(chain), chain[-1]
-        value = located.cell.value
-        if _kind(each) == "time":
-            zone = each.options.get("defaultTimezone") or (contract.window.timezone if contract.window else "UTC")
-            local = each.type == "timestamp" and zone not in ("UTC", "Etc/UTC")
-            value = f"epoch(timezone({sql.literal(zone)}, timezone('UTC', {value})))" if local else f"epoch({value})"
-        elif _kind(each) == "label":
-            value = f"CAST({value} AS VARCHAR)"
-        else:
-            value = (
-                f"CAST({value} AS DOUBLE)"
-                if _kind(each) == "number"
-                else f"CASE WHEN {value} IS NOT NULL THEN TRUE END"
-            )
-        if chain is clock:
-            yield f"CAST((floor({value} / 3600) % 24 + 24) % 24 AS INTEGER) AS by_hour"
-        yield f"{located.each(value)} AS value{index}"
-        yield f"{located.each(located.cell.null)} AS null{index}"
+    def tally(self, count_repeats: bool = True) -> dict[Slot, WindowTally]:
+        fields, clock = [chain[-1] for chain in self.profiled], self.clock[0].path if self.clock else None
+        tallies = {i: WindowTally(fields, clock, bool(self.segment and self.segment[-1].secret)) for i in self.slots}
+        hashes = {index: Hashes(HELD // len(tallies)) for index in tallies}
+        query = f"SELECT {', '.join(self._columns())} FROM {self.rows}"
+        size = max(_BATCH_CELLS // (len(fields) + 4), 2048)
+        for batch in self.relation.connection.sql(query).to_arrow_reader(size) if tallies else ():
+            for index, rows in _by_window(batch):
+                tallies[index].add(rows)
+                if count_repeats:
+                    hashes[index].add(as_array(rows["hash"], np.uint64))
+        for index, tally in tallies.items():
+            tally.repeats = sum(map(len, hashes[index].surplus()))
+        return {self.slots[index]: tally for index, tally in tallies.items()}
+
+    def _columns(self) -> Iterator[str]:
+        yield f'CAST({WINDOW} AS INTEGER) AS "window"'
+        yield f"{self.row_hash} AS hash"
+        if self.segment and not (located := self.relation.locate(self.segment)).many:
+            yield f"{located.cell.raw} AS segments"
+        for index, chain in enumerate(self.profiled):
+            located = self.relation.locate(chain)
+            value = self._value(chain, located.cell.value)
+            if chain is self.clock:
+                yield f"CAST((floor({value} / 3600) % 24 + 24) % 24 AS INTEGER) AS by_hour"
+            yield f"{located.each(value)} AS value{index}"
+            yield f"{located.each(located.cell.null)} AS null{index}"
+
+    def _value(self, chain: Chain, value: str) -> str:
+        field, windowing = chain[-1], self.contract.window
+        match _kind(field):
+            case "label":
+                return f"CAST({value} AS VARCHAR)"
+            case "number":
+                return f"CAST({value} AS DOUBLE)"
+            case "nested":
+                return f"CASE WHEN {value} IS NOT NULL THEN TRUE END"
+        zone = field.options.get("defaultTimezone") or (windowing.timezone if windowing else "UTC")
+        local = field.type == "timestamp" and zone not in ("UTC", "Etc/UTC")
+        return f"epoch(timezone({sql.literal(zone)}, timezone('UTC', {value})))" if local else f"epoch({value})"
 
 
 def _by_window(batch: Any) -> Iterator[tuple[int, Any]]:
-    indexes, sizes = np.unique(batch["window"].to_numpy(), return_counts=True)
+    indexes, sizes = np.unique(as_array(batch["window"], np.int32), return_counts=True)
     if len(indexes) > 1:
         batch = batch.take(pc.sort_indices(batch["window"]))
     for index, end, size in zip(indexes.tolist(), np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):

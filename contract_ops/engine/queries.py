@@ -12,7 +12,7 @@ from contract_ops import sql
 from contract_ops.contracts.model import Chain, Table
 from contract_ops.engine.relation import WINDOW, Relation
 from contract_ops.engine.sandbox import Reach, Refused, prepared
-from contract_ops.engine.scan import Probe, Scanner, counting
+from contract_ops.engine.scan import Probe, Scanner
 from contract_ops.measurements import Answer, Outcome, Slot, Unmeasured
 from contract_ops.phrases import listed, quoted
 from contract_ops.rules.rule import Rule
@@ -44,10 +44,10 @@ def _refuse_rivals(used: set[str], owners: Sequence[tuple[str, str]], what: str)
             )
 
 
-def with_names(relation: Relation) -> str:
-    """The typed relation, with its columns under their declared names as well."""
+def with_names(relation: Relation, rows: str | None = None) -> str:
+    """The typed relation, or some rows of it, with its columns under their declared names as well."""
     named = (f"{value} AS {sql.name(name)}" for name, value in relation.named_columns().items())
-    return f"(SELECT {', '.join(['*', *named])} FROM {relation.sql}) AS {sql.name(relation.table.name)}"
+    return f"(SELECT {', '.join(['*', *named])} FROM {rows or relation.sql}) AS {sql.name(relation.table.name)}"
 
 
 def condition_probe(rule: Rule, relation: Relation, reach: Reach, clock: Clock) -> Probe:
@@ -59,29 +59,24 @@ def condition_probe(rule: Rule, relation: Relation, reach: Reach, clock: Clock) 
         raise Refused("a condition must come out true or false, as in 'total >= 0'")
     about = [rule.chain] if rule.chain else mentioned(relation.table, reach)
     located = {chain[-1].path: relation.locate(chain) for chain in about if not chain[-1].secret}
-    return counting(
-        rule, f"NOT {expression}", {path: each.first(each.cell.raw, "TRUE") for path, each in located.items()}
-    )
+    return Probe(rule, f"NOT {expression}", {path: each.first(each.cell.raw, "TRUE") for path, each in located.items()})
 
 
 def measure_query(scanner: Scanner, rule: Rule, others: Sequence[Relation], clock: Clock) -> None:
     """The rule's own object shows one window at a time, and the others all their rows."""
     for other in others:
-        _expose(other, None)
+        _expose(other, other.sql)
     for slot, index in scanner.slots(rule).items():
-        _expose(scanner.relation, index)
+        _expose(scanner.relation, scanner.relation.sql if index is None else scanner.rows_in((index,)))
         query = prepared(rule.argument["query"], rule, sql.literal(clock[slot]))
         rows = scanner.relation.connection.execute(query).fetchmany(2)
         scanner.into.outcomes[rule.id, slot] = _answer(rows, scanner.into.rows[slot])
 
 
-def _expose(relation: Relation, window: int | None) -> None:
+def _expose(relation: Relation, rows: str) -> None:
     columns = ", ".join(f"{value} AS {sql.name(name)}" for name, value in relation.named_columns().items()) or "1"
-    where = "" if window is None else f" WHERE {WINDOW} = {window}"
     for name in {relation.table.physical_name, relation.table.name}:
-        relation.connection.execute(
-            f"CREATE OR REPLACE TEMP VIEW {sql.name(name)} AS SELECT {columns} FROM {relation.sql}{where}"
-        )
+        relation.connection.execute(f"CREATE OR REPLACE TEMP VIEW {sql.name(name)} AS SELECT {columns} FROM {rows}")
 
 
 def _answer(rows: list[tuple[object, ...]], table_rows: int) -> Outcome:

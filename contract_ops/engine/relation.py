@@ -11,8 +11,10 @@ from zoneinfo import ZoneInfo
 from contract_ops import sql
 from contract_ops.contracts.model import Chain, Field, Table, Windowing, chains
 from contract_ops.engine.cells import PartReader, elements_of
+from contract_ops.engine.needs import margin
 from contract_ops.engine.numbers import unrounded
 from contract_ops.engine.raw import Cell
+from contract_ops.engine.times import NAIVE_KINDS
 from contract_ops.measurements import FieldShape, Shape
 from contract_ops.results import Window
 from contract_ops.sources.parts import Form, Source, folded, private_name
@@ -20,6 +22,7 @@ from contract_ops.sources.parts import Form, Source, folded, private_name
 # The engine's own columns begin with #, which keeps them apart from the data's.
 PART, FILE, ROW, WINDOW = '"#part"', '"#file"', '"#row"', '"#window"'
 PLACE = f"{PART}, {FILE}, {ROW}"
+_STORED_TIME = '"#time"'  # the window's column as the files hold it, which is what their statistics describe
 BEFORE = -1  # the window index of rows older than every window that was asked for
 
 
@@ -58,15 +61,23 @@ class Relation:
         self.windows: Sequence[Window] = ()
         self._positions = {field: index for index, field in enumerate(table.fields)}
         self.undeclared: dict[str, str] = {}  # the SQL of each column that the contract does not name
-        selects = [self._select(index, with_undeclared) for index in range(len(source.parts))]
+        readers = [PartReader(source, index, self.shape) for index in range(len(source.parts))]
+        selects = [self._select(reader, with_undeclared) for reader in readers]
+        self.clock = _plain_clock(table, readers, source.selection.time)
+        if self.clock:
+            selects = [
+                f"SELECT {reader.columns[self.clock].sql} AS {_STORED_TIME}, {select.removeprefix('SELECT ')}"
+                for reader, select in zip(readers, selects, strict=True)
+            ]
         self._typed = private_name()
         kind = "TABLE" if any(part.slow for part in source.parts) else "VIEW"
         self.connection.execute(f"CREATE TEMP {kind} {self._typed} AS {self._united(selects)}")
         self.sql = f"(SELECT *, 0 AS {WINDOW} FROM {self._typed})"
+        self.recent = self.sql  # without the rows that `cut` was told are quiet, where they can be skipped
 
-    def _select(self, index: int, with_undeclared: bool) -> str:
-        reader, part = PartReader(self.source, index, self.shape), self.source.parts[index]
-        columns = [f"{index} AS {PART}", f"{part.file} AS {FILE}", f"{part.row} AS {ROW}"]
+    def _select(self, reader: PartReader, with_undeclared: bool) -> str:
+        part = reader.part
+        columns = [f"{reader.index} AS {PART}", f"{part.file} AS {FILE}", f"{part.row} AS {ROW}"]
         for position, cell in enumerate(reader.cells(self.table.fields)):
             columns += [f'{value} AS "#{position}{member}"' for member, value in cell.members().items()]
         for name, raw in reader.extra.items() if with_undeclared else ():
@@ -89,7 +100,13 @@ class Relation:
             for select, own in zip(selects, casts, strict=True)
         )
 
-    def cut(self, windowing: Windowing, column: Chain, windows: Sequence[Window]) -> None:
+    def cut(
+        self,
+        windowing: Windowing,
+        column: Chain,
+        windows: Sequence[Window],
+        quiet: tuple[datetime, datetime] | None = None,
+    ) -> None:
         """Number each row by its window."""
         edges: list[object] = [*(window.start for window in windows), windows[-1].end]
         if column[-1].type == "date":  # a date names a day of the window's own calendar
@@ -101,6 +118,18 @@ class Relation:
         index = _search(value, edges, BEFORE, len(windows))
         self.windows = windows
         self.sql = f"(SELECT *, CASE WHEN {value} IS NOT NULL THEN {index} END AS {WINDOW} FROM {self._typed})"
+        self.recent = self.sql
+        if quiet:
+            low, high = map(sql.literal, quiet)
+            outside = f"{_STORED_TIME} IS NULL OR {_STORED_TIME} < {low} OR {_STORED_TIME} >= {high}"
+            self.recent = f"(FROM {self.sql} WHERE {outside})"
+
+    def around(self, first: int, last: int) -> str:
+        """A test that the rows of these windows pass, and that a row group's statistics can answer."""
+        if not self.clock:
+            return "TRUE"
+        start, end = self.windows[first].start - margin(self.clock), self.windows[last].end + margin(self.clock)
+        return f"{_STORED_TIME} >= {sql.literal(start)} AND {_STORED_TIME} < {sql.literal(end)}"
 
     def locate(self, chain: Chain) -> Located:
         position = self._positions[chain[0]]
@@ -132,6 +161,17 @@ class Relation:
         """Decode every declared value, which raises if the data itself is at fault."""
         raws = [self.locate((field,)).cell.raw for field in self.table.fields]
         self.connection.execute(f"SELECT bit_xor(hash({', '.join([ROW, *raws])})) FROM {self._typed}").fetchall()
+
+
+def _plain_clock(table: Table, readers: Sequence[PartReader], name: str | None) -> Field | None:
+    """The field of that name, if every part stores it in one type, all of whose finite values are of the field's."""
+    field = next((field for field in table.fields if folded(field.column) == name), None)
+    kinds = {reader.columns[field].kind for reader in readers} if field else set()
+    if field is None or len(kinds) != 1:
+        return None
+    as_dates = kinds == {"date"} and (field.type == "date" or field.takes_dates)
+    as_times = field.type == "timestamp" and kinds <= {*NAIVE_KINDS, "timestamp with time zone"}
+    return field if as_dates or as_times else None
 
 
 def _search(value: str, edges: list[object], low: int, high: int) -> str:

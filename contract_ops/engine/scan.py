@@ -1,56 +1,65 @@
-"""Measure many rules in one pass over a table, window by window."""
+"""Measure many rules in few passes over a table, window by window."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import duckdb
 
 from contract_ops import sql
-from contract_ops.contracts.model import Chain
-from contract_ops.engine.relation import BEFORE, FILE, PART, ROW, WINDOW, Relation
+from contract_ops.engine.agenda import Agenda
+from contract_ops.engine.census import Census, rows_in
+from contract_ops.engine.needs import is_quiet
+from contract_ops.engine.relation import FILE, PART, PLACE, ROW, WINDOW, Relation
 from contract_ops.engine.sandbox import explained
-from contract_ops.measurements import Count, Outcome, Slot, TableMeasurements, Unmeasured
+from contract_ops.measurements import SAMPLES, Count, Slot, Unmeasured
 from contract_ops.phrases import clipped
 from contract_ops.results import Sample
 from contract_ops.rules.rule import Rule
 
-SAMPLES = 3
-_SAMPLE_CHARACTERS = 200
+SAMPLE_CHARACTERS = 200
+_LARGE = 200_000  # rows from which a pass for each column is quicker than one for all
+_PASSES = 32  # at most, as each takes longer to plan the wider the table is
 
 Groups = dict[int | None, Sequence[Any]]  # aggregates by window index
 
 
 @dataclass(frozen=True)
 class Probe:
-    """A rule's aggregates, and how those of one or more windows become its outcome."""
+    """A rule that counts the rows which its predicate picks."""
 
     rule: Rule
-    aggregates: list[str]
-    outcome: Callable[[list[Sequence[Any]], int], Outcome]
-    predicate: str | None = None
+    predicate: str
     shown: dict[str, str] = field(default_factory=dict)  # what a sample shows, by field
     preferred: str = "FALSE"  # rows that make the most telling samples
 
 
-def counting(rule: Rule, predicate: str, shown: dict[str, str], preferred: str = "FALSE") -> Probe:
-    aggregate = f"count(CASE WHEN {predicate} THEN 1 END)"  # FILTER clauses cost time quadratic in their number
-    return Probe(
-        rule, [aggregate], lambda groups, rows: Count(sum(g[0] for g in groups), rows), predicate, shown, preferred
-    )
-
-
 class Scanner:
-    def __init__(self, relation: Relation, into: TableMeasurements, secret: bool) -> None:
-        self.relation, self.into = relation, into
+    def __init__(self, relation: Relation, census: Census, agenda: Agenda, secret: bool) -> None:
+        """On a cluster, the relation and its census are one task's share of the agenda's table."""
+        self.relation, self.census, self.agenda = relation, census, agenda
+        self.into = replace(agenda.blank(), rows=census.sizes(relation.windows))
         self.secret = secret  # whether the contract classifies any field
+        self._read_through = False
+        self._unkeyed: list[tuple[str, Slot]] = []
+        self._rows_in: dict[tuple[int, ...], str] = {}
 
     def slots(self, rule: Rule) -> dict[Slot, int | None]:
-        """Where a rule is measured, with each window's index. None stands for the whole dataset."""
-        by_window = rule.windowed or rule.name == "present"
-        return {w: i for i, w in enumerate(self.relation.windows)} if by_window else {None: None}
+        """Where a rule is to be measured, with each window's index. None stands for the whole dataset."""
+        return {self.relation.windows[i]: i for i in self.agenda.due(rule)} if rule.windowed else {None: None}
+
+    def rows_for(self, rule: Rule) -> str:
+        """A relation with every row that could break the rule where it is measured."""
+        if not rule.windowed:
+            return self.relation.recent if is_quiet(rule, self.relation.clock) else self.relation.sql
+        return self.rows_in(self.agenda.due(rule))
+
+    def rows_in(self, windows: tuple[int, ...]) -> str:
+        if windows not in self._rows_in:
+            self._rows_in[windows] = rows_in(self.relation, self.census, set(windows))
+        return self._rows_in[windows]
 
     def give_up(self, rule: Rule, why: Unmeasured) -> None:
         self.into.outcomes |= {(rule.id, slot): why for slot in (None, *self.relation.windows)}
@@ -62,94 +71,94 @@ class Scanner:
         query = f"SELECT {WINDOW}, {', '.join(aggregates)} FROM {rows} GROUP BY {WINDOW}"
         return {index: values for index, *values in self.relation.connection.execute(query).fetchall()}
 
-    def scan(self, probes: Sequence[Probe], rows: str) -> None:
-        """If the shared scan fails and the data is sound, each rule is tried alone, so only the broken one is lost."""
-        try:
-            self._scan(probes, rows)
-        except duckdb.Error as error:
-            if not self.into.rows:
-                self.relation.read_through()
-                self._scan([], rows)
-            if len(probes) == 1:
-                self.fail(probes[0].rule, error)
-            else:
-                for probe in probes:
-                    self.scan([probe], rows)
+    def scan(self, probes: Sequence[Probe], dressed: Callable[[str], str] = str) -> None:
+        """If a shared pass fails and the data is sound, each rule is tried alone, so only the broken one is lost."""
+        for rows, shared in self._passes([probe for probe in probes if self.slots(probe.rule)]):
+            try:
+                self._count(shared, dressed(rows))
+            except duckdb.Error as error:
+                if not (self._read_through or isinstance(error, duckdb.InterruptException)):
+                    self.relation.read_through()
+                    self._read_through = True
+                if len(shared) == 1:
+                    self.fail(shared[0].rule, error)
+                else:
+                    for probe in shared:
+                        self.scan([probe], dressed)
 
-    def _scan(self, probes: Sequence[Probe], rows: str) -> None:
-        groups = self.grouped(["count(*)", *(a for probe in probes for a in probe.aggregates)], rows)
-        sizes = {index: values[0] for index, values in groups.items()}
-        self.into.rows = {None: sum(sizes.values())} | {w: sizes.get(i, 0) for i, w in enumerate(self.relation.windows)}
-        self.into.rows_before = sizes.get(BEFORE, 0)
-        start = 1
+    def _passes(self, probes: Sequence[Probe]) -> Iterator[tuple[str, list[Probe]]]:
+        by_rows: dict[str, dict[object, list[Probe]]] = {}
         for probe in probes:
-            own: Groups = {index: values[start : start + len(probe.aggregates)] for index, values in groups.items()}
-            start += len(probe.aggregates)
-            for slot, index in self.slots(probe.rule).items():
-                self.into.outcomes[probe.rule.id, slot] = probe.outcome(_of(own, index), self.into.rows[slot])
-        self._sample([probe for probe in probes if probe.predicate and self._is_breached(probe.rule)], rows)
+            by_rows.setdefault(self.rows_for(probe.rule), {}).setdefault(probe.rule.chain[:1], []).append(probe)
+        for rows, by_column in by_rows.items():
+            columns = list(by_column.values())
+            size = sum(self.into.rows[slot] for slot in self.slots(columns[0][0].rule))
+            passes = min(len(columns), _PASSES) if size >= _LARGE else 1
+            for first in range(passes):
+                yield rows, [probe for column in columns[first::passes] for probe in column]
 
-    def _is_breached(self, rule: Rule) -> bool:
-        counts = (self.into.outcomes[rule.id, slot] for slot in self.slots(rule))
-        return any(
-            isinstance(c, Count) and c.violations and not rule.limit.holds(rule.value(c.violations, c.rows))
-            for c in counts
-        )
-
-    def _sample(self, probes: list[Probe], rows: str) -> None:
-        if not probes:
-            return
+    def _count(self, probes: Sequence[Probe], rows: str) -> None:
+        """Few rows break any rule, so those are found first and then told apart."""
         aggregates = [
-            f"min(CASE WHEN {p.predicate} THEN {self.sample(p.shown, p.preferred)} END, {SAMPLES})" for p in probes
+            aggregate
+            for p in probes
+            for aggregate in (
+                f"count(CASE WHEN {p.predicate} THEN 1 END)",  # FILTER clauses cost time quadratic in their number
+                f"min(CASE WHEN {p.predicate} THEN {_sample(p.shown, p.preferred)} END, {SAMPLES})",
+            )
         ]
         groups = self.grouped(aggregates, f"{rows} WHERE {' OR '.join(f'({probe.predicate})' for probe in probes)}")
         for position, probe in enumerate(probes):
-            for slot, index in self.slots(probe.rule).items():
-                count = self.into.outcomes[probe.rule.id, slot]
-                assert isinstance(count, Count)
-                samples = self.samples([values[position] for values in _of(groups, index)], list(probe.shown))
-                self.into.outcomes[probe.rule.id, slot] = Count(count.violations, count.rows, samples)
+            own: Groups = {index: values[2 * position : 2 * position + 2] for index, values in groups.items()}
+            self._record(probe.rule, own, list(probe.shown))
+            self._unkeyed += [(probe.rule.id, slot) for slot in self.slots(probe.rule)]
 
     def count_rows(self, rule: Rule, offenders: str, shown: dict[str, str]) -> None:
         """Measure a rule from a relation that holds each offending row once."""
-        groups = self.grouped(["count(*)", f"min({self.sample(shown, keyed=False)}, {SAMPLES})"], offenders)
+        self._record(rule, self.grouped(["count(*)", f"min({_sample(shown)}, {SAMPLES})"], offenders), list(shown))
+
+    def _record(self, rule: Rule, groups: Groups, names: list[str]) -> None:
         for slot, index in self.slots(rule).items():
-            own = _of(groups, index)
-            samples = self.samples([values[1] for values in own], list(shown))
-            self.into.outcomes[rule.id, slot] = Count(sum(values[0] for values in own), self.into.rows[slot], samples)
-
-    def _key(self) -> list[Chain]:
-        fields = self.relation.table.fields
-        return [(each,) for each in fields if each.key_position is not None and not each.secret]
-
-    def sample(self, shown: dict[str, str], preferred: str = "FALSE", keyed: bool = True) -> str:
-        """A struct that sorts by position, so that the same rows are always chosen."""
-        key = [self.relation.locate(chain).cell.raw for chain in self._key() if keyed]
-        values, keys = (
-            f"CAST([{', '.join(f'left({v}, {_SAMPLE_CHARACTERS + 1})' for v in side)}] AS VARCHAR[])"
-            for side in (shown.values(), key)
-        )
-        rank = f"coalesce(NOT ({preferred}), TRUE)"
-        return sql.struct({"rank": rank, "part": PART, "file": FILE, "row": ROW, "values": values, "key": keys})
-
-    def samples(self, found: list[list[dict[str, Any]] | None], names: list[str]) -> tuple[Sample, ...]:
-        rows = sorted(
-            (row for some in found for row in some or ()), key=lambda r: (r["rank"], r["part"], r["file"], r["row"])
-        )
-        key_names = [chain[-1].path for chain in self._key()]
-        return tuple(
-            Sample(
-                self.relation.place(row["part"], row["file"], row["row"]),
-                _shown(names, row["values"]),
-                {name: value for name, value in _shown(key_names, row["key"]).items() if name not in names},
+            own = list(groups.values()) if index is None else [groups[index]] if index in groups else []
+            found = {(r["rank"], r["part"], r["file"], r["row"]): r["values"] for _, some in own for r in some or ()}
+            order = sorted(found)[:SAMPLES]
+            samples = tuple(Sample(self.relation.place(*each[1:]), shown(names, found[each])) for each in order)
+            self.into.outcomes[rule.id, slot] = Count(
+                sum(count for count, _ in own), self.into.rows[slot], samples, tuple(order)
             )
-            for row in rows[:SAMPLES]
-        )
+
+    def add_keys(self) -> None:
+        """Give each sample its row's primary key. Looked up afterwards, it is read from few row groups."""
+        key = [each for each in self.relation.table.fields if each.key_position is not None and not each.secret]
+        counts = {at: found for at in self._unkeyed if isinstance(found := self.into.outcomes[at], Count)}
+        places = {order[1:] for count in counts.values() for order in count.order}
+        self._unkeyed = []
+        if not (key and places):
+            return
+        files, rows = ({place[index] for place in places} for index in (1, 2))
+        query = f"""SELECT {PLACE}, {texts(self.relation.locate((each,)).cell.raw for each in key)}
+            FROM {self.relation.sql} WHERE {FILE} BETWEEN {min(files)} AND {max(files)}
+            AND {ROW} BETWEEN {min(rows)} AND {max(rows)} AND {sql.among(ROW, rows)}
+            AND {sql.among(f"concat_ws(' ', {PLACE})", (" ".join(map(str, place)) for place in places))}"""
+        names = [each.path for each in key]
+        keys = {row[:3]: shown(names, row[3]) for row in self.relation.connection.execute(query).fetchall()}
+        for at, count in counts.items():
+            samples = (
+                replace(sample, key={n: v for n, v in keys.get(order[1:], {}).items() if n not in sample.values})
+                for sample, order in zip(count.samples, count.order, strict=True)
+            )
+            self.into.outcomes[at] = replace(count, samples=tuple(samples))
 
 
-def _shown(names: list[str], values: list[str | None]) -> dict[str, str | None]:
-    return {name: value and clipped(value, _SAMPLE_CHARACTERS) for name, value in zip(names, values, strict=False)}
+def _sample(values: dict[str, str], preferred: str = "FALSE") -> str:
+    """A struct that sorts by position, so that the same rows are always chosen."""
+    rank = f"coalesce(NOT ({preferred}), TRUE)"
+    return sql.struct({"rank": rank, "part": PART, "file": FILE, "row": ROW, "values": texts(values.values())})
 
 
-def _of(groups: Groups, index: int | None) -> list[Sequence[Any]]:
-    return list(groups.values()) if index is None else [groups[index]] if index in groups else []
+def texts(values: Iterable[str]) -> str:
+    return f"CAST([{', '.join(f'left({value}, {SAMPLE_CHARACTERS + 1})' for value in values)}] AS VARCHAR[])"
+
+
+def shown(names: list[str], values: list[str | None]) -> dict[str, str | None]:
+    return {name: value and clipped(value, SAMPLE_CHARACTERS) for name, value in zip(names, values, strict=False)}

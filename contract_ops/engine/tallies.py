@@ -73,6 +73,15 @@ class NumberTally:
                 self.sizes[name][grouping.labels[code]] += int(sizes[code])
                 self.logs[name][grouping.labels[code]] += int(logs[code])
 
+    def merge(self, other: NumberTally) -> None:
+        self.grains += other.grains
+        self.dropped_bits = max(self.dropped_bits, other.dropped_bits)
+        self.seen = _rounded(self.seen, self.dropped_bits)
+        self._absorb(other.seen)
+        for ours, theirs in ((self.sizes, other.sizes), (self.logs, other.logs)):
+            for name, counts in theirs.items():
+                ours[name].update(counts)
+
     def _sums(self, name: str, blurred: bool) -> dict[str, tuple[int, float]]:
         fewest = _BLURRED_GROUP if blurred else 1
         sizes = _commonest(self.sizes[name], SEGMENTS).items()
@@ -125,6 +134,11 @@ class TimeTally(NumberTally):
     def add(self, column: Any, groupings: Groupings) -> None:
         super().add(column, {})
 
+    def merge(self, other: NumberTally) -> None:
+        assert isinstance(other, TimeTally)
+        super().merge(other)
+        self.hours += other.hours
+
     def _count_grains(self, values: Floats, counts: NDArray[np.intp]) -> None:
         self.grains += [counts[values % grain == 0].sum() for grain in TIME_GRAINS]
         self.hours += np.bincount((values // 3600 % 24).astype(int), counts, 24).astype(np.int64)
@@ -154,6 +168,14 @@ class LabelTally:
         if self.labels is not None and len(labels) <= MAX_DISTINCT:
             self.labels.update(dict(zip(labels.to_pylist(), counts.tolist(), strict=True)))
         if max(len(labels), len(self.labels or ())) > MAX_DISTINCT:
+            self.labels = None
+
+    def merge(self, other: LabelTally) -> None:
+        self.count += other.count
+        self.forms.update(other.forms)
+        if self.labels is not None and other.labels is not None:
+            self.labels.update(other.labels)
+        if other.labels is None or len(self.labels or ()) > MAX_DISTINCT:
             self.labels = None
 
     def _count_forms(self, labels: Any, counts: NDArray[np.int64]) -> None:
@@ -194,6 +216,9 @@ class NullTally:
 
     def add(self, column: pa.Array, groupings: Groupings) -> None:
         self.count += len(column) - column.null_count
+
+    def merge(self, other: NullTally) -> None:
+        self.count += other.count
 
     def finish(self, blank: FieldProfile) -> FieldProfile:
         return replace(blank, count=self.count)

@@ -13,7 +13,7 @@ from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Contract
 from contract_ops.engine.catalog import Origin
 from contract_ops.engine.measure import Request, measure
-from contract_ops.measurements import Count, Slot, TableMeasurements, Unmeasured
+from contract_ops.measurements import Count, Memory, Slot, TableMeasurements, Unmeasured
 from contract_ops.monitor.topics import with_gaps
 from contract_ops.results import Report, Result, Window
 from contract_ops.rules.judge import judge, obstacle
@@ -66,6 +66,7 @@ class Evaluation:
         as_of: datetime,
         now: datetime,
         judged: Collection[Window] | None = None,
+        memory: Memory | None = None,
     ) -> None:
         self.contract, self.origin = contract, origin
         windowing = contract.window if origin.batches is None and not origin.is_topic else None
@@ -78,15 +79,18 @@ class Evaluation:
             )
         self.newest: Slot = self.windows[-1] if self.windows else None
         request = Request(
+            contract=contract,
+            rules=self.rules,
             origin=origin,
             as_of=as_of,
             now=now,
             windows=self.windows,
-            profiled=judged is not None,
+            memory=None if judged is None else memory or {},
+            memory_limit=settings.memory_limit,
             sql_timeout=settings.sql_timeout,
         )
-        self.clock = request.clock(contract)
-        self.tables = measure(contract, self.rules, request)
+        self.clock = request.clock
+        self.tables = measure(request)
 
     def report(self, slot: Slot, against_history: Mapping[str, Result], as_of: datetime | None = None) -> Report:
         return Report(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -15,6 +15,7 @@ from contract_ops.alerts.delivery import drain
 from contract_ops.clock import Clock, as_time
 from contract_ops.contracts.model import Contract, chains
 from contract_ops.engine.catalog import Origin
+from contract_ops.measurements import Memory, Remembered, TableMeasurements
 from contract_ops.monitor import topics
 from contract_ops.monitor.against_history import History
 from contract_ops.monitor.evaluation import ContractLike, Evaluation, as_contract
@@ -27,7 +28,7 @@ from contract_ops.rules.plan import plan
 from contract_ops.rules.summary import summarise
 from contract_ops.rules.windows import RECHECKED
 from contract_ops.settings import Settings, load_settings
-from contract_ops.store import offsets, overview, reports
+from contract_ops.store import measured, offsets, overview, reports
 from contract_ops.store.baselines import Baselines
 from contract_ops.store.database import Store, Transaction
 from contract_ops.summaries import Summary
@@ -115,9 +116,10 @@ class Runner:
         with self.store.reading() as db:
             known = reports.fingerprints(db, self.stream) if self.contract.window else {}
             stored = self._baselines.load(db, self._horizon(time, known), time)
+            memory = measured.load(db, self.stream) if self.contract.window else {}
             if origin.is_topic:
                 origin = replace(origin, offsets=offsets.load(db, self.stream), until=now)
-        evaluation = Evaluation(self.contract, origin, self.settings, time, now, known)
+        evaluation = Evaluation(self.contract, origin, self.settings, time, now, known, memory)
         if promises := topics.promises_on_topics(evaluation.rules, evaluation.tables):
             with self.store.reading() as db:
                 earlier = {rule.id: offsets.newest_row(db, self.stream, rule.id, time) for rule in promises}
@@ -133,6 +135,7 @@ class Runner:
         if record:
             with self.store.writing() as db:
                 unsent = self._record(db, judged, first=not known, now=now)
+                self._remember(db, evaluation, memory)
                 offsets.advance(db, self.stream, origin.offsets, topics.reached(evaluation.tables))
             self._described = True
             print_alerts(unsent)
@@ -151,6 +154,16 @@ class Runner:
             min([as_of, *(window.start for window in sorted(w for w in known if w.end <= as_of)[-RECHECKED - 1 :])])
             - longest
         )
+
+    def _remember(self, db: Transaction, evaluation: Evaluation, before: Memory) -> None:
+        def state(windows: Mapping[Window, Remembered]) -> object:
+            return {window: (each.stamp, set(each.outcomes)) for window, each in windows.items()}
+
+        for name, table in evaluation.tables.items():
+            if isinstance(table, TableMeasurements) and evaluation.windows:
+                kept = {w: table.remembered[w] for w in evaluation.windows[-RECHECKED - 1 :] if w in table.remembered}
+                if state(kept) != state(before.get(name, {})):
+                    measured.save(db, self.stream, name, kept)
 
     def _record(self, db: Transaction, judged: list[_Judged], first: bool, now: datetime) -> list[str]:
         newest, tomorrow = judged[-1].report, now + timedelta(days=1)
