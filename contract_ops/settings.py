@@ -22,7 +22,7 @@ class Settings(BaseSettings):
         env_prefix="CONTRACT_OPS_", env_ignore_empty=True, toml_file=SETTINGS_FILE, frozen=True, populate_by_name=True
     )
 
-    store: str = str(STATE_FOLDER / "history.duckdb")
+    store: str = Field(str(STATE_FOLDER / "history.duckdb"), repr=False)  # a URL may hold a password
     boundary_folder: str = str(STATE_FOLDER / "boundary")
     server: str | None = None
     queries: str | None = None  # for the audit; several are separated as in PATH

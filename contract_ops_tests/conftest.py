@@ -51,6 +51,36 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def awkward_database(postgres):
+    """Set up unlike DuckDB in every way that could change an answer."""
+    postgres.execute("CREATE DATABASE history TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+    for setting in (
+        "TimeZone = 'Pacific/Chatham'",
+        "DateStyle = 'German'",
+        "extra_float_digits = -3",
+        "standard_conforming_strings = off",
+        "default_transaction_isolation = 'repeatable read'",
+    ):
+        postgres.execute(f"ALTER DATABASE history SET {setting}")
+    return "history"
+
+
+@pytest.fixture
+def postgres_store(postgres, awkward_database):
+    """The URL of a store that does not exist yet."""
+    postgres.execute("DROP SCHEMA IF EXISTS contract_ops CASCADE", awkward_database)
+    return postgres.url(awkward_database).replace("@", ":hunter2@")
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def store(request, isolated, monkeypatch):
+    """Each kind of store in turn, which is also the default one."""
+    location = "h.duckdb" if request.param == "duckdb" else request.getfixturevalue("postgres_store")
+    monkeypatch.setenv("CONTRACT_OPS_STORE", location)
+    return location
+
+
 @dataclass
 class Finished:
     code: int
@@ -69,7 +99,7 @@ def cli(capsys):
         with pytest.raises(SystemExit) as stopped:
             main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
-        assert "Traceback" not in err, err
+        assert "Traceback" not in err and "hunter2" not in out + err, err
         return Finished(stopped.value.code or 0, out, err)
 
     return invoke

@@ -12,6 +12,7 @@ from contract_ops.incidents import ESCALATION, OWNER
 from contract_ops.phrases import counted
 from contract_ops.settings import Settings
 from contract_ops.store import outbox
+from contract_ops.store.backend import Held
 from contract_ops.store.database import Store
 from contract_ops.store.outbox import Action, Place, Queued
 
@@ -23,8 +24,8 @@ _log = logging.getLogger("contract_ops")
 
 
 class Courier:
-    def __init__(self, store: Store, settings: Settings, clock: Clock, deadline: datetime) -> None:
-        self.store, self.clock, self.deadline = store, clock, deadline
+    def __init__(self, store: Store, settings: Settings, clock: Clock, deadline: datetime, sole: Held) -> None:
+        self.store, self.clock, self.deadline, self.sole = store, clock, deadline, sole
         self.slack = Slack(settings)
         self.fallback = settings.fallback_channel
 
@@ -62,6 +63,8 @@ class Courier:
     def _try(self, message: Queued) -> Refusal | None:
         retries = list(QUICK_RETRIES)
         while True:
+            if not self.sole():  # another worker may be sending the same messages by now
+                return Refusal(Trouble.NETWORK, "the store's lock on sending was lost")
             try:
                 place = self._send(message)
             except Refusal as refusal:

@@ -21,7 +21,7 @@ def drain(store: Store, settings: Settings, clock: Clock, *, backing_off: bool =
             return
     deadline = clock.now() + timedelta(seconds=PATIENCE)
     with store.sole_sender(PATIENCE) as sole:
-        if sole:
+        if sole():
             from contract_ops.alerts.courier import Courier  # Slack's client is slow to import
 
-            Courier(store, settings, clock, deadline).deliver(backing_off)
+            Courier(store, settings, clock, deadline, sole).deliver(backing_off)

@@ -25,6 +25,7 @@ for command in (
     reading.history,
     reading.report,
     reading.prune,
+    reading.copy_store,
     responding.incidents,
     responding.ack,
     responding.mute,

@@ -38,7 +38,10 @@ Paths = Annotated[
 ContractId = Annotated[str, typer.Argument(metavar="ID", help="A contract's id. ID@2 is its major version 2.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="JSON is one object a line.")]
 StoreOption = Annotated[
-    str | None, typer.Option("--store", help="The history file.", show_default=".contract-ops/history.duckdb")
+    str | None,
+    typer.Option(
+        "--store", help="The history: a file, or a postgresql:// URL.", show_default=".contract-ops/history.duckdb"
+    ),
 ]
 ServerOption = Annotated[
     str | None, typer.Option("--server", help="The server's name.", show_default="the only one, else prod")

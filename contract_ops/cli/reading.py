@@ -1,4 +1,4 @@
-"""`status`, `history`, `report` and `prune`."""
+"""`status`, `history`, `report`, `prune` and `copy-store`."""
 
 from __future__ import annotations
 
@@ -126,3 +126,23 @@ def prune(store: options.StoreOption = None) -> None:
 
     removed = thin(existing_store(store), timedelta(days=load_settings().keep_days), datetime.now(UTC))
     print(f"Removed {counted(removed, 'old report')}.")
+
+
+def copy_store(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="A history file, or a postgresql:// URL.")],
+    target: Annotated[str, typer.Argument(metavar="TO", help="Another, which must be new or empty.")],
+) -> None:
+    """Copy a whole history to another file or database. Stop everything that uses it first."""
+    from contract_ops.store import outbox
+    from contract_ops.store.copying import copy
+    from contract_ops.store.database import Store
+
+    old, new = Store(source), Store(target)
+    copied = copy(old, new)
+    with new.reading() as db:
+        waiting = len(outbox.waiting(db))
+    print(lines([f"Copied {counted(copied['reports'], 'report')} and {counted(copied['incidents'], 'incident')}."]))
+    note(
+        f"Point every worker at {new.location}, and run nothing more on {old.location}: "
+        f"each store would send the same alerts ({waiting} queued now) and reminders."
+    )

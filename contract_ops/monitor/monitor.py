@@ -49,7 +49,7 @@ def print_alerts(texts: Iterable[str]) -> None:
 
 
 class Monitor:
-    """One contract, with its history in `store`: a DuckDB file's path, or ":memory:"."""
+    """One contract, with its history in `store`: a DuckDB file's path, a PostgreSQL URL, or ":memory:"."""
 
     def __init__(
         self, contract: ContractLike, store: str | os.PathLike[str] | None = None, *, server: str | None = None

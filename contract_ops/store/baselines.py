@@ -8,12 +8,11 @@ from dataclasses import asdict, astuple
 from datetime import datetime
 from typing import Any
 
-from contract_ops import sql
 from contract_ops.drift.baseline import KEPT, KEPT_AT_MOST, KEPT_SPAN
 from contract_ops.profiles import Mark, Observation, Profile
 from contract_ops.results import Stream, iso
-from contract_ops.store.database import Transaction
 from contract_ops.store.reports import IN_STREAM
+from contract_ops.store.transaction import Transaction, among
 
 SPARE = 10  # observations beyond a baseline's length, for the older windows that are judged again
 
@@ -39,7 +38,7 @@ class Baselines:
                     ORDER BY observed_at, report_id"""
         rows = db.query(query, *astuple(self.stream), until, since, until - KEPT_SPAN)
         if missing := {row["report_id"] for row in rows if _identity(row) not in self._decoded}:
-            for row in db.query(f"SELECT * FROM profiles WHERE {sql.among('report_id', missing)}"):
+            for row in db.query(f"SELECT * FROM profiles WHERE {among('report_id', missing)}"):
                 self._decoded[_identity(row)] = Profile.from_bytes(bytes(row["body"]))
         self._decoded = {_identity(row): self._decoded[_identity(row)] for row in rows}
         by_object: dict[str, list[Observation]] = {}
@@ -52,7 +51,7 @@ class Baselines:
     def save(self, db: Transaction, observed: Sequence[tuple[int, str, Observation]]) -> None:
         """Each observation comes with its report's id and its object, and replaces any with the same key."""
         for name in {name for _, name, _ in observed}:
-            keys = sql.among("key", (observation.key for _, of, observation in observed if of == name))
+            keys = among("key", (observation.key for _, of, observation in observed if of == name))
             db.query(f"DELETE FROM profiles WHERE {IN_STREAM} AND object = ? AND {keys}", *astuple(self.stream), name)
         db.insert(
             "profiles",

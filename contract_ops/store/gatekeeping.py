@@ -44,7 +44,7 @@ def observed(db: Transaction) -> dict[str, list[Consumer]]:
 
 
 def gate_record(db: Transaction) -> GateRecord:
-    rows = db.query("SELECT * FROM gate_verdicts ORDER BY judged_at")
+    rows = db.query("SELECT * FROM gate_verdicts ORDER BY judged_at, contract, verdict")
     verdicts = [(row["judged_at"], json.loads(row["verdict"])) for row in rows]
     stops: dict[tuple[object, ...], Stop] = {}
     for at, verdict in verdicts:

@@ -4,24 +4,17 @@ from __future__ import annotations
 
 from dataclasses import asdict, astuple
 from datetime import datetime
-from functools import cache
-
-from pydantic import TypeAdapter
 
 from contract_ops.incidents import Incident, Mute
 from contract_ops.results import Stream
+from contract_ops.store import documents
 from contract_ops.store.database import Transaction
 from contract_ops.store.reports import IN_STREAM
 
 
-@cache
-def _codec() -> TypeAdapter[Incident]:
-    return TypeAdapter(Incident)
-
-
 def _chosen(db: Transaction, condition: str, *parameters: object) -> list[Incident]:
     rows = db.query(f"SELECT state FROM incidents WHERE {condition} ORDER BY opened_at, incident_id", *parameters)
-    return [_codec().validate_json(row["state"]) for row in rows]
+    return [documents.loads(Incident, row["state"]) for row in rows]
 
 
 def current(db: Transaction, stream: Stream) -> Incident | None:
@@ -44,13 +37,15 @@ def next_id(db: Transaction) -> int:
 def save(db: Transaction, incident: Incident) -> None:
     times = {name: getattr(incident, name) for name in ("opened_at", "acknowledged_at", "resolved_at")}
     db.query("DELETE FROM incidents WHERE incident_id = ?", incident.id)
-    state = _codec().dump_json(incident).decode()
+    state = documents.dumps(incident)
     db.insert("incidents", [asdict(incident.stream) | times | {"incident_id": incident.id, "state": state}])
 
 
 def mutes(db: Transaction, stream: Stream, at: datetime) -> list[Mute]:
     """Those that have not expired."""
-    rows = db.query(f"SELECT * FROM mutes WHERE {IN_STREAM} AND expires_at > ? ORDER BY muted_at", *astuple(stream), at)
+    rows = db.query(
+        f"SELECT * FROM mutes WHERE {IN_STREAM} AND expires_at > ? ORDER BY muted_at, rule", *astuple(stream), at
+    )
     return [Mute(row["rule"], row["expires_at"], row["reason"], row["muted_by"]) for row in rows]
 
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from dataclasses import asdict, astuple
 from datetime import date, datetime
-from functools import cache
-
-from pydantic import TypeAdapter
 
 from contract_ops.results import WORST_FIRST, Health, Stream
-from contract_ops.store import incidents, reports
+from contract_ops.store import documents, incidents, reports
 from contract_ops.store.database import Transaction
 from contract_ops.store.reports import IN_STREAM
 from contract_ops.summaries import Standing, Summary
@@ -17,20 +14,15 @@ from contract_ops.summaries import Standing, Summary
 RECENT_DAYS = 30
 
 
-@cache
-def _codec() -> TypeAdapter[Summary]:
-    return TypeAdapter(Summary)
-
-
 def describe(db: Transaction, stream: Stream, summary: Summary) -> None:
-    text = _codec().dump_json(summary).decode()
+    text = documents.dumps(summary)
     if not db.query(f"SELECT 1 FROM summaries WHERE {IN_STREAM} AND summary = ?", *astuple(stream), text):
         db.query(f"DELETE FROM summaries WHERE {IN_STREAM}", *astuple(stream))
         db.insert("summaries", [asdict(stream) | {"summary": text}])
 
 
 def summaries(db: Transaction) -> dict[Stream, Summary]:
-    return {_stream(row): _codec().validate_json(row["summary"]) for row in db.query("SELECT * FROM summaries")}
+    return {_stream(row): documents.loads(Summary, row["summary"]) for row in db.query("SELECT * FROM summaries")}
 
 
 def standings(db: Transaction, now: datetime, as_of: datetime | None = None) -> list[Standing]:

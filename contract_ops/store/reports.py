@@ -9,9 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from contract_ops import sql
 from contract_ops.results import Point, Report, Result, Sample, Status, Stream, Window
-from contract_ops.store.database import Transaction
+from contract_ops.store.transaction import Transaction, among
 
 IN_STREAM = "contract = ? AND major = ? AND server = ?"
 SERIES_LENGTH = 400
@@ -80,7 +79,7 @@ def _load(db: Transaction, chosen: str, *parameters: object) -> list[tuple[Strea
     heads = db.query(f"SELECT * FROM ({chosen}) AS chosen ORDER BY {_ORDER}", *parameters)
     results: dict[int, list[Result]] = {head["report_id"]: [] for head in heads}
     if heads:
-        wanted = f"report_id >= {min(results)} AND {sql.among('report_id', results)}"
+        wanted = f"report_id >= {min(results)} AND {among('report_id', results)}"
         for row in db.query(f"SELECT * FROM verdicts WHERE {wanted} ORDER BY report_id, ordinal"):
             results[row["report_id"]].append(_result(row))
     return [
@@ -160,7 +159,7 @@ def series(
     if ids:
         points = f"""SELECT id, status, value, "rows", report_id,
                             CASE WHEN windowed THEN window_start ELSE as_of END AS time
-                     FROM results WHERE {IN_STREAM} AND latest AND status <> 'skip' AND {sql.among("id", ids)}"""
+                     FROM results WHERE {IN_STREAM} AND latest AND status <> 'skip' AND {among("id", ids)}"""
         ranked = f"""SELECT *, row_number() OVER (PARTITION BY id ORDER BY time DESC, report_id DESC) AS rank
                      FROM ({points}) AS points WHERE time BETWEEN ? AND ?"""
         for row in db.query(
@@ -194,13 +193,8 @@ def last_recorded(db: Transaction) -> dict[Stream, datetime]:
 
 def rows(db: Transaction, stream: Stream) -> tuple[list[str], list[dict[str, Any]]]:
     """The `results` view's column names, and its rows for one stream."""
-    names = [
-        row["column_name"]
-        for row in db.query(
-            "SELECT column_name FROM information_schema.columns WHERE table_name = 'results' ORDER BY ordinal_position"
-        )
-    ]
-    return names, db.query(f"SELECT * FROM results WHERE {IN_STREAM} ORDER BY {_ORDER}, id", *astuple(stream))
+    query = f"SELECT * FROM results WHERE {IN_STREAM} ORDER BY {_ORDER}, id"
+    return db.columns("results"), db.query(query, *astuple(stream))
 
 
 def export(db: Transaction, stream: Stream | None, path: Path) -> None:

@@ -3,6 +3,7 @@
 _STREAM = "contract TEXT NOT NULL, major INTEGER NOT NULL, server TEXT NOT NULL"
 
 # Migration n takes a store from format n - 1 to format n. Every time is in UTC.
+# Each statement must run on both DuckDB and PostgreSQL; only PostgreSQL makes the indexes.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "CREATE TABLE contract_ops_format (version INTEGER NOT NULL)",
@@ -50,6 +51,19 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                       ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) = 1 AS latest
                   FROM reports) AS r
             JOIN verdicts AS v USING (report_id)""",
+        "CREATE INDEX reports_by_id ON reports (report_id)",
+        "CREATE INDEX reports_by_stream ON reports (contract, major, server, as_of)",
+        "CREATE INDEX verdicts_by_report ON verdicts (report_id)",
+        "CREATE INDEX profiles_by_report ON profiles (report_id)",
+        "CREATE INDEX profiles_by_stream ON profiles (contract, major, server)",
+        "CREATE INDEX measured_windows_by_stream ON measured_windows (contract, major, server, window_start)",
+        "CREATE INDEX incidents_by_id ON incidents (incident_id)",
+        "CREATE INDEX incidents_unresolved ON incidents (contract) WHERE resolved_at IS NULL",
+        "CREATE INDEX summaries_by_contract ON summaries (contract)",
+        "CREATE INDEX mutes_by_contract ON mutes (contract)",
+        "CREATE INDEX outbox_by_id ON outbox (message_id)",
+        "CREATE INDEX outbox_by_incident ON outbox (incident_id)",
+        "CREATE INDEX outbox_waiting ON outbox (message_id) WHERE sent_at IS NULL",
     ),
 )
 FORMAT = len(MIGRATIONS)

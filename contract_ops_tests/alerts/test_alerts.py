@@ -1,14 +1,15 @@
-import duckdb
 import pytest
 
 from contract_ops import Monitor
 from contract_ops_tests.building import DAY, HOUR, NOW, RUNBOOK, contract, field, parquet, write_contract
+from contract_ops_tests.store.outside import stored
 
+pytestmark = pytest.mark.usefixtures("store")
 X = field("x", "integer", minimum=0, maximum=9)
 
 
-def test_a_breach_posts_once_with_what_since_owner_runbook_and_link(slack):
-    monitor = Monitor(contract(X), ":memory:")
+def test_a_breach_posts_once_with_what_since_owner_runbook_and_link(store, slack):
+    monitor = Monitor(contract(X), store)
     for hour, values in enumerate([[1], [-1, -2, 3], [-1]]):
         monitor.run(parquet(x=values), as_of=NOW + hour * HOUR)
     (message,) = slack.messages
@@ -29,21 +30,20 @@ def test_an_outage_loses_nothing_and_does_not_change_the_exit_code(slack, cli, c
     assert len(slack.messages) == 1
 
 
-def test_without_slack_the_message_is_printed_and_nothing_is_queued(cli, request):
+def test_without_slack_the_message_is_printed_and_nothing_is_queued(store, cli, request):
     write_contract(X)
     parquet(x=[-1])
     first, second = cli("run", "c.yaml", "--format", "json"), cli("run", "c.yaml")
     assert (RUNBOOK in first.err, len(first.records), second.err) == (True, 1, "")
-    with duckdb.connect(".contract-ops/history.duckdb") as store:
-        assert store.execute("FROM outbox").fetchall() == []
+    assert stored(store, "SELECT * FROM outbox") == []
     slack = request.getfixturevalue("slack")
     cli("run", "c.yaml")
     assert len(slack.messages) == 1
 
 
 @pytest.mark.parametrize(("status", "messages"), [("draft", 0), ("active", 1)])
-def test_a_draft_is_recorded_but_never_alerts(slack, status, messages):
-    monitor = Monitor(contract(X, status=status), ":memory:")
+def test_a_draft_is_recorded_but_never_alerts(store, slack, status, messages):
+    monitor = Monitor(contract(X, status=status), store)
     monitor.run(parquet(x=[-1]), as_of=NOW + DAY)
     assert (len(monitor.history()), len(slack.messages)) == (1, messages)
 

@@ -4,6 +4,7 @@ from contract_ops_tests.alerts.timeline import Timeline
 from contract_ops_tests.building import NOW, ROOT, write_contract
 from contract_ops_tests.slack_server import WEBHOOK_PATH
 
+pytestmark = pytest.mark.usefixtures("store")
 OPENED = ["#owners: 1 check failing"]
 
 
@@ -99,10 +100,10 @@ def test_a_webhook_gets_each_message_once_without_threads(slack, webhook):
 
 
 @pytest.mark.parametrize("url", ["http://127.0.0.1:1" + WEBHOOK_PATH, "nonsense" + WEBHOOK_PATH])
-def test_a_webhooks_address_is_never_shown(slack, webhook, monkeypatch, caplog, cli, url):
+def test_a_webhooks_address_is_never_shown(store, slack, webhook, monkeypatch, caplog, cli, url):
     monkeypatch.setenv("SLACK_WEBHOOK_URL", url)
     caplog.set_level("DEBUG")
-    Timeline(slack, store="h.duckdb").run(x=-1)
+    Timeline(slack, store=store).run(x=-1)
     assert "not delivered" in caplog.text
     assert "hook-secret" not in caplog.text + cli("test-alert").out
 

@@ -4,6 +4,7 @@ import pytest
 from contract_ops_tests.alerts.timeline import NO_DRIFT, Timeline, X, Y
 from contract_ops_tests.building import HOUR, NOW, field, parquet, write_contract
 
+pytestmark = pytest.mark.usefixtures("store")
 OPENED = ["#owners: 1 check failing"]
 ON_CALL = {"mention": "S0ONCALL", "escalateTo": "#leads", "escalateAfter": "PT4H"}
 
@@ -165,6 +166,6 @@ def test_a_run_with_a_mistyped_year_silences_nothing(slack, cli):
     assert (len(slack.messages), cli("status", "--format", "json").records[0]["status"]) == (1, "fail")
 
 
-def test_a_new_major_version_closes_the_old_ones_incident(slack):
-    Timeline(slack, store="h.duckdb").run(x=-1)
-    assert Timeline(slack, store="h.duckdb", top={"version": "2.0.0"}).tick(2)[-1] == "#owners thread: closed"
+def test_a_new_major_version_closes_the_old_ones_incident(store, slack):
+    Timeline(slack, store=store).run(x=-1)
+    assert Timeline(slack, store=store, top={"version": "2.0.0"}).tick(2)[-1] == "#owners thread: closed"

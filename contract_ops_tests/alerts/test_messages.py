@@ -6,6 +6,7 @@ import pytest
 from contract_ops_tests.alerts.timeline import Timeline, X, Y
 from contract_ops_tests.building import NOW, RUNBOOK, field, latency
 
+pytestmark = pytest.mark.usefixtures("store")
 CONSUMERS = [
     {"name": "of-x", "channel": "#x", "uses": ["t.x"]},
     {"name": "of-y", "channel": "#y", "uses": ["t.y"]},

@@ -32,8 +32,10 @@ class SetClock(Clock):
 
 
 class Timeline:
-    def __init__(self, slack, *fields, store=":memory:", top=None, **ours):
-        self.slack, self.clock, self.store, self.settings = slack, SetClock(), Store(store), load_settings()
+    def __init__(self, slack, *fields, store=None, top=None, **ours):
+        self.slack, self.clock, self.settings = slack, SetClock(), load_settings()
+        # A file is slow to open for each of a timeline's many transactions.
+        self.store = Store(store or (self.settings.store if "://" in self.settings.store else ":memory:"))
         self.contract = contract(*(fields or (X, Y, SOFT)), table=NO_DRIFT, ours=ours, **top or {})
         self.runner = Runner(self.contract, self.store, self.settings, self.clock)
         self.answer = Responder(self.store, self.settings, "c", clock=self.clock)

@@ -147,12 +147,12 @@ def test_bad_input(cli, arguments, remedy):
     assert (finished.code, remedy in finished.err) == (2, True)
 
 
-def test_the_gate_counts_an_observed_reader_as_a_consumer(cli):
+def test_the_gate_counts_an_observed_reader_as_a_consumer(store, cli):
     registered = {"consumers": [{"name": "board", "uses": ["a"]}]}
     write_contract(field("a"), field("b"), ours=registered)
     write_contract(field("a"), file="new.yaml", version="2.0.0", ours=registered)
-    cli("audit", "c.yaml", "--queries", text("export.sql", "SELECT b FROM t"), "--store", "h.duckdb")
-    informed = cli("gate", "c.yaml", "new.yaml", "--store", "h.duckdb", "--format", "json")
+    cli("audit", "c.yaml", "--queries", text("export.sql", "SELECT b FROM t"), "--store", store)
+    informed = cli("gate", "c.yaml", "new.yaml", "--store", store, "--format", "json")
     assert (cli("gate", "c.yaml", "new.yaml").code, informed.code, informed.records[0]["changes"][0]["consumers"]) == (
         0,
         1,

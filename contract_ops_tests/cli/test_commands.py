@@ -73,7 +73,7 @@ def test_exit_codes_and_that_two_wins(cli, command):
         (["check", "c.yaml", "--format", "xml"], "xml"),
         (["status"], "there is no history"),
         (["history", "c"], "there is no history"),
-        (["run", "c.yaml", "--store", "mysql://me:hunter2@127.0.0.1/db"], "not a URL"),
+        (["run", "c.yaml", "--store", "mysql://me:hunter2@127.0.0.1/db"], "begins postgresql://"),
         (["import", "c.yaml"], "ODCS already"),
     ],
 )
@@ -83,7 +83,7 @@ def test_a_users_mistake_exits_2_with_its_remedy(cli, arguments, words):
     assert (finished.code, finished.out, words in finished.err, "hunter2" in finished.err) == (2, "", True, False)
 
 
-def test_status_and_history_read_the_store_and_exit_0(cli):
+def test_status_and_history_read_the_store_and_exit_0(store, cli):
     write_contract(X)
     for hour, value in enumerate([1, -1]):
         parquet(x=[value])

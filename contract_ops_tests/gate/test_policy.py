@@ -134,13 +134,13 @@ def test_check_speaks_github_and_junit_too(cli):
     assert [(suite.get("failures"), suite.get("errors") != "0") for suite in suites] == [("0", True), ("1", False)]
 
 
-def test_the_store_shows_what_was_stopped_once_or_that_nothing_was(gate, cli):
-    gate([X], [X, Y], "--store", "h.duckdb")
-    assert "never stopped a breaking change in 1 change" in cli("status", "--store", "h.duckdb").out
+def test_the_store_shows_what_was_stopped_once_or_that_nothing_was(store, gate, cli):
+    gate([X], [X, Y], "--store", store)
+    assert "never stopped a breaking change in 1 change" in cli("status", "--store", store).out
     for version in ("1.0.0", "2.0.0"):
-        gate([X, Y], [Y], "--store", "h.duckdb", version=version)
+        gate([X, Y], [Y], "--store", store, version=version)
     for command in ("status", "report"):
-        shown = cli(command, "--store", "h.duckdb").out
+        shown = cli(command, "--store", store).out
         assert "stopped 1 breaking change." in shown and "t.x: the field was removed" in shown
 
 

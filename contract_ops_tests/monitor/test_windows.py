@@ -41,7 +41,7 @@ def run(cli, as_of=NOW):
 
 
 @pytest.fixture(autouse=True)
-def daily(isolated):
+def daily(store):
     write_contract(*FIELDS, **OPTIONS)
 
 
@@ -60,10 +60,10 @@ def test_or_to_the_first_row_and_judges_empty_windows_but_alerts_only_on_the_new
     assert slack.messages == []
 
 
-def test_freshness_is_not_backfilled():
+def test_freshness_is_not_backfilled(store):
     deliver(2)
     deliver(1)
-    monitor = Monitor(contract(*FIELDS, **OPTIONS, slaProperties=latency()), ":memory:")
+    monitor = Monitor(contract(*FIELDS, **OPTIONS, slaProperties=latency()), store)
     monitor.run(as_of=NOW)
     assert [(report.as_of, result(report, "freshness").status) for report in monitor.history()] == [
         (MIDNIGHT - DAY, "skip"),
@@ -133,12 +133,12 @@ def test_a_missing_source_is_recorded_and_alerted_and_its_window_is_judged_later
     ]
 
 
-def test_a_baseline_holds_each_earlier_window_once_and_never_the_one_that_is_judged():
+def test_a_baseline_holds_each_earlier_window_once_and_never_the_one_that_is_judged(store):
     random = np.random.default_rng(1)
     for days in (3, 2, 1):
         deliver(days, *(random.integers(0, 100, 200) + (1000 if days == 1 else 0)).tolist())
     steady = field("x", "integer", quality=[own("distance", method="ks", threshold=0.2, baseline="P28D")])
-    monitor = Monitor(contract(FIELDS[0], steady, **OPTIONS), ":memory:")
+    monitor = Monitor(contract(FIELDS[0], steady, **OPTIONS), store)
     for as_of in (NOW - DAY, NOW - DAY + HOUR, NOW, NOW + HOUR):
         found = result(monitor.run(as_of=as_of), "distance")
     assert (found.status, found.value, "against 2 earlier windows" in found.message) == ("fail", 1, True)

@@ -93,8 +93,8 @@ def test_days_outside_the_calendar_neither_earn_nor_spend():
     assert budget(bad=range(10, 40), calendar=WEEKDAYS).value == 100
 
 
-def test_a_burning_budget_alerts_and_a_spent_one_lets_the_incident_end(slack):
-    monitor = Monitor(with_objective(99.9), ":memory:")
+def test_a_burning_budget_alerts_and_a_spent_one_lets_the_incident_end(store, slack):
+    monitor = Monitor(with_objective(99.9), store)
     for hour, age in enumerate([1, 9, *[1] * 12]):
         report = monitor.run(pa.table({"at": [NOW + (hour - age) * HOUR]}), as_of=NOW + hour * HOUR)
     assert "errorBudget" in slack.messages[0].text and "resolved" in slack.messages[-1].text
@@ -110,8 +110,8 @@ def test_with_no_history_a_budget_is_skipped():
 @pytest.mark.parametrize(
     ("every", "silence", "cause"), [(5, 8, "late"), (5, 16, "dead"), (24, 40, "late"), (24, 80, "dead")]
 )
-def test_late_is_told_from_dead_by_the_feeds_own_rhythm(every, silence, cause):
-    monitor = Monitor(contract(AT, table=NO_DRIFT, slaProperties=latency()), ":memory:")
+def test_late_is_told_from_dead_by_the_feeds_own_rhythm(store, every, silence, cause):
+    monitor = Monitor(contract(AT, table=NO_DRIFT, slaProperties=latency()), store)
     for delivery in range(7):
         data = pa.table({"at": [NOW + delivery * every * HOUR]})
         monitor.run(data, as_of=NOW + (delivery * every + 1) * HOUR)

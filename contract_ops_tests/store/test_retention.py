@@ -1,6 +1,5 @@
 from datetime import timedelta
 
-import duckdb
 import pyarrow as pa
 
 from contract_ops import Monitor
@@ -9,42 +8,42 @@ from contract_ops.store.retention import thin
 from contract_ops_tests.alerts.timeline import NO_DRIFT, X
 from contract_ops_tests.building import DAY, HOUR, NOW, contract, custom, field, latency, result
 from contract_ops_tests.drift.shop import deliver, edited, end_of, findings, monitored
+from contract_ops_tests.store.outside import stored
 
 LATER = NOW + 300 * DAY
 
 
-def thinned(days):
-    return thin(Store("h.duckdb"), timedelta(days=days), LATER)
+def thinned(store, days):
+    return thin(Store(store), timedelta(days=days), LATER)
 
 
-def test_an_old_day_keeps_its_last_report_of_each_status(cli):
-    monitor = Monitor(contract(X, table=NO_DRIFT), "h.duckdb")
+def test_an_old_day_keeps_its_last_report_of_each_status(store, cli):
+    monitor = Monitor(contract(X, table=NO_DRIFT), store)
     for hour, x in {0: 1, 1: -1, 2: -1, 3: 1, 4: 1, 5: 1, 960: 1, 961: 1}.items():
         monitor.run(pa.table({"x": [x]}), as_of=NOW + hour * HOUR)
-    assert "Removed 4 old reports" in cli("prune", "--store", "h.duckdb").out
+    assert "Removed 4 old reports" in cli("prune", "--store", store).out
     assert [(report.as_of - NOW) / HOUR for report in monitor.history()] == [2, 5, 960, 961]
-    assert len(cli("incidents", "--store", "h.duckdb", "--format", "json").records) == 1
+    assert len(cli("incidents", "--store", store, "--format", "json").records) == 1
 
 
-def test_what_an_open_incident_or_a_budget_needs_stays():
+def test_what_an_open_incident_or_a_budget_needs_stays(store):
     promise = latency(customProperties=custom(objective={"targetPercent": 90, "window": "P60D"}))
-    budgeted = Monitor(contract(field("at", "timestamp"), slaProperties=promise, id="budgeted"), "h.duckdb")
-    failing = Monitor(contract(X, id="failing"), "h.duckdb")
+    budgeted = Monitor(contract(field("at", "timestamp"), slaProperties=promise, id="budgeted"), store)
+    failing = Monitor(contract(X, id="failing"), store)
     for time in (NOW, NOW + HOUR, NOW + 50 * DAY):
         before = budgeted.run(pa.table({"at": [time]}), as_of=time)
         failing.run(pa.table({"x": [-1]}), as_of=time)
-    assert thinned(1) == 0
+    assert thinned(store, 1) == 0
     after = budgeted.run(pa.table({"at": [time]}), as_of=time)
     assert result(after, "errorBudget") == result(before, "errorBudget")
 
 
-def test_a_baseline_outlives_thinning_however_long_the_fault(monkeypatch):
+def test_a_baseline_outlives_thinning_however_long_the_fault(store, monkeypatch):
     monkeypatch.setattr("contract_ops.store.retention.KEPT_AT_MOST", 5)
     change = edited("price", lambda s: s / 100, range(20, 99))
-    monitor = monitored(50, change, "at", "price", store="h.duckdb", status="draft")
-    thinned(1)
-    with duckdb.connect("h.duckdb") as db:
-        assert db.sql("SELECT count(*) FROM profiles").fetchall() == [(25,)]
+    monitor = monitored(50, change, "at", "price", store=store, status="draft")
+    thinned(store, 1)
+    assert stored(store, "SELECT count(*) FROM profiles") == [(25,)]
     deliver(51, change)
     assert findings(monitor.run(as_of=end_of(50))) == {"price": "scale"}
     assert len(monitor.history()) == 51

@@ -1,19 +1,26 @@
+import math
 import subprocess
 import sys
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 import pytest
 
 from contract_ops import Monitor
-from contract_ops.store import database, schema
-from contract_ops_tests.building import HOUR, NOW, contract, field, parquet
+from contract_ops.contracts.model import Consumer
+from contract_ops.results import Report, Result, Stream
+from contract_ops.store import backend, gatekeeping, on_duckdb, reports, schema
+from contract_ops.store.database import Store
+from contract_ops_tests.building import HOUR, NOW, contract, field, parquet, write_contract
+from contract_ops_tests.drift.shop import edited, monitored
+from contract_ops_tests.store.outside import stored
 
 WORKER = """
 import sys
 from datetime import datetime, timedelta
 from contract_ops import Monitor
-monitor = Monitor("c.yaml", "h.duckdb")
+monitor = Monitor("c.yaml")
 for run in range(int(sys.argv[2])):
     monitor.run(as_of=datetime(2026, 3, 2) + timedelta(hours=run, minutes=int(sys.argv[1])))
 """
@@ -25,10 +32,10 @@ def one_contract(isolated):
     return contract(field("x", "integer", minimum=0))
 
 
-def test_concurrent_runs_lose_nothing_and_alert_once(slack):
+def test_concurrent_first_runs_lose_nothing_and_alert_once(store, slack):
     workers = [subprocess.Popen([sys.executable, "-c", WORKER, str(worker), "3"]) for worker in range(8)]
     assert [worker.wait(200) for worker in workers] == [0] * 8
-    assert len({report.as_of for report in Monitor("c.yaml", "h.duckdb").history()}) == 24
+    assert len({report.as_of for report in Monitor("c.yaml").history()}) == 24
     assert len(slack.messages) == 1
 
 
@@ -66,23 +73,22 @@ def test_a_path_that_cannot_be_a_store(cli, store):
 
 
 def test_a_store_that_another_program_holds_says_so(cli, monkeypatch):
-    monkeypatch.setattr(database, "OUTSIDER_SECONDS", 0.2)
+    monkeypatch.setattr(on_duckdb, "OUTSIDER_SECONDS", 0.2)
     Monitor("c.yaml", "h.duckdb").run()
     with duckdb.connect("h.duckdb"):
         assert "open in another program" in cli("run", "c.yaml", "--store", "h.duckdb").err
 
 
-def test_an_older_format_is_migrated_with_its_history(monkeypatch):
-    report = Monitor("c.yaml", "h.duckdb").run(as_of=NOW)
-    monkeypatch.setattr(database, "MIGRATIONS", (*schema.MIGRATIONS, ("ALTER TABLE outbox ADD COLUMN later TEXT",)))
-    monkeypatch.setattr(database, "FORMAT", schema.FORMAT + 1)
-    assert Monitor("c.yaml", "h.duckdb").history() == [report]
-    with duckdb.connect("h.duckdb") as store:
-        assert store.execute("FROM contract_ops_format").fetchall() == [(schema.FORMAT + 1,)]
+def test_an_older_format_is_migrated_with_its_history(store, monkeypatch):
+    report = Monitor("c.yaml").run(as_of=NOW)
+    monkeypatch.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, ("ALTER TABLE outbox ADD COLUMN later TEXT",)))
+    monkeypatch.setattr(schema, "FORMAT", schema.FORMAT + 1)
+    assert Monitor("c.yaml").history() == [report]
+    assert stored(store, "SELECT * FROM contract_ops_format") == [(schema.FORMAT,)]
 
 
-def test_results_and_their_alert_are_stored_together_or_not_at_all(slack, monkeypatch):
-    monitor = Monitor("c.yaml", "h.duckdb")
+def test_results_and_their_alert_are_stored_together_or_not_at_all(store, slack, monkeypatch):
+    monitor = Monitor("c.yaml")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("contract_ops.store.outbox.put", lambda *_, **__: 1 / 0)
         monitor.run(as_of=NOW)
@@ -97,3 +103,58 @@ def test_duckdb_1_clients_can_read_the_file():
         assert store.execute(
             "SELECT tags['storage_version'] FROM duckdb_databases() WHERE NOT internal"
         ).fetchall() == [("v1.0.0+",)]
+
+
+AWKWARD = ["100% ?", 'it\'s \\ "$1" %s', "a\0b", "\ud83d", "\uffff0000", "\n\\.\n", "", "größe 😀"]
+
+
+def test_any_text_and_any_number_come_back_as_they_were(store):
+    stream, numbers = Stream("c\0?", 1, "%"), [math.inf, -math.inf, 0.1 + 0.2, 5e-324, 1e308, 0, None, math.nan]
+    results = tuple(
+        Result(id=text, object=text, field=text, rule="sql", status="fail", severity="error", message=text, value=n)
+        for text, n in zip(AWKWARD, numbers, strict=True)
+    )
+    report = Report(contract=stream.contract, version="1", server="%", as_of=NOW, window=None, results=results)
+    with Store(store).writing() as db:
+        reports.add(db, stream, [(report, None)], NOW)
+    with Store(store).reading() as db:
+        (found,) = reports.history(db, stream)
+        assert (found.results[:-1], math.isnan(found.results[-1].value)) == (results[:-1], True)
+        assert [len(points) for points in reports.series(db, stream, AWKWARD).values()] == [1] * len(AWKWARD)
+
+
+@pytest.mark.parametrize("text", ["a\0b", "\udcff"])
+def test_text_that_no_database_takes_goes_through_an_incident(store, slack, cli, text):
+    write_contract(field("s", enum=["ok"]))
+    parquet(s=["a\0b"])
+    assert cli("run", "c.yaml").code == 1
+    assert [cli("ack", "c", "--by", text).code, cli("mute", "c", "--for", "1h", "--reason", text).code] == [0, 0]
+    (incident,) = cli("incidents", "--format", "json").records
+    assert (incident["acknowledged_by"], incident["mutes"][0]["reason"], len(slack.messages)) == (text, text, 1)
+
+
+def test_text_sorts_by_its_bytes(store):
+    names = ["B", "_c", "a", "é"]
+    with Store(store).writing() as db:
+        gatekeeping.observe(db, "c", [Consumer(name=name, uses=("t.x",)) for name in names[::-1]], NOW, True)
+        assert [reader.name for reader in gatekeeping.observed(db)["c"]] == names
+
+
+def test_a_writer_that_is_stuck_is_reported(store, cli, monkeypatch):
+    monkeypatch.setattr(backend, "LOCK_SECONDS", 0.2)
+    with Store(store).writing():
+        finished = cli("run", "c.yaml")
+    assert (finished.code, "has been busy" in finished.err) == (2, True)
+
+
+def test_every_command_gives_the_same_on_both_stores(postgres_store, cli):
+    def answers(store):
+        monitored(20, edited("price", lambda s: s / 100, [19]), "at", "price", store=store)
+        commands = ["status", "status --format openmetrics", "status --format json", "incidents --format json"]
+        commands += ["audit c.yaml --format json", "report", "accept c", "ack c --by me", "gate c.yaml c.yaml"]
+        said = [cli(*each.split(), "--store", store, "--as-of", "2030-01-01") for each in commands]
+        said += [cli(*each.split(), "--store", store) for each in ("history c", "prune", "history -o all.parquet")]
+        assert [finished.code for finished in said] == [0] * len(said)
+        return [finished.out for finished in said], pq.read_table("all.parquet").drop_columns("recorded_at")
+
+    assert answers(postgres_store) == answers("h.duckdb")
