@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     sql_dialect: str | None = None
     sql_timeout: float = Field(60, gt=0, le=86_400)  # seconds
     memory_limit: int | None = Field(None, ge=64)  # MB
+    source_timeout: float = Field(30, gt=0, le=86_400)  # seconds to wait for a server, and to retry its faults
     keep_days: int = Field(35, ge=1, le=36_500)  # of every report; older ones are thinned
     keep_runs_days: int = Field(14, ge=1, le=36_500)  # of Dagster's runs
     ui_url: str = "http://127.0.0.1:3000"

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from contract_ops.cli.app import main
 from contract_ops_tests.building import json_lines
-from contract_ops_tests.servers import Postgres
+from contract_ops_tests.servers import S3, Postgres
 from contract_ops_tests.slack_server import TOKEN, SlackServer
 
 # HYPOTHESIS_PROFILE=deep searches far longer, from a new seed each time.
@@ -17,13 +17,15 @@ settings.register_profile("quick", max_examples=40, derandomize=True, **_QUIET)
 settings.register_profile("deep", max_examples=1500, **_QUIET)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
+_SETTINGS = ("CONTRACT_OPS_", "SLACK_", "DAGSTER_", "PG", "AWS_", "PYICEBERG_")
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """An empty working folder, no settings from the machine, and no address but loopback."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.startswith(("CONTRACT_OPS_", "SLACK_", "DAGSTER_", "PG", "AWS_")) or name.lower().endswith("_proxy"):
+        if name.startswith(_SETTINGS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
@@ -79,6 +81,19 @@ def store(request, isolated, monkeypatch):
     location = "h.duckdb" if request.param == "duckdb" else request.getfixturevalue("postgres_store")
     monkeypatch.setenv("CONTRACT_OPS_STORE", location)
     return location
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with S3() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, isolated, monkeypatch):
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return s3_server
 
 
 @dataclass

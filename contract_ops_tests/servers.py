@@ -1,14 +1,16 @@
 """Real servers on loopback, for the tests and the benchmarks."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
-from contract_ops_tests.building import program
+from contract_ops_tests.building import ROOT, program
 
 
 def free_port():
@@ -63,3 +65,98 @@ class Postgres:
     def _run(self, name, *arguments):
         command = [self.programs / name, *arguments, "-D", self.folder]
         subprocess.run(command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+
+
+class S3:
+    """A SeaweedFS of its own, which knows one pair of keys."""
+
+    KEY, SECRET, REGION = "test-key", "test-secret-of-the-store", "us-east-1"
+
+    def __init__(self):
+        self.program = program("weed", ROOT / ".tools/seaweedfs/bin")
+        self.folder, self.ports = Path(tempfile.mkdtemp(prefix="s3-")), {}
+        for name in (f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")):
+            self.ports[name] = next(port for port in iter(free_port, None) if port not in self.ports.values())
+        self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
+        self.environment = {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": self.KEY,
+            "AWS_SECRET_ACCESS_KEY": self.SECRET,
+            "AWS_REGION": self.REGION,
+            "AWS_DEFAULT_REGION": self.REGION,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+
+    def __enter__(self):
+        import boto3
+        from botocore.config import Config
+
+        keys = [{"accessKey": self.KEY, "secretKey": self.SECRET}]
+        identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
+        (self.folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
+        session = boto3.Session(self.KEY, self.SECRET, region_name=self.REGION)
+        config = Config(retries={"total_max_attempts": 1}, proxies={})
+        self.client = session.client("s3", endpoint_url=self.endpoint, config=config)
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        options = self.ports | {
+            "dir": self.folder,
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "master.telemetry": "false",
+            "master.peers": "none",
+            "master.volumeSizeLimitMB": 64,
+            "volume.max": 100,
+            "filer.localSocket": self.folder / "filer.sock",
+            "s3.localSocket": self.folder / "s3.sock",
+            "s3.port.iceberg": 0,
+            "s3.config": self.folder / "keys.json",
+        }
+        command = [self.program, "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+        with (self.folder / "server.log").open("a") as log:
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        deadline = time.monotonic() + 90
+        while not self._is_ready():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise RuntimeError(f"SeaweedFS did not start: {(self.folder / 'server.log').read_text()[-2000:]}")
+            time.sleep(0.1)
+
+    def stop(self):
+        """At once, as in a crash."""
+        self.process.kill()
+        self.process.wait()
+
+    def new_folder(self):
+        """In one bucket for all, as each bucket takes volumes of its own."""
+        return f"s3://lake/{uuid.uuid4().hex}"
+
+    def put(self, url, content):
+        bucket, _, key = url.removeprefix("s3://").partition("/")
+        self.client.put_object(Bucket=bucket, Key=key, Body=content)
+
+    def upload(self, local, url):
+        """A folder's files, under the same names."""
+        for path in Path(local).rglob("*"):
+            if path.is_file():
+                self.put(f"{url}/{path.relative_to(local)}", path.read_bytes())
+        return url
+
+    def _is_ready(self):
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            if not self.client.list_buckets().get("Buckets"):
+                self.client.create_bucket(Bucket="lake")
+            self.put("s3://lake/ready", b"ready")
+        except (BotoCoreError, ClientError):
+            return False
+        return True

@@ -38,6 +38,7 @@ class PartReader:
         self.orders = cache(lambda raw: times.survey_orders(raw, self.survey))
         self.columns: dict[Field, Raw] = {}
         self.extra: dict[str, Raw] = {}
+        self._stored_types = {column.sql: column.stored for column in self.part.columns}
         self._as_stored: dict[str, str] = {}  # the SQL of JSON values before their nulls were made null
 
     def cells(self, fields: Sequence[Field]) -> list[Cell]:
@@ -87,7 +88,13 @@ class PartReader:
                 if field in self.shape.fields:
                     fits = _fits(field, raw)
                     self.shape.fields[field].stored.append(
-                        Stored(self.index, self.part.labels, str(raw.type), fits, self.part.exact_types)
+                        Stored(
+                            self.index,
+                            self.part.labels,
+                            self._stored_types.get(raw.sql) or str(raw.type),
+                            fits,
+                            self.part.exact_types,
+                        )
                     )
                 return (
                     replace(raw, form=Form.TEXT)

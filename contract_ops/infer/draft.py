@@ -14,6 +14,7 @@ from contract_ops.contracts.document import Mistake, located, parse_document
 from contract_ops.contracts.durations import in_units
 from contract_ops.contracts.loader import from_document
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.servers import S3_SCHEMES
 from contract_ops.contracts.short_form import API_VERSION
 from contract_ops.contracts.writer import Noted, to_yaml
 from contract_ops.engine.catalog import connect
@@ -23,7 +24,6 @@ from contract_ops.infer.columns import Property, column_types, null_spellings
 from contract_ops.infer.guesses import Evidence
 from contract_ops.infer.rhythm import HEADROOM, MIN_WINDOWS, Rhythm, find_rhythm, freshness_limit, rounded_out
 from contract_ops.phrases import counted, moment, span
-from contract_ops.sources.locate import format_of
 from contract_ops.sources.opening import open_table, unreadable
 from contract_ops.sources.parts import Source
 
@@ -95,10 +95,12 @@ def _opened(connection: duckdb.DuckDBPyConnection, data: str, name: str, reader:
 
 def _server(source: Source, data: str, folder: Path, reader: dict[str, Any]) -> dict[str, Any]:
     path = data if Path(data).is_absolute() else Path(os.path.relpath(data, folder)).as_posix()
-    form = format_of(source.files[0].path)
-    place = (
-        {"type": "duckdb", "database": path} if form == "duckdb" else {"type": "local", "format": form, "path": path}
-    )
+    if data.startswith(S3_SCHEMES):
+        place = {"type": "s3", "format": source.format, "location": data}
+    elif source.format == "duckdb":
+        place = {"type": "duckdb", "database": path}
+    else:
+        place = {"type": "local", "format": source.format, "path": path}
     noted = {
         key: Noted(value, "null in every column, text included") if key == "nullValues" else value
         for key, value in reader.items()

@@ -124,7 +124,11 @@ def _stored(rule: Rule, result: Result, shape: Shape) -> Result:
         return result
     field, found = rule.field, shape.fields[rule.field]
     misfits = [group for group in found.stored if not group.fits]
-    as_text = [group for group in found.stored if field.type in TEMPORAL and group.exact and group.type == "VARCHAR"]
+    as_text = [
+        group
+        for group in found.stored
+        if field.type in TEMPORAL and group.exact and group.type.split("(")[0].endswith("CHAR")
+    ]
     if rule.name == "physicalType":
         if others := stored_otherwise(rule.argument, found):
             return replace(

@@ -9,6 +9,7 @@ from typing import Any
 
 from contract_ops.contracts.limits import Limit
 from contract_ops.contracts.model import NUMERIC, Contract, Field, Quality, chains, references
+from contract_ops.contracts.servers import unusable
 from contract_ops.errors import Problem
 from contract_ops.phrases import quoted, suggestion
 from contract_ops.rules.ecma import compile_pattern
@@ -37,7 +38,7 @@ _PAIRS = (("minLength", "maxLength"), ("minItems", "maxItems"), ("minProperties"
 
 
 def lint(contract: Contract) -> list[Problem]:
-    findings = [*_unanswered(contract), *_unenforced(contract), *_unknown_uses(contract)]
+    findings = [*_unanswered(contract), *_unenforced(contract), *_unknown_uses(contract), *_unusable(contract)]
     for table in contract.tables:
         findings += _impossible(table.quality, "")
         for field in (chain[-1] for chain in chains(table.fields)):
@@ -80,6 +81,12 @@ def _unknown_uses(contract: Contract) -> Iterator[Finding]:
                     consumer.line,
                     f"the consumer {quoted(consumer.name)} uses the unknown field {quoted(used)}; {remedy}",
                 )
+
+
+def _unusable(contract: Contract) -> Iterator[Finding]:
+    for server in contract.servers:
+        if fault := unusable(server):
+            yield None, fault
 
 
 def _unitless(field: Field) -> Iterator[str]:

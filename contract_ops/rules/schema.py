@@ -76,7 +76,7 @@ def stored_otherwise(declared: PhysicalType, found: FieldShape) -> list[Stored]:
 
 def _same(declared: PhysicalType, stored: PhysicalType) -> bool:
     kind = "FLOAT" if stored.spelling.strip().upper() == "FLOAT" else next(iter(stored.kinds), None)
-    if (kind == "DECIMAL" and declared.size not in (None, stored.size)) or (
+    if ((kind == "DECIMAL" or stored.size) and declared.size not in (None, stored.size)) or (
         declared.size and declared.scale != stored.scale
     ):
         return False

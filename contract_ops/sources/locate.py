@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,15 +21,25 @@ SUFFIXES = {
     "avro": (".avro",),
     "duckdb": (".duckdb", ".ddb", ".db"),
 }
+TABLE_FORMATS = ("delta", "iceberg")
+DELTA_LOG = "_delta_log"
+WILDCARD = re.compile(r"[*?\[]")
+
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz|lz4|zip)$")  # only gzip is read, but none is passed over
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
+class DeltaFolder(Exception):
+    """A Delta table, whose folder also holds the rows that were deleted from it."""
+
+
 def format_named(name: str) -> str:
+    if name.lower() in TABLE_FORMATS:
+        return name.lower()
     for form, suffixes in SUFFIXES.items():
         if name.lower() == form or f".{name.lower()}" in suffixes:
             return form
-    raise SourceError(f"the format {quoted(name)} cannot be read; {suggestion(name, SUFFIXES)}")
+    raise SourceError(f"the format {quoted(name)} cannot be read; {suggestion(name, [*SUFFIXES, *TABLE_FORMATS])}")
 
 
 def format_of(path: Path) -> str | None:
@@ -49,29 +60,45 @@ def find_files(pattern: str, bases: Sequence[Path], form: str | None, declared: 
             wildcard = f"{given}/" if pattern.endswith("/") else str(given)  # a last slash matches only folders
             found = glob.glob(wildcard, root_dir=base, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
             matches = [base / match for match in found]
-            first = next((i for i, part in enumerate(given.parts) if re.search(r"[*?\[]", part)), 0)
+            first = next((i for i, part in enumerate(given.parts) if WILDCARD.search(part)), 0)
             fixed = Path(*given.parts[:first])
         root = base / fixed
         paths = {path for match in matches for path in _files_in(match, form)}
-        wanted = sorted(path for path in paths if path == base / given or not _is_bookkeeping(path.relative_to(root)))
+        wanted = sorted(path for path in paths if path == base / given or not is_bookkeeping(path.relative_to(root)))
         if wanted:
-            # A `key=value` folder above the glob may be no partition at all, so it counts only if it is declared.
-            names = set(map(folded, declared))
-            above = [(key, value) for key, value in _partitions(root) if folded(key) in names]
-            labels = [path.relative_to(root) for path in wanted]
-            return [
-                File(path.absolute(), label.as_posix(), tuple(dict([*above, *_partitions(label.parent)]).items()))
-                for path, label in zip(wanted, labels, strict=True)
-            ]
+            return [_local_file(path, root, declared) for path in wanted]
     return []
+
+
+def _local_file(path: Path, root: Path, declared: Sequence[str]) -> File:
+    label, status = path.relative_to(root), path.stat()
+    return File(
+        path.absolute(), label.as_posix(), partitions_of(root, label, declared), status.st_size, stamp_of(status)
+    )
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """With the time of its inode's last change, which a writer cannot set back."""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def partitions_of(root: Path, label: Path, declared: Sequence[str]) -> tuple[tuple[str, str | None], ...]:
+    # A `key=value` folder above the glob may be no partition at all, so it counts only if it is declared.
+    above = [(key, value) for key, value in _partitions(root) if folded(key) in map(folded, declared)]
+    return tuple(dict([*above, *_partitions(label.parent)]).items())
 
 
 def _files_in(path: Path, form: str | None) -> list[Path]:
     if not path.is_dir():
         return [path]
-    if form is None:
-        return [file for file in _walk(path) if format_of(file)]
-    return [file for file in _walk(path) if format_of(file) == form or not _suffix(file)]
+    if (path / DELTA_LOG).is_dir():
+        raise DeltaFolder
+    return [file for file in _walk(path) if belongs(file, form)]
+
+
+def belongs(path: Path, form: str | None) -> bool:
+    """Whether a file in a folder is part of the data."""
+    return format_of(path) is not None if form is None else format_of(path) == form or not _suffix(path)
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -79,11 +106,11 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if (real := folder.resolve()) in above:
         return
     for entry in folder.iterdir():
-        if not _is_bookkeeping(Path(entry.name)):
+        if not is_bookkeeping(Path(entry.name)):
             yield from _walk(entry, (*above, real)) if entry.is_dir() else [entry]
 
 
-def _is_bookkeeping(relative: Path) -> bool:
+def is_bookkeeping(relative: Path) -> bool:
     """Markers and unfinished files, such as `_SUCCESS`, `_temporary/`, `.part.crc` and Excel's `~$` locks."""
     return any(part.startswith(("_", ".", "~$")) and "=" not in part for part in relative.parts)
 

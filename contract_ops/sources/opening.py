@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import duckdb
 
 from contract_ops.contracts.model import Contract, Reader, Server, Table
-from contract_ops.contracts.variables import expand
 from contract_ops.errors import SourceError
-from contract_ops.phrases import clipped, counted, listed, quoted
-from contract_ops.sources.database import read_duckdb
-from contract_ops.sources.delimited import read_csv
-from contract_ops.sources.excel import read_excel
-from contract_ops.sources.jsonfile import read_json
-from contract_ops.sources.locate import SUFFIXES, find_files, format_named, format_of, masked
-from contract_ops.sources.parquet import read_parquet
-from contract_ops.sources.parts import File, Selection, Source, folded
+from contract_ops.phrases import clipped
+from contract_ops.sources.addresses import Place, places, refuse_unusable
+from contract_ops.sources.filesets import read_listing, survey
+from contract_ops.sources.locate import stamp_of
+from contract_ops.sources.parts import Listing, Selection, Source
+from contract_ops.sources.retrying import Moved, retried
+
+
+def list_files(contract: Contract, table: Table, server: Server | None, data: Any = None) -> Listing | None:
+    """None where the data is not plain files: a frame, a database, a Delta or Iceberg table. Raises SourceError."""
+    candidates = places(contract, table, server, data)
+    if not candidates:
+        return None
+    with _reporting(lambda: candidates[0].origin):
+        found = survey(candidates, table)
+    return found if isinstance(found, Listing) else None
 
 
 def open_table(
@@ -30,28 +36,37 @@ def open_table(
     data: Any = None,
     with_rejects: bool = False,
     selection: Selection | None = None,
+    listing: Listing | None = None,
 ) -> Source:
-    """With `data`, the server lends only its reader settings. Raises SourceError."""
-    declared = tuple(field.column for field in table.fields)
-    source = Source(
-        connection, "a data frame", server.reader if server else Reader(), declared, selection or Selection()
-    )
-    source.rejects = [] if with_rejects else None
-    try:
-        if isinstance(data, str | os.PathLike):
-            _read_path(source, table, os.fspath(data), [Path()], None, server)
-        elif data is not None:
-            from contract_ops.sources.frames import read_frame
+    """With `data` or a `listing`, the server only says how to read it. Raises SourceError.
 
-            read_frame(source, data)
-        else:
-            assert server
-            _read_server(source, contract, table, server)
-    except OSError as error:
-        raise SourceError(f"{error.filename or source.origin} cannot be read: {error.strerror or error}") from None
-    except duckdb.Error as error:
-        raise unreadable(source.origin, error) from None
-    return source
+    Remote data is fetched now, into a private folder that goes when the connection closes.
+    """
+    declared = tuple(field.column for field in table.fields)
+
+    def attempt() -> Source:
+        reader = server.reader if server else Reader()
+        source = Source(connection, "a data frame", reader, declared, selection or Selection())
+        source.rejects = [] if with_rejects else None
+        with _reporting(lambda: source.origin):
+            if listing:
+                read_listing(source, table, listing, server)
+            else:
+                _read(source, contract, table, server, data)
+        return source
+
+    return attempt() if listing else retried(attempt, after=Moved)
+
+
+def changed(source: Source) -> str | None:
+    """The label of a local file that is no longer as it was listed. What was fetched cannot change."""
+    for file in (file for file in source.files if file.stamp and file.key is None):
+        try:
+            if stamp_of(file.path.stat()) != file.stamp:
+                return file.label
+        except OSError:
+            return file.label
+    return None
 
 
 def unreadable(origin: str, error: duckdb.Error) -> SourceError:
@@ -64,76 +79,56 @@ def unreadable(origin: str, error: duckdb.Error) -> SourceError:
     return SourceError(f"{origin} cannot be read ({cause}); {remedy}")
 
 
-def _read_server(source: Source, contract: Contract, table: Table, server: Server) -> None:
-    bases = [contract.path.parent, Path()]
-    if server.type == "local":
-        _read_path(
-            source, table, server.settings["path"], bases, format_named(_setting(server, "format") or ""), server
-        )
-    elif server.type == "duckdb":
-        _read_path(source, table, server.settings["database"], bases, "duckdb", server)
-    else:
-        raise SourceError(
-            f"the server {quoted(server.name)} is of type '{server.type}', which cannot be read; "
-            "use a 'local', 'duckdb' or 'kafka' server, or pass --data"
-        )
-
-
-def _setting(server: Server | None, key: str) -> str | None:
-    return _expanded(str(server.settings[key])) if server and key in server.settings else None
-
-
-def _expanded(text: str) -> str:
+@contextmanager
+def _reporting(origin: Callable[[], str]) -> Iterator[None]:
     try:
-        return expand(text, os.environ, any_variable=True)
-    except ValueError as error:
-        raise SourceError(str(error)) from None
+        yield
+    except OSError as error:
+        raise SourceError(f"{error.filename or origin()} cannot be read: {error.strerror or error}") from None
+    except duckdb.Error as error:
+        raise unreadable(origin(), error) from None
 
 
-def _read_path(
-    source: Source, table: Table, pattern: str, bases: list[Path], form: str | None, server: Server | None
-) -> None:
-    from_contract, files = form is not None, []
-    for name in dict.fromkeys([table.physical_name, table.name]):
-        source.origin = pattern.replace("{model}", name).replace("{object}", name)
-        # Messages keep a variable's name and never show its value.
-        if files := find_files(
-            _expanded(source.origin) if from_contract else source.origin, bases, form, source.declared
-        ):
-            break
+def _read(source: Source, contract: Contract, table: Table, server: Server | None, data: Any) -> None:
+    if candidates := places(contract, table, server, data):
+        source.origin = candidates[0].origin
+        found = survey(candidates, table)
+        if isinstance(found, Listing):
+            read_listing(source, table, found, server)
+        else:
+            _read_lake_table(source, table, found, server)
+    elif data is not None:
+        from contract_ops.sources.frames import read_frame
+
+        read_frame(source, data)
     else:
-        folders = dict.fromkeys(str(base.resolve()) for base in bases)
-        where = "" if Path(source.origin).is_absolute() else f" in {' or '.join(folders)}"
-        raise SourceError(f"no file matches {source.origin}{where}; check the path, and that the data was delivered")
-    if len(files) > 1:
-        source.origin = f"{counted(len(files), 'file')} of {source.origin}"
-    secrets = {folded(field.column) for field in table.fields if field.secret}
-    source.files = files = [replace(file, label=masked(file.label, secrets)) for file in files]
-    _read_files(source, table, files, form or _format_shown(source, files), server)
+        assert server
+        refuse_unusable(server)
+        _read_server(source, contract, table, server)
 
 
-def _format_shown(source: Source, files: list[File]) -> str:
-    forms = {format_of(file.path) for file in files}
-    if len(forms) > 1 or None in forms:
-        known = listed((suffixes[0] for suffixes in SUFFIXES.values()), len(SUFFIXES))
-        raise SourceError(f"the format of {source.origin} cannot be told; name files that all end in one of: {known}")
-    return str(forms.pop())
+def _read_lake_table(source: Source, table: Table, place: Place, server: Server | None) -> None:
+    source.origin, source.format = place.origin, place.format
+    if place.format == "delta":
+        from contract_ops.sources.delta import read_delta
+
+        read_delta(source, table, place, server)
+    else:
+        from contract_ops.sources.iceberg import read_iceberg_files
+
+        read_iceberg_files(source, table, place, server)
 
 
-def _read_files(source: Source, table: Table, files: list[File], form: str, server: Server | None) -> None:
-    match form:
-        case "parquet":
-            read_parquet(source, files)
-        case "csv":
-            read_csv(source, files)
-        case "json":
-            read_json(source, files)
-        case "excel":
-            read_excel(source, files, table.physical_name)
-        case "avro":
-            from contract_ops.sources.avro import read_avro
+def _read_server(source: Source, contract: Contract, table: Table, server: Server) -> None:
+    if server.type in ("postgres", "postgresql"):
+        from contract_ops.sources.postgres.table import read_postgres
 
-            read_avro(source, files)
-        case _:
-            for file in files:
-                read_duckdb(source, file.path, _setting(server, "schema"), table.physical_name)
+        read_postgres(source, contract, table, server)
+    elif server.type == "iceberg":
+        from contract_ops.sources.iceberg import read_iceberg
+
+        read_iceberg(source, contract, table, server)
+    else:
+        from contract_ops.sources.plugins import read_plugin
+
+        read_plugin(source, table, server)

@@ -5,39 +5,52 @@ from __future__ import annotations
 from contract_ops import sql
 from contract_ops.sources.parts import Column, File, Form, Part, Source, partition_columns, partition_keys
 
+_Node = tuple[str, str, int]
+
 
 def read_parquet(source: Source, files: list[File]) -> None:
-    schemas: dict[str, list[tuple[str, str, int]]] = {}
+    schemas: dict[str, list[_Node]] = {}
     query = f"SELECT file_name, name, duckdb_type, coalesce(num_children, 0) FROM parquet_schema({_paths(files)})"
     for path, *node in source.connection.execute(query).fetchall():
         schemas.setdefault(path, []).append(tuple(node))
-    groups: dict[tuple[tuple[tuple[str, str, int], ...], tuple[str, ...]], list[File]] = {}
+    groups: dict[object, list[File]] = {}
     for file in files:
-        groups.setdefault((tuple(schemas[str(file.path)][1:]), partition_keys(file)), []).append(file)
-    for (schema, _), group in groups.items():
-        names = _top_level(schema)
-        aliases = ", ".join(f"c{index}" for index in range(len(names)))
-        scan = f"read_parquet({_paths(group)}, hive_partitioning = false) AS t({aliases})"
-        types = source.connection.sql(f"FROM {scan}").types
-        columns = [Column(name, f"c{index}", Form.NATIVE, types[index]) for index, name in enumerate(names)]
-        index = "CAST(file_index AS BIGINT)"
-        source.parts.append(
-            Part(
-                relation=scan,
-                columns=(*columns, *partition_columns(group, index, names)),
-                labels=tuple(file.label for file in group),
-                file=index,
-                row="file_row_number + 1",
-                exact_types=True,
-            )
+        schema = tuple(schemas[str(file.path)][1:])
+        groups.setdefault((schema, partition_keys(file), file.fetched, file.hollow), []).append(file)
+    source.parts += [_part(source, group, _top_level(schemas[str(group[0].path)][1:])) for group in groups.values()]
+
+
+def _part(source: Source, files: list[File], names: list[str]) -> Part:
+    aliases = [f"c{index}" for index in range(len(names))]
+    scan = f"read_parquet({_paths(files)}, hive_partitioning = false) AS t({', '.join(aliases)})"
+    types, fetched = source.connection.sql(f"FROM {scan}").types, files[0].fetched
+    columns = [
+        Column(
+            name,
+            alias if fetched is None or name in fetched else f"(CASE WHEN FALSE THEN {alias} END)",
+            Form.NATIVE,
+            kind,
         )
+        for name, alias, kind in zip(names, aliases, types, strict=True)
+    ]
+    index, row = "CAST(file_index AS BIGINT)", "file_row_number + 1"
+    if files[0].hollow:
+        scan, index, row = f"(FROM {scan} WHERE FALSE)", "0", "0"
+    return Part(
+        relation=scan,
+        columns=(*columns, *partition_columns(files, index, names)),
+        labels=tuple(file.label for file in files),
+        file=index,
+        row=row,
+        exact_types=True,
+    )
 
 
 def _paths(files: list[File]) -> str:
     return sql.array(sql.exact_path(str(file.path)) for file in files)
 
 
-def _top_level(schema: tuple[tuple[str, str, int], ...]) -> list[str]:
+def _top_level(schema: list[_Node]) -> list[str]:
     """The names as written: DuckDB itself would rename the second of `id` and `ID`."""
     names, below = [], 0
     for name, _, children in schema:

@@ -36,13 +36,36 @@ class Column:
     sql: str
     form: Form
     type: Any = None  # a native column's DuckDB type
+    stored: str | None = None  # its type at the source, where that says more than `type`
+    from_folder: bool = False
 
 
 @dataclass(frozen=True)
 class File:
-    path: Path
+    path: Path  # for an object in a bucket, only its name counts until it is fetched
     label: str  # how messages name it
     partitions: tuple[tuple[str, str | None], ...] = ()
+    size: int = 0
+    stamp: str = ""  # changes whenever its content does
+    key: str | None = None  # in its bucket
+    fetched: frozenset[str] | None = None  # of a Parquet file that was fetched in part, the columns that it holds
+    hollow: bool = False  # only its schema counts, and none of its rows
+
+
+@dataclass(frozen=True)
+class Bucket:
+    name: str
+    endpoint: str | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table's files as they were at one moment. It holds no credentials, and can be sent to another machine."""
+
+    origin: str
+    format: str
+    files: tuple[File, ...]
+    bucket: Bucket | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +82,10 @@ class Selection:
     time: str | None = None
     start: datetime | None = None
     early: frozenset[str] = frozenset()
+
+    def wants(self, column: str, early: bool = False) -> bool:
+        name = folded(column)
+        return name == self.time or (name in self.early if early else self.columns is None or name in self.columns)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +124,7 @@ class Source:
     reader: Reader
     declared: tuple[str, ...]  # the contract's column names, which help to find a header
     selection: Selection = Selection()
+    format: str | None = None  # of files, as a server entry names it
     parts: list[Part] = field(default_factory=list)
     unread: int = 0  # early rows that were left out, as far as they can be counted without reading them
     stamps: dict[str, str] = field(default_factory=dict)  # by label, where known: changes whenever those rows do
@@ -112,6 +140,10 @@ class Source:
             self.rejects.append(Reject(file.label, line, reason, text.rstrip("\r\n")))
         if len(self.malformed_samples) < SHOWN_MALFORMED:
             self.malformed_samples.append(Sample(f"{file.label} line {line} ({reason})"))
+
+    def forget_rows(self) -> None:
+        self.parts, self.malformed, self.malformed_samples = [], 0, []
+        self.rejects = None if self.rejects is None else []
 
     def stage(self, query: str, stream: Any = None) -> str:
         """Keep a query's rows in a table, and return its name. The query may read an Arrow stream as `incoming`."""
@@ -139,7 +171,12 @@ def partition_columns(files: list[File], file: str, taken: list[str]) -> list[Co
     """The `key=value` folders that the files lie in, as columns. A file's own column of that name wins."""
     own = set(map(folded, taken))
     return [
-        Column(key, f"CAST({sql.array(dict(f.partitions)[key] for f in files)} AS VARCHAR[])[{file} + 1]", Form.TEXT)
+        Column(
+            key,
+            f"CAST({sql.array(dict(f.partitions)[key] for f in files)} AS VARCHAR[])[{file} + 1]",
+            Form.TEXT,
+            from_folder=True,
+        )
         for key, _ in files[0].partitions
         if folded(key) not in own
     ]

@@ -1,0 +1,39 @@
+"""Open a contract's table as the engine does, and see what came."""
+
+from contextlib import closing, contextmanager
+
+from contract_ops.engine.catalog import connect
+from contract_ops.sources.opening import open_table
+from contract_ops.sources.parts import Selection
+from contract_ops_tests.building import MIDNIGHT, result
+
+SINCE_MIDNIGHT = Selection(time="at", start=MIDNIGHT)
+
+
+def servers(**entry):
+    return [{"server": "remote", **entry}]
+
+
+@contextmanager
+def opened(contract, **options):
+    with closing(connect()) as connection:
+        yield open_table(connection, contract, contract.tables[0], contract.servers[0], **options)
+
+
+def values(source, name):
+    """Of one column, as text, sorted with nulls first."""
+    found = [
+        value
+        for part in source.parts
+        for column in part.columns
+        if column.name == name
+        for (value,) in source.connection.execute(f"SELECT ({column.sql})::VARCHAR FROM {part.relation}").fetchall()
+    ]
+    return sorted(found, key=lambda value: (value is not None, value))
+
+
+def fault(report):
+    """The message of a report that could not read its data, and so judged nothing."""
+    assert {each.status for each in report.results} <= {"error", "skip"}, report.results
+    assert report.status == result(report, "source").status == "error"
+    return result(report, "source").message
