@@ -134,6 +134,8 @@ class S3:
         """At once, as in a crash."""
         self.process.kill()
         self.process.wait()
+        for part in ("s3", "master", "volume", "filer"):  # it has no option to put these elsewhere
+            Path(f"/tmp/seaweedfs-{part}-grpc-{self.ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
 
     def new_folder(self):
         """In one bucket for all, as each bucket takes volumes of its own."""
@@ -156,7 +158,7 @@ class S3:
         try:
             if not self.client.list_buckets().get("Buckets"):
                 self.client.create_bucket(Bucket="lake")
-            self.put("s3://lake/ready", b"ready")
+            self.put(self.new_folder(), b"ready")
         except (BotoCoreError, ClientError):
             return False
         return True

@@ -44,6 +44,7 @@ _NATIVE = {
 _UNBOUNDED = ("date", "timestamp", "timestamptz")
 _NUMERIC = ("numeric", "money")
 _JSON = ("json", "jsonb")
+_EXACT_IN_JSON = ("bool", "int2", "int4", "int8", "float4", "float8")
 _PARSED = {"timetz": "TIMETZ", "json": "JSON", "jsonb": "JSON"}
 _HEADER = 4  # that PostgreSQL adds to a type's declared size
 _DECIMAL_DIGITS = 38
@@ -65,7 +66,7 @@ class PostgresColumn:
     def selected(self) -> str:
         """In PostgreSQL's SQL. Arrays go as JSON, as the driver would flatten one of several dimensions."""
         column, brackets = sql.name(self.name), "[]" * self.many
-        if self.kind in _JSON:
+        if self.kind in _JSON or (self.many and self.kind in _EXACT_IN_JSON):
             return f"to_json({column})::text"
         if self.kind == "money":
             column += f"::numeric{brackets}"

@@ -17,9 +17,12 @@ with needing("S3", "s3"):
     import boto3
     from botocore import exceptions as faults
     from botocore.config import Config
+    from botocore.loaders import create_loader
+    from botocore.session import get_session
 
 CONNECTIONS = 8
 
+_DESCRIPTIONS = create_loader()  # of the API, which take longer to parse than a small table to check
 _CHUNK = 1 << 20
 _LOGIN_CODES = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 _BUSY_CODES = ("SlowDown", "RequestTimeout", "Throttling", "ThrottlingException")
@@ -36,7 +39,9 @@ class Client:
             retries={"total_max_attempts": 1}, connect_timeout=wait, read_timeout=wait, max_pool_connections=CONNECTIONS
         )
         with self._naming_faults():
-            self._session = boto3.Session()
+            core = get_session()  # a new one, to see new credentials
+            core.register_component("data_loader", _DESCRIPTIONS)
+            self._session = boto3.Session(botocore_session=core)
             try:
                 self._s3 = self._session.client("s3", endpoint_url=bucket.endpoint, config=config)
             except ValueError:
