@@ -14,7 +14,6 @@ from contract_ops.sources.parts import Bucket, File
 from contract_ops.sources.retrying import Moved, Transient, longest_wait, retried
 
 with needing("S3", "s3"):
-    import boto3
     from botocore import exceptions as faults
     from botocore.config import Config
     from botocore.loaders import create_loader
@@ -39,11 +38,10 @@ class Client:
             retries={"total_max_attempts": 1}, connect_timeout=wait, read_timeout=wait, max_pool_connections=CONNECTIONS
         )
         with self._naming_faults():
-            core = get_session()  # a new one, to see new credentials
-            core.register_component("data_loader", _DESCRIPTIONS)
-            self._session = boto3.Session(botocore_session=core)
+            self._session = get_session()  # a new one, to see new credentials
+            self._session.register_component("data_loader", _DESCRIPTIONS)
             try:
-                self._s3 = self._session.client("s3", endpoint_url=bucket.endpoint, config=config)
+                self._s3 = self._session.create_client("s3", endpoint_url=bucket.endpoint, config=config)
             except ValueError:
                 raise SourceError(f"the endpoint for {origin} is no URL; write it as https://host:port") from None
 
