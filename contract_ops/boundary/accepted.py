@@ -43,6 +43,8 @@ def _value(batch: Batch, field: Field, value: str, kind: str, delimited: bool) -
         if any_row(f"{states_zone} AND {value} IS NOT NULL") if zoned is None else zoned:
             return instant
         return value if field.zone == "UTC" else f"timezone({sql.literal(field.zone)}, {instant})"
+    if field.type == "string" and {group.type for group in batch.shape.fields[field].stored} == {"BLOB"}:
+        return f"CAST({value} AS BLOB)"  # inside the engine it is text, with escapes
     if kind == "HUGEINT":  # which Parquet would hold as a float
         return f"CAST({value} AS {'DECIMAL(38, 0)' if any_row(f'abs({value}) > {_BIGINT}') else 'BIGINT'})"
     if field.type in ("integer", "number") and (exact := _physical(field)):

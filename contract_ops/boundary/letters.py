@@ -13,7 +13,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from contract_ops import sql
-from contract_ops.boundary import outputs
+from contract_ops.boundary import conventions, outputs
 from contract_ops.boundary.splitting import Batch
 from contract_ops.contracts.model import Contract, Table
 from contract_ops.engine.raw import Raw
@@ -31,6 +31,7 @@ OWN = (
     "_source",
     "_position",  # the row, or the line of a JSON or malformed record
     "_raw",  # the record, if it was malformed or had types of its own
+    "_reader",  # the decimal mark and the order of day and month that its batch showed
     "_contract",
     "_version",
     "_object",
@@ -42,6 +43,7 @@ OWN = (
     "_digest",  # of its values, which shows whether someone has mended them
     "_format",
 )
+WAITING = "_released IS NULL AND _digest IS NOT NULL"  # neither released nor expired
 # A spreadsheet would run these as formulas. A quote in front keeps them text, and is taken off again on reading.
 _FORMULA = r"'*(?:[=@\t\r].*|[+-].*[^0-9.,].*)"
 
@@ -57,7 +59,7 @@ class Letters:
     @classmethod
     def of(cls, batch: Batch, published: Path | None) -> Letters:
         source, contract = batch.relation.source, batch.contract
-        names = list(dict.fromkeys(stored_name(column.name) for part in source.parts for column in part.columns))
+        names = list({name.lower(): name for part in source.parts for name in _stored_names(part)}.values())
         violations = sql.array(json.dumps(Violation.of(rule).to_dict()) for rule in batch.division.rules)
         each = f"list_transform(broken, lambda i: CAST({violations} AS VARCHAR[])[i + 1])"
         parts = " UNION ALL BY NAME ".join(_bad_rows(batch, index, part) for index, part in enumerate(source.parts))
@@ -73,6 +75,7 @@ class Letters:
         own = {
             "_position": ROW,
             **{name: name for name in ("_violations", "_source", "_raw")},
+            "_reader": sql.literal(conventions.shown_by(batch)),
             "_contract": sql.literal(contract.id),
             "_version": sql.literal(contract.version),
             "_object": sql.literal(batch.table.name),
@@ -144,9 +147,15 @@ class Letters:
         )
 
 
-def stored_name(name: str) -> str:
-    """A column of the data that is named like one of ours gains an underscore."""
-    return f"{name}_" if name.lower().rstrip("_") in OWN else name
+def _stored_names(part: Part) -> list[str]:
+    """A column that is named like one of ours gains an underscore, and one named like an earlier one its position."""
+    names: dict[str, str] = {}
+    for position, column in enumerate(part.columns, 1):
+        name = f"{column.name}_" if column.name.lower().rstrip("_") in OWN else column.name
+        while name.lower() in names:
+            name += f"_{position}"
+        names[name.lower()] = name
+    return list(names.values())
 
 
 def data_name(stored: str) -> str:
@@ -160,9 +169,10 @@ def digest(columns: Sequence[str]) -> str:
 
 
 def _bad_rows(batch: Batch, index: int, part: Part) -> str:
-    columns = [f"{_text(column)} AS {sql.name(stored_name(column.name))}" for column in part.columns]
+    named = dict(zip(_stored_names(part), part.columns, strict=True))
+    columns = [f"{_text(column)} AS {sql.name(name)}" for name, column in named.items()]
     typed = any(column.form in (Form.NATIVE, Form.JSON) for column in part.columns)
-    whole = sql.struct({column.name: column.sql for column in part.columns})
+    whole = sql.struct({data_name(name): column.sql for name, column in named.items()})
     raw = part.record or (f"CAST(to_json({whole}) AS VARCHAR)" if typed else "CAST(NULL AS VARCHAR)")
     columns += [f"{index} AS {PART}", f"{part.file} AS {FILE}", f"{part.row} AS {ROW}", f"{raw} AS _raw"]
     columns += [f"{sql.array(part.labels)}[{part.file} + 1] AS _source"]

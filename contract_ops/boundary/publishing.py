@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from contract_ops import sql
 from contract_ops.boundary import outputs
 from contract_ops.boundary.accepted import accepted_rows
-from contract_ops.boundary.letters import OWN, Letters
+from contract_ops.boundary.letters import OWN, WAITING, Letters
 from contract_ops.boundary.splitting import Batch, judged
 from contract_ops.contracts.model import Contract
 from contract_ops.errors import ContractOpsError
 from contract_ops.files import replacing
 from contract_ops.monitor.evaluation import ContractLike, as_contract
-from contract_ops.phrases import listed, quoted
+from contract_ops.phrases import counted, listed, quoted
 from contract_ops.results import Result
 from contract_ops.settings import Settings, load_settings
 
 _TOLD = ("_violations", "_source", "_position")
+
+
+class _HeldBack(Exception):
+    """Leaves the file of accepted rows as it was."""
 
 
 @dataclass(frozen=True)
@@ -41,19 +47,38 @@ def split_to_files(
 ) -> Outcome:
     """The rejects appear first, so that a row is never in neither file while its batch is published."""
     outputs.suffix_of(accepted), outputs.suffix_of(rejected)
-    with judged(contract, data, only, settings, now) as batch:
-        refuse_overlap(accepted, rejected, *(file.path for file in batch.relation.source.files))
-        outcome = Outcome(batch.counts, batch.blockers(), batch.breaches(), _remarks(batch), batch.rejection_rate())
-        letters = Letters.of(batch, accepted)
-        if rejected.is_file() and rejected.stat().st_size:
-            letters.continue_from(Letters.read(batch.connection, rejected))
-            letters.expire(now)
-        with ExitStack() as files:
+    with suppress(_HeldBack), replacing(accepted) as good:
+        with (
+            replacing(rejected, private=True) as bad,
+            judged(contract, data, only, settings, now, files=[good, bad, rejected]) as batch,
+        ):
+            refuse_overlap(accepted, rejected, *(file.path for file in batch.relation.source.files))
+            outcome = Outcome(batch.counts, batch.blockers(), batch.breaches(), _remarks(batch), batch.rejection_rate())
+            letters = Letters.of(batch, accepted)
+            if rejected.is_file() and rejected.stat().st_size:
+                earlier = Letters.read(batch.connection, rejected)
+                earlier.expire(now)
+                _refuse_to_lose(earlier, batch, accepted, rejected)
+                letters.continue_from(earlier)
+                letters.expire(now)
             if not outcome.blockers:
-                query = accepted_rows(batch, outputs.is_delimited(accepted))
-                outputs.copy(batch.connection, query, files.enter_context(replacing(accepted)), accepted)
-            letters.write(files.enter_context(replacing(rejected, private=True)), rejected)
-        return outcome
+                outputs.copy(batch.connection, accepted_rows(batch, outputs.is_delimited(accepted)), good, accepted)
+            letters.write(bad, rejected)
+        if outcome.blockers:
+            raise _HeldBack
+    return outcome
+
+
+def _refuse_to_lose(earlier: Letters, batch: Batch, accepted: Path, rejected: Path) -> None:
+    """Letters go when their batch is split again, or its good rows are replaced too; but not for another batch's."""
+    sources = sql.among("_source", [label for part in batch.relation.source.parts for label in part.labels])
+    others = f"{WAITING} AND NOT {sources} AND _published <> {sql.literal(str(accepted.resolve()))}"
+    ((count, source),) = earlier.query(f"SELECT count(*), min(_source) FROM {earlier.table} WHERE {others}")
+    if count:
+        raise ContractOpsError(
+            f"{rejected} holds {counted(int(count), 'dead letter')} of {source}, which would be lost; "
+            "give each batch a --rejected file of its own"
+        )
 
 
 def refuse_overlap(*paths: Path) -> None:
@@ -115,4 +140,7 @@ def _remarks(batch: Batch) -> list[str]:
     left_out = (
         f"the accepted rows leave out undeclared members: {listed(map(quoted, members))}; declare them to keep them"
     )
-    return batch.remarks + [left_out] * bool(members)
+    headers = (Counter(column.name for column in part.columns) for part in batch.relation.source.parts)
+    twice = dict.fromkeys(quoted(name) for header in headers for name, count in header.items() if count > 1)
+    last = f"the accepted rows have only the last of the columns named {listed(twice)}; rename the others to keep them"
+    return batch.remarks + [left_out] * bool(members) + [last] * bool(twice)

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import csv
 import json
+import re
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
 from filelock import FileLock
 
 from contract_ops import sql
-from contract_ops.boundary import outputs
+from contract_ops.boundary import conventions, outputs
 from contract_ops.boundary.accepted import accepted_rows
-from contract_ops.boundary.letters import Letters, data_name, digest
+from contract_ops.boundary.letters import WAITING, Letters, data_name, digest
 from contract_ops.boundary.publishing import refuse_overlap
 from contract_ops.boundary.splitting import Batch, judged
-from contract_ops.contracts.model import TEMPORAL, Contract, Table
-from contract_ops.engine.catalog import connect
-from contract_ops.errors import ContractOpsError
+from contract_ops.contracts.model import TEMPORAL, Contract, Reader, Table
+from contract_ops.engine.catalog import Origin, connect
+from contract_ops.errors import ContractOpsError, SourceError
 from contract_ops.files import replacing
 from contract_ops.phrases import quoted
 from contract_ops.rules.plan import plan
@@ -30,7 +32,7 @@ from contract_ops.rules.rule import Method
 from contract_ops.settings import Settings
 from contract_ops.sources.parts import folded
 
-WAITING = "_released IS NULL AND _digest IS NOT NULL"  # neither released nor expired
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 
 
 def replay(contract: Contract, rejected: Path, accepted: Path, settings: Settings, now: datetime) -> dict[str, int]:
@@ -64,7 +66,9 @@ def _release(
     settings: Settings,
     now: datetime,
 ) -> dict[str, int]:
-    heads = letters.query(f"SELECT DISTINCT _contract, _object, _published FROM {letters.table} WHERE {WAITING}")
+    heads = letters.query(
+        f"SELECT DISTINCT _contract, _object, _published, _reader FROM {letters.table} WHERE {WAITING}"
+    )
     if len({head[:2] for head in heads}) > 1 or (heads and heads[0][0] != contract.id):
         raise ContractOpsError(
             f"{rejected} holds letters of {quoted(heads[-1][0])}; replay one object's, with its own contract"
@@ -75,17 +79,26 @@ def _release(
     table, published = contract.table(heads[0][1]), [head[2] for head in heads if head[2]]
     known = [path for path in dict.fromkeys([*published, *earlier]) if Path(path).is_file()]
     mark = f"{accepted.resolve()}#{uuid.uuid4().hex[:8]}"
-    with tempfile.TemporaryDirectory() as folder:
+    declared = Origin.of(contract, settings.server).server
+    reader = conventions.for_replay(declared.reader if declared else Reader(), heads[0][3])
+    with tempfile.TemporaryDirectory() as folder, replacing(_pending(mark)) as partial:
         ids, file = _as_batch(letters, table, Path(folder), _unjudgeable(contract, table, published))
-        with judged(contract, file, table.name, settings, now, known) as batch:
-            verdicts = _verdicts(batch, ids)
-            if freed := sum(not broken for broken in verdicts.values()):
-                if accepted.exists():
-                    raise ContractOpsError(f"{accepted} exists, and its rows would be lost; release into a new file")
-                with replacing(_pending(mark)) as partial:
-                    outputs.copy(
-                        batch.connection, accepted_rows(batch, outputs.is_delimited(accepted)), partial, accepted
-                    )
+        try:
+            with judged(
+                contract, file, table.name, settings, now, files=[partial], published=known, reader=reader
+            ) as batch:
+                verdicts = _verdicts(batch, ids)
+                if freed := sum(not broken for broken in verdicts.values()):
+                    if accepted.exists():
+                        raise ContractOpsError(
+                            f"{accepted} exists, and its rows would be lost; release into a new file"
+                        )
+                    query = accepted_rows(batch, outputs.is_delimited(accepted))
+                    outputs.copy(batch.connection, query, partial, accepted)
+        except SourceError as error:
+            raise SourceError(str(error).replace(str(file), str(rejected))) from None
+    if not freed:
+        _pending(mark).unlink()
     _mark(letters, verdicts, mark, contract.version)
     with replacing(rejected, private=True) as partial:
         letters.write(partial, rejected)
@@ -112,15 +125,32 @@ def _as_batch(letters: Letters, table: Table, folder: Path, held_by: list[str]) 
         f"SELECT rowid, _raw, {mended}, {malformed}, {cells} FROM {letters.table} WHERE {chosen} ORDER BY rowid"
     )
     names = [data_name(name) for name in letters.columns]
-    if any(raw and raw.startswith("{") for _, raw, *_ in rows) or not names:
+    raws = [row[1] for row in rows]
+    if (all(raws) and any(raw.startswith("{") for raw in raws)) or not names:  # a whole CSV row has no raw text
+        _refuse_rounding(table, names, (row[4:] for row in rows))
         texts = {folded(field.column) for field in table.fields if field.type in ("string", *TEMPORAL)}
         lines = [_record(names, row[4:], texts) if row[2] else _one_line(row[1]) for row in rows]
         (file := folder / "letters.jsonl").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         return [int(row[0]) for row in rows], file
-    rows = [row for row in rows if (row[2] or not row[3]) and any(row[4:])]  # a ragged line is mended in its cells
+    rows = [row for row in rows if (any(row[4:]) if row[2] else not row[3])]  # a ragged line is mended in its cells
     with (file := folder / "letters.csv").open("w", encoding="utf-8", newline="") as text:
-        csv.writer(text, quoting=csv.QUOTE_ALL).writerows([names, *([cell or "" for cell in row[4:]] for row in rows)])
+        csv.writer(text, delimiter="\t", quoting=csv.QUOTE_ALL).writerows(
+            [names, *([cell or "" for cell in row[4:]] for row in rows)]
+        )
     return [int(row[0]) for row in rows], file
+
+
+def _refuse_rounding(table: Table, names: Sequence[str], rows: Iterable[Sequence[str | None]]) -> None:
+    """A record is judged again as JSON, where a fraction is read as a float."""
+    numbers = {folded(field.column) for field in table.fields if field.type == "number"}
+    for name, cell in (pair for row in rows for pair in zip(names, row, strict=False)):
+        if (
+            cell
+            and folded(name) in numbers
+            and _FRACTION.fullmatch(cell)
+            and Decimal(str(float(cell))) != Decimal(cell)
+        ):
+            raise ContractOpsError(f"a replay would round a value of {quoted(name)}; split the batch again instead")
 
 
 def _one_line(raw: str | None) -> str:
@@ -147,8 +177,13 @@ def _record(names: Sequence[str], cells: Sequence[str | None], texts: set[str]) 
 
 
 def _verdicts(batch: Batch, ids: Sequence[int]) -> dict[int, list[Violation]]:
-    broken = batch.broken()
-    return {letter: broken.get(number, []) for number, letter in enumerate(ids, 1)}
+    """A letter is released for want of a fault, so each must be known to have been judged."""
+    if batch.rows != len(ids):
+        raise ContractOpsError(
+            f"{batch.rows:,} of {len(ids):,} letters could be read back, so none was released; split the batch again"
+        )
+    broken, of_all = batch.broken(), [Violation(r.id, r.field, r.rule, r.message) for r in batch.shape_faults()]
+    return {letter: broken.get(number, of_all) for number, letter in enumerate(ids, 1)}
 
 
 def _mark(letters: Letters, verdicts: dict[int, list[Violation]], mark: str, version: str) -> None:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from contract_ops.contracts.model import Contract, Promise, Table
+from contract_ops.contracts.model import Contract, Promise, Reader, Server, Table
 from contract_ops.engine import sandbox
 from contract_ops.engine.catalog import Catalog, Origin, connect
 from contract_ops.engine.dividing import Division
@@ -32,8 +33,18 @@ from contract_ops.sources.opening import open_table, unreadable
 MEMORY = "450MB"  # DuckDB's share; beyond it, it spills to disk
 
 
+@dataclass(frozen=True)
+class Confinement:
+    """For a contract's conditions: their time, and the files besides the data that the connection may still reach."""
+
+    seconds: float
+    files: Sequence[Path]
+
+
 class Batch:
-    def __init__(self, catalog: Catalog, table: Table, now: datetime, published: Relation | None) -> None:
+    def __init__(
+        self, catalog: Catalog, table: Table, now: datetime, published: Relation | None, confinement: Confinement
+    ) -> None:
         self.contract, self.table, self.now = catalog.contract, table, now
         self.relation = catalog.open(table)
         self.connection, self.shape = self.relation.connection, self.relation.shape
@@ -41,6 +52,9 @@ class Batch:
         self.division = Division(catalog, self.relation, now)
         self.remarks: list[str] = []
         self._refuse_the_unreadable()
+        self._confinement = confinement
+        if any(rule.method is Method.CONDITION for rule in self.rules):
+            self._lock_down(catalog, published)
         self._judge([rule for rule in self.rules if rejects_rows(rule)], published)
         self.rejected = self.division.finish() + self.shape.malformed
         self.rows = self._count("count(*)")[0] + self.shape.malformed
@@ -63,9 +77,11 @@ class Batch:
 
     def blockers(self) -> list[str]:
         """Why nothing may be published."""
+        return [result.message for result in (*self.shape_faults(), self.rejection_rate()) if result.health == "fail"]
+
+    def shape_faults(self) -> list[Result]:
         about_shape = (r for r in self.rules if r.name == "undeclared" or (r.name == "present" and self._is_needed(r)))
-        results = [judge_shape(rule, self.shape, self.rows) for rule in about_shape]
-        return [result.message for result in (*results, self.rejection_rate()) if result.health == "fail"]
+        return [result for rule in about_shape if (result := judge_shape(rule, self.shape, self.rows)).health == "fail"]
 
     def rejection_rate(self) -> Result:
         limit = self.contract.dead_letter.max_rejected_percent if self.contract.dead_letter else None
@@ -83,11 +99,9 @@ class Batch:
         rows = self.rows - self.shape.malformed
         lenient = [r for r in self.rules if r.method in COUNTING and not rejects_rows(r)]
         scanned = [rule for rule in lenient if rule.method in (Method.ROWS, Method.CONDITION)]
-        counts = (
-            dict(zip(scanned, self._count(*(f"count_if({self.division.predicate(r)})" for r in scanned)), strict=True))
-            if scanned
-            else {}
-        )
+        with self._timed(scanned):
+            found = self._count(*(f"count_if({self.division.predicate(r)})" for r in scanned)) if scanned else ()
+        counts = dict(zip(scanned, found, strict=True))
         for rule in (rule for rule in lenient if rule not in counts):
             alone = Division(self.division.catalog, self.relation, self.now)
             alone.judge_keys([rule]) if rule.method is Method.KEY else alone.judge_reference(rule)
@@ -115,8 +129,21 @@ class Batch:
             if rule.unmeasured and rule.unmeasured.status == "error" and not isinstance(rule.argument, Promise):
                 raise ContractOpsError(f"{self.contract.path}:{rule.line}: {rule.id}: {rule.unmeasured.reason}")
 
+    def _lock_down(self, catalog: Catalog, published: Relation | None) -> None:
+        """It cannot be undone, so what the foreign keys refer to is opened first."""
+        for rule in (rule for rule in self.rules if rule.method is Method.REFERENCE):
+            with suppress(SourceError):  # which is told when the rule is applied
+                catalog.follow(rule.argument)
+        others = [*self._confinement.files, *(file.path for file in (published.source.files if published else ()))]
+        sandbox.lock_down(self.connection, [*catalog.files, *map(str, others)])
+
+    def _timed(self, rules: Sequence[Rule]) -> AbstractContextManager[None]:
+        brings_sql = any(rule.method is Method.CONDITION for rule in rules)
+        return sandbox.time_limit(self.connection, self._confinement.seconds) if brings_sql else nullcontext()
+
     def _judge(self, rules: list[Rule], published: Relation | None) -> None:
-        self.division.judge_rows([rule for rule in rules if rule.method in (Method.ROWS, Method.CONDITION)])
+        with self._timed(rules):
+            self.division.judge_rows([rule for rule in rules if rule.method in (Method.ROWS, Method.CONDITION)])
         for rule in (rule for rule in rules if rule.method is Method.REFERENCE):
             try:
                 self.division.judge_reference(rule)
@@ -132,9 +159,16 @@ def judged(
     only: str | None,
     settings: Settings,
     now: datetime,
-    published: list[str] | None = None,
+    *,
+    files: Sequence[Path] = (),
+    published: Sequence[str] = (),
+    reader: Reader | None = None,
 ) -> Iterator[Batch]:
-    """With no `data`, the object is read from the contract's server. Rows of `published` files keep their keys."""
+    """With no `data`, the object is read from the contract's server.
+
+    `files` are those that the caller will read or write on the batch's connection. Rows of `published` files keep their
+    keys. `reader` is for the batch alone, and not for what its foreign keys refer to.
+    """
     origin = Origin.of(contract, settings.server, data, only)
     tables = [table for table in contract.tables if origin.covers(table)]
     if len(tables) != 1:
@@ -144,7 +178,12 @@ def judged(
         connection.execute(f"SET memory_limit = '{MEMORY}'")
         catalog = Catalog(connection, contract, origin, with_undeclared=True, with_rejects=True)
         try:
-            yield Batch(catalog, tables[0], now, _united(catalog, tables[0], published or []))
+            if reader:
+                catalog.origin = replace(origin, server=Server(name="", type="local", reader=reader))
+                catalog.open(tables[0])
+                catalog.origin = origin
+            confinement = Confinement(settings.sql_timeout, files)
+            yield Batch(catalog, tables[0], now, _united(catalog, tables[0], published), confinement)
         except (sandbox.Refused, ValueError) as error:
             raise ContractOpsError(f"{contract.path}: a rule cannot be applied: {error}") from None
         except duckdb.IOException as error:
@@ -156,10 +195,11 @@ def judged(
             ) from None
 
 
-def _united(catalog: Catalog, table: Table, paths: list[str]) -> Relation | None:
+def _united(catalog: Catalog, table: Table, paths: Sequence[str]) -> Relation | None:
     sources = [open_table(catalog.connection, catalog.contract, table, None, path) for path in paths]
     parts = [part for source in sources for part in source.parts]
-    return Relation(replace(sources[0], parts=parts), table) if parts else None
+    files = [file for source in sources for file in source.files]
+    return Relation(replace(sources[0], parts=parts, files=files), table) if parts else None
 
 
 def _file_fault(error: duckdb.Error) -> ContractOpsError:

@@ -84,8 +84,7 @@ def dead_letters(
     form: options.FormatOption = Format.TABLE,
 ) -> None:
     """Count the waiting dead letters by rule, or list one rule's. No values are shown."""
-    from contract_ops.boundary.letters import Letters
-    from contract_ops.boundary.replaying import WAITING
+    from contract_ops.boundary.letters import WAITING, Letters
     from contract_ops.engine.catalog import connect
     from contract_ops.files import replacing
 

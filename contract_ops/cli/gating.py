@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 from datetime import UTC, date, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -54,6 +56,7 @@ def gate(
     form: Annotated[GateFormat, typer.Option("--format")] = GateFormat.TABLE,
 ) -> None:
     """Stop a change that would break a consumer, and say whom it would break."""
+    atexit.register(gc.freeze)  # collecting every module on the way out would be a tenth of the run
     now = as_time(as_of, datetime.now(UTC))
     readers: dict[str, list[Consumer]] = {}
     if store:

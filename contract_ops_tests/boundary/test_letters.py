@@ -1,10 +1,14 @@
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import pyarrow.parquet as pq
 import pytest
 
+from contract_ops.engine.dividing import Division
 from contract_ops_tests.boundary.test_split import ID, X
-from contract_ops_tests.building import DAY, NOW, field, parquet, text, write_contract
+from contract_ops_tests.building import DAY, NOW, custom, field, own, parquet, text, write_contract
 
 LAX = field("x", "integer", minimum=-1)
 
@@ -122,3 +126,87 @@ def test_a_newer_format_is_refused_untouched(boundary, cli):
     )
     assert [(each.code, "upgrade contract-ops" in each.err) for each in refusals] == [(2, True)] * 2
     assert Path("bad.jsonl").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "reader", [None, {"delimiter": ";", "encoding": "cp1252", "decimal": ",", "dayFirst": True}], ids=["shown", "set"]
+)
+def test_letters_are_read_as_their_batch_was(boundary, reader):
+    def terms(least):
+        write_contract(ID, field("s"), field("x", "number", minimum=least), field("d", "date"), reader=reader)
+
+    terms(0)
+    boundary.split(text("in.csv", "id;s;x;d\n1;a;1.000,5;25/02/2026\n2;größe;-1.234;01/02/2026\n{3\n", "cp1252"))
+    terms(-9999)
+    assert boundary.replay() == [{"id": 2, "s": "größe", "x": -1234, "d": date(2026, 2, 1)}]
+
+
+def test_a_row_of_empty_cells_is_judged_again_too(boundary):
+    write_contract(field("a", required=True), field("b"))
+    boundary.split(text("in.csv", 'a,b\n1,1\n"",""\n,2\n'))
+    rejected = len(Path("bad.csv").read_text().splitlines()) - 1
+    write_contract(field("a"), field("b"))
+    assert len(boundary.replay()) == rejected
+
+
+def test_a_replay_releases_no_column_that_the_contract_forbids(boundary):
+    forbidding = {"customProperties": custom(undeclaredFields="fail")}
+    boundary.split(text("in.csv", "id,x,secret\n1,-1,s\n"))
+    write_contract(ID, LAX, table=forbidding)
+    assert (boundary.replay(), "t.undeclared" in Path("bad.csv").read_text()) == ([], True)
+
+
+def test_a_replay_never_rounds(boundary, cli):
+    write_contract(X, field("cost", "number"))
+    boundary.split(parquet(x=[-1], cost=[Decimal("1234567890123456.1234")]))
+    finished = cli("replay", "c.yaml", "--rejected", "bad.csv", "--accepted", "later.parquet")
+    assert (finished.code, "would round a value of 'cost'" in finished.err) == (2, True)
+
+
+def test_one_batch_does_not_replace_the_letters_of_another(boundary, cli):
+    boundary.split(text("monday.csv", "id,x\n1,-1\n"))
+    tuesday = text("tuesday.csv", "id,x\n2,-1\n")
+    finished = cli("split", "c.yaml", "--data", tuesday, "--accepted", "other.parquet", "--rejected", "bad.csv")
+    assert (finished.code, "1 dead letter of monday.csv" in finished.err) == (2, True)
+    assert not Path("other.parquet").exists()
+    assert boundary.split(tuesday).code == 0
+
+
+def test_columns_of_one_name_are_all_in_the_letter(boundary):
+    assert "only the last" in boundary.split(text("in.csv", "id,x,m,m\n1,-1,a,b\n")).err
+    assert Path("bad.csv").read_text().splitlines()[1].startswith("1,-1,a,b,")
+
+
+@pytest.mark.parametrize("rejected", ["bad.parquet", "bad.csv", "bad.jsonl.gz"])
+def test_a_condition_runs_on_a_connection_that_reaches_only_its_own_files(boundary, monkeypatch, rejected):
+    def terms(least):
+        link = field("x", "integer", relationships=[{"to": "u.k"}])
+        rule, parent = own("condition", expression=f"x > {least}"), {"name": "u", "properties": [field("k", "integer")]}
+        write_contract(ID, link, quality=[rule], tables=[parent], path="{model}.parquet")
+
+    def watched(division, rules):
+        with pytest.raises(duckdb.PermissionException):
+            division.execute("FROM read_text('c.yaml')")
+        judge_rows(division, rules)
+
+    judge_rows = Division.judge_rows
+    monkeypatch.setattr(Division, "judge_rows", watched)
+    parquet("u.parquet", k=[-1, 1])
+    terms(0)
+    for _ in range(2):
+        assert boundary.split(text("in.csv", "id,x\n1,1\n2,-1\n3,7\n1,-1\n"), rejected).out.endswith("3 rejected\n")
+    terms(-5)
+    assert (boundary.replay(), boundary.replay("again.parquet")) == ([{"id": 2, "x": -1}], [])
+
+
+def test_a_condition_has_a_time_limit(boundary, monkeypatch):
+    monkeypatch.setenv("CONTRACT_OPS_SQL_TIMEOUT", "0.001")
+    write_contract(ID, quality=[own("condition", expression="len(sha256(repeat('a', 2000 + id % 2))) > 0")])
+    finished = boundary.split(parquet(id=range(200_000)))
+    assert (finished.code, "time limit" in finished.err, Path("good.parquet").exists()) == (2, True, False)
+
+
+def test_bytes_are_accepted_as_bytes(boundary):
+    write_contract(field("b", physicalType="bytes"))
+    boundary.split(parquet(b=[b"\x00\xff\\'"]))
+    assert pq.read_table("good.parquet").to_pylist() == [{"b": b"\x00\xff\\'"}]
