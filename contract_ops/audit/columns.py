@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import unicodedata
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,10 +59,11 @@ def readings(contracts: Sequence[Contract], texts: Iterable[str], dialect: str |
     resolvers = [Resolver(contract) for contract in contracts]
     found: list[dict[str, Reading]] = [{} for _ in contracts]
     for text in dict.fromkeys(texts):
-        statements, lowered = parsed(text, dialect), text.lower()
+        composed = unicodedata.normalize("NFC", text)
+        statements, lowered = parsed(composed, dialect), composed.lower()
         for resolver, own in zip(resolvers, found, strict=True):
             if statements is None or any(name in lowered for name in resolver.tables):
-                own[text] = resolver.reading(text, statements)
+                own[text] = resolver.reading(composed, statements)
     return found
 
 

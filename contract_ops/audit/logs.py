@@ -28,11 +28,12 @@ _COLUMNS = {
     "text": ("text", "query", "query_text", "sql", "statement"),
 }
 # Comments and literals go. Quoted names stay, as do the positions in a GROUP BY.
-# What a literal can hide is kept apart: a path or a query in quotes, and a quote that a backslash may escape.
+_NOISE = r"""(?is)("[^"]*"|`[^`]*`|group\s+by[\s,0-9]+)|--[^\r\n]*|/\*.*?\*/|'(?:[^']|'')*'|\b[0-9]+(?:\.[0-9]+)?\b"""
+# Queries whose shape may lack a name are kept apart: a table or a query is in quotes, or a quote may open no literal.
 _HIDING = (
-    r"(?i)\\'|\$\$|#|\b(from|join)\s*'|\b(read_\w+|\w+_scan|identifier|table|unload|immediate|exec\w*)\s*\(?\s*\[?N?'"
+    r"(?i)\b(from|join)\s*'|\b(read_\w+|\w+_scan|identifier|table|unload|immediate|exec\w*)\s*\(?\s*\[?N?'"
+    r"|\\'|\$\$|(^|\s)#[^\n']*'\w"
 )
-_NOISE = r"""(?is)("[^"]*"|`[^`]*`|group\s+by[\s,0-9]+)|--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'|\b[0-9]+(?:\.[0-9]+)?\b"""
 
 
 @dataclass(frozen=True)
@@ -122,8 +123,8 @@ def _read_log(file: Path, until: datetime, into: Queries) -> None:
         shape = rf"regexp_replace({bare}, '\s*(,)[\s,]*|\s+', '\1 ', 'g')"
         apart = f"CASE WHEN regexp_matches({text.raw}, {sql.literal(_HIDING)}) THEN {text.raw} END"
         so_far = f"coalesce({time.value} <= {sql.literal(until)}, TRUE)"
-        query = f"""SELECT {shape} AS shape, coalesce({user.raw}, 'unnamed'), any_value({text.raw}), {apart}, count(*),
-                           min({time.value}), max({time.value}), count_if({time.value} IS NULL)
+        query = f"""SELECT {shape} AS shape, coalesce(trim({user.raw}), 'unnamed'), any_value({text.raw}), {apart},
+                           count(*), min({time.value}), max({time.value}), count_if({time.value} IS NULL)
                     FROM {relation.sql} WHERE {text.raw} IS NOT NULL AND {so_far} GROUP BY 1, 2, 4 ORDER BY 1, 2, 4"""
         try:
             rows = connection.execute(query).fetchall()
@@ -136,6 +137,8 @@ def _read_log(file: Path, until: datetime, into: Queries) -> None:
         into.found.append(Query(sample, shape, reader, runs, None if undated else last))  # an undated one may be recent
         if first:
             into.first, into.last = min(first, into.first or first), max(last, into.last or last)
+    if not rows:
+        into.remarks.append(f"{file} holds no query from before {until:%Y-%m-%d %H:%M}")
     if undated := sum(row[-1] for row in rows):
         into.remarks.append(f"{file}: {counted(undated, 'row')} with no readable time, which count as recent")
     if source.malformed:

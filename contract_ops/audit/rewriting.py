@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import shutil
 from collections.abc import Sequence
 from datetime import date, timedelta
@@ -34,6 +35,7 @@ def apply(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.Ver
     text = content.decode(detect_encoding(content)).lstrip("\ufeff")
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
+    yaml.brace_single_entry_mapping_in_flow_sequence = True  # or [{value: a}] would be written as [value: a]
     _, indent, offset = load_yaml_guess_indent(text)
     yaml.indent(mapping=2, sequence=indent or 4, offset=offset or 0)
     document = yaml.load(text.replace("\r\n", "\n"))
@@ -44,7 +46,11 @@ def apply(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.Ver
         _edit(proposal, node, siblings, today, contract.change_policy.notice_period)
 
     def judged(partial: Path) -> policy.Verdict:
-        yaml.dump(document, written := io.StringIO())
+        written = io.StringIO()
+        if contract.path.suffix.lower() == ".json":
+            print(json.dumps(document, indent=2, ensure_ascii=False), file=written)
+        else:
+            yaml.dump(document, written)
         partial.write_text(written.getvalue(), encoding="utf-8", newline="\r\n" if "\r\n" in text else "\n")
         try:
             return policy.Proposal(contract, load(partial), today, observed=observed).judge()
@@ -56,8 +62,19 @@ def apply(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.Ver
     with replacing(contract.path) as partial:
         document["version"] = policy.bumped(contract.version, judged(partial).bump)
         verdict = judged(partial)
+        _refuse_side_effects(verdict, first)
         shutil.copymode(contract.path, partial)
     return verdict
+
+
+def _refuse_side_effects(verdict: policy.Verdict, proposals: Sequence[Proposal]) -> None:
+    """An edit to a YAML anchor changes every place that refers to it."""
+    meant = {(each.object, each.field) for each in proposals}
+    for finding in verdict.findings:
+        if finding.change.field and (finding.change.object, finding.change.field) not in meant:
+            raise ContractOpsError(
+                f"{verdict.contract.id}: {finding.subject} would change too, by a YAML anchor; edit it by hand"
+            )
 
 
 def _nodes(document: Any, contract: Contract, proposal: Proposal) -> tuple[Any, Any]:

@@ -30,6 +30,7 @@ class Usage:
         self.critical: set[Name] = set()
         self.maybe: set[Name] = set()
         self.unparsed: Counter[str] = Counter()
+        self._spellings: dict[str, str] = {}
         for query in queries.found:
             old = query.last and queries.last and queries.last - query.last > UNREAD
             if old or not (reading := readings.get(query.text)):
@@ -82,7 +83,7 @@ class Usage:
         yield from self.queries.remarks
         first, last = self.queries.first, self.queries.last
         if not self.queries.found:
-            yield "with no --queries, use is only what the consumers declare, so no field is proposed for removal"
+            yield "with no queries, use is only what the consumers declare, and no removal is proposed; pass --queries"
         elif not self.by_reader:
             yield "no query reads this contract's objects, so use is unknown; check the tables' names and --dialect"
         elif not self.is_complete:
@@ -128,7 +129,7 @@ class Usage:
             alike = [c.name for c in self.contract.consumers if _plain(getattr(c, attribute) or "") == _plain(reader)]
             if len(alike) == 1:
                 return alike[0]
-        return reader
+        return self._spellings.setdefault(reader.casefold(), reader)
 
 
 def _plain(name: str) -> str:

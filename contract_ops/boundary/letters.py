@@ -114,6 +114,8 @@ class Letters:
         newer = letters.query(
             f"SELECT _format FROM {letters.table} WHERE coalesce(try_cast(_format AS INTEGER) > {FORMAT}, TRUE) LIMIT 1"
         )
+        if newer and not (newer[0][0] or "").isdecimal():
+            raise ContractOpsError(f"{path} has a row that is no dead letter, as it has no _format; remove that row")
         if newer:
             raise ContractOpsError(
                 f"{path} is in format {newer[0][0]}, and this version reads up to {FORMAT}; upgrade contract-ops"

@@ -163,7 +163,7 @@ class Proposal:
         life = chain[-1].lifecycle if chain else None
         if life and life.deprecated_on and life.sunset_on and life.sunset_on - life.deprecated_on >= notice:
             ways.insert(0, f"wait for its sunset on {life.sunset_on}")
-        elif life and not change.kind.whole:
+        elif life and not change.kind.whole and not change.kind.name.startswith("rule-"):
             beside = "" if change.kind is kinds.FIELD_REMOVED else "add a new field, "
             ways.insert(0, f"{beside}deprecate this one with {span(notice)} of notice, and wait")
         return "; or ".join([*ways, f"keep version {self.old.major} beside the new one"])

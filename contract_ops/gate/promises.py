@@ -122,12 +122,15 @@ def _promise_changed(old: Promise, new: Promise) -> Iterator[Found]:
         a, b = old.objective, new.objective
         looser = a and (not b or b.target_percent < a.target_percent or b.window > a.window)
         shown = [f"{number(each.target_percent)}% of {span(each.window)}" if each else "none" for each in (a, b)]
+        # A first objective adds a rule, but may also be read as a promise for only part of the time.
         yield (
-            kinds.SLO_LOOSENED if looser else kinds.SLO_TIGHTENED,
+            kinds.SLO_LOOSENED if looser else kinds.SLO_TIGHTENED if a else kinds.SLO_REWORDED,
             f"has its objective changed from {shown[0]} to {shown[1]}",
         )
     days, now = old.calendar or Calendar(), new.calendar or Calendar()
-    if days != now:
+    if days.timezone != now.timezone:
+        yield kinds.SLO_REWORDED, f"counts its days in {now.timezone}, not {days.timezone}"
+    if (days.days, days.holidays) != (now.days, now.holidays):
         listed = (
             isinstance(days.holidays, tuple)
             and isinstance(now.holidays, tuple)

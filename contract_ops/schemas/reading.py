@@ -74,11 +74,13 @@ def _read(schema: Schema, text: str, name: str, references: tuple[str, ...], dia
 
 
 def _peek(path: Path) -> dict[str, object]:
-    """A JSON file's top level. The reader that then gets a broken file says what is wrong with it."""
+    """A JSON file's top level, or every key of a broken one, whose reader will say what is wrong with it."""
     try:
         document = json.loads(_text(path))
-    except (ContractOpsError, ValueError, RecursionError):
+    except ContractOpsError:
         return {}
+    except (ValueError, RecursionError):
+        return dict.fromkeys(re.findall(r'"([\w$]+)"\s*:', _text(path)))
     return document if isinstance(document, dict) else {}
 
 
@@ -88,7 +90,7 @@ def _text(path: Path) -> str:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ContractOpsError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes; split the schema")
-        return content.decode(detect_encoding(content))
+        return re.sub("\r\n?", "\n", content.decode(detect_encoding(content)))
     except OSError as error:
         raise ContractOpsError(f"{path}: cannot be read ({error.strerror}); check the path") from None
     except UnicodeDecodeError:

@@ -242,3 +242,44 @@ def test_a_field_that_a_rule_names_is_not_removed_from_under_it(cli):
     write_contract(field("a"), gone, quality=[own("condition", expression="a <> b")])
     (proposal,) = uses(cli, "--queries", text("q.sql", "SELECT a FROM t"))[1]["proposals"]
     assert (proposal["change"], proposal["phase"]) == ("remove it, with the condition rule", 2)
+
+
+SHARING = """\
+apiVersion: v3.2.0
+kind: DataContract
+id: c
+version: 1.0.0
+status: active
+schema:
+  - name: t
+    properties:
+      - name: a
+        logicalType: string
+        enum: [{value: NO}, {value: 012}]
+      - &idle
+        name: idle
+        logicalType: string
+        required: true
+"""
+
+
+@pytest.mark.parametrize(("more", "code"), [("", 0), ("      - <<: *idle\n        name: b\n", 2)])
+def test_writing_changes_only_what_is_proposed(cli, more, code):
+    text("c.yaml", SHARING + more)
+    assert cli("audit", "c.yaml", "--queries", text("q.sql", "SELECT a, b FROM t"), "--write").code == code
+    written = Path("c.yaml").read_text()
+    assert ("enum: [{value: NO}, {value: 012}]" in written, "required: false" in written) == (True, code == 0)
+
+
+def test_a_contract_in_json_is_written_as_json(cli):
+    write_contract(field("a"), field("idle", required=True), file="c.odcs.json")
+    cli("audit", "c.odcs.json", "--queries", text("q.sql", "SELECT a FROM t"), "--write")
+    assert json.loads(Path("c.odcs.json").read_text())["schema"][0]["properties"][1]["required"] is False
+
+
+def test_a_name_is_the_same_however_its_accents_or_its_readers_capitals_are_stored(cli):
+    write_contract(field("größe"))
+    runs = [("board", "SELECT gro\u0308ße FROM t"), (" BOARD", "SELECT gro\u0308ße FROM t WHERE 1")]
+    lines = [json.dumps({"time": NOW.isoformat(), "user": user, "text": query}) for user, query in runs]
+    found, record = uses(cli, "--queries", text("log.jsonl", "\n".join(lines)))
+    assert (found, [each["kind"] for each in record["findings"]].count("unregistered_reader")) == ({"größe": "read"}, 1)

@@ -87,6 +87,8 @@ CASES = [
     ("definition-reworded", x(description="Gross."), x(description="Net.")),
     ("slo-loosened", promised(6), promised(7)),
     ("slo-loosened", promised(objective={"targetPercent": 99}), promised(objective={"targetPercent": 90})),
+    ("slo-reworded", promised(), promised(objective={"targetPercent": 5})),
+    ("slo-reworded", promised(), promised(calendar={"timezone": "Asia/Tokyo"})),
     ("slo-loosened", promised(), promised(calendar={"days": ["mon"]})),
     ("slo-loosened", promised(), {"fields": [AT]}),
     ("slo-loosened", sla("availability", "99.9%"), sla("availability", "99%")),

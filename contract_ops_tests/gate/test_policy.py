@@ -176,3 +176,20 @@ def test_an_approval_left_in_the_next_version_does_not_end_the_last(cli):
     for side in ("old", "new"):
         write_contract(X, file=f"{side}/c2.yaml", ours=approved("board", "model"), **V2)
     assert cli("gate", "old", "new").code == 1
+
+
+@pytest.mark.parametrize(
+    ("used", "affected"),
+    [
+        *((name, ["board"]) for name in ("t.*", "*", "T", "T.TOTAL", "t.totl", "lake.sales.t.total", "total")),
+        *((name, []) for name in ("t.long_gone", "u.*", "u.total")),
+    ],
+)
+def test_a_use_that_is_not_exact_counts_for_all_that_it_may_mean(cli, used, affected):
+    rest = {
+        "ours": terms([{"name": "board", "uses": [used]}]),
+        "tables": [{"name": "u", "properties": [field("total")]}],
+    }
+    write_contract(field("total"), Y, file="old.yaml", **rest)
+    write_contract(Y, file="new.yaml", **rest, **V2)
+    assert cli("gate", "old.yaml", "new.yaml", "--format", "json").records[0]["changes"][0]["consumers"] == affected

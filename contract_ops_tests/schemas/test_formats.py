@@ -193,3 +193,8 @@ NESTED = '{"type": "object", "properties": {"x": {"type": "object" %s}}}'
 def test_what_a_format_can_express_is_compared(cli, name, before, after, found):
     cli("import", text(name, before), "-o", "c.yaml")
     assert changes(contract_ops.load("c.yaml"), text(name, after)) == {found}
+
+
+def test_a_schema_as_people_save_it(cli):
+    assert "name: a" in cli("import", text("t.sql", "-- a note\rCREATE TABLE t (a int);")).out
+    assert "line 1: invalid JSON" in cli("import", text("t.json", '{"type": "object", "properties": {},}')).err
