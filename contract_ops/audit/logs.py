@@ -120,7 +120,8 @@ def _read_log(file: Path, until: datetime, into: Queries) -> None:
             raise ContractOpsError(f"{file}: {ambiguity.partition(';')[0]}; write its times like 2026-03-02T06:00:00Z")
         time, user, text = (relation.locate((each,)).cell for each in fields)
         bare = rf"regexp_replace({text.raw}, {sql.literal(_NOISE)}, '\1', 'g')"
-        shape = rf"regexp_replace({bare}, '\s*(,)[\s,]*|\s+', '\1 ', 'g')"
+        spaced = rf"regexp_replace({bare}, '\s\s+|[\t\r\n]', ' ', 'g')"
+        shape = f"regexp_replace({spaced}, ' ,[ ,]*|, ?,[ ,]*', ', ', 'g')"  # a list of literals has any length
         apart = f"CASE WHEN regexp_matches({text.raw}, {sql.literal(_HIDING)}) THEN {text.raw} END"
         so_far = f"coalesce({time.value} <= {sql.literal(until)}, TRUE)"
         query = f"""SELECT {shape} AS shape, coalesce(trim({user.raw}), 'unnamed'), any_value({text.raw}), {apart},

@@ -42,7 +42,7 @@ _COMPARISONS: dict[type, str] = {
 }
 _HARMLESS = re.compile(r"\b(OWNER TO|SET DEFAULT|ROW LEVEL SECURITY|REPLICA IDENTITY|ADD GENERATED)\b", re.IGNORECASE)
 _RESHAPING = re.compile(
-    r"(?is)\s*(DO\b.*)?\b((CREATE|ALTER|DROP|RENAME)\s+(\w+\s+){0,3}?TABLE|ALTER\s+(TYPE|DOMAIN))\b"
+    r"(?is)\s*(DO\b.*)?\b(CREATE\s+(\w+\s+){0,3}?TABLE|(ALTER|DROP|RENAME)\s+(\w+\s+)?TABLE|ALTER\s+(TYPE|DOMAIN))\b"
 )
 _TEXT = r"'((?:[^']|'')*)'"
 _OF_ENUM = re.compile(

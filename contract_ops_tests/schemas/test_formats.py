@@ -165,6 +165,7 @@ DDL = """CREATE TYPE s AS ENUM ('a', 'b'); CREATE TABLE u (k int);
         ("ALTER TABLE t RENAME cost TO z; ALTER TABLE t ADD cost int; ALTER TABLE t DROP cost", {"field-renamed"}),
         ("ALTER TABLE t DROP COLUMN IF EXISTS z; ALTER TABLE t ADD COLUMN IF NOT EXISTS cost int", set()),
         ("ALTER TYPE s OWNER TO me; ALTER TABLE v ALTER COLUMN k SET DEFAULT f(1, 2)", set()),
+        ("ALTER PUBLICATION p ADD TABLE ONLY public.t", set()),
         ("ALTER TABLE t OWNER TO me, DROP COLUMN cost", None),
         ("DO $$ BEGIN ALTER TABLE t DROP COLUMN cost; END $$", None),
         ("RENAME TABLE u TO v", None),
