@@ -68,7 +68,7 @@ class Postgres:
 
 
 class S3:
-    """A SeaweedFS of its own, which knows one pair of keys."""
+    """A SeaweedFS of its own, which knows one pair of keys. For its first 15 s it holds up writes, but not reads."""
 
     KEY, SECRET, REGION = "test-key", "test-secret-of-the-store", "us-east-1"
 
@@ -158,7 +158,9 @@ class S3:
         try:
             if not self.client.list_buckets().get("Buckets"):
                 self.client.create_bucket(Bucket="lake")
-            self.put(self.new_folder(), b"ready")
+            if not self.client.list_objects_v2(Bucket="lake", Prefix="ready").get("Contents"):
+                self.put("s3://lake/ready", b"ready")
+            self.client.get_object(Bucket="lake", Key="ready")["Body"].read()
         except (BotoCoreError, ClientError):
             return False
         return True

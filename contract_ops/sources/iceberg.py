@@ -80,7 +80,9 @@ def _catalog(contract: Contract, server: Server) -> Catalog:
         )
         url = f"{_SQLITE}{local_path(place)}"
     stated = {"uri": url, "warehouse": setting(server, "warehouse"), "init_catalog_tables": "false"}
-    return load_catalog(name, **{k: v for k, v in (stated | _storage(configured)).items() if v and k not in configured})
+    return load_catalog(
+        name, **{key: value for key, value in stated.items() if value} | _storage(configured) | configured
+    )
 
 
 def _storage(configured: dict[str, Any]) -> dict[str, str]:

@@ -1,0 +1,113 @@
+"""The same rows give the same results from every source.
+
+A case is a function that stores the tables, sets up the environment, and returns the server entry.
+"""
+
+from contextlib import chdir
+from functools import cache, partial
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import pytest
+
+import contract_ops
+from contract_ops_tests.building import NOW, contract
+from contract_ops_tests.conformance import shop
+from contract_ops_tests.sources import writing
+
+_FILE_STARTS = [day * shop.ROWS_A_DAY for day in (0, 1, 2, 12, shop.DAYS + 1)]  # two are older than any window
+
+
+def files(tables, request=None, form="parquet"):
+    for name, rows in tables.items():
+        Path("lake", name).mkdir(parents=True)
+        for start, end in pairwise([*(edge for edge in _FILE_STARTS if edge < len(rows)), len(rows)]):
+            piece = rows[start:end]
+            path = f"lake/{name}/{start:04}.{form}"
+            with duckdb.connect() as connection:
+                connection.execute("SET TimeZone = 'UTC'").register("piece", piece).execute(f"COPY piece TO '{path}'")
+    return {"type": "local", "path": "lake/{object}", "format": form}
+
+
+def in_s3(local, tables, request):
+    s3, entry = request.getfixturevalue("s3"), local(tables, request)
+    folder = s3.upload(entry["path"].removesuffix("/{object}"), s3.new_folder())
+    return {"type": "s3", "location": folder + "/{object}", "format": entry["format"]}
+
+
+def postgres(tables, request):
+    request.getfixturevalue("monkeypatch").setenv("PGUSER", "postgres")
+    entry = writing.postgres(tables, server := request.getfixturevalue("postgres"))
+    server.execute("ALTER TABLE t ALTER total TYPE numeric(12, 2)", entry["database"])
+    return entry
+
+
+def delta(tables, request):
+    return writing.delta(tables)
+
+
+def iceberg(tables, request, s3=False):
+    return writing.iceberg(tables, writing.iceberg_catalog(request.getfixturevalue("s3") if s3 else None))
+
+
+def plugin(tables, request):
+    return writing.documented_plugin(tables, request.getfixturevalue("monkeypatch"))
+
+
+def case(name, store, server=None):
+    return pytest.param(store, id=name, marks=pytest.mark.xdist_group(server or "conformance"))
+
+
+CASES = [
+    *(case(f"s3-{form}", partial(in_s3, partial(files, form=form)), "s3") for form in ("parquet", "csv", "json")),
+    case("s3-delta", partial(in_s3, delta), "s3"),
+    case("s3-iceberg", partial(iceberg, s3=True), "s3"),
+    case("postgres", postgres, "postgres"),
+    case("delta", delta),
+    case("iceberg", iceberg),
+    case("plugin", plugin),
+]
+
+
+def outcomes(entry):
+    """Every verdict of a check with keys and SQL, and of a first run without them, by window and id."""
+    loaded = {}
+    for keyed in (True, False):
+        fields, options = shop.terms(keyed)
+        loaded[keyed] = contract(*fields, **options, servers=[{"server": "prod", **entry}])
+    monitor = contract_ops.Monitor(loaded[False], store=":memory:")
+    monitor.run(as_of=NOW)
+    reports = {"check": contract_ops.check(loaded[True], as_of=NOW)}
+    reports |= {f"{report.window.start:%m-%d}": report for report in monitor.history()}
+    return {
+        (when, result.id): (result.status, result.value, result.rows, result.cause)
+        for when, report in reports.items()
+        for result in report.results
+    }
+
+
+@cache
+def from_local_parquet():
+    with TemporaryDirectory() as folder, chdir(folder):
+        return outcomes(files(shop.tables()))
+
+
+@pytest.mark.xdist_group("conformance")
+def test_local_parquet_shows_every_fault():
+    expected = from_local_parquet()
+    failed = {
+        rule: value for (when, rule), (status, value, _, _) in expected.items() if (when, status) == ("check", "fail")
+    }
+    once = """undeclared id.required id.unique at.required customer.required customer.foreignKey total.minimum
+        discount.maximum status.enum status.pattern due.required sql"""
+    others = {"t.condition": 2, "t.at.freshness": 6 * 3600, "customers.id.primaryKey": 1}
+    assert failed == {f"t.{rule}": 1 for rule in once.split()} | others
+    assert expected["03-01", "t.total.drift"][3] == "scale"
+    assert "error" not in {status for status, *_ in expected.values()}
+
+
+@pytest.mark.parametrize("store", CASES)
+def test_every_source_gives_the_results_of_local_parquet(store, request):
+    assert outcomes(store(shop.tables(), request)) == from_local_parquet()
