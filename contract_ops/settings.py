@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, TomlConfigSettingsSource
@@ -28,6 +28,8 @@ class Settings(BaseSettings):
     queries: str | None = None  # for the audit; several are separated as in PATH
     sql_dialect: str | None = None
     sql_timeout: float = Field(60, gt=0, le=86_400)  # seconds
+    engine: Literal["duckdb", "spark"] | None = None  # in place of each contract's own
+    spark_master: str | None = None
     memory_limit: int | None = Field(None, ge=64)  # MB
     source_timeout: float = Field(30, gt=0, le=86_400)  # seconds to wait for a server, and to retry its faults
     keep_days: int = Field(35, ge=1, le=36_500)  # of every report; older ones are thinned

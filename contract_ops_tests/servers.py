@@ -5,7 +5,10 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
+from contextlib import contextmanager
+from unittest import mock
 import time
 import uuid
 from pathlib import Path
@@ -164,3 +167,24 @@ class S3:
         except (BotoCoreError, ClientError):
             return False
         return True
+
+
+@contextmanager
+def spark_cluster(folder):
+    """A master and two executors, each a process of its own."""
+    program("java")
+    import pyspark
+
+    variables = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
+    # Executors work in a folder under Spark's home, so that is a copy made of links.
+    for name in ("bin", "jars", "python", "RELEASE"):
+        (folder / name).symlink_to(Path(pyspark.__file__).with_name(name))
+    variables |= {"SPARK_HOME": str(folder), "SPARK_SCALA_VERSION": "2.13", "AWS_EC2_METADATA_DISABLED": "true"}
+    settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2", "spark.log.level": "ERROR"}
+    settings |= {"spark.master.rest.enabled": "false", "spark.scheduler.minRegisteredResourcesRatio": "1"}
+    with mock.patch.dict(os.environ, variables | {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}):
+        session = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
+    try:
+        yield session
+    finally:
+        session.stop()

@@ -23,6 +23,16 @@ Baseline = Annotated[
 ]
 
 
+class Engine(StrEnum):
+    DUCKDB = "duckdb"
+    SPARK = "spark"
+
+
+EngineOption = Annotated[
+    Engine | None, typer.Option("--engine", help="Measure here, or on a Spark cluster.", show_default="the contract's")
+]
+
+
 class CheckFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
@@ -49,24 +59,26 @@ def check(
     object_name: options.ObjectOption = None,
     as_of: options.AsOf = None,
     store: Baseline = None,
+    engine: EngineOption = None,
     form: Annotated[CheckFormat, typer.Option("--format", help="JSON is one object a line.")] = CheckFormat.TABLE,
     verbose: options.Verbose = False,
 ) -> None:
     """Evaluate contracts. Nothing is stored, and nobody is alerted."""
-    from contract_ops.monitor import evaluation
+    from contract_ops.monitor.evaluation import checked
+    from contract_ops.settings import load_settings
 
+    settings = load_settings(server=server, engine=engine)
     cases: list[Case] = []
     contracts, statuses = loaded(paths, cases)
     for contract in contracts:
         if store:
             from contract_ops.cli.reading import existing_store
             from contract_ops.monitor.monitor import Runner
-            from contract_ops.settings import load_settings
 
-            runner = Runner(contract, existing_store(store), load_settings(server=server))
+            runner = Runner(contract, existing_store(store), settings)
             report = runner.run(data, as_of, record=False, only=object_name)[-1]
         else:
-            report = evaluation.check(contract, data, server=server, as_of=as_of, object=object_name)
+            report = checked(contract, settings, data, as_of, object_name)
         if form.value in tuple(Format):
             _print([report], Format(form.value), verbose)
         else:
@@ -84,6 +96,7 @@ def run(
     object_name: options.ObjectOption = None,
     as_of: options.AsOf = None,
     store: options.StoreOption = None,
+    engine: EngineOption = None,
     form: options.FormatOption = Format.TABLE,
     verbose: options.Verbose = False,
 ) -> None:
@@ -92,7 +105,7 @@ def run(
     from contract_ops.settings import load_settings
     from contract_ops.store.database import Store
 
-    settings = load_settings(store=store, server=server)
+    settings = load_settings(store=store, server=server, engine=engine)
     history = Store(settings.store)
     contracts, statuses = loaded(paths)
     runners = [Runner(contract, history, settings) for contract in contracts]

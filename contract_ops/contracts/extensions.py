@@ -46,6 +46,7 @@ _SCHEMAS: dict[str, dict[str, Schema]] = {
             approvals=list_of(closed(consumer=TEXT, field=TEXT, version=TEXT, reason=TEXT)),
         ),
         "alerting": closed(mention=_TEXTS, remindAfter=TEXT, escalateTo=TEXT, escalateAfter=TEXT, samples=FLAG),
+        "checkEngine": _one_of("duckdb", "spark"),
         "deadLetter": closed(maxRejectedPercent=_PERCENT, retention=TEXT),
     },
     "server": {

@@ -144,6 +144,7 @@ def _contract(document: Map, path: Path, faults: Faults) -> Contract:
         change_policy=model.ChangePolicy(**converted(ours.get("changePolicy"), faults)),
         alerting=model.Alerting(**converted(ours.get("alerting"), faults)),
         dead_letter=model.DeadLetter(**converted(ours["deadLetter"], faults)) if "deadLetter" in ours else None,
+        engine=ours.get("checkEngine", "duckdb"),
         warnings=_problems(faults.warnings, path),
     )
 

@@ -278,6 +278,7 @@ class Contract:
     change_policy: ChangePolicy = ChangePolicy()
     alerting: Alerting = Alerting()
     dead_letter: DeadLetter | None = None
+    engine: str = "duckdb"
     warnings: tuple[Problem, ...] = ()
 
     def __repr__(self) -> str:

@@ -18,11 +18,11 @@ from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Chain, Contract, Server, Table, references
 from contract_ops.engine.relation import Relation
 from contract_ops.errors import ContractError, ContractOpsError, SourceError
-from contract_ops.measurements import Offsets, Progress
+from contract_ops.measurements import Offsets, Progress, Unmeasured
 from contract_ops.phrases import listed, quoted, suggestion
 from contract_ops.sources.locate import format_of
 from contract_ops.sources.opening import open_table, unreadable
-from contract_ops.sources.parts import Selection
+from contract_ops.sources.parts import Listing, Selection
 
 _SESSION = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false"
 _MEGABYTES_A_CORE = 256
@@ -128,10 +128,11 @@ class Catalog:
             origin,
             with_undeclared,
         )
+        self.references = References(contract, origin)
         self.selections: Mapping[Table, Selection] = {}
+        self.listings: Mapping[Table, Listing] = {}  # for a task that reads only some of the files
         self.progress: dict[Table, Progress] = {}
         self._opened: dict[tuple[Table, bool], Relation | SourceError] = {}
-        self._others: dict[str, Contract] = {}
 
     @property
     def files(self) -> list[str]:
@@ -151,10 +152,7 @@ class Catalog:
         return opened
 
     def _open(self, table: Table, other: Contract | None, whole: bool) -> Relation:
-        origin = self.origin
-        if other:
-            ours = origin.server.name if origin.server else None
-            origin = Origin.of(other, ours if any(server.name == ours for server in other.servers) else None)
+        origin = self.references.origin_of(other) if other else self.origin
         batch = (origin.batches or {}).get(table.name)
         if batch is None and origin.fault:
             raise SourceError(origin.fault)
@@ -174,6 +172,7 @@ class Catalog:
                 batch,
                 self.with_rejects,
                 self.selections.get(table),
+                self.listings.get(table),
             )
         try:
             return Relation(source, table, self.with_undeclared and not other)
@@ -181,7 +180,19 @@ class Catalog:
             raise unreadable(source.origin, error) from None
 
     def follow(self, targets: Sequence[str]) -> tuple[Relation, list[Chain]]:
-        """The table that a foreign key points to, in this contract or in another's file, and its fields."""
+        contract, table, fields = self.references.resolve(targets)
+        return self.open(table, None if contract is self.contract else contract, whole=True), fields
+
+
+class References:
+    """Where a contract's foreign keys point: into itself, or into another contract's file."""
+
+    def __init__(self, contract: Contract, origin: Origin) -> None:
+        self.contract, self.origin = contract, origin
+        self._others: dict[str, Contract] = {}
+
+    def resolve(self, targets: Sequence[str]) -> tuple[Contract, Table, list[Chain]]:
+        """Raises ValueError."""
         found = []
         for target in targets:
             file, _, reference = target.rpartition("#")
@@ -194,9 +205,18 @@ class Catalog:
         contract, first = found[0]
         if any(resolved.table is not first.table for _, resolved in found):
             raise ValueError("the fields of 'to' must all be in one object")
-        return self.open(first.table, None if contract is self.contract else contract, whole=True), [
-            each.chain for _, each in found
-        ]
+        return contract, first.table, [each.chain for _, each in found]
+
+    def origin_of(self, other: Contract) -> Origin:
+        ours = self.origin.server.name if self.origin.server else None
+        return Origin.of(other, ours if any(server.name == ours for server in other.servers) else None)
+
+    def unfollowed(self, error: SourceError | ValueError) -> Unmeasured:
+        if isinstance(error, ValueError):
+            return Unmeasured(str(error))
+        # A producer who checks a batch may have no way to reach the tables that it refers to.
+        reason = f"the object that it refers to could not be read: {error}"
+        return Unmeasured(reason, "error" if self.origin.batches is None else "skip")
 
     def _other(self, file: str) -> Contract:
         if file not in self._others:

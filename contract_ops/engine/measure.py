@@ -13,12 +13,14 @@ from contract_ops.engine.agenda import Agenda
 from contract_ops.engine.catalog import Catalog, Origin, connect, kept_database
 from contract_ops.engine.census import Census
 from contract_ops.engine.needs import selection
-from contract_ops.engine.table import TableRun, counted_table, reading
+from contract_ops.engine.table import TableRun, counted_table, reading, refuse_changed
 from contract_ops.errors import SourceError
 from contract_ops.measurements import Measurements, Memory, Shape, Slot, TableMeasurements, Unmeasured
 from contract_ops.results import Window
 from contract_ops.rules.rule import Method, Rule
+from contract_ops.sources.retrying import Moved
 
+_ATTEMPTS = 2
 NOT_COVERED = Unmeasured("this object is not part of what was checked", "skip")
 
 
@@ -62,13 +64,25 @@ class Request:
 
 
 def measure(request: Request) -> Measurements:
+    """A file that is replaced in the middle is no fault of its producer's, so that is tried again."""
+    for _ in range(_ATTEMPTS):
+        measured, moved = _attempt(request)
+        if not moved:
+            break
+    return measured
+
+
+def _attempt(request: Request) -> tuple[Measurements, bool]:
+    moved = False
     measured: dict[str, TableMeasurements | Unmeasured] = {table.name: NOT_COVERED for table in request.contract.tables}
 
     @contextmanager
     def costing(table: Table) -> Iterator[None]:
+        nonlocal moved
         try:
             yield
         except SourceError as error:
+            moved |= isinstance(error, Moved)
             measured[table.name] = Unmeasured(str(error))
             runs.pop(table, None)
 
@@ -81,11 +95,13 @@ def measure(request: Request) -> Measurements:
             for table, run in list(runs.items()):
                 with costing(table):
                     run.measure_contract_sql()
+                    for relation in run.read:
+                        refuse_changed(relation)
         for table, run in runs.items():
             measured[table.name] = into = run.scanner.into
             into.progress = catalog.progress.get(table)
             run.agenda.complete(into)
-    return measured
+    return measured, moved
 
 
 def _built_in(request: Request, catalog: Catalog, table: Table) -> TableRun:

@@ -21,7 +21,8 @@ from contract_ops.errors import SourceError
 from contract_ops.measurements import Unmeasured
 from contract_ops.results import Window
 from contract_ops.rules.rule import Method, Rule
-from contract_ops.sources.opening import unreadable
+from contract_ops.sources.opening import changed, unreadable
+from contract_ops.sources.retrying import Moved
 
 
 @contextmanager
@@ -29,7 +30,16 @@ def reading(relation: Relation) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
+        refuse_changed(relation)
         raise unreadable(relation.source.origin, error) from None
+
+
+def refuse_changed(relation: Relation) -> None:
+    """A table is scanned more than once, so a file that changed in between could give a verdict on neither version."""
+    if label := changed(relation.source):
+        raise Moved(
+            f"{label} changed while it was being read; have its producer write it elsewhere, and then rename it"
+        )
 
 
 def counted_table(
@@ -51,6 +61,7 @@ class TableRun:
         self.catalog, self.relation, self.agenda, self.clock = catalog, relation, agenda, clock
         secret = any(field.secret for table in catalog.contract.tables for field in table.fields)
         self.scanner = Scanner(relation, census, agenda, secret)
+        self.read = [relation]  # and every table that its rules refer to
         self.conditions: list[Probe] = []
         self.queries: list[tuple[Rule, list[Relation]]] = []
 
@@ -72,6 +83,7 @@ class TableRun:
             parent, targets = self.catalog.follow(rule.argument)
             if why := obstacle(parent.shape, targets):
                 raise ValueError(why.reason)
+            self.read.append(parent)
             keys.measure_orphans(self.scanner, rule, parent, targets)
         elif rule.method is Method.CONDITION:
             reach = sandbox.inspect_condition(connection, sandbox.prepared(rule.argument["expression"], rule, "NULL"))
@@ -84,6 +96,7 @@ class TableRun:
             if not self._is_blocked(rule, queries.mentioned(table, reach)):
                 others = [other for other in queries.tables_mentioned(tables, reach) if other is not table]
                 self.queries.append((rule, [self.catalog.open(other) for other in others]))
+                self.read += self.queries[-1][1]
 
     def measure_contract_sql(self) -> None:
         with reading(self.relation):
@@ -99,12 +112,8 @@ class TableRun:
             yield
         except (duckdb.Error, sandbox.Refused) as error:
             self.scanner.fail(rule, error)
-        except SourceError as error:
-            # A producer who checks a batch may have no way to reach the tables that it refers to.
-            why = Unmeasured(f"the object that it refers to could not be read: {error}")
-            self.scanner.give_up(rule, why if self.catalog.origin.batches is None else replace(why, status="skip"))
-        except ValueError as error:
-            self.scanner.give_up(rule, Unmeasured(str(error)))
+        except (SourceError, ValueError) as error:
+            self.scanner.give_up(rule, self.catalog.references.unfollowed(error))
 
     def _is_blocked(self, rule: Rule, needs: Sequence[Chain]) -> bool:
         if why := self.agenda.why_not(rule, needs):

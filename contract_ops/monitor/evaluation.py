@@ -49,9 +49,12 @@ def check(
     """
     from contract_ops.settings import load_settings
 
-    loaded, settings, now = as_contract(contract), load_settings(), datetime.now(UTC)
-    origin = Origin.of(loaded, server or settings.server, data, object)
-    evaluation = Evaluation(loaded, origin, settings, as_time(as_of, now), now)
+    return checked(as_contract(contract), load_settings(server=server), data, as_of, object)
+
+
+def checked(contract: Contract, settings: Settings, data: Any, as_of: datetime | str | None, only: str | None) -> Report:
+    now = datetime.now(UTC)
+    evaluation = Evaluation(contract, Origin.of(contract, settings.server, data, only), settings, as_time(as_of, now), now)
     return evaluation.report(evaluation.newest, {})
 
 
@@ -90,7 +93,13 @@ class Evaluation:
             sql_timeout=settings.sql_timeout,
         )
         self.clock = request.clock
-        self.tables = measure(request)
+        # A batch is checked where it is, so that a producer's CI needs no cluster.
+        if (settings.engine or (origin.batches is None and contract.engine)) == "spark" and not origin.in_memory:
+            from contract_ops.spark import driver
+
+            self.tables = driver.measure(request, settings.spark_master)
+        else:
+            self.tables = measure(request)
 
     def report(self, slot: Slot, against_history: Mapping[str, Result], as_of: datetime | None = None) -> Report:
         return Report(

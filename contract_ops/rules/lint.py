@@ -69,6 +69,8 @@ def _unenforced(contract: Contract) -> Iterator[Finding]:
         if rule.unmeasured:
             fate = "will be skipped" if rule.unmeasured.status == "skip" else "cannot be measured"
             yield rule.line or None, f"{rule.id} {fate}: {rule.unmeasured.reason}"
+        elif rule.name == "sql" and contract.engine == "spark":
+            yield rule.line or None, f"{rule.id} cannot be distributed on Spark; write it as a condition"
 
 
 def _unknown_uses(contract: Contract) -> Iterator[Finding]:
