@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from contract_ops.cli.app import main
 from contract_ops_tests.building import json_lines
-from contract_ops_tests.servers import spark_cluster, S3, Postgres
+from contract_ops_tests.servers import S3, Postgres, spark_cluster
 from contract_ops_tests.slack_server import TOKEN, SlackServer
 
 # HYPOTHESIS_PROFILE=deep searches far longer, from a new seed each time.

@@ -7,11 +7,12 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
-from unittest import mock
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
+from typing import ClassVar
+from unittest import mock
 
 from contract_ops_tests.building import ROOT, program
 
@@ -74,6 +75,15 @@ class S3:
     """A SeaweedFS of its own, which knows one pair of keys. For its first 15 s it holds up writes, but not reads."""
 
     KEY, SECRET, REGION = "test-key", "test-secret-of-the-store", "us-east-1"
+    CREDENTIALS: ClassVar = {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_REGION": REGION,
+        "AWS_DEFAULT_REGION": REGION,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
 
     def __init__(self):
         self.program = program("weed", ROOT / ".tools/seaweedfs/bin")
@@ -81,16 +91,7 @@ class S3:
         for name in (f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")):
             self.ports[name] = next(port for port in iter(free_port, None) if port not in self.ports.values())
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
-        self.environment = {
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ACCESS_KEY_ID": self.KEY,
-            "AWS_SECRET_ACCESS_KEY": self.SECRET,
-            "AWS_REGION": self.REGION,
-            "AWS_DEFAULT_REGION": self.REGION,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }
+        self.environment = {"AWS_ENDPOINT_URL": self.endpoint, **self.CREDENTIALS}
 
     def __enter__(self):
         import boto3
@@ -173,18 +174,24 @@ class S3:
 def spark_cluster(folder):
     """A master and two executors, each a process of its own."""
     program("java")
-    import pyspark
+    import pyspark.sql
 
     variables = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
     # Executors work in a folder under Spark's home, so that is a copy made of links.
     for name in ("bin", "jars", "python", "RELEASE"):
         (folder / name).symlink_to(Path(pyspark.__file__).with_name(name))
-    variables |= {"SPARK_HOME": str(folder), "SPARK_SCALA_VERSION": "2.13", "AWS_EC2_METADATA_DISABLED": "true"}
+    variables |= {"SPARK_HOME": str(folder), "SPARK_SCALA_VERSION": "2.13"} | S3.CREDENTIALS
     settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2", "spark.log.level": "ERROR"}
-    settings |= {"spark.master.rest.enabled": "false", "spark.scheduler.minRegisteredResourcesRatio": "1"}
-    with mock.patch.dict(os.environ, variables | {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}):
+    settings |= {"spark.master.rest.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+    # A JVM that lives for a minute is better off without its optimising compiler.
+    settings |= {f"spark.{each}.extraJavaOptions": "-XX:TieredStopAtLevel=1" for each in ("driver", "executor")}
+    patience = 400
+    with mock.patch.dict(os.environ, variables):
         session = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
     try:
+        while session.sparkContext._jsc.sc().getExecutorMemoryStatus().size() < 3:  # the driver is one
+            assert (patience := patience - 1), "two executors did not start"
+            time.sleep(0.5)
         yield session
     finally:
         session.stop()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import datetime
 
 import duckdb
@@ -18,7 +17,6 @@ from contract_ops.engine.needs import quiet_span
 from contract_ops.engine.relation import Relation
 from contract_ops.engine.scan import Probe, Scanner
 from contract_ops.errors import SourceError
-from contract_ops.measurements import Unmeasured
 from contract_ops.results import Window
 from contract_ops.rules.rule import Method, Rule
 from contract_ops.sources.opening import changed, unreadable

@@ -52,9 +52,13 @@ def check(
     return checked(as_contract(contract), load_settings(server=server), data, as_of, object)
 
 
-def checked(contract: Contract, settings: Settings, data: Any, as_of: datetime | str | None, only: str | None) -> Report:
+def checked(
+    contract: Contract, settings: Settings, data: Any, as_of: datetime | str | None, only: str | None
+) -> Report:
     now = datetime.now(UTC)
-    evaluation = Evaluation(contract, Origin.of(contract, settings.server, data, only), settings, as_time(as_of, now), now)
+    evaluation = Evaluation(
+        contract, Origin.of(contract, settings.server, data, only), settings, as_time(as_of, now), now
+    )
     return evaluation.report(evaluation.newest, {})
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any
 
 from contract_ops.contracts.model import Chain, Table
@@ -66,7 +65,9 @@ class _Cluster:
         sent = replace(request, memory=None, origin=replace(request.origin, batches=None, fault=None))
         wanted = selection(request.contract, table, request.rules, request.windows)
         nulls = request.origin.server.reader.null_values if request.origin.server else ()
-        early = () if wanted.early or listing.format == "parquet" else early_folders(listing.files, table, wanted, nulls)
+        early = (
+            () if wanted.early or listing.format == "parquet" else early_folders(listing.files, table, wanted, nulls)
+        )
         variables = {name: value for name, value in os.environ.items() if name.startswith(PREFIX)}
         shares = [Share(sent, table, each, number, variables) for number, each in enumerate(_divided(listing, early))]
         spark = session(self.master)
@@ -106,7 +107,9 @@ class _Cluster:
         contract, table, targets = self.references.resolve(rule.argument)
         request = self.request
         if contract is not request.contract:
-            request = replace(request, contract=contract, origin=self.references.origin_of(contract), rules=(), windows=())
+            request = replace(
+                request, contract=contract, origin=self.references.origin_of(contract), rules=(), windows=()
+            )
         shares, whole = self.survey(request, table)
         if why := obstacle(whole.shape, targets):
             raise ValueError(why.reason)

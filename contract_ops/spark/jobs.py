@@ -48,6 +48,8 @@ def mapped(
 
 def _with_result(share: int, batches: Batches) -> Iterator[Any]:
     """A task's batches, and then a row with what it returned. A fault in the data is no reason for Spark to retry."""
+    from pyspark import cloudpickle
+
     kinds = {"int": pa.int32(), "long": pa.int64(), "string": pa.string(), "array<string>": pa.list_(pa.string())}
     columns = (column.split() for column in COLUMNS.split(", "))
     schema = pa.schema([*((name, kinds[kind]) for name, kind in columns), ("result", pa.binary())])
@@ -59,7 +61,7 @@ def _with_result(share: int, batches: Batches) -> Iterator[Any]:
         result = end.value
     except SourceError as error:
         result = error
-    yield pa.RecordBatch.from_pylist([{"share": share, "result": pickle.dumps(result)}], schema)
+    yield pa.RecordBatch.from_pylist([{"share": share, "result": cloudpickle.dumps(result)}], schema)
 
 
 def surplus(keys: DataFrame, rules: Sequence[int]) -> list[Row]:

@@ -78,7 +78,9 @@ def test_incremental_equals_from_scratch(form, options, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(measured, "load", lambda *_: {})
             patch.setattr(measure, "selection", lambda *_: Selection())
-            patch.setattr(scan, "rows_in", lambda relation, _, due: f'(FROM {relation.sql} WHERE "#window" IN {list(due)})')
+            patch.setattr(
+                scan, "rows_in", lambda relation, _, due: f'(FROM {relation.sql} WHERE "#window" IN {list(due)})'
+            )
             Monitor(rules, "scratch.duckdb").run(as_of=now)
     ours, theirs = (Monitor(rules, f"{name}.duckdb").history() for name in ("incremental", "scratch"))
     assert len(ours) > 15
@@ -149,4 +151,6 @@ def test_old_files_are_not_decoded_but_still_count_and_show_freshness():
     assert (report.status, result(report, "source").value) == ("warn", 2)  # `id` is undeclared
     old.write_bytes(whole)
     Path("lake/1.parquet").unlink()
-    assert result(monitor.run(as_of=NOW), "freshness").value == (NOW - datetime(2026, 2, 10, tzinfo=UTC)).total_seconds()
+    assert (
+        result(monitor.run(as_of=NOW), "freshness").value == (NOW - datetime(2026, 2, 10, tzinfo=UTC)).total_seconds()
+    )

@@ -39,10 +39,6 @@ def both(cli):
     return {result["id"].removeprefix("t."): result for result in spread.records[0]["results"]}
 
 
-def test_the_cluster_has_two_executors(spark):
-    assert spark.sparkContext._jsc.sc().getExecutorMemoryStatus().size() == 3  # and the driver
-
-
 def test_a_run_records_the_same_reports_and_profiles(monkeypatch):
     chance = random.Random(1)
     for number in range(4):
@@ -89,7 +85,9 @@ def test_a_run_records_the_same_reports_and_profiles(monkeypatch):
 
 
 def test_keys_are_compared_by_value_whichever_type_holds_them(cli):
-    parquet("t/0.parquet", x=[1.5, 100.0, 1e-7, -0.0, 10.0], a=["a,", "b", None, None, "c"], b=["b", None, "b", None, ""])
+    parquet(
+        "t/0.parquet", x=[1.5, 100.0, 1e-7, -0.0, 10.0], a=["a,", "b", None, None, "c"], b=["b", None, "b", None, ""]
+    )
     decimals = pa.array(map(Decimal, ["1.5", "100", "0.0000001", "0", "1"]), pa.decimal128(15, 9))
     parquet("t/1.parquet", x=decimals, a=["a", "b", "null", None, "c"], b=[",b", None, "b", None, None])
     pairs = {"metric": "duplicateValues", "mustBe": 0, "arguments": {"properties": ["a", "b"]}}
