@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -80,6 +81,19 @@ def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection) -> str
             sized = f"{value}['keys']" if field.type == "object" else value
             return f"length({sized}) {_SIZES[name]} {sql.literal(int(argument))}"
     return _collection(rule.name, field, value, argument, connection)
+
+
+def is_assured(rule: Rule, held_as: str) -> bool:
+    """Whether every value of this DuckDB type keeps a rule that would be slow to test."""
+    sized = re.fullmatch(r"DECIMAL\(([0-9]+), ?([0-9]+)\)", held_as)
+    if not (sized or held_as == "BIGINT") or rule.field is None or rule.field.type not in NUMERIC:
+        return False
+    digits, places = map(int, sized.groups()) if sized else (19, 0)
+    if rule.name == "multipleOf":
+        return Fraction(1, 10**places) % Fraction(rule.argument) == 0
+    if rule.name == "physicalType" and rule.argument.kinds[0] == "DECIMAL" and rule.argument.size is not None:
+        return bool(places <= rule.argument.scale and digits - places <= rule.argument.size - rule.argument.scale)
+    return False
 
 
 def _exactly(value: str, numbers: Sequence[Any], test: Callable[[list[str]], str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 
 from contract_ops import sql
-from contract_ops.engine.predicates import breaks
+from contract_ops.engine.predicates import breaks, is_assured
 from contract_ops.engine.relation import Relation
 from contract_ops.engine.scan import Probe, Scanner
 from contract_ops.measurements import Arrival
@@ -16,7 +16,8 @@ from contract_ops.rules.rule import Rule
 def row_probe(rule: Rule, relation: Relation) -> Probe:
     assert rule.field
     located = relation.locate(rule.chain)
-    test = breaks(rule, located.cell, relation.connection)
+    assured = is_assured(rule, relation.type_of(located.cell))
+    test = "FALSE" if assured else breaks(rule, located.cell, relation.connection)
     shown = {} if rule.field.secret else {rule.field.path: located.first(located.cell.raw, test)}
     allowed = (
         rule.argument

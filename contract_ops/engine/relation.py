@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
@@ -143,6 +144,15 @@ class Relation:
                 many = items if many is None else f"flatten(list_transform({many}, lambda item: {items}))"
                 cell = Cell.inside("item")
         return Located(cell, many)
+
+    @cached_property
+    def _types(self) -> dict[str, str]:
+        bound = self.connection.sql(f"FROM {self._typed}")
+        return {sql.name(name): str(kind) for name, kind in zip(bound.columns, bound.types, strict=True)}
+
+    def type_of(self, cell: Cell) -> str:
+        """The DuckDB type of a column's values. Empty for a member of one."""
+        return self._types.get(cell.value, "")
 
     def named_columns(self) -> dict[str, str]:
         """The columns as a contract's own SQL sees them: typed, under their declared and their physical names."""
