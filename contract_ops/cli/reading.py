@@ -51,7 +51,7 @@ def status(
 
     now = as_time(as_of, datetime.now(UTC))
     with existing_store(store).reading() as db:
-        standings = overview.standings(db, now, now if as_of else None)
+        standings = overview.standings(db, now, now if as_of else None, with_days=False)
         gate = gatekeeping.gate_record(db)
     newest = {each.stream: each.report for each in standings if each.report}
     if form is StatusFormat.OPENMETRICS:

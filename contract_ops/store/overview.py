@@ -25,9 +25,10 @@ def summaries(db: Transaction) -> dict[Stream, Summary]:
     return {_stream(row): documents.loads(Summary, row["summary"]) for row in db.query("SELECT * FROM summaries")}
 
 
-def standings(db: Transaction, now: datetime, as_of: datetime | None = None) -> list[Standing]:
+def standings(db: Transaction, now: datetime, as_of: datetime | None = None, with_days: bool = True) -> list[Standing]:
     """Worst first. Each has the days that lead up to its own newest report."""
-    described, days, opened = summaries(db), _days(db, as_of), {each.stream: each for each in incidents.unresolved(db)}
+    described, opened = summaries(db), {each.stream: each for each in incidents.unresolved(db)}
+    days = _days(db, as_of) if with_days else {}
     found = [
         Standing(
             stream=stream,
@@ -43,12 +44,13 @@ def standings(db: Transaction, now: datetime, as_of: datetime | None = None) -> 
 
 
 def _days(db: Transaction, as_of: datetime | None) -> dict[Stream, dict[date, Health]]:
-    dated = f"""SELECT contract, major, server, CAST(as_of AS DATE) AS day, status FROM reports
-                {"WHERE as_of <= ?" if as_of else ""} GROUP BY 1, 2, 3, 4, 5"""
-    latest = f"SELECT *, max(day) OVER (PARTITION BY contract, major, server) AS last FROM ({dated}) AS dated"
-    query = f"SELECT * FROM ({latest}) AS latest WHERE day > last - {RECENT_DAYS}"
+    starts = f"""SELECT contract, major, server, CAST(max(as_of) AS DATE) - {RECENT_DAYS - 1} AS since FROM reports
+                 WHERE as_of <= ? GROUP BY 1, 2, 3"""
+    query = f"""SELECT contract, major, server, CAST(as_of AS DATE) AS day, status
+                FROM reports JOIN ({starts}) AS starts USING (contract, major, server)
+                WHERE as_of >= since AND as_of <= ? GROUP BY 1, 2, 3, 4, 5"""
     found: dict[Stream, dict[date, Health]] = {}
-    for row in db.query(query, *filter(None, [as_of])):
+    for row in db.query(query, *[as_of or reports.EVER[1]] * 2):
         days = found.setdefault(_stream(row), {})
         days[row["day"]] = min(days.get(row["day"], "pass"), row["status"], key=WORST_FIRST.index)
     return found

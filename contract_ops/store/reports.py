@@ -6,6 +6,7 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, astuple
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from contract_ops.store.transaction import Transaction, among
 IN_STREAM = "contract = ? AND major = ? AND server = ?"
 SERIES_LENGTH = 400
 
-_EVER = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+EVER = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+_NEAR = 4096  # report ids in one query: DuckDB reads every result between the first and the last
 _ORDER = "as_of, window_start NULLS LAST, report_id"
 _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
 # A run with a mistyped year must not stay the newest until that year.
@@ -69,8 +71,8 @@ def _result(row: dict[str, Any]) -> Result:
         **{name: row[name] for name in _PLAIN},
         value=int(value) if value is not None and value.is_integer() else value,
         estimate=row["estimate"],
-        figures=json.loads(row["figures"] or "{}"),
-        samples=tuple(Sample(**sample) for sample in json.loads(row["samples"] or "[]")),
+        figures=json.loads(row["figures"]) if row["figures"] else {},
+        samples=tuple(Sample(**sample) for sample in json.loads(row["samples"])) if row["samples"] else (),
     )
 
 
@@ -78,8 +80,9 @@ def _load(db: Transaction, chosen: str, *parameters: object) -> list[tuple[Strea
     """The reports that a query on `reports` chooses, oldest first."""
     heads = db.query(f"SELECT * FROM ({chosen}) AS chosen ORDER BY {_ORDER}", *parameters)
     results: dict[int, list[Result]] = {head["report_id"]: [] for head in heads}
-    if heads:
-        wanted = f"report_id >= {min(results)} AND {among('report_id', results)}"
+    for _, near in groupby(sorted(results), key=lambda report_id: report_id // _NEAR):
+        ids = list(near)
+        wanted = f"report_id BETWEEN {ids[0]} AND {ids[-1]} AND {among('report_id', ids)}"
         for row in db.query(f"SELECT * FROM verdicts WHERE {wanted} ORDER BY report_id, ordinal"):
             results[row["report_id"]].append(_result(row))
     return [
@@ -106,15 +109,15 @@ def history(db: Transaction, stream: Stream, last: int | None = None) -> list[Re
 
 
 def newest(db: Transaction, as_of: datetime | None = None) -> dict[Stream, Report]:
+    # Only the few from each stream's latest time on are ranked: sorting them all takes seconds.
+    latest = f"""SELECT contract, major, server, max({_PLAUSIBLE}) AS since FROM reports WHERE as_of <= ?
+                 GROUP BY contract, major, server"""
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY contract, major, server
                                               ORDER BY {_PLAUSIBLE} DESC, {_NEWEST_FIRST}) AS rank
-                 FROM reports {"WHERE as_of <= ?" if as_of else ""}"""
-    return dict(
-        sorted(
-            _load(db, f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1", *filter(None, [as_of])),
-            key=lambda pair: pair[0],
-        )
-    )
+                 FROM reports JOIN ({latest}) AS latest USING (contract, major, server)
+                 WHERE as_of >= since AND as_of <= ?"""
+    found = _load(db, f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1", *[as_of or EVER[1]] * 2)
+    return dict(sorted(found, key=lambda pair: pair[0]))
 
 
 def streams(db: Transaction) -> list[Stream]:
@@ -151,8 +154,8 @@ def series(
     stream: Stream,
     ids: Collection[str],
     length: int = SERIES_LENGTH,
-    start: datetime = _EVER[0],
-    end: datetime = _EVER[1],
+    start: datetime = EVER[0],
+    end: datetime = EVER[1],
 ) -> dict[str, list[Point]]:
     """Each rule's last verdicts, oldest first. A window counts once, at its latest."""
     found: dict[str, list[Point]] = {name: [] for name in ids}
