@@ -2,7 +2,7 @@
 
 import os
 
-from contract_ops.orchestration import build_definitions
 from contract_ops.orchestration.local import PATHS_VARIABLE
+from contract_ops.orchestration.on_demand import code_location
 
-defs = build_definitions(*filter(None, os.environ.get(PATHS_VARIABLE, "").split(os.pathsep)))
+defs = code_location([path for path in os.environ.get(PATHS_VARIABLE, "").split(os.pathsep) if path])

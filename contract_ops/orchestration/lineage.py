@@ -23,7 +23,7 @@ def upstream(keys: Mapping[Contract, dg.AssetKey]) -> dict[Contract, set[Contrac
     by_file = {contract.path.resolve(): contract for contract in keys}
     parents: dict[Contract, set[Contract]] = {contract: set() for contract in keys}
     for contract in keys:
-        for parent in filter(None, map(by_file.get, _referred_files(contract))):
+        for parent in filter(None, map(by_file.get, referred_files(contract))):
             if contract not in _ancestry(parent, parents):
                 parents[contract].add(parent)
     return parents
@@ -47,7 +47,7 @@ def consumer_specs(keys: Mapping[Contract, dg.AssetKey]) -> list[dg.AssetSpec]:
     ]
 
 
-def _referred_files(contract: Contract) -> Iterator[Path]:
+def referred_files(contract: Contract) -> Iterator[Path]:
     for target in (target for table in contract.tables for key in table.foreign_keys for target in key.targets):
         file = target.rpartition("#")[0].removeprefix("file://")
         if file and "\0" not in file:
