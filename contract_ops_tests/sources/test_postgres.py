@@ -1,13 +1,15 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import psycopg
+import pyarrow.parquet as pq
 import pytest
 
 from contract_ops.sources.postgres import table as reading
-from contract_ops_tests.building import HOUR, check, contract, failures, field, result
+from contract_ops_tests.building import HOUR, check, contract, failures, field, result, write_contract
 from contract_ops_tests.servers import Postgres
 from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, fault, opened, servers, values
 
@@ -174,6 +176,14 @@ def test_only_the_wanted_rows_and_columns_travel(db, kind):
     with opened(loaded, selection=replace(selection, start=selection.start - HOUR, early=frozenset("x"))) as source:
         assert (source.unread, values(source, "x")) == (0, list("123456"))
         assert values(source, "y") == [None, None, None, "4", "5", "6"]
+
+
+def test_a_table_can_be_split(db, cli):
+    db("""CREATE TABLE t AS SELECT x, 1.50::numeric(12, 2) AS total FROM unnest('{1,2,-1}'::int[]) AS x;
+          CREATE TABLE parent AS SELECT 1 AS x""")
+    path = write_contract(CHILD, field("total", "number"), tables=[PARENT], servers=db.entry())
+    assert cli("split", path, "--object", "t", "--accepted", "a.parquet", "--rejected", "r.csv").code == 0
+    assert pq.read_table("a.parquet").to_pylist() == [{"x": 1, "total": Decimal("1.50")}]
 
 
 def between_tables(monkeypatch, action):
