@@ -101,7 +101,8 @@ class S3:
         identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
         (self.folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
         session = boto3.Session(self.KEY, self.SECRET, region_name=self.REGION)
-        config = Config(retries={"total_max_attempts": 1}, proxies={})
+        # It may refuse a write while it adds a volume.
+        config = Config(retries={"mode": "standard", "total_max_attempts": 6}, proxies={})
         self.client = session.client("s3", endpoint_url=self.endpoint, config=config)
         self.start()
         return self
@@ -160,12 +161,13 @@ class S3:
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
+            socket.create_connection(("127.0.0.1", self.ports["s3.port"])).close()
             if not self.client.list_buckets().get("Buckets"):
                 self.client.create_bucket(Bucket="lake")
             if not self.client.list_objects_v2(Bucket="lake", Prefix="ready").get("Contents"):
                 self.put("s3://lake/ready", b"ready")
             self.client.get_object(Bucket="lake", Key="ready")["Body"].read()
-        except (BotoCoreError, ClientError):
+        except (OSError, BotoCoreError, ClientError):
             return False
         return True
 

@@ -10,6 +10,7 @@ from contextlib import chdir
 from pathlib import Path
 
 sys.path.extend(map(str, Path(__file__).parents[1:3]))
+from boto3.s3.transfer import TransferConfig
 from workload import CLI, COLUMNS, cost, verify, write_contract, write_orders
 
 from contract_ops_tests.servers import S3, Postgres
@@ -41,7 +42,7 @@ def main(rows: int) -> None:
     print(f"{rows:,} rows; the servers' own CPU and memory are not counted")
     checked("local", {"type": "local", "path": "orders.parquet", "format": "parquet"}, {}, rows)
     with S3() as s3:
-        s3.client.upload_file("orders.parquet", "lake", "orders.parquet")
+        s3.client.upload_file("orders.parquet", "lake", "orders.parquet", Config=TransferConfig(use_threads=False))
         checked("S3", {"type": "s3", "location": "s3://lake/orders.parquet"}, s3.environment, rows)
     with Postgres() as postgres:
         # In another process, as a child's peak memory is counted from its parent's.
