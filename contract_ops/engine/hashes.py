@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from contract_ops.engine.arrays import values_of
+
 HELD = 16_000_000  # 128 MB; more go to disk
 _RANGES = 256  # that the hashes on disk are read back in, so four billion need no more memory
 
@@ -67,10 +69,5 @@ def given_twice(connection: Any, query: str) -> Array:
     """The hashes that a query gives more than once."""
     hashes = Hashes()
     for batch in connection.sql(query).to_arrow_reader(250_000):
-        hashes.add(as_array(batch[0], np.uint64))
+        hashes.add(values_of(batch[0], np.uint64))
     return np.concatenate([np.unique(each) for each in hashes.surplus()])
-
-
-def as_array(column: Any, kind: Any) -> Any:
-    """An Arrow column's values, in which a null is any number. Its own `to_numpy` would import pandas."""
-    return np.frombuffer(column.buffers()[1] or b"", kind)[column.offset :][: len(column)]

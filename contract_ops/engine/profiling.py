@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from contract_ops import sql
 from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Chain, Contract, Field, chains
-from contract_ops.engine.hashes import HELD, Hashes, as_array
+from contract_ops.engine.arrays import values_of
+from contract_ops.engine.hashes import HELD, Hashes
 from contract_ops.engine.relation import WINDOW
 from contract_ops.engine.scan import Scanner
 from contract_ops.engine.tallies import Grouping, LabelTally, NullTally, NumberTally, TimeTally
@@ -49,12 +50,13 @@ class WindowTally:
 
     def add(self, batch: Any) -> None:
         self.rows += len(batch)
-        self.checksum += int(as_array(batch["hash"], np.uint64).sum())
-        groupings = {
-            name: Grouping.of(batch[name], hashed=name == "segments" and self.hash_segments)
-            for name in ("segments", "by_hour")
-            if name in batch.schema.names
-        }
+        self.checksum += int(values_of(batch["hash"], np.uint64).sum())
+        groupings = {}
+        if "segments" in batch.schema.names:
+            groupings["segments"] = Grouping.of(batch["segments"], hashed=self.hash_segments)
+        if self.clock:
+            position = next(index for index, each in enumerate(self.fields) if each.path == self.clock)
+            groupings["by_hour"] = Grouping.of_hours(batch[f"value{position}"])
         for index, tally in enumerate(self.tallies):
             values, nulls = batch[f"value{index}"], batch[f"null{index}"]
             in_array = hasattr(values, "flatten")
@@ -114,7 +116,7 @@ class Profiler:
             for index, rows in _by_window(batch):
                 tallies[index].add(rows)
                 if count_repeats:
-                    hashes[index].add(as_array(rows["hash"], np.uint64))
+                    hashes[index].add(values_of(rows["hash"], np.uint64))
         for index, tally in tallies.items():
             tally.repeats = sum(map(len, hashes[index].surplus()))
         return {self.slots[index]: tally for index, tally in tallies.items()}
@@ -127,8 +129,6 @@ class Profiler:
         for index, chain in enumerate(self.profiled):
             located = self.relation.locate(chain)
             value = self._value(chain, located.cell.value)
-            if chain is self.clock:
-                yield f"CAST((floor({value} / 3600) % 24 + 24) % 24 AS INTEGER) AS by_hour"
             yield f"{located.each(value)} AS value{index}"
             yield f"{located.each(located.cell.null)} AS null{index}"
 
@@ -147,7 +147,8 @@ class Profiler:
 
 
 def _by_window(batch: Any) -> Iterator[tuple[int, Any]]:
-    indexes, sizes = np.unique(as_array(batch["window"], np.int32), return_counts=True)
+    sizes = np.bincount(values_of(batch["window"], np.int32))
+    indexes, sizes = np.flatnonzero(sizes), sizes[sizes > 0]
     if len(indexes) > 1:
         batch = batch.take(pc.sort_indices(batch["window"]))
     for index, end, size in zip(indexes.tolist(), np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):

@@ -73,7 +73,10 @@ class Scanner:
 
     def scan(self, probes: Sequence[Probe], dressed: Callable[[str], str] = str) -> None:
         """If a shared pass fails and the data is sound, each rule is tried alone, so only the broken one is lost."""
-        for rows, shared in self._passes([probe for probe in probes if self.slots(probe.rule)]):
+        for probe in probes:
+            if probe.predicate == "FALSE":
+                self._record(probe.rule, {}, [])
+        for rows, shared in self._passes([p for p in probes if p.predicate != "FALSE" and self.slots(p.rule)]):
             try:
                 self._count(shared, dressed(rows))
             except duckdb.Error as error:

@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from contract_ops.engine.arrays import filled, values_of
+from contract_ops.engine.forms import count_forms
 from contract_ops.phrases import clipped
 from contract_ops.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, FieldProfile, Floats
 
@@ -29,7 +31,6 @@ _ROUNDING_STEP = 4  # bits
 _BLURRED_BITS = 47  # of 52, leaving steps of about 2%
 _BLURRED_LOG = 0.02
 _LOG_STEPS = 1e6  # logarithms are summed as integers, as a float sum depends on its order
-_LONG_LABEL = 40
 _BLURRED_GROUP = 10  # rows; the sum of fewer would come close to showing a classified value
 
 
@@ -46,7 +47,13 @@ class Grouping:
         if len(encoded.dictionary) > MAX_DISTINCT:
             return cls([], np.full(len(column), -1))
         labels = [_hashed(label) if hashed else clipped(str(label)) for label in encoded.dictionary.to_pylist()]
-        return cls(labels, encoded.indices.fill_null(-1).to_numpy())
+        return cls(labels, filled(encoded.indices, np.int32, -1).astype(np.int64))
+
+    @classmethod
+    def of_hours(cls, seconds: Any) -> Grouping:
+        times = filled(seconds, np.float64, np.nan)
+        dated = np.isfinite(times)
+        return cls([str(hour) for hour in range(24)], np.where(dated, _hours(np.where(dated, times, 0)), -1))
 
 
 Groupings = Mapping[str, Grouping]  # by the name that their sums have in a profile
@@ -54,30 +61,35 @@ Groupings = Mapping[str, Grouping]  # by the name that their sums have in a prof
 
 class NumberTally:
     def __init__(self) -> None:
-        self.seen, self.dropped_bits = Distribution(), 0
+        self._waiting: list[Distribution] = []
+        self.dropped_bits = 0
         self.grains = np.zeros(len(NUMBER_GRAINS), dtype=np.int64)
         self.sizes: dict[str, Counter[str]] = defaultdict(Counter)
         self.logs: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, column: Any, groupings: Groupings) -> None:
-        numbers = column.to_numpy(zero_copy_only=False)
+        numbers = filled(column, np.float64, np.nan)
         finite = np.isfinite(numbers)
-        values, counts = np.unique(numbers[finite] + 0.0, return_counts=True)  # adding zero makes -0.0 plain
-        self._count_grains(values, counts)
-        self._absorb(Distribution(values, counts.astype(float)))
-        for name, grouping in groupings.items():
-            used = finite & (numbers != 0) & (grouping.codes >= 0)
-            sizes = np.bincount(grouping.codes[used])
-            logs = np.bincount(grouping.codes[used], np.round(np.log(np.abs(numbers[used])) * _LOG_STEPS))
-            for code in np.flatnonzero(sizes).tolist():
-                self.sizes[name][grouping.labels[code]] += int(sizes[code])
-                self.logs[name][grouping.labels[code]] += int(logs[code])
+        ascending = (numbers if finite.all() else numbers[finite]) + 0.0  # adding zero makes -0.0 plain
+        ascending.sort()
+        batch = _runs(ascending)
+        self._count_grains(batch.values, batch.counts)
+        self._absorb(batch)
+        if groupings:
+            used = finite & (numbers != 0)
+            logs = np.round(np.log(np.abs(np.where(used, numbers, 1))) * _LOG_STEPS)
+            for name, grouping in groupings.items():
+                codes = (grouping.codes + 1) * used
+                sizes, sums = np.bincount(codes)[1:], np.bincount(codes, logs)[1:]
+                for code in np.flatnonzero(sizes).tolist():
+                    self.sizes[name][grouping.labels[code]] += int(sizes[code])
+                    self.logs[name][grouping.labels[code]] += int(sums[code])
 
     def merge(self, other: NumberTally) -> None:
         self.grains += other.grains
         self.dropped_bits = max(self.dropped_bits, other.dropped_bits)
-        self.seen = _rounded(self.seen, self.dropped_bits)
-        self._absorb(other.seen)
+        for batch in other._waiting:
+            self._absorb(batch)
         for ours, theirs in ((self.sizes, other.sizes), (self.logs, other.logs)):
             for name, counts in theirs.items():
                 ours[name].update(counts)
@@ -93,20 +105,33 @@ class NumberTally:
             }
         return sums
 
-    def _count_grains(self, values: Floats, counts: NDArray[np.intp]) -> None:
+    def _count_grains(self, values: Floats, counts: Floats) -> None:
+        values = np.clip(values, -1e300, 1e300)
         for index, grain in enumerate(NUMBER_GRAINS):
-            multiples = np.clip(values, -1e300, 1e300) / grain
-            self.grains[index] += counts[np.abs(multiples - np.round(multiples)) < 1e-7].sum()
+            remainders = values / grain
+            remainders -= np.rint(remainders)
+            self.grains[index] += int(counts.sum(where=np.abs(remainders, out=remainders) < 1e-7))
 
     def _absorb(self, batch: Distribution) -> None:
-        batch = _rounded(batch, self.dropped_bits)
-        self.seen = Distribution.merged([self.seen, batch]) if len(self.seen.values) else batch
-        while len(self.seen.values) > MAX_DISTINCT:
+        """Batches wait until they are worth the cost of merging them in."""
+        self._waiting.append(_rounded(batch, self.dropped_bits))
+        if sum(len(each.values) for each in self._waiting) > 2 * MAX_DISTINCT:
+            self._settle()
+
+    def _settle(self) -> Distribution:
+        parts = [_rounded(each, self.dropped_bits) for each in self._waiting] or [Distribution()]
+        values, counts = (np.concatenate(side) for side in zip(*((p.values, p.counts) for p in parts), strict=True))
+        order = np.argsort(values, kind="stable")  # which is quick on runs that are already sorted
+        seen = _runs(values[order], counts[order])
+        while len(seen.values) > MAX_DISTINCT:
             self.dropped_bits += _ROUNDING_STEP
-            self.seen = _rounded(self.seen, self.dropped_bits)
+            seen = _rounded(seen, self.dropped_bits)
+        self._waiting = [seen]
+        return seen
 
     def finish(self, blank: FieldProfile) -> FieldProfile:
-        seen, exact = self.seen, not self.dropped_bits
+        seen = self._settle()
+        exact = not self.dropped_bits
         commonest = np.sort(np.argsort(-seen.counts, kind="stable")[:COMMON_VALUES])
         commonest = commonest[seen.counts[commonest] > 1]
         return replace(
@@ -139,16 +164,17 @@ class TimeTally(NumberTally):
         super().merge(other)
         self.hours += other.hours
 
-    def _count_grains(self, values: Floats, counts: NDArray[np.intp]) -> None:
-        self.grains += [counts[values % grain == 0].sum() for grain in TIME_GRAINS]
-        self.hours += np.bincount((values // 3600 % 24).astype(int), counts, 24).astype(np.int64)
+    def _count_grains(self, values: Floats, counts: Floats) -> None:
+        self.grains += [int(counts.sum(where=np.floor(values / grain) * grain == values)) for grain in TIME_GRAINS]
+        self.hours += np.bincount(_hours(values), counts, 24).astype(np.int64)
 
     def finish(self, blank: FieldProfile) -> FieldProfile:
+        seen = self._settle()
         return replace(
             blank,
-            count=int(self.seen.total),
-            distinct=None if self.dropped_bits else len(self.seen.values),
-            distribution=Distribution() if blank.blurred else self.seen.cut(TIME_BUCKETS),
+            count=int(seen.total),
+            distinct=None if self.dropped_bits else len(seen.values),
+            distribution=Distribution() if blank.blurred else seen.cut(TIME_BUCKETS),
             grains=tuple(self.grains.tolist()),
             hours=tuple(self.hours.tolist()),
         )
@@ -161,13 +187,17 @@ class LabelTally:
         self.forms: Counter[str] = Counter()
 
     def add(self, column: Any, groupings: Groupings) -> None:
-        counted = pc.value_counts(column.drop_null())
-        labels, counts = counted.field("values"), counted.field("counts").to_numpy()
-        self.count += int(counts.sum())
-        self._count_forms(labels, counts)
-        if self.labels is not None and len(labels) <= MAX_DISTINCT:
+        column = column.drop_null()
+        self.count += len(column)
+        if self.labels is None:
+            self.forms.update(count_forms(column))
+            return
+        counted = pc.value_counts(column)
+        labels, counts = counted.field("values"), values_of(counted.field("counts"), np.int64)
+        self.forms.update(count_forms(labels, counts))
+        if len(labels) <= MAX_DISTINCT:
             self.labels.update(dict(zip(labels.to_pylist(), counts.tolist(), strict=True)))
-        if max(len(labels), len(self.labels or ())) > MAX_DISTINCT:
+        if max(len(labels), len(self.labels)) > MAX_DISTINCT:
             self.labels = None
 
     def merge(self, other: LabelTally) -> None:
@@ -177,22 +207,6 @@ class LabelTally:
             self.labels.update(other.labels)
         if other.labels is None or len(self.labels or ()) > MAX_DISTINCT:
             self.labels = None
-
-    def _count_forms(self, labels: Any, counts: NDArray[np.int64]) -> None:
-        def flags(test: Any) -> Any:
-            return test.to_numpy(zero_copy_only=False)
-
-        tests = {
-            "padded": pc.not_equal(pc.utf8_trim_whitespace(labels), labels),
-            "digits": pc.utf8_is_digit(labels),
-            "upper": pc.utf8_is_upper(labels),
-            "lower": pc.utf8_is_lower(labels),
-        }
-        kinds = [*tests, "mixed"]
-        kind = np.select([flags(test) for test in tests.values()], range(len(tests)), len(tests))
-        totals = np.bincount(np.minimum(flags(pc.utf8_length(labels)), _LONG_LABEL) * len(kinds) + kind, counts)
-        for code in np.flatnonzero(totals).tolist():
-            self.forms[f"{kinds[code % len(kinds)]} {code // len(kinds)}"] += int(totals[code])
 
     def finish(self, blank: FieldProfile) -> FieldProfile:
         labels: Counter[str] = Counter()
@@ -236,9 +250,20 @@ def _rounded(distribution: Distribution, bits: int) -> Distribution:
     """Towards zero, by dropping a float's last bits. Coarser roundings nest, so their order does not matter."""
     if not bits or not len(distribution.values):
         return distribution
-    values = (distribution.values.view(np.int64) >> bits << bits).view(np.float64)
-    starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
-    return Distribution(values[starts], np.add.reduceat(distribution.counts, starts))
+    return _runs((distribution.values.view(np.int64) >> bits << bits).view(np.float64), distribution.counts)
+
+
+def _runs(ascending: Floats, counts: Floats | None = None) -> Distribution:
+    if not len(ascending):
+        return Distribution()
+    starts = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
+    sums = np.diff(starts, append=len(ascending)) if counts is None else np.add.reduceat(counts, starts)
+    return Distribution(ascending[starts], sums.astype(float))
+
+
+def _hours(seconds: Floats) -> NDArray[np.int64]:
+    hours = np.floor(seconds / 3600).astype(np.int64)
+    return hours - hours // 24 * 24  # NumPy's remainder is several times slower
 
 
 def _blurred(distribution: Distribution) -> Distribution:

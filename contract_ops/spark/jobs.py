@@ -61,7 +61,7 @@ def _with_result(share: int, batches: Batches) -> Iterator[Any]:
         result = end.value
     except SourceError as error:
         result = error
-    yield pa.RecordBatch.from_pylist([{"share": share, "result": cloudpickle.dumps(result)}], schema)
+    yield pa.RecordBatch.from_pylist([{"share": share, "result": cloudpickle.dumps(result)}], schema)  # type: ignore[no-untyped-call]
 
 
 def surplus(keys: DataFrame, rules: Sequence[int]) -> list[Row]:

@@ -1,0 +1,32 @@
+"""Arrow columns as NumPy arrays, without a copy. Arrow's own `to_numpy` would spend a second importing pandas."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def values_of(column: Any, kind: Any) -> Any:
+    """Where the column is null, this holds any number."""
+    return np.frombuffer(column.buffers()[1] or b"", kind)[column.offset :][: len(column)]
+
+
+def flags_of(column: Any) -> NDArray[np.bool_]:
+    """Of a boolean column with no nulls."""
+    return np.unpackbits(np.frombuffer(column.buffers()[1] or b"", np.uint8), bitorder="little").view(np.bool_)[
+        column.offset :
+    ][: len(column)]
+
+
+def filled(column: Any, kind: Any, null: float) -> Any:
+    values = values_of(column, kind)
+    return np.where(flags_of(column.is_null()), kind(null), values) if column.null_count else values
+
+
+def bytes_of(texts: Any) -> tuple[memoryview, NDArray[np.int32]]:
+    """A text column's UTF-8, and where in it each text begins and the last one ends."""
+    _, offsets, data = texts.buffers()
+    edges = np.frombuffer(offsets, np.int32)[texts.offset :][: len(texts) + 1]
+    return memoryview(data or b"")[edges[0] : edges[-1]], edges - edges[0]
