@@ -14,7 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
-from workload import CLI, COLUMNS, RULES, Cost, cost, planted, verify, write_contract, write_orders
+from workload import CLI, COLUMNS, RULES, Cost, cost, planted, verify, write_contract, write_orders  # noqa: E402
 
 TOOLS = HERE.parents[1] / ".tools"
 PEERS = {

@@ -11,7 +11,7 @@ from contract_ops import sql
 from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Field
 from contract_ops.engine import numbers, times
 from contract_ops.engine.matching import match, successor
-from contract_ops.engine.raw import NOTHING, Ambiguous, Cell, Raw, trimmed
+from contract_ops.engine.raw import NOTHING, Ambiguous, Cell, Raw, is_blank, trimmed
 from contract_ops.measurements import Shape, Stored
 from contract_ops.sources.parts import Form, Part, Source
 
@@ -106,7 +106,7 @@ class PartReader:
         if raw.form is Form.JSON:
             raw = raw.unless(f"json_type({raw.sql}) = 'NULL'")
         elif field.type not in ("string", None):
-            raw = raw.unless(f"{trimmed(raw.text)} = ''")
+            raw = raw.unless(is_blank(raw.text))
         nulls = self.source.reader.null_values
         raw = raw.unless(sql.among(trimmed(raw.text), nulls)) if nulls else raw
         if raw.form is Form.JSON:
@@ -119,7 +119,8 @@ class PartReader:
         try:
             if field.type in TEMPORAL:
                 return self._time(field, usable, cell)
-            return replace(cell, value=f"({self._value(field, usable)})")
+            value = self._value(field, usable)
+            return replace(cell, value=value if value == cell.raw else f"({value})")
         except Ambiguous as ambiguity:
             if field in self.shape.fields:
                 self.shape.fields[field].ambiguity = str(ambiguity)
@@ -269,7 +270,8 @@ def _boolean(raw: Raw) -> str:
     if raw.form is Form.JSON:
         return f"CASE WHEN json_type({raw.sql}) = 'BOOLEAN' THEN {raw.text} = 'true' END"
     word = f"lower({trimmed(raw.text)})"
-    return f"CASE WHEN {sql.among(word, _TRUE)} THEN TRUE WHEN {sql.among(word, _FALSE)} THEN FALSE END"
+    usual = f"WHEN {raw.text} = 'false' THEN FALSE WHEN {raw.text} = 'true' THEN TRUE"
+    return f"CASE {usual} WHEN {sql.among(word, _TRUE)} THEN TRUE WHEN {sql.among(word, _FALSE)} THEN FALSE END"
 
 
 _NATIVE_HOLDERS: dict[str, Callable[[Raw, Field], bool]] = {

@@ -18,6 +18,7 @@ _GAPS = " '\u2019\u00a0\u202f"  # group thousands beside either mark
 _LAKHS = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 12,34,567, as in India
 _PLAIN = r"[+-]?[0-9]+(?:\.[0-9]+)?"
 _WHOLE = r"[+-]?[0-9]+(?:\.0*)?"
+_UNUSUAL = 5  # added to the reading of a number that is not plain
 _BIGINT_DIGITS, _DECIMAL_DIGITS = 18, 38
 # More decimals than this, in no more digits than a float prints, is a float that was written out.
 _DECIMAL_PLACES, _FLOAT_DIGITS = 12, 17
@@ -57,12 +58,15 @@ def survey_marks(raw: Raw, survey: Survey) -> Marks:
     plain = sql.matches(text, _PLAIN)
     dotted = f"contains({text}, '.')"
     # 1: point only, 2: comma only, 3 and 4: either. Plain numbers are the bulk, so they are told apart cheaply.
-    reading = f"""CASE WHEN NOT ({dotted} OR contains({text}, ',')) THEN 0
-        WHEN {plain} THEN CASE WHEN {sql.matches(text, "[+-]?[1-9][0-9]{0,2}[.][0-9]{3}")} THEN 4 ELSE 1 END
-        WHEN {point} AND {comma} THEN 3 + CAST({dotted} AS INTEGER) WHEN {point} THEN 1 WHEN {comma} THEN 2 END"""
-    readings, unusual = survey(raw, [f"histogram({reading})", f"count_if(NOT {plain})"])
-    found = readings or {}
-    return Marks(found.get(1, 0), found.get(2, 0), found.get(3, 0) + found.get(4, 0), found.get(4, 0), unusual or 0)
+    grouped = f"{text} LIKE '%.___' AND {sql.matches(text, '[+-]?[1-9][0-9]{0,2}[.][0-9]{3}')}"
+    reading = f"""CASE WHEN {plain} THEN CASE WHEN NOT {dotted} THEN 0 WHEN {grouped} THEN 4 ELSE 1 END
+        WHEN {text} IS NOT NULL THEN {_UNUSUAL} + CASE WHEN NOT ({dotted} OR contains({text}, ',')) THEN 0
+            WHEN {point} AND {comma} THEN 3 + CAST({dotted} AS INTEGER) WHEN {point} THEN 1 WHEN {comma} THEN 2 ELSE 0
+        END END"""
+    readings = survey(raw, [f"histogram({reading})"])[0] or {}
+    _, points, commas, undotted, either = (readings.get(n, 0) + readings.get(n + _UNUSUAL, 0) for n in range(5))
+    unusual = sum(count for n, count in readings.items() if n >= _UNUSUAL)
+    return Marks(points, commas, undotted + either, either, unusual)
 
 
 def native_number(raw: Raw, integer: bool) -> str:
@@ -88,15 +92,26 @@ def written_number(raw: Raw, integer: bool, marks: Marks, settle: Callable[[], s
                 "a number such as 1.234 or 1,234 may be about one or about a thousand, and nothing shows which; "
                 "set 'decimal' to '.' or ',' in the server's reader property"
             )
-        digits = raw.spelled if mark == "." and not marks.unusual else _normalised(trimmed(raw.spelled), mark)
+        digits = _normalised(trimmed(raw.spelled), mark)
+        if mark == ".":
+            usual = f"CASE WHEN {sql.matches(raw.spelled, _PLAIN)} THEN {raw.spelled} ELSE {digits} END"
+            digits = usual if marks.unusual else raw.spelled
         if raw.form is Form.SHEET:
             is_number = f"{raw.sql}['typed'] AND try_cast({raw.text} AS DOUBLE) IS NOT NULL"
             digits = f"CASE WHEN {is_number} THEN {raw.text} ELSE {digits} END"
     if integer:
         (longest,) = survey(raw, [f"max(length({raw.text}))"])
         target = "BIGINT" if (longest or 0) <= _BIGINT_DIGITS else "HUGEINT"
+        if raw.form is Form.TEXT and marks == Marks():  # every value is a sign and digits
+            return f"try_cast({digits} AS {target})"
         return f"CASE WHEN {sql.matches(digits, _WHOLE)} THEN try_cast({digits} AS {target}) END"
-    return f"try_cast({digits} AS {_exact_type(raw, digits, survey)})"
+    lettered = (marks.unusual or raw.form is not Form.TEXT) and survey(raw, [f"bool_or({_lettered(raw, digits)})"])[0]
+    return f"try_cast({digits} AS {'DOUBLE' if lettered else _exact_type(raw, digits, survey)})"
+
+
+def _lettered(raw: Raw, digits: str) -> str:
+    """An exponent, NaN or infinity, which only a float holds."""
+    return f"CASE WHEN regexp_matches({raw.text}, '[a-zA-Z]') THEN {digits} IS NOT NULL END"
 
 
 def _normalised(text: str, mark: str) -> str:
@@ -107,17 +122,19 @@ def _normalised(text: str, mark: str) -> str:
 
 def _exact_type(raw: Raw, digits: str, survey: Survey) -> str:
     """The narrowest DECIMAL that holds every value, so that 0.1 * 3 is 0.3; DOUBLE where none does."""
-    whole, places, significant, floats = survey(
+    point = f"instr({digits}, '.')"
+    whole, places = survey(
         raw,
         [
-            f"max(length(split_part({digits}, '.', 1)))",
-            f"max(length(split_part({digits}, '.', 2)))",
-            f"max(length(ltrim(replace({digits}, '.', ''), '+-0')))",
-            f"bool_or(regexp_matches({digits}, '[a-zA-Z]'))",
+            f"max(coalesce(nullif({point}, 0) - 1, strlen({digits})))",
+            f"max(strlen({digits}) - nullif({point}, 0))",
         ],
     )
     whole, places = max(whole or 0, 1), places or 0
-    if floats or whole + places > _DECIMAL_DIGITS or (places > _DECIMAL_PLACES and significant <= _FLOAT_DIGITS):
+    significant = f"max(length(ltrim(replace({digits}, '.', ''), '+-0')))"
+    if whole + places > _DECIMAL_DIGITS or (
+        places > _DECIMAL_PLACES and survey(raw, [significant])[0] <= _FLOAT_DIGITS
+    ):
         return "DOUBLE"
     return f"DECIMAL({whole + places}, {places})"
 

@@ -18,12 +18,13 @@ from contract_ops.engine.raw import Cell
 from contract_ops.engine.times import NAIVE_KINDS
 from contract_ops.measurements import FieldShape, Shape
 from contract_ops.results import Window
-from contract_ops.sources.parts import Form, Source, folded, private_name
+from contract_ops.sources.parts import Form, Part, Source, folded, private_name
 
 # The engine's own columns begin with #, which keeps them apart from the data's.
 PART, FILE, ROW, WINDOW = '"#part"', '"#file"', '"#row"', '"#window"'
 PLACE = f"{PART}, {FILE}, {ROW}"
 _STORED_TIME = '"#time"'  # the window's column as the files hold it, which is what their statistics describe
+_CONSTANTS = ("TRUE", "FALSE", Cell.zoned)
 BEFORE = -1  # the window index of rows older than every window that was asked for
 
 
@@ -63,28 +64,33 @@ class Relation:
         self._positions = {field: index for index, field in enumerate(table.fields)}
         self.undeclared: dict[str, str] = {}  # the SQL of each column that the contract does not name
         readers = [PartReader(source, index, self.shape) for index in range(len(source.parts))]
-        selects = [self._select(reader, with_undeclared) for reader in readers]
+        columns = [self._columns(reader, with_undeclared) for reader in readers]
         self.clock = _plain_clock(table, readers, source.selection.time)
-        if self.clock:
-            selects = [
-                f"SELECT {reader.columns[self.clock].sql} AS {_STORED_TIME}, {select.removeprefix('SELECT ')}"
-                for reader, select in zip(readers, selects, strict=True)
-            ]
+        for reader, own in zip(readers, columns, strict=True):
+            own |= {_STORED_TIME: reader.columns[self.clock].sql} if self.clock else {}
+        selects = [self._select(part, own) for part, own in zip(source.parts, columns, strict=True)]
         self._typed = private_name()
-        kind = "TABLE" if any(part.slow for part in source.parts) else "VIEW"
-        self.connection.execute(f"CREATE TEMP {kind} {self._typed} AS {self._united(selects)}")
+        self.connection.execute(f"CREATE TEMP VIEW {self._typed} AS {self._united(selects)}")
         self.sql = f"(SELECT *, 0 AS {WINDOW} FROM {self._typed})"
         self.recent = self.sql  # without the rows that `cut` was told are quiet, where they can be skipped
 
-    def _select(self, reader: PartReader, with_undeclared: bool) -> str:
-        part = reader.part
-        columns = [f"{reader.index} AS {PART}", f"{part.file} AS {FILE}", f"{part.row} AS {ROW}"]
+    def _columns(self, reader: PartReader, with_undeclared: bool) -> dict[str, str]:
+        columns = {PART: str(reader.index), FILE: reader.part.file, ROW: reader.part.row}
         for position, cell in enumerate(reader.cells(self.table.fields)):
-            columns += [f'{value} AS "#{position}{member}"' for member, value in cell.members().items()]
+            columns |= {f'"#{position}{member}"': value for member, value in cell.members().items()}
         for name, raw in reader.extra.items() if with_undeclared else ():
             alias = self.undeclared.setdefault(name, f'"#extra{len(self.undeclared)}"')
-            columns.append(f"{raw.sql if raw.form is Form.NATIVE else raw.text} AS {alias}")
-        return f"SELECT {', '.join(columns)} FROM {part.relation}"
+            columns[alias] = raw.sql if raw.form is Form.NATIVE else raw.text
+        return columns
+
+    def _select(self, part: Part, columns: dict[str, str]) -> str:
+        relation = part.relation
+        if part.slow:  # each distinct expression is computed once, and kept
+            varying = dict.fromkeys(value for value in columns.values() if value not in _CONSTANTS)
+            kept = {value: f"k{index}" for index, value in enumerate(varying)}
+            relation = self.source.stage(f"SELECT {', '.join(f'{v} AS {k}' for v, k in kept.items())} FROM {relation}")
+            columns = {name: kept.get(value, value) for name, value in columns.items()}
+        return f"SELECT {', '.join(f'{value} AS {name}' for name, value in columns.items())} FROM {relation}"
 
     def _united(self, selects: list[str]) -> str:
         if len(selects) == 1:

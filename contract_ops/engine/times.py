@@ -63,6 +63,7 @@ class Orders:
     month: int = 0
     either: int = 0
     unusual: int = 0  # anything but ISO 8601
+    all_local: bool = False  # every value is in ISO 8601, with no zone
 
     @property
     def shown(self) -> bool | None:
@@ -71,9 +72,10 @@ class Orders:
 
 def survey_orders(raw: Raw, survey: Survey) -> Orders:
     text = trimmed(raw.spelled)
-    (unusual,) = survey(raw, [f"count_if(NOT {sql.matches(raw.spelled, f'{_ISO_LOCAL}|{_ISO_ZONED}')})"])
-    if not unusual:
-        return Orders()
+    others = f"CASE WHEN NOT {sql.matches(raw.spelled, _ISO_LOCAL)} THEN {sql.matches(raw.spelled, _ISO_ZONED)} END"
+    zoned = survey(raw, [f"histogram({others})"])[0] or {}
+    if not (unusual := zoned.get(False, 0)):
+        return Orders(all_local=not zoned)
     first, second = (
         f"try_cast(regexp_extract({text}, '^([0-9]+)[-/.]([0-9]+)', {group}) AS INTEGER)" for group in (1, 2)
     )
@@ -124,6 +126,8 @@ def written_time(raw: Raw, field: Field, orders: Orders, settle: Callable[[], bo
     readings = [_composed(text, regex, field) for regex in spellings]
     if field.type != "time" and declared in (None, ISO_8601):
         readings[:0] = _iso(text if orders.unusual else raw.spelled, field)
+        if orders.all_local:
+            readings = [(f"{raw.spelled} IS NOT NULL", *readings[0][1:])]
     misspelt = (
         f"({raw.spelled} IS NOT NULL AND NOT ({' OR '.join(when for when, _, _ in readings)}))" if declared else "FALSE"
     )
