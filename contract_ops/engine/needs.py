@@ -26,7 +26,7 @@ def selection(contract: Contract, table: Table, rules: Sequence[Rule], windows: 
     if clock is None or any(rule.method is Method.CONDITION for rule in whole) or _is_queried(table, queries):
         return Selection(columns)
     early = frozenset(folded(field.column) for field in _early_fields(contract, table, rules, clock))
-    return Selection(columns, folded(clock.column), windows[0].start - margin(clock), early)
+    return Selection(columns, folded(clock.column), windows[0].start - margin(clock), early, clock.type == "date")
 
 
 def window_field(contract: Contract, table: Table) -> Field | None:

@@ -82,6 +82,7 @@ class Selection:
     time: str | None = None
     start: datetime | None = None
     early: frozenset[str] = frozenset()
+    dates: bool = False  # `time` must hold dates, so a timestamp in it may be a fault however early it is
 
     def wants(self, column: str, early: bool = False) -> bool:
         name = folded(column)

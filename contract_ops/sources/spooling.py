@@ -75,7 +75,7 @@ def cut_of(source: Source, schema: Any) -> Cut | None:
     name, kind, start = fields[0].name, fields[0].type, start.astimezone(UTC)
     if pa.types.is_date(kind):
         return Cut(name, start.date() + timedelta(days=start.time() != time()), False)
-    if pa.types.is_timestamp(kind):
+    if pa.types.is_timestamp(kind) and not source.selection.dates:
         return Cut(name, start if kind.tz else start.replace(tzinfo=None), False)
     return None
 

@@ -50,9 +50,9 @@ class _Transaction(Transaction):
         return self._connection.sql(statement, params=parameters or None).to_arrow_reader(BATCH_ROWS)
 
     def _insert(self, table: str, columns: dict[str, list[object]]) -> None:
-        import pyarrow as pa
-
-        self.append(table, pa.table(columns))
+        """As lists, since making an Arrow table of Python's values would spend a second importing pandas."""
+        names, lists = ", ".join(map(sql.name, columns)), ", ".join(["unnest(?)"] * len(columns))
+        self._connection.execute(f"INSERT INTO {sql.name(table)} ({names}) SELECT {lists}", list(columns.values()))
 
 
 class InMemory:

@@ -10,10 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
+import pyarrow as pa
 import pytest
 
 import contract_ops
-from contract_ops_tests.building import NOW, contract
+from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, check, contract, failures, field
 from contract_ops_tests.conformance import shop
 from contract_ops_tests.sources import writing
 
@@ -54,6 +55,13 @@ def iceberg(tables, request, s3=False):
 
 def plugin(tables, request):
     return writing.documented_plugin(tables, request.getfixturevalue("monkeypatch"))
+
+
+def spark(tables, request):
+    """The executors fetch from S3 themselves, so they learn its address from the contract."""
+    request.getfixturevalue("spark")
+    request.getfixturevalue("monkeypatch").setenv("CONTRACT_OPS_ENGINE", "spark")
+    return in_s3(files, tables, request) | {"endpointUrl": request.getfixturevalue("s3").endpoint}
 
 
 def case(name, store, server=None):
@@ -110,4 +118,20 @@ def test_local_parquet_shows_every_fault():
 
 @pytest.mark.parametrize("store", CASES)
 def test_every_source_gives_the_results_of_local_parquet(store, request):
-    assert outcomes(store(shop.tables(), request)) == from_local_parquet()
+    expected = from_local_parquet()
+    assert outcomes(store(shop.tables(), request)) == expected
+
+
+@pytest.mark.xdist_group("spark")
+def test_so_does_spark_but_for_the_rule_that_it_cannot_distribute(request):
+    expected = from_local_parquet() | {("check", "t.sql"): ("error", None, None, None)}
+    assert outcomes(spark(shop.tables(), request)) == expected
+
+
+@pytest.mark.parametrize("store", [case("s3", partial(in_s3, files), "s3"), case("delta", delta)])
+def test_a_time_of_day_among_dates_is_found_however_early_it_is(store, request):
+    days = [MIDNIGHT - 50 * DAY + HOUR] + [MIDNIGHT - 40 * DAY] * (_FILE_STARTS[1] + 1) + [MIDNIGHT - DAY]
+    entry = store({"t": pa.table({"at": [day.replace(tzinfo=None) for day in days]})}, request)
+    assert failures(check(field("at", "date"), ours={"window": DAILY}, servers=[{"server": "prod", **entry}])) == {
+        "at.type": 1
+    }

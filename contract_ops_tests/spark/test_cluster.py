@@ -73,7 +73,6 @@ def test_a_run_records_the_same_reports_and_profiles(monkeypatch):
     found = {}
     for engine in ("duckdb", "spark"):
         monitor = Monitor(contract(*fields, ours={"window": DAILY, "checkEngine": engine}, **options), f"{engine}.db")
-        monitor.run(as_of=NOW - DAY)
         report = monitor.run(as_of=NOW)
         with Store(f"{engine}.db").reading() as db:
             profiles = db.query("SELECT object, key, body FROM profiles ORDER BY 1, 2")

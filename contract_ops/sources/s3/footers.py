@@ -44,18 +44,19 @@ def read_footer(path: Path, selection: Selection) -> Footer | None:
     return Footer(
         rows=metadata.num_rows,
         has_time=bool(times),
-        latest=_latest(metadata, times[0]) if len(times) == 1 else None,
+        latest=_latest(metadata, times[0], selection.dates) if len(times) == 1 else None,
         columns=columns,
         gaps={early: _gaps(metadata, wanted) for early, wanted in columns.items()},
     )
 
 
-def _latest(metadata: Any, name: str) -> datetime | None:
+def _latest(metadata: Any, name: str, dates: bool) -> datetime | None:
     leaves = [i for i in range(metadata.num_columns) if metadata.schema.column(i).path == name]
     if len(leaves) != 1 or (column := metadata.schema.column(leaves[0])).name != name or column.max_repetition_level:
         return None
     kind = json.loads(column.logical_type.to_json())
-    unit = {"Date": _DAY * 1000, "Timestamp": _NANOSECONDS.get(kind.get("timeUnit"))}.get(kind["Type"])
+    units = {"Date": _DAY * 1000, "Timestamp": None if dates else _NANOSECONDS.get(kind.get("timeUnit"))}
+    unit = units.get(kind["Type"])
     groups = [metadata.row_group(i).column(leaves[0]).statistics for i in range(metadata.num_row_groups)]
     if not (unit and groups and all(s and s.has_min_max and s.has_null_count and not s.null_count for s in groups)):
         return None
