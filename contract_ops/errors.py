@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -41,3 +42,12 @@ class SourceError(ContractOpsError):
 
 class StoreError(ContractOpsError):
     """The history store could not be opened or written."""
+
+
+@contextmanager
+def needing(system: str, extra: str, error: type[ContractOpsError] = SourceError) -> Iterator[None]:
+    """Around the imports of an optional dependency, so that its absence gives the command that installs it."""
+    try:
+        yield
+    except ImportError:
+        raise error(f"{system} needs an extra: pip install 'contract-ops[{extra}]'") from None

@@ -13,7 +13,7 @@ import duckdb
 from contract_ops import sql
 from contract_ops.contracts.model import Contract, Field, Table
 from contract_ops.encoding import detect_encoding
-from contract_ops.engine.catalog import connect
+from contract_ops.engine.connection import connect
 from contract_ops.engine.relation import Relation
 from contract_ops.errors import ContractOpsError
 from contract_ops.phrases import counted, listed, quoted

@@ -22,7 +22,8 @@ from contract_ops.boundary.letters import WAITING, Letters, data_name, digest
 from contract_ops.boundary.publishing import refuse_overlap
 from contract_ops.boundary.splitting import Batch, judged
 from contract_ops.contracts.model import TEMPORAL, Contract, Reader, Table
-from contract_ops.engine.catalog import Origin, connect
+from contract_ops.engine.connection import connect
+from contract_ops.engine.origin import Origin
 from contract_ops.errors import ContractOpsError, SourceError
 from contract_ops.files import replacing
 from contract_ops.phrases import quoted

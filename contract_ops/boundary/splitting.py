@@ -13,8 +13,10 @@ import duckdb
 
 from contract_ops.contracts.model import Contract, Promise, Reader, Server, Table
 from contract_ops.engine import sandbox
-from contract_ops.engine.catalog import Catalog, Origin, connect
+from contract_ops.engine.catalog import Catalog
+from contract_ops.engine.connection import connect
 from contract_ops.engine.dividing import Division
+from contract_ops.engine.origin import Origin
 from contract_ops.engine.queries import with_names
 from contract_ops.engine.relation import ROW, Relation
 from contract_ops.errors import ContractOpsError, SourceError

@@ -85,7 +85,7 @@ def dead_letters(
 ) -> None:
     """Count the waiting dead letters by rule, or list one rule's. No values are shown."""
     from contract_ops.boundary.letters import WAITING, Letters
-    from contract_ops.engine.catalog import connect
+    from contract_ops.engine.connection import connect
     from contract_ops.files import replacing
 
     counts: Counter[tuple[str, str]] = Counter()

@@ -10,9 +10,11 @@ from datetime import datetime
 from contract_ops.contracts.model import Contract, Table
 from contract_ops.engine import sandbox
 from contract_ops.engine.agenda import Agenda
-from contract_ops.engine.catalog import Catalog, Origin, connect, kept_database
+from contract_ops.engine.catalog import Catalog
 from contract_ops.engine.census import Census
+from contract_ops.engine.connection import connect, kept_database
 from contract_ops.engine.needs import selection
+from contract_ops.engine.origin import Origin
 from contract_ops.engine.table import TableRun, counted_table, reading, refuse_changed
 from contract_ops.errors import SourceError
 from contract_ops.measurements import Measurements, Memory, Shape, Slot, TableMeasurements, Unmeasured

@@ -17,7 +17,7 @@ from contract_ops.contracts.model import Contract
 from contract_ops.contracts.servers import S3_SCHEMES
 from contract_ops.contracts.short_form import API_VERSION
 from contract_ops.contracts.writer import Noted, to_yaml
-from contract_ops.engine.catalog import connect
+from contract_ops.engine.connection import connect
 from contract_ops.engine.relation import Relation
 from contract_ops.errors import ContractError, ContractOpsError, SourceError
 from contract_ops.infer.columns import Property, column_types, null_spellings

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from contract_ops.clock import as_time
 from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Contract
-from contract_ops.engine.catalog import Origin
 from contract_ops.engine.measure import Request, measure
+from contract_ops.engine.origin import Origin
 from contract_ops.measurements import Count, Memory, Slot, TableMeasurements, Unmeasured
 from contract_ops.monitor.topics import with_gaps
 from contract_ops.results import Report, Result, Window

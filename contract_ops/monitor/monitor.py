@@ -14,7 +14,7 @@ from contract_ops.alerts.announce import Desk
 from contract_ops.alerts.delivery import drain
 from contract_ops.clock import Clock, as_time
 from contract_ops.contracts.model import Contract, chains
-from contract_ops.engine.catalog import Origin
+from contract_ops.engine.origin import Origin
 from contract_ops.measurements import Memory, Remembered, TableMeasurements
 from contract_ops.monitor import topics
 from contract_ops.monitor.against_history import History

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -107,11 +106,3 @@ def scrubbed(error: object, server: Server | None, table: Table) -> str:
     for value in sorted(hidden, key=len, reverse=True):
         text = text.replace(value, hidden[value]) if len(value) >= _SHORTEST_HIDDEN else text
     return clipped(" ".join(masked(text, secret_columns(table)).split()), 300) or type(error).__name__
-
-
-@contextmanager
-def needing(system: str, extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError:
-        raise SourceError(f"{system} needs an extra: pip install 'contract-ops[{extra}]'") from None

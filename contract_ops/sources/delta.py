@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from contract_ops import sql
 from contract_ops.contracts.model import Server, Table
-from contract_ops.errors import SourceError
-from contract_ops.sources.addresses import Place, needing
+from contract_ops.errors import SourceError, needing
+from contract_ops.sources.addresses import Place
 from contract_ops.sources.lakes import bucket_access, local_path, read_retrying
 from contract_ops.sources.parts import Source
 from contract_ops.sources.retrying import longest_wait

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import date, datetime, time
 from typing import Any
 
-from contract_ops.errors import SourceError
+from contract_ops.errors import SourceError, needing
 from contract_ops.phrases import listed, quoted, suggestion
 from contract_ops.sources.delimited import named_columns
 from contract_ops.sources.header import ABOVE_HEADER, HEAD_ROWS, declared_in, header_index, stray_rows
@@ -58,10 +58,8 @@ def _sheet(source: Source, file: File, table: str) -> Rows:
 
 
 def _candidates(file: File, wanted: str | int | None, table: str) -> dict[str, Rows]:
-    try:
+    with needing("reading Excel", "excel"):
         from python_calamine import CalamineError, CalamineWorkbook
-    except ImportError:
-        raise SourceError("reading Excel needs an extra: pip install 'contract-ops[excel]'") from None
     try:
         with CalamineWorkbook.from_path(str(file.path)) as book:
             names = book.sheet_names

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from contract_ops.contracts.model import Contract, Server, Table
-from contract_ops.errors import SourceError
+from contract_ops.errors import SourceError, needing
 from contract_ops.phrases import quoted
-from contract_ops.sources.addresses import Place, needing, setting
+from contract_ops.sources.addresses import Place, setting
 from contract_ops.sources.lakes import bucket_access, local_path, read_retrying
 from contract_ops.sources.parts import Source
 from contract_ops.sources.retrying import longest_wait

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from contract_ops.contracts.model import Chain, Table
 from contract_ops.contracts.variables import PREFIX
 from contract_ops.engine.agenda import Agenda, obstacle
-from contract_ops.engine.catalog import References
 from contract_ops.engine.measure import NOT_COVERED, Request
 from contract_ops.engine.needs import selection
+from contract_ops.engine.references import References
 from contract_ops.errors import SourceError
 from contract_ops.measurements import Measurements, Slot, TableMeasurements, Unmeasured
 from contract_ops.rules.rule import Method, Rule

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from contract_ops.errors import SourceError
+from contract_ops.errors import SourceError, needing
 from contract_ops.phrases import clipped
 
 if TYPE_CHECKING:
@@ -20,10 +20,8 @@ _CONFIGURED_BY = ("SPARK_REMOTE", "SPARK_CONF_DIR", "SPARK_HOME", "PYSPARK_SUBMI
 
 def session(master: str | None) -> SparkSession:
     """The process's session if it has one. With no cluster named anywhere, Spark runs here, on loopback."""
-    try:
+    with needing("the Spark engine", "spark"):
         from pyspark.sql import SparkSession
-    except ImportError:
-        raise SourceError("the Spark engine needs an extra: pip install 'contract-ops[spark]'") from None
     if active := SparkSession.getActiveSession():
         return active
     builder = SparkSession.builder.appName("contract-ops").config("spark.log.level", "ERROR")

@@ -12,19 +12,17 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from contract_ops import sql
-from contract_ops.errors import StoreError
+from contract_ops.errors import StoreError, needing
 from contract_ops.phrases import clipped
 from contract_ops.store import backend, schema
 from contract_ops.store.backend import Held, format_of, migrate
 from contract_ops.store.on_duckdb import InMemory
 from contract_ops.store.transaction import BATCH_ROWS, Transaction
 
-try:
+with needing("a store on PostgreSQL", "postgres", StoreError):
     import psycopg
     from psycopg import errors
     from psycopg.conninfo import conninfo_to_dict
-except ImportError:
-    raise StoreError("a store on PostgreSQL needs an extra: pip install 'contract-ops[postgres]'") from None
 
 SCHEMA = "contract_ops"  # so that the database can hold other tables too, such as Dagster's
 SILENT_SECONDS = 60  # after which the server takes a lock back from a process that hangs, or a machine that is gone

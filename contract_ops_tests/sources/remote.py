@@ -2,7 +2,7 @@
 
 from contextlib import closing, contextmanager
 
-from contract_ops.engine.catalog import connect
+from contract_ops.engine.connection import connect
 from contract_ops.sources.opening import open_table
 from contract_ops.sources.parts import Selection
 from contract_ops_tests.building import MIDNIGHT, result

@@ -9,13 +9,11 @@ from typing import Any
 
 from contract_ops.contracts.model import Server, Table
 from contract_ops.contracts.variables import expand
-from contract_ops.errors import SourceError
+from contract_ops.errors import SourceError, needing
 from contract_ops.phrases import clipped, quoted
 
-try:
+with needing("Kafka", "kafka"):
     from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
-except ImportError:
-    raise SourceError("Kafka needs an extra: pip install 'contract-ops[kafka]'") from None
 
 PREFIX = "CONTRACT_OPS_KAFKA_"
 TIMEOUT_VARIABLE = f"{PREFIX}TIMEOUT"

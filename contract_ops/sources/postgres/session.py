@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from contract_ops.contracts.model import Server, Table
-from contract_ops.errors import SourceError
-from contract_ops.sources.addresses import needing, scrubbed, setting
+from contract_ops.errors import SourceError, needing
+from contract_ops.sources.addresses import scrubbed, setting
 from contract_ops.sources.retrying import Transient, longest_wait
 
 with needing("PostgreSQL", "postgres"):

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import IO, Any, Self
 
-from contract_ops.errors import SourceError
-from contract_ops.sources.addresses import needing
+from contract_ops.errors import SourceError, needing
 from contract_ops.sources.parts import Bucket, File
 from contract_ops.sources.retrying import Moved, Transient, longest_wait, retried
 
