@@ -40,6 +40,10 @@ class SourceError(ContractOpsError):
     """The data could not be reached or read."""
 
 
+class Shortage(SourceError):
+    """The machine lacks the memory or the disk space to read the data, which may be sound."""
+
+
 class StoreError(ContractOpsError):
     """The history store could not be opened or written."""
 

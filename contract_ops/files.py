@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from contract_ops.errors import ContractOpsError
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SAYS_FULL = re.compile(rf"Could not (?:write|open|create|truncate|fsync) .*: (?:{'|'.join(map(os.strerror, _FULL))})")
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """DuckDB gives the system's reason only as text."""
+    return error.errno in _FULL if isinstance(error, OSError) else bool(_SAYS_FULL.search(str(error)))
+
+
+def no_room(path: Path) -> ContractOpsError:
+    return ContractOpsError(f"{path} was not written, as its disk is full; free some space, and run it again")
 
 
 @contextmanager
@@ -30,6 +44,8 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
         with partial.open("rb") as written:
             os.fsync(written.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise no_room(path) if is_disk_full(error) else error from None
     finally:
         partial.unlink(missing_ok=True)
 

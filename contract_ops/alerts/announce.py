@@ -8,7 +8,7 @@ from datetime import datetime
 
 from contract_ops.alerts import messages
 from contract_ops.alerts.failures import Earlier, alerting_results, failures_of
-from contract_ops.alerts.incidents import Notice, Reason, decide, observe
+from contract_ops.alerts.incidents import Notice, Reason, decide, observe, rewound
 from contract_ops.contracts.model import Contract
 from contract_ops.errors import ContractOpsError
 from contract_ops.incidents import ESCALATION, OWNER, Failure, Incident, Mute, Terms
@@ -55,6 +55,7 @@ class Desk:
             incident = replace(incident, told={}, escalated_at=None, error_since=None)
         if not incident.told:
             incident = replace(incident, in_slack=self.settings.has_slack)
+        incident = rewound(incident, max(at, self.now))
         incident, notices = decide(incident, incidents.mutes(self.db, incident.stream, at), at)
         for notice in notices:
             self._say(notice, incident, at)

@@ -19,6 +19,7 @@ from contract_ops.store.outbox import Action, Place, Queued
 QUICK_RETRIES = (0.25, 0.75)  # seconds before each further try after a 5xx
 FOR_GOOD = 3  # refusals with an error that we do not know, after which the fallback channel is tried
 FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(seconds=30), timedelta(minutes=15)
+LONGEST_PAUSE = timedelta(hours=1)  # that a rate limit is granted
 
 _log = logging.getLogger("contract_ops")
 
@@ -26,6 +27,7 @@ _log = logging.getLogger("contract_ops")
 class Courier:
     def __init__(self, store: Store, settings: Settings, clock: Clock, deadline: datetime, sole: Held) -> None:
         self.store, self.clock, self.deadline, self.sole = store, clock, deadline, sole
+        self.began = clock.now()
         self.slack = Slack(settings)
         self.fallback = settings.fallback_channel
 
@@ -34,13 +36,13 @@ class Courier:
             waiting, paused_until = outbox.waiting(db), outbox.paused_until(db)
         held: set[tuple[int, str]] = set()
         left, fault = len(waiting), "there was no time for more"
-        if paused_until and not self._wait((paused_until - self.clock.now()).total_seconds()):
+        if not self._wait(self._seconds_to(paused_until, LONGEST_PAUSE)) and paused_until:
             waiting, fault = [], "Slack's rate limit"
         for message in waiting:
             thread = message.incident_id, message.audience
             if self.clock.now() > self.deadline:
                 break
-            if thread in held or (backing_off and message.due_at > self.clock.now()):
+            if thread in held or (backing_off and self._seconds_to(message.due_at, LONGEST_BACKOFF)):
                 held.add(thread)
             elif refusal := self._try(message):
                 held.add(thread)
@@ -54,10 +56,15 @@ class Courier:
                 "%s not delivered (%s), and queued for later; 'test-alert' explains", counted(left, "alert"), fault
             )
 
+    def _seconds_to(self, due: datetime | None, longest: timedelta) -> float:
+        """A wait longer than any that is ever set dates from before the clock stepped back, and is over."""
+        now = self.clock.now()
+        return (due - now).total_seconds() if due and now < due <= now + longest else 0
+
     def _wait(self, seconds: float) -> bool:
-        if self.clock.now() + timedelta(seconds=seconds) > self.deadline:
+        if not self.began <= self.clock.now() <= self.deadline - timedelta(seconds=seconds):
             return False
-        self.clock.sleep(max(seconds, 0))
+        self.clock.sleep(seconds)
         return True
 
     def _try(self, message: Queued) -> Refusal | None:
@@ -74,7 +81,9 @@ class Courier:
                 if refusal.trouble is Trouble.SERVER and retries and self._wait(retries.pop(0)):
                     continue
                 backoff = min(FIRST_BACKOFF * 2 ** min(message.attempts, 10), LONGEST_BACKOFF)
-                due = self.clock.now() + (timedelta(seconds=refusal.retry_after) if limited else backoff)
+                due = self.clock.now() + (
+                    min(timedelta(seconds=refusal.retry_after), LONGEST_PAUSE) if limited else backoff
+                )
                 with self.store.writing() as db:
                     outbox.postpone(db, message, due, outbox.RATE_LIMITED if limited else refusal.error)
                 return refusal

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import timedelta
 
+from contract_ops import progress
 from contract_ops.clock import Clock
 from contract_ops.settings import Settings
 from contract_ops.store import outbox
@@ -20,7 +21,7 @@ def drain(store: Store, settings: Settings, clock: Clock, *, backing_off: bool =
         if not outbox.waiting(db):
             return
     deadline = clock.now() + timedelta(seconds=PATIENCE)
-    with store.sole_sender(PATIENCE) as sole:
+    with progress.step("sending alerts"), store.sole_sender(PATIENCE) as sole:
         if sole():
             from contract_ops.alerts.courier import Courier  # Slack's client is slow to import
 

@@ -48,6 +48,12 @@ def observe(incident: Incident, found: Sequence[Failure], unknown: Collection[st
     )
 
 
+def rewound(incident: Incident, now: datetime) -> Incident:
+    """If the clock has stepped back, the waits for a reminder and for escalation run from now."""
+    noticed, error = (time and min(time, now) for time in (incident.noticed_at, incident.error_since))
+    return replace(incident, noticed_at=noticed, error_since=error)
+
+
 def decide(incident: Incident, mutes: list[Mute], at: datetime) -> tuple[Incident, list[Notice]]:
     """In a fixed order: drop symptoms, drop what is muted, drop what was told; then see what time has made due."""
     if incident.resolved_at:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from contract_ops import progress
 from contract_ops.audit.columns import check_dialect, readings
 from contract_ops.audit.delivery import NEEDED_DAYS, Record, has_days, runs_for_a_week
 from contract_ops.audit.findings import Audit, Finding, Name, Proposal
@@ -49,10 +50,11 @@ def audit(
 ) -> list[Audit]:
     """What the queries show of use is stored, for the gate."""
     check_dialect(settings.sql_dialect)
-    queries = read_queries(paths, now)
-    read = readings(contracts, (query.text for query in queries.found), settings.sql_dialect)
+    with progress.step("reading queries"):
+        queries = read_queries(paths, now)
+        read = readings(contracts, (query.text for query in queries.found), settings.sql_dialect)
     audits = []
-    for contract, own in zip(contracts, read, strict=True):
+    for contract, own in progress.through(list(zip(contracts, read, strict=True)), lambda each: each[0].id):
         usage, rules = Usage(contract, queries, own), plan(contract, drift=True)
         audits.append(_audit(contract, rules, usage, _history(contract, rules, store, settings, now), now))
         if usage.by_reader:

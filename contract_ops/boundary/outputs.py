@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, Error
 
-from contract_ops import sql
+from contract_ops import progress, sql
 from contract_ops.errors import ContractOpsError
+from contract_ops.files import is_disk_full, no_room
 
 _OPTIONS = {
     ".parquet": "FORMAT parquet",
@@ -32,4 +33,8 @@ def is_delimited(path: Path) -> bool:
 
 def copy(connection: DuckDBPyConnection, query: str, partial: Path, named: Path) -> None:
     options = _OPTIONS[suffix_of(named)] + (", COMPRESSION gzip" if named.suffix.lower() == ".gz" else "")
-    connection.execute(f"COPY ({query}) TO {sql.literal(str(partial))} ({options}, USE_TMP_FILE false)")
+    try:
+        with progress.step(f"writing {named.name}"):
+            connection.execute(f"COPY ({query}) TO {sql.literal(str(partial))} ({options}, USE_TMP_FILE false)")
+    except Error as error:
+        raise no_room(named) if is_disk_full(error) and partial.name in str(error) else error from None

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from contract_ops import sql
+from contract_ops import progress, sql
 from contract_ops.boundary import outputs
 from contract_ops.boundary.accepted import accepted_rows
 from contract_ops.boundary.letters import OWN, WAITING, Letters
@@ -22,6 +22,7 @@ from contract_ops.monitor.evaluation import ContractLike, as_contract
 from contract_ops.phrases import counted, listed, quoted
 from contract_ops.results import Result
 from contract_ops.settings import Settings, load_settings
+from contract_ops.sources.retrying import again_if_moved
 
 _TOLD = ("_violations", "_source", "_position")
 
@@ -45,8 +46,15 @@ class Outcome:
 def split_to_files(
     contract: Contract, data: Any, only: str | None, accepted: Path, rejected: Path, settings: Settings, now: datetime
 ) -> Outcome:
-    """The rejects appear first, so that a row is never in neither file while its batch is published."""
     outputs.suffix_of(accepted), outputs.suffix_of(rejected)
+    with progress.step(f"{contract.id}: splitting"):
+        return again_if_moved(lambda: _publish(contract, data, only, accepted, rejected, settings, now))
+
+
+def _publish(
+    contract: Contract, data: Any, only: str | None, accepted: Path, rejected: Path, settings: Settings, now: datetime
+) -> Outcome:
+    """The rejects appear first, so that a row is never in neither file while its batch is published."""
     with suppress(_HeldBack), replacing(accepted) as good:
         with (
             replacing(rejected, private=True) as bad,
@@ -104,15 +112,8 @@ def split(contract: ContractLike, data: Any, *, object: str | None = None) -> tu
     data = data.collect() if hasattr(data, "collect") and not hasattr(data, "iloc") else data
     is_polars, is_pandas = hasattr(data, "to_arrow") and not hasattr(data, "iloc"), hasattr(data, "iloc")
     data = data if is_pandas or is_polars or not hasattr(data, "__arrow_c_stream__") else pa.table(data)
-    with judged(as_contract(contract), data, object, load_settings(), datetime.now(UTC)) as batch:
-        accepted = batch.connection.sql(accepted_rows(batch)).to_arrow_table()
-        letters = Letters.of(batch, None)
-        told = "_violations, _source, CAST(_position AS BIGINT) AS _position"
-        everything = f"* EXCLUDE ({', '.join(name for name in OWN if name != '_raw')}), {told}"
-        by_path = isinstance(data, str | os.PathLike | dict)
-        rejected: Any = batch.connection.sql(
-            f"SELECT {everything if by_path else told} FROM {letters.table}"
-        ).to_arrow_table()
+    by_path = isinstance(data, str | os.PathLike | dict)
+    accepted, rejected = again_if_moved(lambda: _as_arrow(as_contract(contract), data, object, with_values=by_path))
     if by_path:
         return _to_pandas(accepted), _to_pandas(rejected)
     positions = rejected["_position"].to_numpy() - 1
@@ -121,6 +122,15 @@ def split(contract: ContractLike, data: Any, *, object: str | None = None) -> tu
     original = (data.to_arrow() if is_polars else data).take(positions)
     rejected = pa.table([*original.columns, *rejected.columns], [*original.column_names, *_TOLD])
     return (type(data)(accepted), type(data)(rejected)) if is_polars else (accepted, rejected)
+
+
+def _as_arrow(contract: Contract, data: Any, only: str | None, with_values: bool) -> tuple[Any, Any]:
+    with judged(contract, data, only, load_settings(), datetime.now(UTC)) as batch:
+        accepted = batch.connection.sql(accepted_rows(batch)).to_arrow_table()
+        told = "_violations, _source, CAST(_position AS BIGINT) AS _position"
+        everything = f"* EXCLUDE ({', '.join(name for name in OWN if name != '_raw')}), {told}"
+        query = f"SELECT {everything if with_values else told} FROM {Letters.of(batch, None).table}"
+        return accepted, batch.connection.sql(query).to_arrow_table()
 
 
 def _to_pandas(table: Any) -> Any:

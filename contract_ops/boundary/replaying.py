@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import json
 import re
-import tempfile
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from contract_ops import sql
+from contract_ops import scratch, sql
 from contract_ops.boundary import conventions, outputs
 from contract_ops.boundary.accepted import accepted_rows
 from contract_ops.boundary.letters import WAITING, Letters, data_name, digest
@@ -45,7 +44,7 @@ def replay(contract: Contract, rejected: Path, accepted: Path, settings: Setting
     refuse_overlap(accepted, rejected)
     if not rejected.is_file():
         raise ContractOpsError(f"{rejected} does not exist; name a file that 'split' wrote as --rejected")
-    with FileLock(rejected.with_name(f".{rejected.name}.lock")), closing(connect()) as connection:
+    with FileLock(rejected.with_name(f".{rejected.name}.lock")), closing(connect(settings.memory_limit)) as connection:
         letters = Letters.read(connection, rejected)
         released = [
             mark
@@ -82,8 +81,8 @@ def _release(
     mark = f"{accepted.resolve()}#{uuid.uuid4().hex[:8]}"
     declared = Origin.of(contract, settings.server).server
     reader = conventions.for_replay(declared.reader if declared else Reader(), heads[0][3])
-    with tempfile.TemporaryDirectory() as folder, replacing(_pending(mark)) as partial:
-        ids, file = _as_batch(letters, table, Path(folder), _unjudgeable(contract, table, published))
+    with replacing(_pending(mark)) as partial, scratch.folder() as folder:
+        ids, file = _as_batch(letters, table, folder, _unjudgeable(contract, table, published))
         try:
             with judged(
                 contract, file, table.name, settings, now, files=[partial], published=known, reader=reader
@@ -101,8 +100,12 @@ def _release(
     if not freed:
         _pending(mark).unlink()
     _mark(letters, verdicts, mark, contract.version)
-    with replacing(rejected, private=True) as partial:
-        letters.write(partial, rejected)
+    try:
+        with replacing(rejected, private=True) as partial:
+            letters.write(partial, rejected)
+    except ContractOpsError:
+        _pending(mark).unlink(missing_ok=True)  # no letter names it, so nothing else would
+        raise
     if freed:
         _pending(mark).replace(accepted)
     return {"rows": waiting, "accepted": freed, "rejected": waiting - freed}

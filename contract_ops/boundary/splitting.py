@@ -11,6 +11,7 @@ from typing import Any
 
 import duckdb
 
+from contract_ops import scratch
 from contract_ops.contracts.model import Contract, Promise, Reader, Server, Table
 from contract_ops.engine import sandbox
 from contract_ops.engine.catalog import Catalog
@@ -19,7 +20,7 @@ from contract_ops.engine.dividing import Division
 from contract_ops.engine.origin import Origin
 from contract_ops.engine.queries import with_names
 from contract_ops.engine.relation import ROW, Relation
-from contract_ops.errors import ContractOpsError, SourceError
+from contract_ops.errors import ContractOpsError, Shortage, SourceError
 from contract_ops.measurements import Count, TableMeasurements
 from contract_ops.phrases import listed, number, quoted
 from contract_ops.results import Result, Status
@@ -30,9 +31,9 @@ from contract_ops.rules.rule import Method, Rule
 from contract_ops.rules.schema import judge_shape
 from contract_ops.rules.verdicts import verdict
 from contract_ops.settings import Settings
-from contract_ops.sources.opening import open_table, unreadable
+from contract_ops.sources.opening import open_table, unchanged, unreadable
 
-MEMORY = "450MB"  # DuckDB's share; beyond it, it spills to disk
+MEMORY = 450  # MB for DuckDB, unless the setting says otherwise; beyond it, it spills to disk
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ class Batch:
         for rule in (rule for rule in rules if rule.method is Method.REFERENCE):
             try:
                 self.division.judge_reference(rule)
+            except Shortage:
+                raise
             except SourceError as error:
                 self.remarks.append(f"{rule.id} was not applied, as what it refers to could not be read: {error}")
         self.division.judge_keys([rule for rule in rules if rule.method is Method.KEY], published)
@@ -176,8 +179,7 @@ def judged(
     if len(tables) != 1:
         names = listed(table.name for table in contract.tables) or "it has none"
         raise ContractOpsError(f"{contract.path}: one object is split at a time; choose it with --object ({names})")
-    with closing(connect()) as connection:
-        connection.execute(f"SET memory_limit = '{MEMORY}'")
+    with closing(connect(settings.memory_limit or MEMORY)) as connection:
         catalog = Catalog(connection, contract, origin, with_undeclared=True, with_rejects=True)
         try:
             if reader:
@@ -185,14 +187,15 @@ def judged(
                 catalog.open(tables[0])
                 catalog.origin = origin
             confinement = Confinement(settings.sql_timeout, files)
-            yield Batch(catalog, tables[0], now, _united(catalog, tables[0], published), confinement)
+            with unchanged(lambda: catalog.sources):
+                yield Batch(catalog, tables[0], now, _united(catalog, tables[0], published), confinement)
         except (sandbox.Refused, ValueError) as error:
             raise ContractOpsError(f"{contract.path}: a rule cannot be applied: {error}") from None
         except duckdb.IOException as error:
-            raise _file_fault(error) from None
+            raise unreadable("the batch", error) from None
         except duckdb.Error as error:
             secret = any(field.secret for field in tables[0].fields)
-            raise ContractOpsError(
+            raise scratch.shortage(error) or ContractOpsError(
                 f"the batch could not be judged: {sandbox.explained(error, secret)}; 'check' shows where"
             ) from None
 
@@ -202,11 +205,3 @@ def _united(catalog: Catalog, table: Table, paths: Sequence[str]) -> Relation | 
     parts = [part for source in sources for part in source.parts]
     files = [file for source in sources for file in source.files]
     return Relation(replace(sources[0], parts=parts, files=files), table) if parts else None
-
-
-def _file_fault(error: duckdb.Error) -> ContractOpsError:
-    if "write" in str(error).lower():
-        return ContractOpsError(
-            f"{str(error).splitlines()[0]}; nothing was published: free some space, and run it again"
-        )
-    return unreadable("the batch", error)

@@ -12,6 +12,7 @@ import typer
 
 from contract_ops.cli import auditing, authoring, dividing, evaluating, gating, reading, responding, serving, streaming
 from contract_ops.cli.options import Exit, note
+from contract_ops.cli.ticker import showing_progress
 from contract_ops.errors import ContractOpsError
 
 app = typer.Typer(name="contract-ops", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -63,11 +64,12 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    logging.basicConfig(format="%(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="contract-ops")
+        with showing_progress():
+            logging.basicConfig(format="%(message)s")
+            app(arguments, prog_name="contract-ops")
     except ContractOpsError as error:
         note(error)
     except OSError as error:

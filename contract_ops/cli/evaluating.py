@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from contract_ops import progress
 from contract_ops.cli import options
 from contract_ops.cli.options import Format, finish, note, show, show_json
 from contract_ops.contracts.model import Contract
@@ -44,7 +45,8 @@ def loaded(paths: list[Path] | None, cases: list[Case] | None = None) -> tuple[t
     """The contracts that load, and an error for each that does not."""
     from contract_ops.contracts.loader import load_all
 
-    found = load_all(paths or ())
+    with progress.step("loading contracts"):
+        found = load_all(paths or ())
     for error in found.broken:
         note(error)
         if cases is not None:
@@ -70,7 +72,7 @@ def check(
     settings = load_settings(server=server, engine=engine)
     cases: list[Case] = []
     contracts, statuses = loaded(paths, cases)
-    for contract in contracts:
+    for contract in progress.through(contracts, lambda each: each.id):
         if store:
             from contract_ops.cli.reading import existing_store
             from contract_ops.monitor.monitor import Runner
@@ -109,7 +111,7 @@ def run(
     history = Store(settings.store)
     contracts, statuses = loaded(paths)
     runners = [Runner(contract, history, settings) for contract in contracts]
-    for runner in runners:
+    for runner in progress.through(runners, lambda each: each.contract.id):
         reports = runner.run(data, as_of, only=object_name)
         _print(reports, form, verbose)
         statuses.append(reports[-1].status)

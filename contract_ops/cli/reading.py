@@ -91,7 +91,7 @@ def history(
             raise ContractOpsError(
                 f"{output}: -o writes the whole history as Parquet; end the name in .parquet, and leave out --last"
             )
-        with replacing(output) as partial, existing_store(store).reading() as db:
+        with existing_store(store).reading() as db, replacing(output) as partial:
             reports.export(db, find_stream(db, name, server) if name else None, partial)
         note(f"wrote {output}")
         return

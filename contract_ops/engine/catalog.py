@@ -12,8 +12,8 @@ from contract_ops.engine.references import References
 from contract_ops.engine.relation import Relation
 from contract_ops.errors import SourceError
 from contract_ops.measurements import Progress
-from contract_ops.sources.opening import open_table, unreadable
-from contract_ops.sources.parts import Listing, Selection
+from contract_ops.sources.opening import open_table, refuse_changed, unreadable
+from contract_ops.sources.parts import Listing, Selection, Source
 
 
 class Catalog:
@@ -34,9 +34,12 @@ class Catalog:
         self._opened: dict[tuple[Table, bool], Relation | SourceError] = {}
 
     @property
+    def sources(self) -> list[Source]:
+        return [each.source for each in self._opened.values() if isinstance(each, Relation)]
+
+    @property
     def files(self) -> list[str]:
-        opened = (each for each in self._opened.values() if isinstance(each, Relation))
-        return [str(file.path) for relation in opened for file in relation.source.files]
+        return [str(file.path) for source in self.sources for file in source.files]
 
     def open(self, table: Table, other: Contract | None = None, whole: bool = False) -> Relation:
         """With `whole`, a topic is read from its start. Raises SourceError."""
@@ -76,6 +79,7 @@ class Catalog:
         try:
             return Relation(source, table, self.with_undeclared and not other)
         except duckdb.Error as error:
+            refuse_changed(source)
             raise unreadable(source.origin, error) from None
 
     def follow(self, targets: Sequence[str]) -> tuple[Relation, list[Chain]]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import threading
-import uuid
-from pathlib import Path
 
 import duckdb
+
+from contract_ops import scratch
 
 _SESSION = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false"
 _MEGABYTES_A_CORE = 256
@@ -22,7 +21,7 @@ def connect(memory_limit: int | None = None) -> duckdb.DuckDBPyConnection:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": str(Path(tempfile.gettempdir(), f"contract-ops-{uuid.uuid4().hex}")),
+            "temp_directory": str(scratch.place()),
         }
     )
     (cores,) = connection.execute("SELECT current_setting('threads')").fetchall()[0]

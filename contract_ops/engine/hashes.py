@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from contract_ops import scratch
 from contract_ops.engine.arrays import values_of
 
 HELD = 16_000_000  # 128 MB; more go to disk
@@ -22,7 +23,8 @@ class Hashes:
     def __init__(self, held: int = HELD) -> None:
         self._held, self._size = held, 0
         self._batches: list[Array] = []
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Path | None = None
+        self._cleanup = ExitStack()
         self._runs: list[NDArray[np.intp]] = []  # where each range begins, in each sorted file
 
     def add(self, hashes: Array) -> None:
@@ -47,20 +49,21 @@ class Hashes:
         return hashes
 
     def _spill(self) -> None:
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="contract-ops-")
+        self._folder = self._folder or self._cleanup.enter_context(scratch.folder())
         hashes = self._take()
-        Path(self._folder.name, str(len(self._runs))).write_bytes(hashes.data)
+        with scratch.explaining():
+            (self._folder / str(len(self._runs))).write_bytes(hashes.data)
         starts = np.searchsorted(hashes, np.arange(_RANGES, dtype=np.uint64) * np.uint64(2**64 // _RANGES))
         self._runs.append(np.append(starts, len(hashes)))
 
     def _ranges(self) -> Iterator[Array]:
         assert self._folder
         self._spill()
-        with self._folder as folder:
+        with self._cleanup:
             for index in range(_RANGES):
                 for number, run in enumerate(self._runs):
                     count, offset = run[index + 1] - run[index], run[index] * 8
-                    self._batches.append(np.fromfile(Path(folder, str(number)), np.uint64, count, offset=offset))
+                    self._batches.append(np.fromfile(self._folder / str(number), np.uint64, count, offset=offset))
                     self._size += count
                 yield self._take()
 

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
+from contract_ops import progress
 from contract_ops.contracts.model import Contract, Table
 from contract_ops.engine import sandbox
 from contract_ops.engine.agenda import Agenda
@@ -15,11 +16,12 @@ from contract_ops.engine.census import Census
 from contract_ops.engine.connection import connect, kept_database
 from contract_ops.engine.needs import selection
 from contract_ops.engine.origin import Origin
-from contract_ops.engine.table import TableRun, counted_table, reading, refuse_changed
+from contract_ops.engine.table import TableRun, counted_table, reading
 from contract_ops.errors import SourceError
 from contract_ops.measurements import Measurements, Memory, Shape, Slot, TableMeasurements, Unmeasured
 from contract_ops.results import Window
 from contract_ops.rules.rule import Method, Rule
+from contract_ops.sources.opening import refuse_changed
 from contract_ops.sources.retrying import Moved
 
 _ATTEMPTS = 2
@@ -57,6 +59,7 @@ class Request:
     def catalog(self) -> Iterator[Catalog]:
         methods = {rule.method for rule in self.rules}
         reusable = self.origin.in_memory and not methods & {Method.SQL, Method.CONDITION, Method.REFERENCE}
+        reusable &= self.memory_limit is None
         with closing(kept_database.session() if reusable else connect(self.memory_limit)) as connection:
             catalog = Catalog(connection, self.contract, self.origin, Method.SQL in methods)
             catalog.selections = {
@@ -91,14 +94,13 @@ def _attempt(request: Request) -> tuple[Measurements, bool]:
     runs: dict[Table, TableRun] = {}
     with request.catalog() as catalog:
         for table in filter(request.origin.covers, request.contract.tables):
-            with costing(table):
+            with costing(table), progress.step(table.name):
                 runs[table] = _built_in(request, catalog, table)
         with sandboxed(catalog, list(runs.values()), request.sql_timeout):
             for table, run in list(runs.items()):
-                with costing(table):
+                with costing(table), progress.step(f"{table.name}: running the contract's SQL"):
                     run.measure_contract_sql()
-                    for relation in run.read:
-                        refuse_changed(relation)
+                    refuse_changed(*(relation.source for relation in run.read))
         for table, run in runs.items():
             measured[table.name] = into = run.scanner.into
             into.progress = catalog.progress.get(table)
@@ -107,13 +109,15 @@ def _attempt(request: Request) -> tuple[Measurements, bool]:
 
 
 def _built_in(request: Request, catalog: Catalog, table: Table) -> TableRun:
-    relation, census = counted_table(catalog, table, request.rules_of(table), request.windows)
+    with progress.step("reading"):
+        relation, census = counted_table(catalog, table, request.rules_of(table), request.windows)
     run = TableRun(catalog, relation, census, request.agenda(table, relation.shape, census), request.clock)
-    run.measure(run.agenda.rules, request.now)
+    with progress.step("checking rules"):
+        run.measure(run.agenda.rules, request.now)
     if run.agenda.profiled:
         from contract_ops.engine.profiling import Profiler
 
-        with reading(relation):
+        with reading(relation), progress.step("profiling"):
             tallies = Profiler(run.scanner, request.contract).tally()
         run.scanner.into.profiles = {slot: tally.finish() for slot, tally in tallies.items()}
     return run

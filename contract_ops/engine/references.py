@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Chain, Contract, Table, references
 from contract_ops.engine.origin import Origin
-from contract_ops.errors import ContractError, SourceError
+from contract_ops.errors import ContractError, Shortage, SourceError
 from contract_ops.measurements import Unmeasured
 from contract_ops.phrases import quoted, suggestion
 
@@ -40,7 +40,7 @@ class References:
         return Origin.of(other, ours if any(server.name == ours for server in other.servers) else None)
 
     def unfollowed(self, error: SourceError | ValueError) -> Unmeasured:
-        if isinstance(error, ValueError):
+        if isinstance(error, ValueError | Shortage):
             return Unmeasured(str(error))
         # A producer who checks a batch may have no way to reach the tables that it refers to.
         reason = f"the object that it refers to could not be read: {error}"

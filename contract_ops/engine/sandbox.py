@@ -12,7 +12,7 @@ from typing import Any
 
 import duckdb
 
-from contract_ops import sql
+from contract_ops import scratch, sql
 from contract_ops.contracts.variables import expand
 from contract_ops.phrases import clipped, quoted
 from contract_ops.rules.rule import Rule
@@ -142,6 +142,8 @@ def explained(error: Exception, secret: bool) -> str:
     """Why a rule could not be measured. An error at run time may quote a value, which a classified field's may not."""
     if isinstance(error, Refused):
         return str(error)
+    if lack := scratch.shortage(error):
+        return str(lack)
     if isinstance(error, duckdb.InterruptException):
         return "it ran past its time limit; simplify it, or raise the setting sql_timeout"
     if slow_pattern := re.search("TimeoutError: (.*)", str(error)):

@@ -19,8 +19,7 @@ from contract_ops.engine.scan import Probe, Scanner
 from contract_ops.errors import SourceError
 from contract_ops.results import Window
 from contract_ops.rules.rule import Method, Rule
-from contract_ops.sources.opening import changed, unreadable
-from contract_ops.sources.retrying import Moved
+from contract_ops.sources.opening import refuse_changed, unreadable
 
 
 @contextmanager
@@ -28,16 +27,8 @@ def reading(relation: Relation) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        refuse_changed(relation)
+        refuse_changed(relation.source)
         raise unreadable(relation.source.origin, error) from None
-
-
-def refuse_changed(relation: Relation) -> None:
-    """A table is scanned more than once, so a file that changed in between could give a verdict on neither version."""
-    if label := changed(relation.source):
-        raise Moved(
-            f"{label} changed while it was being read; have its producer write it elsewhere, and then rename it"
-        )
 
 
 def counted_table(

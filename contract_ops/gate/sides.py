@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
+from contract_ops import scratch
 from contract_ops.contracts.loader import DEFAULT_FOLDERS, is_contract_file, load_all
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.errors import ContractError, ContractOpsError
@@ -54,7 +54,7 @@ def from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list[Cont
 
 
 def _at(ref: str, files: dict[Path, str]) -> list[Contract]:
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch.folder() as folder:
         for name, content in zip(files, _blobs(list(files.values())), strict=True):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)

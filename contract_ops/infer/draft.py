@@ -10,6 +10,7 @@ from typing import Any
 
 import duckdb
 
+from contract_ops import progress
 from contract_ops.contracts.document import Mistake, located, parse_document
 from contract_ops.contracts.durations import in_units
 from contract_ops.contracts.loader import from_document
@@ -24,8 +25,10 @@ from contract_ops.infer.columns import Property, column_types, null_spellings
 from contract_ops.infer.guesses import Evidence
 from contract_ops.infer.rhythm import HEADROOM, MIN_WINDOWS, Rhythm, find_rhythm, freshness_limit, rounded_out
 from contract_ops.phrases import counted, moment, span
-from contract_ops.sources.opening import open_table, unreadable
+from contract_ops.settings import load_settings
+from contract_ops.sources.opening import open_table, unchanged, unreadable
 from contract_ops.sources.parts import Source
+from contract_ops.sources.retrying import again_if_moved
 
 _HEADING = """\
 Inferred from {origin}. Each comment gives the evidence for a guess: review them all.
@@ -37,14 +40,21 @@ _NO_RHYTHM = (
 
 def draft(data: str, folder: Path, name: str | None, settings: list[str]) -> str:
     """The YAML of a contract that will be saved in `folder`. `settings` are the reader's, each as KEY=VALUE."""
-    name, reader = name or _name_of(data), _reader(settings)
-    with closing(connect()) as connection:
+    with progress.step(data):
+        return again_if_moved(lambda: _draft(data, folder, name or _name_of(data), _reader(settings)))
+
+
+def _draft(data: str, folder: Path, name: str, reader: dict[str, Any]) -> str:
+    opened: list[Source] = []
+    with closing(connect(load_settings().memory_limit)) as connection, unchanged(lambda: opened):
         try:
-            source = _opened(connection, data, name, reader)
-            if "nullValues" not in reader and (words := null_spellings(source)):
-                reader["nullValues"] = words
-                source = _opened(connection, data, name, reader)
-            return _written(source, name, _server(source, data, folder, reader))
+            with progress.step("reading"):
+                opened.append(_opened(connection, data, name, reader))
+                if "nullValues" not in reader and (words := null_spellings(_well_formed(opened[-1]))):
+                    reader["nullValues"] = words
+                    opened.append(_opened(connection, data, name, reader))
+            with progress.step("inferring rules"):
+                return _written(_well_formed(opened[-1]), name, _server(opened[-1], data, folder, reader))
         except duckdb.Error as error:
             raise unreadable(data, error) from None
 
@@ -84,7 +94,10 @@ def _loaded(name: str, properties: list[Property], reader: dict[str, Any]) -> Co
 
 def _opened(connection: duckdb.DuckDBPyConnection, data: str, name: str, reader: dict[str, Any]) -> Source:
     empty = _loaded(name, [], reader)
-    source = open_table(connection, empty, empty.tables[0], empty.servers[0], data)
+    return open_table(connection, empty, empty.tables[0], empty.servers[0], data)
+
+
+def _well_formed(source: Source) -> Source:
     if source.malformed:
         first = source.malformed_samples[0].place
         raise SourceError(

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from threading import Event
 from typing import Any
 
+from contract_ops import scratch
 from contract_ops.contracts.model import Contract, Server, Table
 from contract_ops.errors import ContractOpsError
 from contract_ops.phrases import listed, quoted
@@ -57,13 +56,13 @@ def relay(contract: Contract, route: Route, stop: Event, on_batch: Callable[[Tal
         raise ContractOpsError(f"--accepted, --rejected and the source {quoted(topic)} must be three different topics")
     group = route.group or f"contract-ops.{contract.id}.{table.name}"
     with (
-        tempfile.TemporaryDirectory(prefix="contract-ops-") as folder,
+        scratch.folder() as folder,
         cluster.consumer(group, {"auto.offset.reset": "earliest"}) as consumer,
     ):
         partitions = {name: cluster.describe(consumer, name)[1] for name in (topic, route.accepted, route.rejected)}
         aligned = {name for name, numbers in partitions.items() if numbers == partitions[topic]}
         outlet = Outlet(cluster, contract, route.accepted, route.rejected, aligned)
-        judge, tally = Judge(contract, server, table, Path(folder)), Tally()
+        judge, tally = Judge(contract, server, table, folder), Tally()
         judge.rehearse()
         intake = Intake(cluster, consumer, topic, stop)
         while not (stop.is_set() or (route.drain and intake.caught_up)):

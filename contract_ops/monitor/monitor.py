@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from contract_ops import progress
 from contract_ops.alerts.announce import Desk
 from contract_ops.alerts.delivery import drain
 from contract_ops.clock import Clock, as_time
@@ -125,7 +126,7 @@ class Runner:
                 earlier = {rule.id: offsets.newest_row(db, self.stream, rule.id, time) for rule in promises}
             topics.carry_arrivals(evaluation.tables, earlier)
         history, judged = History(evaluation, stored), []
-        for slot in evaluation.due(known):
+        for slot in progress.through(evaluation.due(known), lambda _: "judging against history"):
             results, observed = history.judge(slot)
             report = evaluation.report(slot, results, as_of=time if slot in known else None)
             if slot == evaluation.newest:
@@ -133,8 +134,9 @@ class Runner:
                 report = replace(report, results=(*report.results, *also))
             judged.append(_Judged(report, evaluation.fingerprint(slot) if slot else None, observed))
         if record:
-            with self.store.writing() as db:
-                unsent = self._record(db, judged, first=not known, now=now)
+            with progress.step("recording"), self.store.writing() as db:
+                # Read under the lock, the times of a store's writes go back only if the clock does.
+                unsent = self._record(db, judged, first=not known, now=self.clock.now())
                 self._remember(db, evaluation, memory)
                 offsets.advance(db, self.stream, origin.offsets, topics.reached(evaluation.tables))
             self._described = True
@@ -168,7 +170,7 @@ class Runner:
     def _record(self, db: Transaction, judged: list[_Judged], first: bool, now: datetime) -> list[str]:
         newest, tomorrow = judged[-1].report, now + timedelta(days=1)
         # A run with a mistyped year must not silence those that follow it.
-        latest = reports.latest_as_of(db, self.stream, tomorrow if newest.as_of <= tomorrow else None)
+        latest = reports.latest_as_of(db, self.stream, tomorrow if newest.as_of <= tomorrow else reports.EVER[1], now)
         earlier = [] if first else self._new_in_older_windows(db, [each.report for each in judged[:-1]])
         ids = reports.add(db, self.stream, [(each.report, each.fingerprint) for each in judged], now)
         self._baselines.save(

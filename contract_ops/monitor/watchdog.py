@@ -148,7 +148,7 @@ class Watchdog:
 
     def _overdue(self, now: datetime, watching_since: datetime) -> list[Failure]:
         with self.store.reading() as db:
-            recorded = reports.last_recorded(db)
+            recorded = reports.last_recorded(db, now + GRACE)  # any later, and the clock has stepped back
         found = []
         for contract in self.contracts:
             last, due = (

@@ -10,7 +10,7 @@ import dagster as dg
 from contract_ops.clock import Clock
 from contract_ops.contracts.model import Contract
 from contract_ops.errors import StoreError
-from contract_ops.monitor.watchdog import Watchdog
+from contract_ops.monitor.watchdog import GRACE, Watchdog
 from contract_ops.settings import Settings
 from contract_ops.store.database import Store
 
@@ -32,6 +32,10 @@ def watch_sensor(contracts: Sequence[Contract], jobs: Mapping[str, str], setting
         clock = Clock()
         watchdog = Watchdog(contracts, Store(settings.store), settings, clock)
         state = json.loads(context.cursor or "{}")
+        if datetime.fromisoformat(state.get("since", "0001-01-01T00:00Z")) > clock.now():  # the clock has stepped back
+            state.pop("jobs")
+        if "read" in state and datetime.fromisoformat(state["read"]) > clock.now() + GRACE:
+            state["read"] = (clock.now() - GRACE).isoformat()
         if state.get("jobs") != sorted(jobs):  # a contract that is new here has missed no tick
             state |= {"jobs": sorted(jobs), "since": clock.now().isoformat()}
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import weakref
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
+from contract_ops import scratch
 from contract_ops.sources.parts import private_name
 
 
@@ -20,8 +20,7 @@ class Holdings(ExitStack):
         self.sessions: dict[str, Any] = {}  # by address
 
     def new_folder(self) -> Path:
-        """One that only this user can enter."""
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="contract-ops-fetched-")))
+        return self.enter_context(scratch.folder())
 
 
 _BY_CONNECTION: dict[int, Holdings] = {}

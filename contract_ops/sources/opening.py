@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import duckdb
 
+from contract_ops import scratch
 from contract_ops.contracts.model import Contract, Reader, Server, Table
 from contract_ops.errors import SourceError
 from contract_ops.phrases import clipped
 from contract_ops.sources.addresses import Place, places, refuse_unusable
 from contract_ops.sources.filesets import read_listing, survey
 from contract_ops.sources.locate import stamp_of
-from contract_ops.sources.parts import Listing, Selection, Source
+from contract_ops.sources.parts import File, Listing, Selection, Source
 from contract_ops.sources.retrying import Moved, retried
 
 
@@ -48,28 +49,51 @@ def open_table(
         reader = server.reader if server else Reader()
         source = Source(connection, "a data frame", reader, declared, selection or Selection())
         source.rejects = [] if with_rejects else None
-        with _reporting(lambda: source.origin):
-            if listing:
-                read_listing(source, table, listing, server)
-            else:
-                _read(source, contract, table, server, data)
+        try:
+            with _reporting(lambda: source.origin):
+                if listing:
+                    read_listing(source, table, listing, server)
+                else:
+                    _read(source, contract, table, server, data)
+        except SourceError:
+            refuse_changed(source)  # a file that is still being written is not a damaged one
+            raise
         return source
 
     return attempt() if listing else retried(attempt, after=Moved)
 
 
-def changed(source: Source) -> str | None:
-    """The label of a local file that is no longer as it was listed. What was fetched cannot change."""
-    for file in (file for file in source.files if file.stamp and file.key is None):
-        try:
-            if stamp_of(file.path.stat()) != file.stamp:
-                return file.label
-        except OSError:
-            return file.label
-    return None
+def refuse_changed(*sources: Source) -> None:
+    """A table is read more than once, so a file that changed in between could give a verdict on neither version."""
+    for file in (file for source in sources for file in source.files):
+        if file.stamp and file.key is None and _stamp_now(file) != file.stamp:  # what was fetched cannot change
+            raise Moved(
+                f"{file.label} changed while it was being read; "
+                "have its producer write it elsewhere, and then rename it"
+            )
+
+
+def _stamp_now(file: File) -> str | None:
+    try:
+        return stamp_of(file.path.stat())
+    except OSError:
+        return None
+
+
+@contextmanager
+def unchanged(sources: Callable[[], Iterable[Source]]) -> Iterator[None]:
+    """Whatever the block made of a file that changed under it, an error included, gives way to `Moved`."""
+    try:
+        yield
+    except Exception:
+        refuse_changed(*sources())
+        raise
+    refuse_changed(*sources())
 
 
 def unreadable(origin: str, error: duckdb.Error) -> SourceError:
+    if lack := scratch.shortage(error):
+        return lack
     cause = clipped(str(error).splitlines()[0].partition("Error: ")[2] or str(error), 300)
     remedy = (
         "close the program that is writing it"
@@ -84,7 +108,8 @@ def _reporting(origin: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SourceError(f"{error.filename or origin()} cannot be read: {error.strerror or error}") from None
+        fault = f"{error.filename or origin()} cannot be read: {error.strerror or error}"
+        raise scratch.shortage(error) or SourceError(fault) from None
     except duckdb.Error as error:
         raise unreadable(origin(), error) from None
 

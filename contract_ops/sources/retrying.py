@@ -24,6 +24,14 @@ class Moved(SourceError):
     """The data changed while it was read, so the reading has to begin again."""
 
 
+def again_if_moved(attempt: Callable[[], T]) -> T:
+    """A file that is replaced in the middle is no fault of its producer's. An attempt that fails must leave nothing."""
+    try:
+        return attempt()
+    except Moved:
+        return attempt()
+
+
 def time_limit() -> float:
     from contract_ops.settings import load_settings
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
@@ -12,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from contract_ops.errors import SourceError
 from contract_ops.sources.holdings import holdings_of
 from contract_ops.sources.parquet import read_parquet
 from contract_ops.sources.parts import File, Source, folded
@@ -38,10 +36,8 @@ def spool(source: Source, label: str, schema: Any, batches: Iterable[Any]) -> No
         with pq.ParquetWriter(file.path, schema, compression="lz4", store_schema=False) as writer:
             for group in _grouped(_padded(batch, schema) for batch in batches):
                 writer.write_table(pa.Table.from_batches(group))
-    except BaseException as error:
+    except BaseException:
         file.path.unlink(missing_ok=True)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise SourceError(f"there is no room for a copy of {source.origin}; free some, or set TMPDIR") from None
         raise
     source.files.append(file)
     read_parquet(source, [file])

@@ -18,9 +18,10 @@ from contract_ops.engine.measure import Request, sandboxed
 from contract_ops.engine.profiling import Profiler, WindowTally
 from contract_ops.engine.relation import FILE, PART, ROW, WINDOW, Relation
 from contract_ops.engine.scan import texts
-from contract_ops.engine.table import TableRun, counted_table, reading, refuse_changed
+from contract_ops.engine.table import TableRun, counted_table, reading
 from contract_ops.measurements import Outcome, Shape, Slot
 from contract_ops.rules.rule import Method, Rule
+from contract_ops.sources.opening import refuse_changed
 from contract_ops.sources.parts import Listing
 
 # What a task gives to the shuffle. `part` is numbered across the table, and `own_part` within the share.
@@ -52,7 +53,7 @@ class Share:
             )
             with reading(relation):
                 yield catalog, relation, census
-            refuse_changed(relation)
+            refuse_changed(relation.source)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
-from contract_ops import sql
+from contract_ops import progress, sql
 from contract_ops.errors import StoreError
 from contract_ops.store.backend import FORMAT_TABLE
 from contract_ops.store.database import IN_MEMORY, Store, Transaction
@@ -23,7 +23,7 @@ def copy(source: Store, target: Store) -> Counter[str]:
     with source.reading() as db:
         if _is_empty(db):
             raise StoreError(f"{source.location} holds no history, so there is nothing to copy")
-    with target.writing() as db, closing(_contents(source)) as contents:
+    with progress.step(target.location), target.writing() as db, closing(_contents(source)) as contents:
         _require_empty(db, target)
         for table, batch in contents:
             db.append(table, batch)
@@ -36,7 +36,7 @@ def copy(source: Store, target: Store) -> Counter[str]:
 def _contents(source: Store) -> Generator[tuple[str, Any]]:
     """As a generator, so that an error names the store that it came from."""
     with source.reading() as db:
-        for table in _tables(db):
+        for table in progress.through(_tables(db), "copying {}".format):
             for batch in db.batches(f"SELECT * FROM {sql.name(table)}"):
                 yield table, batch
 

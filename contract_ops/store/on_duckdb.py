@@ -14,6 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from contract_ops import sql
 from contract_ops.errors import StoreError
+from contract_ops.files import is_disk_full
 from contract_ops.phrases import clipped
 from contract_ops.store import backend, schema
 from contract_ops.store.backend import Held, format_of, migrate
@@ -97,6 +98,8 @@ class InFile:
             with FileLock(f"{self._path}.lock", timeout=backend.LOCK_SECONDS):
                 self._prepare()
                 with closing(self._connect(read_only=not write)) as connection, _atomic(connection) as db:
+                    if db.query(f"SELECT version FROM {backend.FORMAT_TABLE}") != [{"version": schema.FORMAT}]:
+                        format_of(db, self.location)  # a later release has migrated it since this one opened it
                     yield db
 
     @contextmanager
@@ -108,7 +111,9 @@ class InFile:
             fresh = self._path.with_name(f"{self._path.name}.new")
             for leftover in (fresh, Path(f"{fresh}.wal")):
                 leftover.unlink(missing_ok=True)
-            _migrated(duckdb.connect(fresh, config=_CONFIG), 0).close()
+            with closing(duckdb.connect(fresh, config=_CONFIG)) as connection:
+                # Closing would not say that the disk is full, and leave the tables in a log that is not renamed.
+                _migrated(connection, 0).execute("CHECKPOINT")
             fresh.replace(self._path)
         elif not self._current:
             with closing(self._connect(read_only=True)) as connection:
@@ -151,10 +156,12 @@ def _explaining(location: str) -> Iterator[None]:
         cause = clipped(str(error).splitlines()[0], 300)
         if _is_held(error):
             fault = "is open in another program; close it there, and read from a copy"
-        elif isinstance(error, OSError) or any(
-            sign in cause for sign in ("No space", "ermission", "Read-only", "too large")
-        ):
-            fault = f"cannot be written ({cause}); check the disk's space and the permissions"
+        elif is_disk_full(error):
+            fault = "cannot be written, as its disk is full; free some space, and run it again"
+        elif isinstance(error, OSError) or any(sign in cause for sign in ("ermission", "Read-only")):
+            fault = f"cannot be written ({cause}); check the path and the permissions"
+        elif "newer version of DuckDB" in str(error):
+            fault = "was written by a newer DuckDB; upgrade contract-ops"
         else:
             fault = f"cannot be read ({cause}); restore it from a backup, or choose another with --store"
         raise StoreError(f"{location} {fault}") from error

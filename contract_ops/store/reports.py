@@ -22,6 +22,8 @@ _ORDER = "as_of, window_start NULLS LAST, report_id"
 _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
 # A run with a mistyped year must not stay the newest until that year.
 _PLAUSIBLE = "CASE WHEN as_of > recorded_at + INTERVAL '1 day' THEN recorded_at ELSE as_of END"
+# Nor must one from before the clock stepped back. It shows by being both stored and dated after a later write.
+_WRITTEN = "least(as_of, recorded_at)"
 _PLAIN = (
     "id",
     "object",
@@ -110,12 +112,15 @@ def history(db: Transaction, stream: Stream, last: int | None = None) -> list[Re
 
 def newest(db: Transaction, as_of: datetime | None = None) -> dict[Stream, Report]:
     # Only the few from each stream's latest time on are ranked: sorting them all takes seconds.
-    latest = f"""SELECT contract, major, server, max({_PLAUSIBLE}) AS since FROM reports WHERE as_of <= ?
-                 GROUP BY contract, major, server"""
+    ends = f"""SELECT contract, major, server, max({_PLAUSIBLE}) AS since, max(report_id) AS report_id
+               FROM reports WHERE as_of <= ? GROUP BY contract, major, server"""
+    latest = f"""SELECT contract, major, server, recorded_at AS last_write,
+                        CASE WHEN since > recorded_at THEN {_WRITTEN} ELSE since END AS since
+                 FROM ({ends}) AS ends JOIN reports USING (contract, major, server, report_id)"""
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY contract, major, server
                                               ORDER BY {_PLAUSIBLE} DESC, {_NEWEST_FIRST}) AS rank
                  FROM reports JOIN ({latest}) AS latest USING (contract, major, server)
-                 WHERE as_of >= since AND as_of <= ?"""
+                 WHERE as_of >= since AND as_of <= ? AND {_WRITTEN} <= last_write"""
     found = _load(db, f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1", *[as_of or EVER[1]] * 2)
     return dict(sorted(found, key=lambda pair: pair[0]))
 
@@ -127,9 +132,10 @@ def streams(db: Transaction) -> list[Stream]:
     return [Stream(**row) for row in db.query(query)]
 
 
-def latest_as_of(db: Transaction, stream: Stream, until: datetime | None = None) -> datetime | None:
-    query = f"SELECT max(as_of) AS latest FROM reports WHERE {IN_STREAM} {'AND as_of <= ?' if until else ''}"
-    latest: datetime | None = db.query(query, *astuple(stream), *filter(None, [until]))[0]["latest"]
+def latest_as_of(db: Transaction, stream: Stream, until: datetime, now: datetime = EVER[1]) -> datetime | None:
+    """With `now`, it leaves out the reports that the clock has stepped back from."""
+    query = f"SELECT max(as_of) AS latest FROM reports WHERE {IN_STREAM} AND as_of <= ? AND {_WRITTEN} <= ?"
+    latest: datetime | None = db.query(query, *astuple(stream), until, now)[0]["latest"]
     return latest
 
 
@@ -189,8 +195,11 @@ def verdicts_between(db: Transaction, stream: Stream, rule: str, start: datetime
     return [Point(row["as_of"], promise_status(row["status"], row["severity"]), row["value"]) for row in rows]
 
 
-def last_recorded(db: Transaction) -> dict[Stream, datetime]:
-    rows = db.query("SELECT contract, major, server, max(recorded_at) AS at FROM reports GROUP BY 1, 2, 3")
+def last_recorded(db: Transaction, now: datetime) -> dict[Stream, datetime]:
+    query = (
+        "SELECT contract, major, server, max(recorded_at) AS at FROM reports WHERE recorded_at <= ? GROUP BY 1, 2, 3"
+    )
+    rows = db.query(query, now)
     return {Stream(row["contract"], row["major"], row["server"]): row["at"] for row in rows}
 
 

@@ -286,7 +286,7 @@ def test_a_server_that_stops_mid_scan_gives_an_error_and_then_a_clean_run(guarde
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: (guarded.wait_for("PgSleep"), guarded.server.stop()))
         assert "cannot be reached" in fault(check(X, servers=guarded.entry()))
-    assert not list(scratch.glob("contract-ops-*"))
+    assert not list(scratch.glob("contract-ops-*/*"))
     guarded.server.start()
     guarded("UPDATE pause SET seconds = 0")
     report = check(X, servers=guarded.entry())

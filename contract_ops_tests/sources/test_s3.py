@@ -247,7 +247,7 @@ def test_a_store_that_stops_mid_scan_gives_an_error_and_then_a_clean_run(monkeyp
         with monkeypatch.context() as patch:
             patch.setattr(StreamingBody, "iter_chunks", until_it_stops)
             assert "gave up after" in fault(check(*fields, servers=entry))
-        assert not list(scratch.glob("contract-ops-*"))
+        assert not list(scratch.glob("contract-ops-*/*"))
         monkeypatch.setenv("CONTRACT_OPS_SOURCE_TIMEOUT", "60")
         with ThreadPoolExecutor(1) as pool:  # the next run begins before the store is back, and waits for it
             pool.submit(server.start)
