@@ -12,17 +12,15 @@ from contract_ops.contracts.model import NUMERIC, Field
 from contract_ops.contracts.writer import Noted
 from contract_ops.engine.relation import WINDOW, Relation
 from contract_ops.infer.columns import Property
-from contract_ops.infer.rhythm import HEADROOM, Rhythm, rounded_out
+from contract_ops.infer.rhythm import HEADROOM, Rhythm, rounded_out, since_first_window
 from contract_ops.phrases import counted, number
 from contract_ops.rules import formats
 
 _MAX_ENUM = 20
 _MIN_ENUM_COUNT = 3  # a value that is rarer suggests others that have not been seen yet
 _MIN_ROWS_FOR_BOUNDS = 10
-_HEAVY_TAIL, _HEAVY_HEADROOM = (
-    3,
-    10,
-)  # where the extremes lie far outside the middle 98%, the next may lie further still
+# Where the extremes lie far outside the middle 98%, the next may lie further still.
+_HEAVY_TAIL, _HEAVY_HEADROOM = 3, 10
 _NULL_MARGIN, _MAX_NULL_LIMIT = 5, 60  # percent
 _TREND = 0.9  # the correlation with time above which a number is a counter, with no ceiling
 _CHANCE_REPEATS = 20  # so many would be expected by chance that seeing none shows a key
@@ -37,7 +35,7 @@ class Evidence:
 
     def __init__(self, relation: Relation, rhythm: Rhythm | None) -> None:
         self.relation, self.rhythm = relation, rhythm
-        self.recent = f"(FROM {relation.sql} WHERE {WINDOW} >= 0)" if rhythm else relation.sql
+        self.recent = since_first_window(relation, rhythm.field) if rhythm else relation.sql
         (self.rows,) = self._ask("count(*)")
         self.seen = counted(self.rows, "row") + (f" of the last {len(relation.windows)} windows" if rhythm else "")
 

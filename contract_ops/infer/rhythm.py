@@ -66,11 +66,17 @@ def _tried(relation: Relation, field: Field, every: str) -> Rhythm | None:
         return None
     (gap,) = execute(
         f"""SELECT max(gap) FROM (SELECT moment - lag(moment) OVER (ORDER BY moment) AS gap
-            FROM (SELECT DISTINCT epoch_us({value}) // 1000000 AS moment FROM {relation.sql} WHERE {WINDOW} >= 0))"""
+            FROM (SELECT DISTINCT epoch_us({value}) // 1000000 AS moment FROM {since_first_window(relation, field)}))"""
     ).fetchall()[0]
     if len(windows) > MIN_WINDOWS and oldest > windows[0].start:  # the data begins part of the way through this one
         return Rhythm(field, every, windows[1:], rows[1:], timedelta(seconds=gap))
     return Rhythm(field, every, windows, rows, timedelta(seconds=gap))
+
+
+def since_first_window(relation: Relation, field: Field) -> str:
+    """By time, not by the window's number: DuckDB would prepare that whole search again for each file."""
+    value = relation.locate((field,)).cell.value
+    return f"(FROM {relation.sql} WHERE {value} >= {sql.literal(relation.windows[0].start)})"
 
 
 def freshness_limit(rhythm: Rhythm) -> timedelta:
