@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,4 +55,12 @@ def needing(system: str, extra: str, error: type[ContractOpsError] = SourceError
     try:
         yield
     except ImportError:
-        raise error(f"{system} needs an extra: pip install 'contract-ops[{extra}]'") from None
+        raise error(f"{system} needs the extra contract-ops[{extra}]; run: pip install {_packages(extra)}") from None
+
+
+def _packages(extra: str) -> str:
+    """The extra's own requirements, which install alike wherever contract-ops itself came from."""
+    from importlib.metadata import requires
+
+    entries = (each.partition(";") for each in requires("contract-ops") or ())
+    return shlex.join(name.strip() for name, _, marker in entries if f"'{extra}'" in marker.replace('"', "'"))

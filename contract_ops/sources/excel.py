@@ -58,7 +58,7 @@ def _sheet(source: Source, file: File, table: str) -> Rows:
 
 
 def _candidates(file: File, wanted: str | int | None, table: str) -> dict[str, Rows]:
-    with needing("reading Excel", "excel"):
+    with needing("Excel", "excel"):
         from python_calamine import CalamineError, CalamineWorkbook
     try:
         with CalamineWorkbook.from_path(str(file.path)) as book:

@@ -20,7 +20,7 @@ _CONFIGURED_BY = ("SPARK_REMOTE", "SPARK_CONF_DIR", "SPARK_HOME", "PYSPARK_SUBMI
 
 def session(master: str | None) -> SparkSession:
     """The process's session if it has one. With no cluster named anywhere, Spark runs here, on loopback."""
-    with needing("the Spark engine", "spark"):
+    with needing("Spark", "spark"):
         from pyspark.sql import SparkSession
     if active := SparkSession.getActiveSession():
         return active

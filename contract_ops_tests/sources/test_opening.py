@@ -15,7 +15,7 @@ import pytest
 from contract_ops.errors import SourceError
 from contract_ops.rules.lint import lint
 from contract_ops.sources import retrying
-from contract_ops.sources.opening import changed, list_files
+from contract_ops.sources.opening import list_files, refuse_changed
 from contract_ops_tests.building import ROOT, check, contract, failures, field, parquet, text, write_contract
 from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, fault, opened, servers, values
 from contract_ops_tests.sources.writing import install
@@ -42,14 +42,16 @@ def test_only_the_files_of_a_listing_are_read():
 def test_a_file_rewritten_with_its_old_size_and_time_has_changed():
     loaded, before = contract(X, path=text("t.csv", "x\n1\n")), Path("t.csv").stat()
     with opened(loaded) as source:
-        assert changed(source) is None
+        refuse_changed(source)
         text("t.csv", "x\n2\n")
         os.utime("t.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
-        assert changed(source) == "t.csv"
+        with pytest.raises(retrying.Moved, match=r"t\.csv changed"):
+            refuse_changed(source)
         with opened(loaded) as again:
             assert again.stamps["t.csv"] != source.stamps["t.csv"]
             Path("t.csv").unlink()
-            assert changed(again) == "t.csv"
+            with pytest.raises(retrying.Moved, match=r"t\.csv changed"):
+                refuse_changed(again)
 
 
 @pytest.mark.parametrize(
@@ -131,9 +133,8 @@ def test_the_base_install_neither_needs_nor_imports_an_extra():
 for path in {paths}: print(contract_ops.check(path).results[0].message)"""
     local, *remote = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert local.startswith("read 1 row")
-    assert [line.partition("needs an extra: ")[2] for line in remote] == [
-        f"pip install 'contract-ops[{e}]'" for e in EXTRAS
-    ]
+    for line, extra in zip(remote, EXTRAS, strict=True):
+        assert f"needs the extra contract-ops[{extra}]; run: pip install '" in line
 
 
 FLAKY = """

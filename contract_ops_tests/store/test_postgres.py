@@ -197,4 +197,4 @@ def test_no_mistake_shows_the_password(postgres, cli, caplog, form):
 def test_without_the_extra_the_error_is_its_install_command(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, on_postgres.__name__)
-    assert "pip install 'contract-ops[postgres]'" in cli("status").err
+    assert "contract-ops[postgres]" in cli("status").err
