@@ -19,29 +19,29 @@ app = typer.Typer(name="contract-ops", no_args_is_help=True, pretty_exceptions_e
 
 for command in (
     serving.demo,
-    serving.up,
-    evaluating.run,
+    authoring.infer,
+    authoring.import_,
+    authoring.export,
+    authoring.lint,
     evaluating.check,
+    evaluating.run,
+    serving.up,
     reading.status,
     reading.history,
     reading.report,
-    reading.prune,
-    reading.copy_store,
     responding.incidents,
     responding.ack,
     responding.mute,
     responding.accept,
     responding.test_alert,
     gating.gate,
-    streaming.stream,
-    dividing.split,
-    dividing.replay,
-    dividing.dead_letters,
     auditing.audit,
-    authoring.lint,
-    authoring.infer,
-    authoring.import_,
-    authoring.export,
+    dividing.split,
+    dividing.dead_letters,
+    dividing.replay,
+    streaming.stream,
+    reading.prune,
+    reading.copy_store,
 ):
     app.command(command.__name__.strip("_").replace("_", "-"))(command)
 
@@ -60,7 +60,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Enforce data contracts. Exit codes: 0 holds, 1 breached, 2 could not evaluate."""
+    """Enforce data contracts. Exit codes: 0 holds, 1 breached or blocked, 2 could not evaluate or bad usage."""
 
 
 def main(arguments: list[str] | None = None) -> None:

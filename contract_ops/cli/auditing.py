@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.evaluating import loaded
+from contract_ops.cli.inputs import existing_store, loaded
 from contract_ops.cli.options import finish, note, show, show_json
 from contract_ops.clock import as_time
 from contract_ops.phrases import listed
@@ -30,18 +30,19 @@ def audit(
     paths: options.Paths = None,
     queries: Annotated[
         list[Path] | None,
-        typer.Option("--queries", metavar="FILE_OR_FOLDER", help="Consumers' .sql files, or query logs."),
+        typer.Option(
+            "--queries", metavar="FILE_OR_FOLDER", help="Consumers' .sql files, or query logs. May be repeated."
+        ),
     ] = None,
-    dialect: Annotated[str | None, typer.Option("--dialect", help="Of the queries, such as snowflake.")] = None,
+    dialect: options.Dialect = None,
     write: Annotated[bool, typer.Option("--write", help="Apply the first phase to the contract's file.")] = False,
     store: options.StoreOption = None,
     server: options.ServerOption = None,
     as_of: options.AsOf = None,
-    form: Annotated[AuditFormat, typer.Option("--format")] = AuditFormat.TABLE,
+    form: Annotated[AuditFormat, options.FORMAT] = AuditFormat.TABLE,
 ) -> None:
-    """Weigh promises against delivery and use, and propose which to relax, drop or tighten first."""
+    """Weigh promises against delivery and use. It proposes which to relax, drop or tighten first."""
     from contract_ops.audit import auditing, views
-    from contract_ops.cli.reading import existing_store
     from contract_ops.settings import load_settings
     from contract_ops.store.database import Store
 

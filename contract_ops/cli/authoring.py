@@ -21,7 +21,7 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the output file if
 
 
 def lint(paths: options.Paths = None, strict: Strict = False, form: options.FormatOption = Format.TABLE) -> None:
-    """Validate contracts without reading data, and find what would leave them unenforced."""
+    """Validate contracts without reading data. It also finds what would leave them unenforced."""
     from contract_ops.contracts.loader import load_all
     from contract_ops.rules import lint as paperwork
 
@@ -41,17 +41,18 @@ def lint(paths: options.Paths = None, strict: Strict = False, form: options.Form
 
 
 def infer(
-    data: Annotated[str, typer.Argument(help="A file, a folder or a glob.")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder, a glob or an s3:// address.")],
     output: options.Output = None,
     object_name: Annotated[
-        str | None, typer.Option("--object", help="The object's name, or a database's table.")
+        str | None, typer.Option("--object", metavar="NAME", help="The object's name, or a database's table.")
     ] = None,
     reader: Annotated[
-        list[str] | None, typer.Option("--reader", metavar="KEY=VALUE", help="A reader setting, as in dayFirst=true.")
+        list[str] | None,
+        typer.Option("--reader", metavar="KEY=VALUE", help="A reader setting, as in dayFirst=true. May be repeated."),
     ] = None,
     force: Force = False,
 ) -> None:
-    """Write a contract from observed data, with the evidence for each guess."""
+    """Write a contract from observed data. A comment gives the evidence for each guess."""
     from contract_ops.infer.draft import draft
 
     write(draft(data, output.parent if output else Path(), object_name, reader or []), output, force)
@@ -59,15 +60,16 @@ def infer(
 
 def import_(
     file: Annotated[
-        str, typer.Argument(help="A .avsc, .json, .proto or .sql file, a registry's subject, or a short-form contract.")
+        str,
+        typer.Argument(
+            metavar="FILE", help="A .avsc, .json, .proto or .sql file, a registry's subject, or a short-form contract."
+        ),
     ],
     output: options.Output = None,
-    dialect: Annotated[
-        str | None, typer.Option("--dialect", help="The dialect of SQL DDL.", show_default="postgres")
-    ] = None,
+    dialect: options.Dialect = None,
     force: Force = False,
 ) -> None:
-    """Write ODCS from Avro, JSON Schema, Protobuf, SQL DDL or the short form."""
+    """Write a contract from a producer's schema. It reads Avro, JSON Schema, Protobuf, SQL DDL and the short form."""
     from contract_ops.contracts.document import read_document
     from contract_ops.contracts.loader import as_odcs, from_document
     from contract_ops.contracts.writer import to_yaml
@@ -93,13 +95,13 @@ def import_(
 
 
 def export(
-    path: Annotated[Path, typer.Argument(help="A contract.")],
+    path: options.OneContract,
     to: Annotated[str, typer.Option("--to", metavar="avro|jsonschema", help="The format to write.")],
     object_name: options.ObjectOption = None,
     output: options.Output = None,
     force: Force = False,
 ) -> None:
-    """Write one object of a contract as an Avro schema or a JSON Schema."""
+    """Write one object of a contract as Avro or JSON Schema."""
     from contract_ops.contracts.loader import load
     from contract_ops.schemas import export as exporting
     from contract_ops.schemas.shapes import AVRO, JSON_SCHEMA

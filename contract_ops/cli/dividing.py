@@ -17,14 +17,13 @@ from contract_ops.clock import as_time
 from contract_ops.phrases import counted
 from contract_ops.render.terminal import plain, table
 
-OneContract = Annotated[Path, typer.Argument(metavar="PATH", help="A contract file.")]
-Accepted = Annotated[Path, typer.Option("--accepted", metavar="OUT", help="For the good rows: Parquet, CSV or JSON.")]
+Accepted = Annotated[Path, typer.Option("--accepted", metavar="FILE", help="For the good rows: Parquet, CSV or JSON.")]
 Rejected = Annotated[Path, typer.Option("--rejected", metavar="FILE", help="The dead letters: Parquet, CSV or JSON.")]
 SHOWN_LETTERS = 20
 
 
 def split(
-    path: OneContract,
+    path: options.OneContract,
     accepted: Accepted,
     rejected: Rejected,
     data: options.Data = None,
@@ -33,7 +32,7 @@ def split(
     as_of: options.AsOf = None,
     form: options.FormatOption = Format.TABLE,
 ) -> None:
-    """Divide a batch: good rows are published, and bad ones become dead letters."""
+    """Divide a batch into good rows and dead letters."""
     from contract_ops.boundary.publishing import split_to_files
     from contract_ops.contracts.loader import load
     from contract_ops.settings import load_settings
@@ -52,14 +51,14 @@ def split(
 
 
 def replay(
-    path: OneContract,
+    path: options.OneContract,
     rejected: Rejected,
     accepted: Accepted,
     server: options.ServerOption = None,
     as_of: options.AsOf = None,
     form: options.FormatOption = Format.TABLE,
 ) -> None:
-    """Judge dead letters again, after they or the contract were mended, and release each that passes, once."""
+    """Release the dead letters that now pass. Mend them or the contract first; each is released once."""
     from contract_ops.boundary import replaying
     from contract_ops.contracts.loader import load
     from contract_ops.settings import load_settings
@@ -73,9 +72,9 @@ def replay(
 
 
 def dead_letters(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files that 'split' wrote as --rejected.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Files that 'split' wrote as --rejected.")],
     rule: Annotated[
-        str | None, typer.Option("--rule", help="List the letters of this rule, by its id or its name.")
+        str | None, typer.Option("--rule", metavar="RULE", help="List the letters of this rule, by its id or its name.")
     ] = None,
     expire: Annotated[
         bool, typer.Option("--expire", help="First blank the values of those past their retention.")

@@ -5,22 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from contract_ops import progress
 from contract_ops.cli import options
+from contract_ops.cli.inputs import existing_store, loaded
 from contract_ops.cli.options import Format, finish, note, show, show_json
 from contract_ops.contracts.model import Contract
 from contract_ops.phrases import counted
 from contract_ops.render.ci import Case, github, junit
 from contract_ops.render.terminal import report_view
-from contract_ops.results import Health, Report
+from contract_ops.results import Report
 
 Baseline = Annotated[
-    str | None, typer.Option("--store", help="Also judge drift against this history, without changing it.")
+    str | None,
+    typer.Option("--store", metavar="PATH_OR_URL", help="Also judge drift against this history, without changing it."),
 ]
 
 
@@ -41,19 +42,6 @@ class CheckFormat(StrEnum):
     JUNIT = "junit"
 
 
-def loaded(paths: list[Path] | None, cases: list[Case] | None = None) -> tuple[tuple[Contract, ...], list[Health]]:
-    """The contracts that load, and an error for each that does not."""
-    from contract_ops.contracts.loader import load_all
-
-    with progress.step("loading contracts"):
-        found = load_all(paths or ())
-    for error in found.broken:
-        note(error)
-        if cases is not None:
-            cases += [Case(each.file, "loads", "error", each.message, each.file, each.line) for each in error.problems]
-    return found.contracts, ["error"] * len(found.broken)
-
-
 def check(
     paths: options.Paths = None,
     data: options.Data = None,
@@ -62,10 +50,10 @@ def check(
     as_of: options.AsOf = None,
     store: Baseline = None,
     engine: EngineOption = None,
-    form: Annotated[CheckFormat, typer.Option("--format", help="JSON is one object a line.")] = CheckFormat.TABLE,
+    form: Annotated[CheckFormat, options.FORMAT] = CheckFormat.TABLE,
     verbose: options.Verbose = False,
 ) -> None:
-    """Evaluate contracts. Nothing is stored, and nobody is alerted."""
+    """Evaluate contracts, with no recording and no alerts."""
     from contract_ops.monitor.evaluation import checked
     from contract_ops.settings import load_settings
 
@@ -74,7 +62,6 @@ def check(
     contracts, statuses = loaded(paths, cases)
     for contract in progress.through(contracts, lambda each: each.id):
         if store:
-            from contract_ops.cli.reading import existing_store
             from contract_ops.monitor.monitor import Runner
 
             runner = Runner(contract, existing_store(store), settings)
@@ -102,7 +89,7 @@ def run(
     form: options.FormatOption = Format.TABLE,
     verbose: options.Verbose = False,
 ) -> None:
-    """Evaluate contracts, record the results and alert their owners: the main job, once, without Dagster."""
+    """Evaluate contracts, record the results and alert owners. This is the main job, once, without Dagster."""
     from contract_ops.monitor.monitor import Runner
     from contract_ops.settings import load_settings
     from contract_ops.store.database import Store

@@ -39,7 +39,11 @@ class Mode(StrEnum):
 
 def gate(
     sides: Annotated[
-        list[str] | None, typer.Argument(metavar="OLD NEW | [PATH]...", help="Files or folders. NEW may be a schema.")
+        list[str] | None,
+        typer.Argument(
+            metavar="OLD NEW | PATH",
+            help="Contract files or folders: the two sides, or with --against the new one. NEW may be a schema.",
+        ),
     ] = None,
     against: Annotated[
         str | None, typer.Option("--against", metavar="GIT_REF", help="Take the old side from git.")
@@ -47,15 +51,22 @@ def gate(
     compatibility: Annotated[
         Mode | None, typer.Option("--compatibility", help="Overrides the contracts' policy.")
     ] = None,
-    object_name: Annotated[str | None, typer.Option("--object", help="The object that a schema describes.")] = None,
-    dialect: Annotated[str | None, typer.Option("--dialect", help="Of a schema in SQL.")] = None,
+    object_name: Annotated[
+        str | None, typer.Option("--object", metavar="NAME", help="The object that a schema describes.")
+    ] = None,
+    dialect: options.Dialect = None,
     as_of: options.AsOf = None,
     store: Annotated[
-        str | None, typer.Option("--store", help="Record the verdicts here, and count the readers that audits saw.")
+        str | None,
+        typer.Option(
+            "--store",
+            metavar="PATH_OR_URL",
+            help="Record the verdicts in this history, and count the readers that audits saw.",
+        ),
     ] = None,
-    form: Annotated[GateFormat, typer.Option("--format")] = GateFormat.TABLE,
+    form: Annotated[GateFormat, options.FORMAT] = GateFormat.TABLE,
 ) -> None:
-    """Stop a change that would break a consumer, and say whom it would break."""
+    """Stop a change that would break a consumer. It says whom the change would break."""
     atexit.register(gc.freeze)  # collecting every module on the way out would be a tenth of the run
     now = as_time(as_of, datetime.now(UTC))
     readers: dict[str, list[Consumer]] = {}

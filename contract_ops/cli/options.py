@@ -29,31 +29,44 @@ class Format(StrEnum):
     JSON = "json"
 
 
+ID_HELP = "A contract's id. ID@2 is its major version 2."
+FORMAT = typer.Option("--format", help="How to print the results. JSON is one object a line.")
+
 Paths = Annotated[
     list[Path] | None,
-    typer.Argument(
-        metavar="[PATH]...", help="Contract files or folders.", show_default="data/contracts, else contracts"
-    ),
+    typer.Argument(metavar="PATH", help="Contract files or folders.", show_default="data/contracts, else contracts"),
 ]
-ContractId = Annotated[str, typer.Argument(metavar="ID", help="A contract's id. ID@2 is its major version 2.")]
-FormatOption = Annotated[Format, typer.Option("--format", help="JSON is one object a line.")]
+OneContract = Annotated[Path, typer.Argument(metavar="PATH", help="A contract file.")]
+ContractId = Annotated[str, typer.Argument(metavar="ID", help=ID_HELP)]
+FormatOption = Annotated[Format, FORMAT]
 StoreOption = Annotated[
     str | None,
     typer.Option(
-        "--store", help="The history: a file, or a postgresql:// URL.", show_default=".contract-ops/history.duckdb"
+        "--store",
+        metavar="PATH_OR_URL",
+        help="The history: a file, or a postgresql:// URL.",
+        show_default=".contract-ops/history.duckdb",
     ),
 ]
 ServerOption = Annotated[
-    str | None, typer.Option("--server", help="The server's name.", show_default="the only one, else prod")
+    str | None,
+    typer.Option("--server", metavar="NAME", help="The server's name.", show_default="the only one, else prod"),
+]
+RecordedServer = Annotated[
+    str | None, typer.Option("--server", metavar="NAME", help="The server's name.", show_default="the last evaluated")
+]
+Dialect = Annotated[
+    str | None, typer.Option("--dialect", metavar="NAME", help="The SQL's dialect, such as mysql or snowflake.")
 ]
 AsOf = Annotated[str | None, typer.Option("--as-of", metavar="ISO_TIME", help="The time that stands for now.")]
 Data = Annotated[str | None, typer.Option("--data", metavar="FILE", help="One whole batch, in place of the server.")]
-ObjectOption = Annotated[str | None, typer.Option("--object", help="Only this object of the contract.")]
+ObjectOption = Annotated[str | None, typer.Option("--object", metavar="NAME", help="Only this object of the contract.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also list what passed.")]
 Output = Annotated[
-    Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="standard output")
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="The file to write.", show_default="standard output"),
 ]
-Port = Annotated[int, typer.Option("--port", min=1, max=65535, help="The UI's port on 127.0.0.1.")]
+Port = Annotated[int, typer.Option("--port", metavar="N", min=1, max=65535, help="The UI's port on 127.0.0.1.")]
 
 
 def show(view: RenderableType) -> None:

@@ -5,33 +5,21 @@ from __future__ import annotations
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from contract_ops.cli import options
+from contract_ops.cli.inputs import existing_store
 from contract_ops.cli.options import Format, note, show, show_json
-from contract_ops.errors import ContractOpsError, StoreError
+from contract_ops.errors import ContractOpsError
 from contract_ops.files import replacing, write_text
 from contract_ops.phrases import counted
 from contract_ops.render.terminal import history_view, lines, status_view
 
-if TYPE_CHECKING:
-    from contract_ops.store.database import Store
-
 SHOWN_STOPS = 5
 
-Last = Annotated[int | None, typer.Option("--last", min=1, help="Only this many of the newest reports.")]
-
-
-def existing_store(location: str | None) -> Store:
-    from contract_ops.settings import load_settings
-    from contract_ops.store.database import Store
-
-    store = Store(load_settings(store=location).store)
-    if not store.exists:
-        raise StoreError(f"there is no history at {store.location}; make some with 'contract-ops run', or pass --store")
-    return store
+Last = Annotated[int | None, typer.Option("--last", metavar="N", min=1, help="Only this many of the newest reports.")]
 
 
 class StatusFormat(StrEnum):
@@ -43,7 +31,7 @@ class StatusFormat(StrEnum):
 def status(
     store: options.StoreOption = None,
     as_of: options.AsOf = None,
-    form: Annotated[StatusFormat, typer.Option("--format", help="JSON is one object a line.")] = StatusFormat.TABLE,
+    form: Annotated[StatusFormat, options.FORMAT] = StatusFormat.TABLE,
 ) -> None:
     """Show each contract's health, from its newest stored report."""
     from contract_ops.clock import as_time
@@ -72,20 +60,22 @@ def status(
 
 def history(
     name: Annotated[
-        str | None, typer.Argument(metavar="ID", help="A contract's id. With -o, the default is all.")
+        str | None, typer.Argument(metavar="ID", help=f"{options.ID_HELP} With -o, the default is all.")
     ] = None,
     store: options.StoreOption = None,
-    server: options.ServerOption = None,
+    server: options.RecordedServer = None,
     last: Last = None,
     form: options.FormatOption = Format.TABLE,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write every result to this Parquet file.")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write every result to this Parquet file.")
     ] = None,
 ) -> None:
-    """Show a contract's stored reports, oldest first, or export them."""
+    """Show a contract's stored reports, or export them. The oldest comes first."""
+    from contract_ops.settings import load_settings
     from contract_ops.store import reports
     from contract_ops.store.streams import find_stream
 
+    server = load_settings(server=server).server
     if output:
         if output.suffix != ".parquet" or last:
             raise ContractOpsError(

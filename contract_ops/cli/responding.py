@@ -5,14 +5,14 @@ from __future__ import annotations
 import getpass
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.evaluating import loaded
+from contract_ops.cli.inputs import existing_store, loaded
 from contract_ops.cli.options import Format, finish, note, show, show_json
-from contract_ops.cli.reading import existing_store
 from contract_ops.render.incidents import incident_record, incidents_view
 from contract_ops.render.terminal import badge, lines, plain
 
@@ -36,13 +36,13 @@ def _who(given: str | None) -> str:
 
 
 def incidents(
-    name: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this contract's.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="ID", help="A contract's id.", show_default="all")] = None,
     only_open: Annotated[bool, typer.Option("--open", help="Leave out those that are resolved.")] = False,
     store: options.StoreOption = None,
     as_of: options.AsOf = None,
     form: options.FormatOption = Format.TABLE,
 ) -> None:
-    """List incidents, oldest first, with the time to acknowledge and to resolve."""
+    """List incidents, oldest first. Each has its time to acknowledge and to resolve."""
     from contract_ops.clock import as_time
     from contract_ops.store import incidents as stored
     from contract_ops.store.streams import find_stream
@@ -69,10 +69,10 @@ def ack(
     name: options.ContractId,
     by: By = None,
     store: options.StoreOption = None,
-    server: options.ServerOption = None,
+    server: options.RecordedServer = None,
     as_of: options.AsOf = None,
 ) -> None:
-    """Acknowledge a contract's open incident, which stops its reminders and its escalation."""
+    """Acknowledge a contract's open incident. That stops its reminders and its escalation."""
     print(lines([_responder(name, store, server, as_of).acknowledge(_who(by))]))
 
 
@@ -83,7 +83,7 @@ def mute(
     rule: Annotated[str | None, typer.Option("--rule", metavar="RESULT_ID", help="Only this rule.")] = None,
     by: By = None,
     store: options.StoreOption = None,
-    server: options.ServerOption = None,
+    server: options.RecordedServer = None,
     as_of: options.AsOf = None,
 ) -> None:
     """Hold back a contract's alerts for a time. Its checks still run and are recorded."""
@@ -96,7 +96,8 @@ def accept(
         str | None, typer.Option("--field", metavar="NAME", help="Only this field; an object's name means its rows.")
     ] = None,
     store: options.StoreOption = None,
-    server: options.ServerOption = None,
+    server: options.RecordedServer = None,
+    # Taken so that a script can give `ack`, `mute` and `accept` the same flags; accepting does not depend on the time.
     as_of: Annotated[str | None, typer.Option("--as-of", hidden=True)] = None,
 ) -> None:
     """Take the present distribution as the new normal."""
@@ -105,21 +106,22 @@ def accept(
 
 def test_alert(
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="[PATH]...", help="Contracts whose channels to try.")
+        list[Path] | None, typer.Argument(metavar="PATH", help="Contracts whose channels to try.", show_default="none")
     ] = None,
     channel: Annotated[
-        list[str] | None, typer.Option("--channel", help="A channel to try.", show_default="the fallback")
+        list[str] | None,
+        typer.Option(
+            "--channel", metavar="NAME", help="A channel to try. May be repeated.", show_default="the fallback"
+        ),
     ] = None,
 ) -> None:
-    """Send a test alert to Slack, and explain what is wrong with the set-up."""
-    from pathlib import Path
-
+    """Send a test alert to Slack. It explains what is wrong with the set-up."""
     from contract_ops.alerts.incidents import names_people
     from contract_ops.alerts.trial import trial
     from contract_ops.settings import load_settings
 
     settings = load_settings()
-    contracts, statuses = loaded([Path(path) for path in paths]) if paths else ((), [])
+    contracts, statuses = loaded(paths) if paths else ((), [])
     named = [each for c in contracts for each in (c.channel, c.alerting.escalate_to, *(u.channel for u in c.consumers))]
     channels = [*(channel or ()), *named] or [settings.fallback_channel]
     for health, text in trial(settings, [each for each in dict.fromkeys(channels) if each and not names_people(each)]):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.evaluating import loaded
+from contract_ops.cli.inputs import loaded
 from contract_ops.cli.options import note, show
 from contract_ops.render.terminal import status_view
 
@@ -23,7 +23,7 @@ def up(
     server: options.ServerOption = None,
     port: options.Port = DEFAULT_PORT,
 ) -> None:
-    """Start the Dagster UI and the schedules for these contracts. Ctrl-C stops them."""
+    """Run contracts on their schedules, with the Dagster UI. Ctrl-C stops both."""
     from contract_ops.orchestration.local import Deployment
     from contract_ops.settings import load_settings
 
@@ -35,7 +35,7 @@ def demo(
     ui: Annotated[bool, typer.Option("--ui/--no-ui", help="Open Dagster after the health table.")] = True,
     port: options.Port = DEFAULT_PORT,
 ) -> None:
-    """Build a sample workspace with history and incidents, and open it in Dagster. Alerts are printed, never sent."""
+    """Build a sample workspace, and open it in Dagster. Its alerts are printed, never sent."""
     from contract_ops.demo import workspace
     from contract_ops.render.incidents import incidents_view
     from contract_ops.store import incidents, reports

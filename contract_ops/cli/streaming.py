@@ -25,23 +25,27 @@ PROGRESS_SECONDS = 10
 
 def stream(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A contract with a Kafka server.")],
-    accepted: Annotated[str, typer.Option("--accepted", metavar="TOPIC", help="Where good messages go.")],
-    rejected: Annotated[str, typer.Option("--rejected", metavar="TOPIC", help="The dead-letter topic.")],
+    accepted: Annotated[str, typer.Option("--accepted", metavar="TOPIC", help="For the good messages.")],
+    rejected: Annotated[str, typer.Option("--rejected", metavar="TOPIC", help="For the dead letters.")],
     server: options.ServerOption = None,
     object_name: options.ObjectOption = None,
     group: Annotated[
-        str | None, typer.Option("--group", help="The consumer group.", show_default="contract-ops.ID.OBJECT")
+        str | None,
+        typer.Option("--group", metavar="NAME", help="The consumer group.", show_default="contract-ops.ID.OBJECT"),
     ] = None,
     batch_size: Annotated[
-        int, typer.Option("--batch-size", min=1, max=1_000_000, help="The most messages that are judged together.")
+        int,
+        typer.Option(
+            "--batch-size", metavar="N", min=1, max=1_000_000, help="The most messages that are judged together."
+        ),
     ] = 50_000,
     batch_ms: Annotated[
-        int, typer.Option("--batch-ms", min=1, max=60_000, help="The longest wait for a batch to fill.")
+        int, typer.Option("--batch-ms", metavar="N", min=1, max=60_000, help="The longest wait for a batch to fill.")
     ] = 500,
     drain: Annotated[bool, typer.Option("--drain", help="Stop at the end of the topic.")] = False,
     form: options.FormatOption = Format.TABLE,
 ) -> None:
-    """Relay a Kafka topic: good messages to one topic, and the others to a dead-letter topic."""
+    """Divide a Kafka topic into good messages and dead letters."""
     from contract_ops.contracts.loader import load
     from contract_ops.kafka.relay import Route, relay
     from contract_ops.settings import load_settings

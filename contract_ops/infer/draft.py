@@ -144,7 +144,7 @@ def _written(source: Source, name: str, server: dict[str, Any]) -> str:
         declared |= evidence.rules(field, field in key or field in unique)
     table: dict[str, Any] = {"name": name, "logicalType": "object", "properties": properties}
     document = _head(name) | {
-        "status": Noted("draft", "evaluated and recorded, but nobody is alerted"),
+        "status": Noted("draft", "a draft is evaluated and recorded, but never alerts"),
         "servers": [server],
         "schema": [table],
     }

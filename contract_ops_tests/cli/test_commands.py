@@ -121,3 +121,12 @@ def test_check_does_not_import_what_it_does_not_need():
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "duckdb" in imported
     assert not imported & {"dagster", "pandas", "scipy", "slack_sdk"}
+
+
+def test_every_reader_of_the_history_takes_its_server_from_the_settings(cli, monkeypatch):
+    write_contract(X)
+    parquet(x=[-1])
+    cli("run", "c.yaml")
+    monkeypatch.setenv("CONTRACT_OPS_SERVER", "other")
+    for command in (["history"], ["ack"], ["accept"], ["mute", "--for", "1h", "--reason", "why"]):
+        assert "no history on the server 'other'" in cli(*command, "c").err
