@@ -12,7 +12,6 @@ from contract_ops.drift.labels import Labels
 from contract_ops.drift.numbers import LEVELS, MEDIAN, Numbers
 
 MOST_PAIRS = 2000  # tried in one window, which bounds the work on a very wide table
-ORDERED = 2.0  # one field is always above another if their gap is this many of its deviations, and never closed
 
 
 def swaps(fields: Mapping[str, Numbers | Labels], changed: Collection[str]) -> Iterator[tuple[str, str, Finding]]:

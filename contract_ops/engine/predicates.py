@@ -34,14 +34,6 @@ _EXACT_WHOLE, _EXACT_PLACES = 20, 18
 _EXACT = f"DECIMAL({_EXACT_WHOLE + _EXACT_PLACES}, {_EXACT_PLACES})"
 _FITS_EXACT = f"-?[0-9]{{1,{_EXACT_WHOLE}}}(?:[.][0-9]{{1,{_EXACT_PLACES}}})?"
 _WIDEST = 308  # digits before the point, in a double
-_NORM_TOLERANCE = 0.01  # half-precision vectors miss length 1 by nearly this much
-_ELEMENT_LIMITS = {
-    "float16": "65504",
-    "bfloat16": "3.39e38",
-    "float32": "3.4028235e38",
-    "float64": "1.7976931348623157e308",
-}
-_ELEMENT_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "binary": (0, 255)}
 
 _serial = count()
 
@@ -189,11 +181,12 @@ def _collection(name: str, field: Field, value: str, argument: Any, connection: 
         packed = f" AND len({value}) * 8 <> {argument}" if field.options.get("elementType") == "binary" else ""
         return f"(len({value}) <> {int(argument)}{packed})"
     if name == "normalized":
-        return f"abs(sqrt(list_sum(list_transform({items}, lambda x: CAST(x AS DOUBLE) ** 2))) - 1) > {_NORM_TOLERANCE}"
-    if argument in _ELEMENT_RANGES:
-        misfit = f"{_outside('x', _ELEMENT_RANGES[argument])} OR x <> trunc(x)"
+        length = f"sqrt(list_sum(list_transform({items}, lambda x: CAST(x AS DOUBLE) ** 2)))"
+        return f"abs({length} - 1) > {formats.NORM_TOLERANCE}"
+    if argument in formats.ELEMENT_RANGES:
+        misfit = f"{_outside('x', formats.ELEMENT_RANGES[argument])} OR x <> trunc(x)"
     else:
-        misfit = f"abs(x) > {_ELEMENT_LIMITS[argument]}"
+        misfit = f"abs(x) > {formats.ELEMENT_LIMITS[argument]}"
     return f"len(list_filter({items}, lambda x: {misfit})) > 0"
 
 

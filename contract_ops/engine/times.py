@@ -8,51 +8,15 @@ from dataclasses import dataclass
 from zoneinfo import available_timezones
 
 from contract_ops import sql
-from contract_ops.contracts.dateformat import (
-    ISO_8601,
-    LONG_MONTH,
-    MONTHS,
-    OFFSET,
-    PIVOT_YEAR,
-    SHORT_MONTH,
-    pattern_regex,
-)
+from contract_ops.contracts.dateformat import ISO_8601, MONTHS, PIVOT_YEAR, pattern_regex
 from contract_ops.contracts.model import Field
+from contract_ops.contracts.spellings import BY_DAY_FIRST, CLOCK, ISO_BASIC, ISO_LOCAL, ISO_ZONED, UNAMBIGUOUS
 from contract_ops.engine.raw import Ambiguous, Raw, Survey, trimmed
 from contract_ops.sources.parts import Form
 
 NAIVE_KINDS = ("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns")
 ZONED_KINDS = ("timestamp with time zone", "timestamptz_ns", "time with time zone")
 _UTC_NAMES = ("UTC", "Etc/UTC", "GMT", "Etc/GMT")
-
-_ISO_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_ISO_CLOCK = r"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,9})?)?"
-_ISO_LOCAL = f"{_ISO_DATE}(?:[T ]{_ISO_CLOCK})?"
-_ISO_ZONED = f"{_ISO_DATE}[T ]{_ISO_CLOCK}(?:Z|{OFFSET})"
-
-_FRACTION = "(?:[.,](?P<fraction>[0-9]{1,9}))?"
-_ZONE = f"(?: ?(?:UTC|GMT)?(?P<offset>Z|z|UTC|GMT|{OFFSET}))?"
-_MINUTE, _SECOND = "(?P<minute>[0-9]{2})", "(?P<second>[0-9]{2})"
-_CLOCK = f"(?P<hour>[0-9]{{1,2}}):{_MINUTE}(?::{_SECOND}{_FRACTION})?(?:[ \u202f]?(?P<half>[AaPp][Mm]))?{_ZONE}"
-_AND_CLOCK = f"(?:(?:T|t|,? +|,? at ){_CLOCK})?"
-_WEEKDAY = "(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
-_DAY, _MONTH = "(?P<day>[0-9]{1,2})", "(?P<month>[0-9]{1,2})"
-_YEAR, _ANY_YEAR = "(?P<year>[0-9]{4})", "(?P<year>[0-9]{4}|[0-9]{2})"
-_MONTH_NAME = f"(?P<month>{LONG_MONTH}|{SHORT_MONTH}|(?i:sept))[.]?"
-_NTH = "(?:st|nd|rd|th|[.])?"
-_BASIC_CLOCK = f"T(?P<hour>[0-9]{{2}}){_MINUTE}{_SECOND}?{_FRACTION}{_ZONE}"
-_ISO_BASIC = f"{_YEAR}(?P<month>[0-9]{{2}})(?P<day>[0-9]{{2}})(?:{_BASIC_CLOCK})?"
-_UNAMBIGUOUS = (
-    f"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}{_AND_CLOCK}",
-    f"{_YEAR}[-/ ]{_MONTH_NAME}[-/ ]{_DAY}{_AND_CLOCK}",
-    f"{_WEEKDAY}{_DAY}{_NTH}[-/ ]?{_MONTH_NAME},?[-/ ]?{_ANY_YEAR}{_AND_CLOCK}",
-    f"{_WEEKDAY}{_MONTH_NAME}[- ]{_DAY}{_NTH},?[- ]{_YEAR}{_AND_CLOCK}",
-    _ISO_BASIC,
-)
-_BY_DAY_FIRST = {
-    True: f"{_DAY}[-/.]{_MONTH}[-/.]{_ANY_YEAR}{_AND_CLOCK}",
-    False: f"{_MONTH}[-/.]{_DAY}[-/.]{_ANY_YEAR}{_AND_CLOCK}",
-}
 
 
 @dataclass(frozen=True)
@@ -72,14 +36,14 @@ class Orders:
 
 def survey_orders(raw: Raw, survey: Survey) -> Orders:
     text = trimmed(raw.spelled)
-    others = f"CASE WHEN NOT {sql.matches(raw.spelled, _ISO_LOCAL)} THEN {sql.matches(raw.spelled, _ISO_ZONED)} END"
+    others = f"CASE WHEN NOT {sql.matches(raw.spelled, ISO_LOCAL)} THEN {sql.matches(raw.spelled, ISO_ZONED)} END"
     zoned = survey(raw, [f"histogram({others})"])[0] or {}
     if not (unusual := zoned.get(False, 0)):
         return Orders(all_local=not zoned)
     first, second = (
         f"try_cast(regexp_extract({text}, '^([0-9]+)[-/.]([0-9]+)', {group}) AS INTEGER)" for group in (1, 2)
     )
-    numeric = sql.matches(text, _BY_DAY_FIRST[True])
+    numeric = sql.matches(text, BY_DAY_FIRST[True])
     # 24/01/15 may as well begin with its year, so it does not show that the day comes first.
     whole_year = f"regexp_matches({text}, '^[0-9]+([-/][0-9]+[-/][0-9]{{4}}|[.])')"
     day, month, either = survey(
@@ -120,9 +84,9 @@ def written_time(raw: Raw, field: Field, orders: Orders, settle: Callable[[], bo
     if declared and declared != ISO_8601:
         spellings = [pattern_regex(declared)]
     elif field.type == "time":
-        spellings = [_CLOCK]
+        spellings = [CLOCK]
     elif orders.unusual:
-        spellings = [_ISO_BASIC] if declared else [*_UNAMBIGUOUS, _BY_DAY_FIRST[_day_first(orders, settle)]]
+        spellings = [ISO_BASIC] if declared else [*UNAMBIGUOUS, BY_DAY_FIRST[_day_first(orders, settle)]]
     readings = [_composed(text, regex, field) for regex in spellings]
     if field.type != "time" and declared in (None, ISO_8601):
         readings[:0] = _iso(text if orders.unusual else raw.spelled, field)
@@ -133,7 +97,7 @@ def written_time(raw: Raw, field: Field, orders: Orders, settle: Callable[[], bo
     )
     if raw.form is Form.SHEET:
         real = f"CASE WHEN {raw.sql}['typed'] THEN {raw.text} END"
-        readings += [_composed(real, _CLOCK, field)] if field.type == "time" else _iso(real, field)
+        readings += [_composed(real, CLOCK, field)] if field.type == "time" else _iso(real, field)
     value = " ".join(f"WHEN {when} THEN {then}" for when, then, _ in readings)
     zoned = " ".join(f"WHEN {when} THEN {then}" for when, _, then in readings)
     return f"CASE {value} END", f"CASE {zoned} END" if "timezone" in field.options else "FALSE", misspelt
@@ -163,10 +127,10 @@ def _iso(text: str, field: Field) -> list[tuple[str, str, str]]:
     """Readings, each as (when it applies, the value, whether it is zoned). These are the fast ones."""
     local = _from_local(f"try_cast({text} AS TIMESTAMP)", field)
     if field.type == "date":
-        zoned = _from_local(f"try_cast(regexp_extract({text}, '^{_ISO_LOCAL}') AS TIMESTAMP)", field)
+        zoned = _from_local(f"try_cast(regexp_extract({text}, '^{ISO_LOCAL}') AS TIMESTAMP)", field)
     else:
         zoned = f"make_timestamp(epoch_us(try_cast({text} AS TIMESTAMPTZ)))"
-    return [(sql.matches(text, _ISO_LOCAL), local, "FALSE"), (sql.matches(text, _ISO_ZONED), zoned, "TRUE")]
+    return [(sql.matches(text, ISO_LOCAL), local, "FALSE"), (sql.matches(text, ISO_ZONED), zoned, "TRUE")]
 
 
 def _composed(text: str, regex: str, field: Field) -> tuple[str, str, str]:

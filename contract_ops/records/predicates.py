@@ -28,14 +28,6 @@ _KEEPS = {
 }
 _LEAST, _MOST = ("minLength", "minItems", "minProperties"), ("maxLength", "maxItems", "maxProperties")
 _UUID = re.compile(r"(?P<brace>\{)?-*(?:[0-9a-fA-F]-*){32}(?(brace)\})").fullmatch
-NORM_TOLERANCE = 0.01
-ELEMENT_LIMITS = {
-    "float16": "65504",
-    "bfloat16": "3.39e38",
-    "float32": formats.FLOAT_LIMITS["f32"],
-    "float64": formats.FLOAT_LIMITS["f64"],
-}
-ELEMENT_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "binary": (0, 255)}
 
 
 def attach(rule: Rule, place: int, cell: Cell) -> None:
@@ -180,9 +172,9 @@ def _vector(name: str, field: Field, argument: Any) -> Test:
         size, packed = int(argument), field.options.get("elementType") == "binary"
         return lambda value, _: len(value) != size and not (packed and len(value) * 8 == size)
     if name == "normalized":
-        return lambda value, _: bool(value) and not abs(math.hypot(*value) - 1) <= NORM_TOLERANCE
-    if argument in ELEMENT_RANGES:
-        misfit = _outside(ELEMENT_RANGES[argument]).breaks
+        return lambda value, _: bool(value) and not abs(math.hypot(*value) - 1) <= formats.NORM_TOLERANCE
+    if argument in formats.ELEMENT_RANGES:
+        misfit = _outside(formats.ELEMENT_RANGES[argument]).breaks
         return lambda value, _: any(misfit(component, None) for component in value)
-    limit = float(ELEMENT_LIMITS[argument])
+    limit = float(formats.ELEMENT_LIMITS[argument])
     return lambda value, _: not all(abs(float(component)) <= limit for component in value)

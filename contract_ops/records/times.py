@@ -9,9 +9,9 @@ from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
+from contract_ops.contracts import spellings
 from contract_ops.contracts.dateformat import ISO_8601, MONTHS, PIVOT_YEAR, pattern_regex
 from contract_ops.contracts.model import Field
-from contract_ops.records import spellings
 from contract_ops.records.values import SPACES
 
 _ISO = re.compile(f"{spellings.ISO_ZONED}|{spellings.ISO_LOCAL}").fullmatch

@@ -1,4 +1,4 @@
-"""The string formats that can be checked."""
+"""The formats of strings, numbers and vectors that can be checked."""
 
 from __future__ import annotations
 
@@ -52,6 +52,14 @@ DATED = ("date", "date-time", "iso8601")
 CODE_LISTS = ("iso4217", "iso3166")
 UNCONSTRAINED = ("password", "binary")
 FLOAT_LIMITS = {"f32": "3.4028235e38", "f64": "1.7976931348623157e308"}
+ELEMENT_LIMITS = {
+    "float16": "65504",
+    "bfloat16": "3.39e38",
+    "float32": FLOAT_LIMITS["f32"],
+    "float64": FLOAT_LIMITS["f64"],
+}
+ELEMENT_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "binary": (0, 255)}
+NORM_TOLERANCE = 0.01  # half-precision vectors miss length 1 by nearly this much
 
 
 @cache

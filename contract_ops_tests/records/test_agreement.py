@@ -14,9 +14,6 @@ import pyarrow as pa
 import pytest
 
 import contract_ops
-from contract_ops.engine import predicates as sql_predicates
-from contract_ops.engine import times as sql_times
-from contract_ops.records import predicates, spellings
 from contract_ops.rules import formats
 from contract_ops_tests.building import NOW, contract, custom, field, text
 
@@ -204,10 +201,3 @@ def test_a_batch_of_one_record_breaks_the_same_keys_and_names(record):
     )
     failed = [r.id for r in contract_ops.check(made, as_lines([record])).results if r.status == "fail"]
     assert sorted(v.id for v in contract_ops.RecordValidator(made).validate(record)) == sorted(failed)
-
-
-def test_both_know_the_same_spellings_and_limits():
-    for name in ("ISO_LOCAL", "ISO_ZONED", "ISO_BASIC", "CLOCK", "UNAMBIGUOUS", "BY_DAY_FIRST"):
-        assert getattr(spellings, name) == getattr(sql_times, f"_{name}")
-    for name in ("NORM_TOLERANCE", "ELEMENT_LIMITS", "ELEMENT_RANGES"):
-        assert getattr(predicates, name) == getattr(sql_predicates, f"_{name}")

@@ -1,4 +1,4 @@
-"""The ways to write a date or time that need no declared format. A test holds them equal to the engine's."""
+"""The ways to write a date or time that need no declared format. Each is valid in both RE2 and Python."""
 
 from __future__ import annotations
 
