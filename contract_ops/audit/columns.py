@@ -13,11 +13,11 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
+from contract_ops.audit.findings import Name
 from contract_ops.contracts.model import Contract, Table, chains
 from contract_ops.errors import ContractOpsError
 from contract_ops.phrases import quoted, suggestion
 
-Name = tuple[str, str]  # an object, and a field's path
 Parts = tuple[str, ...]  # of a column's name, in lower case: a table, the column and its members, as far as given
 
 _DECIDING = (exp.Where, exp.Join, exp.Group, exp.Having, exp.Qualify)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from contract_ops import sql
-from contract_ops.contracts.model import Field, Table
+from contract_ops.contracts.model import TEMPORAL, Field, Table
 from contract_ops.contracts.physical import parse_physical
 from contract_ops.contracts.tables import MAX_NESTING
 from contract_ops.engine.relation import Relation
@@ -19,8 +19,7 @@ Property = dict[str, Any]  # in ODCS
 
 NULL_SPELLINGS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
 
-_TIMES = ("date", "timestamp", "time")
-_SPELLED = ("integer", "number", "boolean", *_TIMES)  # the narrowest first
+_SPELLED = ("integer", "number", "boolean", *TEMPORAL)  # the narrowest first
 _JSON_TYPES = {"BIGINT": "integer", "UBIGINT": "integer", "DOUBLE": "number", "VARCHAR": "string", "BOOLEAN": "boolean"}
 # What the engine would read as a type, though its author did not mean one: codes such as 007 or +4930123456, and 2.0.
 _CODE = "[+-]?0[0-9].*|[+][0-9]{7,}|[0-9]{20,}"
@@ -28,7 +27,7 @@ _NOT_MEANT_AS = {
     "integer": f"{_CODE}|.*[.,]0{{1,2}}",
     "number": _CODE,
     "boolean": "",
-    **dict.fromkeys(_TIMES, "[0-9]+"),
+    **dict.fromkeys(TEMPORAL, "[0-9]+"),
 }
 _MAX_MEMBERS = 100  # an object with more keys is a map in all but name
 
@@ -58,8 +57,8 @@ def _typed(source: Source, name: str, found: list[tuple[Part, Column]]) -> Prope
     if agreed != {"logicalType": "string"}:
         return agreed
     spelled = all(column.form in (Form.TEXT, Form.SHEET) for _, column in found)
-    kind = _spelled_type(source, name, _SPELLED if spelled else _TIMES)
-    stored_as_text = kind in _TIMES and any(column.form is Form.NATIVE for _, column in found)
+    kind = _spelled_type(source, name, _SPELLED if spelled else TEMPORAL)
+    stored_as_text = kind in TEMPORAL and any(column.form is Form.NATIVE for _, column in found)
     return ({"logicalType": kind} if kind else {}) | ({"physicalType": "string"} if stored_as_text else {})
 
 

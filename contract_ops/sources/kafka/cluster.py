@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from contract_ops.contracts.model import Server, Table
-from contract_ops.contracts.variables import expand
 from contract_ops.errors import SourceError, needing
 from contract_ops.phrases import clipped, quoted
+from contract_ops.sources.addresses import expanded
 
 with needing("Kafka", "kafka"):
     from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -36,15 +36,8 @@ _PRODUCER_FIXED = {"acks": "all", "enable.idempotence": True, "delivery.report.o
 
 
 def topic_of(server: Server, table: Table) -> str:
-    named = _expanded(str(server.settings.get("topic", "{object}")))
+    named = expanded(str(server.settings.get("topic", "{object}")))
     return named.replace("{model}", table.physical_name).replace("{object}", table.physical_name)
-
-
-def _expanded(text: str) -> str:
-    try:
-        return expand(text, os.environ, any_variable=True)
-    except ValueError as error:
-        raise SourceError(str(error)) from None
 
 
 def _timeout() -> float:
@@ -67,7 +60,7 @@ class Cluster:
         self.label = "${" + PREFIX + "BOOTSTRAP_SERVERS}"
         if "bootstrap.servers" not in self._given:
             self.label = str(server.settings["host"])
-            self._given["bootstrap.servers"] = _expanded(self.label)
+            self._given["bootstrap.servers"] = expanded(self.label)
         self.timeout = _timeout()
         self._last_fault: KafkaError | None = None
 
