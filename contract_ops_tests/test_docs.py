@@ -1,0 +1,109 @@
+"""The manual against the code: a name that is added, moved or dropped must be so in both."""
+
+import inspect
+import re
+import tomllib
+
+import pytest
+from typer.main import get_command
+
+import contract_ops
+from contract_ops import orchestration
+from contract_ops.cli.app import app
+from contract_ops.settings import Settings
+from contract_ops_tests.building import ROOT
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(DOCS.glob("*.md"))]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+CLI = get_command(app)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def anchors(page):
+    return {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in re.findall(r"(?m)^#+ (.+)", prose(page))}
+
+
+def section(heading, page="reference.md"):
+    return (DOCS / page).read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+
+
+def rows(text):
+    """The code in the first cell of each table row."""
+    return [re.findall("`([^`]+)`", cell) for cell in re.findall(r"(?m)^\| (`.+?) \|", text)]
+
+
+def keys(text):
+    return [key for row in rows(text) for key in row]
+
+
+def flags(command):
+    return {flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag.startswith("-")}
+
+
+def flags_in(text):
+    return set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text))
+
+
+@each_page
+def test_links_and_anchors_resolve(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), link
+
+
+@each_page
+def test_commands_that_are_shown_exist_with_their_flags(page):
+    for name, rest in re.findall(r"(?m)(?:^|`|[-:] |code )contract-ops ([a-z-]+)([^`#\n]*)", page.read_text()):
+        if name in CLI.commands or flags_in(rest):
+            assert flags_in(rest) <= flags(CLI.commands[name]), (name, rest)
+    for name in re.findall(r"make benchmark-(\w+)", page.read_text()):
+        assert (ROOT / "benchmarks" / name / "run.py").exists()
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text().partition("## Documentation")[2])
+    assert sorted(listed) == sorted(page.name for page in DOCS.glob("*.md"))
+
+
+def test_the_reference_has_every_command_and_flag_and_no_other():
+    text = section("Commands")
+    assert {key.split()[0] for key in keys(text) if not key.startswith("-")} == set(CLI.commands)
+    assert flags_in(text) - {"--help", "-m"} == set().union(*map(flags, [CLI, *CLI.commands.values()]))
+
+
+def test_the_reference_has_every_extra():
+    assert set(keys(section("Installing"))) == set(PROJECT["project"]["optional-dependencies"])
+
+
+def test_the_reference_has_every_setting_and_variable():
+    text = section("Settings")
+    assert {key.lower() for key in keys(text) if not key.startswith("CONTRACT_OPS_")} == set(Settings.model_fields)
+    source = "".join(path.read_text() for path in (ROOT / "contract_ops").rglob("*.py"))
+    assert not [name for name in re.findall(r'"(CONTRACT_OPS_\w+)"', source) if name not in text]
+
+
+def test_the_reference_has_every_python_name_with_its_parameters():
+    text = section("Python")
+    public = {name: getattr(contract_ops, name) for name in contract_ops.__all__}
+    public |= {f"orchestration.{name}": getattr(orchestration, name) for name in orchestration.__all__}
+    for owner in (contract_ops.Monitor, contract_ops.RecordValidator):
+        public |= {f"{owner.__name__}.{name}": each for name, each in vars(owner).items() if name[0] != "_"}
+    assert not [name for name in public if not re.search(rf"`{name}[`(]", text)]
+    for name, bracket, parameters in (key.partition("(") for key in keys(text)):
+        assert name in public
+        if bracket:
+            real = [each for each in inspect.signature(public[name]).parameters if each != "self"]
+            assert re.findall(r"(?<![=\w])\w+", parameters) == real, name
+
+
+def test_the_architecture_has_the_layers_that_are_enforced():
+    (layers,) = (each["layers"] for each in PROJECT["tool"]["importlinter"]["contracts"] if "layers" in each)
+    shown = [{re.sub(r"/|\.py", "", key) for key in row} for row in rows(section("Layers", "architecture.md"))]
+    assert shown == [set(layer.split(" | ")) for layer in layers if layer != "__main__"]
