@@ -180,7 +180,7 @@ def _document(file: File, encoding: str) -> Iterator[tuple[int, str]]:
         yield from _values(document)
     except json.JSONDecodeError as error:
         fault = f"line {error.lineno}: {error.msg}"
-        raise SourceError(f"{file.label} is not valid JSON ({fault}); was it cut short?") from None
+        raise SourceError(f"{file.label} is not valid JSON ({fault}); if it was cut short, write it again") from None
     except RecursionError:
         raise SourceError(f"{file.label} nests too deeply to be read; flatten its records") from None
 
