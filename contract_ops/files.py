@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import glob
 import os
 import re
@@ -48,6 +49,32 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
         raise no_room(path) if is_disk_full(error) else error from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def rewriting(path: Path) -> Iterator[None]:
+    """Held from reading a file to replacing it, so that processes take turns and none undoes another's change."""
+    if not path.is_file():
+        yield
+        return
+    path = path.resolve()
+    lock = path.with_name(f".{path.name[:150]}.lock")
+    while True:
+        with lock.open("a") as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            if _still_there(held.fileno(), lock):  # or its last holder has removed it, and there may be another
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
+
+
+def _still_there(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def _sweep(path: Path) -> None:

@@ -56,6 +56,7 @@ class Desk:
         if not incident.told:
             incident = replace(incident, in_slack=self.settings.has_slack)
         incident = rewound(incident, max(at, self.now))
+        incidents.rewind_mutes(self.db, incident.stream, max(at, self.now))
         incident, notices = decide(incident, incidents.mutes(self.db, incident.stream, at), at)
         for notice in notices:
             self._say(notice, incident, at)

@@ -30,6 +30,7 @@ class Courier:
         self.began = clock.now()
         self.slack = Slack(settings)
         self.fallback = settings.fallback_channel
+        self.writable = False
 
     def deliver(self, backing_off: bool) -> None:
         with self.store.reading() as db:
@@ -68,6 +69,10 @@ class Courier:
         return True
 
     def _try(self, message: Queued) -> Refusal | None:
+        if not self.writable:  # tried first, or on a full disk every tick would send the same message again
+            with self.store.writing() as db:
+                outbox.mark_due(db, message, self.clock.now())
+            self.writable = True
         retries = list(QUICK_RETRIES)
         while True:
             if not self.sole():  # another worker may be sending the same messages by now

@@ -6,9 +6,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
+from typing import Any
 
 from contract_ops.incidents import ESCALATION, OWNER, Failure, Incident, Mute, is_muted
 from contract_ops.results import WORST_FIRST
+
+_TIMES = ("opened_at", "noticed_at", "error_since", "escalated_at", "acknowledged_at", "clean_since", "resolved_at")
 
 
 class Reason(Enum):
@@ -49,9 +52,9 @@ def observe(incident: Incident, found: Sequence[Failure], unknown: Collection[st
 
 
 def rewound(incident: Incident, now: datetime) -> Incident:
-    """If the clock has stepped back, the waits for a reminder and for escalation run from now."""
-    noticed, error = (time and min(time, now) for time in (incident.noticed_at, incident.error_since))
-    return replace(incident, noticed_at=noticed, error_since=error)
+    """If the clock has stepped back, what is dated after now counts as now, and every wait runs from there."""
+    ahead: dict[str, Any] = {name: now for name in _TIMES if (getattr(incident, name) or now) > now}
+    return replace(incident, **ahead)
 
 
 def decide(incident: Incident, mutes: list[Mute], at: datetime) -> tuple[Incident, list[Notice]]:

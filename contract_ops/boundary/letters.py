@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, Error
 
 from contract_ops import sql
 from contract_ops.boundary import conventions, outputs
@@ -21,7 +21,7 @@ from contract_ops.engine.relation import FILE, PART, ROW
 from contract_ops.errors import ContractOpsError
 from contract_ops.results import iso
 from contract_ops.rules.rowwise import Violation
-from contract_ops.sources.opening import open_table
+from contract_ops.sources.opening import open_table, unreadable
 from contract_ops.sources.parts import Column, Form, Part, private_name
 from contract_ops.sources.staging import stage_rows
 
@@ -44,6 +44,10 @@ OWN = (
     "_format",
 )
 WAITING = "_released IS NULL AND _digest IS NOT NULL"  # neither released nor expired
+_SOUND = """regexp_full_match(coalesce(_position, '0'), '[0-9]+') AND coalesce(list_bool_and(list_transform(
+    try(CAST(CAST(_violations AS JSON) AS JSON[])),
+    lambda v: (v ->> 'id') || (v ->> 'rule') || (v ->> 'message') IS NOT NULL
+)), FALSE)"""
 # A spreadsheet would run these as formulas. A quote in front keeps them text, and is taken off again on reading.
 _FORMULA = r"'*(?:[=@\t\r].*|[+-].*[^0-9.,].*)"
 
@@ -110,7 +114,10 @@ class Letters:
             f"CAST({text} AS VARCHAR) AS {sql.name(name)}"
             for name, text in (dict.fromkeys(OWN, "NULL") | texts).items()
         )
-        letters = cls(connection, f"SELECT {listing} FROM {part.relation}")
+        try:
+            letters = cls(connection, f"SELECT {listing} FROM {part.relation}")
+        except Error as error:
+            raise unreadable(str(path), error) from None
         newer = letters.query(
             f"SELECT _format FROM {letters.table} WHERE coalesce(try_cast(_format AS INTEGER) > {FORMAT}, TRUE) LIMIT 1"
         )
@@ -119,6 +126,10 @@ class Letters:
         if newer:
             raise ContractOpsError(
                 f"{path} is in format {newer[0][0]}, and this version reads up to {FORMAT}; upgrade contract-ops"
+            )
+        if spoilt := letters.query(f"SELECT rowid + 1 FROM {letters.table} WHERE NOT ({_SOUND}) ORDER BY 1 LIMIT 1"):
+            raise ContractOpsError(
+                f"{path} is damaged at letter {spoilt[0][0]}, in _violations or _position; mend or remove that row"
             )
         return letters
 

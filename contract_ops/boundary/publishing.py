@@ -17,7 +17,7 @@ from contract_ops.boundary.letters import OWN, WAITING, Letters
 from contract_ops.boundary.splitting import Batch, judged
 from contract_ops.contracts.model import Contract
 from contract_ops.errors import ContractOpsError
-from contract_ops.files import replacing
+from contract_ops.files import replacing, rewriting
 from contract_ops.monitor.evaluation import ContractLike, as_contract
 from contract_ops.phrases import counted, listed, quoted
 from contract_ops.results import Result
@@ -47,7 +47,7 @@ def split_to_files(
     contract: Contract, data: Any, only: str | None, accepted: Path, rejected: Path, settings: Settings, now: datetime
 ) -> Outcome:
     outputs.suffix_of(accepted), outputs.suffix_of(rejected)
-    with progress.step(f"{contract.id}: splitting"):
+    with progress.step(f"{contract.id}: splitting"), rewriting(rejected):
         return again_if_moved(lambda: _publish(contract, data, only, accepted, rejected, settings, now))
 
 

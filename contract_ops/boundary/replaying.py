@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import csv
+import hashlib
 import json
 import re
-import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
-from filelock import FileLock
+import duckdb
 
 from contract_ops import scratch, sql
 from contract_ops.boundary import conventions, outputs
@@ -24,7 +24,7 @@ from contract_ops.contracts.model import TEMPORAL, Contract, Reader, Table
 from contract_ops.engine.connection import connect
 from contract_ops.engine.origin import Origin
 from contract_ops.errors import ContractOpsError, SourceError
-from contract_ops.files import replacing
+from contract_ops.files import replacing, rewriting
 from contract_ops.phrases import quoted
 from contract_ops.rules.plan import plan
 from contract_ops.rules.rowwise import Violation, rejects_rows
@@ -44,17 +44,27 @@ def replay(contract: Contract, rejected: Path, accepted: Path, settings: Setting
     refuse_overlap(accepted, rejected)
     if not rejected.is_file():
         raise ContractOpsError(f"{rejected} does not exist; name a file that 'split' wrote as --rejected")
-    with FileLock(rejected.with_name(f".{rejected.name}.lock")), closing(connect(settings.memory_limit)) as connection:
-        letters = Letters.read(connection, rejected)
-        released = [
-            mark
-            for (mark,) in letters.query(f"SELECT DISTINCT _released FROM {letters.table} WHERE _released IS NOT NULL")
-        ]
-        for mark in released:
-            if _pending(mark).exists():
-                _pending(mark).replace(_target(mark))
-        letters.expire(now)
-        return _release(contract, letters, rejected, accepted, [str(_target(mark)) for mark in released], settings, now)
+    with rewriting(rejected), closing(connect(settings.memory_limit)) as connection:
+        try:
+            letters = Letters.read(connection, rejected)
+            earlier = _finish_releases(letters)
+            letters.expire(now)
+            return _release(contract, letters, rejected, accepted, earlier, settings, now)
+        except duckdb.Error as error:
+            raise scratch.shortage(error) or error from None
+
+
+def _finish_releases(letters: Letters) -> list[str]:
+    """Returns the files that letters have been released into."""
+    marks = [m for (m,) in letters.query(f"SELECT DISTINCT _released FROM {letters.table} WHERE _released IS NOT NULL")]
+    for mark in (mark for mark in marks if _pending(mark).exists()):
+        if _target(mark).exists():
+            raise ContractOpsError(
+                f"{_target(mark)} is in the way of rows that an interrupted replay released; "
+                "move it away, and replay again"
+            )
+        _pending(mark).replace(_target(mark))
+    return [str(_target(mark)) for mark in marks]
 
 
 def _release(
@@ -78,7 +88,8 @@ def _release(
         return {"rows": 0, "accepted": 0, "rejected": 0}
     table, published = contract.table(heads[0][1]), [head[2] for head in heads if head[2]]
     known = [path for path in dict.fromkeys([*published, *earlier]) if Path(path).is_file()]
-    mark = f"{accepted.resolve()}#{uuid.uuid4().hex[:8]}"
+    with rejected.open("rb") as unmarked:  # the same again after a crash, so that what it left is replaced
+        mark = f"{accepted.resolve()}#{hashlib.file_digest(unmarked, 'sha256').hexdigest()[:8]}"
     declared = Origin.of(contract, settings.server).server
     reader = conventions.for_replay(declared.reader if declared else Reader(), heads[0][3])
     with replacing(_pending(mark)) as partial, scratch.folder() as folder:

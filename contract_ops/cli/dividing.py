@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -85,12 +85,12 @@ def dead_letters(
     """Count the waiting dead letters by rule, or list one rule's. No values are shown."""
     from contract_ops.boundary.letters import WAITING, Letters
     from contract_ops.engine.connection import connect
-    from contract_ops.files import replacing
+    from contract_ops.files import replacing, rewriting
 
     counts: Counter[tuple[str, str]] = Counter()
     found = []
     for file in files:
-        with closing(connect()) as connection:
+        with rewriting(file) if expire else nullcontext(), closing(connect()) as connection:
             letters = Letters.read(connection, file)
             if expire and (expired := letters.expire(as_time(as_of, datetime.now(UTC)))):
                 with replacing(file, private=True) as partial:

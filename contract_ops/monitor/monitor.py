@@ -135,8 +135,7 @@ class Runner:
             judged.append(_Judged(report, evaluation.fingerprint(slot) if slot else None, observed))
         if record:
             with progress.step("recording"), self.store.writing() as db:
-                # Read under the lock, the times of a store's writes go back only if the clock does.
-                unsent = self._record(db, judged, first=not known, now=self.clock.now())
+                unsent = self._record(db, judged, first=not known, began=now)
                 self._remember(db, evaluation, memory)
                 offsets.advance(db, self.stream, origin.offsets, topics.reached(evaluation.tables))
             self._described = True
@@ -167,12 +166,14 @@ class Runner:
                 if state(kept) != state(before.get(name, {})):
                     measured.save(db, self.stream, name, kept)
 
-    def _record(self, db: Transaction, judged: list[_Judged], first: bool, now: datetime) -> list[str]:
+    def _record(self, db: Transaction, judged: list[_Judged], first: bool, began: datetime) -> list[str]:
+        now = self.clock.now()  # read under the lock, so the times of a store's writes go back only if the clock does
+        recorded = max(began, now)  # if it has done so since the run began, the reports are from before the step
         newest, tomorrow = judged[-1].report, now + timedelta(days=1)
         # A run with a mistyped year must not silence those that follow it.
         latest = reports.latest_as_of(db, self.stream, tomorrow if newest.as_of <= tomorrow else reports.EVER[1], now)
         earlier = [] if first else self._new_in_older_windows(db, [each.report for each in judged[:-1]])
-        ids = reports.add(db, self.stream, [(each.report, each.fingerprint) for each in judged], now)
+        ids = reports.add(db, self.stream, [(each.report, each.fingerprint) for each in judged], recorded)
         self._baselines.save(
             db, [(i, name, o) for i, each in zip(ids, judged, strict=True) for name, o in each.observed.items()]
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from contract_ops.alerts.announce import Desk
 from contract_ops.alerts.delivery import PATIENCE, drain
-from contract_ops.alerts.incidents import decide
+from contract_ops.alerts.incidents import decide, rewound
 from contract_ops.alerts.messages import plain_message
 from contract_ops.alerts.slack import Refusal, Slack, Trouble
 from contract_ops.alerts.sunsets import sunsets
@@ -64,7 +64,9 @@ class Watchdog:
             due = [
                 each.stream
                 for each in opened
-                if each.stream == SELF or decide(each, incidents.mutes(db, each.stream, now), now)[1]
+                if each.stream == SELF
+                or rewound(each, now) != each
+                or decide(each, incidents.mutes(db, each.stream, now), now)[1]
             ]
             ids = {(stream.contract, stream.server) for stream in streams}
             superseded = [
@@ -108,7 +110,7 @@ class Watchdog:
             said = notices.last_said(db, "sunsets")
         for contract in (each for each in self.contracts if each.status != "draft"):
             stream = stream_of(contract, self.settings)
-            due = stream not in said or now - said[stream][0] >= timedelta(weeks=1)
+            due = stream not in said or abs(now - said[stream][0]) >= timedelta(weeks=1)
             if due and (bulletins := list(sunsets(contract, now.date()))):
                 with self.store.writing() as db:
                     desk = Desk(db, self.settings, now)

@@ -49,6 +49,13 @@ def mutes(db: Transaction, stream: Stream, at: datetime) -> list[Mute]:
     return [Mute(row["rule"], row["expires_at"], row["reason"], row["muted_by"]) for row in rows]
 
 
+def rewind_mutes(db: Transaction, stream: Stream, now: datetime) -> None:
+    """One from before the clock stepped back lasts its own length from now, and not until the clock catches up."""
+    update = f"""UPDATE mutes SET expires_at = CAST(? AS TIMESTAMP) + (expires_at - muted_at), muted_at = ?
+                 WHERE {IN_STREAM} AND muted_at > ?"""
+    db.query(update, now, now, *astuple(stream), now)
+
+
 def muted_spans(db: Transaction, stream: Stream) -> list[tuple[str | None, datetime, datetime]]:
     rows = db.query(f"SELECT * FROM mutes WHERE {IN_STREAM}", *astuple(stream))
     return [(row["rule"], row["muted_at"], row["expires_at"]) for row in rows]

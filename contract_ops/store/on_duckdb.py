@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +109,7 @@ class InFile:
     def _prepare(self) -> None:
         if not self.exists():  # made aside, so that a kill leaves no half of a store
             fresh = self._path.with_name(f"{self._path.name}.new")
-            for leftover in (fresh, Path(f"{fresh}.wal")):
+            for leftover in (fresh, Path(f"{fresh}.wal"), Path(f"{self._path}.wal")):  # the last, of a removed store
                 leftover.unlink(missing_ok=True)
             with closing(duckdb.connect(fresh, config=_CONFIG)) as connection:
                 # Closing would not say that the disk is full, and leave the tables in a log that is not renamed.
@@ -177,7 +177,8 @@ def _atomic(connection: duckdb.DuckDBPyConnection) -> Iterator[Transaction]:
     try:
         yield _Transaction(connection)
     except BaseException:
-        connection.rollback()
+        with suppress(duckdb.Error):  # as when a result is half read; closing rolls back too, and hides no cause
+            connection.rollback()
         raise
     connection.commit()
 

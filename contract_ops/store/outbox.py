@@ -76,6 +76,10 @@ def root(db: Transaction, incident_id: int, audience: str) -> Place | None:
     return next((Place(row["slack_channel"], row["slack_ts"]) for row in db.query(query, incident_id, audience)), None)
 
 
+def mark_due(db: Transaction, message: Queued, now: datetime) -> None:
+    db.query("UPDATE outbox SET due_at = ? WHERE message_id = ?", now, message.message_id)
+
+
 def mark_sent(db: Transaction, message: Queued, place: Place | None, now: datetime) -> None:
     update = "UPDATE outbox SET sent_at = ?, fault = NULL, slack_channel = ?, slack_ts = ? WHERE message_id = ?"
     db.query(update, now, place and place.channel, place and place.ts, message.message_id)

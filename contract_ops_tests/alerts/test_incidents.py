@@ -52,7 +52,10 @@ def test_a_renamed_column_is_one_failure(slack):
 def test_a_run_that_arrives_late_does_not_move_the_incident(slack):
     line = Timeline(slack)
     line.run(9, x=-1)
-    assert [line.run(-1) for _ in range(4)] == [[]] * 4
+    for hours in range(4):
+        line.runner.run(pa.table({"x": [1], "y": [1], "z": [1]}), as_of=NOW - hours * HOUR)
+    line.runner.deliver()
+    assert line.news() == []
 
 
 def test_only_errors_mention_people_and_the_worst_comes_first(slack):

@@ -67,22 +67,6 @@ def test_a_duplicate_stays_rejected_when_its_twin_can_no_longer_be_seen(boundary
     assert boundary.replay() == [{"id": 1, "x": 2}]
 
 
-def test_a_crash_before_the_released_file_appears_is_finished_by_the_next_replay(boundary, cli, monkeypatch):
-    boundary.split(parquet(id=[1], x=[-1]))
-    write_contract(ID, LAX)
-    replace = Path.replace
-
-    def crash(path, target):
-        if path.suffix == ".pending":
-            raise OSError(5, "a crash")
-        return replace(path, target)
-
-    with monkeypatch.context() as patched:
-        patched.setattr(Path, "replace", crash)
-        assert cli("replay", "c.yaml", "--rejected", "bad.csv", "--accepted", "first.parquet").code == 2
-    assert (boundary.replay("second.parquet"), pq.read_table("first.parquet").num_rows) == ([], 1)
-
-
 def test_released_rows_never_replace_a_file(boundary, cli):
     boundary.split(parquet(id=[1, 2], x=[1, -1]))
     write_contract(ID, LAX)

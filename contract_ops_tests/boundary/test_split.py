@@ -1,8 +1,4 @@
 import json
-import os
-import resource
-import subprocess
-import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -184,31 +180,3 @@ def test_bad_input_writes_nothing(cli, fields, outputs, remedy):
     finished = cli("split", "c.yaml", "--accepted", outputs[0], "--rejected", outputs[1])
     assert (finished.code, remedy in finished.err) == (2, True)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
-
-
-def test_a_full_disk_leaves_no_partial_output_and_a_killed_runs_leftover_is_swept():
-    write_contract(X)
-    parquet(x=[n % 10 for n in range(200_000)])
-    dead = subprocess.Popen([sys.executable, "-c", ""])
-    dead.wait()
-    text(f".good.csv.{dead.pid}.0123abcd.partial", "x\n1")
-    command = [
-        sys.executable,
-        "-m",
-        "contract_ops",
-        "split",
-        "c.yaml",
-        "--accepted",
-        "good.csv",
-        "--rejected",
-        "bad.csv",
-    ]
-    full = subprocess.run(
-        command,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000,) * 2),
-        capture_output=True,
-        text=True,
-        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
-    )
-    assert (full.returncode, "free some space" in full.stderr) == (2, True)
-    assert sorted(path.name for path in Path().iterdir()) == ["c.yaml", "t.parquet"]

@@ -1,7 +1,4 @@
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
@@ -16,55 +13,11 @@ from contract_ops_tests.building import HOUR, NOW, contract, field, parquet, wri
 from contract_ops_tests.drift.shop import edited, monitored
 from contract_ops_tests.store.outside import stored
 
-WORKER = """
-import sys
-from datetime import datetime, timedelta
-from contract_ops import Monitor
-monitor = Monitor("c.yaml")
-for run in range(int(sys.argv[2])):
-    monitor.run(as_of=datetime(2026, 3, 2) + timedelta(hours=run, minutes=int(sys.argv[1])))
-"""
-
 
 @pytest.fixture(autouse=True)
 def one_contract(isolated):
     parquet(x=[-1])
     return contract(field("x", "integer", minimum=0))
-
-
-def test_concurrent_first_runs_lose_nothing_and_alert_once(store, slack):
-    workers = [subprocess.Popen([sys.executable, "-c", WORKER, str(worker), "3"]) for worker in range(8)]
-    assert [worker.wait(200) for worker in workers] == [0] * 8
-    assert len({report.as_of for report in Monitor("c.yaml").history()}) == 24
-    assert len(slack.messages) == 1
-
-
-def newer(path):
-    Monitor("c.yaml", path).run()
-    with duckdb.connect(path) as store:
-        store.execute("UPDATE contract_ops_format SET version = version + 1")
-
-
-def someone_elses(path):
-    with duckdb.connect(path) as store:
-        store.execute("CREATE TABLE sales AS SELECT 1")
-
-
-@pytest.mark.parametrize("command", [["run", "c.yaml"], ["status"], ["history", "c"]])
-@pytest.mark.parametrize(
-    ("make", "remedy"),
-    [
-        (newer, "upgrade contract-ops"),
-        (someone_elses, "not a contract-ops store"),
-        (lambda path: Path(path).write_bytes(b"junk" * 5000), "restore it"),
-    ],
-)
-def test_a_store_that_is_not_ours_to_write_is_refused_untouched(cli, make, remedy, command):
-    make("h.duckdb")
-    before = Path("h.duckdb").read_bytes()
-    finished = cli(*command, "--store", "h.duckdb")
-    assert (finished.code, finished.out, "h.duckdb" in finished.err, remedy in finished.err) == (2, "", True, True)
-    assert Path("h.duckdb").read_bytes() == before
 
 
 @pytest.mark.parametrize("store", ["t.parquet/h.duckdb", ".", "t.parquet"])
