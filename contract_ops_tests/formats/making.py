@@ -1,0 +1,103 @@
+"""Write samples of the present formats into a new folder: `python -m contract_ops_tests.formats.making FOLDER`.
+
+Run it once for each new format. The samples of a released format are never made again.
+"""
+
+import gzip
+import os
+import sys
+import tempfile
+from contextlib import chdir, closing, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+from contract_ops import sql
+from contract_ops.boundary.letters import Letters
+from contract_ops.cli.app import main
+from contract_ops.clock import Clock
+from contract_ops.contracts.model import Consumer
+from contract_ops.engine.connection import connect
+from contract_ops.measurements import Partition
+from contract_ops.profiles import Mark
+from contract_ops.results import Stream
+from contract_ops.store import gatekeeping, notices, offsets
+from contract_ops.store.baselines import Baselines
+from contract_ops.store.database import Store
+from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, field, own, parquet, text, write_contract
+from contract_ops_tests.slack_server import TOKEN, SlackServer
+
+LETTERS = ("bad.parquet", "bad.csv", "bad.tsv", "bad.jsonl", "bad.json", "bad.csv.gz")
+STREAM = Stream("c", 1, "lake")
+MARK = Mark("scale", NOW, 100.0)
+
+
+def daily_contract(kind="integer", file="c.yaml"):
+    x = field("x", kind, minimum=0, quality=[own("distance", method="ks", threshold=0.9)])
+    terms = {"window": DAILY, "alerting": {"escalateTo": "#leads", "escalateAfter": "PT1H"}}
+    write_contract(field("at", "timestamp"), x, field("s", enum=["ok"]), ours=terms, file=file)
+
+
+def daily_data(days):
+    """Two rows a day. The third day breaks two rules, and those after it none."""
+    rows = [(MIDNIGHT + (day - 3) * DAY, x, day == 2) for day in range(days) for x in (1, 2)]
+    parquet(
+        at=[at for at, _, _ in rows],
+        x=[-1 if bad and x == 1 else x for _, x, bad in rows],
+        s=["größe" if bad else "ok" for _, _, bad in rows],
+    )
+
+
+def batch_contract(least):
+    fields = field("id", "integer", primaryKey=True), field("x", "integer", minimum=least), field("s")
+    write_contract(*fields, ours={"deadLetter": {"retention": "P30D"}})
+
+
+def _command(line, at=NOW):
+    with suppress(SystemExit), patch.object(Clock, "now", return_value=at):
+        main([*line.split(), "--as-of", at.isoformat()])
+
+
+def _store():
+    daily_contract()
+    daily_contract("number", "next.yaml")
+    daily_data(3)
+    with SlackServer() as slack:
+        os.environ.update(
+            SLACK_BOT_TOKEN=TOKEN, CONTRACT_OPS_SLACK_API_URL=slack.api_url, CONTRACT_OPS_STORE="h.duckdb"
+        )
+        _command("run c.yaml")
+        slack.down = True
+        _command("mute c --rule t.s.enum --for 30d --reason migrating --by ana")
+        _command("run c.yaml", NOW + HOUR)
+    _command("gate c.yaml next.yaml --store h.duckdb")
+    with Store("h.duckdb").writing() as db:
+        gatekeeping.observe(db, "c", [Consumer(name="board", uses=("t.x",))], NOW, replacing=True)
+        notices.mark_said(db, STREAM, "audit", NOW, '["t.x"]')
+        offsets.advance(db, STREAM, {}, {"t": {Partition("cluster", "orders", 0): 42}})
+        for name, key in Baselines(STREAM).newest_marks(db):
+            Baselines(STREAM).set_marks(db, name, key, {"x": MARK})
+    return gzip.compress(Path("h.duckdb").read_bytes(), mtime=0)
+
+
+def _letters(name):
+    """Row 2 has been released. Rows 3 and 4 are too low, row 5 repeats a key, and the last line is ragged."""
+    text("in.csv", 'id,x,s\n1,1,a\n2,-1,b\n3,-2,=1+1\n4,-2,"größe,\n""4"""\n1,-2,twin\n9,9,9,9\n')
+    batch_contract(0)
+    _command(f"split c.yaml --data in.csv --accepted good.csv --rejected {name}")
+    batch_contract(-1)
+    Path("first.csv").unlink(missing_ok=True)
+    _command(f"replay c.yaml --accepted first.csv --rejected {name}")
+    with closing(connect()) as connection:
+        letters, here = Letters.read(connection, Path(name)), sql.literal(f"{Path.cwd()}/")
+        relative = ", ".join(f"{each} = replace({each}, {here}, '')" for each in ("_published", "_released"))
+        letters.query(f"UPDATE {letters.table} SET {relative}")
+        letters.write(Path(name), Path(name))
+    return Path(name).read_bytes()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as work, chdir(work):
+        samples = {"history.duckdb.gz": _store(), **{name: _letters(name) for name in LETTERS}}
+    Path(sys.argv[1]).mkdir()
+    for name, content in samples.items():
+        Path(sys.argv[1], name).write_bytes(content)

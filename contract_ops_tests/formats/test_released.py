@@ -1,0 +1,96 @@
+"""What a released version wrote, every later one must open. Mend the code to pass these, and never the samples."""
+
+import gzip
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from contract_ops import Monitor
+from contract_ops.alerts.slack import Slack
+from contract_ops.boundary import letters
+from contract_ops.settings import load_settings
+from contract_ops.store import gatekeeping, measured, notices, offsets, outbox, schema
+from contract_ops.store.baselines import Baselines
+from contract_ops.store.database import Store
+from contract_ops_tests.building import DAY, HOUR, NOW, result, text
+from contract_ops_tests.formats.making import LETTERS, MARK, STREAM, batch_contract, daily_contract, daily_data
+
+SAMPLES = Path(__file__).parent
+MIGRATIONS = ["08ece78e7260c29604386fbc420dd96020c440a597a91dc2f4ad8952afb461c3"]
+AS_OF = ("--as-of", (NOW + 2 * HOUR).isoformat())
+
+
+def test_no_released_migration_is_edited():
+    digests = [hashlib.sha256(json.dumps(each).encode()).hexdigest() for each in schema.MIGRATIONS]
+    assert digests == MIGRATIONS, "a change to the store is a new migration, whose digest is added here"
+
+
+def test_the_present_formats_have_samples():
+    assert (SAMPLES / str(schema.FORMAT) / "history.duckdb.gz").exists(), "see making.py"
+    assert all((SAMPLES / str(letters.FORMAT) / name).exists() for name in LETTERS), "see making.py"
+
+
+@pytest.fixture(params=sorted(SAMPLES.glob("*/history.duckdb.gz")), ids=lambda path: path.parent.name)
+def old_store(request, isolated, monkeypatch):
+    Path("h.duckdb").write_bytes(gzip.decompress(request.param.read_bytes()))
+    monkeypatch.setenv("CONTRACT_OPS_STORE", "h.duckdb")
+    daily_contract()
+    return Store("h.duckdb")
+
+
+def test_a_store_opens_whole(old_store, cli):
+    history = Monitor("c.yaml").history()
+    assert [(each.status, len(each.results)) for each in history] == [("pass", 16)] * 2 + [("fail", 16)] * 2
+    assert {each.id: (each.value, len(each.samples)) for each in history[-1].problems} == {
+        "t.x.minimum": (1, 1),
+        "t.s.enum": (2, 2),
+    }
+    (incident,) = cli("incidents", "--format", "json", *AS_OF).records
+    assert (incident["state"], [mute["reason"] for mute in incident["mutes"]]) == ("escalated", ["migrating"])
+    assert "the type went from integer to number" in cli("status", *AS_OF).out
+    assert "1 of 2 rows are below 0" in cli("report", *AS_OF).out
+    assert (cli("history", "-o", "all.parquet").code, pq.read_table("all.parquet").num_rows) == (0, 64)
+    with old_store.reading() as db:
+        observed = Baselines(STREAM).load(db, NOW - 9 * DAY, NOW + DAY)["t"]
+        assert [(each.profile.rows, each.marks) for each in observed] == [(2, {}), (2, {}), (2, {"x": MARK})]
+        assert sum(each.profile.rows for each in measured.load(db, STREAM)["t"].values()) == 6
+        assert [(each.action, each.channel) for each in outbox.waiting(db)] == [
+            ("update", "#owners"),
+            ("post", "#leads"),
+        ]
+        assert [(each.name, each.uses) for each in gatekeeping.observed(db)["c"]] == [("board", ("t.x",))]
+        assert notices.last_said(db, "audit") == {STREAM: (NOW, '["t.x"]')}
+        assert offsets.load(db, STREAM) == {"t": {("cluster", "orders", 0): 42}}
+
+
+def test_runs_go_on_from_a_store_and_send_what_it_had_queued(old_store, slack):
+    Slack(load_settings()).post("#owners", {"text": "the incident's first message"})
+    daily_data(4)
+    monitor = Monitor("c.yaml")
+    reports = [monitor.run(as_of=NOW + DAY + run * HOUR) for run in range(3)]
+    assert "against 3 earlier windows" in result(reports[0], "distance").message
+    first, escalation, *resolved = slack.messages
+    assert "muted by ana" in first.edits[0]["text"] and "escalated, 1 check failing" in escalation.text
+    assert [(each.thread, "resolved after 1 d" in each.text) for each in resolved] == [
+        (first.ts, True),
+        (escalation.ts, True),
+    ]
+    assert len(monitor.history()) == 7
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*/bad.*")), ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_dead_letters_open_whole_and_are_replayed(sample, cli):
+    def waiting():
+        return {each["id"]: each["letters"] for each in cli("dead-letters", sample.name, "--format", "json").records}
+
+    shutil.copy(sample, sample.name)
+    assert waiting() == {"t.x.minimum": 3, "t.id.primaryKey": 1, "t.wellFormed": 1}
+    text("good.csv", "id,x,s\n1,1,a\n")
+    batch_contract(-2)
+    assert cli("replay", "c.yaml", "--rejected", sample.name, "--accepted", "later.parquet", *AS_OF).code == 0
+    assert pq.read_table("later.parquet").to_pydict() == {"id": [3, 4], "x": [-2, -2], "s": ["=1+1", 'größe,\n"4"']}
+    assert waiting() == {"t.id.primaryKey": 1, "t.wellFormed": 1}
