@@ -7,6 +7,9 @@ import resource
 import sys
 import tempfile
 import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
 
 from contract_ops.cli.app import main
 from contract_ops_tests.conftest import Finished
@@ -34,8 +37,8 @@ def times(count):
 class Process:
     """`prepare` is called in the new process first. `room` is the size in bytes beyond which no file can grow."""
 
-    def __init__(self, *arguments, room=None, prepare=None):
-        pipes = [_FORKS.Pipe(duplex=False) for _ in range(2)]
+    def __init__(self, *arguments, room=None, prepare=None, on_terminal=()):
+        pipes = [[*map(Connection, os.openpty() if name in on_terminal else os.pipe())] for name in ("out", "err")]
         ends = [writer for _, writer in pipes]
         self._process = _FORKS.Process(
             target=_be, args=([*map(str, arguments)], dict(os.environ), ends, room, prepare), daemon=True
@@ -53,6 +56,15 @@ class Process:
     @property
     def running(self):
         return self._process.is_alive()
+
+    def until(self, text):
+        """Waits for it to appear on standard error."""
+        deadline = time.monotonic() + PATIENCE
+        while text.encode() not in self._said[1]:
+            assert self._listeners[1].is_alive() or text.encode() in self._said[1], self._said
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return self
 
     def finish(self):
         finished = self.killed_after(PATIENCE)
@@ -72,7 +84,7 @@ class Process:
 
 
 def _listen(reader, said):
-    with reader:
+    with reader, suppress(OSError):  # which is how a terminal ends
         while chunk := os.read(reader.fileno(), 65536):
             said += chunk
 

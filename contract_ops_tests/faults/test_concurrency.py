@@ -1,3 +1,4 @@
+import time
 from datetime import timedelta
 
 import pytest
@@ -6,19 +7,21 @@ from filelock import FileLock, Timeout
 from contract_ops import Monitor
 from contract_ops.boundary.letters import Letters
 from contract_ops_tests.building import NOW, parquet, write_contract
-from contract_ops_tests.faults.ledger import ID, LAX, REPLAY, SPLIT, X, batch, failing, heard, ids, recorded
+from contract_ops_tests.faults.ledger import ID, LAX, REPLAY, SPLIT, STORE, X, batch, failing, heard, ids, recorded
 from contract_ops_tests.faults.processes import Process, times
 
 RUNS = 8
 
 
-def test_eight_runs_at_once_lose_nothing_and_a_reader_sees_each_whole(store, slack):
+def test_eight_runs_at_once_lose_nothing_and_a_reader_sees_each_whole(slack, monkeypatch):
+    monkeypatch.setenv("CONTRACT_OPS_STORE", store := STORE)
     acknowledged, seen = [], set()
     for turn in range(times(1)):
         runs = [Process(*arguments) for arguments in [failing(f"c{turn}-{run}") for run in range(RUNS)]]
         while any(run.running for run in runs):
             before, seen = seen, recorded(store)
             assert before <= seen
+            time.sleep(0.2)
         finished = [run.finish() for run in runs]
         assert [each.code for each in finished] == [1] * RUNS, finished
         acknowledged += [record for each in finished for record in each.records]

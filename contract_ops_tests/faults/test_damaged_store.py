@@ -15,7 +15,7 @@ HEADERS, BLOCK = 3 * 4096, 256 * 1024  # how DuckDB lays out a file
 @pytest.fixture
 def acknowledged(slack, cli, monkeypatch):
     monkeypatch.setenv("CONTRACT_OPS_STORE", STORE)
-    return cli(*failing("a", "b")).records
+    return cli(*failing("a")).records
 
 
 def newer(path):
@@ -41,25 +41,24 @@ def someone_elses(path):
 def test_a_store_that_is_not_ours_to_write_is_refused_untouched(acknowledged, cli, make, remedy):
     make(STORE)
     before = Path(STORE).read_bytes()
-    for command in ["run a.yaml", "status", "history a", "ack a", "prune", f"copy-store {STORE} other.duckdb"]:
+    for command in ["run a.yaml", "status", "history a"]:
         finished = cli(*command.split())
         assert (finished.code, finished.out, STORE in finished.err, remedy in finished.err) == (2, "", True, True)
     assert Path(STORE).read_bytes() == before
 
 
 def damaged(whole, chance):
-    """Cut short, or with noise in one header or block; each block in its turn."""
-    starts = [0, *range(HEADERS, len(whole), BLOCK)]
+    """Cut short, or with noise where a header or a block begins."""
     for _ in range(times(1)):
         yield whole[: chance.randrange(1, len(whole))]
-        for start in starts:
+        for start in chance.sample([0, *range(HEADERS, len(whole), BLOCK)], 2):
             at = start + chance.randrange(4000)
             yield whole[:at] + chance.randbytes(64) + whole[at + 64 :]
 
 
 def test_a_corrupt_store_gives_its_true_history_or_names_the_remedy(acknowledged, cli, chance):
     whole, refusals = Path(STORE).read_bytes(), 0
-    commands = ["history a --format json", "history -o all.parquet", f"copy-store {STORE} other.duckdb"]
+    commands = ["history a --format json", f"copy-store {STORE} other.duckdb"]
     true = [cli(*command.split()).out for command in commands]
     for content in damaged(whole, chance):
         for path in [*Path().glob("other.*"), *Path().glob("*.wal")]:

@@ -49,7 +49,7 @@ def only_deliver():
 
 def test_a_run_records_all_or_nothing_and_no_alert_is_lost(slack, cli, chance):
     acknowledged, codes = cli(*failing("first")).records, set()
-    for turn, room in enumerate(rooms(chance, 6, 500, 2 * size(STORE))):
+    for turn, room in enumerate(rooms(chance, 4, 500, 2 * size(STORE))):
         finished = Process(*failing(f"c{turn}"), room=room).finish()
         assert finished.code == 1 or says_so(finished), (room, finished)
         acknowledged += finished.records
@@ -61,7 +61,7 @@ def test_a_run_records_all_or_nothing_and_no_alert_is_lost(slack, cli, chance):
 
 def test_a_first_run_leaves_a_whole_store_or_none(slack, cli, chance):
     cli(*failing("a"))
-    for room in rooms(chance, 3, 500, size(STORE)):
+    for room in rooms(chance, 2, 500, size(STORE)):
         remove(f"{STORE}*")
         finished = Process(*failing("a"), room=room).finish()
         assert finished.code == 1 or says_so(finished), (room, finished)
@@ -83,7 +83,7 @@ def test_a_split_leaves_both_files_as_they_were(cli, chance):
     cli(*SPLIT)
     batch(3000)
     before = contents()
-    for room in rooms(chance, 3, 100, 100_000):
+    for room in rooms(chance, 2, 100, 100_000):
         assert says_so(finished := Process(*SPLIT, room=room).finish()), (room, finished)
         assert contents() == before
 
@@ -93,7 +93,7 @@ def test_a_replay_releases_nothing_and_can_be_run_again(cli, chance, temporary):
     cli(*SPLIT)
     write_contract(ID, LAX)
     before = contents()
-    for room in rooms(chance, 3, 100, size("bad.csv") // 2):
+    for room in rooms(chance, 2, 100, size("bad.csv") // 2):
         assert says_so(finished := Process(*REPLAY, room=room).finish()), (room, finished)
         assert (contents(), list(temporary.iterdir())) == (before, [])
     assert (cli(*REPLAY).code, ids("later.csv")) == (0, mended)

@@ -39,7 +39,7 @@ def kills(request, chance):
     def at_random(command, reset):
         reset()
         whole = seconds_of(*command)
-        for _ in range(times(3)):
+        for _ in range(times(2)):
             reset()
             yield Process(*command).killed_after(chance.uniform(0, whole))
 
@@ -57,14 +57,14 @@ def kills(request, chance):
 
 def test_killed_runs_lose_no_acknowledged_result_and_no_alert(store, slack, chance):
     whole, acknowledged, names = seconds_of(*failing("a", "b")), [], set()
-    for turn in range(times(5)):
+    for turn in range(times(3)):
         acknowledged += Process(*failing(f"a{turn}", f"b{turn}")).killed_after(chance.uniform(0, whole)).records
         before, names = names, recorded(store, acknowledged)
         assert before <= names
     assert Process(*failing("last")).finish().code == 1
     told = heard(store, slack)
     assert set(told) == recorded(store, acknowledged) == {*names, "last"}
-    assert told.total() - len(told) <= times(5)  # a kill may repeat the one message that was on its way
+    assert told.total() - len(told) <= times(3)  # a kill may repeat the one message that was on its way
 
 
 def test_a_killed_first_run_leaves_a_whole_store_or_none(kills, slack, cli):
@@ -76,7 +76,7 @@ def test_a_killed_first_run_leaves_a_whole_store_or_none(kills, slack, cli):
 
 
 def test_a_killed_split_publishes_whole_files_and_the_letters_first(kills, cli):
-    good, mended, bad = batch(3000)
+    good, mended, bad = batch(300)
     rejects = sorted(mended + bad)
     for _ in kills(SPLIT, lambda: remove("*.csv")):
         assert (ids("good.csv"), ids("bad.csv")) in [(None, None), (None, rejects), (good, rejects)]

@@ -1,3 +1,5 @@
+import json
+
 import dagster as dg
 import pytest
 
@@ -138,3 +140,16 @@ def test_the_sensor_reports_a_failed_run_and_an_unusable_store_once(slack, monke
         assert tick() == set()
     assert [message.channel for message in slack.messages] == ["#fallback"] * 2
     assert "cannot use its history" in slack.messages[0].text and "its last run failed" in slack.messages[1].text
+
+
+def test_the_sensor_still_sees_a_failed_run_after_the_clock_steps_back(slack, monkeypatch):
+    monkeypatch.setenv("CONTRACT_OPS_FALLBACK_CHANNEL", "#fallback")
+    write_contract(X)
+    definitions, ahead = build_definitions("c.yaml"), "2999-01-01T00:00:00+00:00"
+    cursor = json.dumps({"jobs": ["check_c"], "since": ahead, "read": ahead})
+    with dg.instance_for_test() as instance:
+        instance.report_run_failed(instance.create_run_for_job(definitions.resolve_job_def("check_c")))
+        context = dg.build_sensor_context(instance, cursor, definitions=definitions)
+        outcome = definitions.resolve_sensor_def("contract_ops_alerts").evaluate_tick(context)
+    assert json.loads(outcome.cursor)["since"] < ahead
+    assert ["its last run failed" in message.text for message in slack.messages] == [True]
