@@ -5,13 +5,14 @@ import re
 import tomllib
 
 import pytest
+import yaml
 from typer.main import get_command
 
 import contract_ops
 from contract_ops import orchestration
 from contract_ops.cli.app import app
 from contract_ops.settings import Settings
-from contract_ops_tests.building import ROOT
+from contract_ops_tests.building import ROOT, text
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -33,21 +34,21 @@ def section(heading, page="reference.md"):
     return (DOCS / page).read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
 
 
-def rows(text):
+def rows(words):
     """The code in the first cell of each table row."""
-    return [re.findall("`([^`]+)`", cell) for cell in re.findall(r"(?m)^\| (`.+?) \|", text)]
+    return [re.findall("`([^`]+)`", cell) for cell in re.findall(r"(?m)^\| (`.+?) \|", words)]
 
 
-def keys(text):
-    return [key for row in rows(text) for key in row]
+def keys(words):
+    return [key for row in rows(words) for key in row]
 
 
 def flags(command):
     return {flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag.startswith("-")}
 
 
-def flags_in(text):
-    return set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text))
+def flags_in(words):
+    return set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", words))
 
 
 @each_page
@@ -67,15 +68,27 @@ def test_commands_that_are_shown_exist_with_their_flags(page):
         assert (ROOT / "benchmarks" / name / "run.py").exists()
 
 
+@each_page
+def test_the_contracts_that_are_shown_load(page):
+    fields = [{"name": "placed_at", "logicalType": "timestamp"}, {"name": "total_cents", "logicalType": "integer"}]
+    head = {"apiVersion": "v3.2.0", "kind": "DataContract", "id": "c", "version": "1.0.0", "status": "active"}
+    rest = yaml.safe_dump(head | {"schema": [{"name": "orders", "properties": fields}]})
+    for shown in re.findall(r"(?ms)^```yaml\n(.*?)^```", page.read_text()):
+        if shown.startswith("contract:"):
+            contract_ops.load(text("c.yaml", shown))
+        elif shown.startswith(("servers:", "support:", "slaProperties:", "customProperties:")):
+            assert not contract_ops.load(text("c.yaml", rest + shown)).warnings
+
+
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text().partition("## Documentation")[2])
     assert sorted(listed) == sorted(page.name for page in DOCS.glob("*.md"))
 
 
 def test_the_reference_has_every_command_and_flag_and_no_other():
-    text = section("Commands")
-    assert {key.split()[0] for key in keys(text) if not key.startswith("-")} == set(CLI.commands)
-    assert flags_in(text) - {"--help", "-m"} == set().union(*map(flags, [CLI, *CLI.commands.values()]))
+    words = section("Commands")
+    assert {key.split()[0] for key in keys(words) if not key.startswith("-")} == set(CLI.commands)
+    assert flags_in(words) - {"--help", "-m"} == set().union(*map(flags, [CLI, *CLI.commands.values()]))
 
 
 def test_the_reference_has_every_extra():
@@ -83,20 +96,20 @@ def test_the_reference_has_every_extra():
 
 
 def test_the_reference_has_every_setting_and_variable():
-    text = section("Settings")
-    assert {key.lower() for key in keys(text) if not key.startswith("CONTRACT_OPS_")} == set(Settings.model_fields)
+    words = section("Settings")
+    assert {key.lower() for key in keys(words) if not key.startswith("CONTRACT_OPS_")} == set(Settings.model_fields)
     source = "".join(path.read_text() for path in (ROOT / "contract_ops").rglob("*.py"))
-    assert not [name for name in re.findall(r'"(CONTRACT_OPS_\w+)"', source) if name not in text]
+    assert not [name for name in re.findall(r'"(CONTRACT_OPS_\w+)"', source) if name not in words]
 
 
 def test_the_reference_has_every_python_name_with_its_parameters():
-    text = section("Python")
+    words = section("Python")
     public = {name: getattr(contract_ops, name) for name in contract_ops.__all__}
     public |= {f"orchestration.{name}": getattr(orchestration, name) for name in orchestration.__all__}
     for owner in (contract_ops.Monitor, contract_ops.RecordValidator):
         public |= {f"{owner.__name__}.{name}": each for name, each in vars(owner).items() if name[0] != "_"}
-    assert not [name for name in public if not re.search(rf"`{name}[`(]", text)]
-    for name, bracket, parameters in (key.partition("(") for key in keys(text)):
+    assert not [name for name in public if not re.search(rf"`{name}[`(]", words)]
+    for name, bracket, parameters in (key.partition("(") for key in keys(words)):
         assert name in public
         if bracket:
             real = [each for each in inspect.signature(public[name]).parameters if each != "self"]
