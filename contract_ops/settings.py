@@ -7,8 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, TomlConfigSettingsSource
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
 from contract_ops.errors import ContractOpsError
 from contract_ops.phrases import quoted, suggestion
@@ -17,10 +16,10 @@ STATE_FOLDER = Path(".contract-ops")
 SETTINGS_FILE = "contract-ops.toml"
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="CONTRACT_OPS_", env_ignore_empty=True, toml_file=SETTINGS_FILE, frozen=True, populate_by_name=True
-    )
+class Settings(BaseModel):
+    """Not with pydantic-settings, whose import takes a sixth of a small check's time."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     store: str = Field(str(STATE_FOLDER / "history.duckdb"), repr=False)  # a URL may hold a password
     boundary_folder: str = str(STATE_FOLDER / "boundary")
@@ -38,19 +37,8 @@ class Settings(BaseSettings):
     fallback_channel: str | None = None
     print_alerts: bool = False  # even where Slack is set up
     slack_api_url: str = "https://slack.com/api/"
-    slack_bot_token: SecretStr | None = Field(None, validation_alias="SLACK_BOT_TOKEN")
-    slack_webhook_url: SecretStr | None = Field(None, validation_alias="SLACK_WEBHOOK_URL")
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+    slack_bot_token: SecretStr | None = None
+    slack_webhook_url: SecretStr | None = None
 
     def anchored(self) -> Settings:
         """With paths that another working folder finds too."""
@@ -66,9 +54,19 @@ class Settings(BaseSettings):
         return bool(self.slack_bot_token or self.slack_webhook_url) and not self.print_alerts
 
 
+def _variable(setting: str) -> str:
+    """Slack's secrets go by their usual names."""
+    return ("" if setting in ("slack_bot_token", "slack_webhook_url") else "CONTRACT_OPS_") + setting.upper()
+
+
 def load_settings(**flags: Any) -> Settings:
+    file = Path(SETTINGS_FILE)
     try:
-        return Settings(**{name: str(value) for name, value in flags.items() if value is not None})  # type: ignore[arg-type]
+        values = tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
+        values |= {name: value for name in Settings.model_fields if (value := os.environ.get(_variable(name)))}
+        return Settings.model_validate(
+            values | {name: str(value) for name, value in flags.items() if value is not None}
+        )
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
         raise ContractOpsError(f"{SETTINGS_FILE} cannot be read as TOML: {error}") from None
     except ValidationError as error:
@@ -77,5 +75,5 @@ def load_settings(**flags: Any) -> Settings:
         if first["type"] == "extra_forbidden":
             fault = f"{SETTINGS_FILE}: unknown setting {quoted(name)}; {suggestion(name, Settings.model_fields)}"
         else:
-            fault = f"the setting '{name}' (CONTRACT_OPS_{name.upper()} or {SETTINGS_FILE}): {first['msg'].lower()}"
+            fault = f"the setting '{name}' ({_variable(name)} or {SETTINGS_FILE}): {first['msg'].lower()}"
         raise ContractOpsError(fault) from None

@@ -50,6 +50,12 @@ class PartReader:
         self.columns, self.extra = self._matched(fields, named, "", self.part.sparse)
         return [self._cell(field, self.columns[field]) for field in fields]
 
+    def is_total(self, field: Field, cell: Cell) -> bool:
+        """Whether the cell has a value wherever the column has one, so that none can be of the wrong type."""
+        raw = self.columns[field]
+        same = (raw.text, f"({raw.sql})", f"({numbers.widened(raw)})")
+        return raw.form in (Form.NATIVE, Form.TEXT) and cell.value in same
+
     def _lacks_header(self, fields: Sequence[Field]) -> bool:
         """Then what was taken for the names may be a row of values, which messages must not quote."""
         own = self.part.header

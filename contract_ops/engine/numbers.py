@@ -69,9 +69,14 @@ def survey_marks(raw: Raw, survey: Survey) -> Marks:
     return Marks(points, commas, undotted + either, either, unusual)
 
 
+def widened(raw: Raw) -> str:
+    """So that a condition's arithmetic does not overflow."""
+    return f"CAST({raw.sql} AS BIGINT)"
+
+
 def native_number(raw: Raw, integer: bool) -> str:
     if raw.kind in INTEGER_KINDS:
-        return f"CAST({raw.sql} AS BIGINT)"  # so that a condition's arithmetic does not overflow
+        return widened(raw)
     if raw.kind in WIDE_INTEGER_KINDS:
         return f"try_cast({raw.sql} AS HUGEINT)"
     if integer:

@@ -38,10 +38,15 @@ _WIDEST = 308  # digits before the point, in a double
 _serial = count()
 
 
-def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection) -> str:
-    """Null counts as false: a null or a value of the wrong type breaks only the rules that are about just that."""
+def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection, held_as: str) -> str:
+    """Null counts as false: a null or a value of the wrong type breaks only the rules that are about just that.
+
+    `held_as` is the DuckDB type of the cell's value, if it is known.
+    """
     field, argument = rule.field, rule.argument
     assert field
+    if _is_assured(rule, held_as):
+        return "FALSE"
     value = cell.raw if field.type is None else cell.value
     match rule.name:
         case "type":
@@ -68,14 +73,16 @@ def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection) -> str
         case "multipleOf":
             return _not_a_multiple(value, argument, connection)
         case name if name in _BREAKS:
-            return _beyond(field, value, _BREAKS[name], argument)
+            beyond = _exactly(value, [argument], lambda literals: f"{value} {_BREAKS[name]} {literals[0]}")
+            is_finite = field.type != "number" or held_as.startswith(("DECIMAL", "BIGINT"))
+            return beyond if is_finite else f"({beyond} OR NOT isfinite({value}))"
         case name if name in _SIZES:
             sized = f"{value}['keys']" if field.type == "object" else value
             return f"length({sized}) {_SIZES[name]} {sql.literal(int(argument))}"
     return _collection(rule.name, field, value, argument, connection)
 
 
-def is_assured(rule: Rule, held_as: str) -> bool:
+def _is_assured(rule: Rule, held_as: str) -> bool:
     """Whether every value of this DuckDB type keeps a rule that would be slow to test."""
     sized = re.fullmatch(r"DECIMAL\(([0-9]+), ?([0-9]+)\)", held_as)
     if not (sized or held_as == "BIGINT") or rule.field is None or rule.field.type not in NUMERIC:
@@ -101,11 +108,6 @@ def _among(value: str, options: Sequence[Any]) -> str:
     if not options:
         return f"(CASE WHEN {value} IS NOT NULL THEN FALSE END)"
     return _exactly(value, options, lambda literals: f"({value} IN ({', '.join(literals)}))")
-
-
-def _beyond(field: Field, value: str, operator: str, bound: Any) -> str:
-    beyond = _exactly(value, [bound], lambda literals: f"{value} {operator} {literals[0]}")
-    return f"({beyond} OR NOT isfinite({value}))" if field.type == "number" else beyond
 
 
 def _outside(value: str, ends: tuple[int, int]) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from contract_ops import sql
-from contract_ops.engine.predicates import breaks, is_assured
+from contract_ops.engine.predicates import breaks
 from contract_ops.engine.relation import Relation
 from contract_ops.engine.scan import Probe, Scanner
 from contract_ops.measurements import Arrival
@@ -13,11 +14,21 @@ from contract_ops.rules.freshness import CLOCK_SKEW
 from contract_ops.rules.rule import Rule
 
 
+def row_probes(rules: Sequence[Rule], relation: Relation) -> list[Probe]:
+    """A type that cannot be wrong is tested only if nothing else reads its column, which may still be damaged."""
+    made = [row_probe(rule, relation) for rule in rules]
+    read = {(p.rule.chain, p.rule.windowed) for p in made if p.rule.name != "type" and p.predicate != "FALSE"}
+    needless = {(chain, windowed) for chain, windowed in read if len(chain) == 1 and chain[0] in relation.well_typed}
+    return [
+        Probe(p.rule, "FALSE") if p.rule.name == "type" and (p.rule.chain, p.rule.windowed) in needless else p
+        for p in made
+    ]
+
+
 def row_probe(rule: Rule, relation: Relation) -> Probe:
     assert rule.field
     located = relation.locate(rule.chain)
-    assured = is_assured(rule, relation.type_of(located.cell))
-    test = "FALSE" if assured else breaks(rule, located.cell, relation.connection)
+    test = breaks(rule, located.cell, relation.connection, relation.type_of(located.cell))
     shown = {} if rule.field.secret else {rule.field.path: located.first(located.cell.raw, test)}
     allowed = (
         rule.argument

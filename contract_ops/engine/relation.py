@@ -63,6 +63,7 @@ class Relation:
         self.windows: Sequence[Window] = ()
         self._positions = {field: index for index, field in enumerate(table.fields)}
         self.undeclared: dict[str, str] = {}  # the SQL of each column that the contract does not name
+        self.well_typed = set(table.fields)  # those that no part can hold a value of the wrong type for
         readers = [PartReader(source, index, self.shape) for index in range(len(source.parts))]
         columns = [self._columns(reader, with_undeclared) for reader in readers]
         self.clock = _plain_clock(table, readers, source.selection.time)
@@ -76,7 +77,9 @@ class Relation:
 
     def _columns(self, reader: PartReader, with_undeclared: bool) -> dict[str, str]:
         columns = {PART: str(reader.index), FILE: reader.part.file, ROW: reader.part.row}
-        for position, cell in enumerate(reader.cells(self.table.fields)):
+        for position, (field, cell) in enumerate(zip(self.table.fields, reader.cells(self.table.fields), strict=True)):
+            if not reader.is_total(field, cell):
+                self.well_typed.discard(field)
             columns |= {f'"#{position}{member}"': value for member, value in cell.members().items()}
         for name, raw in reader.extra.items() if with_undeclared else ():
             alias = self.undeclared.setdefault(name, f'"#extra{len(self.undeclared)}"')

@@ -56,7 +56,7 @@ class TableRun:
 
     def measure(self, rules: Sequence[Rule], now: datetime) -> None:
         with reading(self.relation):
-            self.scanner.scan([probes.row_probe(rule, self.relation) for rule in rules if rule.method is Method.ROWS])
+            self.scanner.scan(probes.row_probes([rule for rule in rules if rule.method is Method.ROWS], self.relation))
             for rule in rules:
                 with self._isolated(rule):
                     self._measure_alone(rule, now)
