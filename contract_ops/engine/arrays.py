@@ -5,12 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 
 def values_of(column: Any, kind: Any) -> Any:
     """Where the column is null, this holds any number."""
     return np.frombuffer(column.buffers()[1] or b"", kind)[column.offset :][: len(column)]
+
+
+def as_arrow(counts: NDArray[np.int64]) -> Any:
+    return pa.Array.from_buffers(pa.int64(), len(counts), [None, pa.py_buffer(counts)])
 
 
 def flags_of(column: Any) -> NDArray[np.bool_]:

@@ -119,7 +119,7 @@ def _built_in(request: Request, catalog: Catalog, table: Table) -> TableRun:
 
         with reading(relation), progress.step("profiling"):
             tallies = Profiler(run.scanner, request.contract).tally()
-        run.scanner.into.profiles = {slot: tally.finish() for slot, tally in tallies.items()}
+            run.scanner.into.profiles = {slot: tally.finish() for slot, tally in tallies}
     return run
 
 

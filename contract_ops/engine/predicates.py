@@ -90,6 +90,8 @@ def _is_assured(rule: Rule, held_as: str) -> bool:
     digits, places = map(int, sized.groups()) if sized else (19, 0)
     if rule.name == "multipleOf":
         return Fraction(1, 10**places) % Fraction(rule.argument) == 0
+    if rule.name == "physicalType" and rule.argument.kinds[0] == held_as == "BIGINT":
+        return True
     if rule.name == "physicalType" and rule.argument.kinds[0] == "DECIMAL" and rule.argument.size is not None:
         return bool(places <= rule.argument.scale and digits - places <= rule.argument.size - rule.argument.scale)
     return False

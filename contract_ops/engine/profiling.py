@@ -97,6 +97,7 @@ class Profiler:
         self.segment = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
         self.clock = next((chain for chain in self.profiled if len(chain) == 1 and chain[0].type == "timestamp"), None)
         self.slots: dict[int, Slot] = {index: agenda.windows[index] for index in due} if agenda.windows else {0: None}
+        self.sizes = scanner.into.rows
         self.rows = scanner.rows_in(due) if agenda.windows else self.relation.sql
 
     @property
@@ -106,20 +107,28 @@ class Profiler:
         values = (f"{f'CAST({c.value} AS DOUBLE)' if f.type == 'number' else c.value}, {c.null}" for f, c in cells)
         return f"hash(hash({', '.join(values) or '0'}))"
 
-    def tally(self, count_repeats: bool = True) -> dict[Slot, WindowTally]:
+    def tally(self, count_repeats: bool = True) -> Iterator[tuple[Slot, WindowTally]]:
+        """Each window as soon as its last row is in, so that data in time order holds few in memory."""
         fields, clock = [chain[-1] for chain in self.profiled], self.clock[0].path if self.clock else None
         tallies = {i: WindowTally(fields, clock, bool(self.segment and self.segment[-1].secret)) for i in self.slots}
         hashes = {index: Hashes(HELD // len(tallies)) for index in tallies}
+
+        def complete(index: int) -> tuple[Slot, WindowTally]:
+            tallies[index].repeats = sum(map(len, hashes.pop(index).surplus()))
+            return self.slots[index], tallies.pop(index)
+
         query = f"SELECT {', '.join(self._columns())} FROM {self.rows}"
         size = max(_BATCH_CELLS // (len(fields) + 4), 2048)
         for batch in self.relation.connection.sql(query).to_arrow_reader(size) if tallies else ():
             for index, rows in _by_window(batch):
+                if index not in tallies:  # the data has changed since its census, which the caller will find
+                    continue
                 tallies[index].add(rows)
                 if count_repeats:
                     hashes[index].add(values_of(rows["hash"], np.uint64))
-        for index, tally in tallies.items():
-            tally.repeats = sum(map(len, hashes[index].surplus()))
-        return {self.slots[index]: tally for index, tally in tallies.items()}
+                if tallies[index].rows == self.sizes[self.slots[index]]:
+                    yield complete(index)
+        yield from map(complete, list(tallies))
 
     def _columns(self) -> Iterator[str]:
         yield f'CAST({WINDOW} AS INTEGER) AS "window"'
@@ -147,9 +156,10 @@ class Profiler:
 
 
 def _by_window(batch: Any) -> Iterator[tuple[int, Any]]:
-    sizes = np.bincount(values_of(batch["window"], np.int32))
+    windows = values_of(batch["window"], np.int32)
+    sizes = np.bincount(windows)
     indexes, sizes = np.flatnonzero(sizes), sizes[sizes > 0]
-    if len(indexes) > 1:
+    if (windows[1:] < windows[:-1]).any():
         batch = batch.take(pc.sort_indices(batch["window"]))
     for index, end, size in zip(indexes.tolist(), np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
         yield index, batch.slice(end - size, size)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from contract_ops.engine.arrays import filled, values_of
+from contract_ops.engine.arrays import as_arrow, filled, values_of
 from contract_ops.engine.forms import count_forms
 from contract_ops.phrases import clipped
 from contract_ops.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, FieldProfile, Floats
@@ -183,41 +183,52 @@ class TimeTally(NumberTally):
 class LabelTally:
     def __init__(self) -> None:
         self.count = 0
-        self.labels: Counter[str] | None = Counter()
         self.forms: Counter[str] = Counter()
+        self._waiting: list[tuple[Any, NDArray[np.int64]]] | None = []  # labels and their counts, unless too many
 
     def add(self, column: Any, groupings: Groupings) -> None:
         column = column.drop_null()
         self.count += len(column)
-        if self.labels is None:
+        if self._waiting is None:
             self.forms.update(count_forms(column))
             return
         counted = pc.value_counts(column)
         labels, counts = counted.field("values"), values_of(counted.field("counts"), np.int64)
         self.forms.update(count_forms(labels, counts))
-        if len(labels) <= MAX_DISTINCT:
-            self.labels.update(dict(zip(labels.to_pylist(), counts.tolist(), strict=True)))
-        if max(len(labels), len(self.labels)) > MAX_DISTINCT:
-            self.labels = None
+        self._absorb([(labels, counts)] if len(labels) <= MAX_DISTINCT else None)
 
     def merge(self, other: LabelTally) -> None:
         self.count += other.count
         self.forms.update(other.forms)
-        if self.labels is not None and other.labels is not None:
-            self.labels.update(other.labels)
-        if other.labels is None or len(self.labels or ()) > MAX_DISTINCT:
-            self.labels = None
+        self._absorb(other._waiting)
+
+    def _absorb(self, batches: list[tuple[Any, NDArray[np.int64]]] | None) -> None:
+        self._waiting = None if self._waiting is None or batches is None else self._waiting + batches
+        if sum(len(labels) for labels, _ in self._waiting or ()) > 2 * MAX_DISTINCT:
+            self._settle()
+
+    def _settle(self) -> None:
+        if self._waiting and len(self._waiting) > 1:
+            labels, counts = zip(*self._waiting, strict=True)
+            encoded = pa.concat_arrays(labels).dictionary_encode()
+            sums = np.bincount(values_of(encoded.indices, np.int32), np.concatenate(counts)).astype(np.int64)
+            self._waiting = [(encoded.dictionary, sums)] if len(sums) <= MAX_DISTINCT else None
 
     def finish(self, blank: FieldProfile) -> FieldProfile:
-        labels: Counter[str] = Counter()
-        every = self.labels or Counter()
-        for label, count in (every if blank.blurred else _commonest(every, COMMON_LABELS)).items():
-            labels[_hashed(label) if blank.blurred else clipped(label)] += count
+        self._settle()
+        shown: Counter[str] = Counter()
+        for labels, counts in self._waiting or ():
+            if len(labels) > COMMON_LABELS and not blank.blurred:
+                both = pa.RecordBatch.from_arrays([as_arrow(counts), labels], ["count", "label"])
+                best = pc.select_k_unstable(both, COMMON_LABELS, [("count", "descending"), ("label", "ascending")])
+                labels, counts = labels.take(best), counts[values_of(best, np.int64)]
+            for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
+                shown[_hashed(label) if blank.blurred else clipped(label)] += count
         return replace(
             blank,
             count=self.count,
-            distinct=None if self.labels is None else len(self.labels),
-            labels=_commonest(labels, HASHED_LABELS),
+            distinct=None if self._waiting is None else sum(len(labels) for labels, _ in self._waiting),
+            labels=_commonest(shown, HASHED_LABELS),
             forms=_commonest(self.forms, COMMON_FORMS),
         )
 
