@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from contract_ops import sql
@@ -119,7 +120,7 @@ class Profiler:
 
         query = f"SELECT {', '.join(self._columns())} FROM {self.rows}"
         size = max(_BATCH_CELLS // (len(fields) + 4), 2048)
-        for batch in self.relation.connection.sql(query).to_arrow_reader(size) if tallies else ():
+        for batch in _joined(self.relation.connection.sql(query).to_arrow_reader(size), size // 8) if tallies else ():
             for index, rows in _by_window(batch):
                 if index not in tallies:  # the data has changed since its census, which the caller will find
                     continue
@@ -153,6 +154,18 @@ class Profiler:
         zone = field.options.get("defaultTimezone") or (windowing.timezone if windowing else "UTC")
         local = field.type == "timestamp" and zone not in ("UTC", "Etc/UTC")
         return f"epoch(timezone({sql.literal(zone)}, timezone('UTC', {value})))" if local else f"epoch({value})"
+
+
+def _joined(batches: Iterable[Any], rows: int) -> Iterator[Any]:
+    """DuckDB ends a batch with each file, however small, and each batch has a fixed cost here."""
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        if (size := size + len(batch)) >= rows:
+            yield batch if len(group) == 1 else pa.concat_batches(group)
+            group, size = [], 0
+    if group:
+        yield pa.concat_batches(group)
 
 
 def _by_window(batch: Any) -> Iterator[tuple[int, Any]]:

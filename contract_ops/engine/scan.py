@@ -21,6 +21,7 @@ from contract_ops.rules.rule import Rule
 
 SAMPLE_CHARACTERS = 200
 _LARGE = 200_000  # rows from which a pass for each column is quicker than one for all
+_A_FILE = 20_000  # and rows for each file of the table, as every pass opens them all
 _PASSES = 32  # at most, as each takes longer to plan the wider the table is
 
 Groups = dict[int | None, Sequence[Any]]  # aggregates by window index
@@ -96,7 +97,8 @@ class Scanner:
         for rows, by_column in by_rows.items():
             columns = list(by_column.values())
             size = sum(self.into.rows[slot] for slot in self.slots(columns[0][0].rule))
-            passes = min(len(columns), _PASSES) if size >= _LARGE else 1
+            large = size >= max(_LARGE, _A_FILE * self.relation.shape.files)
+            passes = min(len(columns), _PASSES) if large else 1
             for first in range(passes):
                 yield rows, [probe for column in columns[first::passes] for probe in column]
 

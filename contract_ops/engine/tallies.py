@@ -27,6 +27,7 @@ COMMON_FORMS = 40
 SEGMENTS = 30
 HASHED_LABELS = 256  # so few that a hash identifies no value
 
+_WAITING = 64  # batches
 _ROUNDING_STEP = 4  # bits
 _BLURRED_BITS = 47  # of 52, leaving steps of about 2%
 _BLURRED_LOG = 0.02
@@ -113,9 +114,8 @@ class NumberTally:
             self.grains[index] += int(counts.sum(where=np.abs(remainders, out=remainders) < 1e-7))
 
     def _absorb(self, batch: Distribution) -> None:
-        """Batches wait until they are worth the cost of merging them in."""
         self._waiting.append(_rounded(batch, self.dropped_bits))
-        if sum(len(each.values) for each in self._waiting) > 2 * MAX_DISTINCT:
+        if _is_backlog([len(each.values) for each in self._waiting]):
             self._settle()
 
     def _settle(self) -> Distribution:
@@ -204,7 +204,7 @@ class LabelTally:
 
     def _absorb(self, batches: list[tuple[Any, NDArray[np.int64]]] | None) -> None:
         self._waiting = None if self._waiting is None or batches is None else self._waiting + batches
-        if sum(len(labels) for labels, _ in self._waiting or ()) > 2 * MAX_DISTINCT:
+        if _is_backlog([len(labels) for labels, _ in self._waiting or ()]):
             self._settle()
 
     def _settle(self) -> None:
@@ -247,6 +247,11 @@ class NullTally:
 
     def finish(self, blank: FieldProfile) -> FieldProfile:
         return replace(blank, count=self.count)
+
+
+def _is_backlog(sizes: list[int]) -> bool:
+    """Batches wait until they are worth the cost of merging them."""
+    return len(sizes) > _WAITING or sum(sizes) > 2 * MAX_DISTINCT
 
 
 def _commonest(counts: Counter[str], limit: int) -> dict[str, int]:
