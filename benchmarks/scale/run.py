@@ -21,7 +21,7 @@ def server(path: Path) -> dict:
 
 
 def age(folder: Path) -> None:
-    """The run that finds one new day, in a table of 365 and in a table of that day alone."""
+    """The run that finds one new day, in a table of 365 and in a table of that day alone. Each is the median of five."""
     days, costs = [date(2025, 1, 1) + timedelta(days=index) for index in range(365)], {}
     connection = generator().execute(f"CREATE TABLE one AS {orders_query(DAY_ROWS)}")
     (folder / "365").mkdir()
@@ -37,12 +37,17 @@ def age(folder: Path) -> None:
         window = {"property": "window", "value": {"column": "orders.created_at", "every": "P1D"}}
         promise = {"property": "latency", "value": 6, "unit": "h", "element": "orders.created_at"}
         contract.write_text(json.dumps(document | {"customProperties": [window], "slaProperties": [promise]}))
-        run = (*CLI, "run", contract, "--store", folder / f"{name}.duckdb", "--format", "json", "--as-of")
+        store, taken = folder / f"{name}.duckdb", []
+        run = (*CLI, "run", contract, "--format", "json", "--store")
         if name == "365":
-            cost(*run, "2025-12-31T01:00:00Z")
+            cost(*run, store, "--as-of", "2025-12-31T01:00:00Z")
         shutil.copy(newest, folder / name)
-        costs[name] = cost(*run, "2026-01-01T01:00:00Z")
-        assert len(costs[name].output.splitlines()) == 1, costs[name].output
+        for again in (folder / f"{name}-{number}.duckdb" for number in range(5)):
+            if store.exists():
+                shutil.copy(store, again)
+            taken.append(cost(*run, again, "--as-of", "2026-01-01T01:00:00Z"))
+            assert len(taken[-1].output.splitlines()) == 1, taken[-1].output
+        costs[name] = sorted(taken, key=lambda each: each.cpu)[2]
     compare(f"a new day of {DAY_ROWS:,} rows alone, then among 365", costs["1"], costs["365"])
 
 
