@@ -21,7 +21,7 @@ def server(path: Path) -> dict:
 
 
 def age(folder: Path) -> None:
-    """The run that finds one new day, in a table of 365 and in a table of that day alone. Each is the median of five."""
+    """The run that finds one new day, in a table of 365 and in a table of that day alone: the median of five."""
     days, costs = [date(2025, 1, 1) + timedelta(days=index) for index in range(365)], {}
     connection = generator().execute(f"CREATE TABLE one AS {orders_query(DAY_ROWS)}")
     (folder / "365").mkdir()
