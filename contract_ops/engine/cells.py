@@ -111,8 +111,8 @@ class PartReader:
         stored = raw.sql
         if raw.form is Form.JSON:
             raw = raw.unless(f"json_type({raw.sql}) = 'NULL'")
-        elif field.type not in ("string", None):
-            raw = raw.unless(is_blank(raw.text))
+        elif field.type not in ("string", None) and self.survey(raw, [f"bool_or({is_blank(raw.text)})"])[0]:
+            raw = raw.unless(is_blank(raw.text))  # only then, as every use of the value repeats the test
         nulls = self.source.reader.null_values
         raw = raw.unless(sql.among(trimmed(raw.text), nulls)) if nulls else raw
         if raw.form is Form.JSON:

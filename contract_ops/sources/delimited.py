@@ -95,12 +95,10 @@ def _stage_tidy(source: Source, files: list[File], encoding: str, dialect: Diale
     empty = " AND ".join(f"{column} IS NULL" for column in columns)
     header = f"{columns[-1]} IS NOT DISTINCT FROM {sql.literal(dialect.names[-1] or None)}"
     header += f" AND contains(coalesce(c2, ''), {sql.literal(dialect.names[0])})"
-    query = f"SELECT c0, count(*), bool_or(({empty}) OR ({header})) FROM {table} GROUP BY c0"
-    found = source.connection.execute(query).fetchall()
-    if any(has_odd_row for _, _, has_odd_row in found):
+    if any(source.connection.execute(f"FROM {table} WHERE {odd} LIMIT 1").fetchall() for odd in (empty, header)):
         source.connection.execute(f"DROP TABLE {table}")
         return None
-    counts = {index: rows for index, rows, _ in found}
+    counts = dict(source.connection.execute(f"SELECT c0, count(*) FROM {table} GROUP BY c0").fetchall())
     starts = accumulate((counts.get(index, 0) for index in range(len(files))), initial=0)
     return table, f"rowid + 1 - {sql.array(starts)}[c0 + 1]"
 
