@@ -31,6 +31,7 @@ def place() -> Path:
         if key not in _roots or not _roots[key].is_dir():
             _sweep(Path(key[1]))
             _roots[key] = _claim(Path(key[1]))
+            atexit.register(_leave, key[0], _roots[key])  # not on import, as a forked worker forgets earlier handlers
     return _roots[key] / uuid.uuid4().hex
 
 
@@ -92,8 +93,6 @@ def _sweep(parent: Path) -> None:
                 os.close(descriptor)
 
 
-@atexit.register
-def _leave() -> None:
-    for (process, _), root in _roots.items():
-        if process == os.getpid():
-            shutil.rmtree(root, ignore_errors=True)
+def _leave(process: int, root: Path) -> None:
+    if process == os.getpid():
+        shutil.rmtree(root, ignore_errors=True)
