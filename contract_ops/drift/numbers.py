@@ -112,7 +112,7 @@ class Numbers:
         if len(past) < MIDDLE or self.profile.blurred:
             return 0.0
         noise = np.hypot(share_noise(nonzero(self.profile)), LEAST_STRANGENESS)
-        between = (angle(self.vocabulary.strangeness(distribution)) - past.max()) / max(noise, past.std())
+        between = (angle(self.vocabulary.strangeness(distribution)) - past.max()) / np.maximum(noise, past.std())
         broken = max(self.vocabulary.trespass(distribution), self.vocabulary.absence(distribution))
         return float(max(between, angle(broken) / noise / self.baseline.thinness))
 

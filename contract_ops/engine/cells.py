@@ -11,7 +11,7 @@ from contract_ops import sql
 from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Field
 from contract_ops.engine import numbers, times
 from contract_ops.engine.matching import match, successor
-from contract_ops.engine.raw import NOTHING, Ambiguous, Cell, Raw, is_blank, trimmed
+from contract_ops.engine.raw import NOTHING, Ambiguous, Cell, Raw, is_blank, may_be_blank, trimmed
 from contract_ops.measurements import Shape, Stored
 from contract_ops.sources.parts import Form, Part, Source
 
@@ -111,7 +111,7 @@ class PartReader:
         stored = raw.sql
         if raw.form is Form.JSON:
             raw = raw.unless(f"json_type({raw.sql}) = 'NULL'")
-        elif field.type not in ("string", None) and self.survey(raw, [f"bool_or({is_blank(raw.text)})"])[0]:
+        elif field.type not in ("string", None) and self.survey(raw, [f"bool_or({may_be_blank(raw.text)})"])[0]:
             raw = raw.unless(is_blank(raw.text))  # only then, as every use of the value repeats the test
         nulls = self.source.reader.null_values
         raw = raw.unless(sql.among(trimmed(raw.text), nulls)) if nulls else raw

@@ -83,9 +83,13 @@ _SPACES = sql.literal(" \t\u00a0")
 Survey = Callable[[Raw, list[str]], list[Any]]  # runs aggregates over all of a raw value's scope
 
 
-def is_blank(text: str) -> str:
+def may_be_blank(text: str) -> str:
     """Trimming is slow, and the first character nearly always shows that there is no need."""
-    return f"(({text} < '!' OR {text} > '~') AND {trimmed(text)} = '')"
+    return f"({text} < '!' OR {text} > '~')"
+
+
+def is_blank(text: str) -> str:
+    return f"({may_be_blank(text)} AND {trimmed(text)} = '')"
 
 
 def trimmed(text: str) -> str:
