@@ -142,13 +142,14 @@ def test_fetched_data_is_private_and_goes_with_the_connection(s3, scratch):
     entry = at(s3.upload("lake", s3.new_folder()), "parquet")
     with opened(contract(X, servers=entry)):
         assert [stat.S_IMODE(folder.stat().st_mode) for folder in scratch.iterdir()] == [0o700]
+        assert list(scratch.glob("*/*"))
     report = check(
         X, quality=[query("SELECT count(*) FROM {object}"), own("condition", expression="x > 0")], servers=entry
     )
     assert sorted(failures(report).values()) == [1, 1, 2]
     s3.put(entry[0]["location"] + "/b.parquet", b"PAR1 but cut short")
     assert "b.parquet" in fault(check(X, servers=entry))
-    assert not list(scratch.iterdir())
+    assert not list(scratch.glob("*/*"))
 
 
 def wide(path, times, **options):
