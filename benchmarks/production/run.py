@@ -1,4 +1,4 @@
-"""The costs that docs/production.md sizes a deployment from: those of a run, and those of a row."""
+"""The costs that docs/production.md sizes a deployment from: those of a run, whatever its rows."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[2]))
-from workload import CLI, cost, verify, write_contract, write_orders
+from workload import cost, write_contract, write_orders
 
 from contract_ops_tests.deploy.processes import Services
 from contract_ops_tests.servers import Postgres
 
-CONTRACTS, RUNS, FEW_ROWS, MANY_ROWS = 1000, 20, 10_000, 10_000_000
+CONTRACTS, RUNS, FEW_ROWS = 1000, 20, 10_000
 # As the process that the code server starts for a run loads and executes its job.
 EXECUTE = """
 import sys, dagster as dg
@@ -61,7 +61,3 @@ if __name__ == "__main__":
         ((profile,),) = postgres.execute("SELECT max(length(body)) FROM contract_ops.profiles", services.database)
         print(f"a profile: {profile / 1000:.0f} kB", flush=True)
         print(f"a run that draws the board, and so loads them all: {execute('refresh_contract_health')}", flush=True)
-        write_orders(MANY_ROWS, Path("orders.parquet"))
-        scan = cost(*CLI, "run", "orders.yaml", "--format", "json")
-        verify(scan.output, MANY_ROWS)
-        print(f"`run` on {MANY_ROWS:,} rows: {scan}")
