@@ -20,6 +20,7 @@ from contract_ops.engine.tallies import Grouping, LabelTally, NullTally, NumberT
 from contract_ops.measurements import Slot
 from contract_ops.profiles import FieldProfile, Kind, Profile
 from contract_ops.rules.rule import Method
+from contract_ops.sources.staging import grouped
 
 _BATCH_CELLS = 8_000_000
 _TALLIES: dict[Kind, type[NumberTally | LabelTally | NullTally]] = {
@@ -158,14 +159,7 @@ class Profiler:
 
 def _joined(batches: Iterable[Any], rows: int) -> Iterator[Any]:
     """DuckDB ends a batch with each file, however small, and each batch has a fixed cost here."""
-    group, size = [], 0
-    for batch in batches:
-        group.append(batch)
-        if (size := size + len(batch)) >= rows:
-            yield batch if len(group) == 1 else pa.concat_batches(group)
-            group, size = [], 0
-    if group:
-        yield pa.concat_batches(group)
+    return (group[0] if len(group) == 1 else pa.concat_batches(group) for group in grouped(batches, rows))
 
 
 def _by_window(batch: Any) -> Iterator[tuple[int, Any]]:

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from contract_ops.sources.holdings import holdings_of
 from contract_ops.sources.parquet import read_parquet
 from contract_ops.sources.parts import File, Source, folded
+from contract_ops.sources.staging import grouped
 
 # Enough rows for a scan to run at full speed, in few enough bytes to leave the memory to the engine.
 _GROUP_ROWS, _GROUP_BYTES = 120_000, 32 * 1024 * 1024
@@ -34,7 +35,7 @@ def spool(source: Source, label: str, schema: Any, batches: Iterable[Any]) -> No
     file = File(holdings_of(source.connection).new_folder() / "rows.parquet", label)
     try:
         with pq.ParquetWriter(file.path, schema, compression="lz4", store_schema=False) as writer:
-            for group in _grouped(_padded(batch, schema) for batch in batches):
+            for group in grouped((_padded(batch, schema) for batch in batches), _GROUP_ROWS, _GROUP_BYTES):
                 writer.write_table(pa.Table.from_batches(group))
     except BaseException:
         file.path.unlink(missing_ok=True)
@@ -49,18 +50,6 @@ def _padded(batch: Any, schema: Any) -> Any:
     else:
         columns = [batch[f.name] if f.name in batch.schema.names else pa.nulls(len(batch), f.type) for f in schema]
     return pa.record_batch([column.cast(f.type) for column, f in zip(columns, schema, strict=True)], schema=schema)
-
-
-def _grouped(batches: Iterable[Any]) -> Iterator[list[Any]]:
-    group, rows, size = [], 0, 0
-    for batch in batches:
-        group.append(batch)
-        rows, size = rows + len(batch), size + batch.nbytes
-        if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
-            yield group
-            group, rows, size = [], 0, 0
-    if group:
-        yield group
 
 
 def cut_of(source: Source, schema: Any) -> Cut | None:

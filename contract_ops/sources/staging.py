@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from contract_ops.sources.parts import Source
 
 _BATCH_CELLS = 500_000
+
+
+def grouped(batches: Iterable[Any], rows: int, nbytes: int | None = None) -> Iterator[list[Any]]:
+    """Arrow batches in order, in groups that each end on reaching this many rows or bytes."""
+    group, length, size = [], 0, 0
+    for batch in batches:
+        group.append(batch)
+        length += len(batch)
+        if length >= rows or (nbytes and (size := size + batch.nbytes) >= nbytes):
+            yield group
+            group, length, size = [], 0, 0
+    if group:
+        yield group
 
 
 def stage_rows(source: Source, rows: Iterable[Sequence[object]], types: Sequence[Any]) -> str:
