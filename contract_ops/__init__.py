@@ -6,14 +6,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from contract_ops.boundary.publishing import split
+    from contract_ops.boundary.split import split
+    from contract_ops.common.errors import ContractError, ContractOpsError
     from contract_ops.contracts.loader import load
     from contract_ops.contracts.model import Contract
-    from contract_ops.errors import ContractError, ContractOpsError
+    from contract_ops.engines.python.validator import RecordValidator
+    from contract_ops.model.results import Report, Result
     from contract_ops.monitor.evaluation import check
-    from contract_ops.monitor.monitor import Monitor
-    from contract_ops.records.validator import RecordValidator
-    from contract_ops.results import Report, Result
+    from contract_ops.monitor.runner import Monitor
 
 __all__ = [
     "Contract",
@@ -31,15 +31,15 @@ __all__ = [
 # Each name is imported when it is first used, so that loading a contract does not import DuckDB.
 _HOMES = {
     "Contract": "contracts.model",
-    "ContractError": "errors",
-    "ContractOpsError": "errors",
-    "Monitor": "monitor.monitor",
-    "RecordValidator": "records.validator",
-    "Report": "results",
-    "Result": "results",
+    "ContractError": "common.errors",
+    "ContractOpsError": "common.errors",
+    "Monitor": "monitor.runner",
+    "RecordValidator": "engines.python.validator",
+    "Report": "model.results",
+    "Result": "model.results",
     "check": "monitor.evaluation",
     "load": "contracts.loader",
-    "split": "boundary.publishing",
+    "split": "boundary.split",
 }
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from contract_ops.orchestration.local import PATHS_VARIABLE
-from contract_ops.orchestration.on_demand import code_location
+from contract_ops.orchestration.dev_server import PATHS_VARIABLE
+from contract_ops.orchestration.lazy_repository import code_location
 
 defs = code_location([path for path in os.environ.get(PATHS_VARIABLE, "").split(os.pathsep) if path])

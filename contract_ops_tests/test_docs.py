@@ -11,7 +11,7 @@ from typer.main import get_command
 import contract_ops
 from contract_ops import orchestration
 from contract_ops.cli.app import app
-from contract_ops.settings import Settings
+from contract_ops.common.settings import Settings
 from contract_ops_tests.building import ROOT, text
 
 DOCS = ROOT / "docs"

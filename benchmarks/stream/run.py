@@ -23,8 +23,8 @@ import yaml
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))
 
-from contract_ops_tests.kafka import killing, registry  # noqa: E402
-from contract_ops_tests.kafka.broker import PARTITIONS, Broker  # noqa: E402
+from contract_ops_tests.boundary.kafka import killing, registry  # noqa: E402
+from contract_ops_tests.boundary.kafka.broker import PARTITIONS, Broker  # noqa: E402
 
 TARGET = 20_000  # messages a second
 BAD_EVERY = 100

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from contract_ops.common.formatting import clipped, listed, moment, quoted
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.contracts.usage import is_within, uses
-from contract_ops.incidents import Failure
-from contract_ops.phrases import clipped, listed, moment, quoted
-from contract_ops.render.links import check_name, check_url
-from contract_ops.results import AGE_RULES, Point, Report, Result, Window, failing_since, urgency
-from contract_ops.rules.budgets import SPENT
+from contract_ops.model.incidents import Failure
+from contract_ops.model.results import AGE_RULES, Point, Report, Result, Window, failing_since, urgency
+from contract_ops.reporting.dagster_names import check_name, check_url
+from contract_ops.rules.error_budgets import SPENT
 
 LONGEST_FINDING = 600
 TREND_POINTS = 20

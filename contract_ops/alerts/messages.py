@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from contract_ops.alerts.incidents import Notice, Reason, known_to, names_people
-from contract_ops.incidents import ESCALATION, OWNER, Failure, Incident, Mute
-from contract_ops.phrases import clipped, counted, listed, moment, span
-from contract_ops.render.links import is_web
-from contract_ops.render.terminal import inert
+from contract_ops.alerts.policy import Notice, Reason, known_to, names_people
+from contract_ops.common.formatting import clipped, counted, listed, moment, span
+from contract_ops.model.incidents import ESCALATION, OWNER, Failure, Incident, Mute
+from contract_ops.reporting.dagster_names import is_web
+from contract_ops.reporting.terminal import inert
 
 # With these a message stays under Slack's 3,000 characters a section and about 13,000 in all, whatever the data.
 SHOWN_FAILURES, SHOWN_MENTIONS, SHOWN_LINES = 5, 10, 10

@@ -10,38 +10,38 @@ from typing import Annotated
 
 import typer
 
-from contract_ops.cli import auditing, authoring, dividing, evaluating, gating, reading, responding, serving, streaming
+from contract_ops.cli.commands import audit, check, contracts, gate, history, incidents, split, stream, up
 from contract_ops.cli.options import Exit, note
-from contract_ops.cli.ticker import showing_progress
-from contract_ops.errors import ContractOpsError
+from contract_ops.cli.progress import showing_progress
+from contract_ops.common.errors import ContractOpsError
 
 app = typer.Typer(name="contract-ops", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for command in (
-    serving.demo,
-    authoring.infer,
-    authoring.import_,
-    authoring.export,
-    authoring.lint,
-    evaluating.check,
-    evaluating.run,
-    serving.up,
-    reading.status,
-    reading.history,
-    reading.report,
-    responding.incidents,
-    responding.ack,
-    responding.mute,
-    responding.accept,
-    responding.test_alert,
-    gating.gate,
-    auditing.audit,
-    dividing.split,
-    dividing.dead_letters,
-    dividing.replay,
-    streaming.stream,
-    reading.prune,
-    reading.copy_store,
+    up.demo,
+    contracts.infer,
+    contracts.import_,
+    contracts.export,
+    contracts.lint,
+    check.check,
+    check.run,
+    up.up,
+    history.status,
+    history.history,
+    history.report,
+    incidents.incidents,
+    incidents.ack,
+    incidents.mute,
+    incidents.accept,
+    incidents.test_alert,
+    gate.gate,
+    audit.audit,
+    split.split,
+    split.dead_letters,
+    split.replay,
+    stream.stream,
+    history.prune,
+    history.copy_store,
 ):
     app.command(command.__name__.strip("_").replace("_", "-"))(command)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from contract_ops import progress
 from contract_ops.cli.options import note
+from contract_ops.common import progress
+from contract_ops.common.errors import StoreError
 from contract_ops.contracts.model import Contract
-from contract_ops.errors import StoreError
-from contract_ops.render.ci import Case
-from contract_ops.results import Health
+from contract_ops.model.results import Health
+from contract_ops.reporting.ci import Case
 
 if TYPE_CHECKING:
     from contract_ops.store.database import Store
@@ -30,7 +30,7 @@ def loaded(paths: list[Path] | None, cases: list[Case] | None = None) -> tuple[t
 
 
 def existing_store(location: str | None) -> Store:
-    from contract_ops.settings import load_settings
+    from contract_ops.common.settings import load_settings
     from contract_ops.store.database import Store
 
     store = Store(load_settings(store=location).store)

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console, RenderableType
 
-from contract_ops.render.terminal import lines
-from contract_ops.results import Health
+from contract_ops.model.results import Health
+from contract_ops.reporting.terminal import lines
 
 _PIPED_WIDTH = 160  # wide enough that a log keeps a finding on one line
 

@@ -6,7 +6,7 @@ import re
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from contract_ops.phrases import quoted
+from contract_ops.common.formatting import quoted
 
 ISO_8601 = "iso8601"
 MONTHS = "january february march april may june july august september october november december".split()

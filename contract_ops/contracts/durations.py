@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
-from contract_ops.phrases import quoted, suggestion
+from contract_ops.common.formatting import quoted, suggestion
 
 DAY = 86_400
 _MONTH, _YEAR = 30 * DAY, 365 * DAY  # wherever a fixed length is needed

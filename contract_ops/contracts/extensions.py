@@ -13,12 +13,12 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from contract_ops.contracts.days import holiday_dates
-from contract_ops.contracts.document import Map, Mistake, entries
+from contract_ops.common.formatting import nearest, quoted, suggestion
 from contract_ops.contracts.durations import parse_duration, parse_period
+from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import Approval
 from contract_ops.contracts.validation import FLAG, TEXT, Schema, closed, list_of, mistakes
-from contract_ops.phrases import nearest, quoted, suggestion
+from contract_ops.contracts.yaml_reader import Map, Mistake, entries
 
 VENDOR = "contract-ops"
 DAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]

@@ -8,20 +8,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
+from contract_ops.common.errors import ContractError, ContractOpsError, Problem
+from contract_ops.common.formatting import quoted, suggestion
 from contract_ops.contracts import model
-from contract_ops.contracts.document import Map, Mistake, entries, located, read_document
 from contract_ops.contracts.extensions import Faults, converted, cron, encoding, extensions
 from contract_ops.contracts.model import Contract, Table, Windowing
-from contract_ops.contracts.promises import read_promises
 from contract_ops.contracts.quality import runbook_of
 from contract_ops.contracts.short_form import from_short_form
+from contract_ops.contracts.slas import read_promises
 from contract_ops.contracts.tables import TableReader
 from contract_ops.contracts.upgrade import upgrade
 from contract_ops.contracts.validation import UnknownKey, mistakes, odcs_schema
-from contract_ops.errors import ContractError, ContractOpsError, Problem
-from contract_ops.phrases import quoted, suggestion
+from contract_ops.contracts.yaml_reader import Map, Mistake, entries, located, read_document
+
+ContractLike = Contract | str | os.PathLike[str]
 
 DEFAULT_FOLDERS = (Path("data/contracts"), Path("contracts"))
+
+
+def as_contract(contract: ContractLike) -> Contract:
+    return contract if isinstance(contract, Contract) else load(contract)
 
 
 def load(path: str | os.PathLike[str]) -> Contract:

@@ -10,11 +10,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
+from contract_ops.common.errors import ContractOpsError, Problem
+from contract_ops.common.formatting import listed, quoted
 from contract_ops.contracts.durations import Period
-from contract_ops.contracts.limits import Limit
-from contract_ops.contracts.physical import PhysicalType
-from contract_ops.errors import ContractOpsError, Problem
-from contract_ops.phrases import listed, quoted
+from contract_ops.contracts.physical_types import PhysicalType
+from contract_ops.contracts.thresholds import Limit
 
 Severity = Literal["error", "warning"]
 

@@ -8,14 +8,14 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any
 
-from contract_ops.contracts.document import Map, Mistake, Seq, entries, parse_document, text_of
+from contract_ops.common.formatting import nearest, quoted, suggestion
 from contract_ops.contracts.durations import parse_duration
 from contract_ops.contracts.extensions import VENDOR, Faults
-from contract_ops.contracts.limits import OPERATORS, Limit
+from contract_ops.contracts.literals import typed
 from contract_ops.contracts.model import NESTED, NUMERIC, Field, Quality
+from contract_ops.contracts.thresholds import OPERATORS, Limit
 from contract_ops.contracts.validation import SCALAR, TEXT, Schema, closed, list_of
-from contract_ops.contracts.values import typed
-from contract_ops.phrases import nearest, quoted, suggestion
+from contract_ops.contracts.yaml_reader import Map, Mistake, Seq, entries, parse_document, text_of
 
 _ARGUMENTS: dict[str, Schema] = {
     "nullValues": closed(),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from contract_ops.common.formatting import quoted
 from contract_ops.contracts.model import Server
-from contract_ops.phrases import quoted
 
 S3_SCHEMES = ("s3://", "s3a://")
 

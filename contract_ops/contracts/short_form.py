@@ -6,13 +6,13 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from contract_ops.common.formatting import quoted, suggestion
 from contract_ops.contracts.dateformat import ISO_8601
-from contract_ops.contracts.document import Map, entries, located, text_of
 from contract_ops.contracts.durations import IN_WORDS, find_duration, in_units, iso_duration, parse_duration
 from contract_ops.contracts.extensions import VENDOR, Faults
-from contract_ops.contracts.physical import parse_physical
+from contract_ops.contracts.physical_types import parse_physical
 from contract_ops.contracts.validation import FLAG, NUMBER, SCALAR, TEXT, closed, list_of
-from contract_ops.phrases import quoted, suggestion
+from contract_ops.contracts.yaml_reader import Map, entries, located, text_of
 
 API_VERSION = "v3.2.0"
 

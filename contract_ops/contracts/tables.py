@@ -8,14 +8,14 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any
 
+from contract_ops.common.formatting import quoted, suggestion
 from contract_ops.contracts.dateformat import ISO_8601, pattern_regex
-from contract_ops.contracts.document import Map, entries, text_of
 from contract_ops.contracts.extensions import Faults, converted, extensions, zone
+from contract_ops.contracts.literals import typed
 from contract_ops.contracts.model import NESTED, TEMPORAL, DriftPolicy, Field, ForeignKey, Lifecycle, Table, chains
-from contract_ops.contracts.physical import parse_physical
+from contract_ops.contracts.physical_types import parse_physical
 from contract_ops.contracts.quality import read_quality, runbook_of
-from contract_ops.contracts.values import typed
-from contract_ops.phrases import quoted, suggestion
+from contract_ops.contracts.yaml_reader import Map, entries, text_of
 
 BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
 MAX_NESTING = 8  # each level multiplies the size of a column's SQL

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from contract_ops.contracts.document import Map, Seq, entries, located, text_of
-from contract_ops.contracts.limits import OPERATORS
-from contract_ops.contracts.physical import parse_physical
+from contract_ops.contracts.physical_types import parse_physical
+from contract_ops.contracts.thresholds import OPERATORS
+from contract_ops.contracts.yaml_reader import Map, Seq, entries, located, text_of
 
 # ODCS 3.0 named its library rules under `rule`.
 _METRICS = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from contract_ops.common.formatting import nearest
 from contract_ops.contracts.model import Consumer, Contract, Table, chains
-from contract_ops.phrases import nearest
 
 
 def uses(contract: Contract, consumer: Consumer, table: str | None, path: str | None) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 
 from jsonschema import Draft201909Validator, ValidationError, validators
 
-from contract_ops.contracts.document import Located, Map, Mistake, Seq
-from contract_ops.phrases import clipped, listed, quoted, suggestion
+from contract_ops.common.formatting import clipped, listed, quoted, suggestion
+from contract_ops.contracts.yaml_reader import Located, Map, Mistake, Seq
 
 Schema = dict[str, Any]
 

@@ -11,10 +11,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from contract_ops.drift.bands import Band, Timeline, angle
-from contract_ops.drift.calendar import Calendar
 from contract_ops.drift.findings import EXPLAINED, HOLDING, UNEXPLAINED
-from contract_ops.profiles import TABLE, FieldProfile, Floats, Mark, Observation
+from contract_ops.drift.forecast import Band, Timeline, angle
+from contract_ops.drift.seasonality import Calendar
+from contract_ops.model.profiles import TABLE, FieldProfile, Floats, Mark, Observation
 
 NEEDED = 14  # windows: two of each weekday
 KEPT = 90  # windows, or as many as there are in KEPT_SPAN, so that hourly ones have peers in two earlier weeks

@@ -8,14 +8,23 @@ from datetime import timedelta
 
 import numpy as np
 
-from contract_ops.drift import conversions, damage, labels, nulls, pooling, rows, shape, times
 from contract_ops.drift.baseline import LASTING, NEEDED, Baseline
-from contract_ops.drift.calendar import Calendar
+from contract_ops.drift.causes import (
+    categories,
+    linear_transforms,
+    nulls,
+    precision,
+    small_shifts,
+    timezone,
+    unexplained,
+    volume,
+)
+from contract_ops.drift.causes.categories import Labels
+from contract_ops.drift.causes.column_swap import swaps
 from contract_ops.drift.findings import Finding
-from contract_ops.drift.labels import Labels
-from contract_ops.drift.numbers import Numbers
-from contract_ops.drift.swaps import swaps
-from contract_ops.profiles import TABLE, Mark, Observation
+from contract_ops.drift.numeric_features import Numbers
+from contract_ops.drift.seasonality import Calendar
+from contract_ops.model.profiles import TABLE, Mark, Observation
 
 BRIEF = timedelta(days=4)  # a weekly or monthly peak is over within this; a fault that recurs need not be
 HOLIDAY = "which a holiday can account for"
@@ -68,34 +77,39 @@ def _finding(baseline: Baseline, field: Numbers | Labels | None) -> Finding | No
     if len(baseline.windows) < NEEDED:
         return None
     if baseline.path == TABLE:
-        return rows.duplicates(baseline) or rows.volume(baseline) or rows.decline(baseline)
+        return volume.duplicates(baseline) or volume.volume(baseline) or volume.decline(baseline)
     if not baseline.now.rows:
         return None
     found, filled = None, baseline.filled
     if isinstance(field, Numbers):
         found = (
             nulls.placeholder(field)
-            or (None if damage.is_ever_constant(filled) else damage.stuck(filled))
-            or damage.rounding(field)
-            or damage.segment_scale(field)
-            or conversions.conversion(field)
-            or damage.stuck(filled)
+            or (None if precision.is_ever_constant(filled) else precision.stuck(filled))
+            or precision.rounding(field)
+            or precision.segment_scale(field)
+            or linear_transforms.conversion(field)
+            or precision.stuck(filled)
         )
     elif isinstance(field, Labels) and field.are_categories:
         found = (
-            labels.relabel(field) or damage.stuck(filled) or labels.new_category(field) or labels.category_gone(field)
+            categories.relabel(field)
+            or precision.stuck(filled)
+            or categories.new_category(field)
+            or categories.category_gone(field)
         )
     elif baseline.now.kind == "time" and has_values_to_judge(baseline):
-        found = times.timezone(filled)
+        found = timezone.timezone(filled)
     if found and not found.natural:
         return found
     found = nulls.null_jump(baseline) or nulls.null_filled(baseline) or nulls.null_creep(baseline) or found
     if isinstance(field, Numbers):
-        return found or pooling.pooled_scale(field) or shape.unexplained(shape.of_numbers(field), filled)
+        return (
+            found or small_shifts.pooled_scale(field) or unexplained.unexplained(unexplained.of_numbers(field), filled)
+        )
     if isinstance(field, Labels):
-        return found or shape.unexplained(shape.of_labels(field), filled)
+        return found or unexplained.unexplained(unexplained.of_labels(field), filled)
     if baseline.now.kind == "time" and has_values_to_judge(baseline):
-        return found or shape.unexplained(shape.of_times(filled), filled)
+        return found or unexplained.unexplained(unexplained.of_times(filled), filled)
     return found
 
 
@@ -120,7 +134,7 @@ def _excuse(baseline: Baseline, finding: Finding, history: Sequence[Observation]
         return None
     if calendar.is_holiday(current):
         return HOLIDAY
-    if rows.is_collapse(finding) or (baseline.held and current.at - baseline.held.since >= BRIEF):
+    if volume.is_collapse(finding) or (baseline.held and current.at - baseline.held.since >= BRIEF):
         return None
 
     def happened(windows: Sequence[Observation]) -> bool:
@@ -172,7 +186,7 @@ def _outcome(baseline: Baseline, finding: Finding | None, part_of: str | None, e
         return Outcome(baseline, finding, excuse="which is accepted as the new normal", mark=earlier)
     if excuse:
         return Outcome(baseline, finding, excuse=excuse, mark=held if excuse == HOLIDAY else None)
-    if baseline.path == TABLE and not part_of and rows.is_new_level(baseline, finding):
+    if baseline.path == TABLE and not part_of and volume.is_new_level(baseline, finding):
         excuse = "which has lasted, and is now the normal volume"
     if finding.cause == "timezone" and mark.estimate in (1, -1) and baseline.calendar.clocks_changed_before(since):
         excuse = "as the clocks have just changed"

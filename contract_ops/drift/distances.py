@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from contract_ops.profiles import Distribution, FieldProfile, Floats, merged_labels
+from contract_ops.model.profiles import Distribution, FieldProfile, Floats, merged_labels
 
 PSI_BINS = 10  # the baseline's deciles, as in credit scoring
 PSI_FLOOR = 1e-4  # stands in for an empty bin, whose logarithm would be infinite

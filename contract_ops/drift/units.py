@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from contract_ops.phrases import number
+from contract_ops.common.formatting import number
 
 # The factor by which values grow when the first unit gives way to the second.
 _CONVERSIONS = {

@@ -3,35 +3,29 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from contract_ops.clock import as_time
-from contract_ops.contracts.loader import load
+from contract_ops.common.clock import as_time
+from contract_ops.contracts.loader import ContractLike, as_contract
 from contract_ops.contracts.model import Contract
-from contract_ops.engine.measure import Request, measure
-from contract_ops.engine.origin import Origin
-from contract_ops.measurements import Count, Memory, Slot, TableMeasurements, Unmeasured
-from contract_ops.monitor.topics import with_gaps
-from contract_ops.results import Report, Result, Window
-from contract_ops.rules.judge import judge, obstacle
+from contract_ops.engines.data_location import Origin
+from contract_ops.engines.duckdb.measure import Request, measure
+from contract_ops.model.measurements import Count, Memory, Slot, TableMeasurements, Unmeasured
+from contract_ops.model.results import Report, Result, Window
+from contract_ops.monitor.kafka_state import with_gaps
+from contract_ops.rules.evaluate import judge, obstacle
 from contract_ops.rules.plan import plan
+from contract_ops.rules.results import unmeasured
 from contract_ops.rules.rule import Method, Rule
-from contract_ops.rules.verdicts import unmeasured
 from contract_ops.rules.windows import newest_closed, windows_to_measure
 
 if TYPE_CHECKING:
-    from contract_ops.settings import Settings
+    from contract_ops.common.settings import Settings
 
-ContractLike = Contract | str | os.PathLike[str]
 
 _NO_HISTORY = Unmeasured("it is judged against history; use 'run', or 'check --store'", "skip")
-
-
-def as_contract(contract: ContractLike) -> Contract:
-    return contract if isinstance(contract, Contract) else load(contract)
 
 
 def check(
@@ -47,7 +41,7 @@ def check(
     `data` is one whole batch that replaces the server: a path, a pandas, Polars or Arrow table, or a dict of those by
     object name.
     """
-    from contract_ops.settings import load_settings
+    from contract_ops.common.settings import load_settings
 
     return checked(as_contract(contract), load_settings(server=server), data, as_of, object)
 
@@ -99,7 +93,7 @@ class Evaluation:
         self.clock = request.clock
         # A batch is checked where it is, so that a producer's CI needs no cluster.
         if (settings.engine or (origin.batches is None and contract.engine)) == "spark" and not origin.in_memory:
-            from contract_ops.spark import driver
+            from contract_ops.engines.spark import driver
 
             self.tables = driver.measure(request, settings.spark_master)
         else:

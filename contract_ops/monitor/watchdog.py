@@ -8,22 +8,22 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from contract_ops.alerts.announce import Desk
-from contract_ops.alerts.delivery import PATIENCE, drain
-from contract_ops.alerts.incidents import decide, rewound
+from contract_ops.alerts.deprecation_notices import sunsets
+from contract_ops.alerts.dispatcher import PATIENCE, drain, print_alerts
+from contract_ops.alerts.incident_manager import Desk
 from contract_ops.alerts.messages import plain_message
-from contract_ops.alerts.slack import Refusal, Slack, Trouble
-from contract_ops.alerts.sunsets import sunsets
-from contract_ops.clock import Clock
+from contract_ops.alerts.policy import decide, rewound
+from contract_ops.alerts.slack.client import Refusal, Slack, Trouble
+from contract_ops.common.clock import Clock
+from contract_ops.common.formatting import clipped, counted, moment, span
+from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
-from contract_ops.incidents import ESCALATION, OWNER, SELF, Failure, Terms
-from contract_ops.monitor.monitor import print_alerts, stream_of
-from contract_ops.phrases import clipped, counted, moment, span
-from contract_ops.render.links import HEALTH_ASSET, check_url
+from contract_ops.model.incidents import ESCALATION, OWNER, SELF, Failure, Terms
+from contract_ops.reporting.dagster_names import HEALTH_ASSET, check_url
 from contract_ops.rules.calendars import ticks_before
-from contract_ops.settings import Settings
 from contract_ops.store import incidents, notices, outbox, reports
 from contract_ops.store.database import Store
+from contract_ops.store.lookup import stream_of
 
 GRACE = timedelta(minutes=30)  # for a scheduled run to wait in the queue and finish, or for a message to be sent
 POLLED = 20  # messages a tick, as Slack allows about 50 such calls a minute

@@ -8,19 +8,19 @@ from typing import Any
 
 import dagster as dg
 
+from contract_ops.common.errors import ContractError
+from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
-from contract_ops.errors import ContractError
-from contract_ops.orchestration.boundary import boundaries
+from contract_ops.model.results import AGE_RULES, Report
+from contract_ops.model.status import Summary
+from contract_ops.orchestration.boundary_assets import boundaries
 from contract_ops.orchestration.checks import check_specs, evaluate
 from contract_ops.orchestration.lineage import group_of
-from contract_ops.render import escaping, markdown
-from contract_ops.render.links import identifier, is_web
-from contract_ops.render.terminal import tally, window_text
-from contract_ops.results import AGE_RULES, Report
-from contract_ops.rules.rowwise import rejection_rule
+from contract_ops.reporting import escaping, markdown
+from contract_ops.reporting.dagster_names import identifier, is_web
+from contract_ops.reporting.terminal import tally, window_text
+from contract_ops.rules.row_level import rejection_rule
 from contract_ops.rules.rule import Rule
-from contract_ops.settings import Settings
-from contract_ops.summaries import Summary
 
 
 def definition_name(asset: str, role: str) -> str:

@@ -6,19 +6,19 @@ from typing import Any
 
 import dagster as dg
 
+from contract_ops.common.errors import ContractOpsError
+from contract_ops.common.formatting import listed
+from contract_ops.common.settings import Settings, load_settings
+from contract_ops.contracts.loader import ContractLike, as_contract
 from contract_ops.contracts.model import Contract
-from contract_ops.errors import ContractOpsError
-from contract_ops.monitor.evaluation import ContractLike, as_contract
-from contract_ops.monitor.explaining import explain
-from contract_ops.monitor.monitor import Runner
-from contract_ops.phrases import listed
-from contract_ops.render import escaping, markdown
-from contract_ops.render.links import check_name, identifier
-from contract_ops.results import Report, Result, urgency
+from contract_ops.model.results import Report, Result, urgency
+from contract_ops.monitor.failure_details import explain
+from contract_ops.monitor.runner import Runner
+from contract_ops.reporting import escaping, markdown
+from contract_ops.reporting.dagster_names import check_name, identifier
 from contract_ops.rules.plan import plan
+from contract_ops.rules.results import verdict
 from contract_ops.rules.rule import Rule
-from contract_ops.rules.verdicts import verdict
-from contract_ops.settings import Settings, load_settings
 from contract_ops.store.database import Store
 
 

@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from contract_ops.errors import StoreError
-from contract_ops.incidents import SELF, Failure
+from contract_ops.common.errors import StoreError
+from contract_ops.common.settings import Settings
+from contract_ops.model.incidents import SELF, Failure
+from contract_ops.model.results import Stream
+from contract_ops.model.status import Standing, Summary
 from contract_ops.monitor.watchdog import CHECKS
-from contract_ops.render import escaping, markdown
-from contract_ops.render.links import BOARD_CHECK, HEALTH_ASSET, check_url
-from contract_ops.results import Stream
-from contract_ops.settings import Settings
-from contract_ops.store import incidents, overview
+from contract_ops.reporting import escaping, markdown
+from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
+from contract_ops.store import incidents, status
 from contract_ops.store.database import Store
-from contract_ops.summaries import Standing, Summary
 
 HEALTH_JOB = "refresh_contract_health"
 DIGEST_TAG = "contract_ops/board"
@@ -38,7 +38,7 @@ class Board:
         """With what is wrong with the monitor."""
         try:
             with Store(self.settings.store).reading() as db:
-                stored = {each.stream: each for each in overview.standings(db, datetime.now(UTC))}
+                stored = {each.stream: each for each in status.standings(db, datetime.now(UTC))}
                 own = incidents.current(db, SELF)
             faults = [failure for failure in (own.causes if own else ()) if failure.failing]
             troubles = {failure.subject: CHECKS[failure.rule].broken for failure in faults}
@@ -59,7 +59,7 @@ class Board:
 
     def digest(self) -> str:
         standings, faults = self.read()
-        shown = markdown.board(standings, overview.RECENT_DAYS), sorted(fault.id for fault in faults)
+        shown = markdown.board(standings, status.RECENT_DAYS), sorted(fault.id for fault in faults)
         return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
 
 
@@ -79,7 +79,7 @@ def health_definitions(of: Board) -> dg.Definitions:
             check_name=BOARD_CHECK,
             passed=all(each.status == "pass" for each in standings),
             severity=dg.AssetCheckSeverity.ERROR if any(breached.values()) else dg.AssetCheckSeverity.WARN,
-            description=markdown.board(standings, overview.RECENT_DAYS),
+            description=markdown.board(standings, status.RECENT_DAYS),
             metadata=breached,
         )
         yield dg.MaterializeResult(metadata=breached, check_results=[board, *_own_checks(faults)])

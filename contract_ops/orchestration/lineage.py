@@ -8,8 +8,8 @@ from pathlib import Path
 import dagster as dg
 
 from contract_ops.contracts.model import Consumer, Contract
-from contract_ops.render import escaping
-from contract_ops.render.links import identifier
+from contract_ops.reporting import escaping
+from contract_ops.reporting.dagster_names import identifier
 
 DEFAULT_GROUP = "contracts"
 

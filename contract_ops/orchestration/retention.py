@@ -8,9 +8,9 @@ import dagster as dg
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 
-from contract_ops.errors import ContractOpsError
-from contract_ops.phrases import counted
-from contract_ops.settings import Settings
+from contract_ops.common.errors import ContractOpsError
+from contract_ops.common.formatting import counted
+from contract_ops.common.settings import Settings
 from contract_ops.store.database import Store
 from contract_ops.store.retention import thin
 

@@ -9,7 +9,7 @@ from itertools import groupby, islice, pairwise
 from statistics import median_low
 from zoneinfo import ZoneInfo
 
-from contract_ops.contracts.days import holiday_dates
+from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import Calendar, Schedule
 
 LONGEST_COUNTED = timedelta(days=800)  # beyond this every day counts, which saves a walk through the centuries

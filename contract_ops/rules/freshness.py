@@ -9,13 +9,13 @@ from itertools import pairwise
 from statistics import median_low
 from typing import Any
 
+from contract_ops.common.formatting import counted, moment, span
 from contract_ops.contracts.model import Promise
-from contract_ops.measurements import Arrival
-from contract_ops.phrases import counted, moment, span
-from contract_ops.results import Point, Result
+from contract_ops.model.measurements import Arrival
+from contract_ops.model.results import Point, Result
 from contract_ops.rules.calendars import LONGEST_COUNTED, is_open, open_time
+from contract_ops.rules.results import verdict
 from contract_ops.rules.rule import Rule
-from contract_ops.rules.verdicts import verdict
 
 CLOCK_SKEW = timedelta(hours=1)  # a row further ahead of the clock than this is misdated
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from contract_ops.contracts.limits import NONE_ALLOWED
+from contract_ops.common.formatting import quoted, suggestion
 from contract_ops.contracts.model import (
     Chain,
     Contract,
@@ -20,10 +20,10 @@ from contract_ops.contracts.model import (
     chains,
     references,
 )
-from contract_ops.measurements import Unmeasured
-from contract_ops.phrases import quoted, suggestion
+from contract_ops.contracts.thresholds import NONE_ALLOWED
+from contract_ops.model.measurements import Unmeasured
 from contract_ops.rules import formats
-from contract_ops.rules.ecma import compile_pattern
+from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.rule import Method, Rule
 
 # Options that say how to read or use a value, and ask nothing of it.

@@ -7,9 +7,9 @@ from enum import Enum, auto
 from fractions import Fraction
 from typing import Any
 
-from contract_ops.contracts.limits import NONE_ALLOWED, Limit
 from contract_ops.contracts.model import Chain, Field, Severity, Table
-from contract_ops.measurements import Unmeasured
+from contract_ops.contracts.thresholds import NONE_ALLOWED, Limit
+from contract_ops.model.measurements import Unmeasured
 
 
 class Method(Enum):

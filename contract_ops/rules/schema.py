@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from contract_ops.contracts.physical import PhysicalType, parse_physical
-from contract_ops.measurements import FieldShape, Shape, Stored
-from contract_ops.phrases import clipped, counted, listed, quoted
-from contract_ops.results import Result
+from contract_ops.common.formatting import clipped, counted, listed, quoted
+from contract_ops.contracts.physical_types import PhysicalType, parse_physical
+from contract_ops.model.measurements import FieldShape, Shape, Stored
+from contract_ops.model.results import Result
+from contract_ops.rules.results import verdict
 from contract_ops.rules.rule import Rule
-from contract_ops.rules.verdicts import verdict
 
 _SHOWN_FILES = 3
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import timedelta
 
+from contract_ops.common.formatting import listed, number, span
 from contract_ops.contracts.model import Contract, Field, Promise, chains
-from contract_ops.phrases import listed, number, span
-from contract_ops.rules.rowwise import rejection_rule
+from contract_ops.model.status import Column, Summary, User
+from contract_ops.rules.row_level import rejection_rule
 from contract_ops.rules.rule import Method, Rule
-from contract_ops.summaries import Column, Summary, User
 
 _COUNTED = (Method.ROWS, Method.VOLUME, Method.KEY, Method.REFERENCE, Method.CONDITION, Method.SQL)
 

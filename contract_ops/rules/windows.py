@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from contract_ops.contracts.durations import DAY
 from contract_ops.contracts.model import Windowing
-from contract_ops.results import Window
+from contract_ops.model.results import Window
 
 FIRST_RUN = 90
 RECHECKED = 7  # windows before the newest in which late rows are still noticed

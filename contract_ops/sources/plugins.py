@@ -7,13 +7,13 @@ from importlib.metadata import EntryPoint, entry_points
 
 import pyarrow as pa
 
+from contract_ops.common.errors import SourceError
+from contract_ops.common.formatting import listed, quoted
 from contract_ops.contracts.model import Server, Table
-from contract_ops.errors import SourceError
-from contract_ops.phrases import listed, quoted
-from contract_ops.sources.addresses import expanded, scrubbed
-from contract_ops.sources.parts import Source
-from contract_ops.sources.retrying import Transient, retried
-from contract_ops.sources.spooling import spool
+from contract_ops.sources.locations import expanded, scrubbed
+from contract_ops.sources.model import Source
+from contract_ops.sources.retry import Transient, retried
+from contract_ops.sources.spool import spool
 
 GROUP = "contract_ops.sources"
 

@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import Any
 
 from contract_ops.drift.baseline import KEPT, KEPT_AT_MOST, KEPT_SPAN
-from contract_ops.profiles import Mark, Observation, Profile
-from contract_ops.results import Stream, iso
+from contract_ops.model.profiles import Mark, Observation, Profile
+from contract_ops.model.results import Stream, iso
 from contract_ops.store.reports import IN_STREAM
 from contract_ops.store.transaction import Transaction, among
 

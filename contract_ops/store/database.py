@@ -7,9 +7,9 @@ import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from contract_ops.errors import StoreError
-from contract_ops.store.backend import Backend, Held
-from contract_ops.store.on_duckdb import IN_MEMORY, InFile, InMemory
+from contract_ops.common.errors import StoreError
+from contract_ops.store.backends.base import Backend, Held
+from contract_ops.store.backends.duckdb import IN_MEMORY, InFile, InMemory
 from contract_ops.store.transaction import Transaction
 
 __all__ = ["IN_MEMORY", "Store", "Transaction"]
@@ -44,7 +44,7 @@ class Store:
 
 def _backend(location: str) -> Backend:
     if location.startswith(("postgresql://", "postgres://")):
-        from contract_ops.store.on_postgres import OnPostgres
+        from contract_ops.store.backends.postgres import OnPostgres
 
         return OnPostgres(location)
     if _ADDRESS.search(location):

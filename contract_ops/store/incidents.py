@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import asdict, astuple
 from datetime import datetime
 
-from contract_ops.incidents import Incident, Mute
-from contract_ops.results import Stream
-from contract_ops.store import documents
+from contract_ops.model.incidents import Incident, Mute
+from contract_ops.model.results import Stream
+from contract_ops.store import json_codec
 from contract_ops.store.database import Transaction
 from contract_ops.store.reports import IN_STREAM
 
 
 def _chosen(db: Transaction, condition: str, *parameters: object) -> list[Incident]:
     rows = db.query(f"SELECT state FROM incidents WHERE {condition} ORDER BY opened_at, incident_id", *parameters)
-    return [documents.loads(Incident, row["state"]) for row in rows]
+    return [json_codec.loads(Incident, row["state"]) for row in rows]
 
 
 def current(db: Transaction, stream: Stream) -> Incident | None:
@@ -37,7 +37,7 @@ def next_id(db: Transaction) -> int:
 def save(db: Transaction, incident: Incident) -> None:
     times = {name: getattr(incident, name) for name in ("opened_at", "acknowledged_at", "resolved_at")}
     db.query("DELETE FROM incidents WHERE incident_id = ?", incident.id)
-    state = documents.dumps(incident)
+    state = json_codec.dumps(incident)
     db.insert("incidents", [asdict(incident.stream) | times | {"incident_id": incident.id, "state": state}])
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, astuple
 from datetime import datetime
 
-from contract_ops.results import Stream
+from contract_ops.model.results import Stream
 from contract_ops.store.database import Transaction
 from contract_ops.store.reports import IN_STREAM
 

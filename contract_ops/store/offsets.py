@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, astuple
 from datetime import datetime, timedelta
 
-from contract_ops.measurements import Offsets, Partition
-from contract_ops.results import Stream
+from contract_ops.model.measurements import Offsets, Partition
+from contract_ops.model.results import Stream
 from contract_ops.store.database import Transaction
 from contract_ops.store.reports import IN_STREAM
 

@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from contract_ops.results import Point, Report, Result, Sample, Status, Stream, Window
+from contract_ops.model.results import Point, Report, Result, Sample, Status, Stream, Window
 from contract_ops.store.transaction import Transaction, among
 
 IN_STREAM = "contract = ? AND major = ? AND server = ?"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import astuple
 from datetime import datetime, timedelta
 
-from contract_ops import sql
+from contract_ops.common import sql
 from contract_ops.drift.baseline import KEPT, KEPT_AT_MOST
-from contract_ops.results import Stream
-from contract_ops.store import incidents, overview, reports
+from contract_ops.model.results import Stream
+from contract_ops.store import incidents, reports, status
 from contract_ops.store.baselines import NEWEST_FIRST, SPARE
 from contract_ops.store.database import Store, Transaction
 from contract_ops.store.reports import IN_STREAM
@@ -19,7 +19,7 @@ MARGIN = timedelta(days=2)  # beyond the longest budget or baseline, for the run
 def thin(store: Store, keep: timedelta, now: datetime) -> int:
     """Returns how many reports went. Each contract has a transaction of its own, so that runs wait little."""
     with store.reading() as db:
-        streams, described = reports.streams(db), overview.summaries(db)
+        streams, described = reports.streams(db), status.summaries(db)
     removed = 0
     for stream in streams:
         needs = described[stream].needs + MARGIN if stream in described else timedelta()

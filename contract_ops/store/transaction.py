@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from contract_ops import sql
+from contract_ops.common import sql
 
 BATCH_ROWS = 10_000  # a row may hold a profile of many kilobytes
 

@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import pyarrow as pa
 
-from contract_ops.clock import Clock
-from contract_ops.monitor.monitor import Runner
-from contract_ops.monitor.responding import Responder
+from contract_ops.common.clock import Clock
+from contract_ops.common.settings import load_settings
+from contract_ops.monitor.incident_actions import Responder
+from contract_ops.monitor.runner import Runner
 from contract_ops.monitor.watchdog import Watchdog
-from contract_ops.settings import load_settings
 from contract_ops.store import incidents
 from contract_ops.store.database import Store
 from contract_ops_tests.building import NOW, contract, custom, field

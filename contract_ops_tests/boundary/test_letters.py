@@ -6,7 +6,7 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
-from contract_ops.engine.dividing import Division
+from contract_ops.engines.duckdb.row_filter import Division
 from contract_ops_tests.boundary.test_split import ID, X
 from contract_ops_tests.building import DAY, NOW, custom, field, own, parquet, text, write_contract
 

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from contract_ops import progress
-from contract_ops.cli import ticker
+from contract_ops.cli import progress as ticker
+from contract_ops.common import progress
 from contract_ops.store.database import Store
 from contract_ops_tests.faults.ledger import STORE, failing
 from contract_ops_tests.faults.processes import Process

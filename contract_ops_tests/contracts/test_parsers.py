@@ -10,9 +10,9 @@ import pytest
 import contract_ops
 from contract_ops import ContractError
 from contract_ops.contracts.dateformat import parse_moment, pattern_regex
-from contract_ops.contracts.document import MAX_BYTES, Mistake, parse_document
 from contract_ops.contracts.durations import find_duration, parse_duration
-from contract_ops.rules.ecma import compile_pattern
+from contract_ops.contracts.yaml_reader import MAX_BYTES, Mistake, parse_document
+from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops_tests.building import check, contract, document, failures, field, query, result, text
 
 

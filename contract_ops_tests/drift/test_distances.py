@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
 from contract_ops import Monitor
-from contract_ops.engine import profiling, tallies
+from contract_ops.engines.duckdb.profiling import accumulators, profiler
 from contract_ops_tests.building import DAY, NOW, contract, field, own, result
 
 SHAPES = {
@@ -79,12 +79,12 @@ def test_a_baseline_rolls():
 def test_a_profile_is_small_and_does_not_depend_on_order_or_batches(monkeypatch):
     import duckdb
 
-    monkeypatch.setattr(tallies, "MAX_DISTINCT", 3000)
+    monkeypatch.setattr(accumulators, "MAX_DISTINCT", 3000)
     random = np.random.default_rng(3)
     frame = pd.DataFrame({"x": random.normal(size=20_000), "label": random.integers(500, size=20_000).astype(str)})
     declared = contract(field("x", "number"), field("label"))
     Monitor(declared, "a.duckdb").run(frame)
-    monkeypatch.setattr(profiling, "_BATCH_CELLS", 1)
+    monkeypatch.setattr(profiler, "_BATCH_CELLS", 1)
     Monitor(declared, "b.duckdb").run(frame.sample(frac=1, random_state=1))
     a, b = (duckdb.connect(f"{name}.duckdb").execute("SELECT body FROM profiles").fetchall()[0][0] for name in "ab")
     assert a == b

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import duckdb
 
-from contract_ops.alerts.delivery import drain
-from contract_ops.clock import Clock
-from contract_ops.settings import load_settings
-from contract_ops.store import incidents, outbox, overview, reports
+from contract_ops.alerts.dispatcher import drain
+from contract_ops.common.clock import Clock
+from contract_ops.common.settings import load_settings
+from contract_ops.store import incidents, outbox, reports, status
 from contract_ops.store.database import Store
 from contract_ops_tests.building import field, parquet, write_contract
 
@@ -33,7 +33,7 @@ def recorded(store, acknowledged=()):
         opened = {each.id: each.stream.contract for each in incidents.every(db)}
         queued = [opened[row["incident_id"]] for row in db.query("SELECT incident_id FROM outbox")]
         profiled = [row["contract"] for row in db.query("SELECT contract FROM profiles")]
-        described = [stream.contract for stream in overview.summaries(db)]
+        described = [stream.contract for stream in status.summaries(db)]
         (verdicts,) = db.query("SELECT count(*) AS count FROM verdicts")
     assert [sorted(each) for each in (opened.values(), queued, profiled, described)] == [sorted(found)] * 4
     sizes = [len(report.results) for (report,) in found.values()]

@@ -21,11 +21,11 @@ _FORKS.set_forkserver_preload(
     [
         __name__,
         "pandas",
-        "contract_ops.alerts.courier",
-        "contract_ops.boundary.replaying",
-        "contract_ops.engine.profiling",
-        "contract_ops.infer.draft",
-        "contract_ops.monitor.monitor",
+        "contract_ops.alerts.slack.sender",
+        "contract_ops.boundary.replay",
+        "contract_ops.engines.duckdb.profiling.profiler",
+        "contract_ops.governance.infer.draft",
+        "contract_ops.monitor.runner",
     ]
 )
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from contract_ops.monitor import monitor
-from contract_ops.store import overview, reports
+from contract_ops.monitor import runner
+from contract_ops.store import reports, status
 from contract_ops_tests.alerts.timeline import Timeline, X
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, field, parquet
 from contract_ops_tests.faults.processes import times
@@ -20,7 +20,7 @@ def steps(chance):
 
 def standing(line):
     with line.store.reading() as db:
-        (found,) = overview.standings(db, line.clock.time)
+        (found,) = status.standings(db, line.clock.time)
     return found.report.status
 
 
@@ -52,7 +52,7 @@ def test_a_mute_from_before_the_step_lasts_no_longer_than_was_asked(store, slack
 
 
 def test_a_step_in_the_middle_of_a_run_silences_no_later_one(slack, steps, monkeypatch):
-    judge = monitor.with_history
+    judge = runner.with_history
     for line, step in timelines(slack, steps):
 
         def stepping(*arguments, line=line, step=step):
@@ -60,7 +60,7 @@ def test_a_step_in_the_middle_of_a_run_silences_no_later_one(slack, steps, monke
             return judge(*arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(monitor, "with_history", stepping)
+            patch.setattr(runner, "with_history", stepping)
             line.run()
         assert (line.run(x=-1), standing(line)) == ([OPENED], "fail")
 

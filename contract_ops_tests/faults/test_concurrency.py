@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock, Timeout
 
 from contract_ops import Monitor
-from contract_ops.boundary.letters import Letters
+from contract_ops.boundary.dead_letters import Letters
 from contract_ops_tests.building import NOW, parquet, write_contract
 from contract_ops_tests.faults.ledger import ID, LAX, REPLAY, SPLIT, STORE, X, batch, failing, heard, ids, recorded
 from contract_ops_tests.faults.processes import Process, times

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from contract_ops.monitor.monitor import Runner
+from contract_ops.monitor.runner import Runner
 from contract_ops_tests.building import write_contract
 from contract_ops_tests.faults.ledger import (
     ID,

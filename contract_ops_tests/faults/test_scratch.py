@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from contract_ops import scratch
+from contract_ops.common import tempdirs
 from contract_ops_tests.building import field, write_contract
 from contract_ops_tests.faults.ledger import SPLIT, contents
 from contract_ops_tests.faults.processes import Process
@@ -57,7 +57,7 @@ def test_work_that_spills_into_a_full_folder_names_the_folder(temporary, monkeyp
 
 
 def hold_a_file():
-    scratch.place().write_text("rows")
+    tempdirs.place().write_text("rows")
     print("holding", file=sys.stderr)
     signal.pause()
 

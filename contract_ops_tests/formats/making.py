@@ -11,16 +11,16 @@ from contextlib import chdir, closing, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from contract_ops import sql
-from contract_ops.boundary.letters import Letters
+from contract_ops.boundary.dead_letters import Letters
 from contract_ops.cli.app import main
-from contract_ops.clock import Clock
+from contract_ops.common import sql
+from contract_ops.common.clock import Clock
 from contract_ops.contracts.model import Consumer
-from contract_ops.engine.connection import connect
-from contract_ops.measurements import Partition
-from contract_ops.profiles import Mark
-from contract_ops.results import Stream
-from contract_ops.store import gatekeeping, notices, offsets
+from contract_ops.engines.duckdb.connection import connect
+from contract_ops.model.measurements import Partition
+from contract_ops.model.profiles import Mark
+from contract_ops.model.results import Stream
+from contract_ops.store import gate_results, notices, offsets
 from contract_ops.store.baselines import Baselines
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, field, own, parquet, text, write_contract
@@ -71,7 +71,7 @@ def _store():
         _command("run c.yaml", NOW + HOUR)
     _command("gate c.yaml next.yaml --store h.duckdb")
     with Store("h.duckdb").writing() as db:
-        gatekeeping.observe(db, "c", [Consumer(name="board", uses=("t.x",))], NOW, replacing=True)
+        gate_results.observe(db, "c", [Consumer(name="board", uses=("t.x",))], NOW, replacing=True)
         notices.mark_said(db, STREAM, "audit", NOW, '["t.x"]')
         offsets.advance(db, STREAM, {}, {"t": {Partition("cluster", "orders", 0): 42}})
         for name, key in Baselines(STREAM).newest_marks(db):

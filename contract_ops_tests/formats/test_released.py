@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from contract_ops import Monitor
-from contract_ops.alerts.slack import Slack
-from contract_ops.boundary import letters
-from contract_ops.settings import load_settings
-from contract_ops.store import gatekeeping, measured, notices, offsets, outbox, schema
+from contract_ops.alerts.slack.client import Slack
+from contract_ops.boundary import dead_letters
+from contract_ops.common.settings import load_settings
+from contract_ops.store import gate_results, migrations, notices, offsets, outbox, window_cache
 from contract_ops.store.baselines import Baselines
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAY, HOUR, NOW, result, text
@@ -25,13 +25,13 @@ AS_OF = ("--as-of", (NOW + 2 * HOUR).isoformat())
 
 
 def test_no_released_migration_is_edited():
-    digests = [hashlib.sha256(json.dumps(each).encode()).hexdigest() for each in schema.MIGRATIONS]
+    digests = [hashlib.sha256(json.dumps(each).encode()).hexdigest() for each in migrations.MIGRATIONS]
     assert digests == MIGRATIONS, "a change to the store is a new migration, whose digest is added here"
 
 
 def test_the_present_formats_have_samples():
-    assert (SAMPLES / str(schema.FORMAT) / "history.duckdb.gz").exists(), "see making.py"
-    assert all((SAMPLES / str(letters.FORMAT) / name).exists() for name in LETTERS), "see making.py"
+    assert (SAMPLES / str(migrations.FORMAT) / "history.duckdb.gz").exists(), "see making.py"
+    assert all((SAMPLES / str(dead_letters.FORMAT) / name).exists() for name in LETTERS), "see making.py"
 
 
 @pytest.fixture(params=sorted(SAMPLES.glob("*/history.duckdb.gz")), ids=lambda path: path.parent.name)
@@ -57,12 +57,12 @@ def test_a_store_opens_whole(old_store, cli):
     with old_store.reading() as db:
         observed = Baselines(STREAM).load(db, NOW - 9 * DAY, NOW + DAY)["t"]
         assert [(each.profile.rows, each.marks) for each in observed] == [(2, {}), (2, {}), (2, {"x": MARK})]
-        assert sum(each.profile.rows for each in measured.load(db, STREAM)["t"].values()) == 6
+        assert sum(each.profile.rows for each in window_cache.load(db, STREAM)["t"].values()) == 6
         assert [(each.action, each.channel) for each in outbox.waiting(db)] == [
             ("update", "#owners"),
             ("post", "#leads"),
         ]
-        assert [(each.name, each.uses) for each in gatekeeping.observed(db)["c"]] == [("board", ("t.x",))]
+        assert [(each.name, each.uses) for each in gate_results.observed(db)["c"]] == [("board", ("t.x",))]
         assert notices.last_said(db, "audit") == {STREAM: (NOW, '["t.x"]')}
         assert offsets.load(db, STREAM) == {"t": {("cluster", "orders", 0): 42}}
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 from contract_ops import Monitor
-from contract_ops.engine import measure, scan
-from contract_ops.engine.profiling import Profiler
-from contract_ops.sources.parts import Selection
-from contract_ops.store import measured
+from contract_ops.engines.duckdb import measure, scan
+from contract_ops.engines.duckdb.profiling.profiler import Profiler
+from contract_ops.sources.model import Selection
+from contract_ops.store import window_cache
 from contract_ops_tests.building import (
     DAILY,
     DAY,
@@ -76,7 +76,7 @@ def test_incremental_equals_from_scratch(form, options, monkeypatch):
         rules = terms(f"lake/*.{form}", lowest, **options)
         Monitor(rules, "incremental.duckdb").run(as_of=now)
         with monkeypatch.context() as patch:
-            patch.setattr(measured, "load", lambda *_: {})
+            patch.setattr(window_cache, "load", lambda *_: {})
             patch.setattr(measure, "selection", lambda *_: Selection())
             patch.setattr(
                 scan, "rows_in", lambda relation, _, due: f'(FROM {relation.sql} WHERE "#window" IN {list(due)})'

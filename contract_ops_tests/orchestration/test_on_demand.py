@@ -5,7 +5,7 @@ import pytest
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 
 from contract_ops.orchestration import build_definitions
-from contract_ops.orchestration.on_demand import code_location
+from contract_ops.orchestration.lazy_repository import code_location
 from contract_ops_tests.building import field, text, write_contract
 from contract_ops_tests.orchestration.test_definitions import X
 
@@ -24,7 +24,7 @@ def test_a_run_gets_the_same_job_from_only_the_contracts_that_it_needs(monkeypat
     monkeypatch.setattr(DefinitionsLoadContext, "_instance", DefinitionsLoadContext(DefinitionsLoadType.RECONSTRUCTION))
     in_a_run, loaded = code_location([]), []
     monkeypatch.setattr(
-        "contract_ops.orchestration.on_demand.build_definitions",
+        "contract_ops.orchestration.lazy_repository.build_definitions",
         lambda *files: loaded.append([file.stem for file in files]) or build_definitions(*files),
     )
     assert (type(in_a_run), in_a_run.name) == (dg.RepositoryDefinition, whole.name)

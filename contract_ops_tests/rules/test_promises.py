@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from contract_ops import Monitor
-from contract_ops.results import Point
-from contract_ops.rules.budgets import judge_budget
+from contract_ops.model.results import Point
+from contract_ops.rules.error_budgets import judge_budget
 from contract_ops.rules.plan import plan
 from contract_ops_tests.alerts.timeline import NO_DRIFT
 from contract_ops_tests.building import HOUR, NOW, check, contract, custom, field, latency, result

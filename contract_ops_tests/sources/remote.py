@@ -2,9 +2,9 @@
 
 from contextlib import closing, contextmanager
 
-from contract_ops.engine.connection import connect
-from contract_ops.sources.opening import open_table
-from contract_ops.sources.parts import Selection
+from contract_ops.engines.duckdb.connection import connect
+from contract_ops.sources.model import Selection
+from contract_ops.sources.registry import open_table
 from contract_ops_tests.building import MIDNIGHT, result
 
 SINCE_MIDNIGHT = Selection(time="at", start=MIDNIGHT)

@@ -12,8 +12,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from contract_ops.contracts.model import Reader
-from contract_ops.sources import delimited, textfile
-from contract_ops.sources.parts import File, Source
+from contract_ops.sources.files import csv as delimited
+from contract_ops.sources.files import text as textfile
+from contract_ops.sources.model import File, Source
 from contract_ops_tests.building import check, failures, field, text
 from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, malformed_lines, refusal
 

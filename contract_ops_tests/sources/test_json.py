@@ -9,10 +9,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Reader
-from contract_ops.errors import SourceError
-from contract_ops.sources import jsonfile, textfile
-from contract_ops.sources.parts import File, Source
+from contract_ops.sources.files import json as jsonfile
+from contract_ops.sources.files import text as textfile
+from contract_ops.sources.model import File, Source
 from contract_ops_tests.building import check, field, result, text
 from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, malformed_lines, refusal
 

@@ -12,10 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from contract_ops.errors import SourceError
-from contract_ops.rules.lint import lint
-from contract_ops.sources import retrying
-from contract_ops.sources.opening import list_files, refuse_changed
+from contract_ops.common.errors import SourceError
+from contract_ops.governance.lint import lint
+from contract_ops.sources import retry
+from contract_ops.sources.registry import list_files, refuse_changed
 from contract_ops_tests.building import ROOT, check, contract, failures, field, parquet, text, write_contract
 from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, fault, opened, servers, values
 from contract_ops_tests.sources.writing import install
@@ -45,12 +45,12 @@ def test_a_file_rewritten_with_its_old_size_and_time_has_changed():
         refuse_changed(source)
         text("t.csv", "x\n2\n")
         os.utime("t.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
-        with pytest.raises(retrying.Moved, match=r"t\.csv changed"):
+        with pytest.raises(retry.Moved, match=r"t\.csv changed"):
             refuse_changed(source)
         with opened(loaded) as again:
             assert again.stamps["t.csv"] != source.stamps["t.csv"]
             Path("t.csv").unlink()
-            with pytest.raises(retrying.Moved, match=r"t\.csv changed"):
+            with pytest.raises(retry.Moved, match=r"t\.csv changed"):
                 refuse_changed(again)
 
 
@@ -85,14 +85,14 @@ def test_the_latest_early_row_is_read_though_its_partition_is_not_the_latest():
 def test_retries_back_off_until_the_time_limit(monkeypatch):
     pauses = []
     monkeypatch.setenv("CONTRACT_OPS_SOURCE_TIMEOUT", "30")
-    monkeypatch.setattr(retrying, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
+    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
 
     def attempt():
-        raise retrying.Transient("it is down")
+        raise retry.Transient("it is down")
 
     with pytest.raises(SourceError, match=r"it is down \(gave up after") as raised:
-        retrying.retried(attempt)
-    assert not isinstance(raised.value, retrying.Transient)
+        retry.retried(attempt)
+    assert not isinstance(raised.value, retry.Transient)
     assert sum(pauses) == pytest.approx(30) and pauses[:6] == sorted(pauses[:6]) and max(pauses) <= 8
 
 

@@ -12,10 +12,10 @@ import pytest
 from botocore.response import StreamingBody
 
 import contract_ops
-from contract_ops.errors import SourceError
-from contract_ops.sources import filesets
-from contract_ops.sources.opening import list_files
-from contract_ops.sources.parts import Selection
+from contract_ops.common.errors import SourceError
+from contract_ops.sources.files import listing as filesets
+from contract_ops.sources.model import Selection
+from contract_ops.sources.registry import list_files
 from contract_ops.sources.s3.client import Client
 from contract_ops_tests.building import (
     DAY,

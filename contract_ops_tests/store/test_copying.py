@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from contract_ops import Monitor
-from contract_ops.store import copying
+from contract_ops.store import copy
 from contract_ops.store.database import Store
 from contract_ops_tests.building import NOW, field, parquet, write_contract
 from contract_ops_tests.store.outside import stored
@@ -34,8 +34,8 @@ def contents(location):
 
 
 def test_a_round_trip_keeps_every_value_of_every_table(postgres_store, monkeypatch):
-    for backend in ("on_duckdb", "on_postgres"):
-        monkeypatch.setattr(f"contract_ops.store.{backend}.BATCH_ROWS", 4)
+    for backend in ("duckdb", "postgres"):
+        monkeypatch.setattr(f"contract_ops.store.backends.{backend}.BATCH_ROWS", 4)
     with Store("a.duckdb").writing() as db:
         for table in set(db.tables()) - {"contract_ops_format"}:
             columns = {
@@ -43,8 +43,8 @@ def test_a_round_trip_keeps_every_value_of_every_table(postgres_store, monkeypat
                 for each in db.query(f"DESCRIBE {table}")
             }
             db.insert(table, [{name: of[row % len(of)] for name, of in columns.items()} for row in range(9)])
-    copying.copy(Store("a.duckdb"), Store(postgres_store))
-    assert set(copying.copy(Store(postgres_store), Store("b.duckdb")).values()) == {9}
+    copy.copy(Store("a.duckdb"), Store(postgres_store))
+    assert set(copy.copy(Store(postgres_store), Store("b.duckdb")).values()) == {9}
     assert contents("a.duckdb") == contents(postgres_store) == contents("b.duckdb")
 
 
@@ -73,15 +73,15 @@ def test_a_source_that_does_not_exist_makes_no_target(store, cli):
 
 
 def test_a_copy_that_is_interrupted_leaves_nothing_and_can_be_repeated(store, cli, monkeypatch):
-    report, whole = Monitor("c.yaml", "old.duckdb").run(), copying._contents
+    report, whole = Monitor("c.yaml", "old.duckdb").run(), copy._contents
 
     def interrupted(source):
         yield from whole(source)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(copying, "_contents", interrupted)
-        copying.copy(Store("old.duckdb"), Store(store))
+        patch.setattr(copy, "_contents", interrupted)
+        copy.copy(Store("old.duckdb"), Store(store))
     assert Monitor("c.yaml").history() == []
     assert (cli("copy-store", "old.duckdb", store).code, Monitor("c.yaml").history()) == (0, [report])
     assert stored(store, "SELECT count(*) FROM contract_ops_format") == [(1,)]

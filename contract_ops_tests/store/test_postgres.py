@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from contract_ops import ContractOpsError, Monitor
-from contract_ops.alerts.delivery import drain
-from contract_ops.clock import Clock
-from contract_ops.settings import load_settings
-from contract_ops.store import on_postgres, outbox
+from contract_ops.alerts.dispatcher import drain
+from contract_ops.common.clock import Clock
+from contract_ops.common.settings import load_settings
+from contract_ops.store import outbox
+from contract_ops.store.backends import postgres as on_postgres
 from contract_ops.store.database import Store
 from contract_ops_tests.building import NOW, field, parquet, write_contract
 from contract_ops_tests.servers import Postgres, free_port

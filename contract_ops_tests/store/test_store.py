@@ -6,8 +6,10 @@ import pytest
 
 from contract_ops import Monitor
 from contract_ops.contracts.model import Consumer
-from contract_ops.results import Report, Result, Stream
-from contract_ops.store import backend, gatekeeping, on_duckdb, reports, schema
+from contract_ops.model.results import Report, Result, Stream
+from contract_ops.store import gate_results, migrations, reports
+from contract_ops.store.backends import base
+from contract_ops.store.backends import duckdb as on_duckdb
 from contract_ops.store.database import Store
 from contract_ops_tests.building import HOUR, NOW, contract, field, parquet, write_contract
 from contract_ops_tests.drift.shop import edited, monitored
@@ -34,10 +36,12 @@ def test_a_store_that_another_program_holds_says_so(cli, monkeypatch):
 
 def test_an_older_format_is_migrated_with_its_history(store, monkeypatch):
     report = Monitor("c.yaml").run(as_of=NOW)
-    monkeypatch.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, ("ALTER TABLE outbox ADD COLUMN later TEXT",)))
-    monkeypatch.setattr(schema, "FORMAT", schema.FORMAT + 1)
+    monkeypatch.setattr(
+        migrations, "MIGRATIONS", (*migrations.MIGRATIONS, ("ALTER TABLE outbox ADD COLUMN later TEXT",))
+    )
+    monkeypatch.setattr(migrations, "FORMAT", migrations.FORMAT + 1)
     assert Monitor("c.yaml").history() == [report]
-    assert stored(store, "SELECT * FROM contract_ops_format") == [(schema.FORMAT,)]
+    assert stored(store, "SELECT * FROM contract_ops_format") == [(migrations.FORMAT,)]
 
 
 def test_results_and_their_alert_are_stored_together_or_not_at_all(store, slack, monkeypatch):
@@ -89,12 +93,12 @@ def test_text_that_no_database_takes_goes_through_an_incident(store, slack, cli,
 def test_text_sorts_by_its_bytes(store):
     names = ["B", "_c", "a", "é"]
     with Store(store).writing() as db:
-        gatekeeping.observe(db, "c", [Consumer(name=name, uses=("t.x",)) for name in names[::-1]], NOW, True)
-        assert [reader.name for reader in gatekeeping.observed(db)["c"]] == names
+        gate_results.observe(db, "c", [Consumer(name=name, uses=("t.x",)) for name in names[::-1]], NOW, True)
+        assert [reader.name for reader in gate_results.observed(db)["c"]] == names
 
 
 def test_a_writer_that_is_stuck_is_reported(store, cli, monkeypatch):
-    monkeypatch.setattr(backend, "LOCK_SECONDS", 0.2)
+    monkeypatch.setattr(base, "LOCK_SECONDS", 0.2)
     with Store(store).writing():
         finished = cli("run", "c.yaml")
     assert (finished.code, "has been busy" in finished.err) == (2, True)

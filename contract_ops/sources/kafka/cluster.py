@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
+from contract_ops.common.errors import SourceError, needing
+from contract_ops.common.formatting import clipped, quoted
 from contract_ops.contracts.model import Server, Table
-from contract_ops.errors import SourceError, needing
-from contract_ops.phrases import clipped, quoted
-from contract_ops.sources.addresses import expanded
+from contract_ops.sources.locations import expanded
 
 with needing("Kafka", "kafka"):
     from confluent_kafka import Consumer, KafkaError, KafkaException, Producer

@@ -12,10 +12,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from contract_ops.common.errors import ContractOpsError, SourceError
+from contract_ops.common.formatting import quoted
 from contract_ops.contracts.model import Server
-from contract_ops.errors import ContractOpsError, SourceError
-from contract_ops.phrases import quoted
-from contract_ops.sources.textfile import MAX_LINE
+from contract_ops.sources.files.text import MAX_LINE
 
 REGISTRY_VARIABLE = "CONTRACT_OPS_REGISTRY_URL"
 UNKNOWN_SECONDS = 5.0  # for which an id stays unknown, so that a flood of it does not flood the registry
@@ -84,7 +84,7 @@ class _Avro:
     def __init__(self, url: str) -> None:
         from fastavro import schemaless_reader
 
-        from contract_ops.schemas.registry import check_address
+        from contract_ops.contracts.interop.registry import check_address
 
         try:
             check_address(url)
@@ -127,7 +127,7 @@ class _Avro:
     def _fetch(self, number: int) -> _Schema:
         from fastavro import parse_schema
 
-        from contract_ops.schemas.registry import UnknownSchema, fetch_by_id
+        from contract_ops.contracts.interop.registry import UnknownSchema, fetch_by_id
 
         if number >= 2**31:  # ids are signed, and a registry takes a larger one for a wrong path
             raise Malformed("not framed for a schema registry")

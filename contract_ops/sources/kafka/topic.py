@@ -10,15 +10,15 @@ from pathlib import Path
 
 import duckdb
 
+from contract_ops.common.formatting import quoted
 from contract_ops.contracts.model import Server, Table
-from contract_ops.measurements import Offsets, Partition, Progress
-from contract_ops.phrases import quoted
-from contract_ops.sources.jsonfile import records_part
+from contract_ops.model.measurements import Offsets, Partition, Progress
+from contract_ops.sources.arrow_batches import stage_rows
+from contract_ops.sources.files.json import records_part
 from contract_ops.sources.kafka.cluster import Cluster, topic_of
 from contract_ops.sources.kafka.payloads import Decoder, Malformed, decoder
-from contract_ops.sources.opening import unreadable
-from contract_ops.sources.parts import File, Source
-from contract_ops.sources.staging import stage_rows
+from contract_ops.sources.model import File, Source
+from contract_ops.sources.registry import unreadable
 
 _GROUP = "contract-ops.checks"  # the client wants a name, though it neither joins nor commits
 _SLICE = 1000

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from contract_ops import sql
-from contract_ops.sources.parts import Column, Form, Part, Source
+from contract_ops.common import sql
+from contract_ops.sources.model import Column, Form, Part, Source
 
 # Each column's innermost type: through its domains, and into its array.
 DESCRIBE = """

@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from contract_ops.common.errors import SourceError, needing
 from contract_ops.contracts.model import Server, Table
-from contract_ops.errors import SourceError, needing
-from contract_ops.sources.addresses import scrubbed, setting
-from contract_ops.sources.retrying import Transient, longest_wait
+from contract_ops.sources.locations import scrubbed, setting
+from contract_ops.sources.retry import Transient, longest_wait
 
 with needing("PostgreSQL", "postgres"):
     from adbc_driver_manager import Error

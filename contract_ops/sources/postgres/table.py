@@ -8,17 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from contract_ops import sql
+from contract_ops.common import sql
+from contract_ops.common.errors import SourceError
+from contract_ops.common.formatting import quoted, suggestion
 from contract_ops.contracts.model import Contract, Server, Table
-from contract_ops.errors import SourceError
-from contract_ops.phrases import quoted, suggestion
-from contract_ops.sources.addresses import setting
-from contract_ops.sources.holdings import holdings_of
-from contract_ops.sources.parts import Source
+from contract_ops.sources.locations import setting
+from contract_ops.sources.model import Source
 from contract_ops.sources.postgres.columns import DESCRIBE, EARLIEST, PostgresColumn
 from contract_ops.sources.postgres.session import FAULTS, Session, address_of, named
-from contract_ops.sources.retrying import Transient, retried
-from contract_ops.sources.spooling import Cut, spool_selected
+from contract_ops.sources.resources import holdings_of
+from contract_ops.sources.retry import Transient, retried
+from contract_ops.sources.spool import Cut, spool_selected
 
 _RELATIONS = """SELECT pg_class.oid::int8 AS id, nspname::text AS schema, relname::text AS name
     FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace

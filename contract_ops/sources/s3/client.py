@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import IO, Any, Self
 
-from contract_ops.errors import SourceError, needing
-from contract_ops.sources.parts import Bucket, File
-from contract_ops.sources.retrying import Moved, Transient, longest_wait, retried
+from contract_ops.common.errors import SourceError, needing
+from contract_ops.sources.model import Bucket, File
+from contract_ops.sources.retry import Moved, Transient, longest_wait, retried
 
 with needing("S3", "s3"):
     from botocore import exceptions as faults

@@ -15,9 +15,9 @@ from functools import partial
 from typing import TypeVar
 
 from contract_ops.contracts.model import Table
-from contract_ops.sources.holdings import holdings_of
-from contract_ops.sources.parts import Bucket, File, Selection, Source
-from contract_ops.sources.pruning import early_folders
+from contract_ops.sources.files.partition_pruning import early_folders
+from contract_ops.sources.model import Bucket, File, Selection, Source
+from contract_ops.sources.resources import holdings_of
 from contract_ops.sources.s3.client import CONNECTIONS, Client
 from contract_ops.sources.s3.footers import Footer, Span, read_footer
 

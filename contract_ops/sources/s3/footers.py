@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from contract_ops import sql
-from contract_ops.sources.parts import Selection, folded
+from contract_ops.common import sql
+from contract_ops.sources.model import Selection, folded
 
 Span = tuple[int, int]
 

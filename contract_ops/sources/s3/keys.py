@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from contract_ops.sources.locate import DELTA_LOG, WILDCARD, DeltaFolder, belongs, is_bookkeeping, partitions_of
-from contract_ops.sources.parts import File
+from contract_ops.sources.files.glob import DELTA_LOG, WILDCARD, DeltaFolder, belongs, is_bookkeeping, partitions_of
+from contract_ops.sources.model import File
 from contract_ops.sources.s3.client import Client
 
 _FOLDER_MARKS = ("/", "_$folder$")  # empty objects that consoles and Hadoop leave

@@ -1,0 +1,1 @@
+"""Send queued alerts to Slack."""

@@ -1,0 +1,1 @@
+"""The commands of `contract-ops`, one module for each group."""

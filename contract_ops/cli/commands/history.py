@@ -1,0 +1,139 @@
+"""`status`, `history`, `report`, `prune` and `copy-store`."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from contract_ops.cli import options
+from contract_ops.cli.inputs import existing_store
+from contract_ops.cli.options import Format, note, show, show_json
+from contract_ops.common.atomic_files import replacing, write_text
+from contract_ops.common.errors import ContractOpsError
+from contract_ops.common.formatting import counted
+from contract_ops.reporting.terminal import history_view, lines, status_view
+
+SHOWN_STOPS = 5
+
+Last = Annotated[int | None, typer.Option("--last", metavar="N", min=1, help="Only this many of the newest reports.")]
+
+
+class StatusFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    OPENMETRICS = "openmetrics"
+
+
+def status(
+    store: options.StoreOption = None,
+    as_of: options.AsOf = None,
+    form: Annotated[StatusFormat, options.FORMAT] = StatusFormat.TABLE,
+) -> None:
+    """Show each contract's health, from its newest stored report."""
+    from contract_ops.common.clock import as_time
+    from contract_ops.store import gate_results
+    from contract_ops.store import status as overview
+
+    now = as_time(as_of, datetime.now(UTC))
+    with existing_store(store).reading() as db:
+        standings = overview.standings(db, now, now if as_of else None, with_days=False)
+        gate = gate_results.gate_record(db)
+    newest = {each.stream: each.report for each in standings if each.report}
+    if form is StatusFormat.OPENMETRICS:
+        from contract_ops.reporting.metrics import openmetrics
+
+        print(openmetrics(standings), end="")
+    elif form is StatusFormat.JSON:
+        for report in sorted(newest.values(), key=lambda report: report.as_of):
+            show_json(report.to_dict())
+    else:
+        if newest:
+            show(status_view(newest, now))
+        else:
+            note("no contract had been evaluated by then")
+        stops = (f"  {stop.at:%Y-%m-%d} {stop.contract}: {stop.change}" for stop in gate.stops[-SHOWN_STOPS:])
+        print(lines(["", gate.headline, *stops]))
+
+
+def history(
+    name: Annotated[
+        str | None, typer.Argument(metavar="ID", help=f"{options.ID_HELP} With -o, the default is all.")
+    ] = None,
+    store: options.StoreOption = None,
+    server: options.RecordedServer = None,
+    last: Last = None,
+    form: options.FormatOption = Format.TABLE,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write every result to this Parquet file.")
+    ] = None,
+) -> None:
+    """Show a contract's stored reports, or export them. The oldest comes first."""
+    from contract_ops.common.settings import load_settings
+    from contract_ops.store import reports
+    from contract_ops.store.lookup import find_stream
+
+    server = load_settings(server=server).server
+    if output:
+        if output.suffix != ".parquet" or last:
+            raise ContractOpsError(
+                f"{output}: -o writes the whole history as Parquet; end the name in .parquet, and leave out --last"
+            )
+        with existing_store(store).reading() as db, replacing(output) as partial:
+            reports.export(db, find_stream(db, name, server) if name else None, partial)
+        note(f"wrote {output}")
+        return
+    if not name:
+        raise ContractOpsError("name a contract's id, which 'status' lists; or export them all with -o FILE.parquet")
+    with existing_store(store).reading() as db:
+        found = reports.history(db, find_stream(db, name, server), last)
+    if form is Format.JSON:
+        for each in found:
+            show_json(each.to_dict())
+    else:
+        show(history_view(found))
+
+
+def report(output: options.Output = None, store: options.StoreOption = None, as_of: options.AsOf = None) -> None:
+    """Write contract health as one self-contained HTML page."""
+    from contract_ops.common.clock import as_time
+    from contract_ops.monitor.html_report import html_report
+
+    now, history = as_time(as_of, datetime.now(UTC)), existing_store(store)
+    if output and output.resolve() == Path(history.location).resolve():
+        raise ContractOpsError(f"{output} is the history itself; choose another file")
+    write_text(html_report(history, now, now if as_of else None), output)
+    if output:
+        note(f"wrote {output}")
+
+
+def prune(store: options.StoreOption = None) -> None:
+    """Thin old results, as the nightly Dagster job does."""
+    from contract_ops.common.settings import load_settings
+    from contract_ops.store.retention import thin
+
+    removed = thin(existing_store(store), timedelta(days=load_settings().keep_days), datetime.now(UTC))
+    print(f"Removed {counted(removed, 'old report')}.")
+
+
+def copy_store(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="A history file, or a postgresql:// URL.")],
+    target: Annotated[str, typer.Argument(metavar="TO", help="Another, which must be new or empty.")],
+) -> None:
+    """Copy a whole history to another file or database. Stop everything that uses it first."""
+    from contract_ops.store import outbox
+    from contract_ops.store.copy import copy
+    from contract_ops.store.database import Store
+
+    old, new = Store(source), Store(target)
+    copied = copy(old, new)
+    with new.reading() as db:
+        waiting = len(outbox.waiting(db))
+    print(lines([f"Copied {counted(copied['reports'], 'report')} and {counted(copied['incidents'], 'incident')}."]))
+    note(
+        f"Point every worker at {new.location}, and run nothing more on {old.location}: "
+        f"each store would send the same alerts ({waiting} queued now) and reminders."
+    )

@@ -1,0 +1,1 @@
+"""Errors, settings, formatting, SQL quoting and temporary files, for every layer."""

@@ -1,0 +1,1 @@
+"""Measure data against a contract's rules, on DuckDB, on Spark or in plain Python."""

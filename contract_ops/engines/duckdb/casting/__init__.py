@@ -1,0 +1,1 @@
+"""Build the SQL that casts stored values to their declared types."""

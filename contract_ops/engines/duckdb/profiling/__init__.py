@@ -1,0 +1,1 @@
+"""Profile each field's values for drift detection."""

@@ -1,0 +1,1 @@
+"""Write, lint, gate and audit contracts."""

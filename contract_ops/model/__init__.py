@@ -1,0 +1,1 @@
+"""The values that pass between layers: measurements, results, profiles and incidents."""

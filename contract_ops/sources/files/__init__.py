@@ -1,0 +1,1 @@
+"""Read Parquet, CSV, JSON, Avro and Excel files."""

@@ -1,0 +1,29 @@
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import contract_ops
+from contract_ops.common.errors import SourceError, needing
+
+PACKAGE = Path(contract_ops.__file__).parent
+EXTRAS = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+FEATURES = sorted(set(EXTRAS) - {"deploy"})
+
+
+@pytest.mark.parametrize("extra", FEATURES)
+def test_a_missing_extra_gives_the_command_that_installs_its_own_packages(extra):
+    with pytest.raises(SourceError) as caught, needing("This", extra):
+        raise ModuleNotFoundError
+    words, _, packages = str(caught.value).partition("; run: pip install ")
+    assert words == f"This needs the extra contract-ops[{extra}]"
+    assert {each.partition(">")[0].partition("<")[0] for each in shlex.split(packages)} == {
+        each.partition(">")[0] for each in EXTRAS[extra]
+    }
+
+
+def test_every_extra_is_imported_through_that_one_guard():
+    source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
+    assert sorted(set(re.findall(r'with needing\("[^"]+", "(\w+)"', source))) == FEATURES
