@@ -15,7 +15,7 @@ from contract_ops.common.settings import Settings
 from contract_ops_tests.building import ROOT, text
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(DOCS.rglob("*.md"))]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CLI = get_command(app)
 
@@ -81,8 +81,8 @@ def test_the_contracts_that_are_shown_load(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text().partition("## Documentation")[2])
-    assert sorted(listed) == sorted(page.name for page in DOCS.glob("*.md"))
+    listed = re.findall(r"\]\(docs/([\w/-]+\.md)\)", (ROOT / "README.md").read_text().partition("## Documentation")[2])
+    assert sorted(listed) == sorted(page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md"))
 
 
 def test_the_reference_has_every_command_and_flag_and_no_other():
@@ -118,5 +118,7 @@ def test_the_reference_has_every_python_name_with_its_parameters():
 
 def test_the_architecture_has_the_layers_that_are_enforced():
     (layers,) = (each["layers"] for each in PROJECT["tool"]["importlinter"]["contracts"] if "layers" in each)
-    shown = [{re.sub(r"/|\.py", "", key) for key in row} for row in rows(section("Layers", "architecture.md"))]
+    shown = [
+        {re.sub(r"/|\.py", "", key) for key in row} for row in rows(section("Layers", "reference/architecture.md"))
+    ]
     assert shown == [set(layer.split(" | ")) for layer in layers if layer != "__main__"]
