@@ -5,43 +5,46 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import date
 
-from contract_ops.alerts.messages import Bulletin
-from contract_ops.common.formatting import counted, listed
-from contract_ops.contracts.model import Contract, Target, chains
-from contract_ops.contracts.usage import uses
-from contract_ops.model.incidents import OWNER
+from contract_ops.alerts.messages import Notification
+from contract_ops.common.formatting import join_limited, pluralize
+from contract_ops.contracts.model import Contract, ResolvedField, iter_field_paths
+from contract_ops.contracts.usage import consumer_uses
+from contract_ops.model.incidents import OWNER_AUDIENCE
 
 
-def sunsets(contract: Contract, today: date) -> Iterator[Bulletin]:
+def build_sunset_notifications(contract: Contract, today: date) -> Iterator[Notification]:
     ending = [
-        Target(table, chain)
+        ResolvedField(table, chain)
         for table in contract.tables
-        for chain in chains(table.fields)
+        for chain in iter_field_paths(table.fields)
         if chain[-1].lifecycle.sunset_on and (chain[-1].lifecycle.deprecated_on or today) <= today
     ]
     users = {
-        each: [c for c in contract.consumers if uses(contract, c, each.table.name, each.field.path)] for each in ending
+        each: [c for c in contract.consumers if consumer_uses(contract, c, each.table.name, each.field.path)]
+        for each in ending
     }
     channels = dict.fromkeys(
         c.channel for group in users.values() for c in group if c.channel and c.channel != contract.channel
     )
-    for audience in (OWNER, *channels) if ending else ():
+    for audience in (OWNER_AUDIENCE, *channels) if ending else ():
         lines = []
         for each in ending:
-            if names := [c.name for c in users[each] if audience in (OWNER, c.channel)]:
-                lines.append(f"{_when(each, today)} Still used by {listed(names)}.")
-            elif audience == OWNER:
+            if names := [c.name for c in users[each] if audience in (OWNER_AUDIENCE, c.channel)]:
+                lines.append(f"{_when(each, today)} Still used by {join_limited(names)}.")
+            elif audience == OWNER_AUDIENCE:
                 lines.append(_when(each, today))
-        title = f"{contract.id}: {counted(len(lines), 'field')} going away"
-        yield Bulletin(audience, contract.channel if audience == OWNER else audience, title, lines, contract.owner)
+        title = f"{contract.id}: {pluralize(len(lines), 'field')} going away"
+        yield Notification(
+            audience, contract.channel if audience == OWNER_AUDIENCE else audience, title, lines, contract.owner
+        )
 
 
-def _when(target: Target, today: date) -> str:
+def _when(target: ResolvedField, today: date) -> str:
     life = target.field.lifecycle
     assert life.sunset_on
     days = (life.sunset_on - today).days
     when = (
-        f"goes on {life.sunset_on}, in {counted(days, 'day')}"
+        f"goes on {life.sunset_on}, in {pluralize(days, 'day')}"
         if days > 0
         else f"may go at any time: its sunset was {life.sunset_on}"
     )

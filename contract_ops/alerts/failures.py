@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from contract_ops.common.formatting import clipped, listed, moment, quoted
+from contract_ops.common.formatting import format_time, join_limited, quote_value, truncate
 from contract_ops.contracts.model import Consumer, Contract
-from contract_ops.contracts.usage import is_within, uses
+from contract_ops.contracts.usage import consumer_uses, is_within
 from contract_ops.model.incidents import Failure
-from contract_ops.model.results import AGE_RULES, Point, Report, Result, Window, failing_since, urgency
+from contract_ops.model.results import AGE_RULES, Report, Result, ResultPoint, Window, failing_since, urgency_key
 from contract_ops.reporting.dagster_names import check_name, check_url
-from contract_ops.rules.error_budgets import SPENT
+from contract_ops.rules.error_budgets import BUDGET_SPENT
 
-LONGEST_FINDING = 600
-TREND_POINTS = 20
-SHOWN_SAMPLES = 3
+MAX_MESSAGE_CHARS = 600
+MAX_TREND_POINTS = 20
+MAX_SAMPLES_SHOWN = 3
 
 _BARS = "▁▂▃▄▅▆▇█"
 _ABOUT_ALL_ROWS = (*AGE_RULES, "errorBudget", "primaryKey")
@@ -29,25 +29,32 @@ _SAID_BY = {
     "unexplained": ("type",),
 }
 
-Earlier = Sequence[tuple[Window, Result]]
+EarlierFailures = Sequence[tuple[Window, Result]]
 
 
-def alerting_results(report: Report, earlier: Earlier) -> list[Result]:
+def select_alerting_results(report: Report, earlier: EarlierFailures) -> list[Result]:
     """Worst first. A budget that is spent but no longer burning needs no one's answer."""
     found = {result.id: result for _, result in earlier} | {result.id: result for result in report.problems}
-    return sorted((r for r in found.values() if r.cause != SPENT), key=urgency)
+    return sorted((r for r in found.values() if r.cause != BUDGET_SPENT), key=urgency_key)
 
 
-def failures_of(
-    contract: Contract, report: Report, earlier: Earlier, series: Mapping[str, Sequence[Point]], ui_url: str, asset: str
+def build_failures(
+    contract: Contract,
+    report: Report,
+    earlier: EarlierFailures,
+    series: Mapping[str, Sequence[ResultPoint]],
+    ui_url: str,
+    asset: str,
 ) -> list[Failure]:
-    results, present = alerting_results(report, earlier), {result.id for result in report.problems}
+    results, present = select_alerting_results(report, earlier), {result.id for result in report.problems}
     with_values, failures = contract.alerting.samples, []
     for result in results:
         points = series.get(result.id, ())
         windows = [window for window, each in earlier if each.id == result.id]
         exchanged = [each for each in report.results if each.cause == result.cause == "swap"]
-        consumers = [c for c in contract.consumers if any(affects(contract, c, each) for each in (result, *exchanged))]
+        consumers = [
+            c for c in contract.consumers if any(is_affected(contract, c, each) for each in (result, *exchanged))
+        ]
         values = (value for sample in result.samples for value in sample.values.values() if value is not None)
         failures.append(
             Failure(
@@ -55,11 +62,11 @@ def failures_of(
                 health=result.health,
                 subject=result.subject or contract.id,
                 rule=result.rule,
-                found=clipped(result.message if with_values else _without_values(result), LONGEST_FINDING),
-                expected=result.expected and clipped(result.expected, LONGEST_FINDING),
+                found=truncate(result.message if with_values else _without_values(result), MAX_MESSAGE_CHARS),
+                expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
                 since=_since(result, points, windows, result.id in present),
-                trend=sparkline(points),
-                samples=tuple(map(quoted, dict.fromkeys(values)))[:SHOWN_SAMPLES]
+                trend=draw_sparkline(points),
+                samples=tuple(map(quote_value, dict.fromkeys(values)))[:MAX_SAMPLES_SHOWN]
                 if with_values and result.field
                 else (),
                 runbook=result.runbook,
@@ -72,14 +79,14 @@ def failures_of(
     return failures
 
 
-def affects(contract: Contract, consumer: Consumer, result: Result) -> bool:
+def is_affected(contract: Contract, consumer: Consumer, result: Result) -> bool:
     if result.rule == "undeclared":  # a column that nobody has been promised
         return False
-    return uses(contract, consumer, result.object, None if result.rule in _ABOUT_ALL_ROWS else result.field)
+    return consumer_uses(contract, consumer, result.object, None if result.rule in _ABOUT_ALL_ROWS else result.field)
 
 
-def sparkline(points: Sequence[Point]) -> str | None:
-    values = [point.value for point in points if point.value is not None][-TREND_POINTS:]
+def draw_sparkline(points: Sequence[ResultPoint]) -> str | None:
+    values = [point.value for point in points if point.value is not None][-MAX_TREND_POINTS:]
     if len(values) < 2:
         return None
     low, high = min(0, *values) / 2, max(values) / 2  # halved, so that their difference is finite
@@ -103,13 +110,13 @@ def _hides(cause: Result, result: Result) -> bool:
     )
 
 
-def _since(result: Result, points: Sequence[Point], windows: Sequence[Window], now: bool) -> str | None:
-    starts, since = listed(moment(window.start) for window in windows), failing_since(points)
+def _since(result: Result, points: Sequence[ResultPoint], windows: Sequence[Window], now: bool) -> str | None:
+    starts, since = join_limited(format_time(window.start) for window in windows), failing_since(points)
     if not now:
         return f"in the earlier {'windows' if len(windows) > 1 else 'window'} from {starts}"
     if windows and since and windows[0].start < since:
-        return f"since {moment(since)}, and in the windows from {starts}"
-    return f"since {moment(since)}" if since and " since " not in result.message else None
+        return f"since {format_time(since)}, and in the windows from {starts}"
+    return f"since {format_time(since)}" if since and " since " not in result.message else None
 
 
 def _without_values(result: Result) -> str:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from contract_ops.alerts.policy import Notice, Reason, known_to, names_people
-from contract_ops.common.formatting import clipped, counted, listed, moment, span
-from contract_ops.model.incidents import ESCALATION, OWNER, Failure, Incident, Mute
-from contract_ops.reporting.dagster_names import is_web
-from contract_ops.reporting.terminal import inert
+from contract_ops.alerts.policy import Notice, NoticeReason, failures_known_to, is_user_or_group
+from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, truncate
+from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Failure, Incident, Mute
+from contract_ops.reporting.dagster_names import is_web_url
+from contract_ops.reporting.terminal import escape_control_chars
 
 # With these a message stays under Slack's 3,000 characters a section and about 13,000 in all, whatever the data.
-SHOWN_FAILURES, SHOWN_MENTIONS, SHOWN_LINES = 5, 10, 10
+MAX_FAILURES_SHOWN, MAX_MENTIONS_SHOWN, MAX_LINES_SHOWN = 5, 10, 10
 _HEADER, _NAME, _LINE, _DETAIL, _URL = 150, 150, 700, 250, 1000
 
 _SIGNS = {"error": "🔴", "warn": "🟡", "resolved": "✅"}
@@ -24,7 +24,7 @@ _SOFT_HYPHEN = "\u00ad"  # invisible, and Slack formats nothing that touches one
 
 
 @dataclass(frozen=True)
-class Message:
+class IncidentMessage:
     sign: str
     title: str
     incident: Incident
@@ -34,7 +34,7 @@ class Message:
     brief: bool = False  # one line for each failure
 
     def to_slack(self) -> dict[str, Any]:
-        mentions = " ".join(map(_mention, self.mentions[:SHOWN_MENTIONS]))
+        mentions = " ".join(map(_mention, self.mentions[:MAX_MENTIONS_SHOWN]))
         header = {"type": "plain_text", "text": _fitted(f"{_SIGNS[self.sign]} {self.title}", _HEADER), "emoji": False}
         sections = [
             _text(self.status, _LINE) if self.status else "",
@@ -58,7 +58,7 @@ class Message:
 
     @property
     def _shown(self) -> Sequence[Failure]:
-        return self.failures[:SHOWN_FAILURES]
+        return self.failures[:MAX_FAILURES_SHOWN]
 
     @property
     def _owner(self) -> str:
@@ -68,7 +68,7 @@ class Message:
     def _left_out(self) -> str:
         more = len(self.failures) - len(self._shown)
         symptoms = 0 if self.brief else sum(each.symptom and each.failing for each in self.incident.failures.values())
-        parts = [f"{more:,} more"] * bool(more) + [counted(symptoms, "consequence") + " of these"] * bool(symptoms)
+        parts = [f"{more:,} more"] * bool(more) + [pluralize(symptoms, "consequence") + " of these"] * bool(symptoms)
         return f"Not shown here, but in Dagster: {' and '.join(parts)}." if parts else ""
 
     @property
@@ -82,7 +82,7 @@ class Message:
             failure.expected and f"Expected: {failure.expected}",
             failure.samples and f"Such as: {', '.join(failure.samples)}",
             " ".join(filter(None, [failure.since and failure.since[0].upper() + failure.since[1:], failure.trend])),
-            failure.consumers and f"Affects: {listed(failure.consumers)}",
+            failure.consumers and f"Affects: {join_limited(failure.consumers)}",
         ]
         return [] if self.brief else [detail for detail in details if detail and isinstance(detail, str)]
 
@@ -100,7 +100,7 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Bulletin:
+class Notification:
     """A message that belongs to no incident, and asks for no answer."""
 
     audience: str
@@ -110,7 +110,7 @@ class Bulletin:
     owner: str | None = None
 
     def to_slack(self) -> dict[str, Any]:
-        lines = [f"• {_text(line, _DETAIL)}" for line in self.lines[:SHOWN_LINES]]
+        lines = [f"• {_text(line, _DETAIL)}" for line in self.lines[:MAX_LINES_SHOWN]]
         lines += [f"…and {len(self.lines) - len(lines):,} more."] * (len(self.lines) > len(lines))
         parts = [
             f"*{_text(self.title, _HEADER)}*",
@@ -123,48 +123,54 @@ class Bulletin:
         return "\n  ".join([self.title, *self.lines])
 
 
-def announcement(notice: Notice, incident: Incident, at: datetime) -> Message:
-    name, failures, alerting = clipped(incident.terms.name, 80), notice.failures, incident.terms.alerting
-    if notice.reason is Reason.RESOLVED:
-        return standing(incident, notice.audience, [])
+def build_notice_message(notice: Notice, incident: Incident, at: datetime) -> IncidentMessage:
+    name, failures, alerting = truncate(incident.terms.name, 80), notice.failures, incident.terms.alerting
+    if notice.reason is NoticeReason.RESOLVED:
+        return build_status_message(incident, notice.audience, [])
     sign = "error" if any(failure.is_error for failure in failures) else "warn"
-    mentions = alerting.mention if sign == "error" and notice.audience == OWNER else ()
-    lasted, checks = span(at - incident.opened_at), counted(len(failures), "check")
-    if notice.reason is Reason.ESCALATED:
-        people = [alerting.escalate_to] if alerting.escalate_to and names_people(alerting.escalate_to) else []
+    mentions = alerting.mention if sign == "error" and notice.audience == OWNER_AUDIENCE else ()
+    lasted, checks = format_duration(at - incident.opened_at), pluralize(len(failures), "check")
+    if notice.reason is NoticeReason.ESCALATED:
+        people = [alerting.escalate_to] if alerting.escalate_to and is_user_or_group(alerting.escalate_to) else []
         status = f"Nobody has acknowledged this in {lasted}. React with 👀 to take it."
-        return Message(sign, f"{name}: escalated, {checks} failing", incident, failures, status, people)
+        return IncidentMessage(sign, f"{name}: escalated, {checks} failing", incident, failures, status, people)
     titles = {
-        Reason.OPENED: f"{checks} failing",
-        Reason.ADDED: f"{counted(len(failures), 'more check')} failing",
-        Reason.REMINDER: f"{checks} still failing after {lasted}",
+        NoticeReason.OPENED: f"{checks} failing",
+        NoticeReason.ADDED: f"{pluralize(len(failures), 'more check')} failing",
+        NoticeReason.REMINDER: f"{checks} still failing after {lasted}",
     }
-    return Message(sign, f"{name}: {titles[notice.reason]}", incident, failures, mentions=mentions)
+    return IncidentMessage(sign, f"{name}: {titles[notice.reason]}", incident, failures, mentions=mentions)
 
 
-def standing(incident: Incident, audience: str, mutes: Sequence[Mute]) -> Message:
+def build_status_message(incident: Incident, audience: str, mutes: Sequence[Mute]) -> IncidentMessage:
     """What an audience's first message should say by now."""
-    name, failures = clipped(incident.terms.name, 80), known_to(incident, audience)
+    name, failures = truncate(incident.terms.name, 80), failures_known_to(incident, audience)
     if incident.closed_because:
-        return Message("resolved", f"{name}: closed", incident, failures, incident.closed_because, brief=True)
+        return IncidentMessage("resolved", f"{name}: closed", incident, failures, incident.closed_because, brief=True)
     if (took := incident.time_to_resolve) is not None:
-        status = f"Failed from {moment(incident.opened_at)} to {moment(incident.opened_at + took)}."
-        return Message("resolved", f"{name}: resolved after {span(took)}", incident, failures, status, brief=True)
+        status = f"Failed from {format_time(incident.opened_at)} to {format_time(incident.opened_at + took)}."
+        return IncidentMessage(
+            "resolved", f"{name}: resolved after {format_duration(took)}", incident, failures, status, brief=True
+        )
     notes = [f"Acknowledged by {incident.acknowledged_by}."] if incident.acknowledged_by else []
-    notes += [f"{m.rule or 'Everything'} is muted by {m.by} until {moment(m.until)}: {m.reason}" for m in mutes]
+    notes += [f"{m.rule or 'Everything'} is muted by {m.by} until {format_time(m.until)}: {m.reason}" for m in mutes]
     sign = "error" if any(failure.is_error for failure in failures) else "warn"
-    return Message(sign, f"{name}: {counted(len(failures), 'check')} failing", incident, failures, " ".join(notes))
+    return IncidentMessage(
+        sign, f"{name}: {pluralize(len(failures), 'check')} failing", incident, failures, " ".join(notes)
+    )
 
 
-def channel_of(incident: Incident, audience: str) -> str | None:
-    return {OWNER: incident.terms.channel, ESCALATION: incident.terms.alerting.escalate_to}.get(audience, audience)
+def resolve_channel(incident: Incident, audience: str) -> str | None:
+    return {OWNER_AUDIENCE: incident.terms.channel, ESCALATION_AUDIENCE: incident.terms.alerting.escalate_to}.get(
+        audience, audience
+    )
 
 
-def with_note(body: dict[str, Any], note: str) -> dict[str, Any]:
+def append_note(body: dict[str, Any], note: str) -> dict[str, Any]:
     return body | {"blocks": [*body.get("blocks", [_block(body["text"])]), _block(_text(note, _DETAIL))]}
 
 
-def plain_message(text: str) -> dict[str, Any]:
+def build_plain_message(text: str) -> dict[str, Any]:
     return {"text": _text(text, _LINE)}
 
 
@@ -178,7 +184,7 @@ def _escaped(text: str) -> str:
 
 def _fitted(text: str, limit: int) -> str:
     """Escaped, on one line, and cut so that no escape is split."""
-    whole = _escaped(inert(text[: limit + 1].replace(_SOFT_HYPHEN, "")))
+    whole = _escaped(escape_control_chars(text[: limit + 1].replace(_SOFT_HYPHEN, "")))
     return whole if len(whole) <= limit else re.sub("&[a-z]*$", "", whole[: limit - 1]) + "…"
 
 
@@ -191,7 +197,7 @@ def _text(text: str, limit: int) -> str:
 
 def _link(url: str, label: str) -> str:
     target = _escaped(url).replace("|", "%7C")
-    return f"<{target}|{label}>" if is_web(url) and len(target) <= _URL else f"{label}: {_text(url, _DETAIL)}"
+    return f"<{target}|{label}>" if is_web_url(url) and len(target) <= _URL else f"{label}: {_text(url, _DETAIL)}"
 
 
 def _mention(who: str) -> str:

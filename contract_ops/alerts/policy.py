@@ -8,13 +8,13 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any
 
-from contract_ops.model.incidents import ESCALATION, OWNER, Failure, Incident, Mute, is_muted
+from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Failure, Incident, Mute, is_muted
 from contract_ops.model.results import WORST_FIRST
 
 _TIMES = ("opened_at", "noticed_at", "error_since", "escalated_at", "acknowledged_at", "clean_since", "resolved_at")
 
 
-class Reason(Enum):
+class NoticeReason(Enum):
     OPENED = auto()
     ADDED = auto()
     REMINDER = auto()
@@ -24,13 +24,13 @@ class Reason(Enum):
 
 @dataclass(frozen=True)
 class Notice:
-    reason: Reason
+    reason: NoticeReason
     audience: str
     failures: Sequence[Failure]
-    opens: bool = False  # a thread
+    starts_thread: bool = False  # a thread
 
 
-def observe(incident: Incident, found: Sequence[Failure], unknown: Collection[str], at: datetime) -> Incident:
+def apply_run(incident: Incident, found: Sequence[Failure], unknown: Collection[str], at: datetime) -> Incident:
     """After a run. The rules in `unknown` were skipped, and so have neither failed nor recovered."""
     now = {failure.id: failure for failure in found}
     earlier = {
@@ -38,7 +38,7 @@ def observe(incident: Incident, found: Sequence[Failure], unknown: Collection[st
         for name, each in incident.failures.items()
     }
     failures = earlier | now
-    back = {name for name in now if name in incident.failures and incident.failures[name].recovered}
+    back = {name for name in now if name in incident.failures and incident.failures[name].has_recovered}
     clean_since = (incident.clean_since or at) if all(each.clean_runs for each in failures.values()) else None
     return replace(
         incident,
@@ -47,30 +47,35 @@ def observe(incident: Incident, found: Sequence[Failure], unknown: Collection[st
         told={who: {n: health for n, health in knows.items() if n not in back} for who, knows in incident.told.items()},
         opened_at=min(incident.opened_at, at),
         clean_since=clean_since,
-        resolved_at=clean_since if all(each.recovered for each in failures.values()) else None,
+        resolved_at=clean_since if all(each.has_recovered for each in failures.values()) else None,
     )
 
 
-def rewound(incident: Incident, now: datetime) -> Incident:
+def clamp_future_times(incident: Incident, now: datetime) -> Incident:
     """If the clock has stepped back, what is dated after now counts as now, and every wait runs from there."""
     ahead: dict[str, Any] = {name: now for name in _TIMES if (getattr(incident, name) or now) > now}
     return replace(incident, **ahead)
 
 
-def decide(incident: Incident, mutes: list[Mute], at: datetime) -> tuple[Incident, list[Notice]]:
+def decide_notices(incident: Incident, mutes: list[Mute], at: datetime) -> tuple[Incident, list[Notice]]:
     """In a fixed order: drop symptoms, drop what is muted, drop what was told; then see what time has made due."""
     if incident.resolved_at:
-        return incident, [Notice(Reason.RESOLVED, audience, known_to(incident, audience)) for audience in incident.told]
+        return incident, [
+            Notice(NoticeReason.RESOLVED, audience, failures_known_to(incident, audience)) for audience in incident.told
+        ]
     active = [failure for failure in incident.causes if failure.failing and not is_muted(failure, mutes)]
     errors, notices = [failure for failure in active if failure.is_error], []
     channels = dict.fromkeys(channel for failure in errors for channel in failure.channels)
-    for audience, theirs in {OWNER: active, **{c: [f for f in errors if c in f.channels] for c in channels}}.items():
+    for audience, theirs in {
+        OWNER_AUDIENCE: active,
+        **{c: [f for f in errors if c in f.channels] for c in channels},
+    }.items():
         knows = incident.told.get(audience, {})
         if news := [f for f in theirs if f.id not in knows or (f.is_error and knows[f.id] == "warn")]:
             opens = audience not in incident.told
-            notices.append(Notice(Reason.OPENED if opens else Reason.ADDED, audience, news, opens))
+            notices.append(Notice(NoticeReason.OPENED if opens else NoticeReason.ADDED, audience, news, opens))
             incident = _told(incident, audience, news)
-    if any(notice.audience == OWNER for notice in notices):
+    if any(notice.audience == OWNER_AUDIENCE for notice in notices):
         incident = replace(incident, noticed_at=at)
     if errors and not incident.error_since:
         if incident.acknowledged_at and incident.acknowledged_at < at:  # whoever took a warning has not taken this
@@ -85,22 +90,22 @@ def decide(incident: Incident, mutes: list[Mute], at: datetime) -> tuple[Inciden
     alerting = incident.terms.alerting
     waited = errors and incident.error_since and at - incident.error_since >= alerting.escalate_after
     if waited and alerting.escalate_to and not incident.escalated_at:
-        audience = OWNER if names_people(alerting.escalate_to) else ESCALATION
-        notices.append(Notice(Reason.ESCALATED, audience, active, audience not in incident.told))
+        audience = OWNER_AUDIENCE if is_user_or_group(alerting.escalate_to) else ESCALATION_AUDIENCE
+        notices.append(Notice(NoticeReason.ESCALATED, audience, active, audience not in incident.told))
         incident = replace(_told(incident, audience, active), escalated_at=at)
     if incident.noticed_at and at > incident.noticed_at and at - incident.noticed_at >= alerting.remind_after:
-        if not any(notice.audience == OWNER for notice in notices):
-            notices.append(Notice(Reason.REMINDER, OWNER, active))
+        if not any(notice.audience == OWNER_AUDIENCE for notice in notices):
+            notices.append(Notice(NoticeReason.REMINDER, OWNER_AUDIENCE, active))
         incident = replace(incident, noticed_at=at)
     return incident, notices
 
 
-def known_to(incident: Incident, audience: str) -> list[Failure]:
+def failures_known_to(incident: Incident, audience: str) -> list[Failure]:
     known = [incident.failures[name] for name in incident.told[audience]]
     return sorted(known, key=lambda failure: WORST_FIRST.index(failure.health))
 
 
-def names_people(target: str) -> bool:
+def is_user_or_group(target: str) -> bool:
     """A user's or a user group's id, or a handle, as opposed to a channel."""
     return target.startswith("@") or (target[:1] in "SUW" and target.isalnum() and target.isupper())
 

@@ -17,15 +17,15 @@ from contract_ops.boundary.batch import Batch
 from contract_ops.common import sql
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.contracts.model import Contract, Table
-from contract_ops.engines.duckdb.casting.expressions import Raw
+from contract_ops.engines.duckdb.casting.expressions import RawValue
 from contract_ops.engines.duckdb.relation import FILE, PART, ROW
-from contract_ops.model.results import iso
+from contract_ops.model.results import format_iso
 from contract_ops.rules.row_level import Violation
 from contract_ops.sources.arrow_batches import stage_rows
-from contract_ops.sources.model import Column, Form, Part, private_name
-from contract_ops.sources.registry import open_table, unreadable
+from contract_ops.sources.model import ColumnForm, SourceColumn, SourcePart, unique_sql_name
+from contract_ops.sources.registry import open_table, unreadable_source_error
 
-FORMAT = 1
+FORMAT_VERSION = 1
 OWN = (
     "_violations",  # a JSON list
     "_source",
@@ -43,7 +43,7 @@ OWN = (
     "_digest",  # of its values, which shows whether someone has mended them
     "_format",
 )
-WAITING = "_released IS NULL AND _digest IS NOT NULL"  # neither released nor expired
+IS_WAITING_SQL = "_released IS NULL AND _digest IS NOT NULL"  # neither released nor expired
 _SOUND = """regexp_full_match(coalesce(_position, '0'), '[0-9]+') AND coalesce(list_bool_and(list_transform(
     try(CAST(CAST(_violations AS JSON) AS JSON[])),
     lambda v: (v ->> 'id') || (v ->> 'rule') || (v ->> 'message') IS NOT NULL
@@ -52,26 +52,26 @@ _SOUND = """regexp_full_match(coalesce(_position, '0'), '[0-9]+') AND coalesce(l
 _FORMULA = r"'*(?:[=@\t\r].*|[+-].*[^0-9.,].*)"
 
 
-class Letters:
+class DeadLetterTable:
     """A file's letters, or a batch's, as a table. `columns` are those of the data."""
 
     def __init__(self, connection: DuckDBPyConnection, query: str) -> None:
-        self.connection, self.table = connection, private_name()
+        self.connection, self.table = connection, unique_sql_name()
         connection.execute(f"CREATE TEMP TABLE {self.table} AS {query}")
         self.columns = [name for name in connection.sql(f"FROM {self.table}").columns if name not in OWN]
 
     @classmethod
-    def of(cls, batch: Batch, published: Path | None) -> Letters:
+    def of(cls, batch: Batch, published: Path | None) -> DeadLetterTable:
         source, contract = batch.relation.source, batch.contract
         names = list({name.lower(): name for part in source.parts for name in _stored_names(part)}.values())
         violations = sql.array(json.dumps(Violation.of(rule).to_dict()) for rule in batch.division.rules)
         each = f"list_transform(broken, lambda i: CAST({violations} AS VARCHAR[])[i + 1])"
         parts = " UNION ALL BY NAME ".join(_bad_rows(batch, index, part) for index, part in enumerate(source.parts))
         rows = f"""SELECT * EXCLUDE (broken), '[' || array_to_string({each}, ', ') || ']' AS _violations
-                   FROM ({parts}) JOIN {batch.division.table} USING ({PART}, {FILE}, {ROW})"""
+                   FROM ({parts}) JOIN {batch.division.bad_rows_table} USING ({PART}, {FILE}, {ROW})"""
         malformed = [
             (json.dumps([batch.violation("wellFormed", each.reason).to_dict()]), each.label, each.line, each.text)
-            for each in source.rejects or ()
+            for each in source.malformed_records or ()
         ]
         staged = stage_rows(source, malformed, ["string", "string", "int64", "large_string"])
         rows += f" UNION ALL BY NAME SELECT c0 AS _violations, c1 AS _source, c2 AS {ROW}, c3 AS _raw FROM {staged}"
@@ -83,27 +83,30 @@ class Letters:
             "_contract": sql.literal(contract.id),
             "_version": sql.literal(contract.version),
             "_object": sql.literal(batch.table.name),
-            "_rejected_at": sql.literal(iso(batch.now)),
-            "_expires_at": sql.literal(iso(batch.now + retention) if retention else None),
+            "_rejected_at": sql.literal(format_iso(batch.now)),
+            "_expires_at": sql.literal(format_iso(batch.now + retention) if retention else None),
             "_published": sql.literal(published and str(published.resolve())),
             "_id": f"left(sha256(to_json([_source, CAST({ROW} AS VARCHAR), _raw, {digest(names)}])), 20)",
             "_digest": digest(names),
-            "_format": str(FORMAT),
+            "_format": str(FORMAT_VERSION),
         }
-        listing = [*map(sql.name, names), *(f"CAST({own.get(name, 'NULL')} AS VARCHAR) AS {name}" for name in OWN)]
+        listing = [
+            *map(sql.identifier, names),
+            *(f"CAST({own.get(name, 'NULL')} AS VARCHAR) AS {name}" for name in OWN),
+        ]
         return cls(batch.connection, f"SELECT {', '.join(listing)} FROM ({rows}) ORDER BY _source, {ROW}")
 
     @classmethod
-    def read(cls, connection: DuckDBPyConnection, path: Path) -> Letters:
+    def read(cls, connection: DuckDBPyConnection, path: Path) -> DeadLetterTable:
         anything = Contract(id="", version="", path=path)
         source = open_table(connection, anything, Table(name="", physical_name=""), None, path)
-        if source.malformed:
+        if source.malformed_count:
             raise ContractOpsError(f"{path} is damaged at {source.malformed_samples[0].place}; mend that line")
         part = source.parts[0]
-        texts = {column.name: Raw(column.sql, column.form, None).text for column in part.columns}
+        texts = {column.name: RawValue(column.sql, column.form, None).text for column in part.columns}
         if writers.is_delimited(path):
             texts = {
-                name: f"CASE WHEN {sql.matches(text, f'(?s){chr(39)}{_FORMULA}')} THEN {text}[2:] ELSE {text} END"
+                name: f"CASE WHEN {sql.full_match(text, f'(?s){chr(39)}{_FORMULA}')} THEN {text}[2:] ELSE {text} END"
                 for name, text in texts.items()
             }
         if texts and "_format" not in texts:
@@ -111,21 +114,21 @@ class Letters:
                 f"{path} holds no dead letters; name a file that 'split' wrote as --rejected, or a new one"
             )
         listing = ", ".join(
-            f"CAST({text} AS VARCHAR) AS {sql.name(name)}"
+            f"CAST({text} AS VARCHAR) AS {sql.identifier(name)}"
             for name, text in (dict.fromkeys(OWN, "NULL") | texts).items()
         )
         try:
             letters = cls(connection, f"SELECT {listing} FROM {part.relation}")
         except Error as error:
-            raise unreadable(str(path), error) from None
+            raise unreadable_source_error(str(path), error) from None
         newer = letters.query(
-            f"SELECT _format FROM {letters.table} WHERE coalesce(try_cast(_format AS INTEGER) > {FORMAT}, TRUE) LIMIT 1"
+            f"SELECT _format FROM {letters.table} WHERE coalesce(try_cast(_format AS INTEGER) > {FORMAT_VERSION}, TRUE) LIMIT 1"
         )
         if newer and not (newer[0][0] or "").isdecimal():
             raise ContractOpsError(f"{path} has a row that is no dead letter, as it has no _format; remove that row")
         if newer:
             raise ContractOpsError(
-                f"{path} is in format {newer[0][0]}, and this version reads up to {FORMAT}; upgrade contract-ops"
+                f"{path} is in format {newer[0][0]}, and this version reads up to {FORMAT_VERSION}; upgrade contract-ops"
             )
         if spoilt := letters.query(f"SELECT rowid + 1 FROM {letters.table} WHERE NOT ({_SOUND}) ORDER BY 1 LIMIT 1"):
             raise ContractOpsError(
@@ -136,7 +139,7 @@ class Letters:
     def query(self, statement: str) -> list[tuple[str, ...]]:
         return self.connection.execute(statement).fetchall()
 
-    def continue_from(self, earlier: Letters) -> None:
+    def continue_from(self, earlier: DeadLetterTable) -> None:
         """A row that was rejected before keeps its dates, and stays released if it was."""
         kept = ", ".join(f"{name} = earlier.{name}" for name in ("_rejected_at", "_expires_at", "_released"))
         self.connection.execute(
@@ -145,14 +148,14 @@ class Letters:
 
     def expire(self, now: datetime) -> int:
         """Blank the values of those past their retention. What is left says that the row was rejected, and why."""
-        blanks = ", ".join(f"{sql.name(name)} = NULL" for name in (*self.columns, "_raw", "_digest"))
+        blanks = ", ".join(f"{sql.identifier(name)} = NULL" for name in (*self.columns, "_raw", "_digest"))
         due = f"_digest IS NOT NULL AND try_cast(_expires_at AS TIMESTAMPTZ) <= {sql.literal(now)}"
         return int(self.query(f"UPDATE {self.table} SET {blanks} WHERE {due}")[0][0])
 
     def write(self, partial: Path, named: Path) -> None:
         def shown(name: str) -> str:
-            text = sql.name(name)
-            guarded = f"CASE WHEN {sql.matches(text, f'(?s){_FORMULA}')} THEN '''' || {text} ELSE {text} END"
+            text = sql.identifier(name)
+            guarded = f"CASE WHEN {sql.full_match(text, f'(?s){_FORMULA}')} THEN '''' || {text} ELSE {text} END"
             return f"{guarded} AS {text}" if writers.is_delimited(named) else text
 
         writers.copy(
@@ -160,7 +163,7 @@ class Letters:
         )
 
 
-def _stored_names(part: Part) -> list[str]:
+def _stored_names(part: SourcePart) -> list[str]:
     """A column that is named like one of ours gains an underscore, and one named like an earlier one its position."""
     names: dict[str, str] = {}
     for position, column in enumerate(part.columns, 1):
@@ -177,21 +180,26 @@ def data_name(stored: str) -> str:
 
 def digest(columns: Sequence[str]) -> str:
     """CSV cannot tell an empty text from a null, so neither does this."""
-    texts = ", ".join(f"coalesce({sql.name(name)}, '')" for name in sorted(columns))
+    texts = ", ".join(f"coalesce({sql.identifier(name)}, '')" for name in sorted(columns))
     return f"'h' || left(sha256(to_json(CAST([{texts}] AS VARCHAR[]))), 16)"
 
 
-def _bad_rows(batch: Batch, index: int, part: Part) -> str:
+def _bad_rows(batch: Batch, index: int, part: SourcePart) -> str:
     named = dict(zip(_stored_names(part), part.columns, strict=True))
-    columns = [f"{_text(column)} AS {sql.name(name)}" for name, column in named.items()]
-    typed = any(column.form in (Form.NATIVE, Form.JSON) for column in part.columns)
+    columns = [f"{_text(column)} AS {sql.identifier(name)}" for name, column in named.items()]
+    typed = any(column.form in (ColumnForm.NATIVE, ColumnForm.JSON) for column in part.columns)
     whole = sql.struct({data_name(name): column.sql for name, column in named.items()})
-    raw = part.record or (f"CAST(to_json({whole}) AS VARCHAR)" if typed else "CAST(NULL AS VARCHAR)")
-    columns += [f"{index} AS {PART}", f"{part.file} AS {FILE}", f"{part.row} AS {ROW}", f"{raw} AS _raw"]
-    columns += [f"{sql.array(part.labels)}[{part.file} + 1] AS _source"]
-    return f"SELECT {', '.join(columns)} FROM {part.relation} WHERE {batch.division.is_bad(index)}"
+    raw = part.record_sql or (f"CAST(to_json({whole}) AS VARCHAR)" if typed else "CAST(NULL AS VARCHAR)")
+    columns += [
+        f"{index} AS {PART}",
+        f"{part.file_index_sql} AS {FILE}",
+        f"{part.row_number_sql} AS {ROW}",
+        f"{raw} AS _raw",
+    ]
+    columns += [f"{sql.array(part.labels)}[{part.file_index_sql} + 1] AS _source"]
+    return f"SELECT {', '.join(columns)} FROM {part.relation} WHERE {batch.division.bad_row_predicate(index)}"
 
 
-def _text(column: Column) -> str:
-    nested = column.form is Form.NATIVE and str(column.type.id) in ("list", "array", "struct", "map")
-    return f"CAST(to_json({column.sql}) AS VARCHAR)" if nested else Raw(column.sql, column.form, None).text
+def _text(column: SourceColumn) -> str:
+    nested = column.form is ColumnForm.NATIVE and str(column.type.id) in ("list", "array", "struct", "map")
+    return f"CAST(to_json({column.sql}) AS VARCHAR)" if nested else RawValue(column.sql, column.form, None).text

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from contract_ops.boundary.batch import Batch
-from contract_ops.contracts.model import NUMERIC, Reader
+from contract_ops.contracts.model import NUMERIC_TYPES, ReaderOptions
 from contract_ops.engines.duckdb.relation import ROW
-from contract_ops.sources.model import Form
+from contract_ops.sources.model import ColumnForm
 
 _SAMPLE = 1000  # good rows that are asked too, for the sake of values that will be mended
 _LEADING = r"^\s*([0-9]{1,2})[./-][0-9]{1,2}[./-]"
@@ -17,11 +17,13 @@ _LEADING = r"^\s*([0-9]{1,2})[./-][0-9]{1,2}[./-]"
 
 def shown_by(batch: Batch) -> str | None:
     """As JSON, by the names of a server's `reader`. A setting on which the columns disagree is left out."""
-    written = any(column.form is not Form.NATIVE for part in batch.relation.source.parts for column in part.columns)
+    written = any(
+        column.form is not ColumnForm.NATIVE for part in batch.relation.source.parts for column in part.columns
+    )
     if not (batch.rejected and written and (signs := list(_signs(batch)))):
         return None
     tests = ", ".join(f"bool_or({test})" for _, _, test in signs)
-    rows = f"FROM {batch.relation.sql} WHERE {ROW} <= {_SAMPLE} OR {batch.division.is_bad()}"
+    rows = f"FROM {batch.relation.sql} WHERE {ROW} <= {_SAMPLE} OR {batch.division.bad_row_predicate()}"
     seen: dict[str, set[object]] = {}
     for (setting, value, _), found in zip(
         signs, batch.connection.execute(f"SELECT {tests} {rows}").fetchall()[0], strict=True
@@ -31,7 +33,7 @@ def shown_by(batch: Batch) -> str | None:
     return json.dumps(settled) if settled else None
 
 
-def for_replay(declared: Reader, shown: str | None) -> Reader:
+def for_replay(declared: ReaderOptions, shown: str | None) -> ReaderOptions:
     """What the contract declares wins. The letters' own file is always UTF-8, and a tab hints at no decimal mark."""
     settled = json.loads(shown or "{}")
     day_first = settled.get("dayFirst") if declared.day_first is None else declared.day_first
@@ -43,7 +45,7 @@ def _signs(batch: Batch) -> Iterator[tuple[str, object, str]]:
     """A setting, a value of it, and SQL for a cell that only that value explains."""
     for field in batch.table.fields:
         cell = batch.relation.locate((field,)).cell
-        if field.type in NUMERIC:
+        if field.type in NUMERIC_TYPES:
             readings = (f"try_cast(translate({cell.raw}, '{marks}', '.') AS DOUBLE)" for marks in (".,", ",."))
             point, comma = (f"coalesce(CAST({cell.value} AS DOUBLE) = {each}, FALSE)" for each in readings)
             yield from (("decimal", ".", f"{point} AND NOT {comma}"), ("decimal", ",", f"{comma} AND NOT {point}"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection, Error
 
 from contract_ops.common import progress, sql
-from contract_ops.common.atomic_files import is_disk_full, no_room
+from contract_ops.common.atomic_files import disk_full_error, is_disk_full
 from contract_ops.common.errors import ContractOpsError
 
 _OPTIONS = {
@@ -37,4 +37,4 @@ def copy(connection: DuckDBPyConnection, query: str, partial: Path, named: Path)
         with progress.step(f"writing {named.name}"):
             connection.execute(f"COPY ({query}) TO {sql.literal(str(partial))} ({options}, USE_TMP_FILE false)")
     except Error as error:
-        raise no_room(named) if is_disk_full(error) and partial.name in str(error) else error from None
+        raise disk_full_error(named) if is_disk_full(error) and partial.name in str(error) else error from None

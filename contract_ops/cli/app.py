@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from contract_ops.cli.commands import audit, check, contracts, gate, history, incidents, split, stream, up
-from contract_ops.cli.options import Exit, note
+from contract_ops.cli.options import ExitCode, note
 from contract_ops.cli.progress import showing_progress
 from contract_ops.common.errors import ContractOpsError
 
@@ -77,4 +77,4 @@ def main(arguments: list[str] | None = None) -> None:
     except Exception:  # Python's own exit code, 1, would read as a breach
         traceback.print_exc()
         note("This is a fault in contract-ops, not in your contract or your data; please report it.")
-    sys.exit(Exit.NOT_EVALUATED)
+    sys.exit(ExitCode.NOT_EVALUATED)

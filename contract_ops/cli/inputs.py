@@ -10,26 +10,30 @@ from contract_ops.common import progress
 from contract_ops.common.errors import StoreError
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import Health
-from contract_ops.reporting.ci import Case
+from contract_ops.reporting.ci import CiCase
 
 if TYPE_CHECKING:
     from contract_ops.store.database import Store
 
 
-def loaded(paths: list[Path] | None, cases: list[Case] | None = None) -> tuple[tuple[Contract, ...], list[Health]]:
+def load_contracts(
+    paths: list[Path] | None, cases: list[CiCase] | None = None
+) -> tuple[tuple[Contract, ...], list[Health]]:
     """The contracts that load, and an error for each that does not."""
     from contract_ops.contracts.loader import load_all
 
     with progress.step("loading contracts"):
         found = load_all(paths or ())
-    for error in found.broken:
+    for error in found.errors:
         note(error)
         if cases is not None:
-            cases += [Case(each.file, "loads", "error", each.message, each.file, each.line) for each in error.problems]
-    return found.contracts, ["error"] * len(found.broken)
+            cases += [
+                CiCase(each.file, "loads", "error", each.message, each.file, each.line) for each in error.problems
+            ]
+    return found.contracts, ["error"] * len(found.errors)
 
 
-def existing_store(location: str | None) -> Store:
+def open_existing_store(location: str | None) -> Store:
     from contract_ops.common.settings import load_settings
     from contract_ops.store.database import Store
 

@@ -13,18 +13,18 @@ import typer
 from rich.console import Console, RenderableType
 
 from contract_ops.model.results import Health
-from contract_ops.reporting.terminal import lines
+from contract_ops.reporting.terminal import join_safe_lines
 
 _PIPED_WIDTH = 160  # wide enough that a log keeps a finding on one line
 
 
-class Exit(IntEnum):
+class ExitCode(IntEnum):
     HOLDS = 0
     BREACHED = 1
     NOT_EVALUATED = 2
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
 
@@ -38,7 +38,7 @@ Paths = Annotated[
 ]
 OneContract = Annotated[Path, typer.Argument(metavar="PATH", help="A contract file.")]
 ContractId = Annotated[str, typer.Argument(metavar="ID", help=ID_HELP)]
-FormatOption = Annotated[Format, FORMAT]
+FormatOption = Annotated[OutputFormat, FORMAT]
 StoreOption = Annotated[
     str | None,
     typer.Option(
@@ -81,9 +81,9 @@ def show_json(record: dict[str, Any]) -> None:
 
 
 def note(message: object) -> None:
-    print(lines(str(message).split("\n")), file=sys.stderr)
+    print(join_safe_lines(str(message).split("\n")), file=sys.stderr)
 
 
-def finish(statuses: Iterable[Health]) -> None:
-    codes = {"error": Exit.NOT_EVALUATED, "fail": Exit.BREACHED}
-    raise typer.Exit(max((codes.get(status, Exit.HOLDS) for status in statuses), default=Exit.HOLDS))
+def exit_with_worst(statuses: Iterable[Health]) -> None:
+    codes = {"error": ExitCode.NOT_EVALUATED, "fail": ExitCode.BREACHED}
+    raise typer.Exit(max((codes.get(status, ExitCode.HOLDS) for status in statuses), default=ExitCode.HOLDS))

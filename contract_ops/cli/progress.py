@@ -14,8 +14,8 @@ from typing import Any, TextIO
 from rich.cells import set_cell_size
 
 from contract_ops.common import progress
-from contract_ops.common.formatting import span
-from contract_ops.reporting.terminal import inert
+from contract_ops.common.formatting import format_duration
+from contract_ops.reporting.terminal import escape_control_chars
 
 QUIET_SECONDS, TICK_SECONDS = 1.0, 0.2
 _ERASE = "\r\x1b[K"
@@ -63,9 +63,9 @@ class _Line:
             return written
 
     def _text(self) -> str:
-        if not (steps := progress.current()):
+        if not (steps := progress.current_steps()):
             return ""
-        text = f"[{span(timedelta(seconds=int(time.monotonic() - self._began)))}] {inert(': '.join(steps))}"
+        text = f"[{format_duration(timedelta(seconds=int(time.monotonic() - self._began)))}] {escape_control_chars(': '.join(steps))}"
         width = os.get_terminal_size(self._terminal.fileno()).columns or 80
         return set_cell_size(text, width - 1).rstrip()  # a line that wraps cannot be erased
 

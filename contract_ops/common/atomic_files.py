@@ -23,12 +23,12 @@ def is_disk_full(error: BaseException) -> bool:
     return error.errno in _FULL if isinstance(error, OSError) else bool(_SAYS_FULL.search(str(error)))
 
 
-def no_room(path: Path) -> ContractOpsError:
+def disk_full_error(path: Path) -> ContractOpsError:
     return ContractOpsError(f"{path} was not written, as its disk is full; free some space, and run it again")
 
 
 @contextmanager
-def replacing(path: Path, private: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, private: bool = False) -> Iterator[Path]:
     """Gives a place to write, which takes the file's place only if the block ends well."""
     if path.is_dir():
         raise ContractOpsError(f"{path} is a folder; name a file")
@@ -46,13 +46,13 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
             os.fsync(written.fileno())
         partial.replace(path)
     except OSError as error:
-        raise no_room(path) if is_disk_full(error) else error from None
+        raise disk_full_error(path) if is_disk_full(error) else error from None
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextmanager
-def rewriting(path: Path) -> Iterator[None]:
+def lock_for_update(path: Path) -> Iterator[None]:
     """Held from reading a file to replacing it, so that processes take turns and none undoes another's change."""
     if not path.is_file():
         yield
@@ -93,5 +93,5 @@ def write_text(text: str, path: Path | None) -> None:
     if path is None:
         print(text, end="")
         return
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -13,7 +13,7 @@ class ContractOpsError(Exception):
 
 
 @dataclass(frozen=True, order=True)
-class Problem:
+class ContractProblem:
     """Something wrong at one place in a contract file."""
 
     file: str
@@ -28,7 +28,7 @@ class Problem:
 class ContractError(ContractOpsError):
     """A contract could not be loaded. `file` and `line` are those of the first problem."""
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[ContractProblem]) -> None:
         self.problems = tuple(sorted(set(problems), key=lambda p: (p.file, p.line or 0, p.message)))
         self.file, self.line = self.problems[0].file, self.problems[0].line
         super().__init__(self.problems)
@@ -41,7 +41,7 @@ class SourceError(ContractOpsError):
     """The data could not be reached or read."""
 
 
-class Shortage(SourceError):
+class ResourceExhaustedError(SourceError):
     """The machine lacks the memory or the disk space to read the data, which may be sound."""
 
 
@@ -50,7 +50,7 @@ class StoreError(ContractOpsError):
 
 
 @contextmanager
-def needing(system: str, extra: str, error: type[ContractOpsError] = SourceError) -> Iterator[None]:
+def require_extra(system: str, extra: str, error: type[ContractOpsError] = SourceError) -> Iterator[None]:
     """Around the imports of an optional dependency, so that its absence gives the command that installs it."""
     try:
         yield

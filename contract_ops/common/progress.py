@@ -20,13 +20,13 @@ def step(label: str) -> Iterator[None]:
         del _steps[key]
 
 
-def through(items: Sequence[T], name: Callable[[T], str]) -> Iterator[T]:
+def track(items: Sequence[T], name: Callable[[T], str]) -> Iterator[T]:
     """Each item is a step, for as long as the loop works on it."""
     for number, item in enumerate(items, 1):
         with step(name(item) + f" ({number} of {len(items)})" * (len(items) > 1)):
             yield item
 
 
-def current() -> list[str]:
+def current_steps() -> list[str]:
     """The outermost step first."""
     return list(_steps.copy().values())

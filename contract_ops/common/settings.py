@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import quoted, suggestion
+from contract_ops.common.formatting import quote_value, suggest_alternative
 
 STATE_FOLDER = Path(".contract-ops")
 SETTINGS_FILE = "contract-ops.toml"
@@ -40,7 +40,7 @@ class Settings(BaseModel):
     slack_bot_token: SecretStr | None = None
     slack_webhook_url: SecretStr | None = None
 
-    def anchored(self) -> Settings:
+    def with_absolute_paths(self) -> Settings:
         """With paths that another working folder finds too."""
         names = ["boundary_folder", *([] if self.store == ":memory:" or "://" in self.store else ["store"])]
         return self.model_copy(update={name: str(Path(getattr(self, name)).expanduser().absolute()) for name in names})
@@ -73,7 +73,7 @@ def load_settings(**flags: Any) -> Settings:
         first = error.errors()[0]  # its text would repeat the value, which may be a secret
         name = str(first["loc"][0])
         if first["type"] == "extra_forbidden":
-            fault = f"{SETTINGS_FILE}: unknown setting {quoted(name)}; {suggestion(name, Settings.model_fields)}"
+            fault = f"{SETTINGS_FILE}: unknown setting {quote_value(name)}; {suggest_alternative(name, Settings.model_fields)}"
         else:
             fault = f"the setting '{name}' ({_variable(name)} or {SETTINGS_FILE}): {first['msg'].lower()}"
         raise ContractOpsError(fault) from None

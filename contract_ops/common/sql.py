@@ -10,8 +10,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DECIMAL_DIGITS = 38
 
 
-def name(identifier: str) -> str:
-    return '"' + (identifier.replace('"', '""').replace("\0", "") or " ") + '"'
+def identifier(name: str) -> str:
+    return '"' + (name.replace('"', '""').replace("\0", "") or " ") + '"'
 
 
 def literal(value: object) -> str:
@@ -42,12 +42,12 @@ def array(values: Iterable[object]) -> str:
     return f"[{', '.join(map(literal, values))}]"
 
 
-def among(expression: str, values: Iterable[object]) -> str:
+def in_list(expression: str, values: Iterable[object]) -> str:
     options = ", ".join(map(literal, values))
     return f"{expression} IN ({options})" if options else f"({expression} IS NULL AND NULL)"
 
 
-def matches(expression: str, regex: str) -> str:
+def full_match(expression: str, regex: str) -> str:
     return f"regexp_full_match({expression}, {literal(regex)})"
 
 
@@ -59,7 +59,7 @@ def json_pointer(key: str) -> str:
     return "/" + key.replace("~", "~0").replace("/", "~1")
 
 
-def exact_path(path: str) -> str:
+def escape_glob(path: str) -> str:
     """A file's path for functions that would otherwise take it as a glob."""
     return "".join(f"[{character}]" if character in "*?[" else character for character in path)
 

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from contract_ops.common.atomic_files import is_disk_full
-from contract_ops.common.errors import Shortage
+from contract_ops.common.errors import ResourceExhaustedError
 
 _PREFIX = "contract-ops-scratch-"
 _OURS = _PREFIX + "[0-9a-f]" * 32
@@ -24,9 +24,9 @@ _OURS = _PREFIX + "[0-9a-f]" * 32
 _roots: dict[tuple[int, str], Path] = {}  # by process, as a fork must not remove its parent's
 
 
-def place() -> Path:
+def new_path() -> Path:
     """A name that nothing has yet, inside this process's folder."""
-    with explaining():
+    with translate_resource_errors():
         key = os.getpid(), tempfile.gettempdir()
         if key not in _roots or not _roots[key].is_dir():
             _sweep(Path(key[1]))
@@ -36,35 +36,35 @@ def place() -> Path:
 
 
 @contextmanager
-def folder() -> Iterator[Path]:
+def temporary_folder() -> Iterator[Path]:
     """An empty folder, for the length of the block."""
-    path = place()
+    path = new_path()
     try:
-        with explaining():
+        with translate_resource_errors():
             path.mkdir(0o700)
             yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def shortage(error: BaseException) -> Shortage | None:
+def as_resource_error(error: BaseException) -> ResourceExhaustedError | None:
     """For an error of work that writes only here, if the machine is at fault and not the data."""
     said = str(error).partition("\n")[0]
     if is_disk_full(error) or (said.startswith("Out of Memory") and "failed to offload" in said):
-        return Shortage(
+        return ResourceExhaustedError(
             f"the temporary folder {tempfile.gettempdir()} is full; free some space there, or set TMPDIR to another"
         )
     if said.startswith(("Out of Memory", "TransactionContext Error: Failed to commit: could not allocate")):
-        return Shortage("the work needs more memory than it may use; raise the setting memory_limit")
+        return ResourceExhaustedError("the work needs more memory than it may use; raise the setting memory_limit")
     return None
 
 
 @contextmanager
-def explaining() -> Iterator[None]:
+def translate_resource_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise shortage(error) or error from None
+        raise as_resource_error(error) or error from None
 
 
 def _claim(parent: Path) -> Path:

@@ -6,7 +6,7 @@ import re
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from contract_ops.common.formatting import quoted
+from contract_ops.common.formatting import quote_value
 
 ISO_8601 = "iso8601"
 MONTHS = "january february march april may june july august september october november december".split()
@@ -29,10 +29,12 @@ _NUMBERS = {"M": "month", "L": "month", "d": "day", "H": "hour", "h": "hour", "m
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
 
 
-def pattern_regex(pattern: str) -> str:
+def date_format_to_regex(pattern: str) -> str:
     """Valid in Python and RE2 alike. Raises ValueError for a pattern that cannot be followed."""
     if pattern.count("[") > _MAX_OPTIONAL:
-        raise ValueError(f"the date format {quoted(pattern)} has over {_MAX_OPTIONAL} optional sections; use fewer")
+        raise ValueError(
+            f"the date format {quote_value(pattern)} has over {_MAX_OPTIONAL} optional sections; use fewer"
+        )
     parts, depth = [], 0
     for match in _TOKEN.finditer(pattern):
         token = match.group()
@@ -48,14 +50,20 @@ def pattern_regex(pattern: str) -> str:
         regex = "".join(parts)
         groups = re.findall(r"\(\?P<(\w+)>", regex)
         if len(groups) != len(set(groups)):
-            raise ValueError(f"the date format {quoted(pattern)} names a part twice (MM is the month, mm the minute)")
+            raise ValueError(
+                f"the date format {quote_value(pattern)} names a part twice (MM is the month, mm the minute)"
+            )
         if "h" in re.sub("'[^']*'", "", pattern) and "half" not in groups:
-            raise ValueError(f"the date format {quoted(pattern)} has a 12-hour clock without AM/PM; use HH, or add 'a'")
+            raise ValueError(
+                f"the date format {quote_value(pattern)} has a 12-hour clock without AM/PM; use HH, or add 'a'"
+            )
         if not groups:
-            raise ValueError(f"the date format {quoted(pattern)} has no date or time in it; write it like yyyy-MM-dd")
+            raise ValueError(
+                f"the date format {quote_value(pattern)} has no date or time in it; write it like yyyy-MM-dd"
+            )
         if depth == 0:
             return regex
-    raise ValueError(f"the date format {quoted(pattern)} has an unmatched quote or bracket")
+    raise ValueError(f"the date format {quote_value(pattern)} has an unmatched quote or bracket")
 
 
 def _literal(character: str) -> str:
@@ -89,16 +97,16 @@ def _letters(token: str) -> str:
     )
 
 
-def parse_moment(text: str, pattern: str | None) -> datetime:
+def parse_datetime(text: str, pattern: str | None) -> datetime:
     """A date, time or timestamp from a contract: in the field's own format, else in ISO 8601."""
-    found = re.fullmatch(pattern_regex(pattern), text) if pattern and pattern != ISO_8601 else None
+    found = re.fullmatch(date_format_to_regex(pattern), text) if pattern and pattern != ISO_8601 else None
     try:
         if found:
             return _from_parts({name: part for name, part in found.groupdict().items() if part})
         return datetime.fromisoformat(f"1970-01-01T{text}" if text[2:3] == ":" else text)
     except (ValueError, KeyError, OverflowError, OSError):
         raise ValueError(
-            f"{quoted(text)} is not a date or time; write it like 2026-03-01 or 2026-03-01 14:30:00"
+            f"{quote_value(text)} is not a date or time; write it like 2026-03-01 or 2026-03-01 14:30:00"
         ) from None
 
 

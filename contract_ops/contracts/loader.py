@@ -8,18 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
-from contract_ops.common.errors import ContractError, ContractOpsError, Problem
-from contract_ops.common.formatting import quoted, suggestion
+from contract_ops.common.errors import ContractError, ContractOpsError, ContractProblem
+from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts import model
-from contract_ops.contracts.extensions import Faults, converted, cron, encoding, extensions
-from contract_ops.contracts.model import Contract, Table, Windowing
-from contract_ops.contracts.quality import runbook_of
+from contract_ops.contracts.extensions import (
+    ErrorCollector,
+    normalize_encoding,
+    parse_cron,
+    read_extensions,
+    to_model_arguments,
+)
+from contract_ops.contracts.model import Contract, Table, WindowSpec
+from contract_ops.contracts.quality import read_runbook
 from contract_ops.contracts.short_form import from_short_form
-from contract_ops.contracts.slas import read_promises
+from contract_ops.contracts.slas import read_slas
 from contract_ops.contracts.tables import TableReader
 from contract_ops.contracts.upgrade import upgrade
-from contract_ops.contracts.validation import UnknownKey, mistakes, odcs_schema
-from contract_ops.contracts.yaml_reader import Map, Mistake, entries, located, read_document
+from contract_ops.contracts.validation import UnknownKeyError, find_schema_errors, odcs_schema
+from contract_ops.contracts.yaml_reader import ParseError, YamlMap, iter_mappings, read_document, to_yaml_node
 
 ContractLike = Contract | str | os.PathLike[str]
 
@@ -32,25 +38,25 @@ def as_contract(contract: ContractLike) -> Contract:
 
 def load(path: str | os.PathLike[str]) -> Contract:
     """Load one contract, in ODCS or in the short form. Raises ContractError with the file and line of each fault."""
-    return from_document(read_document(Path(path)), Path(path))
+    return load_document(read_document(Path(path)), Path(path))
 
 
-def as_odcs(document: Map, path: Path) -> Map:
+def expand_short_form(document: YamlMap, path: Path) -> YamlMap:
     """The document itself, or the ODCS that its short form stands for."""
     if "contract" not in document or "apiVersion" in document:
         return document
-    faults = Faults()
+    faults = ErrorCollector()
     odcs = from_short_form(document, path.name.split(".")[0], faults)
     _raise_any(faults, path)
     return odcs
 
 
-def from_document(document: Map, path: Path) -> Contract:
-    document, faults = as_odcs(document, path), Faults()
+def load_document(document: YamlMap, path: Path) -> Contract:
+    document, faults = expand_short_form(document, path), ErrorCollector()
     upgrade(document)
-    for mistake in mistakes(located({"contract": document}, document.line), "contract", odcs_schema()):
+    for mistake in find_schema_errors(to_yaml_node({"contract": document}, document.line), "contract", odcs_schema()):
         # Other tools keep their own settings on a server entry.
-        foreign = isinstance(mistake, UnknownKey) and mistake.path[0] == "servers" and len(mistake.path) == 3
+        foreign = isinstance(mistake, UnknownKeyError) and mistake.path[0] == "servers" and len(mistake.path) == 3
         (faults.warnings if foreign else faults.errors).append(mistake)
     _raise_any(faults, path)
     contract = _contract(document, path, faults)
@@ -59,17 +65,17 @@ def from_document(document: Map, path: Path) -> Contract:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedContracts:
     """The contracts of some files and folders. One broken file does not keep the others from loading."""
 
     contracts: tuple[Contract, ...]
-    broken: tuple[ContractError, ...]
+    errors: tuple[ContractError, ...]
 
 
-def load_all(paths: Iterable[str | os.PathLike[str]]) -> Loaded:
+def load_all(paths: Iterable[str | os.PathLike[str]]) -> LoadedContracts:
     contracts: dict[tuple[str, int], Contract] = {}
     broken = []
-    for path in contract_files(paths):
+    for path in find_contract_files(paths):
         try:
             contract = load(path)
             first = contracts.setdefault((contract.id, contract.major), contract)
@@ -77,13 +83,13 @@ def load_all(paths: Iterable[str | os.PathLike[str]]) -> Loaded:
                 message = (
                     f"has the same id and major version as {first.path}; change one, or they would share a history"
                 )
-                raise ContractError([Problem(str(path), None, message)])
+                raise ContractError([ContractProblem(str(path), None, message)])
         except ContractError as error:
             broken.append(error)
-    return Loaded(tuple(contracts.values()), tuple(broken))
+    return LoadedContracts(tuple(contracts.values()), tuple(broken))
 
 
-def contract_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+def find_contract_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     given = [Path(path) for path in paths] or [folder for folder in DEFAULT_FOLDERS if folder.is_dir()][:1]
     if not given:
         raise ContractOpsError("there is no data/contracts or contracts folder here; name a contract file or folder")
@@ -106,26 +112,28 @@ def _yaml_files(folder: Path) -> Iterator[Path]:
     return (file for file in folder.rglob("*") if is_contract_file(file.relative_to(folder)))
 
 
-def _problems(found: list[Mistake], path: Path) -> tuple[Problem, ...]:
-    return tuple(dict.fromkeys(Problem(str(path), mistake.line, mistake.message) for mistake in found))
+def _problems(found: list[ParseError], path: Path) -> tuple[ContractProblem, ...]:
+    return tuple(dict.fromkeys(ContractProblem(str(path), mistake.line, mistake.message) for mistake in found))
 
 
-def _raise_any(faults: Faults, path: Path) -> None:
+def _raise_any(faults: ErrorCollector, path: Path) -> None:
     if faults.errors:
         raise ContractError(_problems(faults.errors, path))
 
 
-def _contract(document: Map, path: Path, faults: Faults) -> Contract:
-    ours = extensions(document, "contract", faults)
-    tables = tuple(TableReader(node, document["apiVersion"], faults).read() for node in entries(document, "schema"))
-    faults.distinct("object", [(table.name, table.line) for table in tables])
-    faults.distinct("server", [(node["server"], node.line) for node in entries(document, "servers")])
+def _contract(document: YamlMap, path: Path, faults: ErrorCollector) -> Contract:
+    ours = read_extensions(document, "contract", faults)
+    tables = tuple(
+        TableReader(node, document["apiVersion"], faults).read() for node in iter_mappings(document, "schema")
+    )
+    faults.require_unique("object", [(table.name, table.line) for table in tables])
+    faults.require_unique("server", [(node["server"], node.line) for node in iter_mappings(document, "servers")])
     if not document["id"].strip():
         faults.error(document.line_of("id"), "'id' is empty; give the contract one")
     team = document.get("team", [])
-    members = [m for m in (team.get("members", []) if isinstance(team, Map) else team) if "dateOut" not in m]
+    members = [m for m in (team.get("members", []) if isinstance(team, YamlMap) else team) if "dateOut" not in m]
     owners = [m for m in members if "owner" in m.get("role", "").lower()] or members
-    slack = [entry for entry in entries(document, "support") if entry.get("tool", "").lower() == "slack"]
+    slack = [entry for entry in iter_mappings(document, "support") if entry.get("tool", "").lower() == "slack"]
     slack.sort(key=lambda entry: entry.get("scope") != "notifications")
     return Contract(
         id=document["id"],
@@ -135,69 +143,74 @@ def _contract(document: Map, path: Path, faults: Faults) -> Contract:
         status=document.get("status", "active").lower(),
         domain=document.get("domain"),
         purpose=document.get("description", {}).get("purpose"),
-        team=team.get("name") if isinstance(team, Map) else None,
+        team=team.get("name") if isinstance(team, YamlMap) else None,
         owners=tuple(member["username"] for member in owners),
         channel=slack[0]["channel"] if slack else None,
-        runbook=runbook_of(document) or runbook_of(document.get("description")),
+        runbook=read_runbook(document) or read_runbook(document.get("description")),
         tables=tables,
-        servers=tuple(_server(node, faults) for node in entries(document, "servers")),
-        promises=read_promises(document, faults),
+        servers=tuple(_server(node, faults) for node in iter_mappings(document, "servers")),
+        slas=read_slas(document, faults),
         schedule=_schedule(document, ours.get("schedule"), faults),
         window=_window(ours["window"], tables, faults) if "window" in ours else None,
         consumers=tuple(
-            model.Consumer(**converted(each, faults), line=each.line) for each in ours.get("consumers", ())
+            model.Consumer(**to_model_arguments(each, faults), line=each.line) for each in ours.get("consumers", ())
         ),
-        change_policy=model.ChangePolicy(**converted(ours.get("changePolicy"), faults)),
-        alerting=model.Alerting(**converted(ours.get("alerting"), faults)),
-        dead_letter=model.DeadLetter(**converted(ours["deadLetter"], faults)) if "deadLetter" in ours else None,
+        change_policy=model.ChangePolicy(**to_model_arguments(ours.get("changePolicy"), faults)),
+        alerting=model.Alerting(**to_model_arguments(ours.get("alerting"), faults)),
+        dead_letter=model.DeadLetterPolicy(**to_model_arguments(ours["deadLetter"], faults))
+        if "deadLetter" in ours
+        else None,
         engine=ours.get("checkEngine", "duckdb"),
         warnings=_problems(faults.warnings, path),
     )
 
 
-def _server(node: Map, faults: Faults) -> model.Server:
-    ours = extensions(node, "server", faults)
-    reader = converted(ours.pop("reader", None), faults)
+def _server(node: YamlMap, faults: ErrorCollector) -> model.Server:
+    ours = read_extensions(node, "server", faults)
+    reader = to_model_arguments(ours.pop("reader", None), faults)
     if "encoding" in node:
-        with faults.at(node.line_of("encoding")):
-            reader.setdefault("encoding", encoding(str(node["encoding"])))
+        with faults.catch_at(node.line_of("encoding")):
+            reader.setdefault("encoding", normalize_encoding(str(node["encoding"])))
     return model.Server(
         name=node["server"],
         type=node["type"],
         environment=node.get("environment"),
         settings=MappingProxyType({key: value for key, value in node.items() if isinstance(value, str | int)} | ours),
-        reader=model.Reader(**reader),
+        reader=model.ReaderOptions(**reader),
     )
 
 
-def _schedule(document: Map, given: Map | None, faults: Faults) -> model.Schedule:
-    own = converted(given, faults)
-    crons = [own.get("cron", model.HOURLY)]
+def _schedule(document: YamlMap, given: YamlMap | None, faults: ErrorCollector) -> model.Schedule:
+    own = to_model_arguments(given, faults)
+    crons = [own.get("cron", model.HOURLY_CRON)]
     for node in _scheduled(document):
-        with faults.at(node.line_of("schedule")):
-            crons.append(cron(node["schedule"]))
+        with faults.catch_at(node.line_of("schedule")):
+            crons.append(parse_cron(node["schedule"]))
     return model.Schedule(crons=tuple(dict.fromkeys(crons)), timezone=own.get("timezone", "UTC"))
 
 
-def _scheduled(node: object) -> Iterator[Map]:
+def _scheduled(node: object) -> Iterator[YamlMap]:
     """Every rule and SLA that has a cron schedule of its own."""
-    if isinstance(node, Map):
-        for entry in (*entries(node, "quality"), *entries(node, "slaProperties")):
+    if isinstance(node, YamlMap):
+        for entry in (*iter_mappings(node, "quality"), *iter_mappings(node, "slaProperties")):
             if "schedule" in entry and entry.get("scheduler", "cron").lower() == "cron":
                 yield entry
-        for child in (*entries(node, "schema"), *entries(node, "properties"), node.get("items")):
+        for child in (*iter_mappings(node, "schema"), *iter_mappings(node, "properties"), node.get("items")):
             yield from _scheduled(child)
 
 
-def _window(given: Map, tables: tuple[Table, ...], faults: Faults) -> Windowing | None:
-    settings, columns, line = converted(given, faults), [], given.line_of("column")
+def _window(given: YamlMap, tables: tuple[Table, ...], faults: ErrorCollector) -> WindowSpec | None:
+    settings, columns, line = to_model_arguments(given, faults), [], given.line_of("column")
     for name in settings.pop("column"):
-        column = model.resolve(tables, name)
+        column = model.resolve_reference(tables, name)
         if column is None:
-            faults.error(line, f"unknown window column {quoted(name)}; {suggestion(name, model.references(tables))}")
-        elif column.field.type not in ("date", "timestamp") or any(f.type != "object" for f in column.chain[:-1]):
-            faults.error(line, f"the window column {quoted(name)} must be a date or timestamp, one for each row")
+            faults.error(
+                line,
+                f"unknown window column {quote_value(name)}; {suggest_alternative(name, model.list_references(tables))}",
+            )
+        elif column.field.type not in ("date", "timestamp") or any(f.type != "object" for f in column.field_path[:-1]):
+            faults.error(line, f"the window column {quote_value(name)} must be a date or timestamp, one for each row")
         else:
             columns.append(column)
-    faults.distinct("window of the object", [(column.table.name, line) for column in columns])
-    return Windowing(columns=tuple(columns), **settings) if "every" in settings else None
+    faults.require_unique("window of the object", [(column.table.name, line) for column in columns])
+    return WindowSpec(columns=tuple(columns), **settings) if "every" in settings else None

@@ -10,22 +10,22 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
-from contract_ops.common.errors import ContractOpsError, Problem
-from contract_ops.common.formatting import listed, quoted
+from contract_ops.common.errors import ContractOpsError, ContractProblem
+from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.durations import Period
 from contract_ops.contracts.physical_types import PhysicalType
 from contract_ops.contracts.thresholds import Limit
 
 Severity = Literal["error", "warning"]
 
-TEMPORAL = ("date", "timestamp", "time")
-NUMERIC = ("integer", "number")
-NESTED = ("object", "array", "map", "vector")
-HOURLY = "0 * * * *"
+TEMPORAL_TYPES = ("date", "timestamp", "time")
+NUMERIC_TYPES = ("integer", "number")
+NESTED_TYPES = ("object", "array", "map", "vector")
+HOURLY_CRON = "0 * * * *"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Quality:
+class QualityRule:
     """One entry of a `quality` list. `kind` is its metric, or sql, condition, distance, text or custom."""
 
     kind: str
@@ -55,7 +55,7 @@ class Field:
     column: str  # its name in the data
     id: str | None = None
     type: str | None = None
-    takes_dates: bool = False  # a timestamp that the contract calls a date, as ODCS 3.0 had to
+    accepts_dates: bool = False  # a timestamp that the contract calls a date, as ODCS 3.0 had to
     physical: PhysicalType | None = None
     required: bool = False
     unique: bool = False
@@ -69,27 +69,27 @@ class Field:
     lifecycle: Lifecycle = Lifecycle()
     drift: bool = True
     runbook: str | None = None
-    quality: tuple[Quality, ...] = ()
+    quality: tuple[QualityRule, ...] = ()
     members: tuple[Field, ...] = ()  # an object's properties, an array's one item, or a map's key and value
     line: int = 0
 
     @property
-    def zone(self) -> str:
+    def timezone(self) -> str:
         return str(self.options.get("defaultTimezone", "UTC"))
 
     @property
-    def secret(self) -> bool:
+    def contains_classified(self) -> bool:
         """Whether showing this field's value would show a classified one."""
-        return self.classified or any(member.secret for member in self.members)
+        return self.classified or any(member.contains_classified for member in self.members)
 
 
-Chain = tuple[Field, ...]  # a column, and the members that lead from it to one field
+FieldPath = tuple[Field, ...]  # a column, and the members that lead from it to one field
 
 
-def chains(fields: tuple[Field, ...], above: Chain = ()) -> Iterator[Chain]:
+def iter_field_paths(fields: tuple[Field, ...], above: FieldPath = ()) -> Iterator[FieldPath]:
     for each in fields:
         yield (*above, each)
-        yield from chains(each.members, (*above, each))
+        yield from iter_field_paths(each.members, (*above, each))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,15 +116,15 @@ class Table:
     id: str | None = None
     description: str | None = None
     fields: tuple[Field, ...] = ()
-    quality: tuple[Quality, ...] = ()
+    quality: tuple[QualityRule, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
-    undeclared: str = "warn"
+    undeclared_fields: str = "warn"
     drift: DriftPolicy | None = DriftPolicy()
     runbook: str | None = None
     line: int = 0
 
-    def find(self, path: str) -> Chain | None:
-        every = list(chains(self.fields))
+    def find(self, path: str) -> FieldPath | None:
+        every = list(iter_field_paths(self.fields))
         by_name = (c for c in every if c[-1].path == path)
         by_other_name = (
             c for c in every if path in (c[-1].path.replace("[]", ""), c[0].column if len(c) == 1 else None)
@@ -133,22 +133,22 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Target:
+class ResolvedField:
     """A field, and the table that it is in."""
 
     table: Table
-    chain: Chain
+    field_path: FieldPath
 
     @property
     def field(self) -> Field:
-        return self.chain[-1]
+        return self.field_path[-1]
 
     def __str__(self) -> str:
         return f"{self.table.name}.{self.field.path}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reader:
+class ReaderOptions:
     """What cannot be detected in a file."""
 
     delimiter: str | None = None
@@ -165,24 +165,24 @@ class Server:
     type: str
     environment: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    reader: Reader = Reader()
+    reader: ReaderOptions = ReaderOptions()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Objective:
+class SlaObjective:
     target_percent: Decimal
     window: timedelta = timedelta(days=30)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calendar:
+class SlaCalendar:
     days: frozenset[int] = frozenset(range(7))  # Monday is 0
     holidays: str | tuple[date, ...] | None = None
     timezone: str = "UTC"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Promise:
+class Sla:
     """One entry of `slaProperties`. `kind` is freshness, frequency or timeOfAvailability where data can show it."""
 
     kind: str
@@ -192,26 +192,26 @@ class Promise:
     deadline: time | None = None
     stated: str = ""
     server: str | None = None
-    objective: Objective | None = None
-    calendar: Calendar | None = None
+    objective: SlaObjective | None = None
+    calendar: SlaCalendar | None = None
     runbook: str | None = None
     line: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    crons: tuple[str, ...] = (HOURLY,)
+    crons: tuple[str, ...] = (HOURLY_CRON,)
     timezone: str = "UTC"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Windowing:
-    columns: tuple[Target, ...]
+class WindowSpec:
+    columns: tuple[ResolvedField, ...]
     every: Period
     timezone: str = "UTC"
     delay: timedelta = timedelta()
 
-    def column_of(self, table: Table) -> Target | None:
+    def time_column_of(self, table: Table) -> ResolvedField | None:
         return next((column for column in self.columns if column.table is table), None)
 
 
@@ -251,7 +251,7 @@ class Alerting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeadLetter:
+class DeadLetterPolicy:
     max_rejected_percent: Decimal | None = None
     retention: timedelta | None = None
 
@@ -271,15 +271,15 @@ class Contract:
     runbook: str | None = None
     tables: tuple[Table, ...] = ()
     servers: tuple[Server, ...] = ()
-    promises: tuple[Promise, ...] = ()
+    slas: tuple[Sla, ...] = ()
     schedule: Schedule = Schedule()
-    window: Windowing | None = None
+    window: WindowSpec | None = None
     consumers: tuple[Consumer, ...] = ()
     change_policy: ChangePolicy = ChangePolicy()
     alerting: Alerting = Alerting()
-    dead_letter: DeadLetter | None = None
+    dead_letter: DeadLetterPolicy | None = None
     engine: str = "duckdb"
-    warnings: tuple[Problem, ...] = ()
+    warnings: tuple[ContractProblem, ...] = ()
 
     def __repr__(self) -> str:
         return f"Contract(id={self.id!r}, version={self.version!r}, path={str(self.path)!r})"
@@ -297,8 +297,8 @@ class Contract:
         for table in self.tables:
             if table.name == name:
                 return table
-        names = listed((table.name for table in self.tables), 20)
-        raise ContractOpsError(f"{self.path}: no object is named {quoted(name)}; the objects are: {names}")
+        names = join_limited((table.name for table in self.tables), 20)
+        raise ContractOpsError(f"{self.path}: no object is named {quote_value(name)}; the objects are: {names}")
 
     def server(self, name: str | None = None) -> Server:
         """The named server, else the only one, else the one marked as production."""
@@ -310,32 +310,32 @@ class Contract:
             chosen = [s for s in self.servers if len(self.servers) == 1 or s.environment in ("prod", "production")]
         if len(chosen) == 1:
             return chosen[0]
-        fault = "has several servers" if name is None else f"has no server named {quoted(name)}"
-        names = listed((server.name for server in self.servers), 20)
+        fault = "has several servers" if name is None else f"has no server named {quote_value(name)}"
+        names = join_limited((server.name for server in self.servers), 20)
         raise ContractOpsError(f"{self.path} {fault}; choose one with --server: {names}")
 
-    def resolve(self, reference: str) -> Target | None:
-        return resolve(self.tables, reference)
+    def resolve(self, reference: str) -> ResolvedField | None:
+        return resolve_reference(self.tables, reference)
 
 
-def resolve(tables: tuple[Table, ...], reference: str) -> Target | None:
+def resolve_reference(tables: tuple[Table, ...], reference: str) -> ResolvedField | None:
     """Follow `object.field`, `schema/ID/properties/ID`, or a bare field name that only one object has."""
     steps = reference.strip("/").split("/")
     for table in tables:
         if steps[0] == "schema" and len(steps) > 3 and steps[1] in (table.id, table.name):
-            for chain in chains(table.fields):
+            for chain in iter_field_paths(table.fields):
                 named = [each for each in chain if each.name or each.id]
                 if len(named) == len(steps[3::2]) and all(
                     step in (each.id, each.name) for step, each in zip(steps[3::2], named, strict=True)
                 ):
-                    return Target(table, chain)
+                    return ResolvedField(table, chain)
         for name in (table.name, table.physical_name):
             if reference.startswith(f"{name}.") and (found := table.find(reference[len(name) + 1 :])):
-                return Target(table, found)
-    bare = [Target(table, found) for table in tables if (found := table.find(reference))]
+                return ResolvedField(table, found)
+    bare = [ResolvedField(table, found) for table in tables if (found := table.find(reference))]
     return bare[0] if len(bare) == 1 else None
 
 
-def references(tables: tuple[Table, ...]) -> list[str]:
+def list_references(tables: tuple[Table, ...]) -> list[str]:
     """Every `object.field` that can be referred to."""
-    return [str(Target(table, chain)) for table in tables for chain in chains(table.fields)]
+    return [str(ResolvedField(table, chain)) for table in tables for chain in iter_field_paths(table.fields)]

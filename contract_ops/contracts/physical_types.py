@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-INTEGER_BITS = {
+INTEGER_FORMATS = {
     "TINYINT": "i8",
     "SMALLINT": "i16",
     "INTEGER": "i32",
@@ -68,7 +68,7 @@ class PhysicalType:
     inner: tuple[PhysicalType, ...] = ()  # an array's item, or a map's key and value
 
 
-def parse_physical(spelling: str) -> PhysicalType:
+def parse_physical_type(spelling: str) -> PhysicalType:
     text = " ".join(spelling[:_LONGEST].lower().split())
     sizes = _SIZES.search(text)
     name = "array" if text.endswith("[]") else " ".join(re.split("[<(]", _SIZES.sub(" ", text))[0].split())
@@ -78,7 +78,7 @@ def parse_physical(spelling: str) -> PhysicalType:
     if sizes and sizes[1] != "max" and kinds in ("VARCHAR ENUM", "DECIMAL"):
         return PhysicalType(spelling, logical, tuple(kinds.split()), int(sizes[1]), int(sizes[2] or 0))
     inner = _INNER.fullmatch(text) if logical in ("array", "map") else None
-    members = [parse_physical(member) for member in inner.groups() if member] if inner else []
+    members = [parse_physical_type(member) for member in inner.groups() if member] if inner else []
     return PhysicalType(spelling, logical, tuple(kinds.split()), inner=tuple(members))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from contract_ops.common.formatting import quoted
+from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import Server
 
 S3_SCHEMES = ("s3://", "s3a://")
@@ -14,20 +14,20 @@ _ADDRESS_KEYS = ("host", "location", "endpointUrl", "catalogUrl", "warehouse")
 _LOGIN = re.compile(r"^(?:[\w+]+://)?[^/]*@|[?& ;](?:password|user|token|[\w-]*(?:signature|credential))=", re.I)
 
 
-def unusable(server: Server) -> str | None:
+def unusable_reason(server: Server) -> str | None:
     """The fault and its remedy. It never repeats a value, which may be a secret."""
     if server.type in ("local", "duckdb", "kafka"):
         return None
     for key, value in server.settings.items():
         # Azure's addresses have an @ in them, after the container's name.
-        login = key in _ADDRESS_KEYS and holds_login(str(value)) and not str(value).startswith(("abfs", "wasb"))
+        login = key in _ADDRESS_KEYS and has_credentials(str(value)) and not str(value).startswith(("abfs", "wasb"))
         if login or _CREDENTIAL_KEY.search(key):
             remedy = "remove it, and set it in the monitor's environment"
-            return f"the server {quoted(server.name)} holds a credential in {quoted(key)}; {remedy}"
+            return f"the server {quote_value(server.name)} holds a credential in {quote_value(key)}; {remedy}"
     if server.type == "s3" and not str(server.settings["location"]).startswith((*S3_SCHEMES, "${")):
-        return f"the server {quoted(server.name)} is not at an S3 address; begin its 'location' with s3://"
+        return f"the server {quote_value(server.name)} is not at an S3 address; begin its 'location' with s3://"
     return None
 
 
-def holds_login(address: str) -> bool:
+def has_credentials(address: str) -> bool:
     return bool(_LOGIN.search(address))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
-from contract_ops.common.formatting import number
+from contract_ops.common.formatting import format_number
 
 # Each operator's test, and its wording.
 OPERATORS: dict[str, tuple[Callable[..., bool], str]] = {
@@ -29,14 +29,14 @@ class Limit:
     bounds: tuple[Decimal, ...]
     percent: bool = False
 
-    def holds(self, value: Fraction | int) -> bool:
+    def is_met_by(self, value: Fraction | int) -> bool:
         return OPERATORS[self.operator][0](value, *map(Fraction, self.bounds))
 
-    def on_excluded_end(self, value: Fraction | int) -> bool:
+    def is_excluded_endpoint(self, value: Fraction | int) -> bool:
         return self.operator == "mustBeBetween" and value in self.bounds
 
     def __str__(self) -> str:
-        return OPERATORS[self.operator][1].format(*(number(b) + "%" * self.percent for b in self.bounds))
+        return OPERATORS[self.operator][1].format(*(format_number(b) + "%" * self.percent for b in self.bounds))
 
 
 NONE_ALLOWED = Limit("mustBe", (Decimal(0),))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from contract_ops.common.formatting import nearest
-from contract_ops.contracts.model import Consumer, Contract, Table, chains
+from contract_ops.common.formatting import closest_match
+from contract_ops.contracts.model import Consumer, Contract, Table, iter_field_paths
 
 
-def uses(contract: Contract, consumer: Consumer, table: str | None, path: str | None) -> bool:
+def consumer_uses(contract: Contract, consumer: Consumer, table: str | None, path: str | None) -> bool:
     """With no path, whether it uses anything of the object; with no object, anything at all."""
     if consumer.uses is None or table is None:
         return True
@@ -31,7 +31,9 @@ def _meant(contract: Contract, name: str) -> Iterator[tuple[Table, str | None]]:
         rest = re.sub(rf"(?i)^(?:.*?\.)??(?:{prefix})(?:\.|$)", "", name.strip(), count=1)
         if rest in ("", "*"):
             yield table, None
-        elif close := nearest(rest.removesuffix(".*"), (chain[-1].path for chain in chains(table.fields))):
+        elif close := closest_match(
+            rest.removesuffix(".*"), (chain[-1].path for chain in iter_field_paths(table.fields))
+        ):
             yield table, close
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from jsonschema import Draft201909Validator, ValidationError, validators
 
-from contract_ops.common.formatting import clipped, listed, quoted, suggestion
-from contract_ops.contracts.yaml_reader import Located, Map, Mistake, Seq
+from contract_ops.common.formatting import join_limited, quote_value, suggest_alternative, truncate
+from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, YamlNode
 
 Schema = dict[str, Any]
 
@@ -26,7 +26,7 @@ _TYPE_NAMES = {
 }
 
 
-class UnknownKey(Mistake):
+class UnknownKeyError(ParseError):
     def __init__(self, line: int, message: str, path: tuple[Any, ...]) -> None:
         super().__init__(line, message)
         self.path = path
@@ -41,7 +41,7 @@ def odcs_schema() -> Schema:
     return schema
 
 
-def closed(required: tuple[str, ...] = (), /, **properties: Any) -> Schema:
+def closed_mapping(required: tuple[str, ...] = (), /, **properties: Any) -> Schema:
     """The schema of a mapping that takes these keys and no others."""
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
 
@@ -56,9 +56,11 @@ FLAG: Schema = {"type": "boolean"}
 SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 
 
-def mistakes(parent: Map | Seq, key: Any, schema: Schema, name: str | None = None) -> list[Mistake]:
+def find_schema_errors(
+    parent: YamlMap | YamlList, key: Any, schema: Schema, name: str | None = None
+) -> list[ParseError]:
     """What is wrong with `parent[key]`. Where text is wanted, an unquoted `1.0` or `true` becomes that text."""
-    found: list[Mistake] = []
+    found: list[ParseError] = []
     respelt = False
     for error in list(_VALIDATOR(schema).iter_errors(parent[key])):
         for cause in _causes(error):
@@ -69,12 +71,12 @@ def mistakes(parent: Map | Seq, key: Any, schema: Schema, name: str | None = Non
                 container[last], respelt = container.spellings[last], True
             label = next((s for s in reversed(cause.absolute_path) if isinstance(s, str)), name or key)
             found.append(_explained(cause, container.line_of(last), str(label)))
-    return mistakes(parent, key, schema, name) if respelt else found
+    return find_schema_errors(parent, key, schema, name) if respelt else found
 
 
 def _wants_text(error: ValidationError) -> bool:
     wanted = error.validator_value if error.validator == "type" else ()
-    return "string" in _as_list(wanted) and not isinstance(error.instance, str | Located | None)
+    return "string" in _as_list(wanted) and not isinstance(error.instance, str | YamlNode | None)
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -92,27 +94,27 @@ def _causes(error: ValidationError) -> list[ValidationError]:
     return [leaf for cause in meant[0] for leaf in _causes(cause)] if len(meant) == 1 else [error]
 
 
-def _explained(error: ValidationError, line: int, name: str) -> Mistake:
+def _explained(error: ValidationError, line: int, name: str) -> ParseError:
     wanted: Any = error.validator_value
     found: Any = error.instance
     match error.validator:
         case "additionalProperties" | "unevaluatedProperties":
-            return UnknownKey(line, error.message, tuple(error.absolute_path))
+            return UnknownKeyError(line, error.message, tuple(error.absolute_path))
         case "required":
             missing = [key for key in wanted if key not in found]
-            return Mistake(found.line, f"{name} lacks {listed(map(quoted, missing))}; add it")
+            return ParseError(found.line, f"{name} lacks {join_limited(map(quote_value, missing))}; add it")
         case "enum":
-            return Mistake(line, f"unknown {name} {quoted(found)}; {suggestion(str(found), wanted)}")
+            return ParseError(line, f"unknown {name} {quote_value(found)}; {suggest_alternative(str(found), wanted)}")
         case "type":
             kinds = " or ".join(_TYPE_NAMES[kind] for kind in _as_list(wanted))
-            shown = {Map: "a mapping", Seq: "a list", type(None): "empty"}.get(type(found), quoted(found))
-            return Mistake(line, f"'{name}' must be {kinds}, not {shown}")
+            shown = {YamlMap: "a mapping", YamlList: "a list", type(None): "empty"}.get(type(found), quote_value(found))
+            return ParseError(line, f"'{name}' must be {kinds}, not {shown}")
         case "oneOf" if all("required" in branch for branch in wanted):
             keys = ", ".join(branch["required"][0] for branch in wanted)
-            return Mistake(line, f"a rule takes exactly one of: {keys}")
+            return ParseError(line, f"a rule takes exactly one of: {keys}")
         case "oneOf" | "anyOf" | "not":
-            return Mistake(line, f"'{name}' is in none of the forms that the standard allows; see its reference")
-    return Mistake(line, f"'{name}': {clipped(error.message.replace('Decimal', ''), 200)}")
+            return ParseError(line, f"'{name}' is in none of the forms that the standard allows; see its reference")
+    return ParseError(line, f"'{name}': {truncate(error.message.replace('Decimal', ''), 200)}")
 
 
 def _resolved(reference: str) -> Schema:
@@ -147,7 +149,7 @@ def _no_other_keys(validator: Any, allowed: Any, instance: Any, schema: Schema) 
     if allowed is False and isinstance(instance, dict):
         known = set(_known_keys(schema, instance))
         for key in instance.keys() - known:
-            yield ValidationError(f"unknown key {quoted(key)}; {suggestion(key, known)}", path=[key])
+            yield ValidationError(f"unknown key {quote_value(key)}; {suggest_alternative(key, known)}", path=[key])
 
 
 def _all_of(validator: Any, schemas: list[Schema], instance: Any, _: Schema) -> Iterator[ValidationError]:

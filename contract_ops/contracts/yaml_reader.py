@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from contract_ops.common.encoding import detect_encoding
-from contract_ops.common.errors import ContractError, Problem
-from contract_ops.common.formatting import quoted
+from contract_ops.common.errors import ContractError, ContractProblem
+from contract_ops.common.formatting import quote_value
 
 MAX_BYTES = 2_000_000  # ten times the standard's largest example
 MAX_VALUES = 100_000  # counted with aliases expanded, which stops a "billion laughs"
@@ -25,7 +25,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]+")
 _DECIMAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,3})?")
 
 
-class Located:
+class YamlNode:
     """A collection that knows the line, and the unquoted spelling, of each of its entries."""
 
     def __init__(self, line: int) -> None:
@@ -37,63 +37,63 @@ class Located:
         return self.lines.get(key, self.line)
 
 
-class Map(Located, dict[str, Any]):
+class YamlMap(YamlNode, dict[str, Any]):
     pass
 
 
-class Seq(Located, list[Any]):
+class YamlList(YamlNode, list[Any]):
     pass
 
 
-def text_of(container: Map | Seq, key: Any) -> str | None:
+def source_text(container: YamlMap | YamlList, key: Any) -> str | None:
     """An entry as its author typed it, so that `012` and `1.10` stay what they are."""
     value = container[key]
     return None if value is None else container.spellings.get(key, str(value))
 
 
-def located(value: Any, line: int) -> Any:
+def to_yaml_node(value: Any, line: int) -> Any:
     """Plain values as a document, all placed on one line. Parts that have a place keep it."""
-    if isinstance(value, Located) or not isinstance(value, dict | list):
+    if isinstance(value, YamlNode) or not isinstance(value, dict | list):
         return value
     if isinstance(value, dict):
-        mapping = Map(line)
-        mapping.update({key: located(item, line) for key, item in value.items()})
+        mapping = YamlMap(line)
+        mapping.update({key: to_yaml_node(item, line) for key, item in value.items()})
         return mapping
-    sequence = Seq(line)
-    sequence.extend(located(item, line) for item in value)
+    sequence = YamlList(line)
+    sequence.extend(to_yaml_node(item, line) for item in value)
     return sequence
 
 
-def entries(container: Any, key: str) -> Iterator[Map]:
+def iter_mappings(container: Any, key: str) -> Iterator[YamlMap]:
     """The mappings listed under a key. Anything else there is left for validation to report."""
-    items = container.get(key) if isinstance(container, Map) else None
-    return (item for item in (items if isinstance(items, Seq) else ()) if isinstance(item, Map))
+    items = container.get(key) if isinstance(container, YamlMap) else None
+    return (item for item in (items if isinstance(items, YamlList) else ()) if isinstance(item, YamlMap))
 
 
-class Mistake(Exception):
+class ParseError(Exception):
     """A fault at a line of the file that is being read."""
 
     def __init__(self, line: int | None, message: str) -> None:
         self.line, self.message = line, message
 
 
-def read_document(path: Path) -> Map:
+def read_document(path: Path) -> YamlMap:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
-            raise Mistake(None, f"larger than the limit of {MAX_BYTES:,} bytes; split the contract")
+            raise ParseError(None, f"larger than the limit of {MAX_BYTES:,} bytes; split the contract")
         return parse_document(content.decode(detect_encoding(content)))
     except OSError as error:
-        problem = Problem(str(path), None, f"cannot be read ({error.strerror}); check the path")
+        problem = ContractProblem(str(path), None, f"cannot be read ({error.strerror}); check the path")
     except UnicodeDecodeError:
-        problem = Problem(str(path), None, "is not a text file; save the contract as UTF-8")
-    except Mistake as mistake:
-        problem = Problem(str(path), mistake.line, mistake.message)
+        problem = ContractProblem(str(path), None, "is not a text file; save the contract as UTF-8")
+    except ParseError as mistake:
+        problem = ContractProblem(str(path), mistake.line, mistake.message)
     raise ContractError([problem])
 
 
-def parse_document(text: str) -> Map:
+def parse_document(text: str) -> YamlMap:
     try:
         root = _Builder(yaml.parse(text, Loader=_PARSER)).document()
     except yaml.MarkedYAMLError as error:
@@ -101,11 +101,11 @@ def parse_document(text: str) -> Map:
         within = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         too_deep = "nesting depth" in str(error.problem)  # the parser looks ahead, so it may notice first
         remedy = f"the limit is {MAX_DEPTH} levels" if too_deep else "check the quotes, and indent with spaces"
-        raise Mistake(line, f"invalid YAML: {error.problem}{within}; {remedy}") from None
+        raise ParseError(line, f"invalid YAML: {error.problem}{within}; {remedy}") from None
     except (yaml.YAMLError, UnicodeError):
-        raise Mistake(None, "holds control characters; save the contract as plain UTF-8 text") from None
-    if not isinstance(root, Map):
-        raise Mistake(1, "is not a contract: expected keys such as apiVersion, kind, id and version")
+        raise ParseError(None, "holds control characters; save the contract as plain UTF-8 text") from None
+    if not isinstance(root, YamlMap):
+        raise ParseError(1, "is not a contract: expected keys such as apiVersion, kind, id and version")
     return root
 
 
@@ -131,7 +131,7 @@ class _Builder:
             if isinstance(event, yaml.NodeEvent):
                 value = self._value(event, 0)
                 if root is not None and value is not None:
-                    raise Mistake(_line(event), "a second document; keep one contract in each file")
+                    raise ParseError(_line(event), "a second document; keep one contract in each file")
                 root = value if root is None else root
         return root
 
@@ -145,7 +145,7 @@ class _Builder:
             line, start = _line(event), len(seen)
             if isinstance(event, yaml.AliasEvent):
                 if event.anchor not in anchors:
-                    raise Mistake(line, f"the alias *{event.anchor} has no finished anchor above it")
+                    raise ParseError(line, f"the alias *{event.anchor} has no finished anchor above it")
                 seen.extend(seen[anchors[event.anchor]])
             else:
                 seen.append(event)
@@ -157,10 +157,10 @@ class _Builder:
                     anchor, first = opened.pop()
                     anchors[anchor] = slice(first, start + 1)
             if len(seen) > MAX_VALUES:
-                raise Mistake(line, f"past the limit of {MAX_VALUES:,} values, aliases expanded; split the contract")
+                raise ParseError(line, f"past the limit of {MAX_VALUES:,} values, aliases expanded; split the contract")
             characters += sum(len(getattr(each, "value", "")) for each in seen[start:])
             if characters > MAX_BYTES:
-                raise Mistake(line, f"past the limit of {MAX_BYTES:,} bytes, aliases expanded; split the contract")
+                raise ParseError(line, f"past the limit of {MAX_BYTES:,} bytes, aliases expanded; split the contract")
             yield from seen[start:]
 
     def _value(self, event: Any, depth: int) -> Any:
@@ -168,24 +168,24 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             return event.value if event.style or event.tag == "tag:yaml.org,2002:str" else _scalar(event.value)
         if depth >= MAX_DEPTH:
-            raise Mistake(line, f"nested deeper than the limit of {MAX_DEPTH} levels; flatten the contract")
+            raise ParseError(line, f"nested deeper than the limit of {MAX_DEPTH} levels; flatten the contract")
         return self._mapping(line, depth) if isinstance(event, yaml.MappingStartEvent) else self._sequence(line, depth)
 
-    def _sequence(self, line: int, depth: int) -> Seq:
-        sequence = Seq(line)
+    def _sequence(self, line: int, depth: int) -> YamlList:
+        sequence = YamlList(line)
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             _note(sequence, len(sequence), event, event)
             sequence.append(self._value(event, depth + 1))
         return sequence
 
-    def _mapping(self, line: int, depth: int) -> Map:
-        mapping = Map(line)
+    def _mapping(self, line: int, depth: int) -> YamlMap:
+        mapping = YamlMap(line)
         while not isinstance(key := next(self.events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
-                raise Mistake(_line(key), "a key must be plain text; quote a value that begins with {")
+                raise ParseError(_line(key), "a key must be plain text; quote a value that begins with {")
             if key.value in mapping:
                 first = mapping.lines[key.value]
-                raise Mistake(_line(key), f"{quoted(key.value)} repeats the key on line {first}; keep one")
+                raise ParseError(_line(key), f"{quote_value(key.value)} repeats the key on line {first}; keep one")
             event = next(self.events)
             _note(mapping, key.value, key, event)
             mapping[key.value] = self._value(event, depth + 1)
@@ -196,18 +196,18 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def _note(container: Located, key: Any, start: Any, value: Any) -> None:
+def _note(container: YamlNode, key: Any, start: Any, value: Any) -> None:
     container.lines[key] = _line(start)
     if isinstance(value, yaml.ScalarEvent):
         container.spellings[key] = value.value
 
 
-def _merged(mapping: Map) -> Map:
+def _merged(mapping: YamlMap) -> YamlMap:
     """Apply a `<<` merge key; the mapping's own entries win."""
     sources = mapping.pop("<<", [])
     for source in sources if isinstance(sources, list) else [sources]:
-        if not isinstance(source, Map):
-            raise Mistake(mapping.line_of("<<"), "'<<' merges mappings only")
+        if not isinstance(source, YamlMap):
+            raise ParseError(mapping.line_of("<<"), "'<<' merges mappings only")
         for key in [key for key in source if key not in mapping]:
             mapping[key], mapping.lines[key] = source[key], source.line_of(key)
             if key in source.spellings:

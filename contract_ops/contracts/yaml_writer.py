@@ -14,7 +14,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 
 @dataclass(frozen=True)
-class Noted:
+class CommentedValue:
     """A mapping's value, with a comment to stand beside it."""
 
     value: Any
@@ -47,8 +47,8 @@ def _commented(value: Any) -> Any:
     if isinstance(value, dict):
         mapping = CommentedMap()
         for key, item in value.items():
-            mapping[key] = _commented(item.value if isinstance(item, Noted) else item)
-            if isinstance(item, Noted):
+            mapping[key] = _commented(item.value if isinstance(item, CommentedValue) else item)
+            if isinstance(item, CommentedValue):
                 mapping.yaml_add_eol_comment(_one_line(item.comment), key, column=0)
         return mapping
     if isinstance(value, list):

@@ -13,14 +13,16 @@ from numpy.typing import ArrayLike
 
 from contract_ops.drift.findings import EXPLAINED, HOLDING, UNEXPLAINED
 from contract_ops.drift.forecast import Band, Timeline, angle
-from contract_ops.drift.seasonality import Calendar
-from contract_ops.model.profiles import TABLE, FieldProfile, Floats, Mark, Observation
+from contract_ops.drift.seasonality import Seasonality
+from contract_ops.model.profiles import WHOLE_TABLE, DriftState, FieldProfile, FloatArray, Observation
 
-NEEDED = 14  # windows: two of each weekday
-KEPT = 90  # windows, or as many as there are in KEPT_SPAN, so that hourly ones have peers in two earlier weeks
-KEPT_SPAN, KEPT_AT_MOST = timedelta(days=15), 400
-LASTING = 2  # windows after which a finding is held more easily than it was raised
-TELLING = 12  # rows
+MIN_BASELINE_WINDOWS = 14  # windows: two of each weekday
+BASELINE_WINDOWS = (
+    90  # windows, or as many as there are in KEPT_SPAN, so that hourly ones have peers in two earlier weeks
+)
+MIN_BASELINE_SPAN, MAX_BASELINE_WINDOWS = timedelta(days=15), 400
+PERSISTENT_AFTER_WINDOWS = 2  # windows after which a finding is held more easily than it was raised
+MIN_ROWS = 12  # rows
 SHARE_FLOOR = 0.012  # the least spread of a share's angle: about a point near 50%, however many rows there are
 
 T = TypeVar("T")
@@ -41,7 +43,7 @@ def remembered(figure: Callable[[FieldProfile], T]) -> Callable[[FieldProfile], 
 
 
 @lru_cache(maxsize=32)
-def _timeline(times: tuple[datetime, ...], calendar: Calendar) -> Timeline:
+def _timeline(times: tuple[datetime, ...], calendar: Seasonality) -> Timeline:
     return Timeline(tuple(map(calendar.seconds, times)))
 
 
@@ -52,40 +54,42 @@ class Baseline:
     path: str
     current: Observation
     windows: Sequence[Observation]
-    calendar: Calendar
+    calendar: Seasonality
     tolerance: float = 1.0
     suspects: Sequence[Observation] = ()  # the windows of a finding that held until now
-    held: Mark | None = None  # and its mark
+    held: DriftState | None = None  # and its mark
     accepted: datetime | None = None  # where the latest accepted change began
     forecast_for: datetime | None = None  # if not for the current window's own time
 
     @classmethod
     def of(
-        cls, path: str, current: Observation, history: Sequence[Observation], calendar: Calendar, tolerance: float
+        cls, path: str, current: Observation, history: Sequence[Observation], calendar: Seasonality, tolerance: float
     ) -> Baseline:
         """Leave out findings, holidays, and all that came before a change of unit or the last but one acceptance."""
         windows: list[Observation] = []
         changes: list[datetime] = []
-        covering: Mark | None = None
+        covering: DriftState | None = None
         meaning = _meaning(current, path)
         for each in reversed(history):
-            if path != TABLE and path not in each.profile.fields:
+            if path != WHOLE_TABLE and path not in each.profile.fields:
                 continue
             if _meaning(each, path) != meaning or (len(changes) > 1 and each.at < changes[1]):
                 break
             if not covering or each.at < covering.since:
-                covering = each.marks.get(path)
+                covering = each.drift_states.get(path)
                 changes += [covering.since] if covering and covering.accepted else []
             if covering.accepted if covering else not calendar.is_holiday(each):
                 windows.append(each)
-            if len(windows) >= KEPT and (len(windows) >= KEPT_AT_MOST or windows[0].at - each.at >= KEPT_SPAN):
+            if len(windows) >= BASELINE_WINDOWS and (
+                len(windows) >= MAX_BASELINE_WINDOWS or windows[0].at - each.at >= MIN_BASELINE_SPAN
+            ):
                 break
-        last = history[-1].marks.get(path) if history else None
+        last = history[-1].drift_states.get(path) if history else None
         held = last if last and not last.accepted and _meaning(history[-1], path) == meaning else None
         suspects = (
             [each for each in history if each.at >= held.since and _meaning(each, path) == meaning] if held else []
         )
-        tolerance *= HOLDING if len(suspects) >= LASTING else 1
+        tolerance *= HOLDING if len(suspects) >= PERSISTENT_AFTER_WINDOWS else 1
         return cls(path, current, windows[::-1], calendar, tolerance, suspects, held, changes[0] if changes else None)
 
     def instead(self, other: Observation) -> Baseline:
@@ -104,7 +108,7 @@ class Baseline:
     def is_telling(self) -> bool:
         """Whether this window has the rows to show that a fault is over. A quiet night or weekend has not."""
         usual = np.median([each.profile.rows for each in self.windows]) if self.windows else 0
-        return bool(self.current.profile.rows >= max(min(TELLING, usual), 1))
+        return bool(self.current.profile.rows >= max(min(MIN_ROWS, usual), 1))
 
     @property
     def explained(self) -> float:
@@ -149,7 +153,7 @@ class Baseline:
         return self.band(angle(history), share_noise(rows))
 
 
-def share_noise(rows: ArrayLike) -> Floats:
+def share_noise(rows: ArrayLike) -> FloatArray:
     return np.asarray(np.hypot(0.5 / np.sqrt(np.maximum(rows, 1)), SHARE_FLOOR))
 
 

@@ -8,66 +8,76 @@ from datetime import datetime
 
 import numpy as np
 
-from contract_ops.common.formatting import clipped
+from contract_ops.common.formatting import truncate
 from contract_ops.drift.baseline import Baseline
 from contract_ops.drift.forecast import LONG
-from contract_ops.drift.seasonality import Calendar
-from contract_ops.model.profiles import TABLE, Distribution, FieldProfile, Floats, Observation, Profile, merged_labels
+from contract_ops.drift.seasonality import Seasonality
+from contract_ops.model.profiles import (
+    WHOLE_TABLE,
+    Distribution,
+    FieldProfile,
+    FloatArray,
+    Observation,
+    Profile,
+    merge_label_counts,
+)
 
 SHOWN_WINDOWS, BINS, SHOWN_LABELS = 60, 24, 8
 WIDE = 30  # positive values that span more than this factor are binned by their logarithms
 
 
 @dataclass(frozen=True)
-class Course:
+class TimeSeries:
     title: str
     points: list[tuple[datetime, float, bool]]  # and whether the window has a finding
     usual: tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class DistributionComparison:
     title: str
-    names: list[str | float]  # of the bins
+    bins: list[str | float]  # of the bins
     usual: list[float]
-    now: list[float]
+    current: list[float]
 
 
-def evidence(
+def build_chart_data(
     observations: Sequence[Observation], path: str, cause: str | None
-) -> tuple[Course | None, Comparison | None]:
+) -> tuple[TimeSeries | None, DistributionComparison | None]:
     """For the last observation. A classified field gets shares of nulls, and nothing that would show its values."""
     current, history = observations[-1], observations[:-1]
-    if path != TABLE and path not in current.profile.fields:
+    if path != WHOLE_TABLE and path not in current.profile.fields:
         return None, None
-    baseline = Baseline.of(path, current, history, Calendar(), 1.0)
+    baseline = Baseline.of(path, current, history, Seasonality(), 1.0)
     normal = baseline.windows[baseline.first :]
     if not normal:
         return None, None
-    usual = [each.profile.fields[path] for each in normal[-LONG:] if path != TABLE and each.profile.fields[path].count]
+    usual = [
+        each.profile.fields[path] for each in normal[-LONG:] if path != WHOLE_TABLE and each.profile.fields[path].count
+    ]
     comparison = _comparison(baseline.now, usual) if usual and baseline.now.count and not baseline.now.blurred else None
     title, figure = _figure(baseline, cause, comparison)
-    calendar, mark = baseline.calendar, current.marks.get(path)
+    calendar, mark = baseline.calendar, current.drift_states.get(path)
 
     def point(each: Observation) -> tuple[datetime, float, bool]:
-        flagged = path in each.marks or bool(mark and each.at >= mark.since)
+        flagged = path in each.drift_states or bool(mark and each.at >= mark.since)
         return calendar.start(each), figure(each.profile), flagged
 
-    known = [each for each in observations[-SHOWN_WINDOWS:] if path == TABLE or path in each.profile.fields]
+    known = [each for each in observations[-SHOWN_WINDOWS:] if path == WHOLE_TABLE or path in each.profile.fields]
     points = [each for each in map(point, known) if np.isfinite(each[1])]
     values = [value for each in normal[-SHOWN_WINDOWS:] if np.isfinite(value := figure(each.profile))]
-    return (Course(title, points, (min(values), max(values))) if title and values and points else None), comparison
+    return (TimeSeries(title, points, (min(values), max(values))) if title and values and points else None), comparison
 
 
 def _figure(
-    baseline: Baseline, cause: str | None, comparison: Comparison | None
+    baseline: Baseline, cause: str | None, comparison: DistributionComparison | None
 ) -> tuple[str, Callable[[Profile], float]]:
     path = baseline.path
 
     def of_field(figure: Callable[[FieldProfile], float]) -> Callable[[Profile], float]:
         return lambda profile: figure(profile.fields[path]) if profile.fields[path].count else np.nan
 
-    if path == TABLE:
+    if path == WHOLE_TABLE:
         if cause == "duplicates":
             return "Repeated rows, %", lambda profile: 100 * profile.repeats / max(profile.rows, 1)
         return "Rows", lambda profile: profile.rows
@@ -83,31 +93,33 @@ def _figure(
         return "Mean", of_field(lambda each: float(each.distribution.values / each.count @ each.distribution.counts))
     if baseline.now.kind == "number":
         return "Distinct values", of_field(lambda each: each.distinct or np.nan)
-    moved = int(np.abs(np.subtract(comparison.now, comparison.usual)).argmax())
+    moved = int(np.abs(np.subtract(comparison.current, comparison.usual)).argmax())
     if baseline.now.kind == "time":
         return f"Rows at {moved:02}:00, %", of_field(
             lambda each: 100 * each.hours[moved] / each.count if each.hours else np.nan
         )
-    label = str(comparison.names[moved])
-    return f"Rows with {clipped(label, 24)}, %", of_field(lambda each: 100 * each.labels.get(label, 0) / each.count)
+    label = str(comparison.bins[moved])
+    return f"Rows with {truncate(label, 24)}, %", of_field(lambda each: 100 * each.labels.get(label, 0) / each.count)
 
 
-def _comparison(now: FieldProfile, past: Sequence[FieldProfile]) -> Comparison | None:
+def _comparison(now: FieldProfile, past: Sequence[FieldProfile]) -> DistributionComparison | None:
     if now.kind == "time":
         hours = np.sum([each.hours for each in past], axis=0)
         return _shares("Hour of the day", [f"{hour:02}" for hour in range(24)], hours, np.array(now.hours))
     if now.kind == "number":
-        return _histograms(now.distribution, Distribution.merged(each.distribution for each in past))
-    usual, rows = merged_labels(past), sum(each.count for each in past)
+        return _histograms(now.distribution, Distribution.merge(each.distribution for each in past))
+    usual, rows = merge_label_counts(past), sum(each.count for each in past)
     shares = {label: (usual[label] / rows, now.labels.get(label, 0) / now.count) for label in {*usual, *now.labels}}
     shown = sorted(shares, key=lambda label: (-abs(np.subtract(*shares[label])), label))[:SHOWN_LABELS]
     if not shown or max(max(shares[label]) for label in shown) < 0.02:
         return None
     shown.sort(key=lambda label: -shares[label][0])
-    return Comparison("Share of rows", list(shown), *([shares[label][side] for label in shown] for side in (0, 1)))
+    return DistributionComparison(
+        "Share of rows", list(shown), *([shares[label][side] for label in shown] for side in (0, 1))
+    )
 
 
-def _histograms(now: Distribution, usual: Distribution) -> Comparison:
+def _histograms(now: Distribution, usual: Distribution) -> DistributionComparison:
     ends = np.concatenate([each.quantile([0.01, 0.99]) for each in (now, usual)]).clip(-1e150, 1e150)
     low, high = float(ends.min()), float(ends.max())
     wide = low > 0 and high / low > WIDE
@@ -116,5 +128,5 @@ def _histograms(now: Distribution, usual: Distribution) -> Comparison:
     return _shares("Values" + ", on a log scale" * wide, edges[:-1].tolist(), *counts)
 
 
-def _shares(title: str, names: Sequence[str | float], usual: Floats, now: Floats) -> Comparison:
-    return Comparison(title, list(names), (usual / usual.sum()).tolist(), (now / now.sum()).tolist())
+def _shares(title: str, names: Sequence[str | float], usual: FloatArray, now: FloatArray) -> DistributionComparison:
+    return DistributionComparison(title, list(names), (usual / usual.sum()).tolist(), (now / now.sum()).tolist())

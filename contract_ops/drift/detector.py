@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from contract_ops.drift.baseline import LASTING, NEEDED, Baseline
+from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, PERSISTENT_AFTER_WINDOWS, Baseline
 from contract_ops.drift.causes import (
     categories,
     linear_transforms,
@@ -21,10 +21,10 @@ from contract_ops.drift.causes import (
 )
 from contract_ops.drift.causes.categories import Labels
 from contract_ops.drift.causes.column_swap import swaps
-from contract_ops.drift.findings import Finding
+from contract_ops.drift.findings import DriftFinding
 from contract_ops.drift.numeric_features import Numbers
-from contract_ops.drift.seasonality import Calendar
-from contract_ops.model.profiles import TABLE, Mark, Observation
+from contract_ops.drift.seasonality import Seasonality
+from contract_ops.model.profiles import WHOLE_TABLE, DriftState, Observation
 
 BRIEF = timedelta(days=4)  # a weekly or monthly peak is over within this; a fault that recurs need not be
 HOLIDAY = "which a holiday can account for"
@@ -33,19 +33,23 @@ ALIKE = 1.5  # the factor within which two estimates are the same peak
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DriftOutcome:
     baseline: Baseline
-    finding: Finding | None = None
+    finding: DriftFinding | None = None
     part_of: str | None = None  # the path whose finding accounts for this one
     excuse: str | None = None  # why the finding is no fault
-    mark: Mark | None = None
+    mark: DriftState | None = None
 
 
-def detect(
-    current: Observation, history: Sequence[Observation], paths: Collection[str], calendar: Calendar, tolerance: float
-) -> dict[str, Outcome]:
+def detect_drift(
+    current: Observation,
+    history: Sequence[Observation],
+    paths: Collection[str],
+    calendar: Seasonality,
+    tolerance: float,
+) -> dict[str, DriftOutcome]:
     """By path, for the table and these fields. `history` is oldest first, and holds only what came before."""
-    baselines = {path: Baseline.of(path, current, history, calendar, tolerance) for path in (TABLE, *paths)}
+    baselines = {path: Baseline.of(path, current, history, calendar, tolerance) for path in (WHOLE_TABLE, *paths)}
     with np.errstate(all="ignore"):  # a figure that does not exist is NaN, and scores 0
         fields = {path: field for path, each in baselines.items() if (field := _values(each))}
         found = {path: finding for path, each in baselines.items() if (finding := _finding(each, fields.get(path)))}
@@ -62,21 +66,21 @@ def detect(
 
 
 def has_values_to_judge(baseline: Baseline) -> bool:
-    return bool(baseline.now.count) and len(baseline.filled.windows) >= NEEDED
+    return bool(baseline.now.count) and len(baseline.filled.windows) >= MIN_BASELINE_WINDOWS
 
 
 def _values(baseline: Baseline) -> Numbers | Labels | None:
-    if baseline.path == TABLE or not has_values_to_judge(baseline):
+    if baseline.path == WHOLE_TABLE or not has_values_to_judge(baseline):
         return None
     kind = baseline.now.kind
     return Numbers(baseline.filled) if kind == "number" else Labels(baseline.filled) if kind == "label" else None
 
 
-def _finding(baseline: Baseline, field: Numbers | Labels | None) -> Finding | None:
+def _finding(baseline: Baseline, field: Numbers | Labels | None) -> DriftFinding | None:
     """The first cause that holds, the more specific ones first."""
-    if len(baseline.windows) < NEEDED:
+    if len(baseline.windows) < MIN_BASELINE_WINDOWS:
         return None
-    if baseline.path == TABLE:
+    if baseline.path == WHOLE_TABLE:
         return volume.duplicates(baseline) or volume.volume(baseline) or volume.decline(baseline)
     if not baseline.now.rows:
         return None
@@ -113,13 +117,13 @@ def _finding(baseline: Baseline, field: Numbers | Labels | None) -> Finding | No
     return found
 
 
-def _accounted_for(found: dict[str, Finding]) -> dict[str, str]:
+def _accounted_for(found: dict[str, DriftFinding]) -> dict[str, str]:
     """Other rows than usual change the mix in every field. So one finding about rows stands for all natural ones."""
-    table = found.get(TABLE)
+    table = found.get(WHOLE_TABLE)
     gone = {path: each.estimate or 0 for path, each in found.items() if each.cause == "category_gone"}
     main = max(gone, key=gone.__getitem__, default=None)
     if table and not (main and table.cause == "volume_drop" and gone[main] >= (1 - (table.estimate or 0)) / 2):
-        main = TABLE
+        main = WHOLE_TABLE
     if main is None:
         return {}
     vague = ("category_gone", "unexplained")  # all that a few missing rows can account for
@@ -128,7 +132,7 @@ def _accounted_for(found: dict[str, Finding]) -> dict[str, str]:
     }
 
 
-def _excuse(baseline: Baseline, finding: Finding, history: Sequence[Observation]) -> str | None:
+def _excuse(baseline: Baseline, finding: DriftFinding, history: Sequence[Observation]) -> str | None:
     calendar, current = baseline.calendar, baseline.current
     if not finding.natural:
         return None
@@ -147,11 +151,15 @@ def _excuse(baseline: Baseline, finding: Finding, history: Sequence[Observation]
     return None
 
 
-def _was_alike(baseline: Baseline, finding: Finding, then: Observation, history: Sequence[Observation]) -> bool:
+def _was_alike(baseline: Baseline, finding: DriftFinding, then: Observation, history: Sequence[Observation]) -> bool:
     """Whether that window, had it come now, would have had the same finding; and it passed by itself."""
     path = baseline.path
-    marks = [(each.at, mark) for each in history if (mark := each.marks.get(path)) and mark.since <= then.at <= each.at]
-    if (path != TABLE and path not in then.profile.fields) or any(at - mark.since >= BRIEF for at, mark in marks):
+    marks = [
+        (each.at, mark)
+        for each in history
+        if (mark := each.drift_states.get(path)) and mark.since <= then.at <= each.at
+    ]
+    if (path != WHOLE_TABLE and path not in then.profile.fields) or any(at - mark.since >= BRIEF for at, mark in marks):
         return False
     other = replace(baseline.instead(then), tolerance=baseline.tolerance / 2)
     earlier = _finding(other, _values(other))
@@ -164,30 +172,30 @@ def _alike(a: float | None, b: float | None) -> bool:
     return a == b or bool(a and b and 1 / ALIKE <= a / b <= ALIKE)
 
 
-def _carried(baseline: Baseline) -> Mark | None:
+def _carried(baseline: Baseline) -> DriftState | None:
     """The mark of a window with no finding. One miss must not teach the baseline a fault that has lasted."""
     held = baseline.held
     if not held or not baseline.is_telling:
         return held
-    over = len(baseline.suspects) < LASTING or held.clean + 1 >= OVER_AFTER
+    over = len(baseline.suspects) < PERSISTENT_AFTER_WINDOWS or held.clean + 1 >= OVER_AFTER
     return None if over else replace(held, clean=held.clean + 1)
 
 
-def _outcome(baseline: Baseline, finding: Finding | None, part_of: str | None, excuse: str | None) -> Outcome:
+def _outcome(baseline: Baseline, finding: DriftFinding | None, part_of: str | None, excuse: str | None) -> DriftOutcome:
     current = baseline.current
-    earlier = current.marks.get(baseline.path)  # from when this window was last judged
+    earlier = current.drift_states.get(baseline.path)  # from when this window was last judged
     if not finding:
-        return Outcome(baseline, mark=earlier if earlier and earlier.accepted else _carried(baseline))
+        return DriftOutcome(baseline, mark=earlier if earlier and earlier.accepted else _carried(baseline))
     held = baseline.held
     goes_on = held and (held.cause == finding.cause or not held.clean)
     since = held.since if held and goes_on else finding.since or current.at
-    mark = Mark(finding.cause, since, None if finding.estimate is None else float(finding.estimate))
+    mark = DriftState(finding.cause, since, None if finding.estimate is None else float(finding.estimate))
     if earlier and earlier.accepted and earlier.cause == finding.cause and _alike(earlier.estimate, mark.estimate):
-        return Outcome(baseline, finding, excuse="which is accepted as the new normal", mark=earlier)
+        return DriftOutcome(baseline, finding, excuse="which is accepted as the new normal", mark=earlier)
     if excuse:
-        return Outcome(baseline, finding, excuse=excuse, mark=held if excuse == HOLIDAY else None)
-    if baseline.path == TABLE and not part_of and volume.is_new_level(baseline, finding):
+        return DriftOutcome(baseline, finding, excuse=excuse, mark=held if excuse == HOLIDAY else None)
+    if baseline.path == WHOLE_TABLE and not part_of and volume.is_new_level(baseline, finding):
         excuse = "which has lasted, and is now the normal volume"
     if finding.cause == "timezone" and mark.estimate in (1, -1) and baseline.calendar.clocks_changed_before(since):
         excuse = "as the clocks have just changed"
-    return Outcome(baseline, finding, None if excuse else part_of, excuse, replace(mark, accepted=bool(excuse)))
+    return DriftOutcome(baseline, finding, None if excuse else part_of, excuse, replace(mark, accepted=bool(excuse)))

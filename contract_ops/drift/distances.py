@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from contract_ops.model.profiles import Distribution, FieldProfile, Floats, merged_labels
+from contract_ops.model.profiles import Distribution, FieldProfile, FloatArray, merge_label_counts
 
 PSI_BINS = 10  # the baseline's deciles, as in credit scoring
 PSI_FLOOR = 1e-4  # stands in for an empty bin, whose logarithm would be infinite
@@ -15,7 +15,7 @@ PSI_FLOOR = 1e-4  # stands in for an empty bin, whose logarithm would be infinit
 def distance(method: str, current: FieldProfile, baseline: Sequence[FieldProfile]) -> float:
     """For chi-square, its p-value."""
     if method in ("ks", "wasserstein"):
-        usual = Distribution.merged(profile.distribution for profile in baseline)
+        usual = Distribution.merge(profile.distribution for profile in baseline)
         return (ks if method == "ks" else wasserstein)(current.distribution, usual)
     now, before = binned(current, baseline)
     return {"psi": psi, "jensen-shannon": jensen_shannon, "chi-square": chi_square}[method](now, before)
@@ -31,10 +31,10 @@ def wasserstein(a: Distribution, b: Distribution) -> float:
     return float(np.abs(a.cdf(points) - b.cdf(points))[:-1] @ np.diff(points))
 
 
-def binned(current: FieldProfile, baseline: Sequence[FieldProfile]) -> tuple[Floats, Floats]:
+def binned(current: FieldProfile, baseline: Sequence[FieldProfile]) -> tuple[FloatArray, FloatArray]:
     """Counts in the same bins: numbers by the baseline's deciles, times by hour, labels by value."""
     if current.kind == "number":
-        usual = Distribution.merged(profile.distribution for profile in baseline)
+        usual = Distribution.merge(profile.distribution for profile in baseline)
         edges = np.unique(usual.quantile(np.arange(1, PSI_BINS) / PSI_BINS))
         if len(edges) == 1:  # a nearly constant baseline: tell values below it from the constant itself
             edges = np.array([np.nextafter(edges[0], -np.inf), edges[0]])
@@ -47,7 +47,7 @@ def binned(current: FieldProfile, baseline: Sequence[FieldProfile]) -> tuple[Flo
             np.sum([profile.hours for profile in baseline], axis=0, dtype=float),
         )
     else:
-        usual_labels = merged_labels(baseline)
+        usual_labels = merge_label_counts(baseline)
         names = sorted(usual_labels.keys() | current.labels.keys())
         now = np.array([*(current.labels.get(name, 0) for name in names), current.count], float)
         before = np.array([*(usual_labels[name] for name in names), sum(p.count for p in baseline)], float)
@@ -57,12 +57,12 @@ def binned(current: FieldProfile, baseline: Sequence[FieldProfile]) -> tuple[Flo
     return now[used], before[used]
 
 
-def psi(now: Floats, before: Floats) -> float:
+def psi(now: FloatArray, before: FloatArray) -> float:
     p, q = (np.maximum(counts / counts.sum(), PSI_FLOOR) for counts in (now, before))
     return float((p - q) @ np.log(p / q))
 
 
-def jensen_shannon(now: Floats, before: Floats) -> float:
+def jensen_shannon(now: FloatArray, before: FloatArray) -> float:
     """The distance in base 2, which runs from 0 to 1."""
     from scipy.special import rel_entr
 
@@ -71,7 +71,7 @@ def jensen_shannon(now: Floats, before: Floats) -> float:
     return float(np.sqrt(max(divergence, 0) / np.log(2)))
 
 
-def chi_square(now: Floats, before: Floats) -> float:
+def chi_square(now: FloatArray, before: FloatArray) -> float:
     """The p-value of Pearson's test that both samples have one distribution."""
     from scipy.special import chdtrc
 

@@ -10,12 +10,12 @@ EXPLAINED = 5.0  # enough for a change that one cause accounts for
 UNEXPLAINED = 8.0  # storms, sales and holidays move shapes too, so a change with no cause needs more, and a record
 RESTORED = 2.5  # undoing a cause must bring the figures back to within this
 
-TOLERANCES = {"low": 1.6, "normal": 1.0, "high": 0.7}  # by sensitivity; they multiply the first two
+TOLERANCE_BY_SENSITIVITY = {"low": 1.6, "normal": 1.0, "high": 0.7}  # by sensitivity; they multiply the first two
 HOLDING = 0.6  # multiplies them again for a finding that has lasted, so that it does not flicker out
 
 
 @dataclass(frozen=True)
-class Finding:
+class DriftFinding:
     cause: str
     score: float
     seen: str  # follows the field's name: "is 1/100 of its usual size"

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from contract_ops.model.profiles import Floats
+from contract_ops.model.profiles import FloatArray
 
 HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
 
@@ -28,16 +28,16 @@ Indexes = NDArray[np.intp]
 class Band:
     """One entry for each figure. A figure with no past is NaN, and scores 0."""
 
-    centre: Floats
-    spread: Floats
-    low: Floats  # the extremes of the past
-    high: Floats
+    centre: FloatArray
+    spread: FloatArray
+    low: FloatArray  # the extremes of the past
+    high: FloatArray
 
-    def score(self, values: ArrayLike) -> Floats:
+    def score(self, values: ArrayLike) -> FloatArray:
         scores = (np.asarray(values) - self.centre) / self.spread
         return np.asarray(np.where(np.isnan(scores), 0.0, scores))
 
-    def unprecedented(self, values: ArrayLike) -> Floats:
+    def unprecedented(self, values: ArrayLike) -> FloatArray:
         """The score, or 0 unless the value is much further from the centre than any of the past."""
         away = np.asarray(values) - self.centre
         beyond = (away > RECORD * (self.high - self.centre)) | (away < RECORD * (self.low - self.centre))
@@ -69,7 +69,7 @@ class Timeline:
                 found.append(np.sort(np.where(alike, np.arange(len(self.times)), -1), axis=1)[:, -PEERS:])
         return found
 
-    def forecasts(self, history: Floats) -> Floats:
+    def forecasts(self, history: FloatArray) -> FloatArray:
         """By method, tested window and figure. Each forecast uses only what came before its window."""
         padded = np.vstack([history, np.full(history.shape[1], np.nan)])
         long = median(padded[self.latest(LONG, self.tested)])
@@ -80,7 +80,7 @@ class Timeline:
             methods += [level[self.tested] + median((padded - level)[peers[self.tested]]) for peers in self.peers]
         return np.asarray(np.where(np.isnan(methods), long, methods))
 
-    def band(self, history: Floats, floor: ArrayLike, widening: float = 1.0) -> Band:
+    def band(self, history: FloatArray, floor: ArrayLike, widening: float = 1.0) -> Band:
         """The forecast of the method that has erred least, with no less spread than `floor`."""
         forecasts = self.forecasts(history)
         errors = np.abs(history[self.tested[:-1]] - forecasts[:, :-1])
@@ -95,7 +95,7 @@ class Timeline:
             high=np.fmax.reduce(history),
         )
 
-    def joined(self, history: Floats, first: int) -> Floats:
+    def joined(self, history: FloatArray, first: int) -> FloatArray:
         """The history, with what came before window `first` moved to the level of what came from it on."""
         old = np.vstack([history[:first], np.full(history.shape[1], np.nan)])
         expected = np.broadcast_to(median(old[None, -MIDDLE - 1 :]), history[first:].shape)
@@ -105,7 +105,7 @@ class Timeline:
         return np.vstack([history[:first] + median((history[first:] - expected)[None]), history[first:]])
 
 
-def quantile(values: Floats, share: float) -> Floats:
+def quantile(values: FloatArray, share: float) -> FloatArray:
     """Along the second of three axes, ignoring NaN. NumPy's own is some fifty times slower on small arrays."""
     if not values.shape[1]:
         return np.full(values.shape[::2], np.nan)
@@ -116,14 +116,14 @@ def quantile(values: Floats, share: float) -> Floats:
     return np.asarray(below + (above - below) * (position % 1))
 
 
-def median(values: Floats) -> Floats:
+def median(values: FloatArray) -> FloatArray:
     return quantile(values, 0.5)
 
 
-def angle(share: ArrayLike) -> Floats:
+def angle(share: ArrayLike) -> FloatArray:
     """The arcsine of the root, on which a share of n rows has the noise 0.5 / sqrt(n) whatever its size."""
     return np.asarray(np.arcsin(np.sqrt(np.clip(share, 0, 1))))
 
 
-def share_of(angles: ArrayLike) -> Floats:
+def share_of(angles: ArrayLike) -> FloatArray:
     return np.asarray(np.sin(np.clip(angles, 0, np.pi / 2)) ** 2)

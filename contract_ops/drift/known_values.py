@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from contract_ops.model.profiles import Distribution, Floats
+from contract_ops.model.profiles import Distribution, FloatArray
 
 HARD_END = 0.15  # an extreme that this share of windows reach exactly is a limit, such as 100% or 360 degrees
 STAPLE = 0.01  # the share of rows from which a value that every window has had is expected in the next
@@ -16,7 +16,7 @@ LEARNING = 7  # windows whose values are new only because little came before the
 EXACT = 1e-9  # relative; absorbs the noise of floating point
 
 
-class Vocabulary:
+class KnownValues:
     """Zero is left out: it is the same in every unit."""
 
     def __init__(self, past: Sequence[Distribution]) -> None:
@@ -34,7 +34,7 @@ class Vocabulary:
         inside = (values > np.minimum.accumulate(lows)[before]) & (values < np.maximum.accumulate(highs)[before])
         new = inside & (first[position] == window)
         shares = np.bincount(window, counts * new) / np.maximum(np.bincount(window, counts), 1)
-        self.past_strangeness: Floats = shares[max(LEARNING, len(past) // 3) :]
+        self.past_strangeness: FloatArray = shares[max(LEARNING, len(past) // 3) :]
         rows = np.bincount(window, counts)
         due = self.counts / max(rows.sum(), 1)
         staple = (np.bincount(position) == len(past)) & (due >= STAPLE)
@@ -59,16 +59,16 @@ class Vocabulary:
         """The share of values past a limit."""
         return float(now.counts[(now.values < self.low - within) | (now.values > self.high + within)].sum() / now.total)
 
-    def commonest(self, count: int) -> Floats:
+    def commonest(self, count: int) -> FloatArray:
         return commonest(Distribution(self.values, self.counts.astype(float)), count)
 
 
-def commonest(distribution: Distribution, count: int) -> Floats:
+def commonest(distribution: Distribution, count: int) -> FloatArray:
     values = distribution.values[np.argsort(-distribution.counts, kind="stable")]
     return np.asarray(values[values != 0][:count])
 
 
-def _among(values: Floats, known: Floats, within: float = 0.0) -> NDArray[np.bool_]:
+def _among(values: FloatArray, known: FloatArray, within: float = 0.0) -> NDArray[np.bool_]:
     above = np.searchsorted(known, values).clip(0, len(known) - 1)
     gap = np.minimum(np.abs(known[above] - values), np.abs(known[np.maximum(above - 1, 0)] - values))
     return np.asarray(gap <= within + EXACT * np.abs(values))

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from contract_ops.drift.baseline import KEPT, Baseline, remembered, share_noise
+from contract_ops.drift.baseline import BASELINE_WINDOWS, Baseline, remembered, share_noise
 from contract_ops.drift.forecast import LONG, MIDDLE, Band, angle
-from contract_ops.drift.known_values import Vocabulary
-from contract_ops.model.profiles import NUMBER_GRAINS, Distribution, FieldProfile, Floats
+from contract_ops.drift.known_values import KnownValues
+from contract_ops.model.profiles import NUMBER_GRAINS, Distribution, FieldProfile, FloatArray
 
 # A distribution's outline: these quantiles, then the mean and deviation of log|x|, and the angles of two shares.
 QUANTILES = np.array([0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
@@ -25,7 +25,7 @@ COUNTING = 0.9  # a field whose median moves the same way in this share of windo
 _HUGE = 1e150  # its square is still a float
 
 
-def outline(distribution: Distribution) -> Floats:
+def outline(distribution: Distribution) -> FloatArray:
     values, counts = distribution.values, distribution.counts
     sized = values != 0
     rows = counts[sized].sum()
@@ -37,7 +37,7 @@ def outline(distribution: Distribution) -> Floats:
 
 
 @remembered
-def outline_of(profile: FieldProfile) -> Floats:
+def outline_of(profile: FieldProfile) -> FloatArray:
     return outline(profile.distribution)
 
 
@@ -47,7 +47,7 @@ def nonzero(profile: FieldProfile) -> float:
 
 
 @remembered
-def grain_shares(profile: FieldProfile) -> Floats:
+def grain_shares(profile: FieldProfile) -> FloatArray:
     """Of the values other than zero, the share that each grain divides."""
     rows = nonzero(profile)
     return np.asarray((np.array(profile.grains) - (profile.count - rows)) / (rows or np.nan))
@@ -62,18 +62,20 @@ class Numbers:
     def __init__(self, baseline: Baseline) -> None:
         self.baseline, self.profile = baseline, baseline.now
         self.now, self.outline = baseline.now.distribution, outline_of(baseline.now)
-        self.settled = baseline.past[baseline.first :][-KEPT:]  # the profiles whose exact values still apply
+        self.settled = baseline.past[baseline.first :][
+            -BASELINE_WINDOWS:
+        ]  # the profiles whose exact values still apply
 
     @cached_property
     def usual(self) -> Distribution:
-        return Distribution.merged(each.distribution for each in self.settled[-LONG:])
+        return Distribution.merge(each.distribution for each in self.settled[-LONG:])
 
     @cached_property
-    def vocabulary(self) -> Vocabulary:
-        return Vocabulary([each.distribution for each in self.settled])
+    def vocabulary(self) -> KnownValues:
+        return KnownValues([each.distribution for each in self.settled])
 
     @cached_property
-    def history(self) -> Floats:
+    def history(self) -> FloatArray:
         """Each window's outline, with quantiles from before an accepted change put into today's unit."""
         outlines, first = np.array([outline_of(each) for each in self.baseline.past]), self.baseline.first
         if first:
@@ -94,7 +96,7 @@ class Numbers:
         return self.baseline.band(self.history, floor, self.baseline.thinness)
 
     @cached_property
-    def scores(self) -> Floats:
+    def scores(self) -> FloatArray:
         return self.band.score(self.outline)
 
     @cached_property

@@ -16,7 +16,7 @@ _INSTANT = timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
-class Calendar:
+class Seasonality:
     zone: tzinfo = UTC
     holidays: Container[date] | None = field(default=None, compare=False)
 

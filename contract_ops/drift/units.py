@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from contract_ops.common.formatting import number
+from contract_ops.common.formatting import format_number
 
 # The factor by which values grow when the first unit gives way to the second.
 _CONVERSIONS = {
@@ -38,8 +38,8 @@ def nearest_factor(estimate: float, margin: float) -> float:
 def times(factor: float) -> str:
     """Goes before "its usual size"."""
     if factor >= 1:
-        return f"{number(float(f'{factor:.4g}'))} times"
-    return f"1/{number(float(f'{1 / factor:.3g}'))} of" if factor < 0.2 else f"{factor:.3g} times"
+        return f"{format_number(float(f'{factor:.4g}'))} times"
+    return f"1/{format_number(float(f'{1 / factor:.3g}'))} of" if factor < 0.2 else f"{factor:.3g} times"
 
 
 def reading(factor: float) -> str:

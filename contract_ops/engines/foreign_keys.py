@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from contract_ops.common.errors import ContractError, Shortage, SourceError
-from contract_ops.common.formatting import quoted, suggestion
+from contract_ops.common.errors import ContractError, ResourceExhaustedError, SourceError
+from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.loader import load
-from contract_ops.contracts.model import Chain, Contract, Table, references
-from contract_ops.engines.data_location import Origin
+from contract_ops.contracts.model import Contract, FieldPath, Table, list_references
+from contract_ops.engines.data_location import DataLocation
 from contract_ops.model.measurements import Unmeasured
 
 
-class References:
+class ForeignKeyResolver:
     """Where a contract's foreign keys point: into itself, or into another contract's file."""
 
-    def __init__(self, contract: Contract, origin: Origin) -> None:
-        self.contract, self.origin = contract, origin
+    def __init__(self, contract: Contract, location: DataLocation) -> None:
+        self.contract, self.location = contract, location
         self._others: dict[str, Contract] = {}
 
-    def resolve(self, targets: Sequence[str]) -> tuple[Contract, Table, list[Chain]]:
+    def resolve(self, targets: Sequence[str]) -> tuple[Contract, Table, list[FieldPath]]:
         """Raises ValueError."""
         found = []
         for target in targets:
@@ -27,24 +27,24 @@ class References:
             contract = self._other(file) if file else self.contract
             if not (resolved := contract.resolve(reference)):
                 raise ValueError(
-                    f"{file} has no field {quoted(reference)}; {suggestion(reference, references(contract.tables))}"
+                    f"{file} has no field {quote_value(reference)}; {suggest_alternative(reference, list_references(contract.tables))}"
                 )
             found.append((contract, resolved))
         contract, first = found[0]
         if any(resolved.table is not first.table for _, resolved in found):
             raise ValueError("the fields of 'to' must all be in one object")
-        return contract, first.table, [each.chain for _, each in found]
+        return contract, first.table, [each.field_path for _, each in found]
 
-    def origin_of(self, other: Contract) -> Origin:
-        ours = self.origin.server.name if self.origin.server else None
-        return Origin.of(other, ours if any(server.name == ours for server in other.servers) else None)
+    def location_of(self, other: Contract) -> DataLocation:
+        ours = self.location.server.name if self.location.server else None
+        return DataLocation.for_contract(other, ours if any(server.name == ours for server in other.servers) else None)
 
-    def unfollowed(self, error: SourceError | ValueError) -> Unmeasured:
-        if isinstance(error, ValueError | Shortage):
+    def explain_error(self, error: SourceError | ValueError) -> Unmeasured:
+        if isinstance(error, ValueError | ResourceExhaustedError):
             return Unmeasured(str(error))
         # A producer who checks a batch may have no way to reach the tables that it refers to.
         reason = f"the object that it refers to could not be read: {error}"
-        return Unmeasured(reason, "error" if self.origin.batches is None else "skip")
+        return Unmeasured(reason, "error" if self.location.batches is None else "skip")
 
     def _other(self, file: str) -> Contract:
         if file not in self._others:

@@ -8,38 +8,41 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
 from contract_ops.contracts.model import Contract, Table
-from contract_ops.engines.duckdb.row_counts import Census
-from contract_ops.model.measurements import Answer, Count, Remembered, Shape, TableMeasurements
+from contract_ops.engines.duckdb.row_counts import WindowRowCounts
+from contract_ops.model.measurements import CachedWindow, ObservedSchema, SqlMetric, TableMeasurements, ViolationCount
 from contract_ops.model.results import Window
-from contract_ops.rules.rule import Method, Rule
+from contract_ops.rules.rule import MeasureKind, Rule
 
 # SQL that may give another answer for the same rows: it reads a clock, chance or a variable.
 _UNSTEADY = re.compile(r"now|today|current_|localtime|transaction_timestamp|\bage\b\W*\(|random|uuid|sample|\$\{", re.I)
 
 
-def is_self_contained(rule: Rule, contract: Contract) -> bool:
+def is_cacheable(rule: Rule, contract: Contract) -> bool:
     """Whether its outcome in a window follows from that window's rows alone."""
-    if not rule.windowed or rule.method not in (Method.ROWS, Method.CONDITION, Method.SQL):
+    if not rule.windowed or rule.kind not in (MeasureKind.ROWS, MeasureKind.CONDITION, MeasureKind.SQL):
         return False
-    if rule.method is Method.ROWS:
+    if rule.kind is MeasureKind.ROWS:
         return True
-    text = rule.argument["query" if rule.method is Method.SQL else "expression"].casefold()
+    text = rule.argument["query" if rule.kind is MeasureKind.SQL else "expression"].casefold()
     others = (
         name for table in contract.tables if table is not rule.table for name in (table.name, table.physical_name)
     )
     return not _UNSTEADY.search(text) and not any(name.casefold() in text for name in others)
 
 
-def stamps(
-    contract: Contract, table: Table, shape: Shape, census: Census, windows: Sequence[Window]
+def compute_cache_keys(
+    contract: Contract, table: Table, shape: ObservedSchema, census: WindowRowCounts, windows: Sequence[Window]
 ) -> dict[Window, str]:
     """Each changes with a window's files, with the rules and with how values are read. Some sources give none."""
-    fields = [(shape.lacks(field), found.ambiguity, sorted(found.readings)) for field, found in shape.fields.items()]
+    fields = [
+        (shape.is_missing(field), found.ambiguity, sorted(found.reader_settings))
+        for field, found in shape.fields.items()
+    ]
     readers = [server.reader for server in contract.servers]
-    terms = repr((version("contract-ops"), table, contract.window, readers, fields, shape.undeclared))
+    terms = repr((version("contract-ops"), table, contract.window, readers, fields, shape.undeclared_columns))
     files: list[list[tuple[str, str | None, int]]] = [[] for _ in windows]
-    for each in census.holdings:
-        files[each.window].append((each.label, each.stamp, each.rows))
+    for each in census.by_file:
+        files[each.window].append((each.label, each.version, each.rows))
     common = hashlib.sha256(terms.encode()).hexdigest()
     return {
         window: hashlib.sha256(repr((common, sorted(own))).encode()).hexdigest()[:32]
@@ -48,26 +51,32 @@ def stamps(
     }
 
 
-def unchanged(
-    now: Mapping[Window, str], earlier: Mapping[Window, Remembered], rules: Sequence[Rule]
-) -> dict[Window, Remembered]:
+def find_hits(
+    now: Mapping[Window, str], earlier: Mapping[Window, CachedWindow], rules: Sequence[Rule]
+) -> dict[Window, CachedWindow]:
     """`rules` are those that would be measured and are self-contained."""
-    same = {window: each for window, each in earlier.items() if now.get(window) == each.stamp}
-    return {window: each for window, each in same.items() if all(rule.id in each.outcomes for rule in rules)}
+    same = {window: each for window, each in earlier.items() if now.get(window) == each.cache_key}
+    return {window: each for window, each in same.items() if all(rule.id in each.measurements for rule in rules)}
 
 
-def restore(into: TableMeasurements, known: Mapping[Window, Remembered]) -> None:
+def restore(into: TableMeasurements, known: Mapping[Window, CachedWindow]) -> None:
     for window, each in known.items():
         into.profiles[window] = each.profile
-        into.outcomes |= {(rule, window): outcome for rule, outcome in each.outcomes.items()}
+        into.measurements |= {(rule, window): outcome for rule, outcome in each.measurements.items()}
 
 
-def remembered(into: TableMeasurements, now: Mapping[Window, str], rules: Sequence[Rule]) -> dict[Window, Remembered]:
+def build_entries(
+    into: TableMeasurements, now: Mapping[Window, str], rules: Sequence[Rule]
+) -> dict[Window, CachedWindow]:
     """A rule that could not be measured is left out, so its window is measured again."""
     return {
-        window: Remembered(
+        window: CachedWindow(
             stamp,
-            {r.id: found for r in rules if isinstance(found := into.outcomes.get((r.id, window)), Count | Answer)},
+            {
+                r.id: found
+                for r in rules
+                if isinstance(found := into.measurements.get((r.id, window)), ViolationCount | SqlMetric)
+            },
             into.profiles[window],
         )
         for window, stamp in now.items()

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from contract_ops.common.errors import Problem
-from contract_ops.common.formatting import quoted, suggestion
-from contract_ops.contracts.model import NUMERIC, Contract, Field, Quality, chains, references
-from contract_ops.contracts.servers import unusable
+from contract_ops.common.errors import ContractProblem
+from contract_ops.common.formatting import quote_value, suggest_alternative
+from contract_ops.contracts.model import NUMERIC_TYPES, Contract, Field, QualityRule, iter_field_paths, list_references
+from contract_ops.contracts.servers import unusable_reason
 from contract_ops.contracts.thresholds import Limit
 from contract_ops.rules.ecma_regex import compile_pattern
-from contract_ops.rules.plan import plan
+from contract_ops.rules.plan import plan_rules
 
 Finding = tuple[int | None, str]
 
@@ -37,16 +37,16 @@ _NOT_MONEY = {"count", "id", "items", "pct", "percent", "quantity", "rate", "rat
 _PAIRS = (("minLength", "maxLength"), ("minItems", "maxItems"), ("minProperties", "maxProperties"))
 
 
-def lint(contract: Contract) -> list[Problem]:
+def lint(contract: Contract) -> list[ContractProblem]:
     findings = [*_unanswered(contract), *_unenforced(contract), *_unknown_uses(contract), *_unusable(contract)]
     for table in contract.tables:
         findings += _impossible(table.quality, "")
-        for field in (chain[-1] for chain in chains(table.fields)):
+        for field in (chain[-1] for chain in iter_field_paths(table.fields)):
             findings += [
                 (field.line, f"'{field.path}' {fault}") for fault in (*_unitless(field), *_contradictions(field))
             ]
             findings += _impossible(field.quality, f" of '{field.path}'")
-    problems = [*contract.warnings, *(Problem(str(contract.path), line, message) for line, message in findings)]
+    problems = [*contract.warnings, *(ContractProblem(str(contract.path), line, message) for line, message in findings)]
     return sorted(problems, key=lambda problem: problem.line or 0)
 
 
@@ -55,7 +55,9 @@ def _unanswered(contract: Contract) -> Iterator[Finding]:
         yield None, "no owner is named, so an alert cannot say whose it is; add 'team'"
     if not contract.channel:
         yield None, "no Slack channel is named for alerts; add a 'support' entry with 'tool: slack'"
-    if any(not rule.runbook for rule in plan(contract) if rule.table) or not (contract.tables or contract.runbook):
+    if any(not rule.runbook for rule in plan_rules(contract) if rule.table) or not (
+        contract.tables or contract.runbook
+    ):
         yield None, "no runbook covers every rule; add an 'authoritativeDefinitions' entry with 'type: runbook'"
     if not contract.consumers:
         yield None, "no consumer is registered, so nobody knows whom a break hurts; add the 'consumers' property"
@@ -65,7 +67,7 @@ def _unanswered(contract: Contract) -> Iterator[Finding]:
 
 
 def _unenforced(contract: Contract) -> Iterator[Finding]:
-    for rule in plan(contract):
+    for rule in plan_rules(contract):
         if rule.unmeasured:
             fate = "will be skipped" if rule.unmeasured.status == "skip" else "cannot be measured"
             yield rule.line or None, f"{rule.id} {fate}: {rule.unmeasured.reason}"
@@ -78,22 +80,22 @@ def _unknown_uses(contract: Contract) -> Iterator[Finding]:
     for consumer in contract.consumers:
         for used in consumer.uses or ():
             if used.removesuffix(".*") not in tables and not contract.resolve(used):
-                remedy = suggestion(used, references(contract.tables))
+                remedy = suggest_alternative(used, list_references(contract.tables))
                 yield (
                     consumer.line,
-                    f"the consumer {quoted(consumer.name)} uses the unknown field {quoted(used)}; {remedy}",
+                    f"the consumer {quote_value(consumer.name)} uses the unknown field {quote_value(used)}; {remedy}",
                 )
 
 
 def _unusable(contract: Contract) -> Iterator[Finding]:
     for server in contract.servers:
-        if fault := unusable(server):
+        if fault := unusable_reason(server):
             yield None, fault
 
 
 def _unitless(field: Field) -> Iterator[str]:
     words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", field.name).lower()))
-    if field.type in NUMERIC and not field.unit and words & _MONEY and not words & _NOT_MONEY:
+    if field.type in NUMERIC_TYPES and not field.unit and words & _MONEY and not words & _NOT_MONEY:
         yield "looks like money but has no unit, so cents could become euros unnoticed; add the 'unit' property"
 
 
@@ -110,14 +112,14 @@ def _contradictions(field: Field) -> Iterator[str]:
             yield f"can hold no value, as its {low} and its {high} contradict each other; correct one"
     for value in field.enum or ():
         if broken := next((name for name, limit in options.items() if _breaks(value, name, limit)), None):
-            yield f"allows {quoted(value)} in its enum, which contradicts its {broken}; correct one"
+            yield f"allows {quote_value(value)} in its enum, which contradicts its {broken}; correct one"
     never_null = field.required or field.key_position is not None
     for rule in field.quality:
         forbidden = never_null if rule.kind == "nullValues" else rule.kind == "duplicateValues" and field.unique
         if (
             forbidden
             and rule.limit
-            and (rule.limit.holds(Fraction(1, 1000) if rule.limit.percent else 1) or not rule.limit.holds(0))
+            and (rule.limit.is_met_by(Fraction(1, 1000) if rule.limit.percent else 1) or not rule.limit.is_met_by(0))
         ):
             what = "required" if rule.kind == "nullValues" else "unique"
             yield f"is {what}, which contradicts the tolerance of its {rule.kind} rule; remove one"
@@ -138,21 +140,21 @@ def _breaks(value: Any, option: str, limit: Any) -> bool:
             return bool(Fraction(value) % Fraction(limit))
         case "pattern":
             try:
-                return not compile_pattern(limit).found_in(value)
+                return not compile_pattern(limit).is_found_in(value)
             except (ValueError, TimeoutError):
                 return False
     return False
 
 
-def _impossible(rules: tuple[Quality, ...], of: str) -> Iterator[Finding]:
+def _impossible(rules: tuple[QualityRule, ...], of: str) -> Iterator[Finding]:
     """Limits on one metric that no count meets together."""
-    groups: dict[tuple[str, str, bool], list[Quality]] = {}
+    groups: dict[tuple[str, str, bool], list[QualityRule]] = {}
     for rule in rules:
         if rule.limit and rule.kind != "sql":
             groups.setdefault((rule.kind, repr(dict(rule.arguments)), rule.limit.percent), []).append(rule)
     for (kind, _, percent), group in groups.items():
         limits = [rule.limit for rule in group if rule.limit]
-        if not any(all(limit.holds(value) for limit in limits) for value in _candidates(limits, percent)):
+        if not any(all(limit.is_met_by(value) for limit in limits) for value in _candidates(limits, percent)):
             wanted = " and ".join(map(str, limits))
             yield (
                 group[0].line,

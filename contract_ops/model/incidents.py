@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from contract_ops.contracts.model import Alerting
-from contract_ops.model.results import WORST_FIRST, Health, Stream
+from contract_ops.model.results import WORST_FIRST, Health, HistoryKey
 
-OWNER = "owner"  # an audience, like ESCALATION and like each consumer's channel
-ESCALATION = "escalation"
-SELF = Stream("contract-ops", -1, "")  # the monitor's own incidents; no contract has that major version
-RECOVERED_AFTER = 3  # clean runs; a check that fails again sooner is flapping
+OWNER_AUDIENCE = "owner"  # an audience, like ESCALATION and like each consumer's channel
+ESCALATION_AUDIENCE = "escalation"
+MONITOR_HISTORY_KEY = HistoryKey(
+    "contract-ops", -1, ""
+)  # the monitor's own incidents; no contract has that major version
+CLEAN_RUNS_TO_RECOVER = 3  # clean runs; a check that fails again sooner is flapping
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,12 +42,12 @@ class Failure:
         return self.health != "warn"
 
     @property
-    def recovered(self) -> bool:
-        return self.clean_runs >= RECOVERED_AFTER
+    def has_recovered(self) -> bool:
+        return self.clean_runs >= CLEAN_RUNS_TO_RECOVER
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class AlertRouting:
     """What the contract said about alerts at its latest run."""
 
     name: str
@@ -65,8 +67,8 @@ class Mute:
 @dataclass(frozen=True, kw_only=True)
 class Incident:
     id: int
-    stream: Stream
-    terms: Terms
+    stream: HistoryKey
+    terms: AlertRouting
     opened_at: datetime
     worst: Health = "warn"
     failures: dict[str, Failure] = field(default_factory=dict)
@@ -85,7 +87,7 @@ class Incident:
     @property
     def causes(self) -> list[Failure]:
         """Worst first, without symptoms, and while it is open without what has recovered."""
-        shown = (f for f in self.failures.values() if not f.symptom and (self.resolved_at or not f.recovered))
+        shown = (f for f in self.failures.values() if not f.symptom and (self.resolved_at or not f.has_recovered))
         return sorted(shown, key=lambda failure: WORST_FIRST.index(failure.health))
 
     @property

@@ -14,31 +14,31 @@ from contract_ops.model.results import Sample, Window
 if TYPE_CHECKING:
     from contract_ops.model.profiles import Profile
 
-Slot = Window | None  # None is the whole dataset
-SAMPLES = 3
+WindowKey = Window | None  # None is the whole dataset
+MAX_SAMPLES = 3
 
 
 @dataclass(frozen=True)
-class Count:
+class ViolationCount:
     violations: int
     rows: int
     samples: tuple[Sample, ...] = ()
-    order: tuple[tuple[bool, int, int, int], ...] = ()  # each sample's rank, part, file and row
+    sample_order: tuple[tuple[bool, int, int, int], ...] = ()  # each sample's rank, part, file and row
 
 
 @dataclass(frozen=True)
-class Answer:
+class SqlMetric:
     """The one value that a SQL rule returned."""
 
     value: Fraction
 
 
 @dataclass(frozen=True)
-class Arrival:
+class FreshnessMetric:
     newest: datetime | None  # of the rows that are not dated after `as_of`
     rows: int
-    dated: int
-    future: int
+    dated_rows: int
+    future_rows: int
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class Unmeasured:
     status: Literal["error", "skip"] = "error"
 
 
-Outcome = Count | Answer | Arrival | Unmeasured
+Measurement = ViolationCount | SqlMetric | FreshnessMetric | Unmeasured
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredType:
     """How one group of files holds a field."""
 
     part: int
@@ -62,29 +62,31 @@ class Stored:
 
 
 @dataclass
-class FieldShape:
-    stored: list[Stored] = field(default_factory=list)  # empty where the format has no types of its own
+class ObservedField:
+    stored_types: list[StoredType] = field(default_factory=list)  # empty where the format has no types of its own
     absent_from: list[str] = field(default_factory=list)
     absent_parts: list[int] = field(default_factory=list)
-    rivals: tuple[str, ...] = ()  # columns that all claim the field's name
-    successor: str | None = None  # an undeclared column that seems to have taken its place
+    conflicting_columns: tuple[str, ...] = ()  # columns that all claim the field's name
+    renamed_to: str | None = None  # an undeclared column that seems to have taken its place
     ambiguity: str | None = None  # why its values cannot be read without a setting
-    readings: set[tuple[str, str | bool]] = field(default_factory=set)  # reader settings that its text was read with
+    reader_settings: set[tuple[str, str | bool]] = field(
+        default_factory=set
+    )  # reader settings that its text was read with
 
 
 @dataclass
-class Shape:
+class ObservedSchema:
     """A table's columns and files, compared with its contract."""
 
     origin: str
     parts: int
     files: int
-    fields: dict[Field, FieldShape] = field(default_factory=dict)
-    undeclared: list[str] = field(default_factory=list)
+    fields: dict[Field, ObservedField] = field(default_factory=dict)
+    undeclared_columns: list[str] = field(default_factory=list)
     malformed: int = 0
     malformed_samples: tuple[Sample, ...] = ()
 
-    def lacks(self, wanted: Field) -> bool:
+    def is_missing(self, wanted: Field) -> bool:
         return len(self.fields[wanted].absent_parts) == self.parts
 
 
@@ -98,34 +100,34 @@ Offsets = Mapping[Partition, int]  # of each partition's first unread message
 
 
 @dataclass(frozen=True)
-class Progress:
+class TopicProgress:
     """How far a topic was read."""
 
-    reached: Offsets
+    next_offsets: Offsets
     gaps: tuple[str, ...] = ()  # in words, where it could not be read from the stored offsets
 
 
 @dataclass(frozen=True)
-class Remembered:
+class CachedWindow:
     """What follows from one window's rows alone. It holds for as long as the window has this stamp."""
 
-    stamp: str
-    outcomes: Mapping[str, Count | Answer]  # by rule id
+    cache_key: str
+    measurements: Mapping[str, ViolationCount | SqlMetric]  # by rule id
     profile: Profile
 
 
-Memory = Mapping[str, Mapping[Window, Remembered]]  # by table name
+WindowCache = Mapping[str, Mapping[Window, CachedWindow]]  # by table name
 
 
 @dataclass
 class TableMeasurements:
-    shape: Shape
-    rows: dict[Slot, int] = field(default_factory=dict)
+    schema: ObservedSchema
+    row_counts: dict[WindowKey, int] = field(default_factory=dict)
     rows_before: int = 0  # rows older than the first window that was asked for
-    outcomes: dict[tuple[str, Slot], Outcome] = field(default_factory=dict)
-    profiles: dict[Slot, Profile] = field(default_factory=dict)
-    progress: Progress | None = None
-    remembered: dict[Window, Remembered] = field(default_factory=dict)
+    measurements: dict[tuple[str, WindowKey], Measurement] = field(default_factory=dict)
+    profiles: dict[WindowKey, Profile] = field(default_factory=dict)
+    topic_progress: TopicProgress | None = None
+    cached_windows: dict[Window, CachedWindow] = field(default_factory=dict)
 
 
 Measurements = Mapping[str, TableMeasurements | Unmeasured]  # by table name

@@ -14,8 +14,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
-Kind = Literal["number", "label", "time", "nested"]
+FloatArray = NDArray[np.float64]
+ProfileKind = Literal["number", "label", "time", "nested"]
 
 # A number's grain is the coarsest of these that divides it; likewise a time's, in seconds.
 NUMBER_GRAINS = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 0.001, 0.0001)
@@ -26,36 +26,36 @@ TIME_GRAINS = (86400, 3600, 60, 1)
 class Distribution:
     """Ascending values, each standing for a count of rows."""
 
-    values: Floats = field(default_factory=lambda: np.empty(0))
-    counts: Floats = field(default_factory=lambda: np.empty(0))
+    values: FloatArray = field(default_factory=lambda: np.empty(0))
+    counts: FloatArray = field(default_factory=lambda: np.empty(0))
 
     @classmethod
-    def of(cls, values: ArrayLike, counts: ArrayLike) -> Distribution:
+    def from_counts(cls, values: ArrayLike, counts: ArrayLike) -> Distribution:
         distinct, position = np.unique(np.asarray(values, dtype=float), return_inverse=True)
         return cls(distinct, np.bincount(position, np.asarray(counts, dtype=float), len(distinct)).astype(float))
 
     @classmethod
-    def merged(cls, parts: Iterable[Distribution]) -> Distribution:
+    def merge(cls, parts: Iterable[Distribution]) -> Distribution:
         every = [cls(), *parts]
-        return cls.of(np.concatenate([p.values for p in every]), np.concatenate([p.counts for p in every]))
+        return cls.from_counts(np.concatenate([p.values for p in every]), np.concatenate([p.counts for p in every]))
 
     @cached_property
     def total(self) -> float:
         return float(self.counts.sum())
 
     @cached_property
-    def _cumulative(self) -> Floats:
+    def _cumulative(self) -> FloatArray:
         return np.asarray(np.cumsum(np.append(0.0, self.counts)) / max(self.total, 1e-300))
 
-    def cdf(self, points: ArrayLike) -> Floats:
+    def cdf(self, points: ArrayLike) -> FloatArray:
         """The share of rows at or below each point."""
         return np.asarray(self._cumulative[np.searchsorted(self.values, points, side="right")])
 
-    def quantile(self, shares: ArrayLike) -> Floats:
+    def quantile(self, shares: ArrayLike) -> FloatArray:
         position = np.searchsorted(self._cumulative[1:], np.asarray(shares) - 1e-12)
         return np.asarray(self.values[np.minimum(position, len(self.values) - 1)])
 
-    def cut(self, buckets: int) -> Distribution:
+    def compress(self, buckets: int) -> Distribution:
         """About this many equally full buckets, each at its median. Common values and both tails stay exact."""
         if len(self.values) <= 2 * buckets:
             return self
@@ -73,7 +73,7 @@ class Distribution:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FieldProfile:
-    kind: Kind
+    kind: ProfileKind
     rows: int  # for a field inside an array, its elements
     nulls: int
     count: int  # values that are neither null, of the wrong type nor infinite
@@ -107,11 +107,11 @@ class Profile:
         return cls(**plain | {"fields": {path: _field(each) for path, each in plain["fields"].items()}})
 
 
-TABLE = ""  # stands where a field's path would, for what concerns whole rows
+WHOLE_TABLE = ""  # stands where a field's path would, for what concerns whole rows
 
 
 @dataclass(frozen=True)
-class Mark:
+class DriftState:
     """A drift finding that has held from the observation at `since` to the one that carries the mark."""
 
     cause: str
@@ -129,10 +129,10 @@ class Observation:
     at: datetime  # the window's end, or when the batch was first judged
     profile: Profile
     windowed: bool
-    marks: Mapping[str, Mark] = field(default_factory=dict)  # by field path
+    drift_states: Mapping[str, DriftState] = field(default_factory=dict)  # by field path
 
 
-def merged_labels(profiles: Iterable[FieldProfile]) -> Counter[str]:
+def merge_label_counts(profiles: Iterable[FieldProfile]) -> Counter[str]:
     total: Counter[str] = Counter()
     for profile in profiles:
         total.update(profile.labels)

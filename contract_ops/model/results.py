@@ -17,7 +17,7 @@ AGE_RULES = ("freshness", "frequency", "timeOfAvailability")  # their value is t
 WORST_FIRST: tuple[Health, ...] = ("error", "fail", "warn", "pass")
 
 
-def iso(time: datetime) -> str:
+def format_iso(time: datetime) -> str:
     return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
@@ -29,7 +29,7 @@ class Window:
     end: datetime
 
     def to_dict(self) -> dict[str, str]:
-        return {"start": iso(self.start), "end": iso(self.end)}
+        return {"start": format_iso(self.start), "end": format_iso(self.end)}
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Result:
         return shown
 
 
-def urgency(result: Result) -> tuple[int, bool]:
+def urgency_key(result: Result) -> tuple[int, bool]:
     """Among equals, a declared distance comes last: it says how far the data has moved, and others say why."""
     return WORST_FIRST.index(result.health), result.rule == "distance"
 
@@ -111,14 +111,14 @@ class Report:
     @property
     def problems(self) -> list[Result]:
         """What failed or could not be measured, worst first."""
-        return sorted((result for result in self.results if result.health != "pass"), key=urgency)
+        return sorted((result for result in self.results if result.health != "pass"), key=urgency_key)
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "contract": self.contract,
             "version": self.version,
             "server": self.server,
-            "as_of": iso(self.as_of),
+            "as_of": format_iso(self.as_of),
             "status": self.status,
             "window": self.window.to_dict() if self.window else None,
             "results": [result.to_dict() for result in self.results],
@@ -126,7 +126,7 @@ class Report:
 
 
 @dataclass(frozen=True, order=True)
-class Stream:
+class HistoryKey:
     """What a history and its incidents belong to."""
 
     contract: str
@@ -135,7 +135,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Point:
+class ResultPoint:
     """One stored verdict in a rule's time series: a window's latest, or a run's."""
 
     at: datetime  # the window's start, or the run's `as_of`
@@ -144,7 +144,7 @@ class Point:
     rows: int | None = None
 
 
-def failing_since(series: Sequence[Point]) -> datetime | None:
+def failing_since(series: Sequence[ResultPoint]) -> datetime | None:
     """The start of the present run of failures. A skipped verdict does not end it."""
     since = None
     for point in reversed(series):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 
-from contract_ops.common.formatting import counted
+from contract_ops.common.formatting import pluralize
 from contract_ops.model.incidents import Incident, Mute
-from contract_ops.model.results import WORST_FIRST, Health, Report, Result, Stream
+from contract_ops.model.results import WORST_FIRST, Health, HistoryKey, Report, Result
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnSummary:
     name: str
     type: str
     required: bool
@@ -22,7 +22,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class User:
+class ConsumerSummary:
     name: str
     team: str | None
     criticality: str | None
@@ -30,7 +30,7 @@ class User:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Summary:
+class ContractSummary:
     """What a contract said at its latest run."""
 
     version: str
@@ -42,15 +42,15 @@ class Summary:
     runbook: str | None = None
     asset: str = ""  # its asset's key in Dagster, with slashes
     several_objects: bool = False
-    columns: tuple[Column, ...] = ()
-    consumers: tuple[User, ...] = ()
+    columns: tuple[ColumnSummary, ...] = ()
+    consumers: tuple[ConsumerSummary, ...] = ()
     promises: tuple[str, ...] = ()
     limits: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by result id, in the unit of its value
     needs: timedelta = timedelta()  # how far back its budgets and declared baselines reach
 
 
 @dataclass(frozen=True)
-class Stop:
+class BlockedChange:
     """A breaking change that the gate blocked."""
 
     contract: str
@@ -60,36 +60,40 @@ class Stop:
 
 
 @dataclass(frozen=True)
-class GateRecord:
-    judged: int  # changes of a contract
-    stops: list[Stop]
+class GateHistory:
+    evaluated_changes: int  # changes of a contract
+    stops: list[BlockedChange]
 
     @property
     def headline(self) -> str:
         if self.stops:
-            return f"The gate has stopped {counted(len(self.stops), 'breaking change')}."
-        seen = f"in {counted(self.judged, 'change')} that it judged" if self.judged else "that this history knows of"
+            return f"The gate has stopped {pluralize(len(self.stops), 'breaking change')}."
+        seen = (
+            f"in {pluralize(self.evaluated_changes, 'change')} that it judged"
+            if self.evaluated_changes
+            else "that this history knows of"
+        )
         return f"The gate has never stopped a breaking change {seen}."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class ContractStatus:
     """One row of the board."""
 
-    stream: Stream
-    summary: Summary
+    stream: HistoryKey
+    summary: ContractSummary
     report: Report | None = None  # None for a contract that has never been evaluated
     days: dict[date, Health] = field(default_factory=dict)  # each recent day's worst status
     incident: Incident | None = None
     mutes: list[Mute] = field(default_factory=list)
-    trouble: str | None = None  # with the monitoring itself, which makes the report stale
+    monitoring_error: str | None = None  # with the monitoring itself, which makes the report stale
 
     @property
     def status(self) -> Health:
-        return self.report.status if self.report and not self.trouble else "error"
+        return self.report.status if self.report and not self.monitoring_error else "error"
 
     @property
-    def budget(self) -> Result | None:
+    def lowest_budget(self) -> Result | None:
         """The one with the least left."""
         budgets = (
             r for r in (self.report.results if self.report else ()) if r.rule == "errorBudget" and r.value is not None
@@ -97,5 +101,5 @@ class Standing:
         return min(budgets, key=lambda result: result.value or 0, default=None)
 
     @property
-    def order(self) -> tuple[int, int, Stream]:
+    def sort_key(self) -> tuple[int, int, HistoryKey]:
         return WORST_FIRST.index(self.status), -len(self.report.problems) if self.report else 0, self.stream

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from contract_ops.drift.chart_data import evidence
-from contract_ops.model.profiles import TABLE, Observation
-from contract_ops.model.results import AGE_RULES, Point, Report, Result, Stream, failing_since
-from contract_ops.model.status import Summary
+from contract_ops.drift.chart_data import build_chart_data
+from contract_ops.model.profiles import WHOLE_TABLE, Observation
+from contract_ops.model.results import AGE_RULES, HistoryKey, Report, Result, ResultPoint, failing_since
+from contract_ops.model.status import ContractSummary
 from contract_ops.reporting.charts import comparison_chart, history_chart
 from contract_ops.reporting.explanation import Explanation
 from contract_ops.store import reports
-from contract_ops.store.baselines import Baselines
+from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
 
-SHOWN_POINTS = 90
+MAX_CHART_POINTS = 90
 
 
 _TITLES = {
@@ -31,13 +31,13 @@ _TITLES |= {
 }
 
 
-def explain(
-    db: Transaction, stream: Stream, summary: Summary, report: Report, results: Sequence[Result]
+def explain_results(
+    db: Transaction, stream: HistoryKey, summary: ContractSummary, report: Report, results: Sequence[Result]
 ) -> dict[str, Explanation]:
     """By result id."""
-    series = reports.series(db, stream, [result.id for result in results])
+    series = reports.load_series(db, stream, [result.id for result in results])
     drifted = [result for result in results if result.rule in ("drift", "distance") and result.status == "fail"]
-    observed = Baselines(stream).load(db, report.as_of, report.as_of) if drifted else {}
+    observed = BaselineRepository(stream).load(db, report.as_of, report.as_of) if drifted else {}
     found = {}
     for result in results:
         points = [point for point in series[result.id] if point.at <= report.as_of]
@@ -49,9 +49,9 @@ def explain(
     return found
 
 
-def _history(result: Result, points: Sequence[Point], limits: Sequence[float]) -> list[str]:
+def _history(result: Result, points: Sequence[ResultPoint], limits: Sequence[float]) -> list[str]:
     unit = 3600 if result.rule in AGE_RULES else 1
-    values = [(p.at, p.value / unit, p.status != "pass") for p in points if p.value is not None][-SHOWN_POINTS:]
+    values = [(p.at, p.value / unit, p.status != "pass") for p in points if p.value is not None][-MAX_CHART_POINTS:]
     counted = (
         "Failing rows, %" if "%)" in result.message else "Drift score" if result.rule == "drift" else "Failing rows"
     )
@@ -60,10 +60,12 @@ def _history(result: Result, points: Sequence[Point], limits: Sequence[float]) -
 
 
 def _drift(result: Result, observations: Sequence[Observation]) -> list[str]:
-    course, compared = evidence(observations, result.field or TABLE, result.cause) if observations else (None, None)
+    course, compared = (
+        build_chart_data(observations, result.field or WHOLE_TABLE, result.cause) if observations else (None, None)
+    )
     charts = (
         [history_chart(course.title, course.points, usual=course.usual)] if course and result.rule == "drift" else []
     )
     return charts + (
-        [comparison_chart(compared.title, compared.names, compared.usual, compared.now)] if compared else []
+        [comparison_chart(compared.title, compared.bins, compared.usual, compared.current)] if compared else []
     )

@@ -12,14 +12,14 @@ from contract_ops.common.errors import ContractError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import AGE_RULES, Report
-from contract_ops.model.status import Summary
+from contract_ops.model.status import ContractSummary
 from contract_ops.orchestration.boundary_assets import boundaries
-from contract_ops.orchestration.checks import check_specs, evaluate
+from contract_ops.orchestration.checks import check_specs, run_asset_checks
 from contract_ops.orchestration.lineage import group_of
 from contract_ops.reporting import escaping, markdown
-from contract_ops.reporting.dagster_names import identifier, is_web
-from contract_ops.reporting.terminal import tally, window_text
-from contract_ops.rules.row_level import rejection_rule
+from contract_ops.reporting.dagster_names import is_web_url, to_identifier
+from contract_ops.reporting.terminal import format_result_counts, format_window
+from contract_ops.rules.row_level import rejection_rate_rule
 from contract_ops.rules.rule import Rule
 
 
@@ -30,7 +30,11 @@ def definition_name(asset: str, role: str) -> str:
 
 
 def contract_asset(
-    contract: Contract, rules: Sequence[Rule], summary: Summary, upstream: Sequence[dg.AssetKey], settings: Settings
+    contract: Contract,
+    rules: Sequence[Rule],
+    summary: ContractSummary,
+    upstream: Sequence[dg.AssetKey],
+    settings: Settings,
 ) -> dg.AssetsDefinition:
     key = dg.AssetKey.from_user_string(summary.asset)
     spec = dg.AssetSpec(
@@ -48,14 +52,16 @@ def contract_asset(
     @dg.multi_asset(
         name=definition_name(key.path[-1], "contract"),
         specs=[spec, *(each for split in splits for each in split.specs(group_of(contract)))],
-        check_specs=check_specs(contract, [*rules, *(rejection_rule(contract, each.table) for each in splits)], key),
+        check_specs=check_specs(
+            contract, [*rules, *(rejection_rate_rule(contract, each.table) for each in splits)], key
+        ),
         can_subset=True,
     )
     def monitored(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
         checked = any("rejectionRate" in each.name for each in context.selected_asset_check_keys)
         divided = [each.run(context.selected_asset_keys, checked) for each in splits]
-        report, checks = evaluate(
-            contract, settings, key, context.selected_asset_check_keys, also=[rate for rate, _ in divided]
+        report, checks = run_asset_checks(
+            contract, settings, key, context.selected_asset_check_keys, extra_results=[rate for rate, _ in divided]
         )
         if key in context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key=key, metadata=_figures(report))
@@ -66,8 +72,10 @@ def contract_asset(
 
 
 def broken_asset(error: ContractError) -> dg.AssetsDefinition:
-    name = f"broken_{identifier(Path(error.file).name.split('.')[0])}_{zlib.crc32(error.file.encode()) % 0x10000:04x}"
-    problems = "\n".join(f"- {escaping.text(str(problem))}" for problem in error.problems[:20])
+    name = (
+        f"broken_{to_identifier(Path(error.file).name.split('.')[0])}_{zlib.crc32(error.file.encode()) % 0x10000:04x}"
+    )
+    problems = "\n".join(f"- {escaping.escape_markdown(str(problem))}" for problem in error.problems[:20])
 
     @dg.asset(
         name=name,
@@ -88,28 +96,32 @@ def _owners(contract: Contract) -> list[str]:
         owner for owner in contract.owners if re.fullmatch(r"[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,}", owner, re.ASCII)
     ]
     team = contract.team or (None if addresses else contract.owner)
-    return [*([f"team:{identifier(team)}"] if team else []), *addresses]
+    return [*([f"team:{to_identifier(team)}"] if team else []), *addresses]
 
 
-def _terms(summary: Summary) -> dict[str, Any]:
+def _terms(summary: ContractSummary) -> dict[str, Any]:
     columns = [
         dg.TableColumn(
             column.name,
             f"{column.type} ({column.unit})" if column.unit else column.type,
-            escaping.text(f"({column.stage}) " * (column.stage != "stable") + (column.description or "")),
+            escaping.escape_markdown(f"({column.stage}) " * (column.stage != "stable") + (column.description or "")),
             dg.TableColumnConstraints(nullable=not column.required, unique=column.unique),
         )
         for column in summary.columns
     ]
     terms: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(columns), "version": summary.version}
     if summary.runbook:
-        terms["runbook"] = dg.MetadataValue.url(summary.runbook) if is_web(summary.runbook) else summary.runbook
+        terms["runbook"] = dg.MetadataValue.url(summary.runbook) if is_web_url(summary.runbook) else summary.runbook
     return terms
 
 
 def _figures(report: Report) -> dict[str, Any]:
     """Dagster plots the numbers."""
-    figures: dict[str, Any] = {"status": report.status, "results": tally(report), "window": window_text(report.window)}
+    figures: dict[str, Any] = {
+        "status": report.status,
+        "results": format_result_counts(report),
+        "window": format_window(report.window),
+    }
     if rows := [result.rows for result in report.results if result.rule == "source" and result.rows is not None]:
         figures["dagster/row_count"] = sum(rows)
     if ages := [r.value for r in report.results if r.rule in AGE_RULES and r.value is not None]:

@@ -23,7 +23,7 @@ def audit_definitions(contracts: Sequence[Contract], settings: Settings) -> dg.D
 
         store, clock = Store(settings.store), Clock()
         try:
-            audits = recommendations.audit(contracts, settings.query_paths, store, settings, clock.now())
+            audits = recommendations.audit_contracts(contracts, settings.query_paths, store, settings, clock.now())
             digest.send_digests(audits, store, settings, clock)
         except ContractOpsError as error:
             raise dg.Failure(str(error)) from None
@@ -32,9 +32,11 @@ def audit_definitions(contracts: Sequence[Contract], settings: Settings) -> dg.D
                 render.markdown_view(each, clock.now().date())
             )
             for each in audits
-            if each.proposals or each.findings
+            if each.recommendations or each.findings
         }
-        return dg.MaterializeResult(metadata={"proposals": sum(len(each.proposals) for each in audits), **proposals})
+        return dg.MaterializeResult(
+            metadata={"proposals": sum(len(each.recommendations) for each in audits), **proposals}
+        )
 
     job = dg.define_asset_job(AUDIT_JOB, [weekly], executor_def=dg.in_process_executor)
     mondays = dg.ScheduleDefinition(

@@ -12,27 +12,27 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, Table
 from contract_ops.model.results import Result
 from contract_ops.reporting import escaping
-from contract_ops.reporting.dagster_names import identifier
-from contract_ops.rules.results import verdict
-from contract_ops.rules.row_level import rejection_rule
+from contract_ops.reporting.dagster_names import to_identifier
+from contract_ops.rules.results import make_result
+from contract_ops.rules.row_level import rejection_rate_rule
 
 
 @dataclass(frozen=True)
-class Boundary:
+class BoundaryAssets:
     contract: Contract
     table: Table
     parent: dg.AssetKey
     settings: Settings
 
     def key(self, role: str) -> dg.AssetKey:
-        middle = f"_{identifier(self.table.name)}" if len(self.contract.tables) > 1 else ""
+        middle = f"_{to_identifier(self.table.name)}" if len(self.contract.tables) > 1 else ""
         return dg.AssetKey([*self.parent.path[:-1], f"{self.parent.path[-1]}{middle}_{role}"])
 
     def path(self, role: str) -> Path:
         return Path(self.settings.boundary_folder, f"{self.key(role).path[-1]}.parquet")
 
     def specs(self, group: str) -> Iterator[dg.AssetSpec]:
-        name = escaping.text(self.table.name)
+        name = escaping.escape_markdown(self.table.name)
         for role, words in {
             "accepted": f"The rows of {name} that keep the contract.",
             "dead_letters": f"The rows of {name} that do not.",
@@ -51,12 +51,12 @@ class Boundary:
         from contract_ops.boundary.split import split_to_files
 
         rule, accepted, letters = (
-            rejection_rule(self.contract, self.table),
+            rejection_rate_rule(self.contract, self.table),
             self.key("accepted"),
             self.key("dead_letters"),
         )
         if not (checked or accepted in selected or letters in selected):
-            return verdict(rule, "skip", "the rows were not split in this run"), []
+            return make_result(rule, "skip", "the rows were not split in this run"), []
         try:
             outcome = split_to_files(
                 self.contract,
@@ -68,22 +68,22 @@ class Boundary:
                 datetime.now(UTC),
             )
         except SourceError:
-            return verdict(rule, "skip", "the source could not be read"), []
+            return make_result(rule, "skip", "the source could not be read"), []
         except (ContractOpsError, OSError) as error:
-            return verdict(rule, "error", f"the rows could not be split: {error}"), []
+            return make_result(rule, "error", f"the rows could not be split: {error}"), []
         written = {letters: outcome.counts["rejected"]} | (
             {} if outcome.blockers else {accepted: outcome.counts["accepted"]}
         )
-        return outcome.rate, [
+        return outcome.rejection_rate, [
             dg.MaterializeResult(asset_key=key, metadata={"dagster/row_count": rows})
             for key, rows in written.items()
             if key in selected
         ]
 
 
-def boundaries(contract: Contract, parent: dg.AssetKey, settings: Settings) -> list[Boundary]:
+def boundaries(contract: Contract, parent: dg.AssetKey, settings: Settings) -> list[BoundaryAssets]:
     return [
-        Boundary(contract, table, parent, settings)
+        BoundaryAssets(contract, table, parent, settings)
         for table in contract.tables
         if contract.dead_letter and table.fields
     ]

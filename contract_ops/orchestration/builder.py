@@ -8,23 +8,23 @@ from pathlib import Path
 import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
-from contract_ops.common.errors import ContractError, Problem
+from contract_ops.common.errors import ContractError, ContractProblem
 from contract_ops.common.settings import load_settings
 from contract_ops.contracts.loader import load_all
 from contract_ops.contracts.model import Schedule
-from contract_ops.model.results import Stream
-from contract_ops.model.status import Standing, Summary
+from contract_ops.model.results import HistoryKey
+from contract_ops.model.status import ContractStatus, ContractSummary
 from contract_ops.orchestration.assets import broken_asset, contract_asset, definition_name
 from contract_ops.orchestration.audit_job import AUDIT_JOB, audit_definitions
-from contract_ops.orchestration.health import HEALTH_JOB, Board, health_definitions
+from contract_ops.orchestration.health import HEALTH_JOB, HealthBoard, health_definitions
 from contract_ops.orchestration.incident_jobs import response_jobs
 from contract_ops.orchestration.lineage import consumer_specs, upstream
 from contract_ops.orchestration.retention import retention_definitions
 from contract_ops.orchestration.sensors import watch_sensor
 from contract_ops.reporting.dagster_names import asset_name
-from contract_ops.rules.plan import plan
-from contract_ops.rules.summary import summarise
-from contract_ops.store.lookup import stream_of
+from contract_ops.rules.plan import plan_rules
+from contract_ops.rules.summary import summarise_contract
+from contract_ops.store.lookup import history_key_for
 
 
 def build_definitions(
@@ -37,26 +37,33 @@ def build_definitions(
 
     `key_prefix` keeps the contracts' assets apart from others of the same name.
     """
-    settings, found = load_settings(store=store and os.fspath(store), server=server).anchored(), load_all(paths)
+    settings, found = (
+        load_settings(store=store and os.fspath(store), server=server).with_absolute_paths(),
+        load_all(paths),
+    )
     keys = {each: dg.AssetKey([*filter(None, [key_prefix]), asset_name(each)]) for each in found.contracts}
-    parents, errors = upstream(keys), list(found.broken)
+    parents, errors = upstream(keys), list(found.errors)
     assets: list[tuple[dg.AssetsDefinition, Schedule | None, str]] = []
     summaries = {}
     for contract, key in keys.items():
-        rules = plan(contract, drift=True)
-        summary = summarise(contract, rules, key.to_user_string())
+        rules = plan_rules(contract, drift=True)
+        summary = summarise_contract(contract, rules, key.to_user_string())
         try:
             asset = contract_asset(contract, rules, summary, [keys[each] for each in parents[contract]], settings)
         except (dg.DagsterInvalidDefinitionError, dg.DagsterInvariantViolationError) as error:
-            errors.append(ContractError([Problem(str(contract.path), None, f"Dagster refuses it: {error}")]))
+            errors.append(ContractError([ContractProblem(str(contract.path), None, f"Dagster refuses it: {error}")]))
             continue
         assets.append((asset, None if contract.status == "retired" else contract.schedule, contract.id))
         summaries[contract] = summary
     broken = []
     for each in errors:
         assets.append((broken_asset(each), Schedule(), Path(each.file).name))
-        summary = Summary(version="", asset=assets[-1][0].key.to_user_string())
-        broken.append(Standing(stream=Stream(assets[-1][2], 0, ""), summary=summary, trouble="the file does not load"))
+        summary = ContractSummary(version="", asset=assets[-1][0].key.to_user_string())
+        broken.append(
+            ContractStatus(
+                stream=HistoryKey(assets[-1][2], 0, ""), summary=summary, monitoring_error="the file does not load"
+            )
+        )
     watched = [contract for contract in summaries if contract.status != "retired"]
     jobs = [_job(asset) for asset, _, _ in assets]
     schedules = [_schedule(job, schedule) for job, (_, schedule, _) in zip(jobs, assets, strict=True) if schedule]
@@ -64,7 +71,9 @@ def build_definitions(
     subjects[AUDIT_JOB] = "the weekly audit"
     ours = dg.Definitions.merge(
         audit_definitions(watched, settings),
-        health_definitions(Board({stream_of(c, settings): summaries[c] for c in watched}, broken, settings)),
+        health_definitions(
+            HealthBoard({history_key_for(c, settings): summaries[c] for c in watched}, broken, settings)
+        ),
         dg.Definitions(
             assets=[*(asset for asset, _, _ in assets), *consumer_specs({c: keys[c] for c in summaries})],
             jobs=[*jobs, *response_jobs(list(summaries), settings)],

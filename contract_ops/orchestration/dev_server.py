@@ -40,7 +40,7 @@ run_monitoring:
 """
 
 
-class Deployment:
+class DevServer:
     def __init__(self, paths: Sequence[Path], settings: Settings, port: int, home: str = "dagster") -> None:
         self.paths, self.settings, self.port = [path.resolve() for path in paths], settings, port
         self.home = (STATE_FOLDER / home).resolve()

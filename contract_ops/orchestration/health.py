@@ -9,10 +9,10 @@ import dagster as dg
 
 from contract_ops.common.errors import StoreError
 from contract_ops.common.settings import Settings
-from contract_ops.model.incidents import SELF, Failure
-from contract_ops.model.results import Stream
-from contract_ops.model.status import Standing, Summary
-from contract_ops.monitor.watchdog import CHECKS
+from contract_ops.model.incidents import MONITOR_HISTORY_KEY, Failure
+from contract_ops.model.results import HistoryKey
+from contract_ops.model.status import ContractStatus, ContractSummary
+from contract_ops.monitor.watchdog import HEALTH_CHECKS
 from contract_ops.reporting import escaping, markdown
 from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
 from contract_ops.store import incidents, status
@@ -27,44 +27,45 @@ _LEGEND = "Every contract, worst first. Each bar is a day: low if it passed, mid
 
 
 @dataclass(frozen=True)
-class Board:
+class HealthBoard:
     """Of the contracts in this code location, whatever else the store holds."""
 
-    summaries: Mapping[Stream, Summary]
-    broken: Sequence[Standing]
+    summaries: Mapping[HistoryKey, ContractSummary]
+    broken: Sequence[ContractStatus]
     settings: Settings
 
-    def read(self) -> tuple[list[Standing], list[Failure]]:
+    def read(self) -> tuple[list[ContractStatus], list[Failure]]:
         """With what is wrong with the monitor."""
         try:
             with Store(self.settings.store).reading() as db:
-                stored = {each.stream: each for each in status.standings(db, datetime.now(UTC))}
-                own = incidents.current(db, SELF)
+                stored = {each.stream: each for each in status.load_all(db, datetime.now(UTC))}
+                own = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
             faults = [failure for failure in (own.causes if own else ()) if failure.failing]
-            troubles = {failure.subject: CHECKS[failure.rule].broken for failure in faults}
+            troubles = {failure.subject: HEALTH_CHECKS[failure.rule].failure_text for failure in faults}
         except StoreError as error:
             stored, troubles = {}, {stream.contract: "the history cannot be read" for stream in self.summaries}
             faults = [
-                Failure(id=name, health="error", subject="history", rule=name, found=str(error)) for name in CHECKS
+                Failure(id=name, health="error", subject="history", rule=name, found=str(error))
+                for name in HEALTH_CHECKS
             ]
         found = [
             replace(
-                stored.get(stream) or Standing(stream=stream, summary=summary),
+                stored.get(stream) or ContractStatus(stream=stream, summary=summary),
                 summary=summary,
-                trouble=troubles.get(stream.contract),
+                monitoring_error=troubles.get(stream.contract),
             )
             for stream, summary in self.summaries.items()
         ]
-        return sorted([*self.broken, *found], key=lambda standing: standing.order), faults
+        return sorted([*self.broken, *found], key=lambda standing: standing.sort_key), faults
 
     def digest(self) -> str:
         standings, faults = self.read()
-        shown = markdown.board(standings, status.RECENT_DAYS), sorted(fault.id for fault in faults)
+        shown = markdown.render_board(standings, status.RECENT_DAYS), sorted(fault.id for fault in faults)
         return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
 
 
-def health_definitions(of: Board) -> dg.Definitions:
-    about = {BOARD_CHECK: _LEGEND} | {name: check.holds for name, check in CHECKS.items()}
+def health_definitions(of: HealthBoard) -> dg.Definitions:
+    about = {BOARD_CHECK: _LEGEND} | {name: check.description for name, check in HEALTH_CHECKS.items()}
 
     @dg.asset(
         key=_KEY,
@@ -79,7 +80,7 @@ def health_definitions(of: Board) -> dg.Definitions:
             check_name=BOARD_CHECK,
             passed=all(each.status == "pass" for each in standings),
             severity=dg.AssetCheckSeverity.ERROR if any(breached.values()) else dg.AssetCheckSeverity.WARN,
-            description=markdown.board(standings, status.RECENT_DAYS),
+            description=markdown.render_board(standings, status.RECENT_DAYS),
             metadata=breached,
         )
         yield dg.MaterializeResult(metadata=breached, check_results=[board, *_own_checks(faults)])
@@ -106,6 +107,8 @@ def health_definitions(of: Board) -> dg.Definitions:
 
 
 def _own_checks(faults: Sequence[Failure]) -> Iterator[dg.AssetCheckResult]:
-    for name in CHECKS:
-        lines = [f"- {escaping.text(f'{fault.subject}: {fault.found}')}" for fault in faults if fault.rule == name]
+    for name in HEALTH_CHECKS:
+        lines = [
+            f"- {escaping.escape_markdown(f'{fault.subject}: {fault.found}')}" for fault in faults if fault.rule == name
+        ]
         yield dg.AssetCheckResult(check_name=name, passed=not lines, description="\n".join(lines))

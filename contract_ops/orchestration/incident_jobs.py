@@ -9,7 +9,7 @@ import dagster as dg
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
-from contract_ops.monitor.incident_actions import Responder
+from contract_ops.monitor.incident_actions import IncidentActions
 from contract_ops.store.database import Store
 
 
@@ -21,9 +21,9 @@ def response_jobs(contracts: Sequence[Contract], settings: Settings) -> list[dg.
     by = {"by": dg.Field(str, default_value="someone in Dagster", description="Your name.")}
 
     @contextmanager
-    def responder(context: dg.OpExecutionContext) -> Iterator[Responder]:
+    def responder(context: dg.OpExecutionContext) -> Iterator[IncidentActions]:
         try:
-            yield Responder(Store(settings.store), settings, context.op_config["contract"])
+            yield IncidentActions(Store(settings.store), settings, context.op_config["contract"])
         except ContractOpsError as error:
             raise dg.Failure(str(error)) from None
 

@@ -14,10 +14,10 @@ from pathlib import Path
 import dagster as dg
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 
-from contract_ops.contracts.loader import contract_files, load_all
+from contract_ops.contracts.loader import find_contract_files, load_all
 from contract_ops.orchestration.builder import build_definitions
 from contract_ops.orchestration.lineage import referred_files
-from contract_ops.reporting.dagster_names import identifier
+from contract_ops.reporting.dagster_names import to_identifier
 
 # Only a guess at what a file's id may be. A wrong one costs time, as the job is then looked for among them all.
 _ID = re.compile(r"""\b(?:id|name)["']?\s*:\s*["']?([^"'\r\n,#}]+)""")
@@ -37,7 +37,7 @@ class _OnDemand(dg.RepositoryData):
 
     def get_job(self, job_name: str) -> dg.JobDefinition:
         if job_name not in self._jobs:
-            files = _needed(contract_files(self._paths), job_name)
+            files = _needed(find_contract_files(self._paths), job_name)
             part = build_definitions(*files).get_repository_def() if files else None
             found = part if part and part.has_job(job_name) else self._whole()
             self._jobs[job_name] = found.get_job(job_name)
@@ -73,6 +73,6 @@ def _needed(files: Sequence[Path], job_name: str) -> list[Path]:
 def _may_define(file: Path, job_name: str) -> bool:
     with suppress(OSError):
         ids = _ID.findall(file.read_text(encoding="utf-8", errors="replace"))
-        stems = (f"check_{identifier(each.strip())}" for each in ids)
+        stems = (f"check_{to_identifier(each.strip())}" for each in ids)
         return any(job_name.startswith(stem) and _ENDINGS.fullmatch(job_name, len(stem)) for stem in stems)
     return False

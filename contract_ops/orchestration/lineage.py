@@ -9,13 +9,13 @@ import dagster as dg
 
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.reporting import escaping
-from contract_ops.reporting.dagster_names import identifier
+from contract_ops.reporting.dagster_names import to_identifier
 
 DEFAULT_GROUP = "contracts"
 
 
 def group_of(contract: Contract) -> str:
-    return identifier(contract.domain) if contract.domain else DEFAULT_GROUP
+    return to_identifier(contract.domain) if contract.domain else DEFAULT_GROUP
 
 
 def upstream(keys: Mapping[Contract, dg.AssetKey]) -> dict[Contract, set[Contract]]:
@@ -34,14 +34,16 @@ def consumer_specs(keys: Mapping[Contract, dg.AssetKey]) -> list[dg.AssetSpec]:
     uses: dict[str, list[tuple[Contract, Consumer]]] = {}
     for contract in keys:
         for consumer in contract.consumers:
-            uses.setdefault(identifier(consumer.name, keep="_-"), []).append((contract, consumer))
+            uses.setdefault(to_identifier(consumer.name, keep="_-"), []).append((contract, consumer))
     return [
         dg.AssetSpec(
             ["consumers", name],
             deps={keys[contract] for contract, _ in used},
             group_name=group_of(used[0][0]),
-            owners=sorted({f"team:{identifier(consumer.team)}" for _, consumer in used if consumer.team}),
-            description=escaping.text(f"A consumer of {', '.join(dict.fromkeys(contract.id for contract, _ in used))}"),
+            owners=sorted({f"team:{to_identifier(consumer.team)}" for _, consumer in used if consumer.team}),
+            description=escaping.escape_markdown(
+                f"A consumer of {', '.join(dict.fromkeys(contract.id for contract, _ in used))}"
+            ),
         )
         for name, used in uses.items()
     ]

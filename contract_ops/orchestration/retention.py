@@ -9,10 +9,10 @@ from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogSt
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import counted
+from contract_ops.common.formatting import pluralize
 from contract_ops.common.settings import Settings
 from contract_ops.store.database import Store
-from contract_ops.store.retention import thin
+from contract_ops.store.retention import downsample
 
 RETENTION_JOB = "prune_contract_history"
 BATCH = 500  # runs
@@ -30,10 +30,10 @@ def retention_definitions(jobs: Collection[str], instigators: Collection[str], s
                 context.instance.purge_ticks(state.instigator_origin_id, state.selector_id, before.timestamp())
         try:
             store = Store(settings.store)
-            reports = thin(store, timedelta(days=settings.keep_days), datetime.now(UTC)) if store.exists else 0
+            reports = downsample(store, timedelta(days=settings.keep_days), datetime.now(UTC)) if store.exists else 0
         except ContractOpsError as error:
             raise dg.Failure(str(error)) from None
-        context.log.info(f"Removed {counted(runs, 'Dagster run')} and {counted(reports, 'old report')}.")
+        context.log.info(f"Removed {pluralize(runs, 'Dagster run')} and {pluralize(reports, 'old report')}.")
 
     @dg.job(
         name=RETENTION_JOB, description="Remove old runs, and thin old results.", executor_def=dg.in_process_executor

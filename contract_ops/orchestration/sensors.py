@@ -11,7 +11,7 @@ from contract_ops.common.clock import Clock
 from contract_ops.common.errors import StoreError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
-from contract_ops.monitor.watchdog import GRACE, Watchdog
+from contract_ops.monitor.watchdog import GRACE_PERIOD, Watchdog
 from contract_ops.store.database import Store
 
 SENSOR_SECONDS = 30
@@ -34,15 +34,15 @@ def watch_sensor(contracts: Sequence[Contract], jobs: Mapping[str, str], setting
         state = json.loads(context.cursor or "{}")
         if datetime.fromisoformat(state.get("since", "0001-01-01T00:00Z")) > clock.now():  # the clock has stepped back
             state.pop("jobs")
-        if "read" in state and datetime.fromisoformat(state["read"]) > clock.now() + GRACE:
-            state["read"] = (clock.now() - GRACE).isoformat()
+        if "read" in state and datetime.fromisoformat(state["read"]) > clock.now() + GRACE_PERIOD:
+            state["read"] = (clock.now() - GRACE_PERIOD).isoformat()
         if state.get("jobs") != sorted(jobs):  # a contract that is new here has missed no tick
             state |= {"jobs": sorted(jobs), "since": clock.now().isoformat()}
         try:
             watchdog.tick(_failed_runs(context, jobs, state), datetime.fromisoformat(state["since"]))
             state["said"] = False
         except StoreError as error:
-            state["said"] = state.get("said") or watchdog.say_directly(str(error))
+            state["said"] = state.get("said") or watchdog.alert_without_store(str(error))
         return dg.SensorResult(cursor=json.dumps(state))
 
     return sensor

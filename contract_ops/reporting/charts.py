@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from html import escape
 
-from contract_ops.common.formatting import clipped
+from contract_ops.common.formatting import truncate
 from contract_ops.model.results import Health
-from contract_ops.reporting.terminal import inert
+from contract_ops.reporting.terminal import escape_control_chars
 
 WIDTH, HEIGHT = 380, 128
 INK, LINE, BAD, GOOD, DOUBTFUL = "#7b8494", "#4f83e3", "#e5484d", "#30a46c", "#d99a00"
@@ -24,7 +24,7 @@ _BARS: dict[Health, tuple[str, int]] = {
 }
 
 
-def short(value: float) -> str:
+def abbreviate_number(value: float) -> str:
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if size * 10 <= abs(value) < size * 1000 or (size > 1e3 and size <= abs(value) < size * 1000):
             return f"{value / size:.3g}{letter}"
@@ -44,12 +44,17 @@ def history_chart(
     y = _scale(low if usual else min(low, 0), high, _BOTTOM - 5, _TOP + 5, wide)
     first, last = points[0][0], points[-1][0]
     x = _scale(first.timestamp(), last.timestamp(), _LEFT + 5, _RIGHT - 5)
-    parts = [_text(_LEFT - 5, y(value) + 4, short(value), "end") for value in {low if usual else min(low, 0), high}]
+    parts = [
+        _text(_LEFT - 5, y(value) + 4, abbreviate_number(value), "end")
+        for value in {low if usual else min(low, 0), high}
+    ]
     if usual:
         top, bottom = y(usual[1]) - 2, y(usual[0]) + 2
         parts.append(f'<path d="M{_LEFT} {top}H{_RIGHT}V{bottom}H{_LEFT}z" fill="{INK}" opacity=".25"/>')
     parts += [f'<path d="M{_LEFT} {y(limit)}H{_RIGHT}" stroke="{INK}" stroke-dasharray="5 3"/>' for limit in limits]
-    parts += [_text(_LEFT - 5, y(v) + 4, short(v), "end") for v in limits if _TOP + 16 < y(v) < _BOTTOM - 16]
+    parts += [
+        _text(_LEFT - 5, y(v) + 4, abbreviate_number(v), "end") for v in limits if _TOP + 16 < y(v) < _BOTTOM - 16
+    ]
     places = [(x(at.timestamp()), y(value), failed) for at, value, failed in points]
     line = "".join(f"{'L' if i else 'M'}{a} {b}" for i, (a, b, _) in enumerate(places)) + "h.1"
     parts.append(f'<path d="{line}" fill="none" stroke="{LINE}" stroke-width="1.6" stroke-linecap="round"/>')
@@ -81,12 +86,12 @@ def comparison_chart(title: str, names: Sequence[str | float], usual: Sequence[f
     ]
     every = math.ceil(len(names) / 8) + (len(names) > 8)
     for index, name in list(enumerate(names))[::every]:
-        label = clipped(name, max(int(step * every / 6.2), 3)) if isinstance(name, str) else short(name)
+        label = truncate(name, max(int(step * every / 6.2), 3)) if isinstance(name, str) else abbreviate_number(name)
         parts.append(_text(round(_LEFT + (index + 0.5) * step), HEIGHT - 4, label, "middle"))
     return _chart(title, "filled: usual   outlined: now", parts)
 
 
-def strip(days: Mapping[date, Health], length: int) -> str:
+def status_strip(days: Mapping[date, Health], length: int) -> str:
     """A bar for each day up to the last: low for a pass, middling for a warning, tall for a failure."""
     last, paths = max(days, default=date.max), dict.fromkeys([(INK, 1), *_BARS.values()], "")
     for index in range(length):
@@ -96,10 +101,10 @@ def strip(days: Mapping[date, Health], length: int) -> str:
     drawn = "".join(
         f'<path d="{path}" stroke="{colour}" stroke-width="3"/>' for (colour, _), path in paths.items() if path
     )
-    return _svg(4 * length, 16, strip_label(days), drawn)
+    return _svg(4 * length, 16, status_strip_label(days), drawn)
 
 
-def strip_label(days: Mapping[date, Health]) -> str:
+def status_strip_label(days: Mapping[date, Health]) -> str:
     return f"failed on {sum(status in ('fail', 'error') for status in days.values())} of {len(days)} days"
 
 
@@ -112,11 +117,11 @@ def _scale(low: float, high: float, start: int, end: int, log: bool = False) -> 
 
 
 def _text(x: int, y: int, words: str, anchor: str = "start", more: str = "") -> str:
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}"{more}>{escape(inert(words))}</text>'
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}"{more}>{escape(escape_control_chars(words))}</text>'
 
 
 def _chart(title: str, key: str, parts: Sequence[str]) -> str:
-    head = _text(0, 12, clipped(title, 34), more=' font-weight="600"') + _text(
+    head = _text(0, 12, truncate(title, 34), more=' font-weight="600"') + _text(
         _RIGHT, 12, key, "end", ' xml:space="preserve"'
     )
     axis = f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="{INK}" opacity=".5"/>'
@@ -126,4 +131,4 @@ def _chart(title: str, key: str, parts: Sequence[str]) -> str:
 
 def _svg(width: int, height: int, label: str, body: str) -> str:
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" aria-label="{escape(inert(label))}">{body}</svg>'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" aria-label="{escape(escape_control_chars(label))}">{body}</svg>'

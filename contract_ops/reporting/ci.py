@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from itertools import groupby
 from xml.etree import ElementTree
 
-from contract_ops.reporting.terminal import lines
+from contract_ops.reporting.terminal import join_safe_lines
 
 _LEVELS = {"error": "error", "fail": "error", "warn": "warning"}
 _ELEMENTS = {"error": "error", "fail": "failure", "skip": "skipped"}
 
 
 @dataclass(frozen=True)
-class Case:
+class CiCase:
     suite: str
     name: str
     outcome: str  # pass, warn, fail, error or skip
@@ -23,9 +23,9 @@ class Case:
     line: int | None
 
 
-def github(cases: Sequence[Case]) -> str:
+def render_github_annotations(cases: Sequence[CiCase]) -> str:
     def escaped(text: str, also: str = "") -> str:
-        return lines(text.split("\n")).translate({ord(c): f"%{ord(c):02X}" for c in f"%\n{also}"})
+        return join_safe_lines(text.split("\n")).translate({ord(c): f"%{ord(c):02X}" for c in f"%\n{also}"})
 
     return "".join(
         f"::{_LEVELS[case.outcome]} file={escaped(case.file, ':,')},line={case.line or 1},"
@@ -35,9 +35,9 @@ def github(cases: Sequence[Case]) -> str:
     )
 
 
-def junit(cases: Sequence[Case]) -> str:
+def render_junit(cases: Sequence[CiCase]) -> str:
     def plain(text: str) -> str:
-        return lines(text.split("\n")).replace("\uffff", "?").replace("\ufffe", "?")
+        return join_safe_lines(text.split("\n")).replace("\uffff", "?").replace("\ufffe", "?")
 
     root = ElementTree.Element("testsuites")
     for name, group in groupby(cases, key=lambda case: case.suite):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from contract_ops.common.formatting import moment
+from contract_ops.common.formatting import format_time
 from contract_ops.model.results import Result
 
 
@@ -27,4 +27,4 @@ class Explanation:
     def context(self) -> str:
         expected = f"Expected: {self.result.expected}. " if self.result.expected else ""
         dated = self.since and " since " not in self.result.message
-        return (expected + (f"Failing since {moment(self.since)}." if self.since and dated else "")).strip()
+        return (expected + (f"Failing since {format_time(self.since)}." if self.since and dated else "")).strip()

@@ -10,7 +10,7 @@ from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.registry import Collector
 
 from contract_ops.model.results import WORST_FIRST
-from contract_ops.model.status import Standing
+from contract_ops.model.status import ContractStatus
 
 _HELP = {
     "status": "1 for the status of the newest report, and 0 for the others.",
@@ -27,12 +27,12 @@ _HELP = {
 }
 
 
-def openmetrics(standings: Sequence[Standing]) -> str:
+def render_openmetrics(standings: Sequence[ContractStatus]) -> str:
     return str(generate_latest(_Health(standings)).decode())  # type: ignore[no-untyped-call]
 
 
 class _Health(Collector):
-    def __init__(self, standings: Sequence[Standing]) -> None:
+    def __init__(self, standings: Sequence[ContractStatus]) -> None:
         self.standings = standings
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -44,7 +44,7 @@ class _Health(Collector):
         return (family for family in families.values() if family.samples)
 
 
-def _samples(standing: Standing) -> Iterator[tuple[str, dict[str, str], float]]:
+def _samples(standing: ContractStatus) -> Iterator[tuple[str, dict[str, str], float]]:
     assert standing.report
     report, counts = standing.report, Counter(result.status for result in standing.report.results)
     yield from (("status", {"status": str(status)}, float(status == report.status)) for status in WORST_FIRST)

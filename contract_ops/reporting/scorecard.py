@@ -8,11 +8,11 @@ from datetime import timedelta
 from statistics import median_high
 
 from contract_ops.model.incidents import Incident
-from contract_ops.model.status import Standing
+from contract_ops.model.status import ContractStatus
 
 
 @dataclass(frozen=True)
-class Score:
+class TeamScore:
     team: str
     contracts: int
     failing: int
@@ -23,7 +23,7 @@ class Score:
     budgets_kept: int
 
 
-def scorecard(standings: Sequence[Standing], incidents: Sequence[Incident]) -> list[Score]:
+def score_teams(standings: Sequence[ContractStatus], incidents: Sequence[Incident]) -> list[TeamScore]:
     """The team with the most breaches first."""
     scores = []
     for team in {each.summary.owner for each in standings}:
@@ -33,7 +33,7 @@ def scorecard(standings: Sequence[Standing], incidents: Sequence[Incident]) -> l
         results = (result for each in owned if each.report for result in each.report.results)
         budgets = [result.value for result in results if result.rule == "errorBudget" and result.value is not None]
         scores.append(
-            Score(
+            TeamScore(
                 team=team or "no owner",
                 contracts=len(owned),
                 failing=sum(each.status in ("fail", "error") for each in owned),

@@ -12,14 +12,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from contract_ops.common.formatting import listed, moment, quoted, span
-from contract_ops.model.results import WORST_FIRST, Report, Result, Sample, Stream, Window
+from contract_ops.common.formatting import format_duration, format_time, join_limited, quote_value
+from contract_ops.model.results import WORST_FIRST, HistoryKey, Report, Result, Sample, Window
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "error": "bold magenta", "skip": "dim"}
 _SHOWN_PROBLEMS = 3
 
 
-def inert(text: str) -> str:
+def escape_control_chars(text: str) -> str:
     """Control characters from data or contracts, which a terminal would obey, are spelled out."""
     return "".join(
         character.encode("unicode_escape").decode()
@@ -29,53 +29,57 @@ def inert(text: str) -> str:
     )
 
 
-def plain(text: str, style: str = "") -> Text:
-    return Text(inert(text), style)
+def safe_text(text: str, style: str = "") -> Text:
+    return Text(escape_control_chars(text), style)
 
 
-def badge(status: str) -> Text:
+def status_badge(status: str) -> Text:
     return Text(status.upper(), _STYLES[status])
 
 
-def table(*headers: str) -> Table:
+def new_table(*headers: str) -> Table:
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
         made.add_column(header, overflow="fold")
     return made
 
 
-def window_text(window: Window | None) -> str:
-    return f"{moment(window.start).removesuffix(' UTC')} to {moment(window.end)}" if window else "all rows"
+def format_window(window: Window | None) -> str:
+    return f"{format_time(window.start).removesuffix(' UTC')} to {format_time(window.end)}" if window else "all rows"
 
 
-def sample_text(sample: Sample) -> str:
+def format_sample(sample: Sample) -> str:
     values, key = (
-        ", ".join(f"{name} = {quoted(v)}" for name, v in side.items()) for side in (sample.values, sample.key)
+        ", ".join(f"{name} = {quote_value(v)}" for name, v in side.items()) for side in (sample.values, sample.key)
     )
     return sample.place + (f" ({key})" if key else "") + (f": {values}" if values else "")
 
 
-def report_view(report: Report, verbose: bool = False) -> RenderableType:
+def render_report(report: Report, verbose: bool = False) -> RenderableType:
     """Failures first, then why anything was skipped, then a count of the rest."""
-    heading = Text.assemble(badge(report.status), "  ", plain(f"{report.contract} {report.version}", "bold"))
+    heading = Text.assemble(status_badge(report.status), "  ", safe_text(f"{report.contract} {report.version}", "bold"))
     grid = Table.grid(padding=(0, 2))
     grid.add_column(justify="right", no_wrap=True)
     grid.add_column(overflow="fold")
     for result in report.problems:
-        grid.add_row(badge(result.health), plain(result.id, "bold"))
+        grid.add_row(status_badge(result.health), safe_text(result.id, "bold"))
         for label, text in _details(result):
-            grid.add_row(Text(label, "dim"), plain(text))
+            grid.add_row(Text(label, "dim"), safe_text(text))
         grid.add_row()
     skipped: dict[str, list[str]] = {}
     for result in report.results:
         if result.status == "skip":
             skipped.setdefault(result.message, []).append(result.id)
         elif verbose and result.status == "pass":
-            grid.add_row(badge("pass"), plain(f"{result.id}: {result.message}"))
+            grid.add_row(status_badge("pass"), safe_text(f"{result.id}: {result.message}"))
     for reason, ids in skipped.items():
-        grid.add_row(badge("skip"), plain(f"{listed(ids, len(ids) if verbose else 2)}: {reason}", "dim"))
+        grid.add_row(
+            status_badge("skip"), safe_text(f"{join_limited(ids, len(ids) if verbose else 2)}: {reason}", "dim")
+        )
     body: list[RenderableType] = [Text(), grid] if grid.row_count else []
-    return Group(heading + plain(f"  {window_text(report.window)}"), *body, Text(tally(report)), Text())
+    return Group(
+        heading + safe_text(f"  {format_window(report.window)}"), *body, Text(format_result_counts(report)), Text()
+    )
 
 
 def _details(result: Result) -> Iterator[tuple[str, str]]:
@@ -83,12 +87,12 @@ def _details(result: Result) -> Iterator[tuple[str, str]]:
         yield "expected", result.expected
     yield "found" if result.status == "fail" else "because", result.message
     for index, sample in enumerate(result.samples):
-        yield "" if index else "rows", sample_text(sample)
+        yield "" if index else "rows", format_sample(sample)
     if result.runbook:
         yield "runbook", result.runbook
 
 
-def tally(report: Report) -> str:
+def format_result_counts(report: Report) -> str:
     counts = Counter("skip" if result.status == "skip" else result.health for result in report.results)
     words = {"error": "not measured", "fail": "failed", "warn": "warned", "pass": "passed", "skip": "skipped"}
     return ", ".join(f"{counts[key]:,} {word}" for key, word in words.items() if counts[key])
@@ -98,31 +102,31 @@ def _problems(report: Report) -> Text:
     lines = [f"{result.subject}: {result.message}" for result in report.problems[:_SHOWN_PROBLEMS]]
     if len(report.problems) > _SHOWN_PROBLEMS:
         lines.append(f"and {len(report.problems) - _SHOWN_PROBLEMS:,} more")
-    return Text("\n").join(map(plain, lines)) if lines else Text(tally(report), "dim")
+    return Text("\n").join(map(safe_text, lines)) if lines else Text(format_result_counts(report), "dim")
 
 
-def status_view(newest: Mapping[Stream, Report], now: datetime) -> RenderableType:
-    made = table("Status", "Contract", "Checked", "Findings")
+def render_status(newest: Mapping[HistoryKey, Report], now: datetime) -> RenderableType:
+    made = new_table("Status", "Contract", "Checked", "Findings")
     several = Counter(stream.contract for stream in newest)
     for stream, report in sorted(newest.items(), key=lambda pair: WORST_FIRST.index(pair[1].status)):
         name = report.contract + (f" {report.version} {stream.server}" if several[stream.contract] > 1 else "")
         age = now - report.as_of
         made.add_row(
-            badge(report.status),
-            plain(name),
-            "just now" if age.total_seconds() < 60 else f"{span(age)} ago",
+            status_badge(report.status),
+            safe_text(name),
+            "just now" if age.total_seconds() < 60 else f"{format_duration(age)} ago",
             _problems(report),
         )
     return made
 
 
-def history_view(reports: Sequence[Report]) -> RenderableType:
-    made = table("As of", "Window from", "Status", "Findings")
+def render_history(reports: Sequence[Report]) -> RenderableType:
+    made = new_table("As of", "Window from", "Status", "Findings")
     for report in reports:
-        start = moment(report.window.start) if report.window else ""
-        made.add_row(moment(report.as_of), start, badge(report.status), _problems(report))
+        start = format_time(report.window.start) if report.window else ""
+        made.add_row(format_time(report.as_of), start, status_badge(report.status), _problems(report))
     return made
 
 
-def lines(texts: Iterable[str]) -> str:
-    return "\n".join(map(inert, texts))
+def join_safe_lines(texts: Iterable[str]) -> str:
+    return "\n".join(map(escape_control_chars, texts))

@@ -10,25 +10,25 @@ from statistics import median_low
 from zoneinfo import ZoneInfo
 
 from contract_ops.contracts.holidays import holiday_dates
-from contract_ops.contracts.model import Calendar, Schedule
+from contract_ops.contracts.model import Schedule, SlaCalendar
 
-LONGEST_COUNTED = timedelta(days=800)  # beyond this every day counts, which saves a walk through the centuries
+MAX_CALENDAR_SPAN = timedelta(days=800)  # beyond this every day counts, which saves a walk through the centuries
 _DAY = timedelta(days=1)
 
 
-def is_open(calendar: Calendar | None, day: date) -> bool:
+def is_calendar_day(calendar: SlaCalendar | None, day: date) -> bool:
     return calendar is None or (day.weekday() in calendar.days and day not in holiday_dates(calendar.holidays))
 
 
-def open_time(calendar: Calendar | None, start: datetime, end: datetime) -> timedelta:
+def calendar_time(calendar: SlaCalendar | None, start: datetime, end: datetime) -> timedelta:
     """How much of the span falls on the calendar's days."""
     total = end - start
     if calendar is None or total <= timedelta():
         return total
-    zone, start = ZoneInfo(calendar.timezone), start if total < LONGEST_COUNTED else end - LONGEST_COUNTED
+    zone, start = ZoneInfo(calendar.timezone), start if total < MAX_CALENDAR_SPAN else end - MAX_CALENDAR_SPAN
     day = start.astimezone(zone).date()
     while (midnight := datetime.combine(day, time(), zone).astimezone(UTC)) < end:
-        if not is_open(calendar, day):
+        if not is_calendar_day(calendar, day):
             total -= min(datetime.combine(day + _DAY, time(), zone).astimezone(UTC), end) - max(midnight, start)
         day += _DAY
     return total

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-MATCH_SECONDS = 1.0  # for one value; only a pattern that backtracks without end needs more
+MATCH_TIMEOUT_SECONDS = 1.0  # for one value; only a pattern that backtracks without end needs more
 _MAX_LENGTH = 10_000
 _MAX_REPEATS = 100_000  # the backtracking engine unrolls counted repeats, and nested ones multiply
 
@@ -40,16 +40,16 @@ _CONTROLS = {"t": "\t", "n": "\n", "v": "\v", "f": "\f", "r": "\r", "b": "\b", "
 
 
 @dataclass(frozen=True)
-class Pattern:
-    linear: str | None  # for RE2, unless the pattern looks around or refers back
+class CompiledPattern:
+    re2_source: str | None  # for RE2, unless the pattern looks around or refers back
     backtracking: Any  # compiled by the `regex` package
 
-    def found_in(self, text: str) -> bool:
-        return self.backtracking.search(text, timeout=MATCH_SECONDS) is not None
+    def is_found_in(self, text: str) -> bool:
+        return self.backtracking.search(text, timeout=MATCH_TIMEOUT_SECONDS) is not None
 
 
 @lru_cache(maxsize=1024)
-def compile_pattern(source: str) -> Pattern:
+def compile_pattern(source: str) -> CompiledPattern:
     """Raises ValueError for a pattern that is not valid."""
     import regex
 
@@ -62,7 +62,7 @@ def compile_pattern(source: str) -> Pattern:
         raise ValueError(f"the pattern is not a valid regular expression ({getattr(error, 'msg', error)})") from None
     # RE2 finds \B between the bytes of one character.
     backtracks = any(token in (*_LOOKS, r"\B") or _REFERENCE.fullmatch(token) for token in tokens)
-    return Pattern(None if backtracks else _rewritten(tokens, end="$", boundary=r"\{}"), compiled)
+    return CompiledPattern(None if backtracks else _rewritten(tokens, end="$", boundary=r"\{}"), compiled)
 
 
 def _unrolled(tokens: list[str]) -> int:

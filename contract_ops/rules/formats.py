@@ -47,8 +47,8 @@ PATTERNS = {
     "date-time": f"{_DATE}[T ]{_TIME}",
     "iso8601": f"{_DATE}(?:[T ]{_TIME})?",
 }
-LONGEST = {"hostname": 253, "email": 254}
-DATED = ("date", "date-time", "iso8601")
+MAX_LENGTHS = {"hostname": 253, "email": 254}
+FORMATS_WITH_DATE = ("date", "date-time", "iso8601")
 CODE_LISTS = ("iso4217", "iso3166")
 UNCONSTRAINED = ("password", "binary")
 FLOAT_LIMITS = {"f32": "3.4028235e38", "f64": "1.7976931348623157e308"}
@@ -63,7 +63,7 @@ NORM_TOLERANCE = 0.01  # half-precision vectors miss length 1 by nearly this muc
 
 
 @cache
-def codes(name: str) -> tuple[str, ...]:
+def load_codes(name: str) -> tuple[str, ...]:
     """Currency codes in use, or two-letter country codes."""
     import pycountry
 

@@ -9,15 +9,15 @@ from itertools import pairwise
 from statistics import median_low
 from typing import Any
 
-from contract_ops.common.formatting import counted, moment, span
-from contract_ops.contracts.model import Promise
-from contract_ops.model.measurements import Arrival
-from contract_ops.model.results import Point, Result
-from contract_ops.rules.calendars import LONGEST_COUNTED, is_open, open_time
-from contract_ops.rules.results import verdict
+from contract_ops.common.formatting import format_duration, format_time, pluralize
+from contract_ops.contracts.model import Sla
+from contract_ops.model.measurements import FreshnessMetric
+from contract_ops.model.results import Result, ResultPoint
+from contract_ops.rules.calendars import MAX_CALENDAR_SPAN, calendar_time, is_calendar_day
+from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
 
-CLOCK_SKEW = timedelta(hours=1)  # a row further ahead of the clock than this is misdated
+MAX_CLOCK_SKEW = timedelta(hours=1)  # a row further ahead of the clock than this is misdated
 
 KNOWN_RHYTHM = 5  # gaps between deliveries
 DEAD_AFTER = 3  # usual gaps
@@ -25,72 +25,74 @@ DEAD_AFTER = 3  # usual gaps
 _DAY = timedelta(days=1)
 
 
-def judge_arrival(rule: Rule, arrival: Arrival, as_of: datetime) -> Result:
+def evaluate_freshness(rule: Rule, arrival: FreshnessMetric, as_of: datetime) -> Result:
     assert rule.field
-    promise: Promise = rule.argument
+    promise: Sla = rule.argument
     wanted: dict[str, Any] = {"rows": arrival.rows, "expected": _expected(promise)}
-    ahead = f"{counted(arrival.future, 'row')} dated more than {span(CLOCK_SKEW)} in the future"
+    ahead = f"{pluralize(arrival.future_rows, 'row')} dated more than {format_duration(MAX_CLOCK_SKEW)} in the future"
     if arrival.newest is None:
         reason = (
-            "there are no rows" if not arrival.rows else f"every timestamp is null in {counted(arrival.rows, 'row')}"
+            "there are no rows" if not arrival.rows else f"every timestamp is null in {pluralize(arrival.rows, 'row')}"
         )
-        if arrival.dated:
-            reason = f"every row is dated in the future of {moment(as_of)}"
-        return verdict(rule, "fail", reason, **wanted)
+        if arrival.dated_rows:
+            reason = f"every row is dated in the future of {format_time(as_of)}"
+        return make_result(rule, "fail", reason, **wanted)
     age = as_of - arrival.newest
-    message = f"the newest row is {span(age)} old" + ("" if rule.field.classified else f" ({moment(arrival.newest)})")
-    counting = open_time(promise.calendar, arrival.newest, as_of)
+    message = f"the newest row is {format_duration(age)} old" + (
+        "" if rule.field.classified else f" ({format_time(arrival.newest)})"
+    )
+    counting = calendar_time(promise.calendar, arrival.newest, as_of)
     if counting < age and not promise.deadline:
-        message += f", of which its calendar counts {span(counting)}"
+        message += f", of which its calendar counts {format_duration(counting)}"
     if promise.deadline:
         due = _last_deadline(promise, as_of)
-        late = open_time(promise.calendar, arrival.newest, due) >= _DAY
-        message += f"; the last delivery was due at {moment(due)}" * late
+        late = calendar_time(promise.calendar, arrival.newest, due) >= _DAY
+        message += f"; the last delivery was due at {format_time(due)}" * late
     else:
         assert promise.within is not None
         # A date does not say when in its day the row arrived, so a daily feed gets that day.
         grace = _DAY if promise.kind == "frequency" and rule.field.type == "date" else timedelta()
         late = counting > promise.within + grace
-    if arrival.future:
+    if arrival.future_rows:
         severity = rule.severity if late else "warning"
-        return verdict(
+        return make_result(
             rule, "fail", f"{message}, not counting {ahead}", age.total_seconds(), severity=severity, **wanted
         )
-    return verdict(rule, "fail" if late else "pass", message, age.total_seconds(), **wanted)
+    return make_result(rule, "fail" if late else "pass", message, age.total_seconds(), **wanted)
 
 
-def late_or_dead(rule: Rule, result: Result, past: Sequence[Point], as_of: datetime) -> Result:
+def classify_late_feed(rule: Rule, result: Result, past: Sequence[ResultPoint], as_of: datetime) -> Result:
     """Say which a late feed is, by the gaps that earlier runs saw between its deliveries."""
-    promise: Promise = rule.argument
+    promise: Sla = rule.argument
     if result.health != "fail" or result.value is None:
         return result
     ages = [*((point.at, point.value) for point in past if point.value is not None), (as_of, result.value)]
     deliveries = sorted({(at - timedelta(seconds=age)).replace(microsecond=0) for at, age in ages})
-    gaps = [open_time(promise.calendar, before, after) for before, after in pairwise(deliveries)]
+    gaps = [calendar_time(promise.calendar, before, after) for before, after in pairwise(deliveries)]
     if len(gaps) < KNOWN_RHYTHM:
         return result
-    silence = open_time(promise.calendar, as_of - timedelta(seconds=result.value), as_of)
+    silence = calendar_time(promise.calendar, as_of - timedelta(seconds=result.value), as_of)
     usual, longest = median_low(gaps), max(gaps)
     if silence > max(DEAD_AFTER * usual, 1.5 * longest, 2 * (promise.within or _DAY)):
-        reading = f"the feed looks dead: its longest gap before was {span(longest)}"
+        reading = f"the feed looks dead: its longest gap before was {format_duration(longest)}"
         return replace(result, cause="dead", message=f"{result.message}; {reading}")
     return replace(result, cause="late", message=f"{result.message}; by its own rhythm the feed is late, not dead")
 
 
-def _expected(promise: Promise) -> str:
+def _expected(promise: Sla) -> str:
     if promise.within is None:
         return f"each day's data by {promise.stated}"
     return (
-        f"new data at least every {span(promise.within)}"
+        f"new data at least every {format_duration(promise.within)}"
         if promise.kind == "frequency"
-        else f"at most {span(promise.within)} old"
+        else f"at most {format_duration(promise.within)} old"
     )
 
 
-def _last_deadline(promise: Promise, as_of: datetime) -> datetime:
+def _last_deadline(promise: Sla, as_of: datetime) -> datetime:
     assert promise.deadline
     today = datetime.combine(as_of.astimezone(promise.deadline.tzinfo).date(), promise.deadline)
-    deadlines = (today - days * _DAY for days in range(LONGEST_COUNTED.days))
-    return next((due for due in deadlines if due <= as_of and is_open(promise.calendar, due.date())), today).astimezone(
-        UTC
-    )
+    deadlines = (today - days * _DAY for days in range(MAX_CALENDAR_SPAN.days))
+    return next(
+        (due for due in deadlines if due <= as_of and is_calendar_day(promise.calendar, due.date())), today
+    ).astimezone(UTC)

@@ -6,9 +6,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from contract_ops.common.formatting import clipped, listed, number, quoted
+from contract_ops.common.formatting import format_number, join_limited, quote_value, truncate
 from contract_ops.contracts.model import Field
-from contract_ops.model.results import iso
+from contract_ops.model.results import format_iso
 from contract_ops.rules.rule import Rule
 
 # By rule: (what is expected, how "3 of 1,204 rows ..." goes on). `{}` is the rule's argument.
@@ -47,12 +47,12 @@ _METRICS = ("nullValues", "missingValues", "invalidValues", "duplicateValues")
 _SHOWN_CHOICES = 8
 
 
-def expected(rule: Rule) -> str:
+def describe_expectation(rule: Rule) -> str:
     phrase = _phrases(rule)[0].format(_argument(rule))
     return f"{rule.limit} {'of ' * rule.limit.percent}rows {phrase}" if rule.name in _METRICS else phrase
 
 
-def breach(rule: Rule) -> str:
+def describe_violation(rule: Rule) -> str:
     return _phrases(rule)[1].format(_argument(rule))
 
 
@@ -74,23 +74,23 @@ def _argument(rule: Rule) -> str:
         case "type" if field:
             return str(field.type)
         case "physicalType":
-            return clipped(rule.argument.spelling)
+            return truncate(rule.argument.spelling)
         case "primaryKey":
-            return listed(chain[-1].path for chain in rule.keys)
+            return join_limited(chain[-1].path for chain in rule.key_paths)
         case "foreignKey":
-            return listed(rule.argument)
+            return join_limited(rule.argument)
         case "condition":
-            return clipped(" ".join(rule.argument["expression"].split()), 160)
+            return truncate(" ".join(rule.argument["expression"].split()), 160)
         case "enum" if field and field.classified:
             return "the declared values"
         case "enum" | "required" if rule.argument:
-            return listed(map(_value, rule.argument), _SHOWN_CHOICES)
-    return clipped(rule.argument) if isinstance(rule.argument, str) else _value(rule.argument)
+            return join_limited(map(_value, rule.argument), _SHOWN_CHOICES)
+    return truncate(rule.argument) if isinstance(rule.argument, str) else _value(rule.argument)
 
 
 def _value(value: Any) -> str:
     if isinstance(value, datetime):
-        return iso(value)
+        return format_iso(value)
     if isinstance(value, Decimal):
-        return number(value)
-    return quoted(value) if isinstance(value, str) else str(value)
+        return format_number(value)
+    return quote_value(value) if isinstance(value, str) else str(value)

@@ -10,7 +10,7 @@ from contract_ops.model.results import Result, Status
 from contract_ops.rules.rule import Rule
 
 
-def verdict(rule: Rule, status: Status, message: str, value: Fraction | float | None = None, **more: Any) -> Result:
+def make_result(rule: Rule, status: Status, message: str, value: Fraction | float | None = None, **more: Any) -> Result:
     more = {"severity": rule.severity, "runbook": rule.runbook, **more}
     return Result(
         id=rule.id,
@@ -25,5 +25,5 @@ def verdict(rule: Rule, status: Status, message: str, value: Fraction | float | 
     )
 
 
-def unmeasured(rule: Rule, why: Unmeasured) -> Result:
-    return verdict(rule, why.status, why.reason)
+def make_unmeasured_result(rule: Rule, why: Unmeasured) -> Result:
+    return make_result(rule, why.status, why.reason)

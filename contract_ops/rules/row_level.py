@@ -7,9 +7,9 @@ from fractions import Fraction
 
 from contract_ops.contracts.model import Contract, Table
 from contract_ops.rules import messages
-from contract_ops.rules.rule import Method, Rule
+from contract_ops.rules.rule import MeasureKind, Rule
 
-COUNTING = (Method.ROWS, Method.CONDITION, Method.KEY, Method.REFERENCE)
+ROW_LEVEL_KINDS = (MeasureKind.ROWS, MeasureKind.CONDITION, MeasureKind.KEY, MeasureKind.FOREIGN_KEY)
 _LEAST_PERCENT = Fraction(1, 10**12)
 
 
@@ -24,19 +24,29 @@ class Violation:
 
     @classmethod
     def of(cls, rule: Rule) -> Violation:
-        return cls(rule.id, rule.field.path if rule.field else None, rule.name, f"expected {messages.expected(rule)}")
+        return cls(
+            rule.id,
+            rule.field.path if rule.field else None,
+            rule.name,
+            f"expected {messages.describe_expectation(rule)}",
+        )
 
     def to_dict(self) -> dict[str, str | None]:
         return asdict(self)
 
 
-def rejection_rule(contract: Contract, table: Table) -> Rule:
+def rejection_rate_rule(contract: Contract, table: Table) -> Rule:
     """The share of rows that a split rejects. Only a split measures it, so it is in no plan."""
     name, runbook = "rejectionRate", table.runbook or contract.runbook
-    return Rule(id=f"{table.name}.{name}", name=name, method=Method.NONE, table=table, runbook=runbook)
+    return Rule(id=f"{table.name}.{name}", name=name, kind=MeasureKind.NONE, table=table, runbook=runbook)
 
 
 def rejects_rows(rule: Rule) -> bool:
     """A warning lets its row pass, and a rule with a tolerance judges the batch."""
     one = _LEAST_PERCENT if rule.limit.percent else 1
-    return rule.method in COUNTING and rule.severity == "error" and rule.limit.holds(0) and not rule.limit.holds(one)
+    return (
+        rule.kind in ROW_LEVEL_KINDS
+        and rule.severity == "error"
+        and rule.limit.is_met_by(0)
+        and not rule.limit.is_met_by(one)
+    )

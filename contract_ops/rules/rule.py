@@ -7,24 +7,24 @@ from enum import Enum, auto
 from fractions import Fraction
 from typing import Any
 
-from contract_ops.contracts.model import Chain, Field, Severity, Table
+from contract_ops.contracts.model import Field, FieldPath, Severity, Table
 from contract_ops.contracts.thresholds import NONE_ALLOWED, Limit
 from contract_ops.model.measurements import Unmeasured
 
 
-class Method(Enum):
+class MeasureKind(Enum):
     """How a rule is measured."""
 
-    SHAPE = auto()  # from the columns and files alone
+    SCHEMA = auto()  # from the columns and files alone
     ROWS = auto()  # by counting the rows that one predicate picks
-    VOLUME = auto()
+    ROW_COUNT = auto()
     KEY = auto()
-    REFERENCE = auto()
+    FOREIGN_KEY = auto()
     CONDITION = auto()
     SQL = auto()
-    CLOCK = auto()
+    FRESHNESS = auto()
     PROFILE = auto()  # against history
-    BUDGET = auto()  # from a promise's earlier verdicts
+    ERROR_BUDGET = auto()  # from a promise's earlier verdicts
     NONE = auto()
 
 
@@ -32,10 +32,10 @@ class Method(Enum):
 class Rule:
     id: str = ""
     name: str  # the `rule` of its results
-    method: Method
+    kind: MeasureKind
     table: Table | None
-    chain: Chain = ()
-    keys: tuple[Chain, ...] = ()  # the fields of a key or a reference
+    field_path: FieldPath = ()
+    key_paths: tuple[FieldPath, ...] = ()  # the fields of a key or a reference
     argument: Any = None
     limit: Limit = NONE_ALLOWED
     severity: Severity = "error"
@@ -48,11 +48,11 @@ class Rule:
 
     @property
     def field(self) -> Field | None:
-        return self.chain[-1] if self.chain else None
+        return self.field_path[-1] if self.field_path else None
 
     @property
-    def needs(self) -> tuple[Chain, ...]:
-        return self.keys or ((self.chain,) if self.chain else ())
+    def needed_paths(self) -> tuple[FieldPath, ...]:
+        return self.key_paths or ((self.field_path,) if self.field_path else ())
 
-    def value(self, violations: int, rows: int) -> Fraction:
+    def value_for(self, violations: int, rows: int) -> Fraction:
         return Fraction(100 * violations, max(rows, 1)) if self.limit.percent else Fraction(violations)

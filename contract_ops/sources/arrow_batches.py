@@ -11,7 +11,7 @@ from contract_ops.sources.model import Source
 _BATCH_CELLS = 500_000
 
 
-def grouped(batches: Iterable[Any], rows: int, nbytes: int | None = None) -> Iterator[list[Any]]:
+def group_batches(batches: Iterable[Any], rows: int, nbytes: int | None = None) -> Iterator[list[Any]]:
     """Arrow batches in order, in groups that each end on reaching this many rows or bytes."""
     group, length, size = [], 0, 0
     for batch in batches:

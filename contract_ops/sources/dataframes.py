@@ -12,19 +12,21 @@ import numpy as np
 import pyarrow as pa
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.sources.model import Column, Form, Part, Source, private_name
+from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart, unique_sql_name
 
 
-def read_frame(source: Source, frame: Any) -> None:
-    names, arrays = _columns(frame, source.declared)
+def read_dataframe(source: Source, frame: Any) -> None:
+    names, arrays = _columns(frame, source.declared_columns)
     table = pa.table(
         [*arrays, np.arange(1, len(arrays[0] if arrays else ()) + 1)], [*(f"c{i}" for i in range(len(names))), "row"]
     )
-    view = private_name()
+    view = unique_sql_name()
     source.connection.register(view.strip('"'), table)
     types = source.connection.sql(f"FROM {view}").types
-    columns = tuple(Column(name, f"c{index}", Form.NATIVE, types[index]) for index, name in enumerate(names))
-    source.parts.append(Part(relation=view, columns=columns, labels=("",), row='"row"'))
+    columns = tuple(
+        SourceColumn(name, f"c{index}", ColumnForm.NATIVE, types[index]) for index, name in enumerate(names)
+    )
+    source.parts.append(SourcePart(relation=view, columns=columns, labels=("",), row_number_sql='"row"'))
 
 
 def _columns(frame: Any, declared: tuple[str, ...]) -> tuple[list[str], list[Any]]:
@@ -54,10 +56,10 @@ def _widened(column: Any) -> Any:
 
 def json_array(values: Iterable[Any]) -> Any:
     """Values of mixed types, each of which JSON keeps apart."""
-    return pa.array([json_text(value) for value in values], pa.json_())
+    return pa.array([to_json_text(value) for value in values], pa.json_())
 
 
-def json_text(value: Any) -> str | None:
+def to_json_text(value: Any) -> str | None:
     return None if value is None else json.dumps(value, default=_plain)
 
 

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from contract_ops.common import sql
-from contract_ops.contracts.model import Reader
+from contract_ops.contracts.model import ReaderOptions
 from contract_ops.model.results import Sample
 
-SHOWN_MALFORMED = 5
+MAX_MALFORMED_SAMPLES = 5
 
 _serial = count()
 
 
-class Form(Enum):
+class ColumnForm(Enum):
     """How a column holds its values."""
 
     NATIVE = auto()  # in a type of its own
@@ -31,25 +31,27 @@ class Form(Enum):
 
 
 @dataclass(frozen=True)
-class Column:
+class SourceColumn:
     name: str
     sql: str
-    form: Form
+    form: ColumnForm
     type: Any = None  # a native column's DuckDB type
-    stored: str | None = None  # its type at the source, where that says more than `type`
+    stored_type: str | None = None  # its type at the source, where that says more than `type`
     from_folder: bool = False
 
 
 @dataclass(frozen=True)
-class File:
+class SourceFile:
     path: Path  # for an object in a bucket, only its name counts until it is fetched
     label: str  # how messages name it
     partitions: tuple[tuple[str, str | None], ...] = ()
     size: int = 0
-    stamp: str = ""  # changes whenever its content does
+    version: str = ""  # changes whenever its content does
     key: str | None = None  # in its bucket
-    fetched: frozenset[str] | None = None  # of a Parquet file that was fetched in part, the columns that it holds
-    hollow: bool = False  # only its schema counts, and none of its rows
+    fetched_columns: frozenset[str] | None = (
+        None  # of a Parquet file that was fetched in part, the columns that it holds
+    )
+    schema_only: bool = False  # only its schema counts, and none of its rows
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,12 @@ class Bucket:
 
 
 @dataclass(frozen=True)
-class Listing:
+class FileListing:
     """A table's files as they were at one moment. It holds no credentials, and can be sent to another machine."""
 
     origin: str
     format: str
-    files: tuple[File, ...]
+    files: tuple[SourceFile, ...]
     bucket: Bucket | None = None
 
 
@@ -79,35 +81,37 @@ class Selection:
     """
 
     columns: frozenset[str] | None = None  # folded, as are the other names; None for all
-    time: str | None = None
+    time_column: str | None = None
     start: datetime | None = None
-    early: frozenset[str] = frozenset()
-    dates: bool = False  # `time` must hold dates, so a timestamp in it may be a fault however early it is
+    early_row_columns: frozenset[str] = frozenset()
+    expects_dates: bool = False  # `time` must hold dates, so a timestamp in it may be a fault however early it is
 
-    def wants(self, column: str, early: bool = False) -> bool:
-        name = folded(column)
-        return name == self.time or (name in self.early if early else self.columns is None or name in self.columns)
+    def needs_column(self, column: str, early: bool = False) -> bool:
+        name = normalize_name(column)
+        return name == self.time_column or (
+            name in self.early_row_columns if early else self.columns is None or name in self.columns
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class SourcePart:
     """Files that share their columns and their dialect."""
 
     relation: str
-    columns: tuple[Column, ...]
+    columns: tuple[SourceColumn, ...]
     labels: tuple[str, ...]
-    file: str = "0"  # SQL for a row's index into `labels`
-    row: str
-    row_word: str = "row"
+    file_index_sql: str = "0"  # SQL for a row's index into `labels`
+    row_number_sql: str
+    row_noun: str = "row"
     header: tuple[str, ...] = ()  # the row that was taken for the names, in a format that has no other way to give them
     exact_types: bool = False  # the producer chose the types, so physical types can be compared
     sparse: bool = False  # a key that a record lacks is null, as in JSON
     comma_separated: bool = False
-    record: str | None = None  # SQL for a row's whole text, where the format has one
-    slow: bool = False  # reading it twice costs more than keeping it
+    record_sql: str | None = None  # SQL for a row's whole text, where the format has one
+    should_materialize: bool = False  # reading it twice costs more than keeping it
 
 
-class Reject(NamedTuple):
+class MalformedRecord(NamedTuple):
     """A record that is not well formed."""
 
     label: str
@@ -122,33 +126,33 @@ class Source:
 
     connection: DuckDBPyConnection
     origin: str
-    reader: Reader
-    declared: tuple[str, ...]  # the contract's column names, which help to find a header
+    reader: ReaderOptions
+    declared_columns: tuple[str, ...]  # the contract's column names, which help to find a header
     selection: Selection = Selection()
     format: str | None = None  # of files, as a server entry names it
-    parts: list[Part] = field(default_factory=list)
-    unread: int = 0  # early rows that were left out, as far as they can be counted without reading them
-    stamps: dict[str, str] = field(default_factory=dict)  # by label, where known: changes whenever those rows do
-    files: list[File] = field(default_factory=list)
-    malformed: int = 0
+    parts: list[SourcePart] = field(default_factory=list)
+    skipped_rows: int = 0  # early rows that were left out, as far as they can be counted without reading them
+    versions: dict[str, str] = field(default_factory=dict)  # by label, where known: changes whenever those rows do
+    files: list[SourceFile] = field(default_factory=list)
+    malformed_count: int = 0
     malformed_samples: list[Sample] = field(default_factory=list)
 
-    rejects: list[Reject] | None = None  # every one, where they are wanted
+    malformed_records: list[MalformedRecord] | None = None  # every one, where they are wanted
 
-    def reject(self, file: File, line: int, reason: str, text: str) -> None:
-        self.malformed += 1
-        if self.rejects is not None:
-            self.rejects.append(Reject(file.label, line, reason, text.rstrip("\r\n")))
-        if len(self.malformed_samples) < SHOWN_MALFORMED:
+    def add_malformed(self, file: SourceFile, line: int, reason: str, text: str) -> None:
+        self.malformed_count += 1
+        if self.malformed_records is not None:
+            self.malformed_records.append(MalformedRecord(file.label, line, reason, text.rstrip("\r\n")))
+        if len(self.malformed_samples) < MAX_MALFORMED_SAMPLES:
             self.malformed_samples.append(Sample(f"{file.label} line {line} ({reason})"))
 
-    def forget_rows(self) -> None:
-        self.parts, self.malformed, self.malformed_samples = [], 0, []
-        self.rejects = None if self.rejects is None else []
+    def discard_rows(self) -> None:
+        self.parts, self.malformed_count, self.malformed_samples = [], 0, []
+        self.malformed_records = None if self.malformed_records is None else []
 
     def stage(self, query: str, stream: Any = None) -> str:
         """Keep a query's rows in a table, and return its name. The query may read an Arrow stream as `incoming`."""
-        table = private_name()
+        table = unique_sql_name()
         if stream is not None:
             self.connection.register("incoming", stream)
         try:
@@ -159,29 +163,29 @@ class Source:
         return table
 
 
-def private_name() -> str:
-    return sql.name(f"#{next(_serial)}")
+def unique_sql_name() -> str:
+    return sql.identifier(f"#{next(_serial)}")
 
 
-def folded(name: str) -> str:
+def normalize_name(name: str) -> str:
     """macOS stores an accent as a character of its own, which looks no different."""
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-def partition_columns(files: list[File], file: str, taken: list[str]) -> list[Column]:
+def partition_columns(files: list[SourceFile], file: str, taken: list[str]) -> list[SourceColumn]:
     """The `key=value` folders that the files lie in, as columns. A file's own column of that name wins."""
-    own = set(map(folded, taken))
+    own = set(map(normalize_name, taken))
     return [
-        Column(
+        SourceColumn(
             key,
             f"CAST({sql.array(dict(f.partitions)[key] for f in files)} AS VARCHAR[])[{file} + 1]",
-            Form.TEXT,
+            ColumnForm.TEXT,
             from_folder=True,
         )
         for key, _ in files[0].partitions
-        if folded(key) not in own
+        if normalize_name(key) not in own
     ]
 
 
-def partition_keys(file: File) -> tuple[str, ...]:
+def partition_keys(file: SourceFile) -> tuple[str, ...]:
     return tuple(key for key, _ in file.partitions)

@@ -8,11 +8,11 @@ from importlib.metadata import EntryPoint, entry_points
 import pyarrow as pa
 
 from contract_ops.common.errors import SourceError
-from contract_ops.common.formatting import listed, quoted
+from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.locations import expanded, scrubbed
+from contract_ops.sources.locations import expand_variables, redact_error
 from contract_ops.sources.model import Source
-from contract_ops.sources.retry import Transient, retried
+from contract_ops.sources.retry import TransientSourceError, with_retry
 from contract_ops.sources.spool import spool
 
 GROUP = "contract_ops.sources"
@@ -22,8 +22,8 @@ _BUILT_IN = ("duckdb", "iceberg", "kafka", "local", "postgres", "s3")
 
 def read_plugin(source: Source, table: Table, server: Server) -> None:
     plugin = _plugin_for(server)
-    source.origin = f"{table.physical_name} on the server {quoted(server.name)}"
-    entry = {key: expanded(str(value)) for key, value in server.settings.items()}
+    source.origin = f"{table.physical_name} on the server {quote_value(server.name)}"
+    entry = {key: expand_variables(str(value)) for key, value in server.settings.items()}
 
     def attempt() -> None:
         try:
@@ -36,11 +36,11 @@ def read_plugin(source: Source, table: Table, server: Server) -> None:
         except SourceError:
             raise
         except Exception as error:  # another package's code may raise anything
-            kind = Transient if isinstance(error, ConnectionError | TimeoutError) else SourceError
-            cause = f"{type(error).__name__}: {scrubbed(error, server, table)}"
+            kind = TransientSourceError if isinstance(error, ConnectionError | TimeoutError) else SourceError
+            cause = f"{type(error).__name__}: {redact_error(error, server, table)}"
             raise kind(f"{source.origin} cannot be read ({cause}); check the server, and {plugin.value}") from None
 
-    retried(attempt)
+    with_retry(attempt)
     source.parts[-1] = replace(source.parts[-1], exact_types=False)  # a driver chose these types, not the producer
 
 
@@ -50,11 +50,13 @@ def _plugin_for(server: Server) -> EntryPoint:
     installed = entry_points(group=GROUP)
     found = {plugin.value: plugin for plugin in installed if plugin.name == name}
     if len(found) > 1:
-        raise SourceError(f"{listed(sorted(found))} all read servers of type {quoted(name)}; uninstall all but one")
-    if not found:
-        types = listed(sorted({*_BUILT_IN, *installed.names}), 20)
         raise SourceError(
-            f"the server {quoted(server.name)} is of type {quoted(name)}, which cannot be read; "
+            f"{join_limited(sorted(found))} all read servers of type {quote_value(name)}; uninstall all but one"
+        )
+    if not found:
+        types = join_limited(sorted({*_BUILT_IN, *installed.names}), 20)
+        raise SourceError(
+            f"the server {quote_value(server.name)} is of type {quote_value(name)}, which cannot be read; "
             f"install a source plug-in for it, pass --data, or use one of: {types}"
         )
     return found.popitem()[1]

@@ -11,26 +11,26 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from contract_ops.common import tempdirs
-from contract_ops.sources.model import private_name
+from contract_ops.sources.model import unique_sql_name
 
 
-class Holdings(ExitStack):
+class SourceResources(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.sessions: dict[str, Any] = {}  # by address
 
     def new_folder(self) -> Path:
-        return self.enter_context(tempdirs.folder())
+        return self.enter_context(tempdirs.temporary_folder())
 
 
-_BY_CONNECTION: dict[int, Holdings] = {}
+_BY_CONNECTION: dict[int, SourceResources] = {}
 
 
-def holdings_of(connection: DuckDBPyConnection) -> Holdings:
+def holdings_of(connection: DuckDBPyConnection) -> SourceResources:
     if (key := id(connection)) not in _BY_CONNECTION:
-        _BY_CONNECTION[key] = Holdings()
+        _BY_CONNECTION[key] = SourceResources()
         # A connection has no hook for its closing, but that is when it lets go of what was registered with it.
         anchor = pa.table({"anchor": pa.nulls(0)})
         weakref.finalize(anchor, lambda: _BY_CONNECTION.pop(key).close())
-        connection.register(private_name().strip('"'), anchor)
+        connection.register(unique_sql_name().strip('"'), anchor)
     return _BY_CONNECTION[key]

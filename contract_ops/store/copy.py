@@ -13,7 +13,7 @@ from contract_ops.store.backends.base import FORMAT_TABLE
 from contract_ops.store.database import IN_MEMORY, Store, Transaction
 
 
-def copy(source: Store, target: Store) -> Counter[str]:
+def copy_store(source: Store, target: Store) -> Counter[str]:
     """Returns how many rows each table had. It reads one snapshot, and writes in one transaction."""
     if target.location == IN_MEMORY:
         raise StoreError("a copy in memory would be lost at once; name a file or a PostgreSQL URL")
@@ -26,28 +26,28 @@ def copy(source: Store, target: Store) -> Counter[str]:
     with progress.step(target.location), target.writing() as db, closing(_contents(source)) as contents:
         _require_empty(db, target)
         for table, batch in contents:
-            db.append(table, batch)
+            db.append_batch(table, batch)
             copied[table] += batch.num_rows
         for table in copied:  # or PostgreSQL plans its first queries for empty tables
-            db.query(f"ANALYZE {sql.name(table)}")
+            db.query(f"ANALYZE {sql.identifier(table)}")
     return copied
 
 
 def _contents(source: Store) -> Generator[tuple[str, Any]]:
     """As a generator, so that an error names the store that it came from."""
     with source.reading() as db:
-        for table in progress.through(_tables(db), "copying {}".format):
-            for batch in db.batches(f"SELECT * FROM {sql.name(table)}"):
+        for table in progress.track(_tables(db), "copying {}".format):
+            for batch in db.query_batches(f"SELECT * FROM {sql.identifier(table)}"):
                 yield table, batch
 
 
 def _tables(db: Transaction) -> list[str]:
     """From the catalogue, so that a table that a migration adds cannot be forgotten."""
-    return [table for table in db.tables() if table != FORMAT_TABLE]
+    return [table for table in db.list_tables() if table != FORMAT_TABLE]
 
 
 def _is_empty(db: Transaction) -> bool:
-    return not any(db.query(f"SELECT 1 FROM {sql.name(table)} LIMIT 1") for table in _tables(db))
+    return not any(db.query(f"SELECT 1 FROM {sql.identifier(table)} LIMIT 1") for table in _tables(db))
 
 
 def _require_empty(db: Transaction, target: Store) -> None:

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from contract_ops.common.errors import StoreError
-from contract_ops.store.backends.base import Backend, Held
-from contract_ops.store.backends.duckdb import IN_MEMORY, InFile, InMemory
+from contract_ops.store.backends.base import Backend, LockCheck
+from contract_ops.store.backends.duckdb import IN_MEMORY, FileBackend, InMemoryBackend
 from contract_ops.store.transaction import Transaction
 
 __all__ = ["IN_MEMORY", "Store", "Transaction"]
@@ -37,16 +37,16 @@ class Store:
         """All or nothing, and one writer at a time."""
         return self._backend.transaction(write=True)
 
-    def sole_sender(self, seconds: float) -> AbstractContextManager[Held]:
+    def sender_lock(self, seconds: float) -> AbstractContextManager[LockCheck]:
         """Waits this long to become the only one who sends alerts. A process that dies lets go at once."""
-        return self._backend.sole_sender(seconds)
+        return self._backend.sender_lock(seconds)
 
 
 def _backend(location: str) -> Backend:
     if location.startswith(("postgresql://", "postgres://")):
-        from contract_ops.store.backends.postgres import OnPostgres
+        from contract_ops.store.backends.postgres import PostgresBackend
 
-        return OnPostgres(location)
+        return PostgresBackend(location)
     if _ADDRESS.search(location):
         raise StoreError("the store must be the path of a DuckDB file, or a URL that begins postgresql://")
-    return InMemory() if location == IN_MEMORY else InFile(location, Path(location).expanduser().resolve())
+    return InMemoryBackend() if location == IN_MEMORY else FileBackend(location, Path(location).expanduser().resolve())

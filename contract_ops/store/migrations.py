@@ -66,4 +66,4 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX outbox_waiting ON outbox (message_id) WHERE sent_at IS NULL",
     ),
 )
-FORMAT = len(MIGRATIONS)
+FORMAT_VERSION = len(MIGRATIONS)

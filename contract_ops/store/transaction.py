@@ -27,14 +27,14 @@ class Transaction(ABC):
         names, rows = self._execute(statement, [_stored(value) for value in parameters])
         return [dict(zip(names, map(_restored, row), strict=True)) for row in rows]
 
-    def batches(self, statement: str, *parameters: object) -> Any:
+    def query_batches(self, statement: str, *parameters: object) -> Any:
         """An Arrow reader of the values as they are stored, for an answer too large to hold."""
         return self._stream(statement, [_stored(value) for value in parameters])
 
     def insert(self, table: str, rows: Sequence[Mapping[str, object]]) -> None:
         if len(rows) == 1:
-            names, marks = ", ".join(map(sql.name, rows[0])), ", ".join("?" * len(rows[0]))
-            self.query(f"INSERT INTO {sql.name(table)} ({names}) VALUES ({marks})", *rows[0].values())
+            names, marks = ", ".join(map(sql.identifier, rows[0])), ", ".join("?" * len(rows[0]))
+            self.query(f"INSERT INTO {sql.identifier(table)} ({names}) VALUES ({marks})", *rows[0].values())
         elif rows:
             self._insert(table, {name: [_stored(row[name]) for row in rows] for name in rows[0]})
 
@@ -42,20 +42,20 @@ class Transaction(ABC):
         """Safe, because a store has one writer at a time."""
         return int(self.query(f"SELECT coalesce(max({column}), 0) + 1 AS id FROM {table}")[0]["id"])
 
-    def columns(self, table: str) -> list[str]:
-        return self._execute(f"SELECT * FROM {sql.name(table)} LIMIT 0", [])[0]
+    def list_columns(self, table: str) -> list[str]:
+        return self._execute(f"SELECT * FROM {sql.identifier(table)} LIMIT 0", [])[0]
 
-    def tables(self) -> list[str]:
+    def list_tables(self) -> list[str]:
         query = """SELECT table_name FROM information_schema.tables
                    WHERE table_schema = current_schema() AND table_type = 'BASE TABLE'"""
         return sorted(row["table_name"] for row in self.query(query))
 
     @abstractmethod
-    def append(self, table: str, batch: Any) -> None:
+    def append_batch(self, table: str, batch: Any) -> None:
         """Add one of the batches that `batches` gives."""
 
     @abstractmethod
-    def define(self, statement: str) -> None:
+    def run_migration_statement(self, statement: str) -> None:
         """Run a statement of a migration."""
 
     @abstractmethod
@@ -68,9 +68,9 @@ class Transaction(ABC):
     def _insert(self, table: str, columns: dict[str, list[object]]) -> None: ...
 
 
-def among(expression: str, values: Iterable[object]) -> str:
+def in_stored_values(expression: str, values: Iterable[object]) -> str:
     """`sql.among`, for text or times as the store holds them."""
-    return sql.among(expression, (_stored(value) if isinstance(value, str) else value for value in values))
+    return sql.in_list(expression, (_stored(value) if isinstance(value, str) else value for value in values))
 
 
 def _stored(value: object) -> object:

@@ -54,7 +54,7 @@ def test_a_run_that_arrives_late_does_not_move_the_incident(slack):
     line.run(9, x=-1)
     for hours in range(4):
         line.runner.run(pa.table({"x": [1], "y": [1], "z": [1]}), as_of=NOW - hours * HOUR)
-    line.runner.deliver()
+    line.runner.deliver_alerts()
     assert line.news() == []
 
 

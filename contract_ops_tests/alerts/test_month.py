@@ -57,7 +57,7 @@ def test_a_month(slack):
             {20: eight_at_once, 25: killed_between_sending_and_recording}[day](line)
         else:
             line.runner.run()
-            line.runner.deliver()
+            line.runner.deliver_alerts()
         heard += [(day, text) for text in line.news()]
     assert heard == [
         (5, "#owners: 1 check failing"),  # all of it happened during Slack's outage

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from contract_ops.common.clock import Clock
 from contract_ops.common.settings import load_settings
-from contract_ops.monitor.incident_actions import Responder
+from contract_ops.monitor.incident_actions import IncidentActions
 from contract_ops.monitor.runner import Runner
 from contract_ops.monitor.watchdog import Watchdog
 from contract_ops.store import incidents
@@ -38,7 +38,7 @@ class Timeline:
         self.store = Store(store or (self.settings.store if "://" in self.settings.store else ":memory:"))
         self.contract = contract(*(fields or (X, Y, SOFT)), table=NO_DRIFT, ours=ours, **top or {})
         self.runner = Runner(self.contract, self.store, self.settings, self.clock)
-        self.answer = Responder(self.store, self.settings, "c", clock=self.clock)
+        self.answer = IncidentActions(self.store, self.settings, "c", clock=self.clock)
         self.seen = 0
 
     def run(self, hours=1, data=None, **values):
@@ -46,7 +46,7 @@ class Timeline:
         self.clock.time += timedelta(hours=hours)
         row = {"x": 1, "y": 1, "z": 1} | values
         self.runner.run(pa.table({name: [value] for name, value in row.items()}) if data is None else data)
-        self.runner.deliver()
+        self.runner.deliver_alerts()
         return self.news()
 
     def tick(self, hours=0, failed_runs=None, since=None):
@@ -62,7 +62,7 @@ class Timeline:
     @property
     def incidents(self):
         with self.store.reading() as db:
-            return incidents.every(db)
+            return incidents.load_all(db)
 
 
 def gist(message):

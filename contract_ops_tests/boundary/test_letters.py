@@ -6,7 +6,7 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
-from contract_ops.engines.duckdb.row_filter import Division
+from contract_ops.engines.duckdb.row_filter import RowFilter
 from contract_ops_tests.boundary.test_split import ID, X
 from contract_ops_tests.building import DAY, NOW, custom, field, own, parquet, text, write_contract
 
@@ -173,8 +173,8 @@ def test_a_condition_runs_on_a_connection_that_reaches_only_its_own_files(bounda
             division.execute("FROM read_text('c.yaml')")
         judge_rows(division, rules)
 
-    judge_rows = Division.judge_rows
-    monkeypatch.setattr(Division, "judge_rows", watched)
+    judge_rows = RowFilter.apply_row_rules
+    monkeypatch.setattr(RowFilter, "apply_row_rules", watched)
     parquet("u.parquet", k=[-1, 1])
     terms(0)
     for _ in range(2):

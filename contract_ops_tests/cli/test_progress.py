@@ -49,7 +49,7 @@ def test_no_line_goes_to_a_pipe_or_a_terminal_that_cannot_erase(on_terminal, ter
 
 def test_a_step_ends_with_its_loop_even_by_an_error():
     with pytest.raises(ZeroDivisionError):
-        for number in progress.through([1, 0], str):
-            seen = progress.current()
+        for number in progress.track([1, 0], str):
+            seen = progress.current_steps()
             1 / number
-    assert (seen, progress.current()) == (["0 (2 of 2)"], [])
+    assert (seen, progress.current_steps()) == (["0 (2 of 2)"], [])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import contract_ops
-from contract_ops.common.errors import SourceError, needing
+from contract_ops.common.errors import SourceError, require_extra
 
 PACKAGE = Path(contract_ops.__file__).parent
 EXTRAS = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]["optional-dependencies"]
@@ -15,7 +15,7 @@ FEATURES = sorted(set(EXTRAS) - {"deploy"})
 
 @pytest.mark.parametrize("extra", FEATURES)
 def test_a_missing_extra_gives_the_command_that_installs_its_own_packages(extra):
-    with pytest.raises(SourceError) as caught, needing("This", extra):
+    with pytest.raises(SourceError) as caught, require_extra("This", extra):
         raise ModuleNotFoundError
     words, _, packages = str(caught.value).partition("; run: pip install ")
     assert words == f"This needs the extra contract-ops[{extra}]"

@@ -139,7 +139,7 @@ def test_the_syntax_of_odcs_3_0():
         ("invalidValues", "0"),
         ("duplicateValues", "less than 3"),
     ]
-    assert (at.type, at.takes_dates, loaded.owner) == ("timestamp", True, "me@example.com")
+    assert (at.type, at.accepts_dates, loaded.owner) == ("timestamp", True, "me@example.com")
 
 
 def test_every_extension_reaches_the_model():
@@ -164,13 +164,13 @@ def test_every_extension_reaches_the_model():
             "deadLetter": {"maxRejectedPercent": 1},
         },
     )
-    table, promise = loaded.tables[0], loaded.promises[0]
+    table, promise = loaded.tables[0], loaded.slas[0]
     assert (table.fields[0].unit, table.fields[0].lifecycle.sunset_on.year, table.fields[0].drift) == (
         "cents",
         2027,
         False,
     )
-    assert (table.drift.segment_by, table.undeclared, loaded.channel) == ("a", "fail", "#alerts")
+    assert (table.drift.segment_by, table.undeclared_fields, loaded.channel) == ("a", "fail", "#alerts")
     assert (promise.within, promise.objective.target_percent, promise.calendar.days) == (
         timedelta(minutes=90),
         Decimal("99.5"),
@@ -194,7 +194,7 @@ def test_a_broken_or_doubled_file_leaves_the_others_loaded():
     text("all/d.yml", "id: [")
     found = load_all(["all"])
     assert [each.version for each in found.contracts] == ["1.0.0", "2.0.0"]
-    assert [error.file for error in found.broken] == ["all/b.yaml", "all/d.yml"]
+    assert [error.file for error in found.errors] == ["all/b.yaml", "all/d.yml"]
 
 
 def test_the_sample_contracts_are_clean(cli):

@@ -9,9 +9,9 @@ import pytest
 
 import contract_ops
 from contract_ops import ContractError
-from contract_ops.contracts.dateformat import parse_moment, pattern_regex
+from contract_ops.contracts.dateformat import date_format_to_regex, parse_datetime
 from contract_ops.contracts.durations import find_duration, parse_duration
-from contract_ops.contracts.yaml_reader import MAX_BYTES, Mistake, parse_document
+from contract_ops.contracts.yaml_reader import MAX_BYTES, ParseError, parse_document
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops_tests.building import check, contract, document, failures, field, query, result, text
 
@@ -56,10 +56,10 @@ def test_a_contract_and_its_data_read_a_date_alike(pattern, written, moment):
     report = check(field("n", "integer"), field("x", "timestamp", format=pattern, **bounds), data=data)
     assert bool(failures(report)) == (moment is None)
     if moment:
-        assert parse_moment(written, pattern).replace(tzinfo=parse_moment(written, pattern).tzinfo or UTC) == moment
+        assert parse_datetime(written, pattern).replace(tzinfo=parse_datetime(written, pattern).tzinfo or UTC) == moment
     else:
         with pytest.raises(ValueError, match="write it like"):
-            parse_moment(written, pattern)
+            parse_datetime(written, pattern)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_contract_and_its_data_read_a_date_alike(pattern, written, moment):
 )
 def test_date_formats_that_cannot_be_followed(pattern):
     with pytest.raises(ValueError, match="the date format"):
-        pattern_regex(pattern)
+        date_format_to_regex(pattern)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_items_repeat_whatever_the_order_of_their_keys():
     ],
 )
 def test_patterns_mean_what_ecma_262_says_in_both_engines(pattern, found_in, not_in):
-    assert [compile_pattern(pattern).found_in(value) for value in (found_in, not_in)] == [True, False]
+    assert [compile_pattern(pattern).is_found_in(value) for value in (found_in, not_in)] == [True, False]
     report = check(field("x", pattern=pattern), data={"x": [found_in, not_in]})
     assert [sample.place for sample in result(report, "pattern").samples] == ["row 2"]
 
@@ -134,7 +134,7 @@ def test_a_pattern_of_another_dialect_or_of_none_is_an_error(pattern):
 
 
 def test_aliases_cannot_multiply_a_long_text():
-    with pytest.raises(Mistake) as refused:
+    with pytest.raises(ParseError) as refused:
         parse_document(f"a: &a {'x' * (MAX_BYTES // 10)}\nb: [{'*a, ' * 10}]")
     assert "aliases expanded" in refused.value.message
 

@@ -12,7 +12,7 @@ import yaml
 
 import contract_ops
 from contract_ops import ContractError
-from contract_ops.rules.plan import plan
+from contract_ops.rules.plan import plan_rules
 from contract_ops_tests.building import HOUR, NOW, failures, text
 
 SHORT = """\
@@ -56,7 +56,7 @@ def test_its_paperwork():
     assert (loaded.id, loaded.version, loaded.team, loaded.channel) == ("visits_v2", "2.0.0", "web", "#web")
     assert [(each.name, each.uses) for each in loaded.consumers] == [("growth", ("visits_v2.country",))]
     assert [(each.name, each.type) for each in loaded.servers] == [("lake", "local"), ("stream", "kafka")]
-    assert [(each.server, each.within.total_seconds()) for each in loaded.promises] == [("lake", 5400), ("stream", 2)]
+    assert [(each.server, each.within.total_seconds()) for each in loaded.slas] == [("lake", 5400), ("stream", 2)]
     assert loaded.change_policy.notice_period == timedelta(days=90)
 
 
@@ -100,7 +100,9 @@ def test_a_mistake_is_reported_on_its_own_line(old, new, line, message):
 
 def test_import_writes_standard_odcs_with_the_same_rules(cli):
     def rules(loaded):
-        return [(r.id, r.limit, r.severity, r.unmeasured, r.method.name == "CLOCK" or r.argument) for r in plan(loaded)]
+        return [
+            (r.id, r.limit, r.severity, r.unmeasured, r.kind.name == "CLOCK" or r.argument) for r in plan_rules(loaded)
+        ]
 
     short = load()
     assert cli("import", "short.yaml", "--output", "odcs.yaml").code == 0
@@ -108,4 +110,4 @@ def test_import_writes_standard_odcs_with_the_same_rules(cli):
     jsonschema.validate(yaml.safe_load(Path("odcs.yaml").read_text()), standard)
     imported = contract_ops.load("odcs.yaml")
     assert rules(imported) == rules(short)
-    assert [(p.server, p.within) for p in imported.promises] == [(p.server, p.within) for p in short.promises]
+    assert [(p.server, p.within) for p in imported.slas] == [(p.server, p.within) for p in short.slas]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from contract_ops.alerts.dispatcher import drain
+from contract_ops.alerts.dispatcher import drain_outbox
 from contract_ops.common.clock import Clock
 from contract_ops.common.settings import load_settings
 from contract_ops.store import incidents, outbox, reports, status
@@ -29,11 +29,11 @@ def failing(*names):
 def recorded(store, acknowledged=()):
     """The contracts in the store. Each must be there whole, and each acknowledged report just as it was printed."""
     with Store(store).reading() as db:
-        found = {stream.contract: reports.history(db, stream) for stream in reports.streams(db)}
-        opened = {each.id: each.stream.contract for each in incidents.every(db)}
+        found = {stream.contract: reports.load_history(db, stream) for stream in reports.list_history_keys(db)}
+        opened = {each.id: each.stream.contract for each in incidents.load_all(db)}
         queued = [opened[row["incident_id"]] for row in db.query("SELECT incident_id FROM outbox")]
         profiled = [row["contract"] for row in db.query("SELECT contract FROM profiles")]
-        described = [stream.contract for stream in status.summaries(db)]
+        described = [stream.contract for stream in status.load_summaries(db)]
         (verdicts,) = db.query("SELECT count(*) AS count FROM verdicts")
     assert [sorted(each) for each in (opened.values(), queued, profiled, described)] == [sorted(found)] * 4
     sizes = [len(report.results) for (report,) in found.values()]
@@ -47,12 +47,12 @@ def heard(store, slack):
     history, before = Store(store), None
     while True:
         with history.reading() as db:
-            waiting = len(outbox.waiting(db))
+            waiting = len(outbox.load_pending(db))
         if not waiting:
             return Counter(message.payload["text"].partition(":")[0] for message in slack.messages)
         assert waiting != before
         before = waiting
-        drain(history, load_settings(), Clock())
+        drain_outbox(history, load_settings(), Clock())
 
 
 def batch(rows):

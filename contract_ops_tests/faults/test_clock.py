@@ -20,7 +20,7 @@ def steps(chance):
 
 def standing(line):
     with line.store.reading() as db:
-        (found,) = status.standings(db, line.clock.time)
+        (found,) = status.load_all(db, line.clock.time)
     return found.report.status
 
 
@@ -40,7 +40,7 @@ def test_a_failure_after_the_step_is_recorded_shown_alerted_and_resolved(slack, 
             "pass",
         )
         with line.store.reading() as db:
-            assert len(reports.history(db, line.runner.stream)) == 5
+            assert len(reports.load_history(db, line.runner.history_key)) == 5
 
 
 def test_a_mute_from_before_the_step_lasts_no_longer_than_was_asked(store, slack):
@@ -52,7 +52,7 @@ def test_a_mute_from_before_the_step_lasts_no_longer_than_was_asked(store, slack
 
 
 def test_a_step_in_the_middle_of_a_run_silences_no_later_one(slack, steps, monkeypatch):
-    judge = runner.with_history
+    judge = runner.add_sla_history
     for line, step in timelines(slack, steps):
 
         def stepping(*arguments, line=line, step=step):
@@ -60,7 +60,7 @@ def test_a_step_in_the_middle_of_a_run_silences_no_later_one(slack, steps, monke
             return judge(*arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(runner, "with_history", stepping)
+            patch.setattr(runner, "add_sla_history", stepping)
             line.run()
         assert (line.run(x=-1), standing(line)) == ([OPENED], "fail")
 
@@ -106,7 +106,7 @@ def test_a_window_is_judged_after_the_clock_has_been_ahead(slack, steps):
     def run(day_two):
         parquet(at=[MIDNIGHT - 2 * DAY, MIDNIGHT - DAY], x=[1, day_two])
         line.runner.run()
-        line.runner.deliver()
+        line.runner.deliver_alerts()
         return line.news()
 
     for line, step in timelines(slack, steps, X, field("at", "timestamp"), window=DAILY):
@@ -117,4 +117,7 @@ def test_a_window_is_judged_after_the_clock_has_been_ahead(slack, steps):
         line.clock.time += HOUR
         run(1)
         with line.store.reading() as db:
-            assert reports.series(db, line.runner.stream, ["t.x.minimum"], end=NOW)["t.x.minimum"][-1].status == "pass"
+            assert (
+                reports.load_series(db, line.runner.history_key, ["t.x.minimum"], end=NOW)["t.x.minimum"][-1].status
+                == "pass"
+            )

@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock, Timeout
 
 from contract_ops import Monitor
-from contract_ops.boundary.dead_letters import Letters
+from contract_ops.boundary.dead_letters import DeadLetterTable
 from contract_ops_tests.building import NOW, parquet, write_contract
 from contract_ops_tests.faults.ledger import ID, LAX, REPLAY, SPLIT, STORE, X, batch, failing, heard, ids, recorded
 from contract_ops_tests.faults.processes import Process, times
@@ -64,6 +64,6 @@ def test_whoever_rewrites_letters_keeps_others_out_from_when_it_reads_them(comma
 
     batch(3)
     cli(*SPLIT)
-    read, reads = Letters.read, []
-    monkeypatch.setattr(Letters, "read", watched)
+    read, reads = DeadLetterTable.read, []
+    monkeypatch.setattr(DeadLetterTable, "read", watched)
     assert (cli(*command).code, reads) == (0, ["bad.csv"])

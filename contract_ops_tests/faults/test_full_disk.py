@@ -44,7 +44,7 @@ def says_so(finished):
 
 def only_deliver():
     """As the sensor does, every half minute."""
-    Runner.run = lambda runner, *_, **__: runner.deliver()
+    Runner.run = lambda runner, *_, **__: runner.deliver_alerts()
 
 
 def test_a_run_records_all_or_nothing_and_no_alert_is_lost(slack, cli, chance):

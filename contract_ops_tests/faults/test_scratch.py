@@ -57,7 +57,7 @@ def test_work_that_spills_into_a_full_folder_names_the_folder(temporary, monkeyp
 
 
 def hold_a_file():
-    tempdirs.place().write_text("rows")
+    tempdirs.new_path().write_text("rows")
     print("holding", file=sys.stderr)
     signal.pause()
 

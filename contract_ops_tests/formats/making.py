@@ -11,24 +11,24 @@ from contextlib import chdir, closing, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from contract_ops.boundary.dead_letters import Letters
+from contract_ops.boundary.dead_letters import DeadLetterTable
 from contract_ops.cli.app import main
 from contract_ops.common import sql
 from contract_ops.common.clock import Clock
 from contract_ops.contracts.model import Consumer
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.model.measurements import Partition
-from contract_ops.model.profiles import Mark
-from contract_ops.model.results import Stream
+from contract_ops.model.profiles import DriftState
+from contract_ops.model.results import HistoryKey
 from contract_ops.store import gate_results, notices, offsets
-from contract_ops.store.baselines import Baselines
+from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, field, own, parquet, text, write_contract
 from contract_ops_tests.slack_server import TOKEN, SlackServer
 
 LETTERS = ("bad.parquet", "bad.csv", "bad.tsv", "bad.jsonl", "bad.json", "bad.csv.gz")
-STREAM = Stream("c", 1, "lake")
-MARK = Mark("scale", NOW, 100.0)
+STREAM = HistoryKey("c", 1, "lake")
+MARK = DriftState("scale", NOW, 100.0)
 
 
 def daily_contract(kind="integer", file="c.yaml"):
@@ -71,11 +71,13 @@ def _store():
         _command("run c.yaml", NOW + HOUR)
     _command("gate c.yaml next.yaml --store h.duckdb")
     with Store("h.duckdb").writing() as db:
-        gate_results.observe(db, "c", [Consumer(name="board", uses=("t.x",))], NOW, replacing=True)
-        notices.mark_said(db, STREAM, "audit", NOW, '["t.x"]')
+        gate_results.save_observed_consumers(
+            db, "c", [Consumer(name="board", uses=("t.x",))], NOW, replace_existing=True
+        )
+        notices.mark_sent(db, STREAM, "audit", NOW, '["t.x"]')
         offsets.advance(db, STREAM, {}, {"t": {Partition("cluster", "orders", 0): 42}})
-        for name, key in Baselines(STREAM).newest_marks(db):
-            Baselines(STREAM).set_marks(db, name, key, {"x": MARK})
+        for name, key in BaselineRepository(STREAM).load_newest_states(db):
+            BaselineRepository(STREAM).save_states(db, name, key, {"x": MARK})
     return gzip.compress(Path("h.duckdb").read_bytes(), mtime=0)
 
 
@@ -88,7 +90,7 @@ def _letters(name):
     Path("first.csv").unlink(missing_ok=True)
     _command(f"replay c.yaml --accepted first.csv --rejected {name}")
     with closing(connect()) as connection:
-        letters, here = Letters.read(connection, Path(name)), sql.literal(f"{Path.cwd()}/")
+        letters, here = DeadLetterTable.read(connection, Path(name)), sql.literal(f"{Path.cwd()}/")
         relative = ", ".join(f"{each} = replace({each}, {here}, '')" for each in ("_published", "_released"))
         letters.query(f"UPDATE {letters.table} SET {relative}")
         letters.write(Path(name), Path(name))

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from contract_ops import Monitor
-from contract_ops.alerts.slack.client import Slack
+from contract_ops.alerts.slack.client import SlackClient
 from contract_ops.boundary import dead_letters
 from contract_ops.common.settings import load_settings
 from contract_ops.store import gate_results, migrations, notices, offsets, outbox, window_cache
-from contract_ops.store.baselines import Baselines
+from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAY, HOUR, NOW, result, text
 from contract_ops_tests.formats.making import LETTERS, MARK, STREAM, batch_contract, daily_contract, daily_data
@@ -30,8 +30,8 @@ def test_no_released_migration_is_edited():
 
 
 def test_the_present_formats_have_samples():
-    assert (SAMPLES / str(migrations.FORMAT) / "history.duckdb.gz").exists(), "see making.py"
-    assert all((SAMPLES / str(dead_letters.FORMAT) / name).exists() for name in LETTERS), "see making.py"
+    assert (SAMPLES / str(migrations.FORMAT_VERSION) / "history.duckdb.gz").exists(), "see making.py"
+    assert all((SAMPLES / str(dead_letters.FORMAT_VERSION) / name).exists() for name in LETTERS), "see making.py"
 
 
 @pytest.fixture(params=sorted(SAMPLES.glob("*/history.duckdb.gz")), ids=lambda path: path.parent.name)
@@ -55,20 +55,22 @@ def test_a_store_opens_whole(old_store, cli):
     assert "1 of 2 rows are below 0" in cli("report", *AS_OF).out
     assert (cli("history", "-o", "all.parquet").code, pq.read_table("all.parquet").num_rows) == (0, 64)
     with old_store.reading() as db:
-        observed = Baselines(STREAM).load(db, NOW - 9 * DAY, NOW + DAY)["t"]
-        assert [(each.profile.rows, each.marks) for each in observed] == [(2, {}), (2, {}), (2, {"x": MARK})]
+        observed = BaselineRepository(STREAM).load(db, NOW - 9 * DAY, NOW + DAY)["t"]
+        assert [(each.profile.rows, each.drift_states) for each in observed] == [(2, {}), (2, {}), (2, {"x": MARK})]
         assert sum(each.profile.rows for each in window_cache.load(db, STREAM)["t"].values()) == 6
-        assert [(each.action, each.channel) for each in outbox.waiting(db)] == [
+        assert [(each.action, each.channel) for each in outbox.load_pending(db)] == [
             ("update", "#owners"),
             ("post", "#leads"),
         ]
-        assert [(each.name, each.uses) for each in gate_results.observed(db)["c"]] == [("board", ("t.x",))]
-        assert notices.last_said(db, "audit") == {STREAM: (NOW, '["t.x"]')}
+        assert [(each.name, each.uses) for each in gate_results.load_observed_consumers(db)["c"]] == [
+            ("board", ("t.x",))
+        ]
+        assert notices.load_last_sent(db, "audit") == {STREAM: (NOW, '["t.x"]')}
         assert offsets.load(db, STREAM) == {"t": {("cluster", "orders", 0): 42}}
 
 
 def test_runs_go_on_from_a_store_and_send_what_it_had_queued(old_store, slack):
-    Slack(load_settings()).post("#owners", {"text": "the incident's first message"})
+    SlackClient(load_settings()).post("#owners", {"text": "the incident's first message"})
     daily_data(4)
     monitor = Monitor("c.yaml")
     reports = [monitor.run(as_of=NOW + DAY + run * HOUR) for run in range(3)]

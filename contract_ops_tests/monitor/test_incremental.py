@@ -77,9 +77,9 @@ def test_incremental_equals_from_scratch(form, options, monkeypatch):
         Monitor(rules, "incremental.duckdb").run(as_of=now)
         with monkeypatch.context() as patch:
             patch.setattr(window_cache, "load", lambda *_: {})
-            patch.setattr(measure, "selection", lambda *_: Selection())
+            patch.setattr(measure, "plan_selection", lambda *_: Selection())
             patch.setattr(
-                scan, "rows_in", lambda relation, _, due: f'(FROM {relation.sql} WHERE "#window" IN {list(due)})'
+                scan, "select_windows", lambda relation, _, due: f'(FROM {relation.sql} WHERE "#window" IN {list(due)})'
             )
             Monitor(rules, "scratch.duckdb").run(as_of=now)
     ours, theirs = (Monitor(rules, f"{name}.duckdb").history() for name in ("incremental", "scratch"))
@@ -90,13 +90,13 @@ def test_incremental_equals_from_scratch(form, options, monkeypatch):
 @pytest.fixture
 def profiled(monkeypatch):
     """For each run, how many days before midnight the windows that it measured begin."""
-    runs, tally = [], Profiler.tally
+    runs, tally = [], Profiler.accumulate
 
     def noted(self, *arguments):
         runs.append([(MIDNIGHT - window.start).days for window in self.slots.values()])
         return tally(self, *arguments)
 
-    monkeypatch.setattr(Profiler, "tally", noted)
+    monkeypatch.setattr(Profiler, "accumulate", noted)
     return runs
 
 

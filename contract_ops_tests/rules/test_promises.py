@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from contract_ops import Monitor
-from contract_ops.model.results import Point
-from contract_ops.rules.error_budgets import judge_budget
-from contract_ops.rules.plan import plan
+from contract_ops.model.results import ResultPoint
+from contract_ops.rules.error_budgets import evaluate_error_budget
+from contract_ops.rules.plan import plan_rules
 from contract_ops_tests.alerts.timeline import NO_DRIFT
 from contract_ops_tests.building import HOUR, NOW, check, contract, custom, field, latency, result
 
@@ -53,9 +53,9 @@ def with_objective(target=99, **more):
 
 def budget(bad=(), missing=(), **options):
     """After 30 days of hourly runs. Hours are counted back from the last run."""
-    (rule,) = (rule for rule in plan(with_objective(**options)) if rule.name == "errorBudget")
-    points = [Point(NOW - h * HOUR, "fail" if h in bad else "pass", 0) for h in range(720) if h not in missing]
-    return judge_budget(rule, points[::-1], NOW, HOUR)
+    (rule,) = (rule for rule in plan_rules(with_objective(**options)) if rule.name == "errorBudget")
+    points = [ResultPoint(NOW - h * HOUR, "fail" if h in bad else "pass", 0) for h in range(720) if h not in missing]
+    return evaluate_error_budget(rule, points[::-1], NOW, HOUR)
 
 
 def test_attainment_and_what_is_left():

@@ -7,7 +7,7 @@ from contract_ops.sources.model import Selection
 from contract_ops.sources.registry import open_table
 from contract_ops_tests.building import MIDNIGHT, result
 
-SINCE_MIDNIGHT = Selection(time="at", start=MIDNIGHT)
+SINCE_MIDNIGHT = Selection(time_column="at", start=MIDNIGHT)
 
 
 def servers(**entry):

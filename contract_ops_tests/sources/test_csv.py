@@ -11,10 +11,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from contract_ops.contracts.model import Reader
+from contract_ops.contracts.model import ReaderOptions
 from contract_ops.sources.files import csv as delimited
 from contract_ops.sources.files import text as textfile
-from contract_ops.sources.model import File, Source
+from contract_ops.sources.model import Source, SourceFile
 from contract_ops_tests.building import check, failures, field, text
 from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, malformed_lines, refusal
 
@@ -168,7 +168,7 @@ def test_what_cannot_be_read_is_an_error(content, cause):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_line_past_the_limit_is_refused(pack):
-    content = b"a,b\n" + b"x,y\n" * 200 + b"x" * (textfile.MAX_LINE + 1)
+    content = b"a,b\n" + b"x,y\n" * 200 + b"x" * (textfile.MAX_LINE_CHARACTERS + 1)
     assert "line 202 is past the limit" in refusal(A, B, path=saved(pack(content)))
 
 
@@ -220,10 +220,10 @@ def read():
     """The rows and the malformed lines of a file with the columns a and b."""
 
     def rows_of(content):
-        source = Source(connection, "t.csv", Reader(), ("a", "b"))
-        delimited.read_csv(source, [File(Path(saved(content)).absolute(), "t.csv")])
+        source = Source(connection, "t.csv", ReaderOptions(), ("a", "b"))
+        delimited.read_csv(source, [SourceFile(Path(saved(content)).absolute(), "t.csv")])
         (part,) = source.parts
-        query = f"SELECT {part.row}, {', '.join(c.sql for c in part.columns)} FROM {part.relation}"
+        query = f"SELECT {part.row_number_sql}, {', '.join(c.sql for c in part.columns)} FROM {part.relation}"
         return connection.sql(query).fetchall(), [int(s.place.split()[2]) for s in source.malformed_samples]
 
     with duckdb.connect() as connection:

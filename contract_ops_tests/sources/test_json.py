@@ -10,10 +10,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from contract_ops.common.errors import SourceError
-from contract_ops.contracts.model import Reader
+from contract_ops.contracts.model import ReaderOptions
 from contract_ops.sources.files import json as jsonfile
 from contract_ops.sources.files import text as textfile
-from contract_ops.sources.model import File, Source
+from contract_ops.sources.model import Source, SourceFile
 from contract_ops_tests.building import check, field, result, text
 from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, malformed_lines, refusal
 
@@ -82,12 +82,12 @@ def test_a_document_that_was_cut_short_is_an_error(content):
 
 
 def test_the_limits(monkeypatch):
-    line = json.dumps({"n": "x" * textfile.MAX_LINE})
+    line = json.dumps({"n": "x" * textfile.MAX_LINE_CHARACTERS})
     assert "line 1 is past the limit" in refusal(N, path=text("t.json", line))
     assert "line 2 is past the limit" in refusal(N, path=text("t.json", "{}\n" + line))
     assert "nests too deeply" in refusal(N, path=text("t.json", "[" * 200_000))
     assert "different keys" in refusal(N, path=text("t.json", json.dumps(dict.fromkeys(range(jsonfile.MAX_KEYS + 1)))))
-    monkeypatch.setattr(jsonfile, "MAX_DOCUMENT", 5)
+    monkeypatch.setattr(jsonfile, "MAX_DOCUMENT_CHARACTERS", 5)
     assert "write JSON Lines" in refusal(N, path=text("t.json", '[{"n": 1}]'))
 
 
@@ -107,10 +107,10 @@ def read():
     """A file's records, and how many were malformed."""
 
     def records_of(content):
-        source = Source(connection, "t.json", Reader(), ("n",))
-        jsonfile.read_json(source, [File(Path(text("t.json", content)).absolute(), "t.json")])
+        source = Source(connection, "t.json", ReaderOptions(), ("n",))
+        jsonfile.read_json(source, [SourceFile(Path(text("t.json", content)).absolute(), "t.json")])
         rows = connection.sql(f"SELECT c2 FROM {source.parts[0].relation} ORDER BY rowid").fetchall()
-        return [json.loads(record) for (record,) in rows], source.malformed
+        return [json.loads(record) for (record,) in rows], source.malformed_count
 
     with duckdb.connect() as connection:
         yield records_of

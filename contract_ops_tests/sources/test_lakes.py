@@ -27,18 +27,20 @@ def test_only_the_wanted_rows_and_columns_are_kept(form, kind):
     times = pa.array([MIDNIGHT - 3 * DAY, MIDNIGHT - DAY, MIDNIGHT - 2 * DAY, MIDNIGHT, None]).cast(kind)
     rows = pa.table({'At "x".y': times, "x": [1, 2, 3, 4, 5], "y": [{"a": [1]}] * 5})
     loaded = contract(X, servers=servers(**WRITERS[form]({"t": rows})))
-    selection = replace(SINCE_MIDNIGHT, columns=frozenset("x"), time='at "x".y')
+    selection = replace(SINCE_MIDNIGHT, columns=frozenset("x"), time_column='at "x".y')
     with opened(loaded, selection=selection) as source:
-        assert (source.unread, values(source, "x"), values(source, "y")) == (2, [None, "4", "5"], [None] * 3)
+        assert (source.skipped_rows, values(source, "x"), values(source, "y")) == (2, [None, "4", "5"], [None] * 3)
         assert [at[:10] for at in values(source, 'At "x".y')[1:]] == ["2026-03-01", "2026-03-02"]
-    with opened(loaded, selection=replace(selection, start=MIDNIGHT - HOUR, early=frozenset("y"))) as source:
-        assert (source.unread, values(source, "x")) == (0, [None, None, None, "4", "5"])
+    with opened(
+        loaded, selection=replace(selection, start=MIDNIGHT - HOUR, early_row_columns=frozenset("y"))
+    ) as source:
+        assert (source.skipped_rows, values(source, "x")) == (0, [None, None, None, "4", "5"])
         assert values(source, "y") == [None, None, *["{'a': [1]}"] * 3]
 
 
 def stamps(loaded):
     with opened(loaded) as source:
-        return source.stamps
+        return source.versions
 
 
 def test_rows_deleted_from_a_delta_table_are_gone_however_it_is_named(cli):

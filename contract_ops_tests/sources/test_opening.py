@@ -15,7 +15,7 @@ import pytest
 from contract_ops.common.errors import SourceError
 from contract_ops.governance.lint import lint
 from contract_ops.sources import retry
-from contract_ops.sources.registry import list_files, refuse_changed
+from contract_ops.sources.registry import list_files, raise_if_changed
 from contract_ops_tests.building import ROOT, check, contract, failures, field, parquet, text, write_contract
 from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, fault, opened, servers, values
 from contract_ops_tests.sources.writing import install
@@ -42,16 +42,16 @@ def test_only_the_files_of_a_listing_are_read():
 def test_a_file_rewritten_with_its_old_size_and_time_has_changed():
     loaded, before = contract(X, path=text("t.csv", "x\n1\n")), Path("t.csv").stat()
     with opened(loaded) as source:
-        refuse_changed(source)
+        raise_if_changed(source)
         text("t.csv", "x\n2\n")
         os.utime("t.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
-        with pytest.raises(retry.Moved, match=r"t\.csv changed"):
-            refuse_changed(source)
+        with pytest.raises(retry.SourceChangedError, match=r"t\.csv changed"):
+            raise_if_changed(source)
         with opened(loaded) as again:
-            assert again.stamps["t.csv"] != source.stamps["t.csv"]
+            assert again.versions["t.csv"] != source.versions["t.csv"]
             Path("t.csv").unlink()
-            with pytest.raises(retry.Moved, match=r"t\.csv changed"):
-                refuse_changed(again)
+            with pytest.raises(retry.SourceChangedError, match=r"t\.csv changed"):
+                raise_if_changed(again)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_early_partitions_are_left_out_only_where_the_folder_dates_the_rows(fold
     with opened(loaded, selection=SINCE_MIDNIGHT) as source:
         assert values(source, "x") == list(read)
         assert ("earlier partitions not read" in source.origin) == (len(read) < len(folders.split()))
-    with opened(loaded, selection=replace(SINCE_MIDNIGHT, early=frozenset("x"))) as source:
+    with opened(loaded, selection=replace(SINCE_MIDNIGHT, early_row_columns=frozenset("x"))) as source:
         assert len(values(source, "x")) == len(folders.split())
 
 
@@ -88,11 +88,11 @@ def test_retries_back_off_until_the_time_limit(monkeypatch):
     monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
 
     def attempt():
-        raise retry.Transient("it is down")
+        raise retry.TransientSourceError("it is down")
 
     with pytest.raises(SourceError, match=r"it is down \(gave up after") as raised:
-        retry.retried(attempt)
-    assert not isinstance(raised.value, retry.Transient)
+        retry.with_retry(attempt)
+    assert not isinstance(raised.value, retry.TransientSourceError)
     assert sum(pauses) == pytest.approx(30) and pauses[:6] == sorted(pauses[:6]) and max(pauses) <= 8
 
 

@@ -171,10 +171,12 @@ def test_only_the_wanted_rows_and_columns_travel(db, kind):
     loaded, selection = contract(X, servers=db.entry()), replace(SINCE_MIDNIGHT, columns=frozenset("xy"))
     with opened(loaded, selection=selection) as source:
         assert [column.name for column in source.parts[0].columns] == ["at", "x", "y", "never"]
-        assert (source.unread, values(source, "x")) == (2, [None, "4", "5", "6"])
+        assert (source.skipped_rows, values(source, "x")) == (2, [None, "4", "5", "6"])
         assert [at[:10] for at in values(source, "at")[1:]] == ["-infinity", "2026-03-01", "2026-03-02"]
-    with opened(loaded, selection=replace(selection, start=selection.start - HOUR, early=frozenset("x"))) as source:
-        assert (source.unread, values(source, "x")) == (0, list("123456"))
+    with opened(
+        loaded, selection=replace(selection, start=selection.start - HOUR, early_row_columns=frozenset("x"))
+    ) as source:
+        assert (source.skipped_rows, values(source, "x")) == (0, list("123456"))
         assert values(source, "y") == [None, None, None, "4", "5", "6"]
 
 

@@ -16,7 +16,7 @@ from contract_ops.common.errors import SourceError
 from contract_ops.sources.files import listing as filesets
 from contract_ops.sources.model import Selection
 from contract_ops.sources.registry import list_files
-from contract_ops.sources.s3.client import Client
+from contract_ops.sources.s3.client import S3Client
 from contract_ops_tests.building import (
     DAY,
     HOUR,
@@ -47,13 +47,13 @@ def at(location, form="csv", **more):
 @pytest.fixture
 def copied(monkeypatch):
     """The bytes that were fetched, by label."""
-    sizes, copy = {}, Client.copy
+    sizes, copy = {}, S3Client.copy_range
 
     def counting(self, file, start, end, into):
         sizes[file.label] = sizes.get(file.label, 0) + max(end - start, 0)
         copy(self, file, start, end, into)
 
-    monkeypatch.setattr(Client, "copy", counting)
+    monkeypatch.setattr(S3Client, "copy_range", counting)
     return sizes
 
 
@@ -116,12 +116,12 @@ def test_part_of_a_listing_can_be_read_elsewhere(s3):
     listing = replace(listing := pickle.loads(sent), files=listing.files[1:])
     with opened(loaded, listing=listing) as source:
         assert values(source, "x") == ["1", "2"]
-        stamps = source.stamps
+        stamps = source.versions
     s3.put(f"{url}/2.csv", b"x\n9\n")
     with pytest.raises(SourceError, match=r"2\.csv changed while"), opened(loaded, listing=listing):
         pass
     with opened(loaded) as source:
-        assert [source.stamps[label] == stamp for label, stamp in stamps.items()] == [True, False]
+        assert [source.versions[label] == stamp for label, stamp in stamps.items()] == [True, False]
 
 
 def test_an_object_that_changes_after_the_listing_is_listed_again(s3, monkeypatch):
@@ -168,15 +168,15 @@ def test_early_parquet_files_give_only_their_schema_and_their_count(s3, copied):
     wide("lake/unknown.parquet", [MIDNIGHT - DAY], write_statistics=False)
     loaded = contract(AT, X, servers=at(s3.upload("lake", s3.new_folder()), "parquet"))
     with opened(loaded, selection=SINCE_MIDNIGHT) as source:
-        assert (source.unread, len(values(source, "at"))) == (800, 1600)
+        assert (source.skipped_rows, len(values(source, "at"))) == (800, 1600)
         assert [part.labels for part in source.parts if len(part.columns) == 2] == [("old.parquet",)]
     assert {label for label, size in copied.items() if size > 400_000} == {
         "edge.parquet",
         "null.parquet",
         "unknown.parquet",
     }
-    with opened(loaded, selection=replace(SINCE_MIDNIGHT, early=frozenset(["x"]))) as source:
-        assert (source.unread, len(values(source, "at")), values(source, "x")) == (0, 2400, ["1"] * 2000)
+    with opened(loaded, selection=replace(SINCE_MIDNIGHT, early_row_columns=frozenset(["x"]))) as source:
+        assert (source.skipped_rows, len(values(source, "at")), values(source, "x")) == (0, 2400, ["1"] * 2000)
 
 
 def test_columns_that_are_not_wanted_are_not_fetched(s3, copied):
@@ -199,7 +199,7 @@ def test_a_folder_dates_a_parquet_file_only_if_the_file_does_not(s3):
     parquet("lake/at=2026-02-01/late.parquet", x=[2], at=[MIDNIGHT])
     loaded = contract(AT, X, servers=at(s3.upload("lake", s3.new_folder()), "parquet"))
     with opened(loaded, selection=SINCE_MIDNIGHT) as source:
-        assert (source.unread, values(source, "x")) == (1, ["1", "1", "2"])
+        assert (source.skipped_rows, values(source, "x")) == (1, ["1", "1", "2"])
 
 
 def test_early_partitions_of_text_are_not_fetched(s3, copied):

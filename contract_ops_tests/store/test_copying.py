@@ -30,21 +30,21 @@ def failing_contract(isolated):
 
 def contents(location):
     with Store(location).reading() as db:
-        return {table: sorted(map(repr, db.query(f"SELECT * FROM {table}"))) for table in db.tables()}
+        return {table: sorted(map(repr, db.query(f"SELECT * FROM {table}"))) for table in db.list_tables()}
 
 
 def test_a_round_trip_keeps_every_value_of_every_table(postgres_store, monkeypatch):
     for backend in ("duckdb", "postgres"):
         monkeypatch.setattr(f"contract_ops.store.backends.{backend}.BATCH_ROWS", 4)
     with Store("a.duckdb").writing() as db:
-        for table in set(db.tables()) - {"contract_ops_format"}:
+        for table in set(db.list_tables()) - {"contract_ops_format"}:
             columns = {
                 each["column_name"]: VALUES[each["column_type"]] + [None] * (each["null"] == "YES")
                 for each in db.query(f"DESCRIBE {table}")
             }
             db.insert(table, [{name: of[row % len(of)] for name, of in columns.items()} for row in range(9)])
-    copy.copy(Store("a.duckdb"), Store(postgres_store))
-    assert set(copy.copy(Store(postgres_store), Store("b.duckdb")).values()) == {9}
+    copy.copy_store(Store("a.duckdb"), Store(postgres_store))
+    assert set(copy.copy_store(Store(postgres_store), Store("b.duckdb")).values()) == {9}
     assert contents("a.duckdb") == contents(postgres_store) == contents("b.duckdb")
 
 
@@ -81,7 +81,7 @@ def test_a_copy_that_is_interrupted_leaves_nothing_and_can_be_repeated(store, cl
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(copy, "_contents", interrupted)
-        copy.copy(Store("old.duckdb"), Store(store))
+        copy.copy_store(Store("old.duckdb"), Store(store))
     assert Monitor("c.yaml").history() == []
     assert (cli("copy-store", "old.duckdb", store).code, Monitor("c.yaml").history()) == (0, [report])
     assert stored(store, "SELECT count(*) FROM contract_ops_format") == [(1,)]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from contract_ops import ContractOpsError, Monitor
-from contract_ops.alerts.dispatcher import drain
+from contract_ops.alerts.dispatcher import drain_outbox
 from contract_ops.common.clock import Clock
 from contract_ops.common.settings import load_settings
 from contract_ops.store import outbox
@@ -43,11 +43,11 @@ def url(isolated, postgres_store, monkeypatch):
 def queue(url, count):
     with Store(url).writing() as db:
         for number in range(count):
-            outbox.put(db, None, "owner", outbox.Action.POST, "#owners", {"text": str(number)}, NOW)
+            outbox.put(db, None, "owner", outbox.MessageAction.POST, "#owners", {"text": str(number)}, NOW)
 
 
 def send(url):
-    drain(Store(url), load_settings(), Clock())
+    drain_outbox(Store(url), load_settings(), Clock())
 
 
 def test_workers_that_start_together_share_no_id_and_send_each_alert_once(url, slack):
@@ -96,11 +96,11 @@ def test_a_sender_that_loses_its_lock_stops(url, slack, postgres, caplog):
 
 
 def test_a_sender_that_hangs_is_replaced_and_knows_it(url, monkeypatch):
-    monkeypatch.setattr(on_postgres, "SILENT_SECONDS", 1)
-    with Store(url).sole_sender(1) as first:
-        with Store(url).sole_sender(0.01) as second:
+    monkeypatch.setattr(on_postgres, "IDLE_LOCK_TIMEOUT_SECONDS", 1)
+    with Store(url).sender_lock(1) as first:
+        with Store(url).sender_lock(0.01) as second:
             assert (first(), second()) == (True, False)
-        with Store(url).sole_sender(10) as third:
+        with Store(url).sender_lock(10) as third:
             assert (first(), third()) == (False, True)
 
 
@@ -118,7 +118,7 @@ def test_a_monitor_waits_for_a_restart_and_says_when_the_server_stays_down(monke
         monitor.run()
         server.stop()
         with monkeypatch.context() as patch, pytest.raises(ContractOpsError, match="check that the server is up"):
-            patch.setattr(on_postgres, "RESTART_SECONDS", 0)
+            patch.setattr(on_postgres, "RECONNECT_TIMEOUT_SECONDS", 0)
             monitor.run()
         restart = threading.Timer(0.2, server.start)
         restart.start()

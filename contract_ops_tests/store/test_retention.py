@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from contract_ops import Monitor
 from contract_ops.store.database import Store
-from contract_ops.store.retention import thin
+from contract_ops.store.retention import downsample
 from contract_ops_tests.alerts.timeline import NO_DRIFT, X
 from contract_ops_tests.building import DAY, HOUR, NOW, contract, custom, field, latency, result
 from contract_ops_tests.drift.shop import deliver, edited, end_of, findings, monitored
@@ -14,7 +14,7 @@ LATER = NOW + 300 * DAY
 
 
 def thinned(store, days):
-    return thin(Store(store), timedelta(days=days), LATER)
+    return downsample(Store(store), timedelta(days=days), LATER)
 
 
 def test_an_old_day_keeps_its_last_report_of_each_status(store, cli):
@@ -39,7 +39,7 @@ def test_what_an_open_incident_or_a_budget_needs_stays(store):
 
 
 def test_a_baseline_outlives_thinning_however_long_the_fault(store, monkeypatch):
-    monkeypatch.setattr("contract_ops.store.retention.KEPT_AT_MOST", 5)
+    monkeypatch.setattr("contract_ops.store.retention.MAX_BASELINE_WINDOWS", 5)
     change = edited("price", lambda s: s / 100, range(20, 99))
     monitor = monitored(50, change, "at", "price", store=store, status="draft")
     thinned(store, 1)

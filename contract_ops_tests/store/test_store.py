@@ -6,7 +6,7 @@ import pytest
 
 from contract_ops import Monitor
 from contract_ops.contracts.model import Consumer
-from contract_ops.model.results import Report, Result, Stream
+from contract_ops.model.results import HistoryKey, Report, Result
 from contract_ops.store import gate_results, migrations, reports
 from contract_ops.store.backends import base
 from contract_ops.store.backends import duckdb as on_duckdb
@@ -28,7 +28,7 @@ def test_a_path_that_cannot_be_a_store(cli, store):
 
 
 def test_a_store_that_another_program_holds_says_so(cli, monkeypatch):
-    monkeypatch.setattr(on_duckdb, "OUTSIDER_SECONDS", 0.2)
+    monkeypatch.setattr(on_duckdb, "EXTERNAL_LOCK_TIMEOUT_SECONDS", 0.2)
     Monitor("c.yaml", "h.duckdb").run()
     with duckdb.connect("h.duckdb"):
         assert "open in another program" in cli("run", "c.yaml", "--store", "h.duckdb").err
@@ -39,9 +39,9 @@ def test_an_older_format_is_migrated_with_its_history(store, monkeypatch):
     monkeypatch.setattr(
         migrations, "MIGRATIONS", (*migrations.MIGRATIONS, ("ALTER TABLE outbox ADD COLUMN later TEXT",))
     )
-    monkeypatch.setattr(migrations, "FORMAT", migrations.FORMAT + 1)
+    monkeypatch.setattr(migrations, "FORMAT_VERSION", migrations.FORMAT_VERSION + 1)
     assert Monitor("c.yaml").history() == [report]
-    assert stored(store, "SELECT * FROM contract_ops_format") == [(migrations.FORMAT,)]
+    assert stored(store, "SELECT * FROM contract_ops_format") == [(migrations.FORMAT_VERSION,)]
 
 
 def test_results_and_their_alert_are_stored_together_or_not_at_all(store, slack, monkeypatch):
@@ -66,7 +66,7 @@ AWKWARD = ["100% ?", 'it\'s \\ "$1" %s', "a\0b", "\ud83d", "\uffff0000", "\n\\.\
 
 
 def test_any_text_and_any_number_come_back_as_they_were(store):
-    stream, numbers = Stream("c\0?", 1, "%"), [math.inf, -math.inf, 0.1 + 0.2, 5e-324, 1e308, 0, None, math.nan]
+    stream, numbers = HistoryKey("c\0?", 1, "%"), [math.inf, -math.inf, 0.1 + 0.2, 5e-324, 1e308, 0, None, math.nan]
     results = tuple(
         Result(id=text, object=text, field=text, rule="sql", status="fail", severity="error", message=text, value=n)
         for text, n in zip(AWKWARD, numbers, strict=True)
@@ -75,9 +75,9 @@ def test_any_text_and_any_number_come_back_as_they_were(store):
     with Store(store).writing() as db:
         reports.add(db, stream, [(report, None)], NOW)
     with Store(store).reading() as db:
-        (found,) = reports.history(db, stream)
+        (found,) = reports.load_history(db, stream)
         assert (found.results[:-1], math.isnan(found.results[-1].value)) == (results[:-1], True)
-        assert [len(points) for points in reports.series(db, stream, AWKWARD).values()] == [1] * len(AWKWARD)
+        assert [len(points) for points in reports.load_series(db, stream, AWKWARD).values()] == [1] * len(AWKWARD)
 
 
 @pytest.mark.parametrize("text", ["a\0b", "\udcff"])
@@ -93,12 +93,14 @@ def test_text_that_no_database_takes_goes_through_an_incident(store, slack, cli,
 def test_text_sorts_by_its_bytes(store):
     names = ["B", "_c", "a", "é"]
     with Store(store).writing() as db:
-        gate_results.observe(db, "c", [Consumer(name=name, uses=("t.x",)) for name in names[::-1]], NOW, True)
-        assert [reader.name for reader in gate_results.observed(db)["c"]] == names
+        gate_results.save_observed_consumers(
+            db, "c", [Consumer(name=name, uses=("t.x",)) for name in names[::-1]], NOW, True
+        )
+        assert [reader.name for reader in gate_results.load_observed_consumers(db)["c"]] == names
 
 
 def test_a_writer_that_is_stuck_is_reported(store, cli, monkeypatch):
-    monkeypatch.setattr(base, "LOCK_SECONDS", 0.2)
+    monkeypatch.setattr(base, "LOCK_TIMEOUT_SECONDS", 0.2)
     with Store(store).writing():
         finished = cli("run", "c.yaml")
     assert (finished.code, "has been busy" in finished.err) == (2, True)

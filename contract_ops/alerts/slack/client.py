@@ -13,14 +13,14 @@ from slack_sdk import WebClient, WebhookClient
 from slack_sdk.errors import SlackApiError
 
 from contract_ops.common.settings import Settings
-from contract_ops.store.outbox import Place
+from contract_ops.store.outbox import MessageRef
 
 TIMEOUT_SECONDS = 4
-DEFAULT_RETRY_AFTER, LONGEST_RETRY_AFTER = 30, 3600  # seconds
+DEFAULT_RETRY_AFTER_SECONDS, MAX_RETRY_AFTER_SECONDS = 30, 3600  # seconds
 
 
-class Trouble(Enum):
-    RATE = auto()  # wait as long as Slack says
+class DeliveryErrorKind(Enum):
+    RATE_LIMIT = auto()  # wait as long as Slack says
     SERVER = auto()  # Slack said that it failed, so a second try cannot post twice
     NETWORK = auto()  # it may have been posted
     ACCESS = auto()  # nothing will go through until someone mends the set-up
@@ -31,18 +31,18 @@ class Trouble(Enum):
 
 
 _ERRORS = {
-    Trouble.RATE: "ratelimited rate_limited",
-    Trouble.SERVER: "service_unavailable request_timeout",
-    Trouble.NETWORK: "internal_error fatal_error",
-    Trouble.ACCESS: "invalid_auth not_authed token_revoked token_expired account_inactive missing_scope "
+    DeliveryErrorKind.RATE_LIMIT: "ratelimited rate_limited",
+    DeliveryErrorKind.SERVER: "service_unavailable request_timeout",
+    DeliveryErrorKind.NETWORK: "internal_error fatal_error",
+    DeliveryErrorKind.ACCESS: "invalid_auth not_authed token_revoked token_expired account_inactive missing_scope "
     "not_allowed_token_type invalid_token no_service no_team team_disabled",
-    Trouble.CHANNEL: "team_access_not_granted no_permission access_denied "
+    DeliveryErrorKind.CHANNEL: "team_access_not_granted no_permission access_denied "
     "channel_not_found not_in_channel is_archived channel_is_archived restricted_action "
     "restricted_action_read_only_channel restricted_action_thread_only_channel action_prohibited ekm_access_denied",
-    Trouble.MESSAGE: "thread_not_found message_not_found cant_update_message edit_window_closed "
+    DeliveryErrorKind.MESSAGE: "thread_not_found message_not_found cant_update_message edit_window_closed "
     "cannot_reply_to_message "
     "restricted_action_thread_locked restricted_action_non_threadable_channel",
-    Trouble.BLOCKS: "invalid_blocks invalid_blocks_format msg_blocks_too_long msg_too_long invalid_payload",
+    DeliveryErrorKind.BLOCKS: "invalid_blocks invalid_blocks_format msg_blocks_too_long msg_too_long invalid_payload",
 }
 _TROUBLES = {error: trouble for trouble, errors in _ERRORS.items() for error in errors.split()}
 
@@ -51,13 +51,13 @@ _SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)
 
 
 @dataclass
-class Refusal(Exception):
-    trouble: Trouble
-    error: str  # safe to store and to show
+class DeliveryError(Exception):
+    kind: DeliveryErrorKind
+    code: str  # safe to store and to show
     retry_after: float = 0
 
 
-class Slack:
+class SlackClient:
     """A bot token where there is one; otherwise a webhook, which has one channel and neither threads nor edits."""
 
     def __init__(self, settings: Settings) -> None:
@@ -69,25 +69,25 @@ class Slack:
 
     def post(
         self, channel: str | None, body: dict[str, Any], thread: str | None = None, broadcast: bool = False
-    ) -> Place:
+    ) -> MessageRef:
         with _sorted_faults():
             if self.is_webhook:
                 answer = self._webhook.send_dict(body)
                 if answer.status_code != 200:
                     raise _refusal(answer.status_code, answer.body, answer.headers)
-                return Place("", "")
+                return MessageRef("", "")
             if not channel:
-                raise Refusal(Trouble.CHANNEL, "no_channel")
+                raise DeliveryError(DeliveryErrorKind.CHANNEL, "no_channel")
             posted = self._client.chat_postMessage(
                 channel=channel, thread_ts=thread, reply_broadcast=broadcast or None, unfurl_links=False, **body
             )
-            return Place(str(posted["channel"]), str(posted["ts"]))
+            return MessageRef(str(posted["channel"]), str(posted["ts"]))
 
-    def update(self, place: Place, body: dict[str, Any]) -> None:
+    def update(self, place: MessageRef, body: dict[str, Any]) -> None:
         with _sorted_faults():
             self._client.chat_update(channel=place.channel, ts=place.ts, **body)
 
-    def watchers(self, place: Place) -> list[str]:
+    def fetch_acknowledgers(self, place: MessageRef) -> list[str]:
         """The ids of those who have reacted to a message with eyes."""
         with _sorted_faults():
             reactions = self._client.reactions_get(channel=place.channel, timestamp=place.ts)["message"].get(
@@ -95,7 +95,7 @@ class Slack:
             )
             return [user for reaction in reactions if reaction["name"] == "eyes" for user in reaction["users"]]
 
-    def identity(self) -> tuple[str, str, set[str]]:
+    def fetch_identity(self) -> tuple[str, str, set[str]]:
         """The bot's name, its workspace's, and its scopes."""
         with _sorted_faults():
             answer = self._client.auth_test()
@@ -110,7 +110,7 @@ class Slack:
 def _sorted_faults() -> Iterator[None]:
     try:
         yield
-    except Refusal:
+    except DeliveryError:
         raise
     except SlackApiError as error:
         answer: Any = error.response
@@ -119,16 +119,20 @@ def _sorted_faults() -> Iterator[None]:
         name = answer.data.get("error", "") if isinstance(answer.data, dict) else ""
         raise _refusal(answer.status_code, name, answer.headers) from None
     except Exception as error:  # its text may hold the webhook's address or the token
-        raise Refusal(Trouble.NETWORK, type(getattr(error, "reason", None) or error).__name__) from None
+        raise DeliveryError(DeliveryErrorKind.NETWORK, type(getattr(error, "reason", None) or error).__name__) from None
 
 
-def _refusal(status: int, error: str, headers: dict[str, Any]) -> Refusal:
+def _refusal(status: int, error: str, headers: dict[str, Any]) -> DeliveryError:
     trouble = (
-        Trouble.RATE if status == 429 else Trouble.SERVER if status >= 500 else _TROUBLES.get(error, Trouble.OTHER)
+        DeliveryErrorKind.RATE_LIMIT
+        if status == 429
+        else DeliveryErrorKind.SERVER
+        if status >= 500
+        else _TROUBLES.get(error, DeliveryErrorKind.OTHER)
     )
     asked = _header(headers, "retry-after")
-    wait = min(int(asked), LONGEST_RETRY_AFTER) if asked.isdecimal() else DEFAULT_RETRY_AFTER
-    return Refusal(trouble, error if error.isidentifier() and len(error) < 60 else f"HTTP {status}", wait)
+    wait = min(int(asked), MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else DEFAULT_RETRY_AFTER_SECONDS
+    return DeliveryError(trouble, error if error.isidentifier() and len(error) < 60 else f"HTTP {status}", wait)
 
 
 def _header(headers: dict[str, Any], name: str) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from contract_ops.alerts.messages import plain_message
-from contract_ops.alerts.slack.client import Refusal, Slack, Trouble
+from contract_ops.alerts.messages import build_plain_message
+from contract_ops.alerts.slack.client import DeliveryError, DeliveryErrorKind, SlackClient
 from contract_ops.common.settings import Settings
 from contract_ops.model.results import Health
 
@@ -21,25 +21,25 @@ _REMEDIES = {
     "account_inactive": "the app was removed from the workspace; install it again",
 }
 _REMEDIES_BY_TROUBLE = {
-    Trouble.ACCESS: _NEW_TOKEN,
-    Trouble.CHANNEL: "the workspace does not let the app post there; ask an admin, or name another channel",
-    Trouble.RATE: "Slack is limiting the rate; try again in a minute",
-    Trouble.SERVER: "Slack is failing; try again later",
-    Trouble.NETWORK: "Slack was not reached; check the network, HTTPS_PROXY, and the webhook's or the API's address",
+    DeliveryErrorKind.ACCESS: _NEW_TOKEN,
+    DeliveryErrorKind.CHANNEL: "the workspace does not let the app post there; ask an admin, or name another channel",
+    DeliveryErrorKind.RATE_LIMIT: "Slack is limiting the rate; try again in a minute",
+    DeliveryErrorKind.SERVER: "Slack is failing; try again later",
+    DeliveryErrorKind.NETWORK: "Slack was not reached; check the network, HTTPS_PROXY, and the webhook's or the API's address",
 }
 _TEXT = "This is a test alert from contract-ops. Nothing is wrong with any data."
 
 
-def trial(settings: Settings, channels: Sequence[str]) -> Iterator[tuple[Health, str]]:
+def check_slack_setup(settings: Settings, channels: Sequence[str]) -> Iterator[tuple[Health, str]]:
     if not settings.has_slack:
         why = "print_alerts is on" if settings.print_alerts else "neither SLACK_BOT_TOKEN nor SLACK_WEBHOOK_URL is set"
         yield "error", f"{why}, so alerts are only printed"
         return
-    slack = Slack(settings)
+    slack = SlackClient(settings)
     if not slack.is_webhook:
         try:
-            name, team, scopes = slack.identity()
-        except Refusal as refusal:
+            name, team, scopes = slack.fetch_identity()
+        except DeliveryError as refusal:
             yield "error", f"the token: {_explained(refusal)}"
             return
         yield "pass", f"the token is {name}'s, in {team}"
@@ -51,12 +51,12 @@ def trial(settings: Settings, channels: Sequence[str]) -> Iterator[tuple[Health,
             yield "error", "there is no channel to try; pass --channel"
     for channel in ["the webhook's channel"] if slack.is_webhook else channels:
         try:
-            slack.post(channel, plain_message(_TEXT))
+            slack.post(channel, build_plain_message(_TEXT))
             yield "pass", f"{channel}: a test alert was posted"
-        except Refusal as refusal:
+        except DeliveryError as refusal:
             yield "error", f"{channel}: {_explained(refusal)}"
 
 
-def _explained(refusal: Refusal) -> str:
-    remedy = _REMEDIES.get(refusal.error) or _REMEDIES_BY_TROUBLE.get(refusal.trouble)
-    return f"{refusal.error}; {remedy or 'see the errors of chat.postMessage in the documentation of Slack'}"
+def _explained(refusal: DeliveryError) -> str:
+    remedy = _REMEDIES.get(refusal.code) or _REMEDIES_BY_TROUBLE.get(refusal.kind)
+    return f"{refusal.code}; {remedy or 'see the errors of chat.postMessage in the documentation of Slack'}"

@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from contract_ops.common.errors import SourceError
-from contract_ops.sources.kafka.cluster import Cluster
+from contract_ops.sources.kafka.cluster import KafkaCluster
 
 MAX_BATCH_BYTES = 64_000_000
 
@@ -29,8 +29,8 @@ _MOVED = (
 log = logging.getLogger(__name__)
 
 
-class Intake:
-    def __init__(self, cluster: Cluster, consumer: Consumer, topic: str, stop: Event) -> None:
+class BatchConsumer:
+    def __init__(self, cluster: KafkaCluster, consumer: Consumer, topic: str, stop: Event) -> None:
         self._cluster, self._consumer, self._topic, self._stop = cluster, consumer, topic, stop
         self._behind: set[int] | None = None  # our partitions whose end we have not met; None until we have joined
         self._moved = self._paused = False
@@ -106,7 +106,7 @@ class Intake:
         try:
             self._consumer.list_topics(self._topic, timeout=self._cluster.timeout)
         except KafkaException as error:
-            return self._cluster.unreachable(error.args[0])
+            return self._cluster.unreachable_error(error.args[0])
         finally:
             self._heard = time.monotonic()
         return None

@@ -11,10 +11,10 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import clipped, quoted
+from contract_ops.common.formatting import quote_value, truncate
 from contract_ops.contracts.model import Contract
 from contract_ops.rules.row_level import Violation
-from contract_ops.sources.kafka.cluster import Cluster
+from contract_ops.sources.kafka.cluster import KafkaCluster
 
 HEADER = "contract-ops."
 FORMAT = "1"
@@ -30,7 +30,7 @@ Headers = list[tuple[str, Any]]
 def _described(violations: tuple[Violation, ...]) -> tuple[tuple[str, str], ...]:
     shown, size = [], 0
     for each in violations:
-        text = json.dumps(replace(each, message=clipped(each.message, 500)).to_dict())
+        text = json.dumps(replace(each, message=truncate(each.message, 500)).to_dict())
         if (size := size + len(text) + 1) > MAX_VIOLATION_BYTES:
             break
         shown.append(text)
@@ -45,8 +45,10 @@ def headers_of(message: Any) -> Headers | None:
         return None
 
 
-class Outlet:
-    def __init__(self, cluster: Cluster, contract: Contract, accepted: str, rejected: str, aligned: set[str]) -> None:
+class RelayProducer:
+    def __init__(
+        self, cluster: KafkaCluster, contract: Contract, accepted: str, rejected: str, aligned: set[str]
+    ) -> None:
         """In the `aligned` topics, a message keeps its partition's number."""
         self._accepted, self._rejected, self._aligned = accepted, rejected, aligned
         self._stamp = [(f"{HEADER}format", FORMAT), (f"{HEADER}contract", contract.id)]
@@ -94,6 +96,6 @@ def _undelivered(error: KafkaError, topic: str) -> ContractOpsError:
     too_large = error.code() == KafkaError.MSG_SIZE_TOO_LARGE
     remedy = "raise the topic's max.message.bytes" if too_large else "mend that"
     return ContractOpsError(
-        f"a message could not be delivered to {quoted(topic)} ({error.str()}); "
+        f"a message could not be delivered to {quote_value(topic)} ({error.str()}); "
         f"its batch was not committed, so {remedy} and start again"
     )

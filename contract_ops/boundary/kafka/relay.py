@@ -10,15 +10,20 @@ from typing import Any
 
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import listed, quoted
+from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import Contract, Server, Table
-from contract_ops.sources.kafka.cluster import Cluster, topic_of  # first, as it reports a missing extra
-from contract_ops.sources.kafka.payloads import Decoder, Malformed, RegistryUnavailable, decoder
+from contract_ops.sources.kafka.cluster import KafkaCluster, topic_name  # first, as it reports a missing extra
+from contract_ops.sources.kafka.payloads import (
+    MalformedMessageError,
+    PayloadDecoder,
+    RegistryUnavailableError,
+    make_decoder,
+)
 
 # isort: split
-from contract_ops.boundary.kafka.consumer import Intake
-from contract_ops.boundary.kafka.producer import Outlet, headers_of
-from contract_ops.boundary.kafka.validator import Decoded, Judge
+from contract_ops.boundary.kafka.consumer import BatchConsumer
+from contract_ops.boundary.kafka.producer import RelayProducer, headers_of
+from contract_ops.boundary.kafka.validator import Decoded, MessageValidator
 
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30.0
@@ -27,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Route:
+class RelayOptions:
     accepted: str
     rejected: str
     server: str | None = None
@@ -39,7 +44,7 @@ class Route:
 
 
 @dataclass
-class Tally:
+class RelayCounts:
     """Of the messages whose delivery was confirmed. Tombstones are among the accepted."""
 
     rows: int = 0
@@ -48,23 +53,29 @@ class Tally:
     tombstones: int = 0
 
 
-def relay(contract: Contract, route: Route, stop: Event, on_batch: Callable[[Tally], None] = lambda _: None) -> Tally:
+def relay(
+    contract: Contract, route: RelayOptions, stop: Event, on_batch: Callable[[RelayCounts], None] = lambda _: None
+) -> RelayCounts:
     """Runs until `stop` is set, and then finishes its batch."""
     server, table = _server(contract, route.server), _table(contract, route.object)
-    topic, cluster, decode = topic_of(server, table), Cluster(server), decoder(server)
+    topic, cluster, decode = topic_name(server, table), KafkaCluster(server), make_decoder(server)
     if len({topic, route.accepted, route.rejected}) < 3:
-        raise ContractOpsError(f"--accepted, --rejected and the source {quoted(topic)} must be three different topics")
+        raise ContractOpsError(
+            f"--accepted, --rejected and the source {quote_value(topic)} must be three different topics"
+        )
     group = route.group or f"contract-ops.{contract.id}.{table.name}"
     with (
-        tempdirs.folder() as folder,
+        tempdirs.temporary_folder() as folder,
         cluster.consumer(group, {"auto.offset.reset": "earliest"}) as consumer,
     ):
-        partitions = {name: cluster.describe(consumer, name)[1] for name in (topic, route.accepted, route.rejected)}
+        partitions = {
+            name: cluster.describe_topic(consumer, name)[1] for name in (topic, route.accepted, route.rejected)
+        }
         aligned = {name for name, numbers in partitions.items() if numbers == partitions[topic]}
-        outlet = Outlet(cluster, contract, route.accepted, route.rejected, aligned)
-        judge, tally = Judge(contract, server, table, folder), Tally()
+        outlet = RelayProducer(cluster, contract, route.accepted, route.rejected, aligned)
+        judge, tally = MessageValidator(contract, server, table, folder), RelayCounts()
         judge.rehearse()
-        intake = Intake(cluster, consumer, topic, stop)
+        intake = BatchConsumer(cluster, consumer, topic, stop)
         while not (stop.is_set() or (route.drain and intake.caught_up)):
             if messages := intake.batch(route.batch_size, route.batch_seconds):
                 _pass_on(*_decoded(messages, decode, intake, stop), judge, outlet, intake, tally)
@@ -82,26 +93,28 @@ def _server(contract: Contract, name: str | None) -> Server:
         raise ContractOpsError(f"{contract.path} has no server of type 'kafka'; add one under 'servers'")
     server = topics[0] if name is None and len(topics) == 1 else contract.server(name)
     if server.type != "kafka":
-        names = listed(each.name for each in topics)
-        raise ContractOpsError(f"the server {quoted(server.name)} is not Kafka; choose one with --server: {names}")
+        names = join_limited(each.name for each in topics)
+        raise ContractOpsError(f"the server {quote_value(server.name)} is not Kafka; choose one with --server: {names}")
     return server
 
 
 def _table(contract: Contract, name: str | None) -> Table:
     if name is None and len(contract.tables) != 1:
-        names = listed(table.name for table in contract.tables)
+        names = join_limited(table.name for table in contract.tables)
         remedy = f"choose one with --object: {names}" if names else "add one under 'schema'"
         raise ContractOpsError(f"{contract.path} does not have exactly one object; {remedy}")
     return contract.tables[0] if name is None else contract.table(name)
 
 
-def _decoded(messages: list[Any], decode: Decoder, intake: Intake, stop: Event) -> tuple[list[Any], list[Decoded]]:
+def _decoded(
+    messages: list[Any], decode: PayloadDecoder, intake: BatchConsumer, stop: Event
+) -> tuple[list[Any], list[Decoded]]:
     """Waits for the registry as long as it takes. If stopped meanwhile, it leaves the batch to the next start."""
     pause = FIRST_PAUSE_SECONDS
     while True:
         try:
             decoded = [_record(message, decode) for message in messages]
-        except RegistryUnavailable as fault:
+        except RegistryUnavailableError as fault:
             log.warning("paused for %g s: %s", pause, fault)
             messages, pause = intake.hold(messages, pause), min(2 * pause, LONGEST_PAUSE_SECONDS)
             if stop.is_set():
@@ -111,17 +124,22 @@ def _decoded(messages: list[Any], decode: Decoder, intake: Intake, stop: Event) 
             return messages, decoded
 
 
-def _record(message: Any, decode: Decoder) -> Decoded:
+def _record(message: Any, decode: PayloadDecoder) -> Decoded:
     if headers_of(message) is None:
-        return Malformed("a header's name is not UTF-8")
+        return MalformedMessageError("a header's name is not UTF-8")
     try:
         return None if (payload := message.value()) is None else decode(payload)
-    except Malformed as fault:
+    except MalformedMessageError as fault:
         return fault.with_traceback(None)
 
 
 def _pass_on(
-    messages: list[Any], decoded: list[Decoded], judge: Judge, outlet: Outlet, intake: Intake, tally: Tally
+    messages: list[Any],
+    decoded: list[Decoded],
+    judge: MessageValidator,
+    outlet: RelayProducer,
+    intake: BatchConsumer,
+    tally: RelayCounts,
 ) -> None:
     for span, verdicts in judge.verdicts(decoded) if messages else ():
         for at in span:

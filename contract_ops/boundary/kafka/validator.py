@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from contract_ops.boundary.batch import judged
+from contract_ops.boundary.batch import open_batch
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import clipped
+from contract_ops.common.formatting import truncate
 from contract_ops.common.settings import load_settings
 from contract_ops.contracts.model import Contract, Server, Table
 from contract_ops.rules.row_level import Violation
-from contract_ops.sources.kafka.payloads import Malformed
+from contract_ops.sources.kafka.payloads import MalformedMessageError
 
-Decoded = str | Malformed | None  # a line of JSON, why there is none, or a tombstone
+Decoded = str | MalformedMessageError | None  # a line of JSON, why there is none, or a tombstone
 Verdicts = dict[int, list[Violation]]  # of the rejected messages, by position
 
 # The mark fixes the encoding and the line fixes the form, so that no payload can change how the others are read.
@@ -25,7 +25,7 @@ _FIRST_LINE = 2
 log = logging.getLogger(__name__)
 
 
-class Judge:
+class MessageValidator:
     def __init__(self, contract: Contract, server: Server, table: Table, folder: Path) -> None:
         self._contract, self._table, self._file = contract, table, folder / "messages.jsonl"
         self._settings = load_settings(server=server.name)
@@ -48,10 +48,10 @@ class Judge:
                 yield from self.verdicts(batch[half:], start + half)
                 return
             self.rehearse()
-            lines = {0: [self._malformed(clipped(str(error).replace(str(self._file), "the message"), 500))]}
+            lines = {0: [self._malformed(truncate(str(error).replace(str(self._file), "the message"), 500))]}
         found = {positions[line]: broken for line, broken in lines.items()}
         for at, each in zip(span, batch, strict=True):
-            if isinstance(each, Malformed):
+            if isinstance(each, MalformedMessageError):
                 found[at] = [self._malformed(str(each))]
         yield span, found
 
@@ -59,7 +59,7 @@ class Judge:
         try:
             with self._file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                 file.writelines([_PREAMBLE, "\n".join(lines), "\n"])
-            with judged(self._contract, self._file, self._table.name, self._settings, datetime.now(UTC)) as batch:
+            with open_batch(self._contract, self._file, self._table.name, self._settings, datetime.now(UTC)) as batch:
                 broken = batch.broken()
         finally:
             self._file.unlink(missing_ok=True)

@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.inputs import existing_store
-from contract_ops.cli.options import Format, note, show, show_json
-from contract_ops.common.atomic_files import replacing, write_text
+from contract_ops.cli.inputs import open_existing_store
+from contract_ops.cli.options import OutputFormat, note, show, show_json
+from contract_ops.common.atomic_files import atomic_write, write_text
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import counted
-from contract_ops.reporting.terminal import history_view, lines, status_view
+from contract_ops.common.formatting import pluralize
+from contract_ops.reporting.terminal import join_safe_lines, render_history, render_status
 
 SHOWN_STOPS = 5
 
@@ -34,29 +34,29 @@ def status(
     form: Annotated[StatusFormat, options.FORMAT] = StatusFormat.TABLE,
 ) -> None:
     """Show each contract's health, from its newest stored report."""
-    from contract_ops.common.clock import as_time
+    from contract_ops.common.clock import parse_time
     from contract_ops.store import gate_results
     from contract_ops.store import status as overview
 
-    now = as_time(as_of, datetime.now(UTC))
-    with existing_store(store).reading() as db:
-        standings = overview.standings(db, now, now if as_of else None, with_days=False)
-        gate = gate_results.gate_record(db)
+    now = parse_time(as_of, datetime.now(UTC))
+    with open_existing_store(store).reading() as db:
+        standings = overview.load_all(db, now, now if as_of else None, with_days=False)
+        gate = gate_results.load_summary(db)
     newest = {each.stream: each.report for each in standings if each.report}
     if form is StatusFormat.OPENMETRICS:
-        from contract_ops.reporting.metrics import openmetrics
+        from contract_ops.reporting.metrics import render_openmetrics
 
-        print(openmetrics(standings), end="")
+        print(render_openmetrics(standings), end="")
     elif form is StatusFormat.JSON:
         for report in sorted(newest.values(), key=lambda report: report.as_of):
             show_json(report.to_dict())
     else:
         if newest:
-            show(status_view(newest, now))
+            show(render_status(newest, now))
         else:
             note("no contract had been evaluated by then")
         stops = (f"  {stop.at:%Y-%m-%d} {stop.contract}: {stop.change}" for stop in gate.stops[-SHOWN_STOPS:])
-        print(lines(["", gate.headline, *stops]))
+        print(join_safe_lines(["", gate.headline, *stops]))
 
 
 def history(
@@ -66,7 +66,7 @@ def history(
     store: options.StoreOption = None,
     server: options.RecordedServer = None,
     last: Last = None,
-    form: options.FormatOption = Format.TABLE,
+    form: options.FormatOption = OutputFormat.TABLE,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write every result to this Parquet file.")
     ] = None,
@@ -74,7 +74,7 @@ def history(
     """Show a contract's stored reports, or export them. The oldest comes first."""
     from contract_ops.common.settings import load_settings
     from contract_ops.store import reports
-    from contract_ops.store.lookup import find_stream
+    from contract_ops.store.lookup import find_history_key
 
     server = load_settings(server=server).server
     if output:
@@ -82,30 +82,30 @@ def history(
             raise ContractOpsError(
                 f"{output}: -o writes the whole history as Parquet; end the name in .parquet, and leave out --last"
             )
-        with existing_store(store).reading() as db, replacing(output) as partial:
-            reports.export(db, find_stream(db, name, server) if name else None, partial)
+        with open_existing_store(store).reading() as db, atomic_write(output) as partial:
+            reports.export_parquet(db, find_history_key(db, name, server) if name else None, partial)
         note(f"wrote {output}")
         return
     if not name:
         raise ContractOpsError("name a contract's id, which 'status' lists; or export them all with -o FILE.parquet")
-    with existing_store(store).reading() as db:
-        found = reports.history(db, find_stream(db, name, server), last)
-    if form is Format.JSON:
+    with open_existing_store(store).reading() as db:
+        found = reports.load_history(db, find_history_key(db, name, server), last)
+    if form is OutputFormat.JSON:
         for each in found:
             show_json(each.to_dict())
     else:
-        show(history_view(found))
+        show(render_history(found))
 
 
 def report(output: options.Output = None, store: options.StoreOption = None, as_of: options.AsOf = None) -> None:
     """Write contract health as one self-contained HTML page."""
-    from contract_ops.common.clock import as_time
-    from contract_ops.monitor.html_report import html_report
+    from contract_ops.common.clock import parse_time
+    from contract_ops.monitor.html_report import build_html_report
 
-    now, history = as_time(as_of, datetime.now(UTC)), existing_store(store)
+    now, history = parse_time(as_of, datetime.now(UTC)), open_existing_store(store)
     if output and output.resolve() == Path(history.location).resolve():
         raise ContractOpsError(f"{output} is the history itself; choose another file")
-    write_text(html_report(history, now, now if as_of else None), output)
+    write_text(build_html_report(history, now, now if as_of else None), output)
     if output:
         note(f"wrote {output}")
 
@@ -113,10 +113,10 @@ def report(output: options.Output = None, store: options.StoreOption = None, as_
 def prune(store: options.StoreOption = None) -> None:
     """Thin old results, as the nightly Dagster job does."""
     from contract_ops.common.settings import load_settings
-    from contract_ops.store.retention import thin
+    from contract_ops.store.retention import downsample
 
-    removed = thin(existing_store(store), timedelta(days=load_settings().keep_days), datetime.now(UTC))
-    print(f"Removed {counted(removed, 'old report')}.")
+    removed = downsample(open_existing_store(store), timedelta(days=load_settings().keep_days), datetime.now(UTC))
+    print(f"Removed {pluralize(removed, 'old report')}.")
 
 
 def copy_store(
@@ -125,14 +125,18 @@ def copy_store(
 ) -> None:
     """Copy a whole history to another file or database. Stop everything that uses it first."""
     from contract_ops.store import outbox
-    from contract_ops.store.copy import copy
+    from contract_ops.store.copy import copy_store
     from contract_ops.store.database import Store
 
     old, new = Store(source), Store(target)
-    copied = copy(old, new)
+    copied = copy_store(old, new)
     with new.reading() as db:
-        waiting = len(outbox.waiting(db))
-    print(lines([f"Copied {counted(copied['reports'], 'report')} and {counted(copied['incidents'], 'incident')}."]))
+        waiting = len(outbox.load_pending(db))
+    print(
+        join_safe_lines(
+            [f"Copied {pluralize(copied['reports'], 'report')} and {pluralize(copied['incidents'], 'incident')}."]
+        )
+    )
     note(
         f"Point every worker at {new.location}, and run nothing more on {old.location}: "
         f"each store would send the same alerts ({waiting} queued now) and reminders."

@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.inputs import existing_store, loaded
-from contract_ops.cli.options import Format, finish, note, show, show_json
-from contract_ops.reporting.incidents import incident_record, incidents_view
-from contract_ops.reporting.terminal import badge, lines, plain
+from contract_ops.cli.inputs import load_contracts, open_existing_store
+from contract_ops.cli.options import OutputFormat, exit_with_worst, note, show, show_json
+from contract_ops.reporting.incidents import incident_to_dict, render_incidents
+from contract_ops.reporting.terminal import join_safe_lines, safe_text, status_badge
 
 if TYPE_CHECKING:
-    from contract_ops.monitor.incident_actions import Responder
+    from contract_ops.monitor.incident_actions import IncidentActions
 
 By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who is answering.", show_default="your login")]
 
 
-def _responder(name: str, store: str | None, server: str | None, as_of: str | None = None) -> Responder:
+def _responder(name: str, store: str | None, server: str | None, as_of: str | None = None) -> IncidentActions:
     from contract_ops.common.settings import load_settings
-    from contract_ops.monitor.incident_actions import Responder
+    from contract_ops.monitor.incident_actions import IncidentActions
 
-    return Responder(existing_store(store), load_settings(server=server), name, as_of)
+    return IncidentActions(open_existing_store(store), load_settings(server=server), name, as_of)
 
 
 def _who(given: str | None) -> str:
@@ -40,27 +40,27 @@ def incidents(
     only_open: Annotated[bool, typer.Option("--open", help="Leave out those that are resolved.")] = False,
     store: options.StoreOption = None,
     as_of: options.AsOf = None,
-    form: options.FormatOption = Format.TABLE,
+    form: options.FormatOption = OutputFormat.TABLE,
 ) -> None:
     """List incidents, oldest first. Each has its time to acknowledge and to resolve."""
-    from contract_ops.common.clock import as_time
+    from contract_ops.common.clock import parse_time
     from contract_ops.store import incidents as stored
-    from contract_ops.store.lookup import find_stream
+    from contract_ops.store.lookup import find_history_key
 
-    now = as_time(as_of, datetime.now(UTC))
-    with existing_store(store).reading() as db:
-        wanted = name and find_stream(db, name, None).contract
+    now = parse_time(as_of, datetime.now(UTC))
+    with open_existing_store(store).reading() as db:
+        wanted = name and find_history_key(db, name, None).contract
         found = [
             each
-            for each in (stored.unresolved if only_open else stored.every)(db)
+            for each in (stored.load_unresolved if only_open else stored.load_all)(db)
             if wanted in (None, each.stream.contract)
         ]
-        mutes = {stream: stored.mutes(db, stream, now) for stream in {each.stream for each in found}}
-    if form is Format.JSON:
+        mutes = {stream: stored.load_active_mutes(db, stream, now) for stream in {each.stream for each in found}}
+    if form is OutputFormat.JSON:
         for each in found:
-            show_json(incident_record(each, mutes[each.stream]))
+            show_json(incident_to_dict(each, mutes[each.stream]))
     elif found:
-        show(incidents_view(found, mutes))
+        show(render_incidents(found, mutes))
     else:
         note("there are no incidents" + " open" * only_open)
 
@@ -73,7 +73,7 @@ def ack(
     as_of: options.AsOf = None,
 ) -> None:
     """Acknowledge a contract's open incident. That stops its reminders and its escalation."""
-    print(lines([_responder(name, store, server, as_of).acknowledge(_who(by))]))
+    print(join_safe_lines([_responder(name, store, server, as_of).acknowledge(_who(by))]))
 
 
 def mute(
@@ -87,7 +87,7 @@ def mute(
     as_of: options.AsOf = None,
 ) -> None:
     """Hold back a contract's alerts for a time. Its checks still run and are recorded."""
-    print(lines([_responder(name, store, server, as_of).mute(rule, length, reason, _who(by))]))
+    print(join_safe_lines([_responder(name, store, server, as_of).mute(rule, length, reason, _who(by))]))
 
 
 def accept(
@@ -101,7 +101,7 @@ def accept(
     as_of: Annotated[str | None, typer.Option("--as-of", hidden=True)] = None,
 ) -> None:
     """Take the present distribution as the new normal."""
-    print(lines(_responder(name, store, server, as_of).accept(field).splitlines()))
+    print(join_safe_lines(_responder(name, store, server, as_of).accept(field).splitlines()))
 
 
 def test_alert(
@@ -116,15 +116,17 @@ def test_alert(
     ] = None,
 ) -> None:
     """Send a test alert to Slack. It explains what is wrong with the set-up."""
-    from contract_ops.alerts.policy import names_people
-    from contract_ops.alerts.slack.setup_check import trial
+    from contract_ops.alerts.policy import is_user_or_group
+    from contract_ops.alerts.slack.setup_check import check_slack_setup
     from contract_ops.common.settings import load_settings
 
     settings = load_settings()
-    contracts, statuses = loaded(paths) if paths else ((), [])
+    contracts, statuses = load_contracts(paths) if paths else ((), [])
     named = [each for c in contracts for each in (c.channel, c.alerting.escalate_to, *(u.channel for u in c.consumers))]
     channels = [*(channel or ()), *named] or [settings.fallback_channel]
-    for health, text in trial(settings, [each for each in dict.fromkeys(channels) if each and not names_people(each)]):
-        show(badge(health) + plain(f"  {text}"))
+    for health, text in check_slack_setup(
+        settings, [each for each in dict.fromkeys(channels) if each and not is_user_or_group(each)]
+    ):
+        show(status_badge(health) + safe_text(f"  {text}"))
         statuses.append(health)
-    finish(statuses)
+    exit_with_worst(statuses)

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.options import Format, note, show_json
-from contract_ops.common.formatting import counted
+from contract_ops.cli.options import OutputFormat, note, show_json
+from contract_ops.common.formatting import pluralize
 
 if TYPE_CHECKING:
-    from contract_ops.boundary.kafka.relay import Tally
+    from contract_ops.boundary.kafka.relay import RelayCounts
 
 PROGRESS_SECONDS = 10
 
@@ -43,14 +43,14 @@ def stream(
         int, typer.Option("--batch-ms", metavar="N", min=1, max=60_000, help="The longest wait for a batch to fill.")
     ] = 500,
     drain: Annotated[bool, typer.Option("--drain", help="Stop at the end of the topic.")] = False,
-    form: options.FormatOption = Format.TABLE,
+    form: options.FormatOption = OutputFormat.TABLE,
 ) -> None:
     """Divide a Kafka topic into good messages and dead letters."""
-    from contract_ops.boundary.kafka.relay import Route, relay
+    from contract_ops.boundary.kafka.relay import RelayOptions, relay
     from contract_ops.common.settings import load_settings
     from contract_ops.contracts.loader import load
 
-    route = Route(
+    route = RelayOptions(
         accepted=accepted,
         rejected=rejected,
         server=load_settings(server=server).server,
@@ -62,7 +62,7 @@ def stream(
     )
     said = time.monotonic()
 
-    def progress(tally: Tally) -> None:
+    def progress(tally: RelayCounts) -> None:
         nonlocal said
         if time.monotonic() - said >= PROGRESS_SECONDS:
             said = time.monotonic()
@@ -70,15 +70,15 @@ def stream(
 
     with _stopped_by_signals() as stop:
         tally = relay(load(path), route, stop, progress)
-    if form is Format.JSON:
+    if form is OutputFormat.JSON:
         show_json(asdict(tally))
     else:
         print(_in_words(tally))
 
 
-def _in_words(tally: Tally) -> str:
-    tombstones = f" ({counted(tally.tombstones, 'tombstone')})" if tally.tombstones else ""
-    return f"{counted(tally.rows, 'message')}: {tally.accepted:,} accepted{tombstones}, {tally.rejected:,} rejected"
+def _in_words(tally: RelayCounts) -> str:
+    tombstones = f" ({pluralize(tally.tombstones, 'tombstone')})" if tally.tombstones else ""
+    return f"{pluralize(tally.rows, 'message')}: {tally.accepted:,} accepted{tombstones}, {tally.rejected:,} rejected"
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.inputs import loaded
+from contract_ops.cli.inputs import load_contracts
 from contract_ops.cli.options import note, show
-from contract_ops.reporting.terminal import status_view
+from contract_ops.reporting.terminal import render_status
 
 DEFAULT_PORT = 3000
 
@@ -25,10 +25,10 @@ def up(
 ) -> None:
     """Run contracts on their schedules, with the Dagster UI. Ctrl-C stops both."""
     from contract_ops.common.settings import load_settings
-    from contract_ops.orchestration.dev_server import Deployment
+    from contract_ops.orchestration.dev_server import DevServer
 
-    loaded(paths)
-    Deployment(paths or [], load_settings(store=store, server=server), port).serve(note)
+    load_contracts(paths)
+    DevServer(paths or [], load_settings(store=store, server=server), port).serve(note)
 
 
 def demo(
@@ -37,7 +37,7 @@ def demo(
 ) -> None:
     """Build a sample workspace, and open it in Dagster. Its alerts are printed, never sent."""
     from contract_ops.cli.demo import workspace
-    from contract_ops.reporting.incidents import incidents_view
+    from contract_ops.reporting.incidents import render_incidents
     from contract_ops.store import incidents, reports
     from contract_ops.store.database import Store
 
@@ -48,13 +48,17 @@ def demo(
     settings = workspace.settings(f"http://127.0.0.1:{port}")
     contracts = workspace.build(settings, now)
     with Store(settings.store).reading() as db:
-        show(status_view({s: report for s, report in reports.newest(db).items() if s.server == workspace.SERVER}, now))
-        ours = [each for each in incidents.every(db) if each.stream.server == workspace.SERVER]
+        show(
+            render_status(
+                {s: report for s, report in reports.load_newest(db).items() if s.server == workspace.SERVER}, now
+            )
+        )
+        ours = [each for each in incidents.load_all(db) if each.stream.server == workspace.SERVER]
         print()
-        show(incidents_view(ours, {each.stream: [] for each in ours}))
+        show(render_incidents(ours, {each.stream: [] for each in ours}))
     note(f"\nTo see which promises to renegotiate, run this in {Path.cwd()}:")
     note(f"  contract-ops audit --queries {workspace.QUERY_LOG}")
     if ui:
-        from contract_ops.orchestration.dev_server import Deployment
+        from contract_ops.orchestration.dev_server import DevServer
 
-        Deployment(contracts, settings, port, home="dagster-demo").serve(note, run_first=True)
+        DevServer(contracts, settings, port, home="dagster-demo").serve(note, run_first=True)

@@ -94,7 +94,7 @@ def new_york_clock(time: datetime) -> datetime:
     return time.astimezone(ZoneInfo("America/New_York")).replace(tzinfo=None)
 
 
-class Lake:
+class DemoLake:
     """Writes one file a day for each dataset, as far as its loads had got."""
 
     def __init__(self, folder: Path, extract: Path, now: datetime) -> None:

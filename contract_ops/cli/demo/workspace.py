@@ -6,7 +6,7 @@ import shutil
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from contract_ops.cli.demo.datasets import LATE_LOAD, STALL, Lake, query_log
+from contract_ops.cli.demo.datasets import LATE_LOAD, STALL, DemoLake, query_log
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.loader import DEFAULT_FOLDERS, load
@@ -63,8 +63,8 @@ def build(demo_settings: Settings, now: datetime) -> list[Path]:
     for name, runner in runners.items():
         shutil.rmtree(_MARKER.parent / name, ignore_errors=True)
         with store.writing() as db:
-            reports.forget(db, runner.stream)
-    lake = Lake(_MARKER.parent, _SHIPPED / "samples" / "flights.parquet", now)
+            reports.delete_history(db, runner.history_key)
+    lake = DemoLake(_MARKER.parent, _SHIPPED / "samples" / "flights.parquet", now)
     query_log(now).to_csv(QUERY_LOG, index=False)
     for time, name in sorted((now - before, name) for name, past in _RUNS.items() for before in (*past, timedelta())):
         lake.deliver(time)

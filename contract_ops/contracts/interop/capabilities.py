@@ -6,14 +6,14 @@ import re
 
 from contract_ops.contracts.dateformat import ISO_8601
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL
-from contract_ops.contracts.model import NUMERIC, TEMPORAL, Field
-from contract_ops.contracts.physical_types import INTEGER_BITS
-from contract_ops.contracts.tables import BOUNDS
+from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field
+from contract_ops.contracts.physical_types import INTEGER_FORMATS
+from contract_ops.contracts.tables import BOUND_OPTIONS
 
 JSON_OPTIONS = {
     "string": ("minLength", "maxLength", "pattern", "format"),
-    "integer": (*BOUNDS, "multipleOf"),
-    "number": (*BOUNDS, "multipleOf"),
+    "integer": (*BOUND_OPTIONS, "multipleOf"),
+    "number": (*BOUND_OPTIONS, "multipleOf"),
     "array": ("minItems", "maxItems", "uniqueItems"),
     "object": ("minProperties", "maxProperties"),
 }
@@ -21,7 +21,7 @@ JSON_FORMATS = ("email", "uuid", "uri", "hostname", "ipv4", "ipv6")  # those tha
 
 _SYMBOL = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 _AVRO_NAME = re.compile(r"(record|enum|binary)\(([A-Za-z_][A-Za-z0-9_]*)(?:, ?([0-9]{1,9}))?\)")
-_BY_FORMAT = {bits: kind for kind, bits in INTEGER_BITS.items()} | {"f32": "FLOAT", "f64": "DOUBLE"}
+_BY_FORMAT = {bits: kind for kind, bits in INTEGER_FORMATS.items()} | {"f32": "FLOAT", "f64": "DOUBLE"}
 _FITS_INT = {"TINYINT", "SMALLINT", "INTEGER", "UTINYINT", "USMALLINT"}
 
 
@@ -39,7 +39,7 @@ def avro_name(field: Field) -> tuple[str, str, str | None] | None:
 def second_digits(field: Field) -> int | None:
     """The 3, 6 or 9 digits that hold a time's fraction of a second, where its physical type says."""
     match = re.search(r"\(([0-9])\)", field.physical.spelling) if field.physical else None
-    return max(3, (int(match[1]) + 2) // 3 * 3) if match and logical(field) in TEMPORAL else None
+    return max(3, (int(match[1]) + 2) // 3 * 3) if match and logical(field) in TEMPORAL_TYPES else None
 
 
 def logical(field: Field) -> str | None:
@@ -50,7 +50,7 @@ def stored(field: Field) -> tuple[str, ...]:
     """The types that the field may be stored as, the likeliest first; none if the contract does not say."""
     if field.physical and field.physical.kinds and field.physical.logical == logical(field):
         return field.physical.kinds
-    kind = _BY_FORMAT.get(str(field.options.get("format"))) if field.type in NUMERIC else None
+    kind = _BY_FORMAT.get(str(field.options.get("format"))) if field.type in NUMERIC_TYPES else None
     return (kind,) if kind else ()
 
 
@@ -66,7 +66,7 @@ def carriers(field: Field, form: str) -> tuple[str, ...]:
 
 def has_own_format(field: Field) -> bool:
     """Whether a date or time is text in a pattern of the contract's own."""
-    return field.type in TEMPORAL and field.options.get("format", ISO_8601) not in (ISO_8601, "yyyy-MM-dd")
+    return field.type in TEMPORAL_TYPES and field.options.get("format", ISO_8601) not in (ISO_8601, "yyyy-MM-dd")
 
 
 def never_null(field: Field, parent: Field | None) -> bool:
@@ -78,11 +78,11 @@ def expresses_enum(field: Field, form: str) -> bool:
     if form in (AVRO, PROTOBUF):
         symbols = all(isinstance(value, str) and _SYMBOL.fullmatch(value) for value in field.enum or ())
         return logical(field) == "string" and symbols and "BLOB" not in stored(field)
-    return field.type in ("string", "boolean", *NUMERIC) or (field.type is None and form == JSON_SCHEMA)
+    return field.type in ("string", "boolean", *NUMERIC_TYPES) or (field.type is None and form == JSON_SCHEMA)
 
 
 def expressed_options(field: Field, form: str) -> tuple[str, ...]:
     if form == SQL:
-        return BOUNDS if field.type in NUMERIC else ()
+        return BOUND_OPTIONS if field.type in NUMERIC_TYPES else ()
     keys = JSON_OPTIONS.get(field.type or "", ()) if form == JSON_SCHEMA else ()
     return tuple(key for key in keys if key != "format" or field.options.get("format", "uri") in JSON_FORMATS)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import listed
+from contract_ops.common.formatting import join_limited
 from contract_ops.contracts.interop import capabilities
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, to_json
-from contract_ops.contracts.model import Contract, Field, Table, chains
+from contract_ops.contracts.model import Contract, Field, Table, iter_field_paths
 
 _UNITS = {3: "millis", 6: "micros", 9: "nanos"}
 _PLAIN = {name: name for name in ("boolean", "int", "long", "double", "string", "bytes")} | {"float32": "float"}
@@ -17,10 +17,10 @@ _JSON_FORMATS = {"timestamp": "date-time", "date": "date", "time": "time"}
 _USUAL_DECIMAL = (38, 9)  # Avro needs a precision where the contract gives none
 
 
-def export(contract: Contract, form: str, object_name: str | None = None) -> tuple[str, list[str]]:
+def export_schema(contract: Contract, form: str, object_name: str | None = None) -> tuple[str, list[str]]:
     """The schema's text, and notes on what it leaves out."""
     if not object_name and len(contract.tables) != 1:
-        names = listed((table.name for table in contract.tables), 20) or "there is none"
+        names = join_limited((table.name for table in contract.tables), 20) or "there is none"
         raise ContractOpsError(f"{contract.path}: a schema describes one object; choose it with --object: {names}")
     table = contract.table(object_name) if object_name else contract.tables[0]
     if not any(not field.derived for field in table.fields):
@@ -36,15 +36,15 @@ def export(contract: Contract, form: str, object_name: str | None = None) -> tup
         document |= {"description": table.description} if table.description else {}
         document |= _properties(table.fields, None)
     lost: dict[str, list[str]] = {}
-    for *_, field in chains(table.fields):
+    for *_, field in iter_field_paths(table.fields):
         for what in _lost(field, form):
             lost.setdefault(what, []).append(field.path)
-    notes = [f"{form} cannot carry {what}: {listed(paths)}" for what, paths in lost.items()]
+    notes = [f"{form} cannot carry {what}: {join_limited(paths)}" for what, paths in lost.items()]
     return to_json(document) + "\n", [*notes, f"{form} cannot carry {_lost_above(contract, table)}"]
 
 
 def _lost_above(contract: Contract, table: Table) -> str:
-    parts = {"foreign keys": table.foreign_keys, "rules": table.quality, "SLOs": contract.promises}
+    parts = {"foreign keys": table.foreign_keys, "rules": table.quality, "SLOs": contract.slas}
     parts |= {"consumers": contract.consumers, "servers": contract.servers, "owner": contract.owner}  # type: ignore[dict-item]
     return "the contract's " + ", ".join(["version", *(name for name, part in parts.items() if part)])
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from contract_ops.common.formatting import quoted, suggestion
-from contract_ops.contracts.interop.model import Schema, Shape, map_of, parse_json
+from contract_ops.common.formatting import quote_value, suggest_alternative
+from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of, parse_json
 
 _PRIMITIVES = {
     "null": None,
@@ -81,7 +81,7 @@ class _Reader:
             for key in ("type", "fields", "items", "values"):
                 self.define(node.get(key), space)
 
-    def shape(self, node: Any, space: str, place: str, depth: int) -> Shape:
+    def shape(self, node: Any, space: str, place: str, depth: int) -> SchemaNode:
         if isinstance(node, list):
             return self._union(node, space, place, depth)
         self.schema.visit(place)
@@ -99,40 +99,40 @@ class _Reader:
             if _full_name(*found) not in self.open:
                 self.used.add(name.rpartition(".")[2])
             return found
-        remedy = suggestion(name, [*_PRIMITIVES, *self.named])
-        raise self.schema.fault(place, f"the type {quoted(name)} is not defined in this schema; {remedy}")
+        remedy = suggest_alternative(name, [*_PRIMITIVES, *self.named])
+        raise self.schema.fault(place, f"the type {quote_value(name)} is not defined in this schema; {remedy}")
 
-    def _logical(self, node: dict[str, Any], place: str) -> Shape | None:
+    def _logical(self, node: dict[str, Any], place: str) -> SchemaNode | None:
         kind, logical = node["type"], str(node.get("logicalType", ""))
         if logical == "decimal" and kind in ("bytes", "fixed"):
             precision, scale = self.part(node, "precision", int, place), node.get("scale", 0)
             if not isinstance(scale, int) or not 0 <= scale <= precision or precision < 1:
                 raise self.schema.fault(place, "a decimal's scale must lie between 0 and its precision; correct it")
-            return Shape(type="number", physical=f"decimal({precision},{scale})")
+            return SchemaNode(type="number", physical=f"decimal({precision},{scale})")
         if known := LOGICAL_TYPES.get((kind, logical)):
-            return Shape(type=known[0], physical=known[1])
+            return SchemaNode(type=known[0], physical=known[1])
         if logical:
-            self.schema.note(place, f"the logical type {quoted(logical)} is read as plain {kind}")
+            self.schema.note(place, f"the logical type {quote_value(logical)} is read as plain {kind}")
         return None
 
-    def _plain(self, node: dict[str, Any], space: str, place: str, depth: int) -> Shape:
+    def _plain(self, node: dict[str, Any], space: str, place: str, depth: int) -> SchemaNode:
         kind = node["type"]
         if kind in _PRIMITIVES:
-            return Shape(type=_PRIMITIVES[kind], physical="float32" if kind == "float" else kind)
+            return SchemaNode(type=_PRIMITIVES[kind], physical="float32" if kind == "float" else kind)
         if kind not in ("enum", "fixed") and (cut := self.schema.too_deep(place, depth)):
             return cut
         if kind in ("array", "map"):
             inner = self.part(node, "items" if kind == "array" else "values", (str, list, dict), place)
             member = self.shape(inner, space, place + ("[]" if kind == "array" else "{value}"), depth + 1)
-            return Shape(type="array", members=[member]) if kind == "array" else map_of(member)
+            return SchemaNode(type="array", members=[member]) if kind == "array" else map_of(member)
         name = self.part(node, "name", str, place).rpartition(".")[2]
         if kind == "fixed":
-            shape = Shape(type="string", physical=f"binary({name}, {self.part(node, 'size', int, place)})")
+            shape = SchemaNode(type="string", physical=f"binary({name}, {self.part(node, 'size', int, place)})")
         elif kind == "enum":
             symbols = self.part(node, "symbols", list, place)
             if not symbols or not all(isinstance(s, str) for s in symbols) or len(set(symbols)) < len(symbols):
                 raise self.schema.fault(place, "an enum's symbols must be one or more distinct names; correct them")
-            shape = Shape(type="string", physical=f"enum({name})", enum=symbols)
+            shape = SchemaNode(type="string", physical=f"enum({name})", enum=symbols)
         else:
             shape = self._record(node, _full_name(node, space), place, depth)
             shape.physical = f"record({name})"
@@ -142,9 +142,9 @@ class _Reader:
     def _aliases(self, node: dict[str, Any], place: str) -> tuple[str, ...]:
         return tuple(map(str, self.part(node, "aliases", list, place))) if "aliases" in node else ()
 
-    def _record(self, node: dict[str, Any], name: str, place: str, depth: int) -> Shape:
+    def _record(self, node: dict[str, Any], name: str, place: str, depth: int) -> SchemaNode:
         if name in self.open:
-            return self.schema.unread(place, f"{quoted(name)} contains itself", "object")
+            return self.schema.unread(place, f"{quote_value(name)} contains itself", "object")
         self.open.append(name)
         members = []
         for entry in self.part(node, "fields", list, place):
@@ -157,9 +157,9 @@ class _Reader:
                 self.schema.note("defaults", "a contract has no place for them")
             members.append(member)
         self.open.pop()
-        return Shape(type="object", members=self.schema.distinct(place, members))
+        return SchemaNode(type="object", members=self.schema.distinct(place, members))
 
-    def _union(self, branches: list[Any], space: str, place: str, depth: int) -> Shape:
+    def _union(self, branches: list[Any], space: str, place: str, depth: int) -> SchemaNode:
         if not branches or any(isinstance(branch, list) for branch in branches):
             raise self.schema.fault(place, "a union is empty or holds a union; list its types directly")
         others = [branch for branch in branches if branch not in ("null", {"type": "null"})]
@@ -167,12 +167,12 @@ class _Reader:
         shape = shapes[0]
         if len(shapes) > 1:
             self.schema.note(place, "a union of several types has no logical type, and is declared as text")
-            shape = Shape(physical=f"union<{', '.join(sorted(map(_spelled, shapes)))}>")
+            shape = SchemaNode(physical=f"union<{', '.join(sorted(map(_spelled, shapes)))}>")
         shape.required = len(others) == len(branches)
         return shape
 
 
-def _spelled(shape: Shape) -> str:
+def _spelled(shape: SchemaNode) -> str:
     """A branch in full, so that a change anywhere inside a union shows in its physical type."""
     inside = [f"{m.name} {_spelled(m)}{'' if m.required else '?'}".strip() for m in shape.members] or shape.enum
     return f"{shape.physical or shape.type}" + (f"<{', '.join(sorted(inside))}>" if inside else "")

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
 
-from contract_ops.common.formatting import clipped, listed, quoted
+from contract_ops.common.formatting import join_limited, quote_value, truncate
 from contract_ops.contracts.interop.capabilities import JSON_FORMATS, JSON_OPTIONS
-from contract_ops.contracts.interop.model import Schema, Shape, map_of, parse_json
+from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of, parse_json
 
 TEMPORAL_FORMATS = {"date-time": "timestamp", "date": "date", "time": "time"}
 _UNCARRIED = (
@@ -58,7 +58,7 @@ class _Reader:
             except SchemaError as error:
                 errors.append(error)
         place = "/".join([pointer, *map(str, errors[0].absolute_path)])
-        raise self.schema.fault(place, f"is not valid JSON Schema: {clipped(errors[0].message, 160)}; correct it")
+        raise self.schema.fault(place, f"is not valid JSON Schema: {truncate(errors[0].message, 160)}; correct it")
 
     def flat(self, node: Any, place: str, opened: tuple[str, ...]) -> tuple[dict[str, Any], tuple[str, ...]]:
         """One node that says all that its `$ref` and `allOf` do, and the references followed on the way."""
@@ -69,7 +69,7 @@ class _Reader:
         if isinstance(reference := node.get("$ref"), str):
             if reference in opened or not reference.startswith("#"):
                 why = "contains itself" if reference in opened else "is in another file, which is not fetched"
-                flat[_UNREAD] = f"{quoted(reference)} {why}"
+                flat[_UNREAD] = f"{quote_value(reference)} {why}"
             else:
                 parts.append((self._target(reference, place), (*opened, reference)))
         for part, above in parts:
@@ -89,13 +89,13 @@ class _Reader:
             for step in unquote(reference).split("/")[1:]:
                 node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
         except (LookupError, ValueError, TypeError, AttributeError):
-            raise self.schema.fault(place, f"the $ref {quoted(reference)} leads nowhere; correct it") from None
+            raise self.schema.fault(place, f"the $ref {quote_value(reference)} leads nowhere; correct it") from None
         if reference not in self.checked:
             self.checked.add(reference)
             self.check(node, reference)
         return node
 
-    def shape(self, node: Any, place: str, depth: int, opened: tuple[str, ...]) -> Shape:
+    def shape(self, node: Any, place: str, depth: int, opened: tuple[str, ...]) -> SchemaNode:
         self.schema.visit(place)
         node, opened = self.flat(node, place, opened)
         node, opened, nullable = self._chosen(node, place, opened)
@@ -112,7 +112,7 @@ class _Reader:
         elif len(types) == 1:
             shape = self._typed(node, types.pop(), place, depth, opened)
         else:
-            shape = Shape()
+            shape = SchemaNode()
             if types:
                 self.schema.note(place, "has several types, and is declared as text")
         if _UNREAD in node and shape.members:
@@ -120,7 +120,7 @@ class _Reader:
         if values and shape.type not in ("object", "array", "map"):
             shape.enum = [value for value in values if isinstance(value, str | int | Decimal)] or None
         if lost := [key for key in _UNCARRIED if key in node]:
-            self.schema.note(place, f"a contract has no place for {listed(lost)}")
+            self.schema.note(place, f"a contract has no place for {join_limited(lost)}")
         shape.required, shape.description = not nullable, node.get("description")
         shape.deprecated = node.get("deprecated") is True
         return shape
@@ -142,18 +142,18 @@ class _Reader:
                 node = node | {"type": [kind for branch, _ in others for kind in _types(branch, branch.get("enum"))]}
         return node, opened, nullable
 
-    def _typed(self, node: dict[str, Any], kind: str, place: str, depth: int, opened: tuple[str, ...]) -> Shape:
+    def _typed(self, node: dict[str, Any], kind: str, place: str, depth: int, opened: tuple[str, ...]) -> SchemaNode:
         if kind in ("object", "array") and (cut := self.schema.too_deep(place, depth)):
             return cut
         if kind == "string" and node.get("format") in TEMPORAL_FORMATS:
-            return Shape(type=TEMPORAL_FORMATS[node["format"]])
+            return SchemaNode(type=TEMPORAL_FORMATS[node["format"]])
         options = {key: node[key] for key in JSON_OPTIONS.get(kind, ()) if key in node}
         for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             if isinstance(options.get(exclusive), bool) and options.pop(exclusive) and bound in options:  # draft 4
                 options[exclusive] = options.pop(bound)
         if options.get("format", "uri") not in JSON_FORMATS:
-            self.schema.note(place, f"the format {quoted(options.pop('format'))} is not checked")
-        shape = Shape(type=kind, options=options)
+            self.schema.note(place, f"the format {quote_value(options.pop('format'))} is not checked")
+        shape = SchemaNode(type=kind, options=options)
         if kind == "array" and isinstance(node.get("items"), dict) and "prefixItems" not in node:
             shape.members = [self.shape(node["items"], f"{place}[]", depth + 1, opened)]
         elif kind == "object" and "properties" not in node and isinstance(node.get("additionalProperties"), dict):

@@ -9,8 +9,8 @@ from antlr4.error.ErrorListener import ErrorListener  # type: ignore[import-unty
 from proto_schema_parser import ast
 from proto_schema_parser.parser import Parser
 
-from contract_ops.common.formatting import clipped, quoted, suggestion
-from contract_ops.contracts.interop.model import Schema, Shape, map_of
+from contract_ops.common.formatting import quote_value, suggest_alternative, truncate
+from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of
 
 _SCALARS = {
     **dict.fromkeys(("int32", "sint32", "sfixed32"), ("integer", "int32")),
@@ -61,7 +61,7 @@ class _Strict(ErrorListener):  # type: ignore[misc]
         recognizer.addErrorListener(self)
 
     def syntaxError(self, recognizer: Any, symbol: Any, line: int, column: int, message: str, error: Any) -> None:
-        raise self.schema.fault(f"line {line}", f"invalid Protobuf: {clipped(message)}; check it with protoc")
+        raise self.schema.fault(f"line {line}", f"invalid Protobuf: {truncate(message)}; check it with protoc")
 
 
 class _Reader:
@@ -89,9 +89,9 @@ class _Reader:
             elif isinstance(each, ast.OneOf):
                 self._define(each.elements, scope)
 
-    def message(self, name: str, place: str, depth: int) -> Shape:
+    def message(self, name: str, place: str, depth: int) -> SchemaNode:
         if name in self.open:
-            return self.schema.unread(place, f"{quoted(name[1:])} contains itself", "object")
+            return self.schema.unread(place, f"{quote_value(name[1:])} contains itself", "object")
         if cut := self.schema.too_deep(place, depth):
             return cut
         self.open.append(name)
@@ -99,9 +99,9 @@ class _Reader:
         self.open.pop()
         if len({member.id for member in members}) < len(members):
             raise self.schema.fault(place, "two fields have the same number; give each its own")
-        return Shape(type="object", members=self.schema.distinct(place, members))
+        return SchemaNode(type="object", members=self.schema.distinct(place, members))
 
-    def _fields(self, elements: list[Any], scope: str, place: str, depth: int) -> Iterator[Shape]:
+    def _fields(self, elements: list[Any], scope: str, place: str, depth: int) -> Iterator[SchemaNode]:
         comments: list[str] = []
         for each in elements:
             if isinstance(each, ast.Comment):
@@ -121,35 +121,35 @@ class _Reader:
                 yield shape
             comments = []
 
-    def _field(self, node: ast.Field | ast.MapField | ast.Group, scope: str, place: str, depth: int) -> Shape:
+    def _field(self, node: ast.Field | ast.MapField | ast.Group, scope: str, place: str, depth: int) -> SchemaNode:
         if isinstance(node, ast.MapField):
             return self.schema.too_deep(place, depth) or map_of(
                 self._type(node.value_type, scope, place, depth + 1), self._type(node.key_type, scope, place, depth + 1)
             )
         kind = node.name if isinstance(node, ast.Group) else node.type
         if node.cardinality == ast.FieldCardinality.REPEATED:
-            return self.schema.too_deep(place, depth) or Shape(
+            return self.schema.too_deep(place, depth) or SchemaNode(
                 type="array", members=[self._type(kind, scope, f"{place}[]", depth + 1)]
             )
         shape = self._type(kind, scope, place, depth)
         shape.required = _REQUIRED.get(node.cardinality) if node.cardinality else None
         return shape
 
-    def _type(self, name: str, scope: str, place: str, depth: int) -> Shape:
+    def _type(self, name: str, scope: str, place: str, depth: int) -> SchemaNode:
         self.schema.visit(place)
         if known := _KNOWN.get(name.lstrip(".")):
-            return Shape(type=known[0], physical=known[1])
+            return SchemaNode(type=known[0], physical=known[1])
         steps = scope.split(".")
         nearest_first = [".".join([*steps[:end], name]) for end in range(len(steps), 0, -1)]
         found = next((each for each in (*nearest_first, name) if each in self.types), None)
         if found is None and self.imports:
-            return self.schema.unread(place, f"{quoted(name)} is in another file, which is not read")
+            return self.schema.unread(place, f"{quote_value(name)} is in another file, which is not read")
         if found is None:
-            remedy = suggestion(name, [*_SCALARS, *(each.name for each in self.types.values())])
-            raise self.schema.fault(place, f"the type {quoted(name)} is not defined; {remedy}")
+            remedy = suggest_alternative(name, [*_SCALARS, *(each.name for each in self.types.values())])
+            raise self.schema.fault(place, f"the type {quote_value(name)} is not defined; {remedy}")
         if isinstance(node := self.types[found], ast.Enum):
             symbols = [each.name for each in node.elements if isinstance(each, ast.EnumValue)]
-            return Shape(type="string", physical="enum", enum=symbols)
+            return SchemaNode(type="string", physical="enum", enum=symbols)
         if found not in self.open:
             self.used.add(found)
         return self.message(found, place, depth)

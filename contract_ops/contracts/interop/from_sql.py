@@ -12,10 +12,10 @@ from sqlglot import exp
 from sqlglot.dialects.dialect import Dialects
 from sqlglot.errors import ParseError, SqlglotError
 
-from contract_ops.common.formatting import quoted, suggestion
-from contract_ops.contracts.interop.model import Link, Schema, Shape, map_of
-from contract_ops.contracts.model import NUMERIC
-from contract_ops.contracts.physical_types import parse_physical
+from contract_ops.common.formatting import quote_value, suggest_alternative
+from contract_ops.contracts.interop.model import Link, Schema, SchemaNode, map_of
+from contract_ops.contracts.model import NUMERIC_TYPES
+from contract_ops.contracts.physical_types import parse_physical_type
 
 _WITHOUT_KEYS = ("athena", "clickhouse", "hive", "presto", "spark", "spark2", "trino")
 _WITHOUT_CHECKS = (*_WITHOUT_KEYS, "bigquery", "redshift", "snowflake")
@@ -54,7 +54,7 @@ def read_sql(schema: Schema, text: str, dialect: str | None) -> None:
     named = re.search(r"^--\s*dialect:\s*(\S+)", text, re.MULTILINE | re.IGNORECASE)
     dialect = (dialect or (named[1] if named else "postgres")).lower().replace("postgresql", "postgres")
     if dialect not in (known := [each.value for each in Dialects if each.value]):
-        raise schema.fault("", f"unknown dialect {quoted(dialect)}; {suggestion(dialect, known)}")
+        raise schema.fault("", f"unknown dialect {quote_value(dialect)}; {suggest_alternative(dialect, known)}")
     schema.has_keys, schema.has_checks = dialect not in _WITHOUT_KEYS, dialect not in _WITHOUT_CHECKS
     schema.bare_timestamp_has_zone = (
         exp.DataType.build("timestamp", dialect=dialect).this != exp.DataType.Type.TIMESTAMP
@@ -67,7 +67,7 @@ def read_sql(schema: Schema, text: str, dialect: str | None) -> None:
             reader.apply(statement)
     except SqlglotError as error:
         first = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
-        place = f"line {first['line']}, at {quoted(first['highlight'])}" if first else ""
+        place = f"line {first['line']}, at {quote_value(first['highlight'])}" if first else ""
         raise schema.fault(place, f"is not valid {dialect} SQL; {reader.remedy}") from None
     if not reader.tables:
         raise schema.fault("", "has no CREATE TABLE with columns; give the table's DDL")
@@ -99,9 +99,9 @@ class _Reader:
 
     def __init__(self, schema: Schema, dialect: str) -> None:
         self.schema, self.dialect = schema, dialect
-        self.tables: dict[str, Shape] = {}
+        self.tables: dict[str, SchemaNode] = {}
         self.enums: dict[str, list[str]] = {}
-        self.links: list[tuple[Shape, list[str], Any]] = []
+        self.links: list[tuple[SchemaNode, list[str], Any]] = []
 
     def apply(self, node: Any) -> None:
         if node is None or isinstance(node, exp.Semicolon):
@@ -126,7 +126,7 @@ class _Reader:
         elif isinstance(node, exp.Command | exp.Alter) and _RESHAPING.match(text) and not _is_harmless(text):
             unknown = "changes a table that this file does not create; put its CREATE TABLE first"
             fault = unknown if isinstance(node, exp.Alter) else f"is not understood; {self.remedy}"
-            raise self.schema.fault(quoted(" ".join(text.split())), fault)
+            raise self.schema.fault(quote_value(" ".join(text.split())), fault)
         elif isinstance(node, exp.Drop) and node.kind == "TABLE":
             for table_node in node.find_all(exp.Table):
                 self.tables.pop(table_node.name.casefold(), None)
@@ -134,7 +134,7 @@ class _Reader:
             self.schema.note(" ".join(text.split()[:2]).upper(), "such statements are passed over")
 
     def _create(self, node: Any) -> None:
-        table = Shape(name=node.this.this.name, type="object")
+        table = SchemaNode(name=node.this.this.name, type="object")
         if self.tables.setdefault(table.name.casefold(), table) is not table:
             raise self.schema.fault(table.name, "two tables have this name; keep one in each file")
         if node.find(exp.LikeProperty, exp.InheritsProperty):
@@ -145,7 +145,7 @@ class _Reader:
         for part in sorted(parts, key=lambda part: not isinstance(part, exp.ColumnDef | exp.Identifier)):
             self._add(table, part)
 
-    def _alter(self, table: Shape, action: Any) -> None:
+    def _alter(self, table: SchemaNode, action: Any) -> None:
         present = {column.name.casefold() for column in table.members}
         if isinstance(action, exp.ColumnDef | exp.AddConstraint):
             if not (action.args.get("exists") and action.name.casefold() in present):
@@ -165,17 +165,19 @@ class _Reader:
             if action.args.get("allow_null") is not None:
                 column.required = not action.args["allow_null"]
         else:
-            fault = f"the change {quoted(action.sql(self.dialect))} is not understood; write it into the CREATE TABLE"
+            fault = (
+                f"the change {quote_value(action.sql(self.dialect))} is not understood; write it into the CREATE TABLE"
+            )
             raise self.schema.fault(table.name, fault)
 
-    def _column(self, table: Shape, name: str) -> Shape:
+    def _column(self, table: SchemaNode, name: str) -> SchemaNode:
         for column in sorted(table.members, key=lambda each: each.name.casefold() != name.casefold()):
             if name.casefold() in map(str.casefold, (column.name, *column.aliases)):
                 return column
-        remedy = suggestion(name, [column.name for column in table.members])
-        raise self.schema.fault(table.name, f"has no column {quoted(name)}; {remedy}")
+        remedy = suggest_alternative(name, [column.name for column in table.members])
+        raise self.schema.fault(table.name, f"has no column {quote_value(name)}; {remedy}")
 
-    def _add(self, table: Shape, part: Any) -> None:
+    def _add(self, table: SchemaNode, part: Any) -> None:
         if isinstance(part, exp.ColumnDef | exp.Identifier):
             table.members.append(column := self._member(part, table.name, 1))
             for constraint in part.args.get("constraints") or ():
@@ -186,7 +188,7 @@ class _Reader:
         else:
             self._constraint(table, part, [])
 
-    def _member(self, node: Any, place: str, depth: int) -> Shape:
+    def _member(self, node: Any, place: str, depth: int) -> SchemaNode:
         shape = self._type(node.args.get("kind"), f"{place}.{node.name}", depth)
         shape.name, shape.required = node.name, shape.required or (False if depth == 1 else None)
         for kind in (constraint.args.get("kind") for constraint in node.args.get("constraints") or ()):
@@ -198,10 +200,10 @@ class _Reader:
                 self.schema.note("defaults", "a contract has no place for them")
         return shape
 
-    def _type(self, node: Any, place: str, depth: int) -> Shape:
+    def _type(self, node: Any, place: str, depth: int) -> SchemaNode:
         self.schema.visit(place)
         if not isinstance(node, exp.DataType) or not hasattr(node.this, "value"):
-            return Shape(physical=node.sql(self.dialect).lower() if node else None)
+            return SchemaNode(physical=node.sql(self.dialect).lower() if node else None)
         name, inner = node.this.value.lower(), node.expressions
         if name == "lowcardinality":
             return self._type(inner[0], place, depth)
@@ -209,27 +211,27 @@ class _Reader:
             return cut
         if name == "struct":
             members = [self._member(each, place, depth + 1) for each in inner]
-            return Shape(type="object", members=self.schema.distinct(place, members))
+            return SchemaNode(type="object", members=self.schema.distinct(place, members))
         if name == "array":
-            return Shape(type="array", members=[self._type(each, f"{place}[]", depth + 1) for each in inner[:1]])
+            return SchemaNode(type="array", members=[self._type(each, f"{place}[]", depth + 1) for each in inner[:1]])
         if name == "map" and len(inner) == 2:
             return map_of(self._type(inner[1], place, depth + 1), self._type(inner[0], place, depth + 1))
         if name == "user-defined":
             name = _type_name(node.sql(self.dialect))
         if name in self.enums or name.startswith("enum"):
             values = self.enums.get(name) or [(each.find(exp.Literal) or each).name for each in inner]
-            return Shape(type="string", physical="enum", enum=values)
+            return SchemaNode(type="string", physical="enum", enum=values)
         sizes = f"({','.join(each.name.lower() for each in inner)})" if inner else ""
-        physical = parse_physical(_SPELLINGS.get(name, name) + sizes)
+        physical = parse_physical_type(_SPELLINGS.get(name, name) + sizes)
         if not physical.kinds:
             self.schema.note(
-                place, f"the type {quoted(physical.spelling)} has no logical type, and is declared as text"
+                place, f"the type {quote_value(physical.spelling)} has no logical type, and is declared as text"
             )
         never_null = name.endswith("serial") or node.args.get("nullable") is False
         kind = None if physical.logical == "map" else physical.logical
-        return Shape(type=kind, physical=physical.spelling, required=never_null or None)
+        return SchemaNode(type=kind, physical=physical.spelling, required=never_null or None)
 
-    def _constraint(self, table: Shape, node: Any, own: list[str]) -> None:
+    def _constraint(self, table: SchemaNode, node: Any, own: list[str]) -> None:
         if isinstance(node, exp.PrimaryKey | exp.PrimaryKeyColumnConstraint):
             for position, name in enumerate(own or _names(node.expressions), 1):
                 column = self._column(table, name)
@@ -246,7 +248,7 @@ class _Reader:
         elif isinstance(node, exp.CheckColumnConstraint | exp.Check):
             self._check(table, node.this)
 
-    def _check(self, table: Shape, node: Any) -> None:
+    def _check(self, table: SchemaNode, node: Any) -> None:
         node = node.unnest()
         if isinstance(node, exp.And):
             self._check(table, node.this)
@@ -256,7 +258,9 @@ class _Reader:
         while isinstance(subject, exp.Paren | exp.Cast):
             subject = subject.this
         if not (isinstance(subject, exp.Column) and _restrict(self._column(table, subject.name), node)):
-            self.schema.note(table.name, f"CHECK {quoted(node.sql(self.dialect))} is left out; add a condition rule")
+            self.schema.note(
+                table.name, f"CHECK {quote_value(node.sql(self.dialect))} is left out; add a condition rule"
+            )
 
     def finish(self) -> None:
         for table in self.tables.values():
@@ -265,7 +269,7 @@ class _Reader:
         for table, names, reference in self.links:
             name = reference.find(exp.Table).name
             if (target := self.tables.get(name.casefold())) is None:
-                self.schema.note(table.name, f"its foreign key to {quoted(name)}, which is not here, is left out")
+                self.schema.note(table.name, f"its foreign key to {quote_value(name)}, which is not here, is left out")
                 continue
             keys = sorted((c for c in target.members if c.key_position), key=lambda c: c.key_position or 0)
             targets = [self._column(target, each) for each in _names(reference.expressions)] or keys
@@ -273,12 +277,12 @@ class _Reader:
             self.schema.links.append(Link(table.name, fields, target.name, tuple(each.name for each in targets)))
 
 
-def _restrict(column: Shape, node: Any) -> bool:
+def _restrict(column: SchemaNode, node: Any) -> bool:
     """Give a column the bounds or the values that a CHECK allows it, if that is all that the CHECK says."""
     if isinstance(node, exp.In) or (isinstance(node, exp.EQ) and isinstance(node.expression, exp.Any)):
         array = node.find(exp.Array)  # PostgreSQL dumps IN as = ANY (ARRAY[...])
         items = [each.this if isinstance(each, exp.Cast) else each for each in (array or node).expressions]
-        if column.type in NUMERIC:
+        if column.type in NUMERIC_TYPES:
             values: list[Any] = [_number(each) for each in items]
         else:
             values = [each.name if each.is_string and column.type == "string" else None for each in items]
@@ -290,7 +294,7 @@ def _restrict(column: Shape, node: Any) -> bool:
         bounds = {"minimum": _number(node.args["low"]), "maximum": _number(node.args["high"])}
     else:
         bounds = {_COMPARISONS[type(node)]: _number(node.expression)} if type(node) in _COMPARISONS else {}
-    if not bounds or None in bounds.values() or column.type not in NUMERIC:
+    if not bounds or None in bounds.values() or column.type not in NUMERIC_TYPES:
         return False
     column.options |= bounds
     return True

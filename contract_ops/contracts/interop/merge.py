@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
-from contract_ops.common.formatting import listed, quoted
+from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.interop import capabilities
-from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL, Schema, Shape
+from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL, Schema, SchemaNode
 from contract_ops.contracts.interop.odcs import to_contract
 from contract_ops.contracts.interop.readers import read_schema
-from contract_ops.contracts.model import TEMPORAL, Contract, Field, ForeignKey, Table, resolve
+from contract_ops.contracts.model import TEMPORAL_TYPES, Contract, Field, ForeignKey, Table, resolve_reference
 from contract_ops.contracts.physical_types import PhysicalType
 
 _NOT_COMPARED = {
@@ -22,7 +22,7 @@ _NOT_COMPARED = {
 }
 
 
-def overlay(
+def overlay_schema(
     old: Contract, source: str, object_name: str | None = None, dialect: str | None = None
 ) -> tuple[Contract, list[str]]:
     """`old` with all that the schema's format can express taken from the schema, and notes on what was not."""
@@ -48,7 +48,7 @@ def overlay(
             schema.note(shape.name, "is not in the contract, and was not compared")
     window = old.window
     if window:
-        window = replace(window, columns=tuple(resolve(tuple(tables), str(c)) or c for c in window.columns))
+        window = replace(window, columns=tuple(resolve_reference(tuple(tables), str(c)) or c for c in window.columns))
     unsaid = _NOT_COMPARED[schema.format] + ("" if schema.has_checks else ", bounds, enums")
     unsaid += "" if schema.has_keys else ", keys"
     summary = f"not compared, as {schema.format} cannot express them: {unsaid}, units, time zones, rules and SLOs"
@@ -59,27 +59,29 @@ def _folded(name: str) -> str:
     return capabilities.symbol(name.rpartition(".")[2]).casefold()
 
 
-def _is_named(table: Table, shape: Shape) -> bool:
+def _is_named(table: Table, shape: SchemaNode) -> bool:
     names = {_folded(table.name), _folded(table.physical_name), capabilities.symbol(table.name).casefold()}
     return bool(names & set(map(_folded, (shape.name, *shape.type_aliases))))
 
 
-def _paired_objects(old: Contract, schema: Schema, object_name: str | None) -> dict[Table, Shape]:
+def _paired_objects(old: Contract, schema: Schema, object_name: str | None) -> dict[Table, SchemaNode]:
     tables, pairs = [old.table(object_name)] if object_name else old.tables, {}
     for table in tables:
         if shape := next((each for each in schema.objects if _is_named(table, each)), None):
             pairs[table] = shape
     if not pairs and len(tables) == len(schema.objects) == 1:
         pairs[tables[0]] = shape = schema.objects[0]
-        schema.note(tables[0].name, f"was compared with {quoted(shape.name)}")
+        schema.note(tables[0].name, f"was compared with {quote_value(shape.name)}")
     if not pairs:
-        theirs, ours = listed(s.name for s in schema.objects), listed(t.name for t in tables) or "none"
+        theirs, ours = join_limited(s.name for s in schema.objects), join_limited(t.name for t in tables) or "none"
         remedy = "choose one with --object" if len(schema.objects) == 1 else "give one of their names as a physicalName"
         raise schema.fault("", f"describes {theirs}, but the objects of {old.path} are: {ours}; {remedy}")
     return pairs
 
 
-def _foreign_keys(old: Contract, table: Table, pairs: dict[Table, Shape], schema: Schema) -> tuple[ForeignKey, ...]:
+def _foreign_keys(
+    old: Contract, table: Table, pairs: dict[Table, SchemaNode], schema: Schema
+) -> tuple[ForeignKey, ...]:
     by_name = {shape.name: each for each, shape in pairs.items()}
 
     def references(owner: Table, columns: tuple[str, ...]) -> tuple[str, ...]:
@@ -118,7 +120,12 @@ class _Merger:
         self.schema, self.form = schema, schema.format
 
     def fields(
-        self, olds: tuple[Field, ...], shapes: list[Shape], news: tuple[Field, ...], parent: Field | None, prefix: str
+        self,
+        olds: tuple[Field, ...],
+        shapes: list[SchemaNode],
+        news: tuple[Field, ...],
+        parent: Field | None,
+        prefix: str,
     ) -> tuple[Field, ...]:
         partners, fields = self._partners([each for each in olds if not each.derived], shapes), []
         for index, (shape, new) in enumerate(zip(shapes, news, strict=True)):
@@ -135,7 +142,7 @@ class _Merger:
             fields.append(replace(_placed(new, prefix + new.name), required=new.required or shape.needs_value))
         return (*fields, *(each for each in olds if each.derived))
 
-    def _partners(self, olds: list[Field], shapes: list[Shape]) -> dict[int, tuple[Field, bool]]:
+    def _partners(self, olds: list[Field], shapes: list[SchemaNode]) -> dict[int, tuple[Field, bool]]:
         """The old field of each shape, and whether it was renamed. Surer signs of identity are tried first."""
 
         def spelled(name: str) -> str:
@@ -163,7 +170,7 @@ class _Merger:
             olds = [old for old in olds if old not in taken]
         return partners
 
-    def _field(self, old: Field, shape: Shape, new: Field, parent: Field | None) -> Field:
+    def _field(self, old: Field, shape: SchemaNode, new: Field, parent: Field | None) -> Field:
         field = old
         if shape.required is not None and shape.required != capabilities.never_null(old, parent):
             field = replace(field, required=shape.required, key_position=old.key_position if shape.required else None)
@@ -181,7 +188,7 @@ class _Merger:
             return replace(field, physical=PhysicalType(new.physical.spelling if new.physical else "any"))
         if not self._same_logical(old, new):
             members = _placed(new, old.path).members
-            retyped = replace(field, type=new.type, takes_dates=False, physical=new.physical, members=members)
+            retyped = replace(field, type=new.type, accepts_dates=False, physical=new.physical, members=members)
             if {old.type, new.type} != {"integer", "number"}:
                 return replace(retyped, options=new.options, enum=new.enum)
             field = replace(retyped, options={key: value for key, value in old.options.items() if key != "format"})
@@ -191,7 +198,7 @@ class _Merger:
             spelling += f" as {shape.id}" if shape.id else ""
             field = replace(field, physical=PhysicalType(spelling))
         elif not self._same_physical(old, new):
-            options = {k: v for k, v in old.options.items() if k != "format" or old.type in ("string", *TEMPORAL)}
+            options = {k: v for k, v in old.options.items() if k != "format" or old.type in ("string", *TEMPORAL_TYPES)}
             field = replace(field, physical=new.physical, options=options)
         if field.type == old.type:
             field = replace(field, members=self._members(old, shape, new))
@@ -203,7 +210,7 @@ class _Merger:
             field = replace(field, key_position=new.key_position)
         return field if new.key_position is not None and not new.unique else replace(field, unique=new.unique)
 
-    def _members(self, old: Field, shape: Shape, new: Field) -> tuple[Field, ...]:
+    def _members(self, old: Field, shape: SchemaNode, new: Field) -> tuple[Field, ...]:
         if old.type != new.type or not old.members or (self.form == SQL and not new.members):
             return old.members  # one side leaves the inside undeclared
         if not new.members:
@@ -225,9 +232,9 @@ class _Merger:
         as_text = as_text or bool(old.physical and old.physical.logical == "string")
         return (
             was == new.type
-            or (new.type == "string" and as_text and self.form != SQL and was in TEMPORAL)
+            or (new.type == "string" and as_text and self.form != SQL and was in TEMPORAL_TYPES)
             or (was, new.type) == ("vector", "array")
-            or (old.takes_dates and new.type == "date")
+            or (old.accepts_dates and new.type == "date")
             or (self.form == SQL and bool(old.physical and new.physical and old.physical.kinds == new.physical.kinds))
             or (self.form == JSON_SCHEMA and (was, new.type) == ("map", "object") and not new.members)
         )
@@ -249,7 +256,7 @@ class _Merger:
         same_size = (old.physical.size, old.physical.scale) == (new.physical.size, new.physical.scale)
         return same_size or (old.physical.size is None and self.form != SQL)
 
-    def _wire_change(self, old: Field, shape: Shape, new: Field) -> str | None:
+    def _wire_change(self, old: Field, shape: SchemaNode, new: Field) -> str | None:
         """A change that leaves the values alone, but that the format's own readers do not survive."""
         if self.form == PROTOBUF and shape.id and old.id != shape.id and (old.id or "").startswith("tag-"):
             return f"its number changed from {(old.id or '')[4:]} to {shape.id[4:]}, which counts as a change of type"

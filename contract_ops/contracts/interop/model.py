@@ -8,14 +8,14 @@ from decimal import Decimal
 from typing import Any
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.contracts.tables import MAX_NESTING
+from contract_ops.contracts.tables import MAX_NESTING_DEPTH
 
 AVRO, JSON_SCHEMA, PROTOBUF, SQL = "Avro", "JSON Schema", "Protobuf", "SQL DDL"
 MAX_FIELDS = 5_000  # counted with named types expanded, as a few lines can stand for millions
 
 
 @dataclass(kw_only=True)
-class Shape:
+class SchemaNode:
     """A field at any depth, or a whole object."""
 
     name: str = ""
@@ -29,7 +29,7 @@ class Shape:
     enum: list[Any] | None = None
     description: str | None = None
     deprecated: bool = False
-    members: list[Shape] = field(default_factory=list)
+    members: list[SchemaNode] = field(default_factory=list)
     aliases: tuple[str, ...] = ()  # the field's former names
     type_aliases: tuple[str, ...] = ()  # the former names of its Avro type
     needs_value: bool = False  # an Avro field with no default, which data written without it cannot supply
@@ -52,7 +52,7 @@ class Schema:
 
     source: str
     format: str
-    objects: list[Shape] = field(default_factory=list)
+    objects: list[SchemaNode] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     has_checks: bool = True  # some SQL dialects have no CHECK, or no keys
@@ -72,15 +72,17 @@ class Schema:
         if self.visited > MAX_FIELDS:
             raise self.fault(place, f"past the limit of {MAX_FIELDS:,} fields, named types expanded; split the schema")
 
-    def unread(self, place: str, why: str, kind: str | None = None) -> Shape:
+    def unread(self, place: str, why: str, kind: str | None = None) -> SchemaNode:
         self.note(place, f"{why}, so {'its inside is left undeclared' if kind else 'it is declared as text'}")
-        return Shape(type=kind, unread=True)
+        return SchemaNode(type=kind, unread=True)
 
-    def too_deep(self, place: str, depth: int) -> Shape | None:
+    def too_deep(self, place: str, depth: int) -> SchemaNode | None:
         """What stands for a nested type that a contract has no room for. A column's depth is 1."""
-        return self.unread(place, f"nests deeper than {MAX_NESTING} levels") if depth > MAX_NESTING else None
+        return (
+            self.unread(place, f"nests deeper than {MAX_NESTING_DEPTH} levels") if depth > MAX_NESTING_DEPTH else None
+        )
 
-    def distinct(self, place: str, members: list[Shape]) -> list[Shape]:
+    def distinct(self, place: str, members: list[SchemaNode]) -> list[SchemaNode]:
         seen = set()
         for member in members:
             if member.name in seen:
@@ -89,8 +91,8 @@ class Schema:
         return members
 
 
-def map_of(value: Shape, key: Shape | None = None) -> Shape:
-    return Shape(type="map", members=[key or Shape(type="string"), value])
+def map_of(value: SchemaNode, key: SchemaNode | None = None) -> SchemaNode:
+    return SchemaNode(type="map", members=[key or SchemaNode(type="string"), value])
 
 
 def parse_json(text: str, schema: Schema) -> Any:

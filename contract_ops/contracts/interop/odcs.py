@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from contract_ops.common.errors import ContractError
-from contract_ops.contracts.interop.model import Schema, Shape
-from contract_ops.contracts.loader import from_document
+from contract_ops.contracts.interop.model import Schema, SchemaNode
+from contract_ops.contracts.loader import load_document
 from contract_ops.contracts.model import Contract
-from contract_ops.contracts.yaml_reader import Map, Mistake, Seq, located, parse_document
+from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, parse_document, to_yaml_node
 
 
 def to_odcs(schema: Schema) -> dict[str, Any]:
@@ -21,9 +21,9 @@ def to_odcs(schema: Schema) -> dict[str, Any]:
 def to_contract(schema: Schema, text: str | None = None) -> Contract:
     """Load the schema as a contract, from the YAML written for it if that is given."""
     try:
-        document = parse_document(text) if text else _spelled(located(to_odcs(schema), 0))
-        return from_document(document, Path(schema.source))
-    except Mistake as mistake:
+        document = parse_document(text) if text else _spelled(to_yaml_node(to_odcs(schema), 0))
+        return load_document(document, Path(schema.source))
+    except ParseError as mistake:
         raise schema.fault("as a contract", mistake.message) from None
     except ContractError as error:
         raise schema.fault("as a contract", error.problems[0].message) from None
@@ -31,14 +31,14 @@ def to_contract(schema: Schema, text: str | None = None) -> Contract:
 
 def _spelled(node: Any) -> Any:
     """Give booleans the spelling that they would have in a file."""
-    if isinstance(node, Map | Seq):
-        for key, value in node.items() if isinstance(node, Map) else enumerate(node):
+    if isinstance(node, YamlMap | YamlList):
+        for key, value in node.items() if isinstance(node, YamlMap) else enumerate(node):
             if isinstance(_spelled(value), bool):
                 node.spellings[key] = str(value).lower()
     return node
 
 
-def _object(shape: Shape, schema: Schema) -> dict[str, Any]:
+def _object(shape: SchemaNode, schema: Schema) -> dict[str, Any]:
     links = [
         {
             "type": "foreignKey",
@@ -52,7 +52,7 @@ def _object(shape: Shape, schema: Schema) -> dict[str, Any]:
     return _filled(node | {"properties": [_property(each) for each in shape.members], "relationships": links})
 
 
-def _property(shape: Shape) -> dict[str, Any]:
+def _property(shape: SchemaNode) -> dict[str, Any]:
     node: dict[str, Any] = {
         "id": shape.id,
         "name": shape.name,

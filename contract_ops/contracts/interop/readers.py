@@ -17,7 +17,7 @@ _BY_REGISTRY_TYPE = {"AVRO": AVRO, "JSON": JSON_SCHEMA, "PROTOBUF": PROTOBUF}
 _URL = re.compile("https?://", re.IGNORECASE)
 
 
-def is_schema(source: str) -> bool:
+def is_schema_source(source: str) -> bool:
     """Whether this is a producer's schema, or a registry's subject, and not a contract."""
     path = Path(source)
     if _URL.match(source):

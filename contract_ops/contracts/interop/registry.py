@@ -31,19 +31,19 @@ _REMEDIES = {
 _NO_SUCH_SCHEMA = re.compile(rb'"error_code"\s*:\s*40403\b')
 
 
-class UnknownSchema(ContractOpsError):
+class UnknownSchemaError(ContractOpsError):
     """The registry itself says that it has no such id, which a wrong address does not."""
 
 
 @dataclass(frozen=True)
-class Registered:
+class RegisteredSchema:
     type: str  # AVRO, JSON or PROTOBUF
     text: str
     references: tuple[str, ...] = ()  # the schemas that it refers to, each after those that it needs
     subject: str | None = None
 
 
-def fetch_subject(url: str, timeout: float = TIMEOUT_SECONDS) -> Registered:
+def fetch_subject(url: str, timeout: float = TIMEOUT_SECONDS) -> RegisteredSchema:
     """The schema at `BASE/subjects/NAME`, or at `BASE/subjects/NAME/versions/N`."""
     _refuse_credentials(url)
     if not (match := _SUBJECT.fullmatch(url)):
@@ -52,13 +52,13 @@ def fetch_subject(url: str, timeout: float = TIMEOUT_SECONDS) -> Registered:
     return _fetch(match[1], _version_path(unquote(match[2]), match[3] or "latest"), timeout, unquote(match[2]))
 
 
-def fetch_by_id(base_url: str, schema_id: int, timeout: float = TIMEOUT_SECONDS) -> Registered:
+def fetch_schema_by_id(base_url: str, schema_id: int, timeout: float = TIMEOUT_SECONDS) -> RegisteredSchema:
     """The schema whose id a Kafka message carries."""
-    check_address(base_url)
+    validate_registry_url(base_url)
     return _fetch(base_url.rstrip("/"), f"/schemas/ids/{schema_id}", timeout, None)
 
 
-def check_address(base_url: str) -> None:
+def validate_registry_url(base_url: str) -> None:
     _refuse_credentials(base_url)
     if not re.match("https?://", base_url, re.IGNORECASE):
         raise ContractOpsError(f"{base_url} is not a registry's address; begin it with http:// or https://")
@@ -73,7 +73,7 @@ def _version_path(subject: str, version: object) -> str:
     return f"/subjects/{quote(subject, safe='')}/versions/{quote(str(version), safe='')}"
 
 
-def _fetch(base: str, path: str, timeout: float, subject: str | None) -> Registered:
+def _fetch(base: str, path: str, timeout: float, subject: str | None) -> RegisteredSchema:
     seen, texts = {path}, []
 
     def follow(path: str) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def _fetch(base: str, path: str, timeout: float, subject: str | None) -> Registe
         return answer
 
     answer = follow(path)
-    return Registered(answer.get("schemaType", "AVRO"), answer["schema"], tuple(texts), subject)
+    return RegisteredSchema(answer.get("schemaType", "AVRO"), answer["schema"], tuple(texts), subject)
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -117,7 +117,7 @@ def _get(url: str, timeout: float) -> dict[str, Any]:
         with error, suppress(OSError, HTTPException):
             unknown = error.code == 404 and bool(_NO_SUCH_SCHEMA.search(error.read(4096)))
         other = "give the address that it redirects to" if error.code < 400 else "check the registry, and try again"
-        raise (UnknownSchema if unknown else ContractOpsError)(
+        raise (UnknownSchemaError if unknown else ContractOpsError)(
             f"{url}: the registry answered {error.code}; {_REMEDIES.get(error.code, other)}"
         ) from None
     except (OSError, HTTPException, ValueError) as error:

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from contract_ops.drift.causes.categories import Labels
-from contract_ops.drift.findings import RESTORED, Finding
+from contract_ops.drift.findings import RESTORED, DriftFinding
 from contract_ops.drift.forecast import LONG
 from contract_ops.drift.numeric_features import LEVELS, MEDIAN, Numbers
 
 MOST_PAIRS = 2000  # tried in one window, which bounds the work on a very wide table
 
 
-def swaps(fields: Mapping[str, Numbers | Labels], changed: Collection[str]) -> Iterator[tuple[str, str, Finding]]:
+def swaps(fields: Mapping[str, Numbers | Labels], changed: Collection[str]) -> Iterator[tuple[str, str, DriftFinding]]:
     """Each pair once. `changed` holds the fields that have a finding of their own."""
     numbers = {path: each for path, each in fields.items() if isinstance(each, Numbers)}
     pairs = [(a, b) for a in changed if a in fields for b in fields if a != b] + list(_reversed(numbers))
@@ -24,7 +24,7 @@ def swaps(fields: Mapping[str, Numbers | Labels], changed: Collection[str]) -> I
         if score >= fields[a].baseline.explained and not taken & {a, b}:
             taken |= {a, b}
             seen = f"holds what {b} usually does, and the other way round"
-            yield a, b, Finding("swap", score, seen, "two columns exchanged")
+            yield a, b, DriftFinding("swap", score, seen, "two columns exchanged")
 
 
 def _reversed(fields: Mapping[str, Numbers]) -> Iterator[tuple[str, str]]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contract_ops.common.formatting import number
+from contract_ops.common.formatting import format_number
 from contract_ops.drift import units
-from contract_ops.drift.findings import RESTORED, Finding
+from contract_ops.drift.findings import RESTORED, DriftFinding
 from contract_ops.drift.known_values import commonest
 from contract_ops.drift.numeric_features import LEVELS, NEGATIVE, SIZE, Numbers, grain_of
 from contract_ops.model.profiles import Distribution
@@ -29,7 +29,7 @@ LEAST_FACTOR = 1.03  # closer to 1, a ratio of two common values is more likely 
 class Hypothesis:
     """That each value x has become `factor * x + shift`."""
 
-    finding: Finding
+    finding: DriftFinding
     factor: float = 1.0
     shift: float = 0.0
 
@@ -43,7 +43,7 @@ class Hypothesis:
         return Distribution(((now.values - self.shift) / self.factor)[order].round(12), now.counts[order])
 
 
-def conversion(field: Numbers) -> Finding | None:
+def conversion(field: Numbers) -> DriftFinding | None:
     """The hypothesis that restores the field best, if any has the evidence and does restore it."""
     strange, bar = field.strange, field.baseline.explained
     if max(strange, np.abs(field.scores).max()) < bar:
@@ -58,7 +58,7 @@ def conversion(field: Numbers) -> Finding | None:
 def sign_flip(field: Numbers, strange: float) -> Iterator[Hypothesis]:
     score = max(strange, abs(field.scores[NEGATIVE]), np.abs(field.scores[LEVELS]).max())
     reading = "a reversed convention, such as debits and credits exchanged"
-    yield Hypothesis(Finding("sign_flip", score, "has the opposite of its usual sign", reading, -1.0), factor=-1.0)
+    yield Hypothesis(DriftFinding("sign_flip", score, "has the opposite of its usual sign", reading, -1.0), factor=-1.0)
 
 
 def scale(field: Numbers, strange: float) -> Iterator[Hypothesis]:
@@ -75,8 +75,10 @@ def scale(field: Numbers, strange: float) -> Iterator[Hypothesis]:
             yield Hypothesis(scaled(factor, max(strange, abs(field.scores[SIZE])), size < UNMISTAKABLE), factor=factor)
 
 
-def scaled(factor: float, score: float, natural: bool) -> Finding:
-    return Finding("scale", score, f"is {units.times(factor)} its usual size", units.reading(factor), factor, natural)
+def scaled(factor: float, score: float, natural: bool) -> DriftFinding:
+    return DriftFinding(
+        "scale", score, f"is {units.times(factor)} its usual size", units.reading(factor), factor, natural
+    )
 
 
 def offset(field: Numbers, strange: float) -> Iterator[Hypothesis]:
@@ -95,10 +97,10 @@ def offset(field: Numbers, strange: float) -> Iterator[Hypothesis]:
         shifts += np.subtract.outer(mine, usual).ravel().tolist()
     steady = np.sort(field.scores[LEVELS] * np.sign(mean))
     for shift in dict.fromkeys(float(f"{each:.10g}") for each in shifts if each):
-        seen = f"is {number(abs(shift))} {'higher' if shift > 0 else 'lower'} than usual across its range"
+        seen = f"is {format_number(abs(shift))} {'higher' if shift > 0 else 'lower'} than usual across its range"
         score = max(strange, steady[-2] if steady[0] > 0 else 0)
         reading = "a constant added or removed, such as a fee, or another zero point"
-        yield Hypothesis(Finding("offset", score, seen, reading, shift, natural=True), shift=shift)
+        yield Hypothesis(DriftFinding("offset", score, seen, reading, shift, natural=True), shift=shift)
 
 
 def _cost(field: Numbers, hypothesis: Hypothesis) -> float | None:

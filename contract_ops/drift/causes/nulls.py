@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from contract_ops.common.formatting import counted, number
-from contract_ops.drift.baseline import NEEDED, TELLING, Baseline, share_noise
-from contract_ops.drift.findings import Finding, percent
+from contract_ops.common.formatting import format_number, pluralize
+from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, MIN_ROWS, Baseline, share_noise
+from contract_ops.drift.findings import DriftFinding, percent
 from contract_ops.drift.forecast import SHORT, angle, share_of
 from contract_ops.drift.numeric_features import Numbers
-from contract_ops.model.profiles import FieldProfile, Floats
+from contract_ops.model.profiles import FieldProfile, FloatArray
 
 LEAST_RISE = 0.05  # of all rows
 CREEP = 0.2  # above the most that the oldest windows had
@@ -19,7 +19,7 @@ OVERWHELMING = 2 / 3  # a share of nulls that is reported even when such fields 
 PLACEHOLDERS = (0, -1, -9, -99, -999, -9999, 99, 999, 9999, 99999, 999999)
 
 
-def null_jump(baseline: Baseline) -> Finding | None:
+def null_jump(baseline: Baseline) -> DriftFinding | None:
     now, history = _share(baseline.now), _history(baseline, baseline.path)
     if baseline.now.nulls < FEWEST or now < np.nanmin(history, initial=1) + LEAST_RISE:
         return None
@@ -33,29 +33,29 @@ def null_jump(baseline: Baseline) -> Finding | None:
     if score < baseline.explained or now - usual < LEAST_RISE or now <= np.nanmax(history) * 0.8:
         return None
     seen = f"is null in {percent(now)} of rows, against a usual {percent(usual)}"
-    return Finding("null_jump", score, seen, "a failed join or lookup, or a source that no longer sends it", now)
+    return DriftFinding("null_jump", score, seen, "a failed join or lookup, or a source that no longer sends it", now)
 
 
-def null_creep(baseline: Baseline) -> Finding | None:
+def null_creep(baseline: Baseline) -> DriftFinding | None:
     """A rise too gradual for any one window to show: the last few against the oldest that are kept."""
     history = _history(baseline, baseline.path)[baseline.first :]
     history, now = history[np.isfinite(history)], _share(baseline.now)
-    if len(history) < NEEDED + SHORT or baseline.now.nulls < TELLING:
+    if len(history) < MIN_BASELINE_WINDOWS + SHORT or baseline.now.nulls < MIN_ROWS:
         return None
-    then, lately = history[:NEEDED], min(now, *history[-SHORT:]) if not baseline.held else now
+    then, lately = history[:MIN_BASELINE_WINDOWS], min(now, *history[-SHORT:]) if not baseline.held else now
     if lately - then.max() < CREEP:
         return None
     usual = float(np.median(then))
     score = float((angle(now) - angle(usual)) / max(angle(then).std(), float(share_noise(baseline.now.rows))))
     seen = f"is null in {percent(now)} of rows, up little by little from {percent(usual)}"
     return (
-        Finding("null_jump", score, seen, "more and more sources no longer sending it", now)
+        DriftFinding("null_jump", score, seen, "more and more sources no longer sending it", now)
         if score >= baseline.explained
         else None
     )
 
 
-def null_filled(baseline: Baseline) -> Finding | None:
+def null_filled(baseline: Baseline) -> DriftFinding | None:
     """No null is left, though the field's own past or a field that is null along with it says that some were due."""
     now, history = baseline.now, _history(baseline, baseline.path)
     if now.nulls or not np.nanmax(history, initial=0):
@@ -73,10 +73,10 @@ def null_filled(baseline: Baseline) -> Finding | None:
     if score < baseline.explained:
         return None
     seen = f"has no nulls, against a usual {percent(usual)}"
-    return Finding("null_filled", score, seen, "missing values being replaced by a default")
+    return DriftFinding("null_filled", score, seen, "missing values being replaced by a default")
 
 
-def placeholder(field: Numbers) -> Finding | None:
+def placeholder(field: Numbers) -> DriftFinding | None:
     """No null is left, and several rows hold a telling number that the field has never had."""
     baseline, values, counts = field.baseline, field.now.values, field.now.counts
     if field.profile.nulls or field.profile.blurred or not any(each.nulls for each in baseline.past):
@@ -91,27 +91,27 @@ def placeholder(field: Numbers) -> Finding | None:
         return None
     if np.mean((rest < low) | (rest > high)) > 0.5 if len(rest) else False:
         return None
-    seen = f"has no nulls, and {number(value)} in {counted(rows, 'row')}, a value that it never had"
+    seen = f"has no nulls, and {format_number(value)} in {pluralize(rows, 'row')}, a value that it never had"
     score = max(float(angle(rows / field.profile.count) / share_noise(field.profile.count)), baseline.explained)
-    return Finding("null_filled", score, seen, f"missing values being written as {number(value)}", value)
+    return DriftFinding("null_filled", score, seen, f"missing values being written as {format_number(value)}", value)
 
 
 def _share(profile: FieldProfile | None) -> float:
     return profile.nulls / profile.rows if profile and profile.rows else np.nan
 
 
-def _history(baseline: Baseline, path: str) -> Floats:
+def _history(baseline: Baseline, path: str) -> FloatArray:
     return np.array([_share(each.profile.fields.get(path)) for each in baseline.windows])
 
 
-def _companions(baseline: Baseline, history: Floats) -> list[str]:
+def _companions(baseline: Baseline, history: FloatArray) -> list[str]:
     """The fields that have nulls now, and whose nulls have come and gone with this one's."""
     found = []
     for path, profile in baseline.current.profile.fields.items():
         if path != baseline.path and profile.nulls:
             theirs = _history(baseline, path)
             both = np.isfinite(history + theirs)
-            varies = both.sum() >= NEEDED and np.ptp(history[both]) and np.ptp(theirs[both])
+            varies = both.sum() >= MIN_BASELINE_WINDOWS and np.ptp(history[both]) and np.ptp(theirs[both])
             if varies and np.corrcoef(history[both], theirs[both])[0, 1] >= TOGETHER:
                 found.append(path)
     return found

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from contract_ops.common.formatting import number, quoted
+from contract_ops.common.formatting import format_number, quote_value
 from contract_ops.drift import units
-from contract_ops.drift.baseline import NEEDED, Baseline
+from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline
 from contract_ops.drift.causes.linear_transforms import UNMISTAKABLE
-from contract_ops.drift.findings import RESTORED, Finding, percent
+from contract_ops.drift.findings import RESTORED, DriftFinding, percent
 from contract_ops.drift.forecast import angle, median, share_of
 from contract_ops.drift.numeric_features import (
     DIVERSITY,
@@ -37,7 +37,7 @@ def is_ever_constant(baseline: Baseline) -> bool:
     return any(each.distinct == 1 for each in baseline.past)
 
 
-def stuck(baseline: Baseline) -> Finding | None:
+def stuck(baseline: Baseline) -> DriftFinding | None:
     """For numbers and labels."""
     now = baseline.now
     if now.distinct != 1 or now.count < FEWEST:
@@ -53,12 +53,12 @@ def stuck(baseline: Baseline) -> Finding | None:
     score = float(baseline.shares(shares, now.count).score(angle(1))[0])
     if score < baseline.explained * 0.6 or np.median(shares) > DOMINANT:
         return None
-    shown = "one value" if now.blurred else quoted(value) if isinstance(value, str) else number(value)
+    shown = "one value" if now.blurred else quote_value(value) if isinstance(value, str) else format_number(value)
     estimate = None if now.blurred or isinstance(value, str) else value
-    return Finding("stuck", score, f"is {shown} in every row", "a default or a frozen feed", estimate)
+    return DriftFinding("stuck", score, f"is {shown} in every row", "a default or a frozen feed", estimate)
 
 
-def rounding(field: Numbers) -> Finding | None:
+def rounding(field: Numbers) -> DriftFinding | None:
     grain, rows = grain_of(field.profile), nonzero(field.profile)
     if not grain or rows < FEWEST / 2:
         return None
@@ -71,8 +71,8 @@ def rounding(field: Numbers) -> Finding | None:
     in_place = np.median(moved / field.band.spread[LEVELS]) < 2 * RESTORED
     if score < field.baseline.explained or not in_place or _multiplied(field):
         return None
-    seen = f"holds only multiples of {number(grain)}, as {percent(share_of(band.centre)[0])} of its values usually are"
-    return Finding("rounding", score, seen, "rounding, or a narrower type", grain)
+    seen = f"holds only multiples of {format_number(grain)}, as {percent(share_of(band.centre)[0])} of its values usually are"
+    return DriftFinding("rounding", score, seen, "rounding, or a narrower type", grain)
 
 
 def _multiplied(field: Numbers) -> bool:
@@ -81,7 +81,7 @@ def _multiplied(field: Numbers) -> bool:
     return bool(grown > math.log(UNMISTAKABLE) and abs(field.scores[-1]) < RESTORED)
 
 
-def segment_scale(field: Numbers) -> Finding | None:
+def segment_scale(field: Numbers) -> DriftFinding | None:
     """One segment's size has moved against the others' by an unmistakable factor."""
     now = field.profile.segments
     labels = [
@@ -100,7 +100,7 @@ def segment_scale(field: Numbers) -> Finding | None:
     grown, past = moved[-1, worst] - rest, moved[:-1, worst][np.isfinite(moved[:-1, worst])]
     noise = np.nan_to_num(field.band.centre[DIVERSITY]) / math.sqrt(rows[worst])
     # A segment with little past may be anything that the field's values are.
-    own = past.std() if len(past) >= NEEDED / 2 else np.nan_to_num(field.band.centre[DIVERSITY])
+    own = past.std() if len(past) >= MIN_BASELINE_WINDOWS / 2 else np.nan_to_num(field.band.centre[DIVERSITY])
     spread = max(own, noise, LEAST_SIZE * 10)
     score = abs(grown) / spread
     if (
@@ -111,9 +111,9 @@ def segment_scale(field: Numbers) -> Finding | None:
         return None
     label = list(now)[worst]
     factor = units.nearest_factor(float(f"{math.exp(min(max(grown, -200), 200)):.3g}"), RESTORED * spread)
-    where = "in one segment" if label.startswith("#") else f"in the segment {quoted(label)}"
+    where = "in one segment" if label.startswith("#") else f"in the segment {quote_value(label)}"
     seen = f"is {units.times(factor)} its usual size {where}"
-    return Finding("segment_scale", score, seen, f"{units.reading(factor)} for those rows only", factor)
+    return DriftFinding("segment_scale", score, seen, f"{units.reading(factor)} for those rows only", factor)
 
 
 def _mean(profile: FieldProfile, label: str) -> float:

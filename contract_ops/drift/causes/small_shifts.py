@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from contract_ops.drift.baseline import NEEDED
+from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS
 from contract_ops.drift.causes.linear_transforms import FEWEST, LOST, scaled
-from contract_ops.drift.findings import RESTORED, Finding
+from contract_ops.drift.findings import RESTORED, DriftFinding
 from contract_ops.drift.forecast import LONG
 from contract_ops.drift.numeric_features import DIVERSITY, SIZE, Numbers, grain_of, outline_of
-from contract_ops.model.profiles import Distribution, Floats
+from contract_ops.model.profiles import Distribution, FloatArray
 
 POOLS = range(3, 22)  # windows
 LEAST_STEP = math.log(1.06)
@@ -20,7 +20,7 @@ WANDERING = 0.35  # a figure whose deviations correlate more with the previous w
 ENDED = 3.0  # spreads by which the latest windows must be back from the pooled level to end the finding
 
 
-def pooled_scale(field: Numbers) -> Finding | None:
+def pooled_scale(field: Numbers) -> DriftFinding | None:
     """For amounts, which are positive and whose size has stood still."""
     baseline = field.baseline
     if (
@@ -33,7 +33,7 @@ def pooled_scale(field: Numbers) -> Finding | None:
     windows = [each for each in windows if each.profile.fields[baseline.path].count]
     sizes = np.array([outline_of(each.profile.fields[baseline.path])[SIZE] for each in windows])
     pools = [len(baseline.suspects) + 1] if len(baseline.suspects) >= POOLS[0] else POOLS
-    pools = [pool for pool in pools if len(sizes) - pool >= NEEDED + (0 if baseline.suspects else 7)]
+    pools = [pool for pool in pools if len(sizes) - pool >= MIN_BASELINE_WINDOWS + (0 if baseline.suspects else 7)]
     if not pools or np.isnan(sizes).any():
         return None
     sums = np.cumsum(sizes[::-1])
@@ -59,12 +59,12 @@ def pooled_scale(field: Numbers) -> Finding | None:
     return replace(scaled(factor, score, natural=False), since=windows[-pool].at)
 
 
-def _wanders(sizes: Floats) -> bool:
+def _wanders(sizes: FloatArray) -> bool:
     deviations = sizes - sizes.mean()
     return bool(deviations[1:] @ deviations[:-1] > WANDERING * (deviations @ deviations))
 
 
-def _step_beside_a_slope(before: Floats, since: Floats, noise: float) -> float:
+def _step_beside_a_slope(before: FloatArray, since: FloatArray, noise: float) -> float:
     """The step's score when a steady slope is fitted along with it, so that growth is not taken for one."""
     sizes = np.concatenate([before, since])
     time = np.arange(len(sizes))
@@ -73,7 +73,7 @@ def _step_beside_a_slope(before: Floats, since: Floats, noise: float) -> float:
     return float(abs((inverse @ design.T @ sizes)[0]) / noise / math.sqrt(inverse[0, 0]))
 
 
-def _has_ended(since: Floats, usual: float, step: float, noise: float) -> bool:
+def _has_ended(since: FloatArray, usual: float, step: float, noise: float) -> bool:
     count = np.arange(1, len(since) + 1)
     left = (np.cumsum(since[::-1]) / count - usual) / step  # 1 at the pooled level, 0 at the usual one
     return bool(((left < 0.5) & ((1 - left) * abs(step) / noise * np.sqrt(count) > ENDED)).any())

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from contract_ops.common.formatting import counted
-from contract_ops.drift.baseline import NEEDED, Baseline, remembered
-from contract_ops.drift.findings import RESTORED, Finding
+from contract_ops.common.formatting import pluralize
+from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline, remembered
+from contract_ops.drift.findings import RESTORED, DriftFinding
 from contract_ops.drift.forecast import DAY, HOUR, LONG, MIDDLE, RECORD, median, quantile
-from contract_ops.model.profiles import FieldProfile, Floats
+from contract_ops.model.profiles import FieldProfile, FloatArray
 
 FEWEST = 24  # timestamps
 RHYTHMIC_FIELDS = 20  # numeric fields whose daily course is read; more would only repeat the evidence
@@ -17,12 +17,12 @@ _ROTATIONS = (np.arange(24)[:, None] + np.arange(24)) % 24  # row k undoes a shi
 
 
 @remembered
-def hour_roots(profile: FieldProfile) -> Floats:
+def hour_roots(profile: FieldProfile) -> FloatArray:
     """The roots of each hour's share. Distances between these are Hellinger's, in which every hour is as noisy."""
     return np.asarray(np.sqrt(np.array(profile.hours) / profile.count))
 
 
-def usual_hours(baseline: Baseline) -> Floats:
+def usual_hours(baseline: Baseline) -> FloatArray:
     """For each past window and then the present one, the hours of its peers, or else of all recent windows."""
     roots = np.array([hour_roots(each) for each in baseline.past])
     if baseline.first:
@@ -36,16 +36,16 @@ def usual_hours(baseline: Baseline) -> Floats:
     return np.asarray(usual)
 
 
-def timezone(baseline: Baseline) -> Finding | None:
+def timezone(baseline: Baseline) -> DriftFinding | None:
     if baseline.now.count < FEWEST:
         return None
     score, shift = max(_by_busy_hours(baseline), _by_ends(baseline), _by_daily_course(baseline))
     if score < baseline.explained:
         return None
     hours = (shift + 11) % 24 - 11
-    seen = f"is {counted(abs(hours), 'hour')} {'later' if hours > 0 else 'earlier'} in the day than usual"
+    seen = f"is {pluralize(abs(hours), 'hour')} {'later' if hours > 0 else 'earlier'} in the day than usual"
     reading = "another time zone" + (", or daylight saving time" if abs(hours) == 1 else "")
-    return Finding("timezone", score, seen, reading, hours, natural=True)
+    return DriftFinding("timezone", score, seen, reading, hours, natural=True)
 
 
 def _by_busy_hours(baseline: Baseline) -> tuple[float, int]:
@@ -74,7 +74,7 @@ def _by_ends(baseline: Baseline) -> tuple[float, int]:
 
 
 @remembered
-def _steps(profile: FieldProfile) -> Floats:
+def _steps(profile: FieldProfile) -> FloatArray:
     """How the size of a numeric field changes into each hour of the day from the hour before."""
     sums = np.array([profile.by_hour.get(str(hour), (1, np.nan)) for hour in range(24)])
     sizes = sums[:, 1] / sums[:, 0]
@@ -88,14 +88,14 @@ def _by_daily_course(baseline: Baseline) -> tuple[float, int]:
     if current.clock != baseline.path or (min(baseline.now.hours) == 0 and baseline.now.hours.count(0) > 2):
         return 0.0, 0
     paths = [path for path, each in current.fields.items() if each.by_hour and all(path in w.fields for w in windows)]
-    if len(windows) < NEEDED or not paths:
+    if len(windows) < MIN_BASELINE_WINDOWS or not paths:
         return 0.0, 0
     steps = np.array([[_steps(each.fields[path]) for each in (*windows, current)] for path in paths[:RHYTHMIC_FIELDS]])
     steps = steps[np.isfinite(steps[:, :-1]).mean(axis=(1, 2)) > 0.5]
     usual = median(steps[:, :-1])[:, None, None]
     spread = quantile(np.abs(steps[:, :-1] - usual[:, 0]), 0.8)[:, None, None] + 1e-9
 
-    def gains(of: Floats) -> Floats:
+    def gains(of: FloatArray) -> FloatArray:
         scores = (of[:, :, _ROTATIONS] - usual) / spread
         surprise = np.nansum(np.log1p(np.minimum(scores**2, WILDEST**2) / 2), axis=(0, 3))
         return np.asarray(surprise[:, :1] - surprise)

@@ -9,14 +9,14 @@ from datetime import timedelta
 import numpy as np
 from numpy.typing import ArrayLike
 
-from contract_ops.common.formatting import number, quoted, span
+from contract_ops.common.formatting import format_duration, format_number, quote_value
 from contract_ops.drift.baseline import Baseline, remembered
 from contract_ops.drift.causes.categories import Labels, shares
 from contract_ops.drift.causes.timezone import hour_roots, usual_hours
-from contract_ops.drift.findings import RESTORED, Finding, percent
+from contract_ops.drift.findings import RESTORED, DriftFinding, percent
 from contract_ops.drift.forecast import DAY, LONG, angle, share_of
 from contract_ops.drift.numeric_features import LEVELS, NEGATIVE, QUANTILES, SIZE, Numbers, grain_shares, nonzero
-from contract_ops.model.profiles import NUMBER_GRAINS, FieldProfile, Floats
+from contract_ops.model.profiles import NUMBER_GRAINS, FieldProfile, FloatArray
 
 FEWEST = 20  # values; fewer have no shape
 LEAST_CHANGE = 0.03  # of the rows
@@ -27,17 +27,17 @@ ARTIFICIAL = 0.5  # multiplies the threshold for what nature hardly does: piles 
 Departure = tuple[float, str]  # a score, as a part of what its figure needs; and what was seen
 
 
-def unexplained(departures: Iterator[Departure], baseline: Baseline) -> Finding | None:
+def unexplained(departures: Iterator[Departure], baseline: Baseline) -> DriftFinding | None:
     if baseline.now.count < FEWEST:
         return None
     score, seen = max(departures, default=(0.0, ""))
-    return Finding("unexplained", score, seen, natural=True) if score >= baseline.unexplained else None
+    return DriftFinding("unexplained", score, seen, natural=True) if score >= baseline.unexplained else None
 
 
 def of_numbers(field: Numbers) -> Iterator[Departure]:
     baseline, profile = field.baseline, field.profile
     yield from _piled(field)
-    grains = [f"that are multiples of {number(grain)}" for grain in NUMBER_GRAINS]
+    grains = [f"that are multiples of {format_number(grain)}" for grain in NUMBER_GRAINS]
     history = [grain_shares(each) for each in (*baseline.past, profile)]
     if field.is_counter:
         return
@@ -55,7 +55,7 @@ def of_numbers(field: Numbers) -> Iterator[Departure]:
     if np.abs(field.scores[LEVELS]).max() >= RESTORED:
         edges = np.unique(field.usual.quantile(QUANTILES))
         above = [1 - each.distribution.cdf(edges) for each in (*baseline.past, profile)]
-        names = ["above a usual level" if profile.blurred else f"above {number(edge)}" for edge in edges]
+        names = ["above a usual level" if profile.blurred else f"above {format_number(edge)}" for edge in edges]
         yield from _shares(baseline, above, names, together=True)
     if field.usual.counts.max() < field.usual.total / 2:  # otherwise a few rows decide the sizes
         yield scores[SIZE : SIZE + 2].max(), "has values of an unusual mix of sizes"
@@ -80,7 +80,7 @@ def of_labels(field: Labels) -> Iterator[Departure]:
             yield from _shares(baseline, history, [f"that are {n} characters long" for n in lengths], together=True)
     if field.are_categories and np.median(field.past_novelty or [1]) < 0.5:
         labels = _commonest(profiles[-2:], "labels")
-        names = ["at one value" if field.profile.blurred else f"at {quoted(label)}" for label in labels]
+        names = ["at one value" if field.profile.blurred else f"at {quote_value(label)}" for label in labels]
         yield from _shares(baseline, shares(profiles, labels), names, ARTIFICIAL**0.5, together=True)
     else:
         distinct = [(each.distinct or np.nan) / each.count for each in profiles]
@@ -103,7 +103,7 @@ def of_times(baseline: Baseline) -> Iterator[Departure]:
         band = baseline.band(ages[:-1], DAY / 16, baseline.thinness)
         scores = band.unprecedented(ages[-1])
         worst = int(np.abs(scores).argmax())
-        moved = span(timedelta(seconds=min(abs(ages[-1, worst] - band.centre[worst]), 1e13)))
+        moved = format_duration(timedelta(seconds=min(abs(ages[-1, worst] - band.centre[worst]), 1e13)))
         yield abs(scores[worst]), f"has values that are {moved} {'older' if scores[worst] > 0 else 'newer'} than usual"
 
 
@@ -156,18 +156,18 @@ def _piled(field: Numbers) -> Iterator[Departure]:
             history = [
                 each.distribution.counts[each.distribution.values == value].sum() / each.count for each in profiles
             ]
-            trait = f"at its {name} value" + ("" if field.profile.blurred else f" of {number(value)}")
+            trait = f"at its {name} value" + ("" if field.profile.blurred else f" of {format_number(value)}")
             yield from ((min(score, other), seen) for other, seen in _shares(baseline, history, [trait], ARTIFICIAL))
 
 
 @remembered
-def _piles(profile: FieldProfile) -> Floats:
+def _piles(profile: FieldProfile) -> FloatArray:
     counts = profile.distribution.counts
     return np.asarray(np.array([counts[-1], counts[0], counts.max()]) / profile.count)
 
 
 @remembered
-def _quantiles(profile: FieldProfile) -> Floats:
+def _quantiles(profile: FieldProfile) -> FloatArray:
     return profile.distribution.quantile([0.1, 0.5, 0.9])
 
 

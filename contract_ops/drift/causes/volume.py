@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from contract_ops.common.formatting import counted
-from contract_ops.drift.baseline import NEEDED, Baseline
-from contract_ops.drift.findings import Finding, percent
+from contract_ops.common.formatting import pluralize
+from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline
+from contract_ops.drift.findings import DriftFinding, percent
 from contract_ops.drift.forecast import DAY, LONG, MIDDLE, WEEK, Band, angle, share_of
 from contract_ops.model.profiles import Profile
 
@@ -23,7 +23,7 @@ VOLUME_CAUSES = ("volume_drop", "volume_jump")
 GROWING = 0.9  # a batch that is larger than the last this often is a table that keeps its old rows
 
 
-def duplicates(baseline: Baseline) -> Finding | None:
+def duplicates(baseline: Baseline) -> DriftFinding | None:
     now = baseline.current.profile
     share = _repeated(now)
     if now.repeats < FEWEST_REPEATS or share < LEAST_REPEATS:
@@ -37,47 +37,51 @@ def duplicates(baseline: Baseline) -> Finding | None:
     if score < baseline.explained or share - min(by_chance, (1 + usual) / 2 - 2 * LEAST_REPEATS) < LEAST_REPEATS:
         return None
     seen = f"has {percent(share)} of its rows repeating an earlier one, against a usual {percent(usual)}"
-    return Finding("duplicates", score, seen, "a load that ran twice, or a join that fans out", share)
+    return DriftFinding("duplicates", score, seen, "a load that ran twice, or a join that fans out", share)
 
 
-def volume(baseline: Baseline) -> Finding | None:
+def volume(baseline: Baseline) -> DriftFinding | None:
     rows, timeline = baseline.current.profile.rows, baseline.timeline
     if timeline.step < DAY / 2 and timeline.times[-1] - timeline.times[0] < WEEK + DAY:
         return None  # no weekend has been seen through yet
     band = _volume_band(baseline)
     usual, score = math.expm1(band.centre[0]), float(band.score(math.log1p(rows))[0])
     ratio = rows / max(usual, 1)
-    seen = f"has {counted(rows, 'row')}, against a usual {round(usual):,}"
+    seen = f"has {pluralize(rows, 'row')}, against a usual {round(usual):,}"
     if score >= baseline.explained and ratio >= LEAST_JUMP:
-        return Finding("volume_jump", score, seen, "a backfill, a new source or a join that fans out", ratio, True)
+        return DriftFinding("volume_jump", score, seen, "a backfill, a new source or a join that fans out", ratio, True)
     missing, last = _still_to_come(baseline)
     if missing >= CUT_SHORT * baseline.tolerance and score < 0:
         seen += f", and none after {last + 1:02}:00"
-        return Finding("volume_drop", max(-score, baseline.explained), seen, "a load that was cut short", ratio, True)
+        return DriftFinding(
+            "volume_drop", max(-score, baseline.explained), seen, "a load that was cut short", ratio, True
+        )
     if -score >= baseline.explained * 0.8 and ratio <= LEAST_DROP:
-        return Finding("volume_drop", -score, seen, "a partial load or a new filter", ratio, True)
+        return DriftFinding("volume_drop", -score, seen, "a partial load or a new filter", ratio, True)
     return None
 
 
-def decline(baseline: Baseline) -> Finding | None:
+def decline(baseline: Baseline) -> DriftFinding | None:
     """A fall too gradual for any one window to show: the last week against the oldest weeks that are kept."""
     windows = [*baseline.windows[baseline.first :], *baseline.suspects, baseline.current]
     rows = [each.profile.rows for each in windows]
-    if baseline.timeline.step < DAY / 2 or len(rows) < NEEDED + 2 * MIDDLE:
+    if baseline.timeline.step < DAY / 2 or len(rows) < MIN_BASELINE_WINDOWS + 2 * MIDDLE:
         return None
-    then, now = float(np.mean(rows[:NEEDED])), float(np.mean(rows[-MIDDLE:]))
-    if then < 4 * NEEDED or max(np.sort(rows[-MIDDLE:])[-2], rows[-1]) > DECLINE * then or not rows[-1]:
+    then, now = float(np.mean(rows[:MIN_BASELINE_WINDOWS])), float(np.mean(rows[-MIDDLE:]))
+    if then < 4 * MIN_BASELINE_WINDOWS or max(np.sort(rows[-MIDDLE:])[-2], rows[-1]) > DECLINE * then or not rows[-1]:
         return None
-    seen = f"has about {counted(round(now), 'row')} a window, down little by little from {round(then):,}"
-    return Finding("volume_drop", baseline.explained * DECLINE * then / now, seen, "sources dropping out", now / then)
+    seen = f"has about {pluralize(round(now), 'row')} a window, down little by little from {round(then):,}"
+    return DriftFinding(
+        "volume_drop", baseline.explained * DECLINE * then / now, seen, "sources dropping out", now / then
+    )
 
 
-def is_collapse(finding: Finding) -> bool:
+def is_collapse(finding: DriftFinding) -> bool:
     """No rhythm and no lapse of time makes this normal; only `accept` does."""
     return finding.cause in VOLUME_CAUSES and not 1 / COLLAPSE <= (finding.estimate or 0) <= COLLAPSE * COLLAPSE
 
 
-def is_new_level(baseline: Baseline, finding: Finding) -> bool:
+def is_new_level(baseline: Baseline, finding: DriftFinding) -> bool:
     """Whether the volume has been off for long enough to be the new normal."""
     run = [*baseline.suspects, baseline.current]
     # Hourly windows wait a week too: a day of low volume is an outage, not a new normal.
@@ -87,7 +91,7 @@ def is_new_level(baseline: Baseline, finding: Finding) -> bool:
 
 
 def keeps_old_rows(baseline: Baseline) -> bool:
-    if baseline.current.windowed or len(baseline.windows) < NEEDED / 2:
+    if baseline.current.windowed or len(baseline.windows) < MIN_BASELINE_WINDOWS / 2:
         return False
     return bool(np.mean(np.diff([each.profile.rows for each in baseline.windows[-LONG:]]) > 0) >= GROWING)
 
@@ -105,7 +109,12 @@ def _still_to_come(baseline: Baseline) -> tuple[float, int]:
     clock = now.fields.get(now.clock or "")
     past = [each.profile.fields.get(now.clock or "") for each in baseline.windows[baseline.first :][-2 * LONG :]]
     hours = np.array([each.hours for each in past if each and each.count and each.kind == "time"])
-    if not clock or clock.count < 2 * NEEDED or len(hours) < NEEDED or baseline.timeline.step < DAY / 2:
+    if (
+        not clock
+        or clock.count < 2 * MIN_BASELINE_WINDOWS
+        or len(hours) < MIN_BASELINE_WINDOWS
+        or baseline.timeline.step < DAY / 2
+    ):
         return 0.0, 0
     last = int(np.flatnonzero(clock.hours)[-1])
     later = hours[:, last + 1 :].sum(axis=1) / hours.sum(axis=1)

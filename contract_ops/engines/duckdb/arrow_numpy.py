@@ -9,28 +9,28 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 
-def values_of(column: Any, kind: Any) -> Any:
+def to_numpy(column: Any, kind: Any) -> Any:
     """Where the column is null, this holds any number."""
     return np.frombuffer(column.buffers()[1] or b"", kind)[column.offset :][: len(column)]
 
 
-def as_arrow(counts: NDArray[np.int64]) -> Any:
+def to_arrow(counts: NDArray[np.int64]) -> Any:
     return pa.Array.from_buffers(pa.int64(), len(counts), [None, pa.py_buffer(counts)])
 
 
-def flags_of(column: Any) -> NDArray[np.bool_]:
+def to_booleans(column: Any) -> NDArray[np.bool_]:
     """Of a boolean column with no nulls."""
     return np.unpackbits(np.frombuffer(column.buffers()[1] or b"", np.uint8), bitorder="little").view(np.bool_)[
         column.offset :
     ][: len(column)]
 
 
-def filled(column: Any, kind: Any, null: float) -> Any:
-    values = values_of(column, kind)
-    return np.where(flags_of(column.is_null()), kind(null), values) if column.null_count else values
+def to_numpy_filled(column: Any, kind: Any, null: float) -> Any:
+    values = to_numpy(column, kind)
+    return np.where(to_booleans(column.is_null()), kind(null), values) if column.null_count else values
 
 
-def bytes_of(texts: Any) -> tuple[memoryview, NDArray[np.int32]]:
+def to_utf8(texts: Any) -> tuple[memoryview, NDArray[np.int32]]:
     """A text column's UTF-8, and where in it each text begins and the last one ends."""
     _, offsets, data = texts.buffers()
     edges = np.frombuffer(offsets, np.int32)[texts.offset :][: len(texts) + 1]

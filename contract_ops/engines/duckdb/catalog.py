@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import duckdb
 
 from contract_ops.common.errors import SourceError
-from contract_ops.contracts.model import Chain, Contract, Table
-from contract_ops.engines.data_location import Origin
+from contract_ops.contracts.model import Contract, FieldPath, Table
+from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb.relation import Relation
-from contract_ops.engines.foreign_keys import References
-from contract_ops.model.measurements import Progress
-from contract_ops.sources.model import Listing, Selection, Source
-from contract_ops.sources.registry import open_table, refuse_changed, unreadable
+from contract_ops.engines.foreign_keys import ForeignKeyResolver
+from contract_ops.model.measurements import TopicProgress
+from contract_ops.sources.model import FileListing, Selection, Source
+from contract_ops.sources.registry import open_table, raise_if_changed, unreadable_source_error
 
 
 class Catalog:
@@ -21,16 +21,16 @@ class Catalog:
         self,
         connection: duckdb.DuckDBPyConnection,
         contract: Contract,
-        origin: Origin,
+        location: DataLocation,
         with_undeclared: bool,
         with_rejects: bool = False,
     ) -> None:
-        self.connection, self.contract, self.origin = connection, contract, origin
+        self.connection, self.contract, self.location = connection, contract, location
         self.with_undeclared, self.with_rejects = with_undeclared, with_rejects
-        self.references = References(contract, origin)
+        self.foreign_keys = ForeignKeyResolver(contract, location)
         self.selections: Mapping[Table, Selection] = {}
-        self.listings: Mapping[Table, Listing] = {}  # for a task that reads only some of the files
-        self.progress: dict[Table, Progress] = {}
+        self.listings: Mapping[Table, FileListing] = {}  # for a task that reads only some of the files
+        self.progress: dict[Table, TopicProgress] = {}
         self._opened: dict[tuple[Table, bool], Relation | SourceError] = {}
 
     @property
@@ -43,7 +43,7 @@ class Catalog:
 
     def open(self, table: Table, other: Contract | None = None, whole: bool = False) -> Relation:
         """With `whole`, a topic is read from its start. Raises SourceError."""
-        key = table, whole and table.name in self.origin.offsets
+        key = table, whole and table.name in self.location.offsets
         if key not in self._opened:
             try:
                 self._opened[key] = self._open(table, other, key[1])
@@ -54,10 +54,10 @@ class Catalog:
         return opened
 
     def _open(self, table: Table, other: Contract | None, whole: bool) -> Relation:
-        origin = self.references.origin_of(other) if other else self.origin
+        origin = self.foreign_keys.location_of(other) if other else self.location
         batch = (origin.batches or {}).get(table.name)
-        if batch is None and origin.fault:
-            raise SourceError(origin.fault)
+        if batch is None and origin.server_error:
+            raise SourceError(origin.server_error)
         if batch is None and origin.server and origin.server.type == "kafka":
             from contract_ops.sources.kafka.topic import read_topic
 
@@ -79,9 +79,9 @@ class Catalog:
         try:
             return Relation(source, table, self.with_undeclared and not other)
         except duckdb.Error as error:
-            refuse_changed(source)
-            raise unreadable(source.origin, error) from None
+            raise_if_changed(source)
+            raise unreadable_source_error(source.origin, error) from None
 
-    def follow(self, targets: Sequence[str]) -> tuple[Relation, list[Chain]]:
-        contract, table, fields = self.references.resolve(targets)
+    def open_foreign_key_target(self, targets: Sequence[str]) -> tuple[Relation, list[FieldPath]]:
+        contract, table, fields = self.foreign_keys.resolve(targets)
         return self.open(table, None if contract is self.contract else contract, whole=True), fields

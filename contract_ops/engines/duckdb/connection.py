@@ -21,7 +21,7 @@ def connect(memory_limit: int | None = None) -> duckdb.DuckDBPyConnection:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": str(tempdirs.place()),
+            "temp_directory": str(tempdirs.new_path()),
         }
     )
     (cores,) = connection.execute("SELECT current_setting('threads')").fetchall()[0]
@@ -44,4 +44,4 @@ class _Kept(threading.local):
 
 
 # Only for work that reads no file and locks nothing down, and so leaves nothing for the next session to see.
-kept_database = _Kept()
+reusable_database = _Kept()

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contract_ops.common import tempdirs
-from contract_ops.engines.duckdb.arrow_numpy import values_of
+from contract_ops.engines.duckdb.arrow_numpy import to_numpy
 
-HELD = 16_000_000  # 128 MB; more go to disk
+MAX_HASHES_IN_MEMORY = 16_000_000  # 128 MB; more go to disk
 _RANGES = 256  # that the hashes on disk are read back in, so four billion need no more memory
 
 Array = NDArray[np.uint64]
 
 
-class Hashes:
-    def __init__(self, held: int = HELD) -> None:
+class DuplicateHashFinder:
+    def __init__(self, held: int = MAX_HASHES_IN_MEMORY) -> None:
         self._held, self._size = held, 0
         self._batches: list[Array] = []
         self._folder: Path | None = None
@@ -33,7 +33,7 @@ class Hashes:
         if self._size > self._held:
             self._spill()
 
-    def surplus(self) -> Iterator[Array]:
+    def drain_duplicates(self) -> Iterator[Array]:
         """Each hash once for every time that it is repeated. This empties the set."""
         for hashes in self._ranges() if self._folder else [self._take()]:
             yield hashes[1:][hashes[1:] == hashes[:-1]]
@@ -49,9 +49,9 @@ class Hashes:
         return hashes
 
     def _spill(self) -> None:
-        self._folder = self._folder or self._cleanup.enter_context(tempdirs.folder())
+        self._folder = self._folder or self._cleanup.enter_context(tempdirs.temporary_folder())
         hashes = self._take()
-        with tempdirs.explaining():
+        with tempdirs.translate_resource_errors():
             (self._folder / str(len(self._runs))).write_bytes(hashes.data)
         starts = np.searchsorted(hashes, np.arange(_RANGES, dtype=np.uint64) * np.uint64(2**64 // _RANGES))
         self._runs.append(np.append(starts, len(hashes)))
@@ -68,9 +68,9 @@ class Hashes:
                 yield self._take()
 
 
-def given_twice(connection: Any, query: str) -> Array:
+def find_duplicate_hashes(connection: Any, query: str) -> Array:
     """The hashes that a query gives more than once."""
-    hashes = Hashes()
+    hashes = DuplicateHashFinder()
     for batch in connection.sql(query).to_arrow_reader(250_000):
-        hashes.add(values_of(batch[0], np.uint64))
-    return np.concatenate([np.unique(each) for each in hashes.surplus()])
+        hashes.add(to_numpy(batch[0], np.uint64))
+    return np.concatenate([np.unique(each) for each in hashes.drain_duplicates()])

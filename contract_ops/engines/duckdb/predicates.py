@@ -13,11 +13,11 @@ from typing import Any
 import duckdb
 
 from contract_ops.common import sql
-from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Field
-from contract_ops.contracts.physical_types import INTEGER_BITS, PhysicalType, integer_range
+from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, TEMPORAL_TYPES, Field
+from contract_ops.contracts.physical_types import INTEGER_FORMATS, PhysicalType, integer_range
 from contract_ops.engines.duckdb.casting.expressions import Cell
 from contract_ops.rules import formats
-from contract_ops.rules.ecma_regex import MATCH_SECONDS, Pattern, compile_pattern
+from contract_ops.rules.ecma_regex import MATCH_TIMEOUT_SECONDS, CompiledPattern, compile_pattern
 from contract_ops.rules.rule import Rule
 
 _BREAKS = {"minimum": "<", "exclusiveMinimum": "<=", "maximum": ">", "exclusiveMaximum": ">="}
@@ -38,7 +38,7 @@ _WIDEST = 308  # digits before the point, in a double
 _serial = count()
 
 
-def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection, held_as: str) -> str:
+def violation_predicate(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection, held_as: str) -> str:
     """Null counts as false: a null or a value of the wrong type breaks only the rules that are about just that.
 
     `held_as` is the DuckDB type of the cell's value, if it is known.
@@ -50,13 +50,13 @@ def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection, held_a
     value = cell.raw if field.type is None else cell.value
     match rule.name:
         case "type":
-            return f"({cell.wrong} AND NOT {cell.misspelt})"
+            return f"({cell.wrong_type} AND NOT {cell.misspelt})"
         case "required" if argument:
             return f"NOT list_has_all({value}['keys'], {sql.array(argument)})"
         case "required" | "nullValues":
             return cell.null
         case "missingValues":
-            texts, values = sql.among(cell.raw, argument["texts"]), _among(value, argument["values"])
+            texts, values = sql.in_list(cell.raw, argument["texts"]), _among(value, argument["values"])
             return f"({cell.null} OR {texts} OR {values})"
         case "enum":
             return f"NOT {_among(value, argument)}"
@@ -85,7 +85,7 @@ def breaks(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection, held_a
 def _is_assured(rule: Rule, held_as: str) -> bool:
     """Whether every value of this DuckDB type keeps a rule that would be slow to test."""
     sized = re.fullmatch(r"DECIMAL\(([0-9]+), ?([0-9]+)\)", held_as)
-    if not (sized or held_as == "BIGINT") or rule.field is None or rule.field.type not in NUMERIC:
+    if not (sized or held_as == "BIGINT") or rule.field is None or rule.field.type not in NUMERIC_TYPES:
         return False
     digits, places = map(int, sized.groups()) if sized else (19, 0)
     if rule.name == "multipleOf":
@@ -122,7 +122,7 @@ def _not_a_multiple(value: str, step: Decimal, connection: duckdb.DuckDBPyConnec
     text, exact_step = f"CAST({value} AS VARCHAR)", Fraction(step)
     slow = _in_python(lambda digits: Fraction(digits) % exact_step != 0, connection)
     fits = step.adjusted() < _EXACT_WHOLE and (exact_step * 10**_EXACT_PLACES).denominator == 1
-    fast = f"WHEN {sql.matches(text, _FITS_EXACT)} THEN CAST({text} AS {_EXACT}) % CAST('{step:f}' AS {_EXACT}) <> 0"
+    fast = f"WHEN {sql.full_match(text, _FITS_EXACT)} THEN CAST({text} AS {_EXACT}) % CAST('{step:f}' AS {_EXACT}) <> 0"
     return f"""CASE WHEN NOT isfinite({value}) THEN TRUE {fast if fits else ""}
         WHEN {value} IS NOT NULL THEN {slow}({text}) END"""
 
@@ -146,19 +146,21 @@ def _invalid(
 
 def _format(field: Field, cell: Cell, name: str) -> str:
     value = cell.value
-    if field.type in TEMPORAL:
+    if field.type in TEMPORAL_TYPES:
         return cell.misspelt
     if field.type == "integer":
         return _outside(value, integer_range(name))
     if field.type == "number":
         return f"(isfinite({value}) AND abs({value}) > {formats.FLOAT_LIMITS[name]})"
     if name in formats.CODE_LISTS:
-        return f"NOT {sql.among(value, formats.codes(name))}"
-    too_long = f" OR length({value}) > {formats.LONGEST[name]}" if name in formats.LONGEST else ""
+        return f"NOT {sql.in_list(value, formats.load_codes(name))}"
+    too_long = f" OR length({value}) > {formats.MAX_LENGTHS[name]}" if name in formats.MAX_LENGTHS else ""
     no_such_day = (
-        f" OR ({value} IS NOT NULL AND try_cast(left({value}, 10) AS DATE) IS NULL)" if name in formats.DATED else ""
+        f" OR ({value} IS NOT NULL AND try_cast(left({value}, 10) AS DATE) IS NULL)"
+        if name in formats.FORMATS_WITH_DATE
+        else ""
     )
-    return f"(NOT {sql.matches(value, formats.PATTERNS[name])}{too_long}{no_such_day})"
+    return f"(NOT {sql.full_match(value, formats.PATTERNS[name])}{too_long}{no_such_day})"
 
 
 def _does_not_fit(field: Field, cell: Cell, physical: PhysicalType, connection: duckdb.DuckDBPyConnection) -> str:
@@ -168,16 +170,16 @@ def _does_not_fit(field: Field, cell: Cell, physical: PhysicalType, connection: 
         return f"({value} IS NOT NULL AND length({cell.raw}) > {physical.size})"
     if field.type == "string" and kind == "UUID":
         return f"({value} IS NOT NULL AND try_cast({value} AS UUID) IS NULL)"
-    if field.type in NUMERIC and kind in INTEGER_BITS:
-        return f"({_outside(value, integer_range(INTEGER_BITS[kind]))} OR {value} <> trunc({value}))"
-    if field.type in NUMERIC and kind == "DECIMAL" and physical.size is not None:
+    if field.type in NUMERIC_TYPES and kind in INTEGER_FORMATS:
+        return f"({_outside(value, integer_range(INTEGER_FORMATS[kind]))} OR {value} <> trunc({value}))"
+    if field.type in NUMERIC_TYPES and kind == "DECIMAL" and physical.size is not None:
         too_fine = _not_a_multiple(value, Decimal(10) ** -physical.scale, connection)
         return f"({_too_wide(value, physical.size - physical.scale)} OR {too_fine})"
     return "FALSE"
 
 
 def _collection(name: str, field: Field, value: str, argument: Any, connection: duckdb.DuckDBPyConnection) -> str:
-    member = "raw" if not field.members or field.members[0].type in (None, *NESTED) else "value"
+    member = "raw" if not field.members or field.members[0].type in (None, *NESTED_TYPES) else "value"
     items = f"list_transform({value}, lambda c: c['m0']['{member if field.type == 'array' else 'value'}'])"
     if name == "uniqueItems":
         return _repeats_as_text(items, connection) if member == "raw" else _repeats(items)
@@ -220,21 +222,21 @@ def _keys_in_order(text: str) -> str:
 def _found(source: str, text: str, connection: duckdb.DuckDBPyConnection) -> str:
     """In linear time by RE2 where it can; otherwise by backtracking, under a time limit."""
     pattern = compile_pattern(source)
-    if pattern.linear is not None:
+    if pattern.re2_source is not None:
         try:
-            connection.execute(f"SELECT regexp_matches('', {sql.literal(pattern.linear)})").fetchall()
-            return f"regexp_matches({text}, {sql.literal(pattern.linear)})"
+            connection.execute(f"SELECT regexp_matches('', {sql.literal(pattern.re2_source)})").fetchall()
+            return f"regexp_matches({text}, {sql.literal(pattern.re2_source)})"
         except duckdb.Error:
             pass
     return f"{_in_python(_backtracking(pattern), connection)}({text})"
 
 
-def _backtracking(pattern: Pattern) -> Callable[[str], bool]:
+def _backtracking(pattern: CompiledPattern) -> Callable[[str], bool]:
     def found(text: str) -> bool:
         try:
-            return pattern.found_in(text)
+            return pattern.is_found_in(text)
         except TimeoutError:
-            raise TimeoutError(f"the pattern took over {MATCH_SECONDS:g} s on one value; simplify it") from None
+            raise TimeoutError(f"the pattern took over {MATCH_TIMEOUT_SECONDS:g} s on one value; simplify it") from None
 
     return found
 

@@ -10,85 +10,87 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 from contract_ops.common import sql
-from contract_ops.contracts.model import Chain, Field, Table, Windowing, chains
-from contract_ops.engines.duckdb.casting.columns import PartReader, elements_of
+from contract_ops.contracts.model import Field, FieldPath, Table, WindowSpec, iter_field_paths
+from contract_ops.engines.duckdb.casting.columns import PartCaster, element_fields
 from contract_ops.engines.duckdb.casting.datetimes import NAIVE_KINDS
 from contract_ops.engines.duckdb.casting.expressions import Cell
-from contract_ops.engines.duckdb.casting.numbers import unrounded
-from contract_ops.engines.pushdown import margin
-from contract_ops.model.measurements import FieldShape, Shape
+from contract_ops.engines.duckdb.casting.numbers import lossless_union_types
+from contract_ops.engines.pushdown import time_zone_margin
+from contract_ops.model.measurements import ObservedField, ObservedSchema
 from contract_ops.model.results import Window
-from contract_ops.sources.model import Form, Part, Source, folded, private_name
+from contract_ops.sources.model import ColumnForm, Source, SourcePart, normalize_name, unique_sql_name
 
 # The engine's own columns begin with #, which keeps them apart from the data's.
 PART, FILE, ROW, WINDOW = '"#part"', '"#file"', '"#row"', '"#window"'
-PLACE = f"{PART}, {FILE}, {ROW}"
+ROW_POSITION = f"{PART}, {FILE}, {ROW}"
 _STORED_TIME = '"#time"'  # the window's column as the files hold it, which is what their statistics describe
 _CONSTANTS = ("TRUE", "FALSE", Cell.zoned)
-BEFORE = -1  # the window index of rows older than every window that was asked for
+BEFORE_FIRST_WINDOW = -1  # the window index of rows older than every window that was asked for
 
 
 @dataclass(frozen=True)
-class Located:
+class FieldLocation:
     """Where a field's cells are: one in each row, or a list of them."""
 
     cell: Cell
-    many: str | None = None  # then `cell` describes one item of this list, called `item`
+    cell_list: str | None = None  # then `cell` describes one item of this list, called `item`
 
-    def where(self, test: str) -> str:
-        return test if self.many is None else f"len(list_filter({self.many}, lambda item: {test})) > 0"
+    def any_cell(self, test: str) -> str:
+        return test if self.cell_list is None else f"len(list_filter({self.cell_list}, lambda item: {test})) > 0"
 
-    def each(self, value: str) -> str:
-        return value if self.many is None else f"list_transform({self.many}, lambda item: {value})"
+    def map_cells(self, value: str) -> str:
+        return value if self.cell_list is None else f"list_transform({self.cell_list}, lambda item: {value})"
 
-    def first(self, value: str, test: str) -> str:
+    def first_match(self, value: str, test: str) -> str:
         return (
             value
-            if self.many is None
-            else f"list_transform(list_filter({self.many}, lambda item: {test}), lambda item: {value})[1]"
+            if self.cell_list is None
+            else f"list_transform(list_filter({self.cell_list}, lambda item: {test}), lambda item: {value})[1]"
         )
 
 
 class Relation:
     def __init__(self, source: Source, table: Table, with_undeclared: bool = False) -> None:
         self.source, self.table, self.connection = source, table, source.connection
-        self.shape = Shape(
+        self.schema = ObservedSchema(
             origin=source.origin,
             parts=len(source.parts),
             files=sum(len(part.labels) for part in source.parts),
-            fields={chain[-1]: FieldShape() for chain in chains(table.fields)},
-            malformed=source.malformed,
+            fields={chain[-1]: ObservedField() for chain in iter_field_paths(table.fields)},
+            malformed=source.malformed_count,
             malformed_samples=tuple(source.malformed_samples),
         )
         self.windows: Sequence[Window] = ()
         self._positions = {field: index for index, field in enumerate(table.fields)}
-        self.undeclared: dict[str, str] = {}  # the SQL of each column that the contract does not name
-        self.well_typed = set(table.fields)  # those that no part can hold a value of the wrong type for
-        readers = [PartReader(source, index, self.shape) for index in range(len(source.parts))]
+        self.undeclared_columns: dict[str, str] = {}  # the SQL of each column that the contract does not name
+        self.well_typed_fields = set(table.fields)  # those that no part can hold a value of the wrong type for
+        readers = [PartCaster(source, index, self.schema) for index in range(len(source.parts))]
         columns = [self._columns(reader, with_undeclared) for reader in readers]
-        self.clock = _plain_clock(table, readers, source.selection.time)
+        self.time_column = _plain_clock(table, readers, source.selection.time_column)
         for reader, own in zip(readers, columns, strict=True):
-            own |= {_STORED_TIME: reader.columns[self.clock].sql} if self.clock else {}
+            own |= {_STORED_TIME: reader.columns[self.time_column].sql} if self.time_column else {}
         selects = [self._select(part, own) for part, own in zip(source.parts, columns, strict=True)]
-        self._typed = private_name()
+        self._typed = unique_sql_name()
         self.connection.execute(f"CREATE TEMP VIEW {self._typed} AS {self._united(selects)}")
         self.sql = f"(SELECT *, 0 AS {WINDOW} FROM {self._typed})"
-        self.recent = self.sql  # without the rows that `cut` was told are quiet, where they can be skipped
+        self.pruned_sql = self.sql  # without the rows that `cut` was told are quiet, where they can be skipped
 
-    def _columns(self, reader: PartReader, with_undeclared: bool) -> dict[str, str]:
-        columns = {PART: str(reader.index), FILE: reader.part.file, ROW: reader.part.row}
-        for position, (field, cell) in enumerate(zip(self.table.fields, reader.cells(self.table.fields), strict=True)):
-            if not reader.is_total(field, cell):
-                self.well_typed.discard(field)
+    def _columns(self, reader: PartCaster, with_undeclared: bool) -> dict[str, str]:
+        columns = {PART: str(reader.index), FILE: reader.part.file_index_sql, ROW: reader.part.row_number_sql}
+        for position, (field, cell) in enumerate(
+            zip(self.table.fields, reader.cast_fields(self.table.fields), strict=True)
+        ):
+            if not reader.is_always_well_typed(field, cell):
+                self.well_typed_fields.discard(field)
             columns |= {f'"#{position}{member}"': value for member, value in cell.members().items()}
-        for name, raw in reader.extra.items() if with_undeclared else ():
-            alias = self.undeclared.setdefault(name, f'"#extra{len(self.undeclared)}"')
-            columns[alias] = raw.sql if raw.form is Form.NATIVE else raw.text
+        for name, raw in reader.undeclared_columns.items() if with_undeclared else ():
+            alias = self.undeclared_columns.setdefault(name, f'"#extra{len(self.undeclared_columns)}"')
+            columns[alias] = raw.sql if raw.form is ColumnForm.NATIVE else raw.text
         return columns
 
-    def _select(self, part: Part, columns: dict[str, str]) -> str:
+    def _select(self, part: SourcePart, columns: dict[str, str]) -> str:
         relation = part.relation
-        if part.slow:  # each distinct expression is computed once, and kept
+        if part.should_materialize:  # each distinct expression is computed once, and kept
             varying = dict.fromkeys(value for value in columns.values() if value not in _CONSTANTS)
             kept = {value: f"k{index}" for index, value in enumerate(varying)}
             relation = self.source.stage(f"SELECT {', '.join(f'{v} AS {k}' for v, k in kept.items())} FROM {relation}")
@@ -103,17 +105,17 @@ class Relation:
         casts: list[list[str]] = [[] for _ in selects]
         for column in dict.fromkeys(column for part in types for column in part):
             stored = [part.get(column, "") for part in types]
-            for own, old, new in zip(casts, stored, unrounded(stored), strict=True):
-                own += [f"CAST({sql.name(column)} AS {new}) AS {sql.name(column)}"] * (old != new)
+            for own, old, new in zip(casts, stored, lossless_union_types(stored), strict=True):
+                own += [f"CAST({sql.identifier(column)} AS {new}) AS {sql.identifier(column)}"] * (old != new)
         return " UNION ALL BY NAME ".join(
             f"SELECT * REPLACE ({', '.join(own)}) FROM ({select})" if own else select
             for select, own in zip(selects, casts, strict=True)
         )
 
-    def cut(
+    def assign_windows(
         self,
-        windowing: Windowing,
-        column: Chain,
+        windowing: WindowSpec,
+        column: FieldPath,
         windows: Sequence[Window],
         quiet: tuple[datetime, datetime] | None = None,
     ) -> None:
@@ -125,39 +127,42 @@ class Relation:
                 edge.astimezone(zone).replace(tzinfo=ZoneInfo("UTC")) for edge in edges if isinstance(edge, datetime)
             ]
         value = self.locate(column).cell.value
-        index = _search(value, edges, BEFORE, len(windows))
+        index = _search(value, edges, BEFORE_FIRST_WINDOW, len(windows))
         self.windows = windows
         self.sql = f"(SELECT *, CASE WHEN {value} IS NOT NULL THEN {index} END AS {WINDOW} FROM {self._typed})"
-        self.recent = self.sql
+        self.pruned_sql = self.sql
         if quiet:
             low, high = map(sql.literal, quiet)
             outside = f"{_STORED_TIME} IS NULL OR {_STORED_TIME} < {low} OR {_STORED_TIME} >= {high}"
-            self.recent = f"(FROM {self.sql} WHERE {outside})"
+            self.pruned_sql = f"(FROM {self.sql} WHERE {outside})"
 
-    def around(self, first: int, last: int) -> str:
+    def time_filter(self, first: int, last: int) -> str:
         """A test that the rows of these windows pass, and that a row group's statistics can answer."""
-        if not self.clock:
+        if not self.time_column:
             return "TRUE"
-        start, end = self.windows[first].start - margin(self.clock), self.windows[last].end + margin(self.clock)
+        start, end = (
+            self.windows[first].start - time_zone_margin(self.time_column),
+            self.windows[last].end + time_zone_margin(self.time_column),
+        )
         return f"{_STORED_TIME} >= {sql.literal(start)} AND {_STORED_TIME} < {sql.literal(end)}"
 
-    def locate(self, chain: Chain) -> Located:
+    def locate(self, chain: FieldPath) -> FieldLocation:
         position = self._positions[chain[0]]
-        cell, many = Cell.each(lambda member: f'"#{position}{member}"'), None
+        cell, many = Cell.from_members(lambda member: f'"#{position}{member}"'), None
         for parent, child in pairwise(chain):
             member = f"['m{parent.members.index(child)}']"
             if parent.type == "object":
-                cell = Cell.inside(cell.value + member)
+                cell = Cell.from_struct(cell.value + member)
             else:
                 items = f"list_transform({cell.value}, lambda inner_item: inner_item{member})"
                 many = items if many is None else f"flatten(list_transform({many}, lambda item: {items}))"
-                cell = Cell.inside("item")
-        return Located(cell, many)
+                cell = Cell.from_struct("item")
+        return FieldLocation(cell, many)
 
     @cached_property
     def _types(self) -> dict[str, str]:
         bound = self.connection.sql(f"FROM {self._typed}")
-        return {sql.name(name): str(kind) for name, kind in zip(bound.columns, bound.types, strict=True)}
+        return {sql.identifier(name): str(kind) for name, kind in zip(bound.columns, bound.types, strict=True)}
 
     def type_of(self, cell: Cell) -> str:
         """The DuckDB type of a column's values. Empty for a member of one."""
@@ -167,28 +172,30 @@ class Relation:
         """The columns as a contract's own SQL sees them: typed, under their declared and their physical names."""
         columns = {field.name: _plain(field, self.locate((field,)).cell, 0) for field in self.table.fields}
         aliases = [(field.column, columns[field.name]) for field in self.table.fields]
-        taken = set(map(folded, columns))
+        taken = set(map(normalize_name, columns))
         return columns | {
-            name: value for name, value in [*aliases, *self.undeclared.items()] if folded(name) not in taken
+            name: value
+            for name, value in [*aliases, *self.undeclared_columns.items()]
+            if normalize_name(name) not in taken
         }
 
-    def place(self, part_index: int, file_index: int, row: int) -> str:
+    def describe_row(self, part_index: int, file_index: int, row: int) -> str:
         part = self.source.parts[part_index]
-        return f"{part.labels[file_index]} {part.row_word} {row}".lstrip()
+        return f"{part.labels[file_index]} {part.row_noun} {row}".lstrip()
 
-    def read_through(self) -> None:
+    def verify_readable(self) -> None:
         """Decode every declared value, which raises if the data itself is at fault."""
         raws = [self.locate((field,)).cell.raw for field in self.table.fields]
         self.connection.execute(f"SELECT bit_xor(hash({', '.join([ROW, *raws])})) FROM {self._typed}").fetchall()
 
 
-def _plain_clock(table: Table, readers: Sequence[PartReader], name: str | None) -> Field | None:
+def _plain_clock(table: Table, readers: Sequence[PartCaster], name: str | None) -> Field | None:
     """The field of that name, if every part stores it in one type, all of whose finite values are of the field's."""
-    field = next((field for field in table.fields if folded(field.column) == name), None)
+    field = next((field for field in table.fields if normalize_name(field.column) == name), None)
     kinds = {reader.columns[field].kind for reader in readers} if field else set()
     if field is None or len(kinds) != 1:
         return None
-    as_dates = kinds == {"date"} and (field.type == "date" or field.takes_dates)
+    as_dates = kinds == {"date"} and (field.type == "date" or field.accepts_dates)
     as_times = field.type == "timestamp" and kinds <= {*NAIVE_KINDS, "timestamp with time zone"}
     return field if as_dates or as_times else None
 
@@ -204,10 +211,14 @@ def _search(value: str, edges: list[object], low: int, high: int) -> str:
 
 def _plain(field: Field, cell: Cell, depth: int) -> str:
     if field.type == "object":
-        members = {m.name: _plain(m, Cell.inside(f"{cell.value}['m{i}']"), depth) for i, m in enumerate(field.members)}
+        members = {
+            m.name: _plain(m, Cell.from_struct(f"{cell.value}['m{i}']"), depth) for i, m in enumerate(field.members)
+        }
         return f"CASE WHEN {cell.value} IS NOT NULL THEN {sql.struct(members) if members else cell.raw} END"
     if field.type in ("array", "vector", "map"):
-        sides = [_plain(m, Cell.inside(f"u{depth}['m{i}']"), depth + 1) for i, m in enumerate(elements_of(field))]
+        sides = [
+            _plain(m, Cell.from_struct(f"u{depth}['m{i}']"), depth + 1) for i, m in enumerate(element_fields(field))
+        ]
         if field.type != "map":
             return f"list_transform({cell.value}, lambda u{depth}: {sides[0]})"
         keyed = f"list_filter({cell.value}, lambda u{depth}: {sides[0]} IS NOT NULL)"

@@ -15,31 +15,31 @@ import pyarrow as pa
 from contract_ops.common import sql
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys, sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
-from contract_ops.engines.duckdb.relation import FILE, PART, PLACE, ROW, Relation
-from contract_ops.rules.rule import Method, Rule
-from contract_ops.sources.model import private_name
+from contract_ops.engines.duckdb.relation import FILE, PART, ROW, ROW_POSITION, Relation
+from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.sources.model import unique_sql_name
 
 
-class Division:
+class RowFilter:
     """`table` has a row for each bad row: its place, and `broken`, the indexes of its rules in `rules`."""
 
     def __init__(self, catalog: Catalog, relation: Relation, now: datetime) -> None:
         self.catalog, self.relation, self.now = catalog, relation, now
         self.execute = relation.connection.execute
         self.rules: list[Rule] = []
-        self.table, self._faults, self._mask = private_name(), private_name(), private_name()
+        self.bad_rows_table, self._faults, self._mask = unique_sql_name(), unique_sql_name(), unique_sql_name()
         self.execute(f"CREATE TEMP TABLE {self._faults} ({PART} BIGINT, {FILE} BIGINT, {ROW} BIGINT, rule INTEGER)")
         self._starts: list[list[int]] = []
 
     def predicate(self, rule: Rule) -> str:
-        if rule.method is Method.ROWS:
-            return aggregates.row_probe(rule, self.relation).predicate
+        if rule.kind is MeasureKind.ROWS:
+            return aggregates.row_aggregate(rule, self.relation).predicate
         reach = sandbox.inspect_condition(
-            self.relation.connection, sandbox.prepared(rule.argument["expression"], rule, "NULL")
+            self.relation.connection, sandbox.expand_sql(rule.argument["expression"], rule, "NULL")
         )
-        return custom_sql.condition_probe(rule, self.relation, reach, {None: self.now}).predicate
+        return custom_sql.condition_aggregate(rule, self.relation, reach, {None: self.now}).predicate
 
-    def judge_rows(self, rules: Sequence[Rule]) -> None:
+    def apply_row_rules(self, rules: Sequence[Rule]) -> None:
         """All in one scan."""
         if not rules:
             return
@@ -48,30 +48,34 @@ class Division:
             f'CASE WHEN "#broke{index}" THEN {self._index(rule)} END' for index, rule in enumerate(rules)
         )
         # OFFSET keeps the filter from being pushed down, where each predicate would be computed a second time.
-        flagged = f"(SELECT {PLACE}, {flags} FROM {custom_sql.with_names(self.relation)} OFFSET 0)"
+        flagged = f"(SELECT {ROW_POSITION}, {flags} FROM {custom_sql.with_declared_names(self.relation)} OFFSET 0)"
         some = " OR ".join(f'"#broke{index}"' for index in range(len(rules)))
-        each = f"SELECT {PLACE}, unnest([{picked}]) AS rule FROM {flagged} WHERE {some}"
+        each = f"SELECT {ROW_POSITION}, unnest([{picked}]) AS rule FROM {flagged} WHERE {some}"
         self.execute(f"INSERT INTO {self._faults} FROM ({each}) WHERE rule IS NOT NULL")
 
-    def judge_reference(self, rule: Rule) -> None:
-        parent, targets = self.catalog.follow(rule.argument)
-        self._add(rule, keys.orphans(self.relation, rule, parent, targets)[1])
+    def apply_foreign_key(self, rule: Rule) -> None:
+        parent, targets = self.catalog.open_foreign_key_target(rule.argument)
+        self._add(rule, keys.select_orphans(self.relation, rule, parent, targets)[1])
 
-    def judge_keys(self, rules: Sequence[Rule], published: Relation | None = None) -> None:
+    def apply_unique_keys(self, rules: Sequence[Rule], published: Relation | None = None) -> None:
         """Last, as the first row with a key that is otherwise acceptable keeps it. `published` rows came first."""
         claims = []
         for rule in rules:
-            found = keys.keys_of(self.relation, rule.keys)
+            found = keys.select_keys(self.relation, rule.key_paths)
             if rule.name == "primaryKey":
-                self._add(rule, f"FROM {found.sql} WHERE {found.lacking(rule)}")
-            sides = [(found, PLACE)] + ([(keys.keys_of(published, rule.keys), "-1, 0, 0")] if published else [])
+                self._add(rule, f"FROM {found.sql} WHERE {found.missing_predicate(rule)}")
+            sides = [(found, ROW_POSITION)] + (
+                [(keys.select_keys(published, rule.key_paths), "-1, 0, 0")] if published else []
+            )
             held = " UNION ALL ".join(
-                f"SELECT {place}, row({', '.join(each.values)}) AS key FROM {each.sql} WHERE {each.compared(rule)}"
+                f"SELECT {place}, row({', '.join(each.values)}) AS key FROM {each.sql} WHERE {each.comparable_predicate(rule)}"
                 for each, place in sides
             )
-            repeated = keys.repeated(self.relation.connection, "hash(key)", f"SELECT hash(key) FROM ({held})")
+            repeated = keys.duplicate_predicate(
+                self.relation.connection, "hash(key)", f"SELECT hash(key) FROM ({held})"
+            )
             claims.append(
-                f"SELECT {PLACE}, {self._index(rule)} AS rule, dense_rank() OVER (ORDER BY key) AS key "
+                f"SELECT {ROW_POSITION}, {self._index(rule)} AS rule, dense_rank() OVER (ORDER BY key) AS key "
                 f"FROM ({held}) WHERE {repeated}"
             )
         if claims:
@@ -79,9 +83,9 @@ class Division:
 
     def finish(self) -> int:
         """Returns how many rows are bad."""
-        grouped = f"SELECT {PLACE}, list(DISTINCT rule ORDER BY rule) AS broken FROM {self._faults} GROUP BY ALL"
-        self.execute(f"CREATE TEMP TABLE {self.table} AS {grouped}")
-        places = self.execute(f"SELECT {PLACE} FROM {self.table}").fetchnumpy()
+        grouped = f"SELECT {ROW_POSITION}, list(DISTINCT rule ORDER BY rule) AS broken FROM {self._faults} GROUP BY ALL"
+        self.execute(f"CREATE TEMP TABLE {self.bad_rows_table} AS {grouped}")
+        places = self.execute(f"SELECT {ROW_POSITION} FROM {self.bad_rows_table}").fetchnumpy()
         part, file, row = (np.asarray(column, dtype=np.int64) for column in places.values())
         # A bit for each row up to a file's last bad one, so that a plain scan, which keeps the rows' order, can filter.
         firsts = np.cumsum([0, *(len(each.labels) for each in self.relation.source.parts)])
@@ -94,13 +98,13 @@ class Division:
         self.execute(f"SET VARIABLE {self._mask} = CAST(? AS BIT)", [np.packbits(bits).tobytes()])
         return len(row)
 
-    def is_bad(self, part: int | None = None) -> str:
+    def bad_row_predicate(self, part: int | None = None) -> str:
         """SQL for the typed relation, or for one part's own."""
         if part is None:
             cases = (f"WHEN {index} THEN {self._bit(index, FILE, ROW)}" for index in range(len(self._starts)))
             return f"CASE {PART} {' '.join(cases)} END"
         own = self.relation.source.parts[part]
-        return self._bit(part, own.file, own.row)
+        return self._bit(part, own.file_index_sql, own.row_number_sql)
 
     def _bit(self, part: int, file: str, row: str) -> str:
         starts = sql.array(self._starts[part])
@@ -113,12 +117,12 @@ class Division:
         return self.rules.index(rule)
 
     def _add(self, rule: Rule, selection: str) -> None:
-        self.execute(f"INSERT INTO {self._faults} SELECT DISTINCT {PLACE}, {self._index(rule)} {selection}")
+        self.execute(f"INSERT INTO {self._faults} SELECT DISTINCT {ROW_POSITION}, {self._index(rule)} {selection}")
 
     def _settle(self, claims: str) -> None:
         """In order: a row that loses one key claims none of its others, so they stay free for a later row."""
-        bad = f"({PLACE}) IN (SELECT ({PLACE}) FROM {self._faults})"
-        query = f"SELECT {PLACE}, {bad}, rule, key FROM ({claims}) ORDER BY {PLACE}"
+        bad = f"({ROW_POSITION}) IN (SELECT ({ROW_POSITION}) FROM {self._faults})"
+        query = f"SELECT {ROW_POSITION}, {bad}, rule, key FROM ({claims}) ORDER BY {ROW_POSITION}"
         batches: Any = self.relation.connection.sql(query).to_arrow_reader(100_000)
         rows = (row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True))
         taken = [bytearray() for _ in self.rules]

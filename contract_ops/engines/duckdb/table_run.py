@@ -9,104 +9,111 @@ from datetime import datetime
 import duckdb
 
 from contract_ops.common.errors import SourceError
-from contract_ops.contracts.model import Chain, Table
+from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys, sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.relation import Relation
-from contract_ops.engines.duckdb.row_counts import Census, take_census
-from contract_ops.engines.duckdb.scan import Probe, Scanner
-from contract_ops.engines.pushdown import quiet_span
-from contract_ops.engines.scan_plan import Agenda, obstacle
+from contract_ops.engines.duckdb.row_counts import WindowRowCounts, count_rows_by_window
+from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
+from contract_ops.engines.pushdown import prunable_time_range
+from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.model.results import Window
-from contract_ops.rules.rule import Method, Rule
-from contract_ops.sources.registry import refuse_changed, unreadable
+from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.sources.registry import raise_if_changed, unreadable_source_error
 
 
 @contextmanager
-def reading(relation: Relation) -> Iterator[None]:
+def translate_read_errors(relation: Relation) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        refuse_changed(relation.source)
-        raise unreadable(relation.source.origin, error) from None
+        raise_if_changed(relation.source)
+        raise unreadable_source_error(relation.source.origin, error) from None
 
 
-def counted_table(
+def open_and_count(
     catalog: Catalog, table: Table, rules: Sequence[Rule], windows: Sequence[Window]
-) -> tuple[Relation, Census]:
+) -> tuple[Relation, WindowRowCounts]:
     """The table, cut into windows if it has them. Raises SourceError."""
     relation, windowing = catalog.open(table), catalog.contract.window
-    if windowing and windows and (column := windowing.column_of(table)):
-        quiet = quiet_span(relation.clock, rules, windows) if relation.clock else None
-        relation.cut(windowing, column.chain, windows, quiet)
-    with reading(relation):
-        return relation, take_census(relation)
+    if windowing and windows and (column := windowing.time_column_of(table)):
+        quiet = prunable_time_range(relation.time_column, rules, windows) if relation.time_column else None
+        relation.assign_windows(windowing, column.field_path, windows, quiet)
+    with translate_read_errors(relation):
+        return relation, count_rows_by_window(relation)
 
 
 class TableRun:
     """Measures the built-in rules first, and keeps the contract's own SQL for the sandbox."""
 
-    def __init__(self, catalog: Catalog, relation: Relation, census: Census, agenda: Agenda, clock: custom_sql.Clock):
-        self.catalog, self.relation, self.agenda, self.clock = catalog, relation, agenda, clock
-        secret = any(field.secret for table in catalog.contract.tables for field in table.fields)
+    def __init__(
+        self,
+        catalog: Catalog,
+        relation: Relation,
+        census: WindowRowCounts,
+        agenda: ScanPlan,
+        clock: custom_sql.WindowTimes,
+    ):
+        self.catalog, self.relation, self.plan, self.as_of_by_window = catalog, relation, agenda, clock
+        secret = any(field.contains_classified for table in catalog.contract.tables for field in table.fields)
         self.scanner = Scanner(relation, census, agenda, secret)
-        self.read = [relation]  # and every table that its rules refer to
-        self.conditions: list[Probe] = []
+        self.relations_read = [relation]  # and every table that its rules refer to
+        self.conditions: list[RuleAggregate] = []
         self.queries: list[tuple[Rule, list[Relation]]] = []
 
-    def measure(self, rules: Sequence[Rule], now: datetime) -> None:
-        with reading(self.relation):
+    def measure_built_in(self, rules: Sequence[Rule], now: datetime) -> None:
+        with translate_read_errors(self.relation):
             self.scanner.scan(
-                aggregates.row_probes([rule for rule in rules if rule.method is Method.ROWS], self.relation)
+                aggregates.row_aggregates([rule for rule in rules if rule.kind is MeasureKind.ROWS], self.relation)
             )
             for rule in rules:
                 with self._isolated(rule):
                     self._measure_alone(rule, now)
-            self.scanner.add_keys()
+            self.scanner.add_primary_keys_to_samples()
 
     def _measure_alone(self, rule: Rule, now: datetime) -> None:
         connection, table = self.relation.connection, self.relation.table
-        if rule.method is Method.CLOCK:
-            aggregates.measure_arrival(self.scanner, rule, self.clock[None], now)
-        elif rule.method is Method.KEY:
-            keys.measure_repeats(self.scanner, rule)
-        elif rule.method is Method.REFERENCE:
-            parent, targets = self.catalog.follow(rule.argument)
-            if why := obstacle(parent.shape, targets):
+        if rule.kind is MeasureKind.FRESHNESS:
+            aggregates.measure_freshness(self.scanner, rule, self.as_of_by_window[None], now)
+        elif rule.kind is MeasureKind.KEY:
+            keys.measure_duplicates(self.scanner, rule)
+        elif rule.kind is MeasureKind.FOREIGN_KEY:
+            parent, targets = self.catalog.open_foreign_key_target(rule.argument)
+            if why := unreadable_field_reason(parent.schema, targets):
                 raise ValueError(why.reason)
-            self.read.append(parent)
+            self.relations_read.append(parent)
             keys.measure_orphans(self.scanner, rule, parent, targets)
-        elif rule.method is Method.CONDITION:
-            reach = sandbox.inspect_condition(connection, sandbox.prepared(rule.argument["expression"], rule, "NULL"))
-            if not self._is_blocked(rule, custom_sql.mentioned(table, reach)):
-                self.conditions.append(custom_sql.condition_probe(rule, self.relation, reach, self.clock))
-        elif rule.method is Method.SQL:
+        elif rule.kind is MeasureKind.CONDITION:
+            reach = sandbox.inspect_condition(connection, sandbox.expand_sql(rule.argument["expression"], rule, "NULL"))
+            if not self._is_blocked(rule, custom_sql.referenced_fields(table, reach)):
+                self.conditions.append(custom_sql.condition_aggregate(rule, self.relation, reach, self.as_of_by_window))
+        elif rule.kind is MeasureKind.SQL:
             tables = self.catalog.contract.tables
             names = [name for each in tables for name in (each.physical_name, each.name)]
-            reach = sandbox.inspect_query(connection, sandbox.prepared(rule.argument["query"], rule, "NULL"), names)
-            if not self._is_blocked(rule, custom_sql.mentioned(table, reach)):
-                others = [other for other in custom_sql.tables_mentioned(tables, reach) if other is not table]
+            reach = sandbox.inspect_query(connection, sandbox.expand_sql(rule.argument["query"], rule, "NULL"), names)
+            if not self._is_blocked(rule, custom_sql.referenced_fields(table, reach)):
+                others = [other for other in custom_sql.referenced_tables(tables, reach) if other is not table]
                 self.queries.append((rule, [self.catalog.open(other) for other in others]))
-                self.read += self.queries[-1][1]
+                self.relations_read += self.queries[-1][1]
 
-    def measure_contract_sql(self) -> None:
-        with reading(self.relation):
-            self.scanner.scan(self.conditions, lambda rows: custom_sql.with_names(self.relation, rows))
-            self.scanner.add_keys()
+    def measure_custom_sql(self) -> None:
+        with translate_read_errors(self.relation):
+            self.scanner.scan(self.conditions, lambda rows: custom_sql.with_declared_names(self.relation, rows))
+            self.scanner.add_primary_keys_to_samples()
         for rule, others in self.queries:
             with self._isolated(rule):
-                custom_sql.measure_query(self.scanner, rule, others, self.clock)
+                custom_sql.measure_query(self.scanner, rule, others, self.as_of_by_window)
 
     @contextmanager
     def _isolated(self, rule: Rule) -> Iterator[None]:
         try:
             yield
-        except (duckdb.Error, sandbox.Refused) as error:
-            self.scanner.fail(rule, error)
+        except (duckdb.Error, sandbox.RejectedSqlError) as error:
+            self.scanner.record_error(rule, error)
         except (SourceError, ValueError) as error:
-            self.scanner.give_up(rule, self.catalog.references.unfollowed(error))
+            self.scanner.record_unmeasured(rule, self.catalog.foreign_keys.explain_error(error))
 
-    def _is_blocked(self, rule: Rule, needs: Sequence[Chain]) -> bool:
-        if why := self.agenda.why_not(rule, needs):
-            self.scanner.give_up(rule, why)
+    def _is_blocked(self, rule: Rule, needs: Sequence[FieldPath]) -> bool:
+        if why := self.plan.blocking_reason(rule, needs):
+            self.scanner.record_unmeasured(rule, why)
         return bool(why)

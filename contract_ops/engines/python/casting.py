@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from contract_ops.contracts.model import NUMERIC, TEMPORAL, Field, Reader
+from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, ReaderOptions
 from contract_ops.engines.python.codegen import Inlined, compiled
 from contract_ops.engines.python.column_matching import match
 from contract_ops.engines.python.datetimes import TimeReader
@@ -34,9 +34,9 @@ _RIVALS = object()  # stands for a value that two keys could each be
 class Cell:
     """One field: how its values are read, and the rules that each kind of value breaks."""
 
-    def __init__(self, field: Field, reader: Reader) -> None:
+    def __init__(self, field: Field, reader: ReaderOptions) -> None:
         self.field = field
-        self.times = TimeReader(field, reader.day_first) if field.type in TEMPORAL else None
+        self.times = TimeReader(field, reader.day_first) if field.type in TEMPORAL_TYPES else None
         self.read: Callable[[Any], Any] = self.times.read if self.times else _reader(field)
         self.if_null: Broken = []
         self.if_wrong: Broken = []
@@ -49,7 +49,7 @@ class Cell:
         if not members and field.type in ("array", "vector"):
             members = (replace(_ANY, type="number") if field.type == "vector" else _ANY,)
         self.members = [Cell(member, reader) for member in members]
-        if field.type == "map" and members and (kind := members[0].type) in (*NUMERIC, "boolean"):
+        if field.type == "map" and members and (kind := members[0].type) in (*NUMERIC_TYPES, "boolean"):
             self.members[0].read = partial(_read_key, str(kind), self.members[0].read)
         self.properties = Properties(self.members) if field.type == "object" else None
         self.nulls = frozenset(reader.null_values)

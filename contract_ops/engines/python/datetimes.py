@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from contract_ops.contracts import datetime_patterns
-from contract_ops.contracts.dateformat import ISO_8601, MONTHS, PIVOT_YEAR, pattern_regex
+from contract_ops.contracts.dateformat import ISO_8601, MONTHS, PIVOT_YEAR, date_format_to_regex
 from contract_ops.contracts.model import Field
 from contract_ops.engines.python.values import SPACES
 
@@ -29,15 +29,15 @@ class TimeReader:
     """A timestamp comes out with a fixed offset, and a time of day in UTC."""
 
     def __init__(self, field: Field, day_first: bool | None) -> None:
-        self._type, self._takes_dates = field.type, field.type == "date" or field.takes_dates
-        self._zone = None if field.zone == "UTC" else ZoneInfo(field.zone)
+        self._type, self._takes_dates = field.type, field.type == "date" or field.accepts_dates
+        self._zone = None if field.timezone == "UTC" else ZoneInfo(field.timezone)
         self._declared, self._day_first = field.options.get("format"), day_first
         self._iso = field.type != "time" and self._declared in (None, ISO_8601)
         self._iso_timestamp = self._iso and field.type == "timestamp"
         if self._declared not in (None, ISO_8601):
-            regexes = [pattern_regex(self._declared)]
+            regexes = [date_format_to_regex(self._declared)]
         elif field.type == "time":
-            regexes = [datetime_patterns.CLOCK]
+            regexes = [datetime_patterns.TIME_OF_DAY]
         else:
             regexes = [datetime_patterns.ISO_BASIC] if self._declared else list(datetime_patterns.UNAMBIGUOUS)
         self._spellings = [re.compile(regex).fullmatch for regex in regexes]

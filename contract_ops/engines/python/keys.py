@@ -12,7 +12,7 @@ from contract_ops.rules.rule import Rule
 
 
 def in_array(rule: Rule) -> bool:
-    return any(field.type != "object" for field in rule.keys[0][:-1])
+    return any(field.type != "object" for field in rule.key_paths[0][:-1])
 
 
 def key_test(rule: Rule, top: Properties, paths: Sequence[Sequence[Cell]]) -> Callable[[dict[Any, Any]], bool]:

@@ -17,7 +17,7 @@ def not_found(source: str) -> Inlined:
     """A search that runs out of time has not shown that the value conforms, so it breaks the rule."""
     pattern = compile_pattern(source)
     rewritten = pattern.backtracking.pattern
-    longest = _safe_length(rewritten) if pattern.linear is not None else -1
+    longest = _safe_length(rewritten) if pattern.re2_source is not None else -1
     try:
         search = re.compile(rewritten if longest >= 0 else "").search
     except (re.error, OverflowError, RecursionError):  # only `regex` knows \p{…}
@@ -27,7 +27,7 @@ def not_found(source: str) -> Inlined:
         if len(value) <= longest:
             return search(value) is None
         try:
-            return not pattern.found_in(value)
+            return not pattern.is_found_in(value)
         except TimeoutError:
             return True
 

@@ -10,8 +10,8 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Field
-from contract_ops.contracts.physical_types import INTEGER_BITS, PhysicalType, integer_range
+from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, TEMPORAL_TYPES, Field
+from contract_ops.contracts.physical_types import INTEGER_FORMATS, PhysicalType, integer_range
 from contract_ops.engines.python import numbers
 from contract_ops.engines.python.casting import Cell, Test
 from contract_ops.engines.python.codegen import Inlined
@@ -41,7 +41,7 @@ def attach(rule: Rule, place: int, cell: Cell) -> None:
         cell.if_null.append(place)
         cell.text_tests.append((lambda _, raw: text(raw) in texts, place))
         cell.add(lambda value, raw: text(raw) in texts or bool(values and value in values), place)
-    elif rule.name == "format" and cell.field.type in TEMPORAL:
+    elif rule.name == "format" and cell.field.type in TEMPORAL_TYPES:
         cell.if_misspelt.append(place)
     elif test := _test(rule.name, rule.argument, cell):
         cell.add(test, place)
@@ -89,7 +89,7 @@ def _not_among(options: Iterable[Any]) -> Inlined:
 
 
 def _beyond(field: Field, keeps: Callable[[Any, Any], bool], passes: str, bound: Any) -> Test | Inlined:
-    if field.type not in NUMERIC:
+    if field.type not in NUMERIC_TYPES:
         return lambda value, _: not keeps(value, bound)
     breaks, near = numbers.beyond(keeps, bound), numbers.from_decimal(bound)
     return breaks if isinstance(near, Decimal) else Inlined(breaks, passes, (near,))
@@ -124,9 +124,9 @@ def _format(field: Field, name: str) -> Test | Inlined:
         limit = float(formats.FLOAT_LIMITS[name])
         return lambda value, _: numbers.is_finite(value) and abs(float(numbers.digits(value))) > limit
     if name in formats.CODE_LISTS:
-        return _not_among(formats.codes(name))
-    matches, longest = re.compile(formats.PATTERNS[name]).fullmatch, formats.LONGEST.get(name, math.inf)
-    dated = name in formats.DATED
+        return _not_among(formats.load_codes(name))
+    matches, longest = re.compile(formats.PATTERNS[name]).fullmatch, formats.MAX_LENGTHS.get(name, math.inf)
+    dated = name in formats.FORMATS_WITH_DATE
     return lambda value, _: len(value) > longest or not matches(value) or (dated and _no_such_day(value))
 
 
@@ -144,9 +144,9 @@ def _does_not_fit(field: Field, physical: PhysicalType) -> Test | Inlined | None
         return lambda _, raw: len(text(raw)) > size
     if field.type == "string" and kind == "UUID":
         return lambda value, _: not _UUID(value)
-    if field.type in NUMERIC and kind in INTEGER_BITS:
-        return _outside(integer_range(INTEGER_BITS[kind]))
-    if field.type in NUMERIC and kind == "DECIMAL" and size is not None:
+    if field.type in NUMERIC_TYPES and kind in INTEGER_FORMATS:
+        return _outside(integer_range(INTEGER_FORMATS[kind]))
+    if field.type in NUMERIC_TYPES and kind == "DECIMAL" and size is not None:
         too_fine = numbers.not_a_multiple(Decimal(1).scaleb(-physical.scale))
         limit = 10 ** min(max(size - physical.scale, 0), numbers.MAX_EXPONENT)
         return Inlined(
@@ -158,7 +158,7 @@ def _does_not_fit(field: Field, physical: PhysicalType) -> Test | Inlined | None
 
 
 def _repeats(item: Cell) -> Test:
-    read = identity if item.field.type in (None, *NESTED) else item.read
+    read = identity if item.field.type in (None, *NESTED_TYPES) else item.read
 
     def breaks(value: Any, _: Any) -> bool:
         items = [each for raw in map(item.prepared, value) if raw is not None and (each := read(raw)) is not None]

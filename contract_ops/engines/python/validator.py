@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import listed, quoted
+from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.loader import load
-from contract_ops.contracts.model import Contract, Field, Reader, Table
+from contract_ops.contracts.model import Contract, Field, ReaderOptions, Table
 from contract_ops.engines.python.casting import Broken, Cell, Properties
 from contract_ops.engines.python.keys import in_array, key_test
 from contract_ops.engines.python.predicates import attach
 from contract_ops.engines.python.unsupported import why_unapplied
 from contract_ops.engines.python.values import plain
-from contract_ops.rules.plan import plan
+from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.row_level import Violation, rejects_rows
-from contract_ops.rules.rule import Method, Rule
+from contract_ops.rules.rule import MeasureKind, Rule
 
 
 class RecordValidator:
@@ -35,12 +35,12 @@ class RecordValidator:
         self._keys: list[tuple[Callable[[dict[Any, Any]], bool], int]] = []
         self._violations: dict[int, Violation] = {}
         cells = {cell.field: cell for cell in _every(self._fields.cells)}
-        for place, rule in enumerate(plan(self.contract, windowed=False)):
+        for place, rule in enumerate(plan_rules(self.contract, windowed=False)):
             if rule.table not in (table, None):
                 continue
             if reason := why_unapplied(rule):
                 self.unapplied[rule.id] = reason
-            if not reason or (rule.method is Method.KEY and rejects_rows(rule)):
+            if not reason or (rule.kind is MeasureKind.KEY and rejects_rows(rule)):
                 self._violations[place] = _violation(rule)
                 self._apply(rule, place, cells)
 
@@ -68,22 +68,22 @@ class RecordValidator:
             for properties in (self._fields, *(cell.properties for cell in cells.values() if cell.properties)):
                 properties.if_undeclared.append(place)
         elif rule.name == "present":
-            cells[rule.chain[-1]].if_rivals.append(place)
-        elif rule.method is Method.ROWS:
-            attach(rule, place, cells[rule.chain[-1]])
-        elif rule.name == "primaryKey" and all(len(chain) == 1 for chain in rule.keys):
-            for chain in rule.keys:
+            cells[rule.field_path[-1]].if_rivals.append(place)
+        elif rule.kind is MeasureKind.ROWS:
+            attach(rule, place, cells[rule.field_path[-1]])
+        elif rule.name == "primaryKey" and all(len(chain) == 1 for chain in rule.key_paths):
+            for chain in rule.key_paths:
                 cells[chain[0]].if_null.append(place)
         elif rule.name == "primaryKey" or in_array(rule):
-            paths = [[cells[field] for field in chain] for chain in rule.keys]
+            paths = [[cells[field] for field in chain] for chain in rule.key_paths]
             self._keys.append((key_test(rule, self._fields, paths), place))
 
 
 def _violation(rule: Rule) -> Violation:
-    if rule.method is not Method.SHAPE:
+    if rule.kind is not MeasureKind.SCHEMA:
         return Violation.of(rule)
     if rule.field:
-        message = f"expected one key that matches {quoted(rule.field.column)}, not several"
+        message = f"expected one key that matches {quote_value(rule.field.column)}, not several"
         return Violation(rule.id, rule.field.path, rule.name, message)
     expected = "only declared keys" if rule.name == "undeclared" else "an object of keys and values"
     return Violation(rule.id, None, rule.name, f"expected {expected}")
@@ -101,14 +101,14 @@ def _table(contract: Contract, name: str | None) -> Table:
     if not contract.tables:
         raise ContractOpsError(f"{contract.path} declares no object; add one under 'schema'")
     if len(contract.tables) > 1:
-        names = listed((table.name for table in contract.tables), 20)
+        names = join_limited((table.name for table in contract.tables), 20)
         raise ContractOpsError(f"{contract.path} has several objects; choose one with object=: {names}")
     return contract.tables[0]
 
 
-def _reader(contract: Contract) -> Reader:
+def _reader(contract: Contract) -> ReaderOptions:
     """The default server's, as for a batch."""
     try:
         return contract.server().reader
     except ContractOpsError:
-        return Reader()
+        return ReaderOptions()

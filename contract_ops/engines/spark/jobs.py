@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from contract_ops.common.errors import SourceError
-from contract_ops.engines.spark.tasks import COLUMNS, WHOLE_ROWS, Batches, Share
-from contract_ops.model.measurements import SAMPLES
+from contract_ops.engines.spark.tasks import KEY_COLUMNS, ROW_HASH_RULE, FileSplit, TaskOutput
+from contract_ops.model.measurements import MAX_SAMPLES
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row, SparkSession
@@ -20,8 +20,8 @@ _PLACE = ("part", "share", "file", "row", "own_part")
 
 
 @contextmanager
-def mapped(
-    spark: SparkSession, task: Callable[..., Batches], shares: Sequence[Share], *arguments: object
+def run_tasks(
+    spark: SparkSession, task: Callable[..., TaskOutput], shares: Sequence[FileSplit], *arguments: object
 ) -> Iterator[tuple[list[Any], DataFrame]]:
     """What each task returned, and the keys that they all gave. Raises the SourceError of any."""
     from pyspark import StorageLevel
@@ -33,7 +33,7 @@ def mapped(
         for number in (number for batch in numbers for number in batch["id"].to_pylist()):
             yield from _with_result(number, task(shares[number], context.cpus() if context else 1, *arguments))
 
-    rows = spark.range(len(shares), numPartitions=len(shares)).mapInArrow(run, f"{COLUMNS}, result binary")
+    rows = spark.range(len(shares), numPartitions=len(shares)).mapInArrow(run, f"{KEY_COLUMNS}, result binary")
     rows.persist(StorageLevel.DISK_ONLY)
     try:
         returned = rows.where("result IS NOT NULL").select("share", "result").collect()
@@ -46,12 +46,12 @@ def mapped(
         rows.unpersist()
 
 
-def _with_result(share: int, batches: Batches) -> Iterator[Any]:
+def _with_result(share: int, batches: TaskOutput) -> Iterator[Any]:
     """A task's batches, and then a row with what it returned. A fault in the data is no reason for Spark to retry."""
     from pyspark import cloudpickle
 
     kinds = {"int": pa.int32(), "long": pa.int64(), "string": pa.string(), "array<string>": pa.list_(pa.string())}
-    columns = (column.split() for column in COLUMNS.split(", "))
+    columns = (column.split() for column in KEY_COLUMNS.split(", "))
     schema = pa.schema([*((name, kinds[kind]) for name, kind in columns), ("result", pa.binary())])
     try:
         while True:
@@ -64,7 +64,7 @@ def _with_result(share: int, batches: Batches) -> Iterator[Any]:
     yield pa.RecordBatch.from_pylist([{"share": share, "result": cloudpickle.dumps(result)}], schema)  # type: ignore[no-untyped-call]
 
 
-def surplus(keys: DataFrame, rules: Sequence[int]) -> list[Row]:
+def find_duplicates(keys: DataFrame, rules: Sequence[int]) -> list[Row]:
     """The first row with a key, by window and then by position, is in the right. One with no key is not."""
     from pyspark.sql import Window, functions
 
@@ -74,16 +74,16 @@ def surplus(keys: DataFrame, rules: Sequence[int]) -> list[Row]:
     return _summarised(repeats.unionByName(keys.where("key IS NULL")))
 
 
-def orphans(keys: DataFrame, rule: int, targets: DataFrame) -> list[Row]:
+def find_orphans(keys: DataFrame, rule: int, targets: DataFrame) -> list[Row]:
     return _summarised(keys.where(f"rule = {rule}").join(targets.select("key").distinct(), "key", "left_anti"))
 
 
-def repeated_rows(keys: DataFrame) -> dict[int, int]:
+def count_duplicate_rows(keys: DataFrame) -> dict[int, int]:
     """By window."""
     from pyspark.sql import functions
 
     repeats = functions.count("key") - functions.count_distinct("key")
-    return {row[0]: row[1] for row in keys.where(f"rule = {WHOLE_ROWS}").groupBy("window").agg(repeats).collect()}
+    return {row[0]: row[1] for row in keys.where(f"rule = {ROW_HASH_RULE}").groupBy("window").agg(repeats).collect()}
 
 
 def _summarised(offenders: DataFrame) -> list[Row]:
@@ -95,4 +95,4 @@ def _summarised(offenders: DataFrame) -> list[Row]:
     ranked = rows.withColumns(
         {"count": functions.count("*").over(group), "nth": functions.row_number().over(group.orderBy(*_PLACE))}
     )
-    return ranked.where(f"nth <= {SAMPLES}").collect()
+    return ranked.where(f"nth <= {MAX_SAMPLES}").collect()

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from contract_ops.common.errors import SourceError, needing
-from contract_ops.common.formatting import clipped
+from contract_ops.common.errors import SourceError, require_extra
+from contract_ops.common.formatting import truncate
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 _CONFIGURED_BY = ("SPARK_REMOTE", "SPARK_CONF_DIR", "SPARK_HOME", "PYSPARK_SUBMIT_ARGS", "PYSPARK_GATEWAY_PORT")
 
 
-def session(master: str | None) -> SparkSession:
+def get_session(master: str | None) -> SparkSession:
     """The process's session if it has one. With no cluster named anywhere, Spark runs here, on loopback."""
-    with needing("Spark", "spark"):
+    with require_extra("Spark", "spark"):
         from pyspark.sql import SparkSession
     if active := SparkSession.getActiveSession():
         return active
@@ -32,12 +32,14 @@ def session(master: str | None) -> SparkSession:
     if master and master.startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    with on_cluster("check that Java 17 or later is installed, and the setting spark_master"):
+    with translate_spark_errors("check that Java 17 or later is installed, and the setting spark_master"):
         return builder.config("spark.ui.showConsoleProgress", str(sys.stderr.isatty()).lower()).getOrCreate()
 
 
 @contextmanager
-def on_cluster(remedy: str = "see the executors' logs; each needs this version of contract-ops") -> Iterator[None]:
+def translate_spark_errors(
+    remedy: str = "see the executors' logs; each needs this version of contract-ops",
+) -> Iterator[None]:
     from py4j.protocol import Py4JError
     from pyspark.errors import PySparkException
 
@@ -48,4 +50,4 @@ def on_cluster(remedy: str = "see the executors' logs; each needs this version o
     except (Py4JError, PySparkException, ConnectionError) as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
         cause = next((line for line in lines if "Error: " in line or "Exception: " in line), lines[0])
-        raise SourceError(f"Spark could not measure it ({clipped(cause, 300)}); {remedy}") from None
+        raise SourceError(f"Spark could not measure it ({truncate(cause, 300)}); {remedy}") from None

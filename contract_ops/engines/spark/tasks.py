@@ -9,134 +9,147 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from contract_ops.common import sql
-from contract_ops.contracts.model import NUMERIC, Chain, Table
+from contract_ops.contracts.model import NUMERIC_TYPES, FieldPath, Table
 from contract_ops.engines.duckdb.catalog import Catalog
-from contract_ops.engines.duckdb.keys import Keys, are_alike, keys_of
-from contract_ops.engines.duckdb.measure import Request, sandboxed
-from contract_ops.engines.duckdb.profiling.profiler import Profiler, WindowTally
+from contract_ops.engines.duckdb.keys import KeyRows, can_compare_as_values, select_keys
+from contract_ops.engines.duckdb.measure import MeasureRequest, run_sandboxed
+from contract_ops.engines.duckdb.profiling.profiler import Profiler, WindowAccumulator
 from contract_ops.engines.duckdb.relation import FILE, PART, ROW, WINDOW, Relation
-from contract_ops.engines.duckdb.row_counts import Census
-from contract_ops.engines.duckdb.scan import texts
-from contract_ops.engines.duckdb.table_run import TableRun, counted_table, reading
-from contract_ops.engines.scan_plan import Agenda
-from contract_ops.model.measurements import Outcome, Shape, Slot
-from contract_ops.rules.rule import Method, Rule
-from contract_ops.sources.model import Listing
-from contract_ops.sources.registry import refuse_changed
+from contract_ops.engines.duckdb.row_counts import WindowRowCounts
+from contract_ops.engines.duckdb.scan import sample_texts_sql
+from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, translate_read_errors
+from contract_ops.engines.scan_plan import ScanPlan
+from contract_ops.model.measurements import Measurement, ObservedSchema, WindowKey
+from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.sources.model import FileListing
+from contract_ops.sources.registry import raise_if_changed
 
 # What a task gives to the shuffle. `part` is numbered across the table, and `own_part` within the share.
-COLUMNS = (
+KEY_COLUMNS = (
     "rule int, key string, window int, part int, share int, own_part int, file long, row long, shown array<string>"
 )
-WHOLE_ROWS = -1  # in place of a rule's number, for the hashes by which a profile counts repeated rows
+ROW_HASH_RULE = -1  # in place of a rule's number, for the hashes by which a profile counts repeated rows
 _BATCH_ROWS = 100_000
 
-Batches = Generator[Any, None, Any]
+TaskOutput = Generator[Any, None, Any]
 
 
 @dataclass(frozen=True)
-class Share:
-    request: Request
+class FileSplit:
+    request: MeasureRequest
     table: Table
-    listing: Listing
+    listing: FileListing
     number: int
     variables: Mapping[str, str]  # those that a contract's SQL may use, which an executor would not have
 
     @contextmanager
-    def opened(self, cores: int) -> Iterator[tuple[Catalog, Relation, Census]]:
+    def open(self, cores: int) -> Iterator[tuple[Catalog, Relation, WindowRowCounts]]:
         os.environ.update(self.variables)
-        with self.request.catalog() as catalog:
+        with self.request.open_catalog() as catalog:
             catalog.connection.execute(f"SET threads = {cores}")
             catalog.listings = {self.table: self.listing}
-            relation, census = counted_table(
+            relation, census = open_and_count(
                 catalog, self.table, self.request.rules_of(self.table), self.request.windows
             )
-            with reading(relation):
+            with translate_read_errors(relation):
                 yield catalog, relation, census
-            refuse_changed(relation.source)
+            raise_if_changed(relation.source)
 
 
 @dataclass(frozen=True)
-class Survey:
+class SplitSurvey:
     """A share's columns and rows, and for each of its parts what it is like, its files, and its word for a row."""
 
-    shape: Shape
-    census: Census
+    schema: ObservedSchema
+    row_counts: WindowRowCounts
     layouts: list[str]
     labels: list[tuple[str, ...]]
     row_words: list[str]
 
 
 @dataclass(frozen=True)
-class Orders:
+class TaskPlan:
     """What the driver has settled for the whole table."""
 
-    agenda: Agenda
+    scan_plan: ScanPlan
     parts: Sequence[Sequence[int]]  # for each share, its parts' numbers
-    targets: Mapping[Rule, Sequence[Chain]]  # of the references that can be followed
+    targets: Mapping[Rule, Sequence[FieldPath]]  # of the references that can be followed
 
 
 @dataclass(frozen=True)
-class Findings:
-    outcomes: dict[tuple[str, Slot], Outcome] = field(default_factory=dict)
-    tallies: dict[Slot, WindowTally] = field(default_factory=dict)
+class SplitMeasurements:
+    outcomes: dict[tuple[str, WindowKey], Measurement] = field(default_factory=dict)
+    tallies: dict[WindowKey, WindowAccumulator] = field(default_factory=dict)
 
 
-def survey(share: Share, cores: int) -> Batches:
+def survey_split(share: FileSplit, cores: int) -> TaskOutput:
     yield from ()
-    with share.opened(cores) as (_, relation, census):
+    with share.open(cores) as (_, relation, census):
         parts = relation.source.parts
         layouts = [repr([(each.name, each.form, str(each.type)) for each in part.columns]) for part in parts]
-        return Survey(relation.shape, census, layouts, [p.labels for p in parts], [p.row_word for p in parts])
+        return SplitSurvey(relation.schema, census, layouts, [p.labels for p in parts], [p.row_noun for p in parts])
 
 
-def measure(share: Share, cores: int, orders: Orders) -> Batches:
+def measure_split(share: FileSplit, cores: int, orders: TaskPlan) -> TaskOutput:
     """Gives the keys for the shuffle, and returns what could be counted here."""
-    request, agenda, found = share.request, orders.agenda, Findings()
-    with share.opened(cores) as (catalog, relation, census):
-        run = TableRun(catalog, relation, census, agenda, request.clock)
-        run.measure([r for r in agenda.rules if r.method in (Method.ROWS, Method.CLOCK, Method.CONDITION)], request.now)
+    request, agenda, found = share.request, orders.scan_plan, SplitMeasurements()
+    with share.open(cores) as (catalog, relation, census):
+        run = TableRun(catalog, relation, census, agenda, request.as_of_by_window)
+        run.measure_built_in(
+            [r for r in agenda.rules if r.kind in (MeasureKind.ROWS, MeasureKind.FRESHNESS, MeasureKind.CONDITION)],
+            request.now,
+        )
         selects = [
-            _keyed(number, rule, keys_of(relation, rule.keys, run.scanner.rows_for(rule)), orders.targets[rule])
-            if rule.method is Method.REFERENCE
-            else _keyed(number, rule, keys_of(relation, rule.keys))
+            _keyed(
+                number, rule, select_keys(relation, rule.key_paths, run.scanner.rows_for(rule)), orders.targets[rule]
+            )
+            if rule.kind is MeasureKind.FOREIGN_KEY
+            else _keyed(number, rule, select_keys(relation, rule.key_paths))
             for number, rule in enumerate(agenda.rules)
-            if rule.method is Method.KEY or rule in orders.targets
+            if rule.kind is MeasureKind.KEY or rule in orders.targets
         ]
-        if agenda.profiled:
+        if agenda.should_profile:
             profiler = Profiler(run.scanner, request.contract)
-            found.tallies.update(profiler.tally(count_repeats=False))
-            selects.append((WHOLE_ROWS, f"CAST({profiler.row_hash} AS VARCHAR)", [], profiler.rows))
+            found.tallies.update(profiler.accumulate(count_repeats=False))
+            selects.append((ROW_HASH_RULE, f"CAST({profiler.row_hash} AS VARCHAR)", [], profiler.rows))
         for select in selects:
             yield from _batches(relation, share.number, orders.parts[share.number], *select)
-        with sandboxed(catalog, [run], request.sql_timeout):
-            run.measure_contract_sql()
-        return replace(found, outcomes=run.scanner.into.outcomes)
+        with run_sandboxed(catalog, [run], request.sql_timeout):
+            run.measure_custom_sql()
+        return replace(found, outcomes=run.scanner.output.measurements)
 
 
-def list_targets(share: Share, cores: int, number: int, chains: Sequence[Chain], targets: Sequence[Chain]) -> Batches:
+def list_target_keys(
+    share: FileSplit, cores: int, number: int, chains: Sequence[FieldPath], targets: Sequence[FieldPath]
+) -> TaskOutput:
     """Gives the keys that the reference with this number may refer to."""
-    with share.opened(cores) as (_, relation, _):
-        keys, parts = keys_of(relation, targets), range(len(relation.source.parts))
+    with share.open(cores) as (_, relation, _):
+        keys, parts = select_keys(relation, targets), range(len(relation.source.parts))
         yield from _batches(relation, share.number, parts, number, _key(keys, targets, chains), [], keys.sql)
 
 
-def _keyed(number: int, rule: Rule, keys: Keys, targets: Sequence[Chain] = ()) -> tuple[int, str, list[str], str]:
+def _keyed(
+    number: int, rule: Rule, keys: KeyRows, targets: Sequence[FieldPath] = ()
+) -> tuple[int, str, list[str], str]:
     """A row that lacks its primary key gives a null."""
-    shown = [cell.raw for chain, cell in zip(rule.keys, keys.cells, strict=True) if not chain[-1].secret]
-    key = _key(keys, rule.keys, targets or rule.keys)
+    shown = [
+        cell.raw for chain, cell in zip(rule.key_paths, keys.cells, strict=True) if not chain[-1].contains_classified
+    ]
+    key = _key(keys, rule.key_paths, targets or rule.key_paths)
     if targets:
         return number, key, shown, f"{keys.sql} WHERE {' AND '.join(f'{value} IS NOT NULL' for value in keys.values)}"
-    wanted = keys.compared(rule) + (f" OR {keys.lacking(rule)}" if rule.name == "primaryKey" else "")
-    return number, f"CASE WHEN {keys.compared(rule)} THEN {key} END", shown, f"{keys.sql} WHERE {wanted}"
+    wanted = keys.comparable_predicate(rule) + (
+        f" OR {keys.missing_predicate(rule)}" if rule.name == "primaryKey" else ""
+    )
+    return number, f"CASE WHEN {keys.comparable_predicate(rule)} THEN {key} END", shown, f"{keys.sql} WHERE {wanted}"
 
 
-def _key(keys: Keys, chains: Sequence[Chain], others: Sequence[Chain]) -> str:
+def _key(keys: KeyRows, chains: Sequence[FieldPath], others: Sequence[FieldPath]) -> str:
     """Text that is equal exactly where the values are, whichever types the shares hold them in."""
     members = []
     for cell, value, chain, other in zip(keys.cells, keys.values, chains, others, strict=True):
-        text = f"CAST({value} AS VARCHAR)" if are_alike(chain, other) else cell.raw
-        if are_alike(chain, other) and chain[-1].type in NUMERIC:
+        text = f"CAST({value} AS VARCHAR)" if can_compare_as_values(chain, other) else cell.raw
+        if can_compare_as_values(chain, other) and chain[-1].type in NUMERIC_TYPES:
             wide = f"coalesce(try_cast({text} AS DECIMAL(38, 18)), 0)"
             exact = f"contains({text}, 'e') AND CAST(CAST({wide} AS VARCHAR) AS DOUBLE) = {value}"
             text = f"CASE WHEN {value} = 0 THEN '0' WHEN {exact} THEN CAST({wide} AS VARCHAR) ELSE {text} END"
@@ -151,6 +164,6 @@ def _batches(
     query = f"""SELECT CAST({rule} AS INTEGER) AS rule, {key} AS key, CAST({WINDOW} AS INTEGER) AS "window",
             CAST({sql.array(parts)}[{PART} + 1] AS INTEGER) AS part, CAST({share} AS INTEGER) AS share,
             CAST({PART} AS INTEGER) AS own_part, CAST({FILE} AS BIGINT) AS file, CAST({ROW} AS BIGINT) AS "row",
-            {texts(shown)} AS shown
+            {sample_texts_sql(shown)} AS shown
         FROM {rows}"""
     yield from relation.connection.sql(query).to_arrow_reader(_BATCH_ROWS)

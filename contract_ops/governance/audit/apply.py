@@ -14,21 +14,21 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
 
-from contract_ops.common.atomic_files import replacing
+from contract_ops.common.atomic_files import atomic_write
 from contract_ops.common.encoding import detect_encoding
 from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.contracts.thresholds import NONE_ALLOWED, OPERATORS
-from contract_ops.governance.audit.findings import Audit, Proposal
+from contract_ops.governance.audit.findings import Audit, Recommendation
 from contract_ops.governance.gate import policy
-from contract_ops.rules.rule import Method
+from contract_ops.rules.rule import MeasureKind
 
 
-def apply(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.Verdict | None:
+def apply(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.GateResult | None:
     """Returns the gate's verdict on what was written, or None if the first phase is empty."""
 
-    contract, first = audit.contract, [each for each in audit.proposals if each.phase == 1]
+    contract, first = audit.contract, [each for each in audit.recommendations if each.phase == 1]
     if not first:
         return None
     content = contract.path.read_bytes()
@@ -45,7 +45,7 @@ def apply(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.Ver
     for proposal, node, siblings in edits:
         _edit(proposal, node, siblings, today, contract.change_policy.notice_period)
 
-    def judged(partial: Path) -> policy.Verdict:
+    def judged(partial: Path) -> policy.GateResult:
         written = io.StringIO()
         if contract.path.suffix.lower() == ".json":
             print(json.dumps(document, indent=2, ensure_ascii=False), file=written)
@@ -53,37 +53,35 @@ def apply(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.Ver
             yaml.dump(document, written)
         partial.write_text(written.getvalue(), encoding="utf-8", newline="\r\n" if "\r\n" in text else "\n")
         try:
-            return policy.Proposal(contract, load(partial), today, observed=observed).judge()
+            return policy.ContractChange(contract, load(partial), today, observed_consumers=observed).evaluate()
         except ContractError as error:
             raise ContractOpsError(
                 f"{contract.path} would no longer load ({error.problems[0].message}); make the changes by hand"
             ) from None
 
-    with replacing(contract.path) as partial:
-        document["version"] = policy.bumped(contract.version, judged(partial).bump)
+    with atomic_write(contract.path) as partial:
+        document["version"] = policy.bump_version(contract.version, judged(partial).bump)
         verdict = judged(partial)
         _refuse_side_effects(verdict, first)
         shutil.copymode(contract.path, partial)
     return verdict
 
 
-def _refuse_side_effects(verdict: policy.Verdict, proposals: Sequence[Proposal]) -> None:
+def _refuse_side_effects(verdict: policy.GateResult, proposals: Sequence[Recommendation]) -> None:
     """An edit to a YAML anchor changes every place that refers to it."""
     meant = {(each.object, each.field) for each in proposals}
-    for finding in verdict.findings:
+    for finding in verdict.changes:
         if finding.change.field and (finding.change.object, finding.change.field) not in meant:
             raise ContractOpsError(
                 f"{verdict.contract.id}: {finding.subject} would change too, by a YAML anchor; edit it by hand"
             )
 
 
-def _nodes(document: Any, contract: Contract, proposal: Proposal) -> tuple[Any, Any]:
+def _nodes(document: Any, contract: Contract, proposal: Recommendation) -> tuple[Any, Any]:
     """The mapping to change, and the list that it is in."""
     rule = proposal.rule
-    if rule and rule.method is Method.CLOCK:
-        return document["slaProperties"][
-            next(i for i, each in enumerate(contract.promises) if each is rule.argument)
-        ], None
+    if rule and rule.kind is MeasureKind.FRESHNESS:
+        return document["slaProperties"][next(i for i, each in enumerate(contract.slas) if each is rule.argument)], None
     table = contract.table(proposal.object or "")
     node, siblings, above = document["schema"][contract.tables.index(table)], None, None
     for field in (table.find(proposal.field) or ()) if proposal.field else ():
@@ -103,7 +101,7 @@ def _nodes(document: Any, contract: Contract, proposal: Proposal) -> tuple[Any, 
     return node, siblings
 
 
-def _edit(proposal: Proposal, node: Any, siblings: Any, today: date, notice: timedelta) -> None:
+def _edit(proposal: Recommendation, node: Any, siblings: Any, today: date, notice: timedelta) -> None:
     rule, limit = proposal.rule, [int(each) if each == int(each) else each for each in proposal.limit]
     if rule is None:
         if proposal.action == "remove":
@@ -118,7 +116,7 @@ def _edit(proposal: Proposal, node: Any, siblings: Any, today: date, notice: tim
             _put(node, "customProperties", [*others, {"property": "lifecycle", "value": life}])
     elif proposal.action == "demote":
         _put(node, "severity", "warning")
-    elif rule.method is Method.CLOCK:
+    elif rule.kind is MeasureKind.FRESHNESS:
         hours, minutes = divmod(int(limit[0]) // 60, 60)
         _put(node, "value", hours * 60 + minutes if minutes else hours)
         _put(node, "unit", "min" if minutes else "h")
@@ -131,12 +129,12 @@ def _edit(proposal: Proposal, node: Any, siblings: Any, today: date, notice: tim
         )
     else:
         operator, bound = (
-            ("mustBeBetween", limit) if rule.method is Method.VOLUME else ("mustBeLessOrEqualTo", limit[0])
+            ("mustBeBetween", limit) if rule.kind is MeasureKind.ROW_COUNT else ("mustBeLessOrEqualTo", limit[0])
         )
         _put(node, operator, bound)
         for other in OPERATORS.keys() - {operator}:
             node.pop(other, None)
-        if rule.method is not Method.VOLUME:
+        if rule.kind is not MeasureKind.ROW_COUNT:
             _put(node, "unit", "percent")
 
 

@@ -14,9 +14,9 @@ from sqlglot import exp
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import quoted, suggestion
-from contract_ops.contracts.model import Contract, Table, chains
-from contract_ops.governance.audit.findings import Name
+from contract_ops.common.formatting import quote_value, suggest_alternative
+from contract_ops.contracts.model import Contract, Table, iter_field_paths
+from contract_ops.governance.audit.findings import FieldKey
 
 Parts = tuple[str, ...]  # of a column's name, in lower case: a table, the column and its members, as far as given
 
@@ -42,39 +42,39 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot parse is 
 
 @dataclass
 class Reading:
-    read: set[Name] = field(default_factory=set)
-    critical: set[Name] = field(default_factory=set)  # in a join, a filter or a grouping
-    maybe: set[Name] = field(default_factory=set)  # mentioned by what could not be understood
+    read: set[FieldKey] = field(default_factory=set)
+    critical: set[FieldKey] = field(default_factory=set)  # in a join, a filter or a grouping
+    maybe: set[FieldKey] = field(default_factory=set)  # mentioned by what could not be understood
     understood: bool = True
 
 
 def check_dialect(dialect: str | None) -> None:
     known = [each.value for each in sqlglot.Dialects if each.value]
     if dialect and dialect not in known:
-        raise ContractOpsError(f"unknown dialect {quoted(dialect)}; {suggestion(dialect, known)}")
+        raise ContractOpsError(f"unknown dialect {quote_value(dialect)}; {suggest_alternative(dialect, known)}")
 
 
 def readings(contracts: Sequence[Contract], texts: Iterable[str], dialect: str | None) -> list[dict[str, Reading]]:
     """For each contract, what each of these queries reads. Each is parsed once, and its tree is not kept."""
-    resolvers = [Resolver(contract) for contract in contracts]
+    resolvers = [ColumnResolver(contract) for contract in contracts]
     found: list[dict[str, Reading]] = [{} for _ in contracts]
     for text in dict.fromkeys(texts):
         composed = unicodedata.normalize("NFC", text)
-        statements, lowered = parsed(composed, dialect), composed.lower()
+        statements, lowered = parse_statements(composed, dialect), composed.lower()
         for resolver, own in zip(resolvers, found, strict=True):
             if statements is None or any(name in lowered for name in resolver.tables):
                 own[text] = resolver.reading(composed, statements)
     return found
 
 
-def parsed(text: str, dialect: str | None) -> list[Any] | None:
+def parse_statements(text: str, dialect: str | None) -> list[Any] | None:
     try:
         return [each for each in sqlglot.parse(text, read=dialect) if each]
     except (sqlglot.errors.SqlglotError, RecursionError):
         return None
 
 
-class Resolver:
+class ColumnResolver:
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
         self.tables = {
@@ -97,7 +97,7 @@ class Resolver:
             found.understood = False
         return found
 
-    def _mentioned(self, text: str, everything: bool) -> Iterator[Name]:
+    def _mentioned(self, text: str, everything: bool) -> Iterator[FieldKey]:
         words = set(re.findall(r"\w+", text.lower()))
 
         def has(name: str) -> bool:
@@ -105,7 +105,7 @@ class Resolver:
 
         whole = [table for name, table in self.tables.items() if everything and has(name)]
         for table in self.contract.tables:
-            for *_, each in chains(table.fields):
+            for *_, each in iter_field_paths(table.fields):
                 if table in whole or has(each.name) or has(each.column):
                     yield table.name, each.path
 
@@ -155,7 +155,7 @@ class Resolver:
                 if number in numbers or (group.args.get("all") and not shown.find(exp.AggFunc)):
                     yield from ((_parts(column), True) for column in shown.find_all(exp.Column))
 
-    def _read_whole(self, scope: Scope) -> Iterator[Name]:
+    def _read_whole(self, scope: Scope) -> Iterator[FieldKey]:
         """A star reads all that it stands for, unless it only hands columns, by name, to a query that picks some."""
         select: Any = scope.expression
         holder = select.find_ancestor(exp.With, exp.From, exp.Join)
@@ -174,7 +174,7 @@ class Resolver:
             if natural or node.alias_column_names or node.args.get("pivots"):
                 yield from self._in(source, None, 0)
 
-    def _correlated(self, scope: Scope) -> Iterator[Name]:
+    def _correlated(self, scope: Scope) -> Iterator[FieldKey]:
         """In `WHERE u.k = b`, under a query of ours, only the columns of u could show whose b is."""
         for column in _own(scope.expression, exp.Column) if scope.parent and scope.can_be_correlated else ():
             test = column.parent
@@ -182,7 +182,7 @@ class Resolver:
             if scope.parent and sides and all(isinstance(side, exp.Column) for side in sides) and not column.table:
                 yield from self._resolve(scope.parent, _parts(column), 1, False)
 
-    def _resolve(self, scope: Scope, parts: Parts, depth: int, aliases: bool = True) -> Iterator[Name]:
+    def _resolve(self, scope: Scope, parts: Parts, depth: int, aliases: bool = True) -> Iterator[FieldKey]:
         sources = {name.lower(): source for name, (_, source) in scope.selected_sources.items()}
         for index, part in enumerate(parts[:-1]):
             if part in sources:
@@ -216,14 +216,14 @@ class Resolver:
         if not (found or foreign) and scope.parent and not (scope.is_cte or depth >= _DEEPEST):
             yield from self._resolve(scope.parent, parts, depth + 1, False) if scope.can_be_correlated else ()
 
-    def _in(self, source: Any, parts: Parts | None, depth: int) -> list[Name]:
+    def _in(self, source: Any, parts: Parts | None, depth: int) -> list[FieldKey]:
         """What a column of a table or a subquery comes from; with no column, what all of them do."""
         if isinstance(source, Scope):
             return list(self._output(source, parts, depth + 1)) if depth < _DEEPEST else []
         if not (table := self._ours(source)):
             return []
         found = []
-        for chain in chains(table.fields):
+        for chain in iter_field_paths(table.fields):
             named = [each for each in chain if each.name]
             if all(
                 part in (each.name.lower(), each.column.lower()) for part, each in zip(parts or (), named, strict=False)
@@ -231,7 +231,7 @@ class Resolver:
                 found.append((table.name, chain[-1].path))
         return found
 
-    def _output(self, scope: Scope, parts: Parts | None, depth: int, position: int | None = None) -> Iterator[Name]:
+    def _output(self, scope: Scope, parts: Parts | None, depth: int, position: int | None = None) -> Iterator[FieldKey]:
         query: Any = scope.expression
         names = (
             [name.lower() for name in scope.outer_columns or query.named_selects]
@@ -253,7 +253,7 @@ class Resolver:
                     if column.find_ancestor(exp.Select) is query and not column.is_star:
                         yield from self._resolve(scope, (*_parts(column), *inner), depth + 1, False)
 
-    def _star(self, scope: Scope, shown: Any, parts: Parts | None, depth: int) -> Iterator[Name]:
+    def _star(self, scope: Scope, shown: Any, parts: Parts | None, depth: int) -> Iterator[FieldKey]:
         star = shown.find(exp.Star)
         above = tuple(each.name for each in shown.parts[:-1]) if isinstance(shown, exp.Column) else ()
         sources = {name: source for name, (_, source) in scope.selected_sources.items()}

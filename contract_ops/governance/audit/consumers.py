@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from contract_ops.common.formatting import clipped, counted, listed, quoted, span
-from contract_ops.contracts.model import Consumer, Contract, Field, chains
-from contract_ops.contracts.usage import is_within, uses
+from contract_ops.common.formatting import format_duration, join_limited, pluralize, quote_value, truncate
+from contract_ops.contracts.model import Consumer, Contract, Field, iter_field_paths
+from contract_ops.contracts.usage import consumer_uses, is_within
 from contract_ops.governance.audit.column_usage import Reading
-from contract_ops.governance.audit.findings import Finding, Name, Use
+from contract_ops.governance.audit.findings import AuditFinding, FieldKey, FieldUse
 from contract_ops.governance.audit.query_logs import Queries
 from contract_ops.rules import formats
 
@@ -24,11 +24,13 @@ _MONEY = re.compile(
 class Usage:
     def __init__(self, contract: Contract, queries: Queries, readings: dict[str, Reading]) -> None:
         self.contract, self.queries = contract, queries
-        self.fields = {(t.name, chain[-1].path): chain[-1] for t in contract.tables for chain in chains(t.fields)}
-        self.by_reader: dict[str, set[Name]] = defaultdict(set)
-        self.runs: Counter[Name] = Counter()
-        self.critical: set[Name] = set()
-        self.maybe: set[Name] = set()
+        self.fields = {
+            (t.name, chain[-1].path): chain[-1] for t in contract.tables for chain in iter_field_paths(t.fields)
+        }
+        self.by_reader: dict[str, set[FieldKey]] = defaultdict(set)
+        self.runs: Counter[FieldKey] = Counter()
+        self.critical: set[FieldKey] = set()
+        self.maybe: set[FieldKey] = set()
         self.unparsed: Counter[str] = Counter()
         self._spellings: dict[str, str] = {}
         for query in queries.found:
@@ -41,7 +43,7 @@ class Usage:
             self.critical |= reading.critical
             self.maybe |= reading.maybe
             if not reading.understood:
-                self.unparsed[clipped(query.shape.strip(), 200)] += query.runs
+                self.unparsed[truncate(query.shape.strip(), 200)] += query.runs
 
     @property
     def is_complete(self) -> bool:
@@ -51,18 +53,18 @@ class Usage:
             self.queries.whole or bool(first and last and last - first >= UNREAD - timedelta(days=1))
         )
 
-    def readers(self, name: Name) -> set[str]:
+    def readers(self, name: FieldKey) -> set[str]:
         """A consumer that lists no `uses` uses everything, unless its queries show what."""
         declared = (
             c
             for c in self.contract.consumers
             if c.uses is not None or not (self.is_complete and c.name in self.by_reader)
         )
-        return {c.name for c in declared if uses(self.contract, c, *name)} | {
+        return {c.name for c in declared if consumer_uses(self.contract, c, *name)} | {
             who for who, read in self.by_reader.items() if name in read
         }
 
-    def use(self, name: Name) -> Use:
+    def use(self, name: FieldKey) -> FieldUse:
         if self.readers(name):
             return "critical" if name in self.critical or _is_money(self.fields[name]) else "read"
         known = self.is_complete if self.queries.found else bool(self.contract.consumers)
@@ -87,25 +89,25 @@ class Usage:
         elif not self.by_reader:
             yield "no query reads this contract's objects, so use is unknown; check the tables' names and --dialect"
         elif not self.is_complete:
-            covered = span(last - first) if first and last else "no time"
-            yield f"the log covers {covered}, and a field counts as unused only after {span(UNREAD)}"
+            covered = format_duration(last - first) if first and last else "no time"
+            yield f"the log covers {covered}, and a field counts as unused only after {format_duration(UNREAD)}"
         if self.unparsed:
             yield f"{self.unparsed.total():,} of the queries could not be parsed; fields in them are unknown"
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[AuditFinding]:
         registered = {consumer.name: consumer for consumer in self.contract.consumers}
         for who, read in sorted(self.by_reader.items()):
             consumer = registered.get(who)
             if not consumer and _plain(who) != _plain(self.contract.team or ""):
-                yield Finding(
+                yield AuditFinding(
                     "unregistered_reader",
                     who,
-                    f"{quoted(who)} reads {_paths(read)}, and is no registered consumer; add it",
+                    f"{quote_value(who)} reads {_paths(read)}, and is no registered consumer; add it",
                 )
             elif consumer and consumer.uses is not None:
-                extra = {name for name in read if not uses(self.contract, consumer, *name)}
+                extra = {name for name in read if not consumer_uses(self.contract, consumer, *name)}
                 idle = (
-                    {name for name in self.fields if uses(self.contract, consumer, *name)} - read - self.maybe
+                    {name for name in self.fields if consumer_uses(self.contract, consumer, *name)} - read - self.maybe
                     if self.is_complete
                     else set()
                 )
@@ -114,14 +116,16 @@ class Usage:
                     for words, names in (("also reads", extra), ("no longer reads", idle))
                     if names
                 ]:
-                    yield Finding("outdated_uses", who, f"{quoted(who)} {' and '.join(parts)}; correct its 'uses'")
+                    yield AuditFinding(
+                        "outdated_uses", who, f"{quote_value(who)} {' and '.join(parts)}; correct its 'uses'"
+                    )
         if not registered:
             readers = (
-                f", though it has {counted(len(self.by_reader), 'reader')}"
+                f", though it has {pluralize(len(self.by_reader), 'reader')}"
                 if self.by_reader
                 else "; if nobody reads it, retire it"
             )
-            yield Finding("no_consumer", self.contract.id, f"the contract has no registered consumer{readers}")
+            yield AuditFinding("no_consumer", self.contract.id, f"the contract has no registered consumer{readers}")
 
     def _registered(self, reader: str) -> str:
         """A database user goes for the consumer of that name, or for the only one of a team of that name."""
@@ -136,10 +140,10 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.partition("@")[0].casefold())
 
 
-def _paths(names: set[Name]) -> str:
-    return listed(sorted(path for _, path in names), 8)
+def _paths(names: set[FieldKey]) -> str:
+    return join_limited(sorted(path for _, path in names), 8)
 
 
 def _is_money(field: Field) -> bool:
     unit = re.sub("percent|per cent|centi", "", (field.unit or "").lower())
-    return bool(unit) and bool(_MONEY.search(unit) or unit.upper() in formats.codes("iso4217"))
+    return bool(unit) and bool(_MONEY.search(unit) or unit.upper() in formats.load_codes("iso4217"))

@@ -11,12 +11,12 @@ from contract_ops.contracts.model import Contract
 from contract_ops.rules.rule import Rule
 
 Action = Literal["relax", "tighten", "demote", "promote", "remove", "add"]
-Use = Literal["critical", "read", "unused", "unknown"]
-Name = tuple[str, str]  # an object, and a field's path
+FieldUse = Literal["critical", "read", "unused", "unknown"]
+FieldKey = tuple[str, str]  # an object, and a field's path
 
 
 @dataclass(frozen=True, kw_only=True)
-class Proposal:
+class Recommendation:
     action: Action
     object: str | None
     field: str | None
@@ -43,7 +43,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Finding:
+class AuditFinding:
     """Something to know or to mend, which no change of a promise would settle."""
 
     kind: str
@@ -54,9 +54,9 @@ class Finding:
 @dataclass(frozen=True)
 class Audit:
     contract: Contract
-    uses: dict[Name, Use]
-    proposals: list[Proposal]
-    findings: list[Finding]
+    uses: dict[FieldKey, FieldUse]
+    recommendations: list[Recommendation]
+    findings: list[AuditFinding]
     earned: str
     lacking: str | None  # for the next rung
     remarks: list[str] = default(default_factory=list)  # on the evidence itself
@@ -66,7 +66,7 @@ class Audit:
         return {
             "contract": self.contract.id,
             "fields": [{"object": table, "field": path, "use": use} for (table, path), use in self.uses.items()],
-            "proposals": [proposal.to_dict() for proposal in self.proposals],
+            "proposals": [proposal.to_dict() for proposal in self.recommendations],
             "findings": [vars(finding) for finding in self.findings],
             "maturity": {"declared": self.contract.change_policy.maturity, "earned": self.earned},
             "remarks": self.remarks,

@@ -13,13 +13,13 @@ import duckdb
 from contract_ops.common import sql
 from contract_ops.common.encoding import detect_encoding
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import counted, listed, quoted
+from contract_ops.common.formatting import join_limited, pluralize, quote_value
 from contract_ops.contracts.model import Contract, Field, Table
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.relation import Relation
-from contract_ops.sources.files.glob import format_of
-from contract_ops.sources.model import folded
-from contract_ops.sources.registry import open_table, unreadable
+from contract_ops.sources.files.glob import format_from_suffix
+from contract_ops.sources.model import normalize_name
+from contract_ops.sources.registry import open_table, unreadable_source_error
 
 STALE = timedelta(days=7)
 _COLUMNS = {
@@ -81,14 +81,14 @@ def _files(paths: Sequence[Path], remarks: list[str]) -> Iterator[Path]:
         inside = sorted(
             f for f in path.rglob("*") if f.is_file() and not any(p.startswith(".") for p in f.relative_to(path).parts)
         )
-        others = [f for f in inside if f.suffix.lower() != ".sql" and format_of(f) not in ("csv", "json")]
+        others = [f for f in inside if f.suffix.lower() != ".sql" and format_from_suffix(f) not in ("csv", "json")]
         files = sorted(set(inside) - set(others)) if path.is_dir() else [path]
         if not files or not path.exists():
             raise ContractOpsError(
                 f"{path} holds no queries; name .sql files, logs as CSV or JSON Lines, or their folder"
             )
         if others:
-            remarks.append(f"only .sql, CSV and JSON files were read, and not {listed(map(str, others), 3)}")
+            remarks.append(f"only .sql, CSV and JSON files were read, and not {join_limited(map(str, others), 3)}")
         yield from files
 
 
@@ -102,21 +102,21 @@ def _read_log(file: Path, until: datetime, into: Queries) -> None:
             None,
             file,
         )
-        present = {folded(column.name): column.name for column in source.parts[0].columns}
+        present = {normalize_name(column.name): column.name for column in source.parts[0].columns}
         names = {
             role: next((present[name] for name in options if name in present), None)
             for role, options in _COLUMNS.items()
         }
         if missing := [role for role, name in names.items() if name is None]:
             raise ContractOpsError(
-                f"{file} has no column {listed(map(quoted, missing))}; a query log needs time, user and text"
+                f"{file} has no column {join_limited(map(quote_value, missing))}; a query log needs time, user and text"
             )
         fields = [
             Field(name=role, path=role, column=name or "", type="timestamp" if role == "time" else None)
             for role, name in names.items()
         ]
         relation = Relation(source, Table(name="log", physical_name="log", fields=tuple(fields)))
-        if ambiguity := relation.shape.fields[fields[0]].ambiguity:
+        if ambiguity := relation.schema.fields[fields[0]].ambiguity:
             raise ContractOpsError(f"{file}: {ambiguity.partition(';')[0]}; write its times like 2026-03-02T06:00:00Z")
         time, user, text = (relation.locate((each,)).cell for each in fields)
         bare = rf"regexp_replace({text.raw}, {sql.literal(_NOISE)}, '\1', 'g')"
@@ -130,7 +130,7 @@ def _read_log(file: Path, until: datetime, into: Queries) -> None:
         try:
             rows = connection.execute(query).fetchall()
         except duckdb.Error as error:
-            raise unreadable(str(file), error) from None
+            raise unreadable_source_error(str(file), error) from None
     samples: dict[tuple[str, str | None], str] = {}  # one for all the readers of a shape, so that it is parsed once
     for shape, reader, own, hidden, runs, first, last, undated in rows:
         sample = samples.setdefault((shape, hidden), own)
@@ -141,8 +141,8 @@ def _read_log(file: Path, until: datetime, into: Queries) -> None:
     if not rows:
         into.remarks.append(f"{file} holds no query from before {until:%Y-%m-%d %H:%M}")
     if undated := sum(row[-1] for row in rows):
-        into.remarks.append(f"{file}: {counted(undated, 'row')} with no readable time, which count as recent")
-    if source.malformed:
+        into.remarks.append(f"{file}: {pluralize(undated, 'row')} with no readable time, which count as recent")
+    if source.malformed_count:
         raise ContractOpsError(
             f"{source.malformed_samples[0].place} is malformed, and may hide a use; mend or remove it"
         )

@@ -10,33 +10,33 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from contract_ops.common import progress
-from contract_ops.common.formatting import counted, listed, span
+from contract_ops.common.formatting import format_duration, join_limited, pluralize
 from contract_ops.common.settings import Settings
-from contract_ops.contracts.model import Contract, Field, Table, chains
+from contract_ops.contracts.model import Contract, Field, Table, iter_field_paths
 from contract_ops.contracts.usage import is_within
 from contract_ops.governance.audit.column_usage import check_dialect, readings
 from contract_ops.governance.audit.consumers import UNREAD, Usage
-from contract_ops.governance.audit.findings import Audit, Finding, Name, Proposal
+from contract_ops.governance.audit.findings import Audit, AuditFinding, FieldKey, Recommendation
 from contract_ops.governance.audit.query_logs import read_queries
-from contract_ops.governance.audit.slo_attainment import NEEDED_DAYS, Record, has_days, runs_for_a_week
-from contract_ops.governance.gate.quality_and_slas import mentions, named
-from contract_ops.model.results import Point, Result
-from contract_ops.rules.plan import plan
-from contract_ops.rules.row_level import COUNTING
-from contract_ops.rules.rule import Method, Rule
+from contract_ops.governance.audit.slo_attainment import NEEDED_DAYS, SlaHistory, has_days, runs_for_a_week
+from contract_ops.governance.gate.quality_and_slas import describe_rule, rule_mentions_field
+from contract_ops.model.results import Result, ResultPoint
+from contract_ops.rules.plan import plan_rules
+from contract_ops.rules.row_level import ROW_LEVEL_KINDS
+from contract_ops.rules.rule import MeasureKind, Rule
 from contract_ops.store import gate_results, incidents, reports
-from contract_ops.store.baselines import Baselines
+from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
-from contract_ops.store.lookup import stream_of
+from contract_ops.store.lookup import history_key_for
 
 HORIZON = timedelta(days=90)
-_STRUCTURAL = (Method.CLOCK, Method.REFERENCE)
+_STRUCTURAL = (MeasureKind.FRESHNESS, MeasureKind.FOREIGN_KEY)
 
 
 @dataclass(frozen=True)
 class _History:
-    records: list[Record]
-    nulls: dict[Name, list[Point]]  # in each window or batch
+    records: list[SlaHistory]
+    nulls: dict[FieldKey, list[ResultPoint]]  # in each window or batch
     newest: Sequence[Result]
     gated: bool
 
@@ -45,7 +45,7 @@ class _History:
         return max((has_days(record.points) for record in self.records), default=0)
 
 
-def audit(
+def audit_contracts(
     contracts: Sequence[Contract], paths: Sequence[Path], store: Store, settings: Settings, now: datetime
 ) -> list[Audit]:
     """What the queries show of use is stored, for the gate."""
@@ -54,29 +54,31 @@ def audit(
         queries = read_queries(paths, now)
         read = readings(contracts, (query.text for query in queries.found), settings.sql_dialect)
     audits = []
-    for contract, own in progress.through(list(zip(contracts, read, strict=True)), lambda each: each[0].id):
-        usage, rules = Usage(contract, queries, own), plan(contract, drift=True)
+    for contract, own in progress.track(list(zip(contracts, read, strict=True)), lambda each: each[0].id):
+        usage, rules = Usage(contract, queries, own), plan_rules(contract, drift=True)
         audits.append(_audit(contract, rules, usage, _history(contract, rules, store, settings, now), now))
         if usage.by_reader:
             with store.writing() as db:
-                readers = usage.observed(gate_results.observed(db).get(contract.id, ()))
-                gate_results.observe(db, contract.id, readers, now, replacing=usage.is_complete)
+                readers = usage.observed(gate_results.load_observed_consumers(db).get(contract.id, ()))
+                gate_results.save_observed_consumers(db, contract.id, readers, now, replace_existing=usage.is_complete)
     return audits
 
 
 def _history(contract: Contract, rules: Sequence[Rule], store: Store, settings: Settings, now: datetime) -> _History:
-    stream = stream_of(contract, settings)
+    stream = history_key_for(contract, settings)
     with store.reading() as db:
-        end = reports.latest_as_of(db, stream, now) or now
-        series = reports.series(db, stream, [rule.id for rule in rules], 100_000, end - HORIZON, end)
+        end = reports.find_latest_as_of(db, stream, now) or now
+        series = reports.load_series(db, stream, [rule.id for rule in rules], 100_000, end - HORIZON, end)
         observed, newest = (
-            Baselines(stream).load(db, end - timedelta(days=2 * NEEDED_DAYS), end),
-            reports.history(db, stream, 1),
+            BaselineRepository(stream).load(db, end - timedelta(days=2 * NEEDED_DAYS), end),
+            reports.load_history(db, stream, 1),
         )
         caused = [
-            each.failures for each in incidents.every(db) if each.stream == stream and each.opened_at >= end - HORIZON
+            each.failures
+            for each in incidents.load_all(db)
+            if each.stream == stream and each.opened_at >= end - HORIZON
         ]
-        mutes, gated = incidents.muted_spans(db, stream), gate_results.has_judged(db, contract.id)
+        mutes, gated = incidents.load_mute_periods(db, stream), gate_results.has_results(db, contract.id)
     records = []
     for rule in rules:
         points = series[rule.id]
@@ -84,13 +86,13 @@ def _history(contract: Contract, rules: Sequence[Rule], store: Store, settings: 
             any(name in (None, rule.id) and start <= p.at < until for name, start, until in mutes) for p in points
         )
         records.append(
-            Record(rule, points, muted / max(len(points), 1), sum(rule.id in failures for failures in caused))
+            SlaHistory(rule, points, muted / max(len(points), 1), sum(rule.id in failures for failures in caused))
         )
-    nulls: dict[Name, list[Point]] = {}
+    nulls: dict[FieldKey, list[ResultPoint]] = {}
     for table, observations in observed.items():
         for each in observations:
             for path, profile in each.profile.fields.items():
-                nulls.setdefault((table, path), []).append(Point(each.at, "pass", profile.nulls, profile.rows))
+                nulls.setdefault((table, path), []).append(ResultPoint(each.at, "pass", profile.nulls, profile.rows))
     return _History(records, nulls, newest[0].results if newest else (), gated)
 
 
@@ -104,18 +106,18 @@ def _audit(contract: Contract, rules: Sequence[Rule], usage: Usage, history: _Hi
     going = {
         (each.object, each.field)
         for each in by_use
-        if isinstance(each, Proposal) and each.action in ("demote", "remove")
+        if isinstance(each, Recommendation) and each.action in ("demote", "remove")
     }
-    pains = {(p.object, p.field): p.pain for p in found if isinstance(p, Proposal)}
+    pains = {(p.object, p.field): p.pain for p in found if isinstance(p, Recommendation)}
     # There is no point in easing the rules of a field that is on its way out, but their pain is a reason to hurry.
-    found = [each for each in found if not isinstance(each, Proposal) or (each.object, each.field) not in going]
+    found = [each for each in found if not isinstance(each, Recommendation) or (each.object, each.field) not in going]
     found += [
-        replace(each, pain=pains.get((each.object, each.field), 0)) if isinstance(each, Proposal) else each
+        replace(each, pain=pains.get((each.object, each.field), 0)) if isinstance(each, Recommendation) else each
         for each in by_use
     ]
     found += [*_ignored_columns(history), *usage.findings()]
-    proposals = [replace(each, priority=_priority(each, usage)) for each in found if isinstance(each, Proposal)]
-    findings = [each for each in found if isinstance(each, Finding)]
+    proposals = [replace(each, priority=_priority(each, usage)) for each in found if isinstance(each, Recommendation)]
+    findings = [each for each in found if isinstance(each, AuditFinding)]
     little = f"there is too little history to weigh its promises: {history.days} of the {NEEDED_DAYS} days needed"
     return Audit(
         contract,
@@ -129,10 +131,20 @@ def _audit(contract: Contract, rules: Sequence[Rule], usage: Usage, history: _Hi
 
 
 def _by_use(
-    contract: Contract, rules: Sequence[Rule], usage: Usage, history: _History, name: Name, field: Field, now: datetime
-) -> Iterator[Proposal | Finding]:
+    contract: Contract,
+    rules: Sequence[Rule],
+    usage: Usage,
+    history: _History,
+    name: FieldKey,
+    field: Field,
+    now: datetime,
+) -> Iterator[Recommendation | AuditFinding]:
     table, path = name
-    own = [r for r in rules if r.table and r.table.name == table and any(is_within(c[-1].path, path) for c in r.needs)]
+    own = [
+        r
+        for r in rules
+        if r.table and r.table.name == table and any(is_within(c[-1].path, path) for c in r.needed_paths)
+    ]
     life, use = field.lifecycle, usage.use(name)
     if use == "unused" and usage.is_complete:
         windowed = any(column.field is field for column in (contract.window.columns if contract.window else ()))
@@ -141,17 +153,21 @@ def _by_use(
             for t, other in usage.fields
             if t == table
         )
-        if windowed or in_unused or any(rule.method in _STRUCTURAL or rule.name == "primaryKey" for rule in own):
+        if windowed or in_unused or any(rule.kind in _STRUCTURAL or rule.name == "primaryKey" for rule in own):
             return
         enforced = sorted(
-            {r.name for r in own if r.method in (*COUNTING, Method.SQL) and r.name not in ("type", "physicalType")}
+            {
+                r.name
+                for r in own
+                if r.kind in (*ROW_LEVEL_KINDS, MeasureKind.SQL) and r.name not in ("type", "physicalType")
+            }
         )
-        unread = "no query reads it" + ("" if usage.queries.whole else f" in {span(UNREAD)}")
+        unread = "no query reads it" + ("" if usage.queries.whole else f" in {format_duration(UNREAD)}")
         if life.sunset_on:
             holders = _holders(contract.table(table), field)
             later = life.sunset_on if life.sunset_on > now.date() else None
-            change = f"remove it{f' on {later}' if later else ''}" + f", with {listed(holders)}" * bool(holders)
-            yield Proposal(
+            change = f"remove it{f' on {later}' if later else ''}" + f", with {join_limited(holders)}" * bool(holders)
+            yield Recommendation(
                 action="remove",
                 object=table,
                 field=path,
@@ -164,11 +180,11 @@ def _by_use(
             change = (
                 f"make it optional and deprecate it; remove it on {(now + contract.change_policy.notice_period).date()}"
             )
-            yield Proposal(
+            yield Recommendation(
                 action="demote",
                 object=table,
                 field=path,
-                evidence=f"it is enforced ({listed(enforced)}), but {unread}",
+                evidence=f"it is enforced ({join_limited(enforced)}), but {unread}",
                 change=change,
             )
     elif (
@@ -180,16 +196,16 @@ def _by_use(
     ):
         points = history.nulls.get(name, [])
         week = [point for point in points if points[-1].at - point.at < timedelta(days=NEEDED_DAYS)]
-        relied = f"it is optional, but critical to {listed(sorted(usage.readers(name)))}"
+        relied = f"it is optional, but critical to {join_limited(sorted(usage.readers(name)))}"
         if any(point.value for point in week):
             share = 100 * sum(point.value or 0 for point in week) / sum(point.rows or 0 for point in week)
-            yield Finding(
+            yield AuditFinding(
                 "optional_but_relied_on",
                 f"{table}.{path}",
                 f"{table}.{path}: {relied}, and {share:.3g}% of its values are null",
             )
         elif runs_for_a_week(week):
-            yield Proposal(
+            yield Recommendation(
                 action="promote",
                 object=table,
                 field=path,
@@ -198,28 +214,28 @@ def _by_use(
             )
         elif name in usage.runs:
             change = f"require it, once history shows {NEEDED_DAYS} days with no null"
-            yield Proposal(action="promote", object=table, field=path, evidence=relied, change=change, automatic=False)
+            yield Recommendation(
+                action="promote", object=table, field=path, evidence=relied, change=change, automatic=False
+            )
 
 
 def _holders(table: Table, field: Field) -> list[str]:
     """The rules beside a field that name it, and would fail without it."""
     rules = [
         *table.quality,
-        *(rule for chain in chains(table.fields) if field not in chain for rule in chain[-1].quality),
+        *(rule for chain in iter_field_paths(table.fields) if field not in chain for rule in chain[-1].quality),
     ]
-    return [named(rule) for rule in rules if mentions(rule, field)]
+    return [describe_rule(rule) for rule in rules if rule_mentions_field(rule, field)]
 
 
-def _ignored_columns(history: _History) -> Iterator[Proposal]:
+def _ignored_columns(history: _History) -> Iterator[Recommendation]:
     """Not the new name of a column that has gone: that is a fault."""
     absent = {result.object for result in history.newest if result.rule == "present" and result.status == "fail"}
     for result in history.newest if history.days >= NEEDED_DAYS else ():
         if result.rule == "undeclared" and result.status == "fail" and result.object not in absent:
             for name in re.findall("'(.*?)'(?:, | and |$)", result.message.partition(": ")[2]):
-                evidence = (
-                    f"the source emits it, one of {counted(int(result.value or 0), 'column')} that the contract ignores"
-                )
-                yield Proposal(
+                evidence = f"the source emits it, one of {pluralize(int(result.value or 0), 'column')} that the contract ignores"
+                yield Recommendation(
                     action="add",
                     object=result.object,
                     field=name,
@@ -229,9 +245,9 @@ def _ignored_columns(history: _History) -> Iterator[Proposal]:
                 )
 
 
-def _priority(proposal: Proposal, usage: Usage) -> float:
+def _priority(proposal: Recommendation, usage: Usage) -> float:
     """Pain removed, over how many readers would feel the change and how often."""
-    whole = proposal.field is None or bool(proposal.rule and proposal.rule.method is Method.CLOCK)
+    whole = proposal.field is None or bool(proposal.rule and proposal.rule.kind is MeasureKind.FRESHNESS)
     names = [name for name in usage.fields if name[0] == proposal.object and (whole or name[1] == proposal.field)]
     readers, runs = (
         {who for name in names for who in usage.readers(name)},
@@ -242,7 +258,7 @@ def _priority(proposal: Proposal, usage: Usage) -> float:
 
 
 def _maturity(
-    contract: Contract, history: _History, proposals: Sequence[Proposal], findings: Sequence[Finding]
+    contract: Contract, history: _History, proposals: Sequence[Recommendation], findings: Sequence[AuditFinding]
 ) -> tuple[str, str | None]:
     defined = {
         "an owner": contract.owner,
@@ -257,5 +273,5 @@ def _maturity(
     }
     for rung, needs in (("ad-hoc", defined), ("defined", strict)):
         if lacking := [name for name, met in needs.items() if not met]:
-            return rung, listed(lacking)
+            return rung, join_limited(lacking)
     return "strict", None

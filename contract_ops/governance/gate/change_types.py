@@ -23,7 +23,7 @@ MODES = {"backward": BACKWARD, "forward": FORWARD, "full": BOTH, "none": frozens
 
 
 @dataclass(frozen=True)
-class Kind:
+class ChangeType:
     name: str
     breaks: frozenset[str] = frozenset()
     bump: Bump = Bump.MINOR  # where it does not count as breaking
@@ -32,11 +32,11 @@ class Kind:
     guard: bool = False  # it takes away a protection, so it needs approval in every mode, but no major version
 
 
-ALL: dict[str, Kind] = {}
+ALL: dict[str, ChangeType] = {}
 
 
-def _kind(name: str, breaks: frozenset[str] = frozenset(), bump: Bump = Bump.MINOR, **flags: bool) -> Kind:
-    return ALL.setdefault(name, Kind(name, breaks, bump, **flags))
+def _kind(name: str, breaks: frozenset[str] = frozenset(), bump: Bump = Bump.MINOR, **flags: bool) -> ChangeType:
+    return ALL.setdefault(name, ChangeType(name, breaks, bump, **flags))
 
 
 # Structure
@@ -96,7 +96,7 @@ DETAIL_CHANGED = _kind("detail-changed", bump=Bump.PATCH)
 class Change:
     """`object` and `field` are the old side's names, where it has them."""
 
-    kind: Kind
+    kind: ChangeType
     message: str
     object: str | None = None
     field: str | None = None
@@ -104,4 +104,4 @@ class Change:
     consumer: str | None = None  # the only one that it concerns
 
 
-Found = tuple[Kind, str]
+Found = tuple[ChangeType, str]

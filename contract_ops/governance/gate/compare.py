@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
-from contract_ops.common.formatting import listed, quoted
-from contract_ops.contracts.model import Contract, Field, Table, chains
+from contract_ops.common.formatting import join_limited, quote_value
+from contract_ops.contracts.model import Contract, Field, Table, iter_field_paths
 from contract_ops.governance.gate import change_types, fields, policy_changes, quality_and_slas
 from contract_ops.governance.gate.change_types import Change, Found
 from contract_ops.governance.gate.pairing import Pairing
@@ -14,7 +14,7 @@ from contract_ops.governance.gate.pairing import Pairing
 _STRICTNESS = ("ignore", "warn", "fail")
 
 
-def compare(old: Contract, new: Contract, today: date = date.min + policy_changes.IN_REVIEW) -> list[Change]:
+def compare_contracts(old: Contract, new: Contract, today: date = date.min + policy_changes.IN_REVIEW) -> list[Change]:
     """Without `today`, no new deprecation counts as backdated."""
     pairing = Pairing(old, new)
     changes = [
@@ -73,7 +73,7 @@ def _table(pairing: Pairing, old: Table, new: Table) -> Iterator[Found]:
     if (old.name, old.physical_name) != (new.name, new.physical_name):
         yield (
             change_types.OBJECT_RENAMED,
-            f"it was renamed to {quoted(new.name if old.name != new.name else new.physical_name)}",
+            f"it was renamed to {quote_value(new.name if old.name != new.name else new.physical_name)}",
         )
     yield from fields.reworded(old.description, new.description)
     before, after = _primary_key(old), _primary_key(new)
@@ -86,11 +86,11 @@ def _table(pairing: Pairing, old: Table, new: Table) -> Iterator[Found]:
             else change_types.KEY_REMOVED
         )
         yield kind, f"the primary key went from {_paths(before)} to {_paths(after)}"
-    if old.undeclared != new.undeclared:
-        looser = _STRICTNESS.index(new.undeclared) < _STRICTNESS.index(old.undeclared)
+    if old.undeclared_fields != new.undeclared_fields:
+        looser = _STRICTNESS.index(new.undeclared_fields) < _STRICTNESS.index(old.undeclared_fields)
         yield (
             change_types.RULE_DOWNGRADED if looser else change_types.RULE_TIGHTENED,
-            f"undeclaredFields went from {old.undeclared} to {new.undeclared}",
+            f"undeclaredFields went from {old.undeclared_fields} to {new.undeclared_fields}",
         )
     if bool(old.drift) != bool(new.drift):
         yield (
@@ -115,7 +115,11 @@ def _table_rules(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
     asked = [rule if rule in new.quality else quality_and_slas.respelt(rule, names) for rule in old.quality]
     for rule, (kind, words) in quality_and_slas.quality(asked, new.quality):
         yield Change(
-            kind, words, old.name, next((f.path for f in gone if quality_and_slas.mentions(rule, f)), None), new.line
+            kind,
+            words,
+            old.name,
+            next((f.path for f in gone if quality_and_slas.rule_mentions_field(rule, f)), None),
+            new.line,
         )
     before, after = (
         {
@@ -132,7 +136,7 @@ def _table_rules(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
             target = side.resolve(key.fields[0]) if len(key.fields) == 1 else None
             yield Change(
                 kind,
-                f"the foreign key to {listed(key.targets)} was {verb}",
+                f"the foreign key to {join_limited(key.targets)} was {verb}",
                 old.name,
                 target.field.path if target else None,
                 new.line,
@@ -143,11 +147,14 @@ def _contract(old: Contract, new: Contract) -> Iterator[Found]:
     if old.owner and not new.owner:
         yield change_types.OWNER_REMOVED, "the contract no longer has an owner"
     elif (old.team, set(old.owners)) != (new.team, set(new.owners)):
-        yield change_types.DETAIL_CHANGED, f"the owner is {quoted(new.owner)}, or its members changed"
+        yield change_types.DETAIL_CHANGED, f"the owner is {quote_value(new.owner)}, or its members changed"
     yield from fields.reworded(old.purpose, new.purpose)
     now = {server.name: server for server in new.servers}
     if moved := [server.name for server in old.servers if now.get(server.name) != server]:
-        yield change_types.LOCATION_CHANGED, f"the server {listed(map(quoted, moved))} changed or was removed"
+        yield (
+            change_types.LOCATION_CHANGED,
+            f"the server {join_limited(map(quote_value, moved))} changed or was removed",
+        )
     details = [
         name
         for name in ("name", "domain", "channel", "runbook", "alerting")
@@ -158,12 +165,12 @@ def _contract(old: Contract, new: Contract) -> Iterator[Found]:
     )
     details += ["servers"] * bool(now.keys() - {server.name for server in old.servers})
     if details:
-        yield change_types.DETAIL_CHANGED, f"its {listed(details)} changed"
+        yield change_types.DETAIL_CHANGED, f"its {join_limited(details)} changed"
 
 
 def _primary_key(table: Table) -> list[Field]:
-    return [chain[-1] for chain in chains(table.fields) if chain[-1].key_position is not None]
+    return [chain[-1] for chain in iter_field_paths(table.fields) if chain[-1].key_position is not None]
 
 
 def _paths(key: Iterable[Field]) -> str:
-    return listed(each.path for each in key) or "none"
+    return join_limited(each.path for each in key) or "none"

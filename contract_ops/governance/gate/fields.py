@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from contract_ops.common.formatting import listed, quoted
-from contract_ops.contracts.model import NUMERIC, TEMPORAL, Field
+from contract_ops.common.formatting import join_limited, quote_value
+from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.governance.gate import change_types
-from contract_ops.governance.gate.change_types import Found, Kind
+from contract_ops.governance.gate.change_types import ChangeType, Found
 from contract_ops.governance.gate.types import type_changed
 
 _FLOORS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
@@ -19,9 +19,12 @@ _UTC = ("UTC", "Etc/UTC")
 
 def renamed(old: Field, new: Field) -> Iterator[Found]:
     if old.name != new.name:
-        yield change_types.FIELD_RENAMED, f"it was renamed to {quoted(new.name)}"
+        yield change_types.FIELD_RENAMED, f"it was renamed to {quote_value(new.name)}"
     elif old.column != new.column:
-        yield change_types.FIELD_RENAMED, f"its column was renamed from {quoted(old.column)} to {quoted(new.column)}"
+        yield (
+            change_types.FIELD_RENAMED,
+            f"its column was renamed from {quote_value(old.column)} to {quote_value(new.column)}",
+        )
 
 
 def nullability(old: Field, new: Field) -> Iterator[Found]:
@@ -66,8 +69,8 @@ def stored(old: Field, new: Field) -> Iterator[Found]:
 
 
 def timezone(old: Field, new: Field) -> Iterator[Found]:
-    if old.zone != new.zone and not (old.zone in _UTC and new.zone in _UTC):
-        yield change_types.TIMEZONE_CHANGED, f"the time zone went from {old.zone} to {new.zone}"
+    if old.timezone != new.timezone and not (old.timezone in _UTC and new.timezone in _UTC):
+        yield change_types.TIMEZONE_CHANGED, f"the time zone went from {old.timezone} to {new.timezone}"
     before, after = old.options.get("timezone"), new.options.get("timezone")
     if before != after:
         kind = change_types.TIMEZONE_CHANGED if None not in (before, after) else _direction("timezone", before, after)
@@ -76,10 +79,12 @@ def timezone(old: Field, new: Field) -> Iterator[Found]:
 
 def form(old: Field, new: Field) -> Iterator[Found]:
     before, after = old.options.get("format"), new.options.get("format")
-    if before != after and old.type not in NUMERIC and new.type not in NUMERIC:  # a number's format is its width
+    if (
+        before != after and old.type not in NUMERIC_TYPES and new.type not in NUMERIC_TYPES
+    ):  # a number's format is its width
         kind = (
             change_types.FORMAT_CHANGED
-            if (before and after) or old.type in TEMPORAL
+            if (before and after) or old.type in TEMPORAL_TYPES
             else _direction("format", before, after)
         )
         yield kind, f"the format went from {_shown(before)} to {_shown(after)}"
@@ -101,7 +106,7 @@ def values_changed(old: Collection[Any], new: Collection[Any], classified: bool)
     ):
         known = set(map(repr, theirs))
         if values := [value for value in ours if repr(value) not in known and value not in theirs]:
-            yield kind, f"it {verb} hold {'some values' if classified else listed(map(quoted, values))}"
+            yield kind, f"it {verb} hold {'some values' if classified else join_limited(map(quote_value, values))}"
 
 
 def definition(old: Field, new: Field) -> Iterator[Found]:
@@ -113,7 +118,10 @@ def definition(old: Field, new: Field) -> Iterator[Found]:
 def reworded(old: str | None, new: str | None) -> Iterator[Found]:
     before, after = (" ".join((text or "").split()) for text in (old, new))
     if before and before != after:
-        yield change_types.DEFINITION_REWORDED, f"the definition went from {quoted(before)} to {_shown(after or None)}"
+        yield (
+            change_types.DEFINITION_REWORDED,
+            f"the definition went from {quote_value(before)} to {_shown(after or None)}",
+        )
     elif before != after:
         yield change_types.DETAIL_CHANGED, "it gained a description"
 
@@ -151,7 +159,7 @@ def _unit(field: Field) -> str:
     return " ".join(w.casefold() if len(w) > 2 and (w.isupper() or w.istitle()) else w for w in words)
 
 
-def _direction(option: str, before: Any, after: Any) -> Kind:
+def _direction(option: str, before: Any, after: Any) -> ChangeType:
     tighter, looser = before is None, after is None
     if not (tighter or looser):
         try:
@@ -174,5 +182,5 @@ def _direction(option: str, before: Any, after: Any) -> Kind:
 
 def _shown(value: Any) -> str:
     if isinstance(value, set):
-        return listed(sorted(value))
-    return "none" if value is None else quoted(value) if isinstance(value, str) else str(value).lower()
+        return join_limited(sorted(value))
+    return "none" if value is None else quote_value(value) if isinstance(value, str) else str(value).lower()

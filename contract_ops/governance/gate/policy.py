@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
-from contract_ops.common.formatting import listed, span
-from contract_ops.contracts.model import Approval, Chain, Consumer, Contract, chains
-from contract_ops.contracts.usage import is_within, uses
+from contract_ops.common.formatting import format_duration, join_limited
+from contract_ops.contracts.model import Approval, Consumer, Contract, FieldPath, iter_field_paths
+from contract_ops.contracts.usage import consumer_uses, is_within
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import MODES, Bump, Change
-from contract_ops.governance.gate.compare import compare
+from contract_ops.governance.gate.compare import compare_contracts
 
 
 @dataclass(frozen=True)
-class Finding:
+class AssessedChange:
     change: Change
     breaking: bool
     bump: Bump
     consumers: tuple[str, ...] = ()
-    waiting_for: tuple[str, ...] = ()  # those whose approval would let it through
+    missing_approvals: tuple[str, ...] = ()  # those whose approval would let it through
     blocks: bool = False
     remedy: str | None = None  # the way forward, or why it is let through
 
@@ -38,12 +38,12 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GateResult:
     old: Contract | None
     new: Contract | None
-    findings: Sequence[Finding]
-    version_fault: str | None = None
-    only_reports: bool = False
+    changes: Sequence[AssessedChange]
+    version_error: str | None = None
+    report_only: bool = False
 
     @property
     def contract(self) -> Contract:
@@ -53,57 +53,59 @@ class Verdict:
 
     @property
     def bump(self) -> Bump:
-        return max((finding.bump for finding in self.findings), default=Bump.NONE)
+        return max((finding.bump for finding in self.changes), default=Bump.NONE)
 
     @property
     def blocked(self) -> bool:
-        return not self.only_reports and bool(self.version_fault or any(finding.blocks for finding in self.findings))
+        return not self.report_only and bool(self.version_error or any(finding.blocks for finding in self.changes))
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "contract": self.contract.id,
             "verdict": "blocked" if self.blocked else "allowed",
             "bump": str(self.bump),
-            "changes": [finding.to_dict() for finding in self.findings],
+            "changes": [finding.to_dict() for finding in self.changes],
             "old_version": self.old and self.old.version,
             "new_version": self.new and self.new.version,
-            "version_fault": self.version_fault,
+            "version_fault": self.version_error,
         }
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ContractChange:
     old: Contract
     new: Contract | None
     today: date
-    mode: str | None = None  # overrides the old side's compatibility
+    compatibility: str | None = None  # overrides the old side's compatibility
     beside: bool = False  # the old major version stays in service
     successor: Contract | None = None  # of a contract that is removed; its approvals count
     standing: Sequence[Approval] = ()  # those that its other major versions already had
-    observed: Sequence[Consumer] = ()  # readers that are not registered
+    observed_consumers: Sequence[Consumer] = ()  # readers that are not registered
     has_version: bool = True  # a producer's own schema has none
 
-    def judge(self) -> Verdict:
+    def evaluate(self) -> GateResult:
         changes = (
-            compare(self.old, self.new, self.today)
+            compare_contracts(self.old, self.new, self.today)
             if self.new
             else [Change(change_types.CONTRACT_REMOVED, "the contract was removed")]
         )
         findings = sorted(
             map(self._finding, changes), key=lambda each: (not each.blocks, not each.breaking, -each.bump)
         )
-        verdict = Verdict(self.old, self.new, findings, only_reports=self.old.change_policy.maturity == "ad-hoc")
-        return replace(verdict, version_fault=self._version_fault(verdict.bump))
+        verdict = GateResult(self.old, self.new, findings, report_only=self.old.change_policy.maturity == "ad-hoc")
+        return replace(verdict, version_error=self._version_fault(verdict.bump))
 
-    def _finding(self, change: Change) -> Finding:
+    def _finding(self, change: Change) -> AssessedChange:
         kind, chain = change.kind, self._chain(change)
         affected = tuple(
-            dict.fromkeys(each.name for each in (*self.old.consumers, *self.observed) if self._affects(change, each))
+            dict.fromkeys(
+                each.name for each in (*self.old.consumers, *self.observed_consumers) if self._affects(change, each)
+            )
         )
-        breaks = kind.guard or bool(kind.breaks & MODES[self.mode or self.old.change_policy.compatibility])
+        breaks = kind.guard or bool(kind.breaks & MODES[self.compatibility or self.old.change_policy.compatibility])
         if not breaks:
             remedy = "check that the meaning is the same" if kind.review else None
-            return Finding(
+            return AssessedChange(
                 change,
                 False,
                 kind.bump,
@@ -112,7 +114,7 @@ class Proposal:
             )
         experimental = not kind.whole and any(each.lifecycle.stage == "experimental" for each in chain)
         if experimental or self.old.status == "retired":
-            return Finding(
+            return AssessedChange(
                 change,
                 False,
                 kind.bump,
@@ -120,19 +122,19 @@ class Proposal:
                 remedy=f"allowed: it was {'experimental' if experimental else 'retired'}",
             )
         waiting = tuple(name for name in affected if not any(each.consumer == name for each in self._approvals(change)))
-        finding = Finding(change, True, kind.bump if kind.guard else Bump.MAJOR, affected)
+        finding = AssessedChange(change, True, kind.bump if kind.guard else Bump.MAJOR, affected)
         if excuse := self._excuse(change, affected, waiting):
             return replace(
                 finding, remedy=f"allowed{'' if kind.guard or not self.new else ' in a major version'}: {excuse}"
             )
-        return replace(finding, waiting_for=waiting, blocks=True, remedy=self._way_forward(change, waiting))
+        return replace(finding, missing_approvals=waiting, blocks=True, remedy=self._way_forward(change, waiting))
 
     def _excuse(self, change: Change, affected: Sequence[str], waiting: Sequence[str]) -> str | None:
         guard = change.kind.guard
         if self.old.consumers and not affected:
             return "no registered consumer uses it"
         if self.old.consumers and not waiting:
-            return f"approved by {listed(affected)}"
+            return f"approved by {join_limited(affected)}"
         if guard and not self.old.consumers and not waiting and self._approvals(change):
             return "it has an approval"
         if self.beside and (not guard or change.kind is change_types.CONSUMER_DROPPED):
@@ -151,7 +153,7 @@ class Proposal:
     def _way_forward(self, change: Change, waiting: Sequence[str]) -> str:
         ways = []
         if waiting:
-            ways.append(f"get an entry in changePolicy.approvals from {listed(waiting, 20)}")
+            ways.append(f"get an entry in changePolicy.approvals from {join_limited(waiting, 20)}")
         if not self.old.consumers:
             ways.append(
                 "add an entry to changePolicy.approvals"
@@ -169,7 +171,7 @@ class Proposal:
             ways.insert(0, f"wait for its sunset on {life.sunset_on}")
         elif life and not change.kind.whole and not change.kind.name.startswith("rule-"):
             beside = "" if change.kind is change_types.FIELD_REMOVED else "add a new field, "
-            ways.insert(0, f"{beside}deprecate this one with {span(notice)} of notice, and wait")
+            ways.insert(0, f"{beside}deprecate this one with {format_duration(notice)} of notice, and wait")
         return "; or ".join([*ways, f"keep version {self.old.major} beside the new one"])
 
     def _version_fault(self, needed: Bump) -> str | None:
@@ -185,19 +187,22 @@ class Proposal:
             Bump.NONE,
         )
         if made < needed and (needed is Bump.MAJOR or self.old.change_policy.maturity == "strict"):
-            return f"these changes need a {needed} version: {bumped(self.old.version, needed)}, not {self.new.version}"
+            return f"these changes need a {needed} version: {bump_version(self.old.version, needed)}, not {self.new.version}"
         return None
 
-    def _chain(self, change: Change) -> Chain:
+    def _chain(self, change: Change) -> FieldPath:
         tables = (table for table in self.old.tables if table.name == change.object and change.field)
-        return next((chain for table in tables for chain in chains(table.fields) if chain[-1].path == change.field), ())
+        return next(
+            (chain for table in tables for chain in iter_field_paths(table.fields) if chain[-1].path == change.field),
+            (),
+        )
 
     def _affects(self, change: Change, consumer: Consumer) -> bool:
         if change.consumer:
             return consumer.name == change.consumer
-        return uses(self.old, consumer, change.object, None if change.kind.whole else change.field)
+        return consumer_uses(self.old, consumer, change.object, None if change.kind.whole else change.field)
 
-    def _is_sunset(self, chain: Chain) -> bool:
+    def _is_sunset(self, chain: FieldPath) -> bool:
         lives = [each.lifecycle for each in chain]
         notice = self.old.change_policy.notice_period
         return any(
@@ -223,13 +228,13 @@ class Proposal:
         return named == change.object or is_within(change.field, path)
 
 
-def added(contract: Contract) -> Verdict:
-    return Verdict(
-        None, contract, [Finding(Change(change_types.CONTRACT_ADDED, "the contract is new"), False, Bump.MINOR)]
+def added(contract: Contract) -> GateResult:
+    return GateResult(
+        None, contract, [AssessedChange(Change(change_types.CONTRACT_ADDED, "the contract is new"), False, Bump.MINOR)]
     )
 
 
-def bumped(version: str, bump: Bump) -> str:
+def bump_version(version: str, bump: Bump) -> str:
     major, minor, patch = _numbers(version)
     return {
         Bump.MAJOR: f"{major + 1}.0.0",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import date, timedelta
 
-from contract_ops.common.formatting import quoted, span
-from contract_ops.contracts.model import Contract, Field, chains
-from contract_ops.contracts.usage import uses
+from contract_ops.common.formatting import format_duration, quote_value
+from contract_ops.contracts.model import Contract, Field, iter_field_paths
+from contract_ops.contracts.usage import consumer_uses
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import MODES, Change, Found
 from contract_ops.governance.gate.pairing import Pairing
@@ -28,8 +28,8 @@ def policy(old: Contract, new: Contract) -> Iterator[Change]:
         ),
         (
             "the notice period",
-            span(before.notice_period),
-            span(after.notice_period),
+            format_duration(before.notice_period),
+            format_duration(after.notice_period),
             after.notice_period < before.notice_period,
         ),
         (
@@ -56,18 +56,18 @@ def consumers(pairing: Pairing) -> Iterator[Change]:
     old, new = pairing.old, pairing.new
     staying = {each.name: each for each in new.consumers}
     for before in old.consumers:
-        name, after = quoted(before.name), staying.get(before.name)
+        name, after = quote_value(before.name), staying.get(before.name)
         if not after:
             yield Change(change_types.CONSUMER_DROPPED, f"the consumer {name} was dropped", consumer=before.name)
             continue
         dropped = [
             (table.name, field.path)
             for table, now in pairing.tables.items()
-            for field in (chain[-1] for chain in chains(table.fields))
+            for field in (chain[-1] for chain in iter_field_paths(table.fields))
             if before.uses != after.uses
             and field in pairing.fields
-            and uses(old, before, table.name, field.path)
-            and not any(uses(new, after, now.name, each.path) for each in (field, pairing.fields[field]))
+            and consumer_uses(old, before, table.name, field.path)
+            and not any(consumer_uses(new, after, now.name, each.path) for each in (field, pairing.fields[field]))
         ]
         if dropped:
             for table_name, path in dropped:
@@ -77,7 +77,7 @@ def consumers(pairing: Pairing) -> Iterator[Change]:
             yield Change(change_types.DETAIL_CHANGED, f"the details of the consumer {name} changed", line=after.line)
     for name in sorted(staying.keys() - {each.name for each in old.consumers}):
         yield Change(
-            change_types.DETAIL_CHANGED, f"the consumer {quoted(name)} was registered", line=staying[name].line
+            change_types.DETAIL_CHANGED, f"the consumer {quote_value(name)} was registered", line=staying[name].line
         )
 
 
@@ -96,7 +96,7 @@ def lifecycle(old: Field, new: Field, today: date, notice: timedelta) -> Iterato
         yield change_types.DEPRECATION_BACKDATED, f"its sunset is dated {after.sunset_on}, before it was announced"
     elif (after.deprecated_on and not before.deprecated_on) or (after.stage == "deprecated" != before.stage):
         full = after.deprecated_on and after.sunset_on and after.sunset_on - after.deprecated_on >= notice
-        lacking = f"; to be removed by this route it needs deprecatedOn, and sunsetOn at least {span(notice)} later"
+        lacking = f"; to be removed by this route it needs deprecatedOn, and sunsetOn at least {format_duration(notice)} later"
         yield (
             change_types.FIELD_DEPRECATED,
             "it is deprecated" + (f", and may go on {after.sunset_on}" if full else lacking),

@@ -11,9 +11,9 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 
-from contract_ops.common.formatting import number, quoted, span
+from contract_ops.common.formatting import format_duration, format_number, quote_value
 from contract_ops.contracts.durations import parse_duration
-from contract_ops.contracts.model import Calendar, Field, Promise, Quality
+from contract_ops.contracts.model import Field, QualityRule, Sla, SlaCalendar
 from contract_ops.contracts.thresholds import NONE_ALLOWED, Limit
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import Change, Found
@@ -26,8 +26,8 @@ _A_DAY = datetime(2026, 1, 15)  # on which deadlines in two zones are compared
 
 
 def quality(
-    old: Sequence[Quality], new: Sequence[Quality], classified: bool = False
-) -> Iterator[tuple[Quality, Found]]:
+    old: Sequence[QualityRule], new: Sequence[QualityRule], classified: bool = False
+) -> Iterator[tuple[QualityRule, Found]]:
     """Each with the old rule, where there is one."""
     pairs, gone, come = paired(old, new, lambda rule: rule.id, _whole, _asked, lambda rule: rule.kind)
     for rule in gone:
@@ -35,16 +35,16 @@ def quality(
             rule,
             (
                 change_types.DEFINITION_REWORDED if rule.kind == "text" else change_types.RULE_REMOVED,
-                f"{named(rule)} was removed",
+                f"{describe_rule(rule)} was removed",
             ),
         )
-    yield from ((rule, (change_types.RULE_ADDED, f"{named(rule)} was added")) for rule in come)
+    yield from ((rule, (change_types.RULE_ADDED, f"{describe_rule(rule)} was added")) for rule in come)
     for before, after in pairs:
         yield from ((before, found) for found in _rule_changed(before, after, classified))
 
 
-def _rule_changed(old: Quality, new: Quality, classified: bool) -> Iterator[Found]:
-    name, before, after = named(old), old.limit or NONE_ALLOWED, new.limit or NONE_ALLOWED
+def _rule_changed(old: QualityRule, new: QualityRule, classified: bool) -> Iterator[Found]:
+    name, before, after = describe_rule(old), old.limit or NONE_ALLOWED, new.limit or NONE_ALLOWED
     differing = {
         key
         for key in {*old.arguments, *new.arguments}
@@ -62,7 +62,7 @@ def _rule_changed(old: Quality, new: Quality, classified: bool) -> Iterator[Foun
         looser = (b > a) != (old.arguments["method"] == "chi-square")
         yield (
             change_types.RULE_LOOSENED if looser else change_types.RULE_TIGHTENED,
-            f"the threshold of {name} went from {number(a)} to {number(b)}",
+            f"the threshold of {name} went from {format_number(a)} to {format_number(b)}",
         )
     elif differing or old.kind != new.kind:
         yield change_types.RULE_LOOSENED, f"{name} now asks something else, which may be less"
@@ -88,7 +88,7 @@ def _rule_changed(old: Quality, new: Quality, classified: bool) -> Iterator[Foun
 def _admits_more(limit: Limit, other: Limit, kind: str) -> bool:
     """Limits are made of intervals, so it is enough to try their ends, and between and beyond them."""
     if limit.percent != other.percent:
-        return any(limit.bounds) or (not any(other.bounds) and limit.holds(1) and not other.holds(1))
+        return any(limit.bounds) or (not any(other.bounds) and limit.is_met_by(1) and not other.is_met_by(1))
     ends = sorted({Fraction(bound) for bound in (*limit.bounds, *other.bounds)} | {Fraction(0)})
     tried = [*ends, ends[0] - 1, ends[-1] + 1, *((a + b) / 2 for a, b in pairwise(ends))]
     if kind != "sql":  # counts are whole, and neither they nor percentages are negative
@@ -97,18 +97,18 @@ def _admits_more(limit: Limit, other: Limit, kind: str) -> bool:
             for value in (tried if limit.percent else [Fraction(int(v) + d) for v in tried for d in (-1, 0, 1)])
             if value >= 0
         ]
-    return any(limit.holds(value) and not other.holds(value) for value in tried)
+    return any(limit.is_met_by(value) and not other.is_met_by(value) for value in tried)
 
 
 def service_levels(pairing: Pairing) -> Iterator[Change]:
     old, new = pairing.old, pairing.new
 
-    def subject(promise: Promise) -> Hashable:
-        side = old if any(promise is each for each in old.promises) else new
+    def subject(promise: Sla) -> Hashable:
+        side = old if any(promise is each for each in old.slas) else new
         return promise.kind.lower(), frozenset(pairing.same(each, side) for each in promise.elements), promise.server
 
     pairs, gone, come = paired(
-        old.promises, new.promises, lambda p: p.id and (p.id, subject(p)), lambda p: (subject(p), p.stated), subject
+        old.slas, new.slas, lambda p: p.id and (p.id, subject(p)), lambda p: (subject(p), p.stated), subject
     )
     found = [(each, each, change_types.SLO_LOOSENED, "was removed") for each in gone]
     found += [(each, each, change_types.SLO_TIGHTENED, "was added") for each in come]
@@ -120,11 +120,11 @@ def service_levels(pairing: Pairing) -> Iterator[Change]:
         yield Change(kind, f"the promise of {before.kind} {words}", table, path, after.line)
 
 
-def _promise_changed(old: Promise, new: Promise) -> Iterator[Found]:
+def _promise_changed(old: Sla, new: Sla) -> Iterator[Found]:
     before, after = _slack(old), _slack(new)
     if before is None or after is None:
         if old.stated != new.stated:
-            yield change_types.SLO_REWORDED, f"went from {quoted(old.stated)} to {quoted(new.stated)}"
+            yield change_types.SLO_REWORDED, f"went from {quote_value(old.stated)} to {quote_value(new.stated)}"
     elif before != after:
         yield (
             change_types.SLO_LOOSENED if after > before else change_types.SLO_TIGHTENED,
@@ -133,13 +133,16 @@ def _promise_changed(old: Promise, new: Promise) -> Iterator[Found]:
     if old.objective != new.objective:
         a, b = old.objective, new.objective
         looser = a and (not b or b.target_percent < a.target_percent or b.window > a.window)
-        shown = [f"{number(each.target_percent)}% of {span(each.window)}" if each else "none" for each in (a, b)]
+        shown = [
+            f"{format_number(each.target_percent)}% of {format_duration(each.window)}" if each else "none"
+            for each in (a, b)
+        ]
         # A first objective adds a rule, but may also be read as a promise for only part of the time.
         yield (
             change_types.SLO_LOOSENED if looser else change_types.SLO_TIGHTENED if a else change_types.SLO_REWORDED,
             f"has its objective changed from {shown[0]} to {shown[1]}",
         )
-    days, now = old.calendar or Calendar(), new.calendar or Calendar()
+    days, now = old.calendar or SlaCalendar(), new.calendar or SlaCalendar()
     if days.timezone != now.timezone:
         yield change_types.SLO_REWORDED, f"counts its days in {now.timezone}, not {days.timezone}"
     if (days.days, days.holidays) != (now.days, now.holidays):
@@ -156,7 +159,7 @@ def _promise_changed(old: Promise, new: Promise) -> Iterator[Found]:
         )
 
 
-def _slack(promise: Promise) -> float | None:
+def _slack(promise: Sla) -> float | None:
     """A number that grows as the promise gets easier to keep, if there is one."""
     if promise.within is not None:
         return promise.within.total_seconds()
@@ -181,7 +184,9 @@ def window(pairing: Pairing) -> Iterator[Change]:
             yield Change(change_types.SLO_LOOSENED, "the window changed, and with it what each rule is judged on")
         if old.delay != new.delay:
             kind = change_types.SLO_LOOSENED if new.delay > old.delay else change_types.SLO_TIGHTENED
-            yield Change(kind, f"the window's delay went from {span(old.delay)} to {span(new.delay)}")
+            yield Change(
+                kind, f"the window's delay went from {format_duration(old.delay)} to {format_duration(new.delay)}"
+            )
     elif old or new:
         yield (
             Change(change_types.SLO_LOOSENED, "the window was removed")
@@ -207,11 +212,11 @@ def dead_letters(pairing: Pairing) -> Iterator[Change]:
             )
 
 
-def named(rule: Quality) -> str:
-    return f"the {rule.kind} rule" + (f" {quoted(rule.id)}" if rule.id else "")
+def describe_rule(rule: QualityRule) -> str:
+    return f"the {rule.kind} rule" + (f" {quote_value(rule.id)}" if rule.id else "")
 
 
-def mentions(rule: Quality, field: Field) -> bool:
+def rule_mentions_field(rule: QualityRule, field: Field) -> bool:
     return any(
         _word(name).search(str(value))
         for value in rule.arguments.values()
@@ -220,7 +225,7 @@ def mentions(rule: Quality, field: Field) -> bool:
     )
 
 
-def respelt(rule: Quality, names: Mapping[str, str]) -> Quality:
+def respelt(rule: QualityRule, names: Mapping[str, str]) -> QualityRule:
     """The same rule, asked of fields that were renamed."""
 
     def value(argument: Any) -> Any:
@@ -246,9 +251,9 @@ def _plain(value: object) -> object:
     return re.sub(r"('[^']*')|\s+", lambda found: found[1] or " ", value).strip() if isinstance(value, str) else value
 
 
-def _asked(rule: Quality) -> Hashable:
+def _asked(rule: QualityRule) -> Hashable:
     return rule.kind, repr(sorted((key, _plain(value)) for key, value in rule.arguments.items()))
 
 
-def _whole(rule: Quality) -> Hashable:
+def _whole(rule: QualityRule) -> Hashable:
     return _asked(rule), rule.limit, rule.severity, rule.description

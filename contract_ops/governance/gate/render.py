@@ -9,91 +9,94 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from contract_ops.common.formatting import counted, listed
+from contract_ops.common.formatting import join_limited, pluralize
 from contract_ops.governance.gate.change_types import Bump
-from contract_ops.governance.gate.policy import Finding, Verdict
-from contract_ops.reporting.ci import Case
-from contract_ops.reporting.escaping import grid, text
-from contract_ops.reporting.terminal import plain
+from contract_ops.governance.gate.policy import AssessedChange, GateResult
+from contract_ops.reporting.ci import CiCase
+from contract_ops.reporting.escaping import escape_markdown, markdown_table
+from contract_ops.reporting.terminal import safe_text
 
 _STYLES = {"blocked": "bold red", "breaking": "yellow", "review": "yellow", "safe": "dim", "allowed": "green"}
 
 
-def word(finding: Finding, verdict: Verdict) -> str:
+def word(finding: AssessedChange, verdict: GateResult) -> str:
     if finding.breaking:
         return "blocked" if finding.blocks and verdict.blocked else "breaking"
     return "review" if finding.change.kind.review else "safe"
 
 
-def heading(verdict: Verdict) -> str:
+def format_heading(verdict: GateResult) -> str:
     old, new = verdict.old, verdict.new
     versions = " to ".join(dict.fromkeys(each.version for each in (old, new) if each))
-    found = counted(len(verdict.findings), "change") if verdict.findings else "no change"
+    found = pluralize(len(verdict.changes), "change") if verdict.changes else "no change"
     return f"{verdict.contract.id} {versions}: {found}" + "; its maturity is ad-hoc, so nothing is blocked" * (
-        verdict.only_reports and bool(verdict.findings)
+        verdict.report_only and bool(verdict.changes)
     )
 
 
-def affected(finding: Finding, verdict: Verdict) -> str:
+def affected(finding: AssessedChange, verdict: GateResult) -> str:
     unknown = finding.breaking and verdict.old and not verdict.old.consumers
-    return listed(finding.consumers, 20) or ("anyone, as no consumer is registered" if unknown else "")
+    return join_limited(finding.consumers, 20) or ("anyone, as no consumer is registered" if unknown else "")
 
 
-def terminal_view(verdict: Verdict) -> RenderableType:
+def render_terminal(verdict: GateResult) -> RenderableType:
     state = "blocked" if verdict.blocked else "allowed"
     lines = Table.grid(padding=(0, 2))
     lines.add_column(justify="right", no_wrap=True)
     lines.add_column(overflow="fold")
-    for finding in verdict.findings:
+    for finding in verdict.changes:
         kind, label = finding.change.kind.name, word(finding, verdict)
-        sentence = plain(f"{finding.subject or verdict.contract.id}: {finding.change.message}") + Text(
+        sentence = safe_text(f"{finding.subject or verdict.contract.id}: {finding.change.message}") + Text(
             f"  {kind}", "dim"
         )
         lines.add_row(Text(label.upper(), _STYLES[label]), sentence)
         details = {"affects": affected(finding, verdict), "to go on" if finding.blocks else "": finding.remedy}
         for name, detail in details.items():
             if detail:
-                lines.add_row(Text(name, "dim"), plain(detail))
-    if verdict.version_fault:
+                lines.add_row(Text(name, "dim"), safe_text(detail))
+    if verdict.version_error:
         lines.add_row(
-            Text("VERSION", _STYLES["blocked" if verdict.blocked else "review"]), plain(verdict.version_fault)
+            Text("VERSION", _STYLES["blocked" if verdict.blocked else "review"]), safe_text(verdict.version_error)
         )
-    title = Text(f"{state.upper()}  ", _STYLES[state]) + plain(heading(verdict), "bold")
+    title = Text(f"{state.upper()}  ", _STYLES[state]) + safe_text(format_heading(verdict), "bold")
     return Group(title, Text(), lines, Text()) if lines.row_count else title
 
 
-def markdown_view(verdicts: Sequence[Verdict], today: date) -> str:
+def render_markdown(verdicts: Sequence[GateResult], today: date) -> str:
     parts = []
-    for verdict in (each for each in verdicts if each.findings or each.version_fault):
+    for verdict in (each for each in verdicts if each.changes or each.version_error):
         rows = [
             (
                 f"**{word(f, verdict)}**" if f.breaking else word(f, verdict),
-                text(f.subject),
-                text(f.change.message),
-                text(affected(f, verdict)),
-                text(f.remedy or ""),
+                escape_markdown(f.subject),
+                escape_markdown(f.change.message),
+                escape_markdown(affected(f, verdict)),
+                escape_markdown(f.remedy or ""),
             )
-            for f in verdict.findings
+            for f in verdict.changes
         ]
-        parts += [f"### {'Blocked' if verdict.blocked else 'Allowed'}: {text(heading(verdict))}"]
-        parts += [f"**Version:** {text(verdict.version_fault)}."] if verdict.version_fault else []
-        parts += [grid(["", "Where", "Change", "Affects", "Way forward"], rows), "#### Changelog entry"]
-        parts += [f"**{text(verdict.contract.id)} {text(verdict.contract.version)}**, {today}"]
+        parts += [f"### {'Blocked' if verdict.blocked else 'Allowed'}: {escape_markdown(format_heading(verdict))}"]
+        parts += [f"**Version:** {escape_markdown(verdict.version_error)}."] if verdict.version_error else []
+        parts += [markdown_table(["", "Where", "Change", "Affects", "Way forward"], rows), "#### Changelog entry"]
+        parts += [f"**{escape_markdown(verdict.contract.id)} {escape_markdown(verdict.contract.version)}**, {today}"]
         entries = (
-            ("Breaking: " * (f.bump is Bump.MAJOR), text(f"{f.subject}: " * bool(f.subject) + f.change.message))
-            for f in verdict.findings
+            (
+                "Breaking: " * (f.bump is Bump.MAJOR),
+                escape_markdown(f"{f.subject}: " * bool(f.subject) + f.change.message),
+            )
+            for f in verdict.changes
         )
         parts += ["\n".join(f"- {mark}{words}" for mark, words in entries)]
     return "\n\n".join(parts or ["No contract has changed."]) + "\n"
 
 
-def cases(verdict: Verdict) -> Iterator[Case]:
+def to_ci_cases(verdict: GateResult) -> Iterator[CiCase]:
     name, file = verdict.contract.id, str(verdict.contract.path)
-    for finding in verdict.findings:
+    for finding in verdict.changes:
         change, who = finding.change, affected(finding, verdict)
         sentences = [f"{finding.subject or name}: {change.message}", who and f"Affects: {who}", finding.remedy]
         outcome = {"blocked": "fail", "safe": "pass"}.get(word(finding, verdict), "warn")
-        yield Case(
+        yield CiCase(
             name,
             f"{finding.subject} {change.kind.name}".strip(),
             outcome,
@@ -101,12 +104,12 @@ def cases(verdict: Verdict) -> Iterator[Case]:
             file,
             change.line,
         )
-    fault = verdict.version_fault
-    yield Case(
+    fault = verdict.version_error
+    yield CiCase(
         name,
         "version",
         ("fail" if verdict.blocked else "warn") if fault else "pass",
-        fault or heading(verdict),
+        fault or format_heading(verdict),
         file,
         0,
     )

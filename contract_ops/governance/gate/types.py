@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from contract_ops.contracts.model import Field
-from contract_ops.contracts.physical_types import INTEGER_BITS, integer_range
+from contract_ops.contracts.physical_types import INTEGER_FORMATS, integer_range
 from contract_ops.governance.gate import change_types
-from contract_ops.governance.gate.change_types import Found, Kind
+from contract_ops.governance.gate.change_types import ChangeType, Found
 
 # A family of types, and measures such that one type holds another's values if it is no smaller in any.
 Capacity = tuple[str, tuple[float, ...]]
@@ -20,7 +20,7 @@ def type_changed(old: Field, new: Field) -> Iterator[Found]:
         yield kind, f"the type went from {_spelled(old)} to {_spelled(new)}"
 
 
-def _change(old: Field, new: Field) -> Kind | None:
+def _change(old: Field, new: Field) -> ChangeType | None:
     if old.type != new.type:
         widened = new.type is None or (old.type, new.type) == ("integer", "number")
         narrowed = old.type is None or (old.type, new.type) == ("number", "integer")
@@ -60,7 +60,7 @@ def _capacity(field: Field, beside: Field) -> Capacity:
     if kind == "DECIMAL" or (beside_decimal and not (kind or width)):
         return "DECIMAL", (math.inf, math.inf)
     if field.type == "integer":
-        low, high = integer_range(width or INTEGER_BITS.get(kind or "", "i64"))
+        low, high = integer_range(width or INTEGER_FORMATS.get(kind or "", "i64"))
         return "integer", (float(-low), float(high))
     if field.type == "number":
         return "float" if kind or width else "", (32.0 if width == "f32" or kind == "FLOAT" else 64.0,)

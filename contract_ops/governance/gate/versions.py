@@ -12,25 +12,25 @@ from pathlib import Path
 
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import ContractError, ContractOpsError
-from contract_ops.common.formatting import clipped, listed, quoted
+from contract_ops.common.formatting import join_limited, quote_value, truncate
 from contract_ops.contracts.loader import DEFAULT_FOLDERS, is_contract_file, load_all
 from contract_ops.contracts.model import Consumer, Contract
-from contract_ops.governance.gate.policy import Proposal, Verdict, added
+from contract_ops.governance.gate.policy import ContractChange, GateResult, added
 from contract_ops.governance.gate.policy_changes import UNWATCHED
 
-Observed = Callable[[Contract], Sequence[Consumer]]
+ObservedConsumerLookup = Callable[[Contract], Sequence[Consumer]]
 
 
-def from_files(paths: Sequence[Path]) -> list[Contract]:
+def load_from_files(paths: Sequence[Path]) -> list[Contract]:
     """An empty folder is a side with no contracts."""
     holding = [p for p in paths if not p.is_dir() or any(is_contract_file(f.relative_to(p)) for f in p.rglob("*"))]
     found = load_all(holding) if holding else None
-    if found and found.broken:
-        raise ContractError(problem for error in found.broken for problem in error.problems)
+    if found and found.errors:
+        raise ContractError(problem for error in found.errors for problem in error.problems)
     return list(found.contracts) if found else []
 
 
-def from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list[Contract]]:
+def load_from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list[Contract]]:
     """The contracts under these paths at a ref, and in the working tree. A path may be on one side only."""
     commit, top = _commit(ref), Path(_git("rev-parse", "--show-toplevel").decode().strip()).resolve()
     then = list(given) or [folder for folder in DEFAULT_FOLDERS if _listing(commit, top, folder)][:1]
@@ -41,9 +41,9 @@ def from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list[Cont
     for path in dict.fromkeys([*then, *now]):
         listing = _listing(commit, top, path)
         if not listing and not path.exists():
-            raise ContractOpsError(f"{path} exists neither here nor at {quoted(ref)}; check the path")
+            raise ContractOpsError(f"{path} exists neither here nor at {quote_value(ref)}; check the path")
         files |= listing
-    old, new = _at(ref, files), from_files([path for path in dict.fromkeys([*then, *now]) if path.exists()])
+    old, new = _at(ref, files), load_from_files([path for path in dict.fromkeys([*then, *now]) if path.exists()])
     # A contract that looks new may only have been moved here, from a file that is gone.
     if unseen := {each.id for each in new} - {each.id for each in old}:
         for name, blob in _listing(commit, top, top).items():
@@ -54,12 +54,12 @@ def from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list[Cont
 
 
 def _at(ref: str, files: dict[Path, str]) -> list[Contract]:
-    with tempdirs.folder() as folder:
+    with tempdirs.temporary_folder() as folder:
         for name, content in zip(files, _blobs(list(files.values())), strict=True):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         try:
-            found = from_files([folder / name for name in files])
+            found = load_from_files([folder / name for name in files])
         except ContractError as error:
             raise ContractError(
                 replace(each, file=each.file.replace(f"{folder}/", f"{ref}:")) for each in error.problems
@@ -67,9 +67,9 @@ def _at(ref: str, files: dict[Path, str]) -> list[Contract]:
         return [replace(each, path=each.path.relative_to(folder)) for each in found]
 
 
-def judge_all(
-    old: Sequence[Contract], new: Sequence[Contract], today: date, mode: str | None, observed: Observed
-) -> list[Verdict]:
+def evaluate_all(
+    old: Sequence[Contract], new: Sequence[Contract], today: date, mode: str | None, observed: ObservedConsumerLookup
+) -> list[GateResult]:
     if not old and not new:
         raise ContractOpsError("neither side holds a contract; a contract's file name ends in .yaml or .yml")
     verdicts = []
@@ -77,18 +77,22 @@ def judge_all(
         before, after = ({each.major: each for each in side if each.id == name} for side in (old, new))
         fresh = sorted(after.keys() - before.keys())
         standing = [approval for each in before.values() for approval in each.change_policy.approvals]
-        judging = partial(Proposal, today=today, mode=mode, standing=standing)
+        judging = partial(ContractChange, today=today, compatibility=mode, standing=standing)
         for major, contract in sorted(before.items(), reverse=True):
             following = major if major in after else min(fresh, key=lambda each: (each < major, each), default=None)
             fresh = [each for each in fresh if each != following]
             changed, successor = None if following is None else after[following], after[max(after)] if after else None
-            verdicts.append(judging(contract, changed, successor=successor, observed=observed(contract)).judge())
+            verdicts.append(
+                judging(contract, changed, successor=successor, observed_consumers=observed(contract)).evaluate()
+            )
         for major in fresh:
             if (base := max((each for each in before if each < major), default=None)) is None:
                 verdicts.append(added(after[major]))
                 continue
             beside = base in after and after[base].status not in UNWATCHED
-            verdicts.append(judging(before[base], after[major], beside=beside, observed=observed(before[base])).judge())
+            verdicts.append(
+                judging(before[base], after[major], beside=beside, observed_consumers=observed(before[base])).evaluate()
+            )
     return verdicts
 
 
@@ -99,7 +103,7 @@ def _git(*arguments: str, given: bytes = b"") -> bytes:
         raise ContractOpsError("--against needs git, which is not installed; install it, or pass OLD and NEW") from None
     if done.returncode:
         raise ContractOpsError(
-            f"git {arguments[0]} failed: {clipped(done.stderr.decode(errors='replace').strip(), 300)}"
+            f"git {arguments[0]} failed: {truncate(done.stderr.decode(errors='replace').strip(), 300)}"
         )
     return done.stdout
 
@@ -117,9 +121,11 @@ def _commit(ref: str) -> str:
                 if ref.replace("/", "").replace("-", "").replace(".", "").replace("_", "").isalnum()
                 else "git fetch --unshallow"
             )
-            raise ContractOpsError(f"this shallow clone lacks {quoted(ref)}; get it with: {command}") from None
+            raise ContractOpsError(f"this shallow clone lacks {quote_value(ref)}; get it with: {command}") from None
         known = _git("for-each-ref", "--format=%(refname:short)").decode(errors="replace").split()
-        raise ContractOpsError(f"git knows no {quoted(ref)}; fetch it, or use one of: {listed(known, 8)}") from None
+        raise ContractOpsError(
+            f"git knows no {quote_value(ref)}; fetch it, or use one of: {join_limited(known, 8)}"
+        ) from None
 
 
 def _listing(commit: str, top: Path, path: Path) -> dict[Path, str]:

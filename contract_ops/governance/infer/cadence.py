@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from contract_ops.common import sql
 from contract_ops.contracts.durations import parse_period
-from contract_ops.contracts.model import Field, Target, Windowing
+from contract_ops.contracts.model import Field, ResolvedField, WindowSpec
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
 from contract_ops.model.results import Window
 from contract_ops.rules.windows import windows_to_measure
@@ -25,7 +25,7 @@ _OTHER_WORDS = re.compile("birth|dob|expir|due|until|updat|modif", re.IGNORECASE
 
 
 @dataclass(frozen=True)
-class Rhythm:
+class Cadence:
     field: Field
     every: str
     windows: list[Window]
@@ -33,7 +33,7 @@ class Rhythm:
     longest_gap: timedelta
 
 
-def find_rhythm(relation: Relation) -> Rhythm | None:
+def find_rhythm(relation: Relation) -> Cadence | None:
     """Leaves the relation cut into the rhythm's windows."""
     dated = [field for field in relation.table.fields if field.type in ("timestamp", "date")]
     dated.sort(key=lambda f: (bool(_OTHER_WORDS.search(f.name)), f.type == "date", not _EVENT_WORDS.search(f.name)))
@@ -44,7 +44,7 @@ def find_rhythm(relation: Relation) -> Rhythm | None:
     return None
 
 
-def _tried(relation: Relation, field: Field, every: str) -> Rhythm | None:
+def _tried(relation: Relation, field: Field, every: str) -> Cadence | None:
     value, execute = relation.locate((field,)).cell.value, relation.connection.execute
     first, last, undated = execute(
         f"SELECT min(epoch_us({value})), max(epoch_us({value})), count(*) - count({value}) FROM {relation.sql}"
@@ -52,14 +52,14 @@ def _tried(relation: Relation, field: Field, every: str) -> Rhythm | None:
     # A column that runs far ahead of the clock holds plans or deadlines, not arrivals.
     if first is None or undated or last / 1e6 > (datetime.now(UTC) + timedelta(days=1)).timestamp():
         return None
-    windowing = Windowing(columns=(Target(relation.table, (field,)),), every=parse_period(every))
+    windowing = WindowSpec(columns=(ResolvedField(relation.table, (field,)),), every=parse_period(every))
     oldest, newest = sql.from_microseconds(first), sql.from_microseconds(last)
     windows = [
         w for w in windows_to_measure(windowing, max(newest, datetime(1000, 1, 1, tzinfo=UTC)), ()) if w.end > oldest
     ]
     if len(windows) < MIN_WINDOWS:
         return None
-    relation.cut(windowing, (field,), windows)
+    relation.assign_windows(windowing, (field,), windows)
     counts = dict(execute(f"SELECT {WINDOW}, count(*) FROM {relation.sql} GROUP BY ALL").fetchall())
     rows = [counts.get(index, 0) for index in range(len(windows))]
     if sum(map(bool, rows)) < _FILLED * len(rows):
@@ -69,8 +69,8 @@ def _tried(relation: Relation, field: Field, every: str) -> Rhythm | None:
             FROM (SELECT DISTINCT epoch_us({value}) // 1000000 AS moment FROM {since_first_window(relation, field)}))"""
     ).fetchall()[0]
     if len(windows) > MIN_WINDOWS and oldest > windows[0].start:  # the data begins part of the way through this one
-        return Rhythm(field, every, windows[1:], rows[1:], timedelta(seconds=gap))
-    return Rhythm(field, every, windows, rows, timedelta(seconds=gap))
+        return Cadence(field, every, windows[1:], rows[1:], timedelta(seconds=gap))
+    return Cadence(field, every, windows, rows, timedelta(seconds=gap))
 
 
 def since_first_window(relation: Relation, field: Field) -> str:
@@ -79,7 +79,7 @@ def since_first_window(relation: Relation, field: Field) -> str:
     return f"(FROM {relation.sql} WHERE {value} >= {sql.literal(relation.windows[0].start)})"
 
 
-def freshness_limit(rhythm: Rhythm) -> timedelta:
+def freshness_limit(rhythm: Cadence) -> timedelta:
     """Timestamps do not show how long a load takes to arrive, so a whole window is allowed for that."""
     hour, window = timedelta(hours=1), rhythm.windows[-1].end - rhythm.windows[-1].start
     limit = HEADROOM * rhythm.longest_gap + window

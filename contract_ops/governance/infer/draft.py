@@ -12,21 +12,21 @@ import duckdb
 
 from contract_ops.common import progress
 from contract_ops.common.errors import ContractError, ContractOpsError, SourceError
-from contract_ops.common.formatting import counted, moment, span
+from contract_ops.common.formatting import format_duration, format_time, pluralize
 from contract_ops.common.settings import load_settings
-from contract_ops.contracts.durations import in_units
-from contract_ops.contracts.loader import from_document
+from contract_ops.contracts.durations import to_largest_unit
+from contract_ops.contracts.loader import load_document
 from contract_ops.contracts.model import Contract
 from contract_ops.contracts.servers import S3_SCHEMES
 from contract_ops.contracts.short_form import API_VERSION
-from contract_ops.contracts.yaml_reader import Mistake, located, parse_document
-from contract_ops.contracts.yaml_writer import Noted, to_yaml
+from contract_ops.contracts.yaml_reader import ParseError, parse_document, to_yaml_node
+from contract_ops.contracts.yaml_writer import CommentedValue, to_yaml
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.governance.infer.cadence import (
     HEADROOM,
     MIN_WINDOWS,
-    Rhythm,
+    Cadence,
     find_rhythm,
     freshness_limit,
     rounded_out,
@@ -34,8 +34,8 @@ from contract_ops.governance.infer.cadence import (
 from contract_ops.governance.infer.columns import Property, column_types, null_spellings
 from contract_ops.governance.infer.rules import Evidence
 from contract_ops.sources.model import Source
-from contract_ops.sources.registry import open_table, unchanged, unreadable
-from contract_ops.sources.retry import again_if_moved
+from contract_ops.sources.registry import detect_source_changes, open_table, unreadable_source_error
+from contract_ops.sources.retry import retry_once_if_changed
 
 _HEADING = """\
 Inferred from {origin}. Each comment gives the evidence for a guess: review them all.
@@ -45,15 +45,15 @@ _NO_RHYTHM = (
 )
 
 
-def draft(data: str, folder: Path, name: str | None, settings: list[str]) -> str:
+def draft_contract(data: str, folder: Path, name: str | None, settings: list[str]) -> str:
     """The YAML of a contract that will be saved in `folder`. `settings` are the reader's, each as KEY=VALUE."""
     with progress.step(data):
-        return again_if_moved(lambda: _draft(data, folder, name or _name_of(data), _reader(settings)))
+        return retry_once_if_changed(lambda: _draft(data, folder, name or _name_of(data), _reader(settings)))
 
 
 def _draft(data: str, folder: Path, name: str, reader: dict[str, Any]) -> str:
     opened: list[Source] = []
-    with closing(connect(load_settings().memory_limit)) as connection, unchanged(lambda: opened):
+    with closing(connect(load_settings().memory_limit)) as connection, detect_source_changes(lambda: opened):
         try:
             with progress.step("reading"):
                 opened.append(_opened(connection, data, name, reader))
@@ -63,7 +63,7 @@ def _draft(data: str, folder: Path, name: str, reader: dict[str, Any]) -> str:
             with progress.step("inferring rules"):
                 return _written(_well_formed(opened[-1]), name, _server(opened[-1], data, folder, reader))
         except duckdb.Error as error:
-            raise unreadable(data, error) from None
+            raise unreadable_source_error(data, error) from None
 
 
 def _name_of(data: str) -> str:
@@ -79,7 +79,7 @@ def _reader(settings: list[str]) -> dict[str, Any]:
         elif key in ("dayFirst", "sheet"):
             try:
                 reader[key] = parse_document(f"value: {value}")["value"]
-            except Mistake:
+            except ParseError:
                 reader[key] = value
         else:
             reader[key] = value.replace("\\t", "\t")
@@ -94,7 +94,7 @@ def _loaded(name: str, properties: list[Property], reader: dict[str, Any]) -> Co
     server = {"server": "data", "type": "custom", "customProperties": [{"property": "reader", "value": reader}]}
     document = _head(name) | {"servers": [server], "schema": [{"name": name, "properties": properties}]}
     try:
-        return from_document(located(document, 0), Path("--reader"))
+        return load_document(to_yaml_node(document, 0), Path("--reader"))
     except ContractError as error:
         raise ContractOpsError(str(error)) from None
 
@@ -105,10 +105,10 @@ def _opened(connection: duckdb.DuckDBPyConnection, data: str, name: str, reader:
 
 
 def _well_formed(source: Source) -> Source:
-    if source.malformed:
+    if source.malformed_count:
         first = source.malformed_samples[0].place
         raise SourceError(
-            f"{counted(source.malformed, 'row')} cannot be read, first at {first}; mend the data and infer again"
+            f"{pluralize(source.malformed_count, 'row')} cannot be read, first at {first}; mend the data and infer again"
         )
     return source
 
@@ -122,7 +122,7 @@ def _server(source: Source, data: str, folder: Path, reader: dict[str, Any]) -> 
     else:
         place = {"type": "local", "format": source.format, "path": path}
     noted = {
-        key: Noted(value, "null in every column, text included") if key == "nullValues" else value
+        key: CommentedValue(value, "null in every column, text included") if key == "nullValues" else value
         for key, value in reader.items()
     }
     return {"server": "data", **place} | (
@@ -140,18 +140,18 @@ def _written(source: Source, name: str, server: dict[str, Any]) -> str:
     key, unique, key_evidence = evidence.keys()
     for declared, field in zip(properties, relation.table.fields, strict=True):
         if field.type:
-            declared["logicalType"] = Noted(field.type, "every value is of this type")
+            declared["logicalType"] = CommentedValue(field.type, "every value is of this type")
         else:
-            declared["name"] = Noted(field.name, "its values are all null, or of mixed types")
+            declared["name"] = CommentedValue(field.name, "its values are all null, or of mixed types")
         if field in key:
-            declared["primaryKey"] = Noted(True, key_evidence)
+            declared["primaryKey"] = CommentedValue(True, key_evidence)
             declared |= {"primaryKeyPosition": key.index(field) + 1} if len(key) > 1 else {}
         elif field in unique:
-            declared["unique"] = Noted(True, key_evidence)
+            declared["unique"] = CommentedValue(True, key_evidence)
         declared |= evidence.rules(field, field in key or field in unique)
     table: dict[str, Any] = {"name": name, "logicalType": "object", "properties": properties}
     document = _head(name) | {
-        "status": Noted("draft", "a draft is evaluated and recorded, but never alerts"),
+        "status": CommentedValue("draft", "a draft is evaluated and recorded, but never alerts"),
         "servers": [server],
         "schema": [table],
     }
@@ -161,7 +161,7 @@ def _written(source: Source, name: str, server: dict[str, Any]) -> str:
     return to_yaml(document, _HEADING.format(origin=source.origin) + ("" if rhythm else _NO_RHYTHM))
 
 
-def _volume(rhythm: Rhythm) -> dict[str, Any]:
+def _volume(rhythm: Cadence) -> dict[str, Any]:
     fewest, most = min(rhythm.rows), max(rhythm.rows)
     floor, ceiling = (
         int(rounded_out(fewest / HEADROOM, upward=False)),
@@ -169,18 +169,22 @@ def _volume(rhythm: Rhythm) -> dict[str, Any]:
     )
     evidence = f"from {fewest:,} to {most:,} rows in each of {len(rhythm.rows)} windows"
     limit = (
-        {"mustBeBetween": Noted([floor, ceiling], evidence)} if fewest else {"mustBeLessThan": Noted(ceiling, evidence)}
+        {"mustBeBetween": CommentedValue([floor, ceiling], evidence)}
+        if fewest
+        else {"mustBeLessThan": CommentedValue(ceiling, evidence)}
     )
     return {"id": "volume", "metric": "rowCount", **limit}
 
 
-def _timing(rhythm: Rhythm, column: str) -> dict[str, Any]:
-    amount, unit = in_units(freshness_limit(rhythm))
-    gap = f"the longest gap between rows was {span(rhythm.longest_gap)}; one window is added for loading"
-    filled = (
-        f"{sum(map(bool, rhythm.rows))} of the {len(rhythm.rows)} windows to {moment(rhythm.windows[-1].end)} have rows"
-    )
+def _timing(rhythm: Cadence, column: str) -> dict[str, Any]:
+    amount, unit = to_largest_unit(freshness_limit(rhythm))
+    gap = f"the longest gap between rows was {format_duration(rhythm.longest_gap)}; one window is added for loading"
+    filled = f"{sum(map(bool, rhythm.rows))} of the {len(rhythm.rows)} windows to {format_time(rhythm.windows[-1].end)} have rows"
     return {
-        "slaProperties": [{"property": "latency", "value": Noted(amount, gap), "unit": unit, "element": column}],
-        "customProperties": [{"property": "window", "value": {"column": column, "every": Noted(rhythm.every, filled)}}],
+        "slaProperties": [
+            {"property": "latency", "value": CommentedValue(amount, gap), "unit": unit, "element": column}
+        ],
+        "customProperties": [
+            {"property": "window", "value": {"column": column, "every": CommentedValue(rhythm.every, filled)}}
+        ],
     }

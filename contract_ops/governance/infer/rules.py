@@ -8,11 +8,11 @@ from itertools import combinations
 from typing import Any
 
 from contract_ops.common import sql
-from contract_ops.common.formatting import counted, number
-from contract_ops.contracts.model import NUMERIC, Field
-from contract_ops.contracts.yaml_writer import Noted
+from contract_ops.common.formatting import format_number, pluralize
+from contract_ops.contracts.model import NUMERIC_TYPES, Field
+from contract_ops.contracts.yaml_writer import CommentedValue
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
-from contract_ops.governance.infer.cadence import HEADROOM, Rhythm, rounded_out, since_first_window
+from contract_ops.governance.infer.cadence import HEADROOM, Cadence, rounded_out, since_first_window
 from contract_ops.governance.infer.columns import Property
 from contract_ops.rules import formats
 
@@ -33,11 +33,11 @@ _CODE_NAMES = {"iso4217": "curr|ccy", "iso3166": "country|nation"}  # state code
 class Evidence:
     """A table's recent rows: those of its last windows, or all of them."""
 
-    def __init__(self, relation: Relation, rhythm: Rhythm | None) -> None:
+    def __init__(self, relation: Relation, rhythm: Cadence | None) -> None:
         self.relation, self.rhythm = relation, rhythm
         self.recent = since_first_window(relation, rhythm.field) if rhythm else relation.sql
         (self.rows,) = self._ask("count(*)")
-        self.seen = counted(self.rows, "row") + (f" of the last {len(relation.windows)} windows" if rhythm else "")
+        self.seen = pluralize(self.rows, "row") + (f" of the last {len(relation.windows)} windows" if rhythm else "")
 
     def _ask(self, *aggregates: str, rows: str | None = None) -> tuple[Any, ...]:
         return self.relation.connection.execute(
@@ -51,7 +51,7 @@ class Evidence:
         found = self._completeness(field)
         if field.type == "string" and not (field.physical and "BLOB" in field.physical.kinds):
             found |= self._format(field) or self._enum(field)
-        elif field.type in NUMERIC and not is_key and not _IDENTIFIER.search(field.name):
+        elif field.type in NUMERIC_TYPES and not is_key and not _IDENTIFIER.search(field.name):
             found |= self._bounds(field)
         return found
 
@@ -61,24 +61,26 @@ class Evidence:
         )
         (worst,) = self._ask("max(share)", rows=f"({share} GROUP BY {WINDOW})" if self.rhythm else f"({share})")
         if worst == 0:
-            return {"required": Noted(True, f"never null in {self.seen}")}
+            return {"required": CommentedValue(True, f"never null in {self.seen}")}
         limit = math.ceil((HEADROOM * (worst or 100) + _NULL_MARGIN) / _NULL_MARGIN) * _NULL_MARGIN
-        evidence = f"at most {number(worst or 0)}% were null in {'any one window' if self.rhythm else self.seen}"
-        rule = {"metric": "nullValues", "unit": "percent", "mustBeLessOrEqualTo": Noted(limit, evidence)}
+        evidence = f"at most {format_number(worst or 0)}% were null in {'any one window' if self.rhythm else self.seen}"
+        rule = {"metric": "nullValues", "unit": "percent", "mustBeLessOrEqualTo": CommentedValue(limit, evidence)}
         return {"quality": [rule]} if limit <= _MAX_NULL_LIMIT else {}
 
     def _format(self, field: Field) -> Property:
         value = self._value(field)
-        tests = {name: sql.matches(value, formats.PATTERNS[name]) for name in ("uuid", *_PERSONAL_FORMATS)}
-        tests["email"] += f" AND length({value}) <= {formats.LONGEST['email']}"
-        tests["uri"] = f"{sql.matches(value, formats.PATTERNS['uri'])} AND contains({value}, '://')"
+        tests = {name: sql.full_match(value, formats.PATTERNS[name]) for name in ("uuid", *_PERSONAL_FORMATS)}
+        tests["email"] += f" AND length({value}) <= {formats.MAX_LENGTHS['email']}"
+        tests["uri"] = f"{sql.full_match(value, formats.PATTERNS['uri'])} AND contains({value}, '://')"
         for name, words in _CODE_NAMES.items():
             if re.search(words, field.name, re.IGNORECASE):
-                tests[name] = sql.among(value, formats.codes(name))
+                tests[name] = sql.in_list(value, formats.load_codes(name))
         count, *holds = self._ask(f"count({value})", *(f"bool_and({test})" for test in tests.values()))
         for name in (name for name, held in zip(tests, holds, strict=True) if held):
-            personal = {"classification": Noted("confidential", "keeps these values out of alerts and history")}
-            options = {"logicalTypeOptions": {"format": Noted(name, f"all {count:,} values have this form")}}
+            personal = {
+                "classification": CommentedValue("confidential", "keeps these values out of alerts and history")
+            }
+            options = {"logicalTypeOptions": {"format": CommentedValue(name, f"all {count:,} values have this form")}}
             return options | (personal if name in _PERSONAL_FORMATS else {})
         return {}
 
@@ -93,7 +95,7 @@ class Evidence:
         if len(found) > _MAX_ENUM or rarest < _MIN_ENUM_COUNT or still_growing or _IDENTIFIER.search(field.name):
             return {}
         evidence = f"no other value in {self.seen}; the rarest came {rarest:,} times"
-        return {"enum": Noted([{"value": label} for label, _, _ in found], evidence)}
+        return {"enum": CommentedValue([{"value": label} for label, _, _ in found], evidence)}
 
     def _bounds(self, field: Field) -> Property:
         x = f"CAST({self._value(field)} AS DOUBLE)"
@@ -109,11 +111,11 @@ class Evidence:
         bounds = {"minimum": rounded_out(max(low - room, 0) if low >= 0 else low - room, upward=False)}
         if not rising:
             bounds["maximum"] = rounded_out(high + room, upward=True)
-        evidence = f"seen from {number(low)} to {number(high)}"
+        evidence = f"seen from {format_number(low)} to {format_number(high)}"
         whole = field.type == "integer"
         return {
             "logicalTypeOptions": {
-                name: Noted(round(bound) if whole else bound, evidence) for name, bound in bounds.items()
+                name: CommentedValue(round(bound) if whole else bound, evidence) for name, bound in bounds.items()
             }
         }
 
@@ -130,7 +132,7 @@ class Evidence:
                 unique.append(field)
             elif present == rows and 1 < distinct <= rows / 2:  # beside a nearly unique column, any other makes a "key"
                 parts[field] = clash  # the chance that two rows share its value
-        evidence = f"no repeat in {counted(rows, 'row')}"
+        evidence = f"no repeat in {pluralize(rows, 'row')}"
         if unique:
             return unique[:1], unique[1:], evidence
         named_first = sorted(parts, key=lambda f: (not _IDENTIFIER.search(f.name), f.type == "integer", parts[f]))
@@ -144,5 +146,5 @@ class Evidence:
     def _holds_uuids(self, field: Field) -> bool:
         return (
             field.type == "string"
-            and self._ask(f"bool_and({sql.matches(self._value(field), formats.PATTERNS['uuid'])})")[0]
+            and self._ask(f"bool_and({sql.full_match(self._value(field), formats.PATTERNS['uuid'])})")[0]
         )

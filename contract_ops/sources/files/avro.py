@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from contract_ops.common.errors import SourceError
 from contract_ops.sources.arrow_batches import stage_rows
-from contract_ops.sources.dataframes import json_text
-from contract_ops.sources.model import Column, File, Form, Part, Source, partition_columns
+from contract_ops.sources.dataframes import to_json_text
+from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourceFile, SourcePart, partition_columns
 
 _PRIMITIVES = {
     "null": pa.string(),
@@ -39,7 +39,7 @@ _LOGICAL = {
 _DAMAGE = (ValueError, EOFError, LookupError, TypeError, OverflowError, StopIteration, MemoryError, zlib.error)
 
 
-def read_avro(source: Source, files: list[File]) -> None:
+def read_avro(source: Source, files: list[SourceFile]) -> None:
     for file in files:
         with file.path.open("rb") as stream:
             try:
@@ -48,7 +48,7 @@ def read_avro(source: Source, files: list[File]) -> None:
                 raise SourceError(f"{file.label} is not a whole Avro file of records; write it again") from None
 
 
-def _part(source: Source, file: File, records: Any) -> Part:
+def _part(source: Source, file: SourceFile, records: Any) -> SourcePart:
     named: dict[str, Any] = {}
     fields = {field["name"]: _arrow(field["type"], named) for field in records.writer_schema["fields"]}
 
@@ -58,10 +58,12 @@ def _part(source: Source, file: File, records: Any) -> Part:
 
     table = stage_rows(source, rows(), [pa.int64(), *(kind or pa.string() for kind in fields.values())])
     types = source.connection.sql(f"FROM {table}").types
-    columns = [Column(name, f"c{i}", Form.NATIVE, types[i]) for i, name in enumerate(fields, 1)]
-    columns = [c if fields[c.name] else replace(c, sql=f"CAST({c.sql} AS JSON)", form=Form.JSON) for c in columns]
+    columns = [SourceColumn(name, f"c{i}", ColumnForm.NATIVE, types[i]) for i, name in enumerate(fields, 1)]
+    columns = [c if fields[c.name] else replace(c, sql=f"CAST({c.sql} AS JSON)", form=ColumnForm.JSON) for c in columns]
     partitions = partition_columns([file], "0", [*fields])
-    return Part(relation=table, columns=(*columns, *partitions), labels=(file.label,), row="c0", exact_types=True)
+    return SourcePart(
+        relation=table, columns=(*columns, *partitions), labels=(file.label,), row_number_sql="c0", exact_types=True
+    )
 
 
 def _arrow(schema: Any, named: dict[str, Any]) -> Any:
@@ -87,7 +89,7 @@ def _arrow(schema: Any, named: dict[str, Any]) -> Any:
 
 def _value(value: Any, kind: Any) -> Any:
     if kind is None or value is None:
-        return json_text(value)
+        return to_json_text(value)
     if pa.types.is_struct(kind):
         return {member.name: _value(value[member.name], member.type) for member in kind}
     if pa.types.is_map(kind):

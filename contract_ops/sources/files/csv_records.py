@@ -8,19 +8,21 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from contract_ops.sources.files.text import MAX_LINE
+from contract_ops.sources.files.text import MAX_LINE_CHARACTERS
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     line: int
     last_line: int
     cells: list[str] | None  # None for a line with a bad quote
     text: str
 
 
-def records(lines: Iterator[str], separator: str, padded: bool = False, first_line: int = 1) -> Iterator[Record]:
+def parse_records(
+    lines: Iterator[str], separator: str, padded: bool = False, first_line: int = 1
+) -> Iterator[CsvRecord]:
     """After a bad quote only that line is lost: reading resumes below it."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     again: deque[str] = deque()
     taken: list[str] = []
 
@@ -43,7 +45,7 @@ def records(lines: Iterator[str], separator: str, padded: bool = False, first_li
             del taken[1:]
             cells = None
             reader = csv.reader(iter(feed, None), reader.dialect)  # the old one may have met the end
-        yield Record(number, number + len(taken) - 1, cells, "".join(taken))
+        yield CsvRecord(number, number + len(taken) - 1, cells, "".join(taken))
         number += len(taken)
         taken.clear()
 

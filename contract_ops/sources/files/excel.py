@@ -5,36 +5,49 @@ from __future__ import annotations
 from datetime import date, datetime, time
 from typing import Any
 
-from contract_ops.common.errors import SourceError, needing
-from contract_ops.common.formatting import listed, quoted, suggestion
+from contract_ops.common.errors import SourceError, require_extra
+from contract_ops.common.formatting import join_limited, quote_value, suggest_alternative
 from contract_ops.sources.arrow_batches import stage_rows
 from contract_ops.sources.files.csv import named_columns
-from contract_ops.sources.files.csv_dialect import ABOVE_HEADER, HEAD_ROWS, declared_in, header_index, stray_rows
+from contract_ops.sources.files.csv_dialect import (
+    ABOVE_HEADER,
+    HEAD_ROWS,
+    count_declared_names,
+    find_header_row,
+    find_stray_rows,
+)
 from contract_ops.sources.files.excel_errors import error_cells
-from contract_ops.sources.model import File, Form, Part, Source, folded, partition_columns
+from contract_ops.sources.model import ColumnForm, Source, SourceFile, SourcePart, normalize_name, partition_columns
 
 Rows = list[list[Any]]
 
 
-def read_excel(source: Source, files: list[File], table: str) -> None:
+def read_excel(source: Source, files: list[SourceFile], table: str) -> None:
     import pyarrow as pa
 
     cell = pa.struct([("text", pa.string()), ("typed", pa.bool_())])
     for file in files:
         rows = _sheet(source, file, table)
         head = _head(rows)
-        index = header_index(head, source.declared)
+        index = find_header_row(head, source.declared_columns)
         if index is None:
             raise SourceError(f"{file.label} is empty, without even a header; check the sheet")
-        for stray in stray_rows(head, index):
-            source.reject(file, stray + 1, ABOVE_HEADER, ",".join(map(str, head[stray])))
+        for stray in find_stray_rows(head, index):
+            source.add_malformed(file, stray + 1, ABOVE_HEADER, ",".join(map(str, head[stray])))
         names = tuple(head[index])
         numbered = enumerate(rows[index + 1 :], index + 2)
         body = ((0, number, *map(_cell, row)) for number, row in numbered if row.count("") < len(row))
         staged = stage_rows(source, body, ["int64", "int64", *[cell] * len(names)])
-        columns = (*named_columns(source, staged, names, Form.SHEET), *partition_columns([file], "c0", [*names]))
+        columns = (*named_columns(source, staged, names, ColumnForm.SHEET), *partition_columns([file], "c0", [*names]))
         source.parts.append(
-            Part(relation=staged, columns=columns, labels=(file.label,), row="c1", header=names, slow=True)
+            SourcePart(
+                relation=staged,
+                columns=columns,
+                labels=(file.label,),
+                row_number_sql="c1",
+                header=names,
+                should_materialize=True,
+            )
         )
 
 
@@ -42,14 +55,14 @@ def _head(rows: Rows) -> list[list[str]]:
     return [[_text(value) for value in row] for row in rows[:HEAD_ROWS]]
 
 
-def _sheet(source: Source, file: File, table: str) -> Rows:
+def _sheet(source: Source, file: SourceFile, table: str) -> Rows:
     """The chosen sheet, else the one named like the object, else the only one that could hold it."""
     sheets = _candidates(file, source.reader.sheet, table)
-    scores = {name: _score(rows, source.declared) for name, rows in sheets.items()}
+    scores = {name: _score(rows, source.declared_columns) for name, rows in sheets.items()}
     best = [name for name, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and scores[best[0]] >= 0:
         raise SourceError(
-            f"{file.label} has several sheets ({listed(best)}); set 'sheet' in the server's reader property"
+            f"{file.label} has several sheets ({join_limited(best)}); set 'sheet' in the server's reader property"
         )
     rows = sheets[best[0]]
     for row, column, error in error_cells(file, best[0]):
@@ -57,18 +70,20 @@ def _sheet(source: Source, file: File, table: str) -> Rows:
     return rows
 
 
-def _candidates(file: File, wanted: str | int | None, table: str) -> dict[str, Rows]:
-    with needing("Excel", "excel"):
+def _candidates(file: SourceFile, wanted: str | int | None, table: str) -> dict[str, Rows]:
+    with require_extra("Excel", "excel"):
         from python_calamine import CalamineError, CalamineWorkbook
     try:
         with CalamineWorkbook.from_path(str(file.path)) as book:
             names = book.sheet_names
             if wanted is None:
-                chosen = [name for name in names if folded(name) == folded(table)] or names
+                chosen = [name for name in names if normalize_name(name) == normalize_name(table)] or names
             else:
                 chosen = [n for n in names if n == str(wanted)] or [n for i, n in enumerate(names, 1) if i == wanted]
             if not chosen:
-                raise SourceError(f"{file.label} has no sheet {quoted(wanted)}; {suggestion(str(wanted), names)}")
+                raise SourceError(
+                    f"{file.label} has no sheet {quote_value(wanted)}; {suggest_alternative(str(wanted), names)}"
+                )
             return {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in chosen}
     except CalamineError as error:
         raise SourceError(f"{file.label} cannot be read as a spreadsheet ({error}); save it again as .xlsx") from None
@@ -76,8 +91,8 @@ def _candidates(file: File, wanted: str | int | None, table: str) -> dict[str, R
 
 def _score(rows: Rows, declared: tuple[str, ...]) -> int:
     head = _head(rows)
-    index = header_index(head, declared)
-    return -1 if index is None else declared_in(head[index], declared)
+    index = find_header_row(head, declared)
+    return -1 if index is None else count_declared_names(head[index], declared)
 
 
 def _cell(value: Any) -> dict[str, object] | None:

@@ -9,13 +9,13 @@ from io import BytesIO
 from xml.etree import ElementTree
 
 from contract_ops.common.errors import SourceError
-from contract_ops.sources.model import File
+from contract_ops.sources.model import SourceFile
 
 _WORKBOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _SUSPECT = re.compile(rb"""t=["']e["']|<(?:\w+:)?f[ >]""")  # most sheets have neither errors nor formulas
 
 
-def error_cells(file: File, sheet: str) -> Iterator[tuple[int, int, str]]:
+def error_cells(file: SourceFile, sheet: str) -> Iterator[tuple[int, int, str]]:
     """Each error's row and column, from 0, and its text. A formula that has no stored result is refused."""
     content = _sheet_xml(file, sheet)
     if not _SUSPECT.search(content):
@@ -31,7 +31,7 @@ def error_cells(file: File, sheet: str) -> Iterator[tuple[int, int, str]]:
             )
 
 
-def _sheet_xml(file: File, sheet: str) -> bytes:
+def _sheet_xml(file: SourceFile, sheet: str) -> bytes:
     """Empty for the other spreadsheet formats."""
     if not zipfile.is_zipfile(file.path):
         return b""

@@ -10,8 +10,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from contract_ops.common.errors import SourceError
-from contract_ops.common.formatting import quoted, suggestion
-from contract_ops.sources.model import File, folded
+from contract_ops.common.formatting import quote_value, suggest_alternative
+from contract_ops.sources.model import SourceFile, normalize_name
 
 SUFFIXES = {
     "parquet": (".parquet", ".pq", ".parq"),
@@ -29,20 +29,22 @@ _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz|lz4|zip)$")  # only gzip i
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-class DeltaFolder(Exception):
+class DeltaFolderError(Exception):
     """A Delta table, whose folder also holds the rows that were deleted from it."""
 
 
-def format_named(name: str) -> str:
+def resolve_format(name: str) -> str:
     if name.lower() in TABLE_FORMATS:
         return name.lower()
     for form, suffixes in SUFFIXES.items():
         if name.lower() == form or f".{name.lower()}" in suffixes:
             return form
-    raise SourceError(f"the format {quoted(name)} cannot be read; {suggestion(name, [*SUFFIXES, *TABLE_FORMATS])}")
+    raise SourceError(
+        f"the format {quote_value(name)} cannot be read; {suggest_alternative(name, [*SUFFIXES, *TABLE_FORMATS])}"
+    )
 
 
-def format_of(path: Path) -> str | None:
+def format_from_suffix(path: Path) -> str | None:
     return next((form for form, suffixes in SUFFIXES.items() if _suffix(path) in suffixes), None)
 
 
@@ -50,7 +52,7 @@ def _suffix(path: Path) -> str:
     return Path(_COMPRESSED.sub("", path.name.lower())).suffix
 
 
-def find_files(pattern: str, bases: Sequence[Path], form: str | None, declared: Sequence[str] = ()) -> list[File]:
+def find_files(pattern: str, bases: Sequence[Path], form: str | None, declared: Sequence[str] = ()) -> list[SourceFile]:
     """The files under the first base that has any. Empty if none has."""
     given = Path(pattern.removeprefix("file://")).expanduser()
     for base in bases:
@@ -70,21 +72,21 @@ def find_files(pattern: str, bases: Sequence[Path], form: str | None, declared: 
     return []
 
 
-def _local_file(path: Path, root: Path, declared: Sequence[str]) -> File:
+def _local_file(path: Path, root: Path, declared: Sequence[str]) -> SourceFile:
     label, status = path.relative_to(root), path.stat()
-    return File(
-        path.absolute(), label.as_posix(), partitions_of(root, label, declared), status.st_size, stamp_of(status)
+    return SourceFile(
+        path.absolute(), label.as_posix(), partitions_of(root, label, declared), status.st_size, file_version(status)
     )
 
 
-def stamp_of(status: os.stat_result) -> str:
+def file_version(status: os.stat_result) -> str:
     """With the time of its inode's last change, which a writer cannot set back."""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def partitions_of(root: Path, label: Path, declared: Sequence[str]) -> tuple[tuple[str, str | None], ...]:
     # A `key=value` folder above the glob may be no partition at all, so it counts only if it is declared.
-    above = [(key, value) for key, value in _partitions(root) if folded(key) in map(folded, declared)]
+    above = [(key, value) for key, value in _partitions(root) if normalize_name(key) in map(normalize_name, declared)]
     return tuple(dict([*above, *_partitions(label.parent)]).items())
 
 
@@ -92,13 +94,15 @@ def _files_in(path: Path, form: str | None) -> list[Path]:
     if not path.is_dir():
         return [path]
     if (path / DELTA_LOG).is_dir():
-        raise DeltaFolder
-    return [file for file in _walk(path) if belongs(file, form)]
+        raise DeltaFolderError
+    return [file for file in _walk(path) if is_data_file(file, form)]
 
 
-def belongs(path: Path, form: str | None) -> bool:
+def is_data_file(path: Path, form: str | None) -> bool:
     """Whether a file in a folder is part of the data."""
-    return format_of(path) is not None if form is None else format_of(path) == form or not _suffix(path)
+    return (
+        format_from_suffix(path) is not None if form is None else format_from_suffix(path) == form or not _suffix(path)
+    )
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -115,9 +119,11 @@ def is_bookkeeping(relative: Path) -> bool:
     return any(part.startswith(("_", ".", "~$")) and "=" not in part for part in relative.parts)
 
 
-def masked(label: str, secrets: set[str]) -> str:
+def mask_secret_partitions(label: str, secrets: set[str]) -> str:
     """A file's name for messages, without the values that its `key=value` folders give for classified fields."""
-    return re.sub("([^/=]+)=[^/]*/", lambda m: f"{m[1]}=*/" if folded(unquote(m[1])) in secrets else m[0], label)
+    return re.sub(
+        "([^/=]+)=[^/]*/", lambda m: f"{m[1]}=*/" if normalize_name(unquote(m[1])) in secrets else m[0], label
+    )
 
 
 def _partitions(folder: Path) -> list[tuple[str, str | None]]:

@@ -12,9 +12,18 @@ from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
 from contract_ops.sources.arrow_batches import stage_rows
 from contract_ops.sources.files import text as textfile
-from contract_ops.sources.model import Column, File, Form, Part, Source, folded, partition_columns, partition_keys
+from contract_ops.sources.model import (
+    ColumnForm,
+    Source,
+    SourceColumn,
+    SourceFile,
+    SourcePart,
+    normalize_name,
+    partition_columns,
+    partition_keys,
+)
 
-MAX_DOCUMENT = 100_000_000  # characters in an array or a multi-line object, which is held in memory
+MAX_DOCUMENT_CHARACTERS = 100_000_000  # characters in an array or a multi-line object, which is held in memory
 MAX_KEYS = 10_000
 
 _DECODER = json.JSONDecoder(parse_int=len, parse_float=len)  # only finds where a record ends; DuckDB reads its values
@@ -35,8 +44,8 @@ _MALFORMED = f"""CASE WHEN NOT json_valid(c2) THEN 'not valid JSON' WHEN NOT sta
 _REPEATED_KEY = "CASE WHEN list_unique(json_keys(c2)) < len(json_keys(c2)) THEN 'a key is repeated' END"
 
 
-def read_json(source: Source, files: list[File]) -> None:
-    groups: dict[tuple[str, ...], list[File]] = {}
+def read_json(source: Source, files: list[SourceFile]) -> None:
+    groups: dict[tuple[str, ...], list[SourceFile]] = {}
     for file in files:
         groups.setdefault(partition_keys(file), []).append(file)
     for group in groups.values():
@@ -75,45 +84,46 @@ def _too_many_keys(source: Source) -> SourceError:
     return SourceError(f"{source.origin} has more than {MAX_KEYS:,} different keys; is each record one row?")
 
 
-def records_part(source: Source, files: list[File], table: str) -> Part:
+def records_part(source: Source, files: list[SourceFile], table: str) -> SourcePart:
     execute = source.connection.execute
     _reject(source, files, table, _MALFORMED)
     keys = _keys(source, files, table)
     # Declared keys are picked out in one pass. The others cost nothing unless a SQL rule reads them.
-    declared = set(map(folded, source.declared))
-    picked = [key for key in keys if folded(key) in declared]
+    declared = set(map(normalize_name, source.declared_columns))
+    picked = [key for key in keys if normalize_name(key) in declared]
     if picked:
         values = f"json_extract(c2, {sql.array(map(sql.json_pointer, picked))})"
         records, table = table, source.stage(f"SELECT *, {values} AS picked FROM {table}")
         execute(f"DROP TABLE {records}")
     places = {key: f"picked[{index + 1}]" for index, key in enumerate(picked)}
     columns = [
-        Column(k, places.get(k, f"json_extract(c2, {sql.literal(sql.json_pointer(k))})"), Form.JSON) for k in keys
+        SourceColumn(k, places.get(k, f"json_extract(c2, {sql.literal(sql.json_pointer(k))})"), ColumnForm.JSON)
+        for k in keys
     ]
-    return Part(
+    return SourcePart(
         relation=table,
         columns=(*columns, *partition_columns(files, "c0", keys)),
         labels=tuple(file.label for file in files),
-        file="c0",
-        row="c1",
-        row_word="line",
-        record="c2",
+        file_index_sql="c0",
+        row_number_sql="c1",
+        row_noun="line",
+        record_sql="c2",
         sparse=True,
-        slow=True,
+        should_materialize=True,
     )
 
 
-def _reject(source: Source, files: list[File], table: str, reason: str) -> None:
+def _reject(source: Source, files: list[SourceFile], table: str, reason: str) -> None:
     """Report and remove the records for which this SQL gives a reason."""
     query = f"SELECT c0, c1, {reason} AS reason, c2 FROM {table} WHERE reason IS NOT NULL"
     rejected = source.connection.execute(query).fetchall()
     for index, line, why, text in rejected:
-        source.reject(files[index], line, why, text)
+        source.add_malformed(files[index], line, why, text)
     if rejected:
         source.connection.execute(f"DELETE FROM {table} WHERE {reason} IS NOT NULL")
 
 
-def _keys(source: Source, files: list[File], table: str) -> list[str]:
+def _keys(source: Source, files: list[SourceFile], table: str) -> list[str]:
     """In the order of their first use."""
     execute = source.connection.execute
     layouts = source.stage(f"SELECT min(rowid) AS row, json_keys(c2) AS keys FROM {table} GROUP BY keys")
@@ -130,16 +140,18 @@ def _keys(source: Source, files: list[File], table: str) -> list[str]:
     return [key for (key,) in found]
 
 
-def _records(file: File, declared_encoding: str | None) -> Iterable[tuple[int, str]]:
+def _records(file: SourceFile, declared_encoding: str | None) -> Iterable[tuple[int, str]]:
     """Each record's line number and text."""
     encoding = textfile.encoding_of(file, declared_encoding)
     with textfile.open_text(file, encoding) as text:
-        is_lines = _is_lines(text.read(textfile.MAX_LINE + 1))
+        is_lines = _is_lines(text.read(textfile.MAX_LINE_CHARACTERS + 1))
     if is_lines:
-        textfile.refuse_long_lines(file, encoding)
+        textfile.raise_if_line_too_long(file, encoding)
         return _lines(file, encoding)
-    if textfile.is_longer(file, encoding, MAX_DOCUMENT):
-        raise SourceError(f"{file.label} is one JSON document of over {MAX_DOCUMENT:,} characters; write JSON Lines")
+    if textfile.is_longer_than(file, encoding, MAX_DOCUMENT_CHARACTERS):
+        raise SourceError(
+            f"{file.label} is one JSON document of over {MAX_DOCUMENT_CHARACTERS:,} characters; write JSON Lines"
+        )
     return _document(file, encoding)
 
 
@@ -158,7 +170,7 @@ def _is_lines(start: str) -> bool:
 def _is_object(line: str) -> bool:
     if not line.startswith("{"):
         return False
-    if len(line) > textfile.MAX_LINE or len(_first_keys(line)) > MAX_KEYS:
+    if len(line) > textfile.MAX_LINE_CHARACTERS or len(_first_keys(line)) > MAX_KEYS:
         return True  # and will be refused
     try:
         return _DECODER.raw_decode(line)[1] == len(line)
@@ -166,14 +178,14 @@ def _is_object(line: str) -> bool:
         return False
 
 
-def _lines(file: File, encoding: str) -> Iterator[tuple[int, str]]:
+def _lines(file: SourceFile, encoding: str) -> Iterator[tuple[int, str]]:
     with textfile.open_text(file, encoding) as text:
         for number, line in enumerate(text, 1):
             if record := line.strip():
                 yield number, record
 
 
-def _document(file: File, encoding: str) -> Iterator[tuple[int, str]]:
+def _document(file: SourceFile, encoding: str) -> Iterator[tuple[int, str]]:
     with textfile.open_text(file, encoding) as text:
         document = text.read()
     try:

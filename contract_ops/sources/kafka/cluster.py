@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from contract_ops.common.errors import SourceError, needing
-from contract_ops.common.formatting import clipped, quoted
+from contract_ops.common.errors import SourceError, require_extra
+from contract_ops.common.formatting import quote_value, truncate
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.locations import expanded
+from contract_ops.sources.locations import expand_variables
 
-with needing("Kafka", "kafka"):
+with require_extra("Kafka", "kafka"):
     from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
-PREFIX = "CONTRACT_OPS_KAFKA_"
-TIMEOUT_VARIABLE = f"{PREFIX}TIMEOUT"
+VARIABLE_PREFIX = "CONTRACT_OPS_KAFKA_"
+TIMEOUT_VARIABLE = f"{VARIABLE_PREFIX}TIMEOUT"
 TIMEOUT_SECONDS = 15.0
 
 _CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 10}  # the default idles for a second whenever its queue was full
@@ -35,8 +35,8 @@ _PRODUCER_DEFAULTS = {
 _PRODUCER_FIXED = {"acks": "all", "enable.idempotence": True, "delivery.report.only.error": True}
 
 
-def topic_of(server: Server, table: Table) -> str:
-    named = expanded(str(server.settings.get("topic", "{object}")))
+def topic_name(server: Server, table: Table) -> str:
+    named = expand_variables(str(server.settings.get("topic", "{object}")))
     return named.replace("{model}", table.physical_name).replace("{object}", table.physical_name)
 
 
@@ -49,18 +49,18 @@ def _timeout() -> float:
     raise SourceError(f"{TIMEOUT_VARIABLE} must be a number of seconds, above 0 and at most 3600")
 
 
-class Cluster:
+class KafkaCluster:
     def __init__(self, server: Server) -> None:
         self._given = {
-            name.removeprefix(PREFIX).lower().replace("_", "."): value
+            name.removeprefix(VARIABLE_PREFIX).lower().replace("_", "."): value
             for name, value in os.environ.items()
-            if name.startswith(PREFIX) and name != TIMEOUT_VARIABLE and value
+            if name.startswith(VARIABLE_PREFIX) and name != TIMEOUT_VARIABLE and value
         }
         # Messages keep a variable's name and never show its value.
-        self.label = "${" + PREFIX + "BOOTSTRAP_SERVERS}"
+        self.label = "${" + VARIABLE_PREFIX + "BOOTSTRAP_SERVERS}"
         if "bootstrap.servers" not in self._given:
             self.label = str(server.settings["host"])
-            self._given["bootstrap.servers"] = expanded(self.label)
+            self._given["bootstrap.servers"] = expand_variables(self.label)
         self.timeout = _timeout()
         self._last_fault: KafkaError | None = None
 
@@ -72,7 +72,7 @@ class Cluster:
             with closing(Consumer(settings)) as consumer:
                 yield consumer
         except KafkaException as error:
-            raise self.fault(error.args[0]) from None
+            raise self.translate_error(error.args[0]) from None
 
     def producer(self, on_failure: Any) -> Producer:
         return Producer(self._settings(_PRODUCER_DEFAULTS, {**_PRODUCER_FIXED, "on_delivery": on_failure}))
@@ -84,30 +84,32 @@ class Cluster:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_fault = error
 
-    def describe(self, consumer: Consumer, topic: str) -> tuple[str, list[int]]:
+    def describe_topic(self, consumer: Consumer, topic: str) -> tuple[str, list[int]]:
         """The cluster's id, and the topic's partitions."""
         try:
             metadata = consumer.list_topics(topic, timeout=self.timeout)
         except KafkaException as error:
             if not consumer.assignment():
                 consumer.poll(0)  # hands over the reason, which tells a wrong password from a wrong address
-            raise self.unreachable(error.args[0]) from None
+            raise self.unreachable_error(error.args[0]) from None
         found = metadata.topics[topic]
         if found.error and found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise SourceError(f"Kafka at {self.label} has no topic {quoted(topic)}; create it, or correct its name")
+            raise SourceError(
+                f"Kafka at {self.label} has no topic {quote_value(topic)}; create it, or correct its name"
+            )
         if found.error or not found.partitions:
             why = found.error.str() if found.error else "it has no partitions"
-            raise SourceError(f"the topic {quoted(topic)} cannot be used ({why}); check its name and your rights")
+            raise SourceError(f"the topic {quote_value(topic)} cannot be used ({why}); check its name and your rights")
         return metadata.cluster_id or "", sorted(found.partitions)
 
-    def unreachable(self, error: KafkaError | None = None) -> SourceError:
+    def unreachable_error(self, error: KafkaError | None = None) -> SourceError:
         cause = self._last_fault or error
         why = KafkaError(cause.code()).str() if cause else f"no answer in {self.timeout:g} s"
-        return SourceError(f"Kafka at {self.label} cannot be reached ({why}); check the address and {PREFIX}*")
+        return SourceError(f"Kafka at {self.label} cannot be reached ({why}); check the address and {VARIABLE_PREFIX}*")
 
-    def fault(self, error: KafkaError) -> SourceError:
+    def translate_error(self, error: KafkaError) -> SourceError:
         if error.code() == KafkaError._INVALID_ARG:
-            return SourceError(f"a Kafka setting is wrong ({clipped(error.str(), 300)}); correct {PREFIX}*")
+            return SourceError(f"a Kafka setting is wrong ({truncate(error.str(), 300)}); correct {VARIABLE_PREFIX}*")
         if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._ALL_BROKERS_DOWN):
-            return self.unreachable(error)
-        return SourceError(f"Kafka at {self.label} reported: {clipped(error.str(), 300)}")
+            return self.unreachable_error(error)
+        return SourceError(f"Kafka at {self.label} reported: {truncate(error.str(), 300)}")

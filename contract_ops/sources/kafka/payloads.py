@@ -13,29 +13,29 @@ from typing import Any
 from pydantic_core import to_json
 
 from contract_ops.common.errors import ContractOpsError, SourceError
-from contract_ops.common.formatting import quoted
+from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import Server
-from contract_ops.sources.files.text import MAX_LINE
+from contract_ops.sources.files.text import MAX_LINE_CHARACTERS
 
 REGISTRY_VARIABLE = "CONTRACT_OPS_REGISTRY_URL"
-UNKNOWN_SECONDS = 5.0  # for which an id stays unknown, so that a flood of it does not flood the registry
+UNKNOWN_SCHEMA_CACHE_SECONDS = 5.0  # for which an id stays unknown, so that a flood of it does not flood the registry
 
 _FRAME = 5  # a zero byte, and the schema's id
 _MAX_SCHEMAS = 10_000
 
-Decoder = Callable[[bytes], str]
+PayloadDecoder = Callable[[bytes], str]
 _Schema = tuple[Any, Callable[[Any], str]]  # as fastavro parsed it, and how its records become JSON
 
 
-class Malformed(Exception):
+class MalformedMessageError(Exception):
     """The message is at fault. The reason quotes none of it."""
 
 
-class RegistryUnavailable(SourceError):
+class RegistryUnavailableError(SourceError):
     """The message may well be good."""
 
 
-def decoder(server: Server) -> Decoder:
+def make_decoder(server: Server) -> PayloadDecoder:
     match form := str(server.settings.get("format", "json")).lower():
         case "json":
             encoding = server.reader.encoding or "utf-8"
@@ -44,23 +44,23 @@ def decoder(server: Server) -> Decoder:
             if not (url := os.environ.get(REGISTRY_VARIABLE, "").strip()):
                 raise SourceError(f"Avro messages need their schema registry; set {REGISTRY_VARIABLE}")
             return _Avro(url).line
-    raise SourceError(f"messages in the format {quoted(form)} cannot be read; use 'json' or 'avro'")
+    raise SourceError(f"messages in the format {quote_value(form)} cannot be read; use 'json' or 'avro'")
 
 
 def _json_line(payload: bytes, encoding: str) -> str:
     try:
         text = payload.decode(encoding).strip(" \t\r\n")
     except UnicodeError:
-        raise Malformed(f"not {encoding.upper()}") from None
+        raise MalformedMessageError(f"not {encoding.upper()}") from None
     if not (text.startswith("{") and text.endswith("}")):
-        raise Malformed("not a JSON object" if text else "empty")
+        raise MalformedMessageError("not a JSON object" if text else "empty")
     # Like a line break, and unlike a space, a tab is valid between JSON's values and invalid inside its strings.
     return _bounded(text.replace("\n", "\t").replace("\r", "\t"))
 
 
 def _bounded(line: str) -> str:
-    if len(line) >= MAX_LINE:
-        raise Malformed(f"longer than {MAX_LINE:,} characters")
+    if len(line) >= MAX_LINE_CHARACTERS:
+        raise MalformedMessageError(f"longer than {MAX_LINE_CHARACTERS:,} characters")
     return line
 
 
@@ -84,10 +84,10 @@ class _Avro:
     def __init__(self, url: str) -> None:
         from fastavro import schemaless_reader
 
-        from contract_ops.contracts.interop.registry import check_address
+        from contract_ops.contracts.interop.registry import validate_registry_url
 
         try:
-            check_address(url)
+            validate_registry_url(url)
         except ContractOpsError as error:
             raise SourceError(f"{REGISTRY_VARIABLE}: {error}") from None
         self._url, self._read = url, schemaless_reader
@@ -96,7 +96,7 @@ class _Avro:
 
     def line(self, payload: bytes) -> str:
         if len(payload) < _FRAME or payload[0]:
-            raise Malformed("not framed for a schema registry")
+            raise MalformedMessageError("not framed for a schema registry")
         number = int.from_bytes(payload[1:_FRAME])
         schema, encode = self._schemas.get(number) or self._fetched(number)
         body = io.BytesIO(payload[_FRAME:])
@@ -104,45 +104,45 @@ class _Avro:
             record = self._read(body, schema, None)
             line = encode(record)
         except Exception:  # fastavro has no error of its own for damaged bytes
-            raise Malformed(f"not valid Avro for the schema {number}") from None
+            raise MalformedMessageError(f"not valid Avro for the schema {number}") from None
         if body.read(1):
-            raise Malformed(f"longer than a record of the schema {number}")
+            raise MalformedMessageError(f"longer than a record of the schema {number}")
         if not isinstance(record, dict):
-            raise Malformed(f"not a record in the schema {number}")
+            raise MalformedMessageError(f"not a record in the schema {number}")
         return _bounded(line)
 
     def _fetched(self, number: int) -> _Schema:
         until, reason = self._unusable.get(number, (0.0, ""))
         if time.monotonic() < until:
-            raise Malformed(reason)
+            raise MalformedMessageError(reason)
         if len(self._unusable) + len(self._schemas) > _MAX_SCHEMAS:
             self._unusable, self._schemas = {}, {}
         try:
             self._schemas[number] = self._fetch(number)
-        except Malformed as fault:
-            self._unusable[number] = time.monotonic() + UNKNOWN_SECONDS, str(fault)
+        except MalformedMessageError as fault:
+            self._unusable[number] = time.monotonic() + UNKNOWN_SCHEMA_CACHE_SECONDS, str(fault)
             raise
         return self._schemas[number]
 
     def _fetch(self, number: int) -> _Schema:
         from fastavro import parse_schema
 
-        from contract_ops.contracts.interop.registry import UnknownSchema, fetch_by_id
+        from contract_ops.contracts.interop.registry import UnknownSchemaError, fetch_schema_by_id
 
         if number >= 2**31:  # ids are signed, and a registry takes a larger one for a wrong path
-            raise Malformed("not framed for a schema registry")
+            raise MalformedMessageError("not framed for a schema registry")
         try:
-            found = fetch_by_id(self._url, number)
-        except UnknownSchema:
-            raise Malformed(f"the registry has no schema {number}") from None
+            found = fetch_schema_by_id(self._url, number)
+        except UnknownSchemaError:
+            raise MalformedMessageError(f"the registry has no schema {number}") from None
         except ContractOpsError as error:
-            raise RegistryUnavailable(str(error)) from None
+            raise RegistryUnavailableError(str(error)) from None
         if found.type != "AVRO":
-            raise Malformed(f"the schema {number} is {found.type}, not Avro")
+            raise MalformedMessageError(f"the schema {number} is {found.type}, not Avro")
         named: dict[str, Any] = {}
         texts = (*found.references, found.text)
         encode = _any_json if any('"bytes"' in text or '"fixed"' in text for text in texts) else _quick_json
         try:
             return [parse_schema(json.loads(text), named) for text in texts][-1], encode
         except Exception:  # nor for a damaged schema
-            raise Malformed(f"the schema {number} is not valid Avro") from None
+            raise MalformedMessageError(f"the schema {number} is not valid Avro") from None

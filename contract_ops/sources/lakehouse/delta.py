@@ -7,34 +7,34 @@ from typing import Any
 import pyarrow as pa
 
 from contract_ops.common import sql
-from contract_ops.common.errors import SourceError, needing
+from contract_ops.common.errors import SourceError, require_extra
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.lakehouse.common import bucket_access, local_path, read_retrying
-from contract_ops.sources.locations import Place
+from contract_ops.sources.lakehouse.common import bucket_access, local_path, read_with_retry
+from contract_ops.sources.locations import Location
 from contract_ops.sources.model import Source
 from contract_ops.sources.retry import longest_wait
-from contract_ops.sources.spool import Cut, spool_selected
+from contract_ops.sources.spool import TimeFilter, spool_selected
 
-with needing("Delta Lake", "delta"):
+with require_extra("Delta Lake", "delta"):
     from deltalake import DeltaTable
     from deltalake.exceptions import TableNotFoundError
 
 
-def read_delta(source: Source, table: Table, place: Place, server: Server | None) -> None:
+def read_delta(source: Source, table: Table, place: Location, server: Server | None) -> None:
     def read() -> None:
         delta = _load(place)
 
-        def scan(columns: list[str], cut: Cut | None) -> Any:
+        def scan(columns: list[str], cut: TimeFilter | None) -> Any:
             return pa.RecordBatchReader.from_stream(delta.scan(columns, _predicate(cut) if cut else None))
 
         spool_selected(source, table.physical_name, pa.schema(delta.schema().to_arrow()), scan)
         source.origin = f"version {delta.version()} of {place.origin}"
-        source.stamps = {table.physical_name: f"{delta.metadata().id}:{delta.version()}"}
+        source.versions = {table.physical_name: f"{delta.metadata().id}:{delta.version()}"}
 
-    read_retrying(source, table, server, read)
+    read_with_retry(source, table, server, read)
 
 
-def _load(place: Place) -> DeltaTable:
+def _load(place: Location) -> DeltaTable:
     try:
         if not place.bucket:
             return DeltaTable(local_path(place))
@@ -46,6 +46,6 @@ def _load(place: Place) -> DeltaTable:
         raise SourceError(f"there is no Delta table at {place.origin}; name the folder that holds _delta_log") from None
 
 
-def _predicate(cut: Cut) -> str:
-    column, edge = sql.name(cut.column), sql.literal(cut.edge.isoformat())
+def _predicate(cut: TimeFilter) -> str:
+    column, edge = sql.identifier(cut.column), sql.literal(cut.boundary.isoformat())
     return f"{column} < {edge}" if cut.early else f"{column} >= {edge} OR {column} IS NULL"

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from contract_ops.common.errors import SourceError, needing
-from contract_ops.common.formatting import quoted
+from contract_ops.common.errors import SourceError, require_extra
+from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import Contract, Server, Table
-from contract_ops.sources.lakehouse.common import bucket_access, local_path, read_retrying
-from contract_ops.sources.locations import Place, setting
+from contract_ops.sources.lakehouse.common import bucket_access, local_path, read_with_retry
+from contract_ops.sources.locations import Location, server_setting
 from contract_ops.sources.model import Source
 from contract_ops.sources.retry import longest_wait
-from contract_ops.sources.spool import Cut, spool_selected
+from contract_ops.sources.spool import TimeFilter, spool_selected
 
-with needing("Iceberg", "iceberg"):
+with require_extra("Iceberg", "iceberg"):
     from pyiceberg.catalog import Catalog, load_catalog
     from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
     from pyiceberg.expressions import AlwaysTrue, GreaterThanOrEqual, IsNull, LessThan, Or, Reference
@@ -31,10 +31,10 @@ _WEB = ("http://", "https://")
 
 def read_iceberg(source: Source, contract: Contract, table: Table, server: Server) -> None:
     name = ".".join(filter(None, [server.settings.get("namespace"), table.physical_name]))
-    source.origin = f"{name} in the catalog {quoted(server.settings['catalog'])}"
+    source.origin = f"{name} in the catalog {quote_value(server.settings['catalog'])}"
 
     def read() -> None:
-        identifier = ".".join(filter(None, [setting(server, "namespace"), table.physical_name]))
+        identifier = ".".join(filter(None, [server_setting(server, "namespace"), table.physical_name]))
         with _catalog(contract, server) as catalog:
             try:
                 found = catalog.load_table(identifier)
@@ -43,10 +43,10 @@ def read_iceberg(source: Source, contract: Contract, table: Table, server: Serve
                 raise SourceError(f"there is no table {source.origin}; {remedy}") from None
             _spool(source, table, found)
 
-    read_retrying(source, table, server, read)
+    read_with_retry(source, table, server, read)
 
 
-def read_iceberg_files(source: Source, table: Table, place: Place, server: Server | None) -> None:
+def read_iceberg_files(source: Source, table: Table, place: Location, server: Server | None) -> None:
     def read() -> None:
         location, properties = place.path, _storage({})
         if place.bucket:
@@ -61,25 +61,25 @@ def read_iceberg_files(source: Source, table: Table, place: Place, server: Serve
             raise SourceError(f"there is no Iceberg table at {place.origin}; {remedy}") from None
         _spool(source, table, found)
 
-    read_retrying(source, table, server, read)
+    read_with_retry(source, table, server, read)
 
 
 def _catalog(contract: Contract, server: Server) -> Catalog:
     """What PyIceberg's own configuration says of a catalog wins, so that no contract can send its token elsewhere."""
-    name, url = str(setting(server, "catalog")), str(setting(server, "catalogUrl"))
+    name, url = str(server_setting(server, "catalog")), str(server_setting(server, "catalogUrl"))
     configured: dict[str, Any] = dict(Config().get_catalog_config(name) or {})
     own_url = str(configured.get("uri", ""))
     if own_url.startswith(_WEB) and own_url.rstrip("/") != url.rstrip("/"):
         raise SourceError(
-            f"the server {quoted(server.name)} gives another 'catalogUrl' than PyIceberg's configuration of "
-            f"{quoted(server.settings['catalog'])}; correct one"
+            f"the server {quote_value(server.name)} gives another 'catalogUrl' than PyIceberg's configuration of "
+            f"{quote_value(server.settings['catalog'])}; correct one"
         )
     if url.startswith(_SQLITE) and not own_url:  # opening a file that is not there would make one
-        place = Place(
+        place = Location(
             str(server.settings["catalogUrl"]), url.removeprefix(_SQLITE), None, (contract.path.parent, Path())
         )
         url = f"{_SQLITE}{local_path(place)}"
-    stated = {"uri": url, "warehouse": setting(server, "warehouse"), "init_catalog_tables": "false"}
+    stated = {"uri": url, "warehouse": server_setting(server, "warehouse"), "init_catalog_tables": "false"}
     return load_catalog(
         name, **{key: value for key, value in stated.items() if value} | _storage(configured) | configured
     )
@@ -95,7 +95,7 @@ def _storage(configured: dict[str, Any]) -> dict[str, str]:
 
 
 def _spool(source: Source, table: Table, found: Any) -> None:
-    def scan(columns: list[str], cut: Cut | None) -> Iterator[Any]:
+    def scan(columns: list[str], cut: TimeFilter | None) -> Iterator[Any]:
         planned = found.scan(_filter(cut), tuple(columns))
         reader = ArrowScan(found.metadata, found.io, planned.projection(), planned.row_filter)
         for task in planned.plan_files():  # given them all, it would read them all into memory at once
@@ -103,15 +103,15 @@ def _spool(source: Source, table: Table, found: Any) -> None:
 
     spool_selected(source, table.physical_name, schema_to_pyarrow(found.schema(), include_field_ids=False), scan)
     metadata = found.metadata
-    source.stamps = {
+    source.versions = {
         table.physical_name: f"{metadata.table_uuid}:{metadata.current_snapshot_id}:{metadata.current_schema_id}"
     }
 
 
-def _filter(cut: Cut | None) -> Any:
+def _filter(cut: TimeFilter | None) -> Any:
     if cut is None:
         return AlwaysTrue()
-    term, edge = Reference(cut.column), literal(cut.edge.isoformat())
+    term, edge = Reference(cut.column), literal(cut.boundary.isoformat())
     return (
         LessThan(term=term, value=edge)
         if cut.early

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from contract_ops.common import sql
-from contract_ops.sources.model import Column, Form, Part, Source
+from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
 
 # Each column's innermost type: through its domains, and into its array.
 DESCRIBE = """
@@ -65,7 +65,7 @@ class PostgresColumn:
     @property
     def selected(self) -> str:
         """In PostgreSQL's SQL. Arrays go as JSON, as the driver would flatten one of several dimensions."""
-        column, brackets = sql.name(self.name), "[]" * self.many
+        column, brackets = sql.identifier(self.name), "[]" * self.many
         if self.kind in _JSON or (self.many and self.kind in _EXACT_IN_JSON):
             return f"to_json({column})::text"
         if self.kind == "money":
@@ -77,7 +77,7 @@ class PostgresColumn:
             return f"(CASE {ends} ELSE {column} END)::{self.kind}"
         return f"{column}::{self.kind if self.kind in _NATIVE else 'text'}"
 
-    def typed(self, source: Source, part: Part, held: str) -> Column:
+    def typed(self, source: Source, part: SourcePart, held: str) -> SourceColumn:
         """The column as the engine sees it, given the SQL for what has travelled."""
         depth = self._dimensions(source, part, held) if self.many else 0
         if depth is None or (self.many and self.kind in _JSON):
@@ -89,9 +89,9 @@ class PostgresColumn:
             target = self._target(source, items)
             value, stored = self._converted(value, target, depth), self._stored(target) + "[]" * depth
         kind = source.connection.sql(f"SELECT {value} FROM {part.relation}").types[0]
-        return Column(self.name, value, Form.NATIVE, kind, stored)
+        return SourceColumn(self.name, value, ColumnForm.NATIVE, kind, stored)
 
-    def _dimensions(self, source: Source, part: Part, held: str) -> int | None:
+    def _dimensions(self, source: Source, part: SourcePart, held: str) -> int | None:
         """None if the arrays differ in that, as PostgreSQL lets them."""
         query = f"SELECT DISTINCT length({held}) - length(ltrim({held}, '[')) FROM {part.relation} WHERE {held} <> '[]'"
         found = source.connection.execute(query).fetchall() or [(1,)]

@@ -10,16 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from contract_ops.common.errors import SourceError, needing
+from contract_ops.common.errors import SourceError, require_extra
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.locations import scrubbed, setting
-from contract_ops.sources.retry import Transient, longest_wait
+from contract_ops.sources.locations import redact_error, server_setting
+from contract_ops.sources.retry import TransientSourceError, longest_wait
 
-with needing("PostgreSQL", "postgres"):
+with require_extra("PostgreSQL", "postgres"):
     from adbc_driver_manager import Error
     from adbc_driver_postgresql import StatementOptions, dbapi
 
-FAULTS = (Error, OSError, pa.ArrowException)  # a stream reports its own through Arrow
+DRIVER_ERRORS = (Error, OSError, pa.ArrowException)  # a stream reports its own through Arrow
 
 _BATCH_BYTES = 4 * 1024 * 1024
 _ADDRESS = {"host": "host", "port": "port", "dbname": "database"}
@@ -38,10 +38,10 @@ _LOST = re.compile(
 _REFUSED = re.compile(r"authenticat|password|pg_hba|role \".*\" (does not exist|is not permitted)")
 
 
-def address_of(server: Server) -> str:
+def connection_string(server: Server) -> str:
     """Each value is quoted, so that none can add a setting of its own."""
     wait = math.ceil(longest_wait())
-    values = {name: setting(server, key) for name, key in _ADDRESS.items()} | {
+    values = {name: server_setting(server, key) for name, key in _ADDRESS.items()} | {
         "fallback_application_name": "contract-ops",
         "client_encoding": "UTF8",
         "connect_timeout": wait,
@@ -53,7 +53,7 @@ def address_of(server: Server) -> str:
     return " ".join(f"{name}='{value}'" for name, value in escaped.items())
 
 
-class Session:
+class PostgresSession:
     def __init__(self, address: str, tables: Sequence[str]) -> None:
         self.has_given_rows = False
         self._connection = dbapi.connect(address, autocommit=True)
@@ -86,8 +86,8 @@ class Session:
                 cursor.adbc_statement.set_options(**{StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(_BATCH_BYTES)})
                 cursor.execute(query)
                 yield from cursor.fetch_record_batch()
-        except FAULTS:
-            with suppress(*FAULTS):
+        except DRIVER_ERRORS:
+            with suppress(*DRIVER_ERRORS):
                 self._execute("ROLLBACK TO reading")
             raise
 
@@ -95,32 +95,34 @@ class Session:
         return [row for batch in self.batches(query) for row in batch.to_pylist()]
 
     def close(self) -> None:
-        with suppress(*FAULTS):
+        with suppress(*DRIVER_ERRORS):
             self._connection.close()
 
 
-def named(error: Exception, origin: str, server: Server, table: Table) -> SourceError:
+def translate_error(error: Exception, origin: str, server: Server, table: Table) -> SourceError:
     text, state = str(error), getattr(error, "sqlstate", None) or ""
     reported = re.findall("(?:FATAL|ERROR): +(.*)", text) or re.findall("failed: (.*)", text)
     words = reported[0] if reported else text.strip().partition("\n")[0].rpartition("[libpq] ")[2]
-    cause = scrubbed(words, server, table)
+    cause = redact_error(words, server, table)
     if "Failed to connect" in text:
         if _REFUSED.search(text):
             return SourceError(f"the login for {origin} was refused ({cause}); {_LOGIN}")
         if re.search("does not exist|permission denied|SSL|certificate|invalid", words):
             return SourceError(f"{origin} cannot be opened ({cause}); check the server's entry and the PG* variables")
-        return Transient(
+        return TransientSourceError(
             f"the server of {origin} cannot be reached ({cause}); check its host and port, and that it is up"
         )
     if state == "55P03":
-        return Transient(f"{origin} is locked ({cause}); check it when its writer has finished")
+        return TransientSourceError(f"{origin} is locked ({cause}); check it when its writer has finished")
     if state.startswith(_PASSING_STATES) or (not state and _LOST.search(text)):
-        return Transient(f"the connection was lost while {origin} was read ({cause}); check the server and the network")
+        return TransientSourceError(
+            f"the connection was lost while {origin} was read ({cause}); check the server and the network"
+        )
     if state == "42501":
         remedy = (
             "give the monitor's role BYPASSRLS" if "row-level" in words else "grant the monitor's role SELECT on it"
         )
         return SourceError(f"access to {origin} was refused ({cause}); {remedy}")
-    if any(field.secret for field in table.fields) and not state.startswith(("42", "25", "5")):
+    if any(field.contains_classified for field in table.fields) and not state.startswith(("42", "25", "5")):
         cause = f"SQLSTATE {state or 'unknown'}; the details are withheld, as they may be classified"
     return SourceError(f"{origin} cannot be read ({cause}); try to select from it as the monitor's role")

@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
-from contract_ops.common.formatting import quoted, suggestion
+from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.model import Contract, Server, Table
-from contract_ops.sources.locations import setting
+from contract_ops.sources.locations import server_setting
 from contract_ops.sources.model import Source
 from contract_ops.sources.postgres.columns import DESCRIBE, EARLIEST, PostgresColumn
-from contract_ops.sources.postgres.session import FAULTS, Session, address_of, named
+from contract_ops.sources.postgres.session import DRIVER_ERRORS, PostgresSession, connection_string, translate_error
 from contract_ops.sources.resources import holdings_of
-from contract_ops.sources.retry import Transient, retried
-from contract_ops.sources.spool import Cut, spool_selected
+from contract_ops.sources.retry import TransientSourceError, with_retry
+from contract_ops.sources.spool import TimeFilter, spool_selected
 
 _RELATIONS = """SELECT pg_class.oid::int8 AS id, nspname::text AS schema, relname::text AS name
     FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
@@ -27,29 +27,33 @@ _RELATIONS = """SELECT pg_class.oid::int8 AS id, nspname::text AS schema, relnam
 
 def read_postgres(source: Source, contract: Contract, table: Table, server: Server) -> None:
     shown = server.settings
-    source.origin = f"{shown['schema']}.{table.physical_name} in the database {quoted(shown['database'])}"
-    holdings, address, schema = holdings_of(source.connection), address_of(server), str(setting(server, "schema"))
+    source.origin = f"{shown['schema']}.{table.physical_name} in the database {quote_value(shown['database'])}"
+    holdings, address, schema = (
+        holdings_of(source.connection),
+        connection_string(server),
+        str(server_setting(server, "schema")),
+    )
 
     def attempt() -> None:
-        session: Session | None = holdings.sessions.get(address)
+        session: PostgresSession | None = holdings.sessions.get(address)
         try:
             if session is None:
                 names = (
                     _qualified(*name) for each in contract.tables for name in _spellings(schema, each.physical_name)
                 )
-                session = holdings.sessions[address] = Session(address, list(names))
+                session = holdings.sessions[address] = PostgresSession(address, list(names))
                 holdings.callback(session.close)
             _copy(source, session, schema, table.physical_name)
             session.has_given_rows = True
-        except FAULTS as error:
-            fault = named(error, source.origin, server, table)
-            if session and isinstance(fault, Transient):
+        except DRIVER_ERRORS as error:
+            fault = translate_error(error, source.origin, server, table)
+            if session and isinstance(fault, TransientSourceError):
                 if session.has_given_rows:  # a new snapshot would not be the one that the other tables were read in
                     raise SourceError(str(fault)) from None
                 holdings.sessions.pop(address).close()
             raise fault from None
 
-    retried(attempt)
+    with_retry(attempt)
 
 
 def _spellings(schema: str, name: str) -> list[tuple[str, str]]:
@@ -58,28 +62,28 @@ def _spellings(schema: str, name: str) -> list[tuple[str, str]]:
 
 
 def _qualified(schema: str, name: str) -> str:
-    return f"{sql.name(schema)}.{sql.name(name)}"
+    return f"{sql.identifier(schema)}.{sql.identifier(name)}"
 
 
-def _copy(source: Source, session: Session, schema: str, name: str) -> None:
+def _copy(source: Source, session: PostgresSession, schema: str, name: str) -> None:
     ids = {
         (row["schema"], row["name"]): row["id"] for row in session.rows(_RELATIONS.format(schema=sql.literal(schema)))
     }
     found = next((each for each in _spellings(schema, name) if each in ids), None)
     if found is None:
-        remedy = suggestion(name, [other for _, other in ids]) if ids else "check the server's 'schema'"
+        remedy = suggest_alternative(name, [other for _, other in ids]) if ids else "check the server's 'schema'"
         raise SourceError(f"there is no table {source.origin}; {remedy}")
     relation = _qualified(*found)
     columns = {row["name"]: PostgresColumn(**row) for row in session.rows(DESCRIBE.format(table=ids[found]))}
     if not columns:
         raise SourceError(f"{source.origin} has no columns; check the job that makes it")
 
-    def scan(names: list[str], cut: Cut | None) -> Iterator[Any]:
-        values = ", ".join(f"{columns[each].selected} AS {sql.name(each)}" for each in names)
+    def scan(names: list[str], cut: TimeFilter | None) -> Iterator[Any]:
+        values = ", ".join(f"{columns[each].selected} AS {sql.identifier(each)}" for each in names)
         return session.batches(f"SELECT {values} FROM {relation} WHERE {_condition(cut)}")
 
-    def summarise(cut: Cut) -> tuple[int, Any]:
-        latest = f"max({sql.name(cut.column)})::{columns[cut.column].kind}"
+    def summarise(cut: TimeFilter) -> tuple[int, Any]:
+        latest = f"max({sql.identifier(cut.column)})::{columns[cut.column].kind}"
         (batch,) = session.batches(f"SELECT count(*), {latest} FROM {relation} WHERE {_condition(cut)}")
         return batch[0][0].as_py(), batch[1][0]
 
@@ -89,11 +93,11 @@ def _copy(source: Source, session: Session, schema: str, name: str) -> None:
     source.parts[-1] = replace(part, columns=tuple(typed))
 
 
-def _condition(cut: Cut | None) -> str:
+def _condition(cut: TimeFilter | None) -> str:
     """A time that is null or minus infinity is in no window, and so is not early."""
     if cut is None:
         return "TRUE"
-    column, edge = sql.name(cut.column), sql.literal(cut.edge.isoformat())
+    column, edge = sql.identifier(cut.column), sql.literal(cut.boundary.isoformat())
     if cut.early:
         return f"{column} < {edge} AND {column} >= {EARLIEST}"
     return f"{column} >= {edge} OR {column} < {EARLIEST} OR {column} IS NULL"

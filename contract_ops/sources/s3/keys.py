@@ -7,16 +7,23 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from contract_ops.sources.files.glob import DELTA_LOG, WILDCARD, DeltaFolder, belongs, is_bookkeeping, partitions_of
-from contract_ops.sources.model import File
-from contract_ops.sources.s3.client import Client
+from contract_ops.sources.files.glob import (
+    DELTA_LOG,
+    WILDCARD,
+    DeltaFolderError,
+    is_bookkeeping,
+    is_data_file,
+    partitions_of,
+)
+from contract_ops.sources.model import SourceFile
+from contract_ops.sources.s3.client import S3Client
 
 _FOLDER_MARKS = ("/", "_$folder$")  # empty objects that consoles and Hadoop leave
 
 
-def find_objects(client: Client, pattern: str, form: str | None, declared: Sequence[str]) -> list[File]:
+def find_objects(client: S3Client, pattern: str, form: str | None, declared: Sequence[str]) -> list[SourceFile]:
     steps = pattern.rstrip("/").split("/") if pattern.strip("/") else []
-    exact = [each for each in client.objects(pattern, only_first=True) if each["Key"] == pattern]
+    exact = [each for each in client.list_objects(pattern, only_first=True) if each["Key"] == pattern]
     if exact and exact[0]["Size"]:
         return [_file(exact[0], steps[:-1], declared)]
     if files := _matching(client, steps, [], True, form, declared):
@@ -27,18 +34,18 @@ def find_objects(client: Client, pattern: str, form: str | None, declared: Seque
 
 
 def _matching(
-    client: Client, root: list[str], glob: list[str], only_folders: bool, form: str | None, declared: Sequence[str]
-) -> list[File]:
+    client: S3Client, root: list[str], glob: list[str], only_folders: bool, form: str | None, declared: Sequence[str]
+) -> list[SourceFile]:
     files = []
-    for found in client.objects("/".join([*root, WILDCARD.split(glob[0])[0] if glob else ""])):
+    for found in client.list_objects("/".join([*root, WILDCARD.split(glob[0])[0] if glob else ""])):
         steps = found["Key"].split("/")[len(root) :]
         depths = _depths(glob, steps)
         if any(steps[depth : depth + 1] == [DELTA_LOG] for depth in depths):
-            raise DeltaFolder
+            raise DeltaFolderError
         if is_bookkeeping(Path(*steps)) or (found["Key"].endswith(_FOLDER_MARKS) and not found["Size"]):
             continue
         named = len(steps) in depths and not only_folders
-        if named or (depths - {len(steps)} and belongs(Path(steps[-1]), form)):
+        if named or (depths - {len(steps)} and is_data_file(Path(steps[-1]), form)):
             files.append(_file(found, root, declared))
     return sorted(files, key=lambda file: file.path)
 
@@ -54,7 +61,7 @@ def _depths(glob: list[str], steps: list[str]) -> set[int]:
     return depths
 
 
-def _file(found: dict[str, Any], root: list[str], declared: Sequence[str]) -> File:
+def _file(found: dict[str, Any], root: list[str], declared: Sequence[str]) -> SourceFile:
     label = "/".join(found["Key"].split("/")[len(root) :])
     partitions = partitions_of(Path(*root), Path(label), declared)
-    return File(Path(found["Key"]), label, partitions, found["Size"], found["ETag"].strip('"'), found["Key"])
+    return SourceFile(Path(found["Key"]), label, partitions, found["Size"], found["ETag"].strip('"'), found["Key"])

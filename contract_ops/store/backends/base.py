@@ -10,10 +10,10 @@ from contract_ops.common.errors import StoreError
 from contract_ops.store import migrations
 from contract_ops.store.transaction import Transaction
 
-LOCK_SECONDS = 120  # our own transactions are short, so a longer wait means that one is stuck
+LOCK_TIMEOUT_SECONDS = 120  # our own transactions are short, so a longer wait means that one is stuck
 FORMAT_TABLE = "contract_ops_format"
 
-Held = Callable[[], bool]  # whether a lock is ours at this moment
+LockCheck = Callable[[], bool]  # whether a lock is ours at this moment
 
 
 class Backend(Protocol):
@@ -23,17 +23,17 @@ class Backend(Protocol):
 
     def transaction(self, write: bool) -> AbstractContextManager[Transaction]: ...
 
-    def sole_sender(self, seconds: float) -> AbstractContextManager[Held]: ...
+    def sender_lock(self, seconds: float) -> AbstractContextManager[LockCheck]: ...
 
 
-def format_of(db: Transaction, location: str) -> int:
+def read_format_version(db: Transaction, location: str) -> int:
     """Of a database that is not empty. It refuses what this version must not touch."""
-    rows = db.query(f"SELECT version FROM {FORMAT_TABLE}") if FORMAT_TABLE in db.tables() else []
+    rows = db.query(f"SELECT version FROM {FORMAT_TABLE}") if FORMAT_TABLE in db.list_tables() else []
     if not rows:
         raise StoreError(f"{location} is not a contract-ops store; choose another with --store")
-    if (version := int(rows[0]["version"])) > migrations.FORMAT:
+    if (version := int(rows[0]["version"])) > migrations.FORMAT_VERSION:
         raise StoreError(
-            f"{location} is in format {version}, and this version reads up to {migrations.FORMAT}; upgrade contract-ops"
+            f"{location} is in format {version}, and this version reads up to {migrations.FORMAT_VERSION}; upgrade contract-ops"
         )
     return version
 
@@ -41,9 +41,9 @@ def format_of(db: Transaction, location: str) -> int:
 def migrate(db: Transaction, version: int) -> None:
     for migration in migrations.MIGRATIONS[version:]:
         for statement in migration:
-            db.define(statement)
-    db.query(f"UPDATE {FORMAT_TABLE} SET version = {migrations.FORMAT}")
+            db.run_migration_statement(statement)
+    db.query(f"UPDATE {FORMAT_TABLE} SET version = {migrations.FORMAT_VERSION}")
 
 
-def busy(location: str) -> StoreError:
-    return StoreError(f"{location} has been busy for {LOCK_SECONDS} s; stop the run that holds it")
+def busy_error(location: str) -> StoreError:
+    return StoreError(f"{location} has been busy for {LOCK_TIMEOUT_SECONDS} s; stop the run that holds it")

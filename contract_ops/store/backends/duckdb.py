@@ -15,14 +15,14 @@ from filelock import BaseFileLock, FileLock, Timeout
 from contract_ops.common import sql
 from contract_ops.common.atomic_files import is_disk_full
 from contract_ops.common.errors import StoreError
-from contract_ops.common.formatting import clipped
+from contract_ops.common.formatting import truncate
 from contract_ops.store import migrations
 from contract_ops.store.backends import base
-from contract_ops.store.backends.base import Held, format_of, migrate
+from contract_ops.store.backends.base import LockCheck, migrate, read_format_version
 from contract_ops.store.transaction import BATCH_ROWS, Transaction
 
 IN_MEMORY = ":memory:"
-OUTSIDER_SECONDS = 10  # for another program, such as a dashboard, to close the file
+EXTERNAL_LOCK_TIMEOUT_SECONDS = 10  # for another program, such as a dashboard, to close the file
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -31,16 +31,16 @@ _CONFIG: dict[str, Any] = {
 }
 
 
-class _Transaction(Transaction):
+class _DuckDbTransaction(Transaction):
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
 
-    def append(self, table: str, batch: Any) -> None:
+    def append_batch(self, table: str, batch: Any) -> None:
         self._connection.register("incoming", batch)
-        self._connection.execute(f"INSERT INTO {sql.name(table)} BY NAME FROM incoming")
+        self._connection.execute(f"INSERT INTO {sql.identifier(table)} BY NAME FROM incoming")
         self._connection.unregister("incoming")
 
-    def define(self, statement: str) -> None:
+    def run_migration_statement(self, statement: str) -> None:
         if not statement.startswith("CREATE INDEX"):  # DuckDB scans fast enough, and an index slows every write
             self._connection.execute(statement)
 
@@ -53,15 +53,17 @@ class _Transaction(Transaction):
 
     def _insert(self, table: str, columns: dict[str, list[object]]) -> None:
         """As lists, since making an Arrow table of Python's values would spend a second importing pandas."""
-        names, lists = ", ".join(map(sql.name, columns)), ", ".join(["unnest(?)"] * len(columns))
-        self._connection.execute(f"INSERT INTO {sql.name(table)} ({names}) SELECT {lists}", list(columns.values()))
+        names, lists = ", ".join(map(sql.identifier, columns)), ", ".join(["unnest(?)"] * len(columns))
+        self._connection.execute(
+            f"INSERT INTO {sql.identifier(table)} ({names}) SELECT {lists}", list(columns.values())
+        )
 
 
-class InMemory:
+class InMemoryBackend:
     def __init__(self) -> None:
         self.location = IN_MEMORY
         self._connection: duckdb.DuckDBPyConnection | None = None
-        self._lock, self._sender_lock = threading.Lock(), threading.Lock()
+        self._lock, self._sending_lock = threading.Lock(), threading.Lock()
 
     def exists(self) -> bool:
         return False
@@ -74,14 +76,14 @@ class InMemory:
                 yield db
 
     @contextmanager
-    def sole_sender(self, seconds: float) -> Iterator[Held]:
-        yield from _holding(self._sender_lock, seconds)
+    def sender_lock(self, seconds: float) -> Iterator[LockCheck]:
+        yield from _holding(self._sending_lock, seconds)
 
 
-class InFile:
+class FileBackend:
     def __init__(self, location: str, path: Path) -> None:
         self.location, self._path = location, path
-        self._empty = InMemory()
+        self._empty = InMemoryBackend()
         self._current = False
 
     def exists(self) -> bool:
@@ -96,15 +98,17 @@ class InFile:
                 return
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # DuckDB reads the file's header before it takes its own lock, so without ours a commit can be lost.
-            with FileLock(f"{self._path}.lock", timeout=base.LOCK_SECONDS):
+            with FileLock(f"{self._path}.lock", timeout=base.LOCK_TIMEOUT_SECONDS):
                 self._prepare()
                 with closing(self._connect(read_only=not write)) as connection, _atomic(connection) as db:
-                    if db.query(f"SELECT version FROM {base.FORMAT_TABLE}") != [{"version": migrations.FORMAT}]:
-                        format_of(db, self.location)  # a later release has migrated it since this one opened it
+                    if db.query(f"SELECT version FROM {base.FORMAT_TABLE}") != [{"version": migrations.FORMAT_VERSION}]:
+                        read_format_version(
+                            db, self.location
+                        )  # a later release has migrated it since this one opened it
                     yield db
 
     @contextmanager
-    def sole_sender(self, seconds: float) -> Iterator[Held]:
+    def sender_lock(self, seconds: float) -> Iterator[LockCheck]:
         yield from _holding(FileLock(f"{self._path}.sending"), seconds)
 
     def _prepare(self) -> None:
@@ -118,14 +122,14 @@ class InFile:
             fresh.replace(self._path)
         elif not self._current:
             with closing(self._connect(read_only=True)) as connection:
-                version = format_of(_Transaction(connection), self.location)
-            if version < migrations.FORMAT:
+                version = read_format_version(_DuckDbTransaction(connection), self.location)
+            if version < migrations.FORMAT_VERSION:
                 with closing(self._connect(read_only=False)) as connection:
                     _migrated(connection, version)
         self._current = True
 
     def _connect(self, read_only: bool) -> duckdb.DuckDBPyConnection:
-        deadline = time.monotonic() + OUTSIDER_SECONDS
+        deadline = time.monotonic() + EXTERNAL_LOCK_TIMEOUT_SECONDS
         while True:
             try:
                 return duckdb.connect(f"duckdb:{self._path}", read_only=read_only, config=_CONFIG)
@@ -135,7 +139,7 @@ class InFile:
                 time.sleep(0.1)
 
 
-def _holding(lock: BaseFileLock | threading.Lock, seconds: float) -> Iterator[Held]:
+def _holding(lock: BaseFileLock | threading.Lock, seconds: float) -> Iterator[LockCheck]:
     try:
         held = bool(lock.acquire(timeout=seconds))
     except Timeout:
@@ -152,9 +156,9 @@ def _explaining(location: str) -> Iterator[None]:
     try:
         yield
     except Timeout:
-        raise base.busy(location) from None
+        raise base.busy_error(location) from None
     except (OSError, duckdb.Error) as error:
-        cause = clipped(str(error).splitlines()[0], 300)
+        cause = truncate(str(error).splitlines()[0], 300)
         if _is_held(error):
             fault = "is open in another program; close it there, and read from a copy"
         elif is_disk_full(error):
@@ -176,7 +180,7 @@ def _is_held(error: Exception) -> bool:
 def _atomic(connection: duckdb.DuckDBPyConnection) -> Iterator[Transaction]:
     connection.begin()
     try:
-        yield _Transaction(connection)
+        yield _DuckDbTransaction(connection)
     except BaseException:
         with suppress(duckdb.Error):  # as when a result is half read; closing rolls back too, and hides no cause
             connection.rollback()

@@ -12,22 +12,26 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from contract_ops.common import sql
-from contract_ops.common.errors import StoreError, needing
-from contract_ops.common.formatting import clipped
+from contract_ops.common.errors import StoreError, require_extra
+from contract_ops.common.formatting import truncate
 from contract_ops.store import migrations
 from contract_ops.store.backends import base
-from contract_ops.store.backends.base import Held, format_of, migrate
-from contract_ops.store.backends.duckdb import InMemory
+from contract_ops.store.backends.base import LockCheck, migrate, read_format_version
+from contract_ops.store.backends.duckdb import InMemoryBackend
 from contract_ops.store.transaction import BATCH_ROWS, Transaction
 
-with needing("a store on PostgreSQL", "postgres", StoreError):
+with require_extra("a store on PostgreSQL", "postgres", StoreError):
     import psycopg
     from psycopg import errors
     from psycopg.conninfo import conninfo_to_dict
 
 SCHEMA = "contract_ops"  # so that the database can hold other tables too, such as Dagster's
-SILENT_SECONDS = 60  # after which the server takes a lock back from a process that hangs, or a machine that is gone
-RESTART_SECONDS = 15  # for a server that has answered before to come back, so that a finished scan is not wasted
+IDLE_LOCK_TIMEOUT_SECONDS = (
+    60  # after which the server takes a lock back from a process that hangs, or a machine that is gone
+)
+RECONNECT_TIMEOUT_SECONDS = (
+    15  # for a server that has answered before to come back, so that a finished scan is not wasted
+)
 
 _LOCKS = 0x636F7073  # "cops": advisory locks belong to the whole database, so ours have a first key of their own
 _WRITING, _SENDING = 1, 2
@@ -44,11 +48,11 @@ _ARROW_TYPES |= {"bytea": "binary", "timestamp": "timestamp[us]"}
 _Connection = psycopg.Connection[tuple[Any, ...]]
 
 
-class _Transaction(Transaction):
+class _PostgresTransaction(Transaction):
     def __init__(self, connection: _Connection) -> None:
         self._connection = connection
 
-    def append(self, table: str, batch: Any) -> None:
+    def append_batch(self, table: str, batch: Any) -> None:
         import pyarrow as pa
         from pyarrow import csv
 
@@ -63,7 +67,7 @@ class _Transaction(Transaction):
         with self._connection.cursor().copy(f"{_copy_into(table, batch.schema.names)} (FORMAT csv)") as copy:
             copy.write(text.getvalue())
 
-    def define(self, statement: str) -> None:
+    def run_migration_statement(self, statement: str) -> None:
         """Text sorts by its bytes, as in DuckDB, whatever the database's collation."""
         self._connection.execute(re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', statement))
 
@@ -94,7 +98,7 @@ class _Transaction(Transaction):
 
 
 def _copy_into(table: str, names: Sequence[str]) -> str:
-    return f"COPY {sql.name(table)} ({', '.join(map(sql.name, names))}) FROM STDIN"
+    return f"COPY {sql.identifier(table)} ({', '.join(map(sql.identifier, names))}) FROM STDIN"
 
 
 def _numbered(statement: str) -> str:
@@ -102,7 +106,7 @@ def _numbered(statement: str) -> str:
     return _QUOTED_OR_MARK.sub(lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], statement)
 
 
-class OnPostgres:
+class PostgresBackend:
     """Each transaction has a connection of its own, so none is idle during a scan or stale after a restart."""
 
     def __init__(self, url: str) -> None:
@@ -112,7 +116,7 @@ class OnPostgres:
         wait = os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_SECONDS)
         defaults = {"connect_timeout": wait, "fallback_application_name": "contract-ops", **_PATIENCE}
         self._options: dict[str, Any] = {**defaults, **given, "client_encoding": "UTF8"}
-        self._empty = InMemory()
+        self._empty = InMemoryBackend()
         self._has_answered = False
 
     def exists(self) -> bool:
@@ -124,10 +128,10 @@ class OnPostgres:
         # The format is read every time, as another machine may be upgraded while this process lives.
         with self._begun(write) as connection:
             version = self._format(connection)
-            if write and version < migrations.FORMAT:
+            if write and version < migrations.FORMAT_VERSION:
                 self._migrate(connection, version)
-            if write or version == migrations.FORMAT:
-                yield _Transaction(connection)
+            if write or version == migrations.FORMAT_VERSION:
+                yield _PostgresTransaction(connection)
                 connection.execute("COMMIT")
                 return
         if version:
@@ -137,7 +141,7 @@ class OnPostgres:
             yield db
 
     @contextmanager
-    def sole_sender(self, seconds: float) -> Iterator[Held]:
+    def sender_lock(self, seconds: float) -> Iterator[LockCheck]:
         def held() -> bool:
             """The lock lasts as long as its transaction, in which nothing runs once it has failed."""
             with suppress(psycopg.Error):
@@ -154,7 +158,7 @@ class OnPostgres:
         """Closing the connection undoes whatever was not committed."""
         # A writer must see what was committed while it waited for the lock, so it takes no snapshot.
         level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
-        lock = _locking(_WRITING, base.LOCK_SECONDS) if write else ""
+        lock = _locking(_WRITING, base.LOCK_TIMEOUT_SECONDS) if write else ""
         with self._connected() as connection:
             connection.execute(f"BEGIN ISOLATION LEVEL {level}; {_SETTINGS}; {lock}")
             yield connection
@@ -165,12 +169,12 @@ class OnPostgres:
             try:
                 yield connection
             except errors.LockNotAvailable:
-                raise base.busy(self.location) from None
+                raise base.busy_error(self.location) from None
             except psycopg.Error as error:
                 raise self._explained(error, lost=connection.broken) from None
 
     def _connect(self) -> _Connection:
-        deadline = time.monotonic() + RESTART_SECONDS
+        deadline = time.monotonic() + RECONNECT_TIMEOUT_SECONDS
         while True:
             try:
                 connection = psycopg.connect(
@@ -196,7 +200,7 @@ class OnPostgres:
         allowed = [row[0] for row in connection.execute(query)]
         if not all(allowed):
             raise errors.InsufficientPrivilege(f"permission denied for schema {SCHEMA}")
-        return format_of(_Transaction(connection), self.location) if allowed else 0
+        return read_format_version(_PostgresTransaction(connection), self.location) if allowed else 0
 
     def _migrate(self, connection: _Connection, version: int) -> None:
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
@@ -204,7 +208,7 @@ class OnPostgres:
         # IF NOT EXISTS would need the right to create, even where an administrator has made the schema.
         if not connection.execute(f"SELECT 1 FROM pg_namespace WHERE nspname = '{SCHEMA}'").fetchall():
             connection.execute(f"CREATE SCHEMA {SCHEMA}")
-        migrate(_Transaction(connection), version)
+        migrate(_PostgresTransaction(connection), version)
 
     def _explained(self, error: psycopg.Error, lost: bool) -> StoreError:
         if lost:
@@ -223,7 +227,7 @@ class OnPostgres:
 
 def _locking(key: int, seconds: float) -> str:
     return f"""SET LOCAL lock_timeout = {max(round(seconds * 1000), 1)};
-               SET LOCAL idle_in_transaction_session_timeout = {round(SILENT_SECONDS * 1000)};
+               SET LOCAL idle_in_transaction_session_timeout = {round(IDLE_LOCK_TIMEOUT_SECONDS * 1000)};
                SELECT pg_advisory_xact_lock({_LOCKS}, {key})"""
 
 
@@ -242,4 +246,4 @@ def _parsed(url: str) -> dict[str, Any]:
 
 def _cause(error: Exception) -> str:
     first = str(error).strip().partition("\n")[0]
-    return clipped(" ".join(first.rpartition("failed: ")[2].split()), 300)
+    return truncate(" ".join(first.rpartition("failed: ")[2].split()), 300)

@@ -7,8 +7,8 @@ import pytest
 
 import contract_ops
 from contract_ops.boundary.kafka import relay
-from contract_ops.boundary.kafka.producer import MAX_VIOLATION_BYTES, Outlet
-from contract_ops.sources.kafka.cluster import Cluster
+from contract_ops.boundary.kafka.producer import MAX_VIOLATION_BYTES, RelayProducer
+from contract_ops.sources.kafka.cluster import KafkaCluster
 from contract_ops_tests.boundary.kafka import killing
 from contract_ops_tests.boundary.kafka.messages import GROUP, RECORD, as_avro, as_json, on_kafka
 from contract_ops_tests.building import field, own, write_contract
@@ -126,7 +126,7 @@ def test_a_wrong_registry_address_rejects_nothing(broker, registry, monkeypatch)
     monkeypatch.setattr(relay.log, "warning", lambda *words: (pauses.append(str(words[-1])), stop.set()))
     broker.send("t", [as_avro(1)])
     contract = contract_ops.load(on_kafka(broker.address, server={"format": "avro"}))
-    assert relay.relay(contract, relay.Route(accepted="good", rejected="bad"), stop).rows == 0
+    assert relay.relay(contract, relay.RelayOptions(accepted="good", rejected="bad"), stop).rows == 0
     assert "404" in pauses[0] and broker.written("good", "bad") == broker.committed(GROUP, "t") == 0
 
 
@@ -141,10 +141,10 @@ def test_nothing_is_committed_when_a_message_is_too_large(broker, stream, monkey
 def test_nothing_is_committed_when_delivery_is_not_confirmed(broker, closed_port, stream, monkeypatch):
     def cut_off(outlet, _, contract, *topics):
         server = contract_ops.load(on_kafka(closed_port, file="other.yaml")).server()
-        connect(outlet, Cluster(server), contract, *topics)
+        connect(outlet, KafkaCluster(server), contract, *topics)
 
-    connect = Outlet.__init__
-    monkeypatch.setattr(Outlet, "__init__", cut_off)
+    connect = RelayProducer.__init__
+    monkeypatch.setattr(RelayProducer, "__init__", cut_off)
     monkeypatch.setenv("CONTRACT_OPS_KAFKA_TIMEOUT", "10")
     monkeypatch.setenv("CONTRACT_OPS_KAFKA_MESSAGE_TIMEOUT_MS", "100")
     monkeypatch.setenv("CONTRACT_OPS_KAFKA_ENABLE_AUTO_COMMIT", "true")

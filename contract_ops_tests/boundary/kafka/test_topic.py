@@ -5,7 +5,7 @@ import pytest
 
 import contract_ops
 from contract_ops.model.measurements import Partition
-from contract_ops.model.results import Stream
+from contract_ops.model.results import HistoryKey
 from contract_ops.store import offsets
 from contract_ops.store.database import Store
 from contract_ops_tests.boundary.kafka.messages import as_avro, as_json, on_kafka
@@ -84,7 +84,7 @@ def test_a_topic_that_was_made_again_is_read_from_its_start(broker):
 
 
 def test_a_slower_run_does_not_take_the_offsets_back():
-    stream, partition = Stream("c", 1, "k"), Partition("", "t", 0)
+    stream, partition = HistoryKey("c", 1, "k"), Partition("", "t", 0)
     with Store(":memory:").writing() as db:
         for reached in (9, 5):
             offsets.advance(db, stream, {}, {"t": {partition: reached}})

@@ -7,10 +7,10 @@ import avro.schema
 import pytest
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
-from contract_ops.contracts.interop.merge import overlay
+from contract_ops.contracts.interop.merge import overlay_schema
 from contract_ops.contracts.interop.odcs import to_contract
 from contract_ops.contracts.interop.readers import read_schema
-from contract_ops.governance.gate.compare import compare
+from contract_ops.governance.gate.compare import compare_contracts
 from contract_ops_tests.building import text
 
 pytestmark = pytest.mark.filterwarnings("ignore::avro.errors.IgnoredLogicalType")
@@ -78,8 +78,8 @@ def pair(seed):
 
 def ours(old, new):
     before = to_contract(read_schema(text("old.avsc", json.dumps(old))))
-    after, _ = overlay(before, text("new.avsc", json.dumps(new)))
-    return {way for change in compare(before, after) for way in change.kind.breaks}
+    after, _ = overlay_schema(before, text("new.avsc", json.dumps(new)))
+    return {way for change in compare_contracts(before, after) for way in change.kind.breaks}
 
 
 def avros(old, new):

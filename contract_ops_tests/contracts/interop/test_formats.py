@@ -6,11 +6,11 @@ import jsonschema
 import pytest
 
 import contract_ops
-from contract_ops.contracts.interop.merge import overlay
-from contract_ops.contracts.interop.readers import is_schema
+from contract_ops.contracts.interop.merge import overlay_schema
+from contract_ops.contracts.interop.readers import is_schema_source
 from contract_ops.contracts.validation import odcs_schema
 from contract_ops.contracts.yaml_reader import read_document
-from contract_ops.governance.gate.compare import compare
+from contract_ops.governance.gate.compare import compare_contracts
 from contract_ops_tests.building import ROOT, field, text, write_contract
 
 SAMPLES = {
@@ -44,7 +44,7 @@ AWKWARD = [
 
 
 def changes(old, source, name=None):
-    return {change.kind.name for change in compare(old, overlay(old, str(source), name)[0])}
+    return {change.kind.name for change in compare_contracts(old, overlay_schema(old, str(source), name)[0])}
 
 
 def imported(cli, name):
@@ -59,7 +59,7 @@ def test_an_import_is_valid_odcs_and_equals_its_source(cli, name):
     jsonschema.validate(read_document(Path("c.yaml")), odcs_schema())
     first, second, *_ = contract.table("t").fields
     assert (first.type, second.enum) == ("integer", ("NO", "on"))
-    assert is_schema(name)
+    assert is_schema_source(name)
     assert changes(contract, name) == set()
 
 
@@ -79,8 +79,8 @@ def test_an_import_is_valid_odcs_and_equals_its_source(cli, name):
 )
 def test_a_break_in_the_schema_shows(cli, name, before, after):
     old = imported(cli, name)
-    new, _ = overlay(old, text(name, SAMPLES[name].replace(before, after)))
-    assert any(change.kind.breaks for change in compare(old, new))
+    new, _ = overlay_schema(old, text(name, SAMPLES[name].replace(before, after)))
+    assert any(change.kind.breaks for change in compare_contracts(old, new))
 
 
 @pytest.mark.parametrize(("form", "file"), [("avro", "e.avsc"), ("json-schema", "e.json")])
@@ -115,7 +115,7 @@ def test_dialects(cli, dialect, column, kind):
     assert cli("import", source, "--dialect", dialect, "-o", "c.yaml").code == 0
     old = contract_ops.load("c.yaml")
     assert old.tables[0].fields[0].type == kind
-    assert compare(old, overlay(old, source, dialect=dialect)[0]) == []
+    assert compare_contracts(old, overlay_schema(old, source, dialect=dialect)[0]) == []
 
 
 def test_a_few_lines_cannot_stand_for_millions_of_fields(cli):
@@ -124,7 +124,7 @@ def test_a_few_lines_cannot_stand_for_millions_of_fields(cli):
 
 
 def test_a_contract_in_json_is_not_a_schema():
-    assert not is_schema(str(write_contract(field("a"), file="c.json")))
+    assert not is_schema_source(str(write_contract(field("a"), file="c.json")))
 
 
 @pytest.mark.parametrize(

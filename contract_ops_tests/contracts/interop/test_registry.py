@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.contracts.interop.merge import overlay
-from contract_ops.contracts.interop.registry import AUTH_VARIABLE, fetch_by_id, fetch_subject
+from contract_ops.contracts.interop.merge import overlay_schema
+from contract_ops.contracts.interop.registry import AUTH_VARIABLE, fetch_schema_by_id, fetch_subject
 from contract_ops_tests.building import contract, field
 
 ENUM = json.dumps({"type": "enum", "name": "S", "symbols": ["A", "B"]})
@@ -42,9 +42,9 @@ def url(monkeypatch):
 
 
 def test_a_subject_is_read_with_its_references(url):
-    new, _ = overlay(contract(field("a", enum=["A"])), f"{url}/subjects/t-value")
+    new, _ = overlay_schema(contract(field("a", enum=["A"])), f"{url}/subjects/t-value")
     assert new.tables[0].fields[0].enum == ("A", "B")
-    assert fetch_by_id(url, 7).type == "PROTOBUF"
+    assert fetch_schema_by_id(url, 7).type == "PROTOBUF"
 
 
 @pytest.mark.parametrize(
@@ -66,4 +66,4 @@ def test_a_password_is_never_shown(url, monkeypatch):
 
 def test_a_silent_registry_times_out():
     with HTTPServer(("127.0.0.1", 0), Registry) as server, pytest.raises(ContractOpsError, match="timed out"):
-        fetch_by_id(f"http://127.0.0.1:{server.server_port}", 7, timeout=0.05)
+        fetch_schema_by_id(f"http://127.0.0.1:{server.server_port}", 7, timeout=0.05)

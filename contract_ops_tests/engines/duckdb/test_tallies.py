@@ -5,14 +5,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from contract_ops.engines.duckdb.duplicate_hashes import Hashes
+from contract_ops.engines.duckdb.duplicate_hashes import DuplicateHashFinder
 from contract_ops.engines.duckdb.profiling import accumulators
 from contract_ops.model.profiles import FieldProfile
 
 
 def tallied(values, batch):
     """In two tallies that are then merged, as on a cluster."""
-    ours, theirs = accumulators.LabelTally(), accumulators.LabelTally()
+    ours, theirs = accumulators.LabelAccumulator(), accumulators.LabelAccumulator()
     for number, start in enumerate(range(0, len(values), batch)):
         (ours if number % 3 else theirs).add(pa.array(values[start : start + batch], pa.string()), {})
     ours.merge(theirs)
@@ -43,8 +43,8 @@ def test_labels_past_the_limit_are_given_up_however_the_rows_are_batched(monkeyp
 def test_repeated_hashes_are_found_in_memory_and_on_disk(held):
     chance = np.random.default_rng(1)
     drawn = chance.choice(np.append(chance.integers(0, 2**64, 900, np.uint64), np.uint64([0, 2**64 - 1])), 4000)
-    hashes = Hashes(held)
+    hashes = DuplicateHashFinder(held)
     for batch in np.split(drawn, 50):
         hashes.add(batch)
-    found = Counter(np.concatenate(list(hashes.surplus())).tolist())
+    found = Counter(np.concatenate(list(hashes.drain_duplicates())).tolist())
     assert found == Counter(drawn.tolist()) - Counter(set(drawn.tolist()))

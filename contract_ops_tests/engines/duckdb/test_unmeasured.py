@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import contract_ops
-from contract_ops.rules.plan import plan
+from contract_ops.rules.plan import plan_rules
 from contract_ops_tests.building import (
     check,
     contract,
@@ -187,7 +187,7 @@ def test_a_batch_is_for_one_object_and_the_others_skip():
     )
     batch = pa.table({"x": ["a", None]})
     first, second = contract_ops.check(loaded, batch), contract_ops.check(loaded, batch, object="u")
-    assert [r.id for r in first.results] == [rule.id for rule in plan(loaded)]
+    assert [r.id for r in first.results] == [rule.id for rule in plan_rules(loaded)]
     assert (first.status, result(first, "foreignKey").status, result(first, "source", "u").status) == (
         "pass",
         "skip",

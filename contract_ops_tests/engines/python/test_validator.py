@@ -122,7 +122,7 @@ def test_the_servers_reader_settles_day_and_month():
 
 @pytest.mark.parametrize("pattern", ["^(a|aa)+$", "^(?=(a|aa)+$)", "a*a*a*a*a*a*a*a*a*a*a*a*[bc]"])
 def test_a_pattern_that_runs_out_of_time_is_broken(pattern, monkeypatch):
-    monkeypatch.setattr(ecma_regex, "MATCH_SECONDS", 0.01)
+    monkeypatch.setattr(ecma_regex, "MATCH_TIMEOUT_SECONDS", 0.01)
     assert broken(RecordValidator(contract(field("s", pattern=pattern))), {"s": "a" * 200 + "!"}) == ["s.pattern"]
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from contract_ops.governance.audit.column_usage import Resolver, parsed
+from contract_ops.governance.audit.column_usage import ColumnResolver, parse_statements
 from contract_ops_tests.building import DAY, NOW, contract, field, own, text, write_contract
 
 FIELDS = [
@@ -49,7 +49,7 @@ ALL = "a b c n n.x n.y"
     ],
 )
 def test_what_a_query_reads(query, read, critical):
-    found = Resolver(contract(*FIELDS)).reading(query, parsed(query, "duckdb"))
+    found = ColumnResolver(contract(*FIELDS)).reading(query, parse_statements(query, "duckdb"))
     assert (
         found.understood,
         *(" ".join(sorted(path for _, path in names)) for names in (found.read, found.critical)),
@@ -66,7 +66,7 @@ def test_what_a_query_reads(query, read, critical):
     ],
 )
 def test_what_is_not_understood_leaves_its_fields_unknown_or_read(query):
-    found = Resolver(contract(*FIELDS)).reading(query, parsed(query, None))
+    found = ColumnResolver(contract(*FIELDS)).reading(query, parse_statements(query, None))
     assert found.maybe | found.read == {("t", "a")}
 
 
@@ -191,7 +191,7 @@ def test_the_gate_counts_an_observed_reader_as_a_consumer(store, cli):
     ],
 )
 def test_reads_that_no_plain_select_list_shows(dialect, query, read):
-    found = Resolver(contract(*FIELDS)).reading(query, parsed(query, dialect))
+    found = ColumnResolver(contract(*FIELDS)).reading(query, parse_statements(query, dialect))
     assert (" ".join(sorted(path for _, path in found.read)), found.maybe) == (read, set())
 
 
@@ -206,14 +206,14 @@ def test_reads_that_no_plain_select_list_shows(dialect, query, read):
     ],
 )
 def test_a_read_that_cannot_be_told_is_doubted(query, doubted):
-    found = Resolver(contract(*FIELDS)).reading(query, parsed(query, "duckdb"))
+    found = ColumnResolver(contract(*FIELDS)).reading(query, parse_statements(query, "duckdb"))
     assert " ".join(sorted(path for _, path in found.maybe)) == doubted
 
 
 def test_a_namesake_in_another_schema_is_no_use():
-    resolver = Resolver(contract(*FIELDS, table={"physicalName": "sales.t"}))
+    resolver = ColumnResolver(contract(*FIELDS, table={"physicalName": "sales.t"}))
     query = "SELECT a FROM sales.t; SELECT c FROM other.t"
-    assert resolver.reading(query, parsed(query, None)).read == {("t", "a")}
+    assert resolver.reading(query, parse_statements(query, None)).read == {("t", "a")}
 
 
 def test_queries_of_one_shape_are_kept_apart_where_their_literals_name_the_table(cli):

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from contract_ops.governance.gate import change_types
-from contract_ops.governance.gate.compare import compare
+from contract_ops.governance.gate.compare import compare_contracts
 from contract_ops_tests.building import DAILY, contract, custom, field, latency, own, query
 
 TODAY = date(2026, 3, 2)
@@ -161,8 +161,8 @@ def made(side):
 
 @pytest.mark.parametrize(("kind", "before", "after"), CASES, ids=[case[0] for case in CASES])
 def test_each_change_is_one_finding_of_its_kind(kind, before, after):
-    assert [change.kind.name for change in compare(made(before), made(after), TODAY)] == [kind]
-    assert compare(made(after), made(after), TODAY) == []
+    assert [change.kind.name for change in compare_contracts(made(before), made(after), TODAY)] == [kind]
+    assert compare_contracts(made(after), made(after), TODAY) == []
 
 
 def test_every_kind_has_a_case_and_is_documented(request):
@@ -173,7 +173,7 @@ def test_every_kind_has_a_case_and_is_documented(request):
 
 @pytest.mark.parametrize(("before", "after"), SAME)
 def test_spelling_is_no_change(before, after):
-    assert compare(made(before), made(after), TODAY) == []
+    assert compare_contracts(made(before), made(after), TODAY) == []
 
 
 def test_order_is_no_change():
@@ -181,6 +181,8 @@ def test_order_is_no_change():
     rules = [query(f"SELECT {n}") for n in range(4)]
     shuffled = random.Random(1).sample
     assert (
-        compare(contract(*fields, quality=rules), contract(*shuffled(fields, 6), quality=shuffled(rules, 4)), TODAY)
+        compare_contracts(
+            contract(*fields, quality=rules), contract(*shuffled(fields, 6), quality=shuffled(rules, 4)), TODAY
+        )
         == []
     )

@@ -72,7 +72,7 @@ def test_it_proposes_what_the_data_shows_and_passes_on_it(cli, form):
         None,
         {"minimum": 0, "maximum": 22},
     )
-    assert (loaded.window.every.seconds, loaded.promises[0].within, str(loaded.tables[0].quality[0].limit)) == (
+    assert (loaded.window.every.seconds, loaded.slas[0].within, str(loaded.tables[0].quality[0].limit)) == (
         86400,
         timedelta(hours=25),
         "between 25 and 110",
@@ -95,7 +95,7 @@ def test_what_a_recent_window_broke_or_may_soon_break_is_not_proposed(cli):
 def test_too_few_windows_give_no_window(cli):
     orders(50).iloc[::500].to_csv("few.csv", index=False)
     loaded, _ = inferred(cli, "few.csv")
-    assert (loaded.window, loaded.promises, failures(contract_ops.check(loaded))) == (None, (), {})
+    assert (loaded.window, loaded.slas, failures(contract_ops.check(loaded))) == (None, (), {})
 
 
 def test_a_composite_key_and_a_feed_with_empty_days(cli):

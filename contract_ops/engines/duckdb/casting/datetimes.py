@@ -8,11 +8,18 @@ from dataclasses import dataclass
 from zoneinfo import available_timezones
 
 from contract_ops.common import sql
-from contract_ops.contracts.dateformat import ISO_8601, MONTHS, PIVOT_YEAR, pattern_regex
-from contract_ops.contracts.datetime_patterns import BY_DAY_FIRST, CLOCK, ISO_BASIC, ISO_LOCAL, ISO_ZONED, UNAMBIGUOUS
+from contract_ops.contracts.dateformat import ISO_8601, MONTHS, PIVOT_YEAR, date_format_to_regex
+from contract_ops.contracts.datetime_patterns import (
+    BY_DAY_FIRST,
+    ISO_BASIC,
+    ISO_LOCAL,
+    ISO_ZONED,
+    TIME_OF_DAY,
+    UNAMBIGUOUS,
+)
 from contract_ops.contracts.model import Field
-from contract_ops.engines.duckdb.casting.expressions import Ambiguous, Raw, Survey, trimmed
-from contract_ops.sources.model import Form
+from contract_ops.engines.duckdb.casting.expressions import AmbiguousValueError, RawValue, RunAggregates, trim_spaces
+from contract_ops.sources.model import ColumnForm
 
 NAIVE_KINDS = ("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns")
 ZONED_KINDS = ("timestamp with time zone", "timestamptz_ns", "time with time zone")
@@ -20,7 +27,7 @@ _UTC_NAMES = ("UTC", "Etc/UTC", "GMT", "Etc/GMT")
 
 
 @dataclass(frozen=True)
-class Orders:
+class DateOrderCounts:
     """How many of a column's values show the day first, show the month first, or could be either."""
 
     day: int = 0
@@ -30,20 +37,20 @@ class Orders:
     all_local: bool = False  # every value is in ISO 8601, with no zone
 
     @property
-    def shown(self) -> bool | None:
+    def evident_day_first(self) -> bool | None:
         return self.day >= self.month if self.day or self.month else None
 
 
-def survey_orders(raw: Raw, survey: Survey) -> Orders:
-    text = trimmed(raw.spelled)
-    others = f"CASE WHEN NOT {sql.matches(raw.spelled, ISO_LOCAL)} THEN {sql.matches(raw.spelled, ISO_ZONED)} END"
+def count_date_orders(raw: RawValue, survey: RunAggregates) -> DateOrderCounts:
+    text = trim_spaces(raw.written_text)
+    others = f"CASE WHEN NOT {sql.full_match(raw.written_text, ISO_LOCAL)} THEN {sql.full_match(raw.written_text, ISO_ZONED)} END"
     zoned = survey(raw, [f"histogram({others})"])[0] or {}
     if not (unusual := zoned.get(False, 0)):
-        return Orders(all_local=not zoned)
+        return DateOrderCounts(all_local=not zoned)
     first, second = (
         f"try_cast(regexp_extract({text}, '^([0-9]+)[-/.]([0-9]+)', {group}) AS INTEGER)" for group in (1, 2)
     )
-    numeric = sql.matches(text, BY_DAY_FIRST[True])
+    numeric = sql.full_match(text, BY_DAY_FIRST[True])
     # 24/01/15 may as well begin with its year, so it does not show that the day comes first.
     whole_year = f"regexp_matches({text}, '^[0-9]+([-/][0-9]+[-/][0-9]{{4}}|[.])')"
     day, month, either = survey(
@@ -54,18 +61,18 @@ def survey_orders(raw: Raw, survey: Survey) -> Orders:
             f"count_if({numeric} AND {first} <> {second} AND {second} <= 12 AND {first} <= 31)",
         ],
     )
-    return Orders(day or 0, month or 0, either or 0, unusual)
+    return DateOrderCounts(day or 0, month or 0, either or 0, unusual)
 
 
-def holds_natively(raw: Raw, field: Field) -> bool:
+def is_native_time(raw: RawValue, field: Field) -> bool:
     kind = raw.kind or ""
     if field.type == "time":
         return kind in ("time", "time_ns", "time with time zone")
-    dates = field.type == "date" or field.takes_dates
+    dates = field.type == "date" or field.accepts_dates
     return kind in NAIVE_KINDS or kind in ZONED_KINDS[:2] or (dates and kind == "date")
 
 
-def native_time(raw: Raw, field: Field) -> tuple[str, str]:
+def cast_native_time(raw: RawValue, field: Field) -> tuple[str, str]:
     """The value, and whether it states its zone."""
     zoned = raw.kind in ZONED_KINDS
     if field.type == "time":
@@ -77,36 +84,40 @@ def native_time(raw: Raw, field: Field) -> tuple[str, str]:
     return value, sql.literal(zoned)
 
 
-def written_time(raw: Raw, field: Field, orders: Orders, settle: Callable[[], bool | None]) -> tuple[str, str, str]:
+def parse_time(
+    raw: RawValue, field: Field, orders: DateOrderCounts, settle: Callable[[], bool | None]
+) -> tuple[str, str, str]:
     """The value, whether it states its zone, and whether it breaks the declared format."""
-    text, declared = trimmed(raw.spelled), field.options.get("format")
+    text, declared = trim_spaces(raw.written_text), field.options.get("format")
     spellings: list[str] = []
     if declared and declared != ISO_8601:
-        spellings = [pattern_regex(declared)]
+        spellings = [date_format_to_regex(declared)]
     elif field.type == "time":
-        spellings = [CLOCK]
+        spellings = [TIME_OF_DAY]
     elif orders.unusual:
         spellings = [ISO_BASIC] if declared else [*UNAMBIGUOUS, BY_DAY_FIRST[_day_first(orders, settle)]]
     readings = [_composed(text, regex, field) for regex in spellings]
     if field.type != "time" and declared in (None, ISO_8601):
-        readings[:0] = _iso(text if orders.unusual else raw.spelled, field)
+        readings[:0] = _iso(text if orders.unusual else raw.written_text, field)
         if orders.all_local:
-            readings = [(f"{raw.spelled} IS NOT NULL", *readings[0][1:])]
+            readings = [(f"{raw.written_text} IS NOT NULL", *readings[0][1:])]
     misspelt = (
-        f"({raw.spelled} IS NOT NULL AND NOT ({' OR '.join(when for when, _, _ in readings)}))" if declared else "FALSE"
+        f"({raw.written_text} IS NOT NULL AND NOT ({' OR '.join(when for when, _, _ in readings)}))"
+        if declared
+        else "FALSE"
     )
-    if raw.form is Form.SHEET:
+    if raw.form is ColumnForm.SHEET:
         real = f"CASE WHEN {raw.sql}['typed'] THEN {raw.text} END"
-        readings += [_composed(real, CLOCK, field)] if field.type == "time" else _iso(real, field)
+        readings += [_composed(real, TIME_OF_DAY, field)] if field.type == "time" else _iso(real, field)
     value = " ".join(f"WHEN {when} THEN {then}" for when, then, _ in readings)
     zoned = " ".join(f"WHEN {when} THEN {then}" for when, _, then in readings)
     return f"CASE {value} END", f"CASE {zoned} END" if "timezone" in field.options else "FALSE", misspelt
 
 
-def _day_first(orders: Orders, settle: Callable[[], bool | None]) -> bool:
+def _day_first(orders: DateOrderCounts, settle: Callable[[], bool | None]) -> bool:
     settled = settle() if orders.day or orders.month or orders.either else True
     if settled is None:
-        raise Ambiguous(
+        raise AmbiguousValueError(
             "a date such as 01/02/2026 may be in January or February, and the file does not show which; "
             "set 'dayFirst' in the server's reader property, or declare the field's 'format'"
         )
@@ -116,7 +127,7 @@ def _day_first(orders: Orders, settle: Callable[[], bool | None]) -> bool:
 def _from_local(local: str, field: Field) -> str:
     if field.type == "date":
         return f"CASE WHEN epoch_us({local}) % 86400000000 = 0 THEN CAST({local} AS DATE) END"
-    return local if field.zone in _UTC_NAMES else _in_utc(local, sql.literal(field.zone))
+    return local if field.timezone in _UTC_NAMES else _in_utc(local, sql.literal(field.timezone))
 
 
 def _in_utc(local: str, zone: str) -> str:
@@ -130,7 +141,7 @@ def _iso(text: str, field: Field) -> list[tuple[str, str, str]]:
         zoned = _from_local(f"try_cast(regexp_extract({text}, '^{ISO_LOCAL}') AS TIMESTAMP)", field)
     else:
         zoned = f"make_timestamp(epoch_us(try_cast({text} AS TIMESTAMPTZ)))"
-    return [(sql.matches(text, ISO_LOCAL), local, "FALSE"), (sql.matches(text, ISO_ZONED), zoned, "TRUE")]
+    return [(sql.full_match(text, ISO_LOCAL), local, "FALSE"), (sql.full_match(text, ISO_ZONED), zoned, "TRUE")]
 
 
 def _composed(text: str, regex: str, field: Field) -> tuple[str, str, str]:
@@ -170,7 +181,7 @@ def _composed(text: str, regex: str, field: Field) -> tuple[str, str, str]:
             value = f"CASE WHEN {_known_zone(part('zone'))} THEN {_in_utc(local, part('zone'))} END"
     parts = f"[regexp_extract({text}, {sql.literal(f'^(?:{regex})$')}, {sql.array(groups)})]"
     states_zone = "TRUE" if "zone" in groups else f"list_transform({parts}, lambda p: {zoned})[1]"
-    return sql.matches(text, regex), f"list_transform({parts}, lambda p: {value})[1]", states_zone
+    return sql.full_match(text, regex), f"list_transform({parts}, lambda p: {value})[1]", states_zone
 
 
 def _known_zone(name: str) -> str:

@@ -7,10 +7,10 @@ from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Any
 
 from contract_ops.common import sql
-from contract_ops.sources.model import Form
+from contract_ops.sources.model import ColumnForm
 
 
-class Ambiguous(Exception):
+class AmbiguousValueError(Exception):
     """Values that could be read in two ways. The message names the setting that settles it."""
 
 
@@ -25,28 +25,28 @@ class Cell:
     misspelt: str = "FALSE"  # text that is not in its declared date format
 
     @classmethod
-    def each(cls, member: Callable[[str], str]) -> Cell:
+    def from_members(cls, member: Callable[[str], str]) -> Cell:
         return cls(*(member(f.name) for f in fields(cls)))
 
     @classmethod
-    def inside(cls, struct: str) -> Cell:
-        return cls.each(lambda name: f"{struct}['{name}']")
+    def from_struct(cls, struct: str) -> Cell:
+        return cls.from_members(lambda name: f"{struct}['{name}']")
 
     def members(self) -> dict[str, str]:
         return dict(zip((f.name for f in fields(self)), astuple(self), strict=True))
 
-    def packed(self) -> str:
+    def to_struct(self) -> str:
         return sql.struct(self.members())
 
     @property
-    def wrong(self) -> str:
+    def wrong_type(self) -> str:
         return f"(NOT {self.null} AND {self.value} IS NULL)"
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawValue:
     sql: str
-    form: Form
+    form: ColumnForm
     scope: str | None  # a FROM clause in which `sql` gives every value; None where there are no values
     type: Any = field(default=None, compare=False)
     depth: int = 0  # of enclosing lists, which names their lambda variables apart
@@ -54,43 +54,43 @@ class Raw:
     @property
     def kind(self) -> str | None:
         """A native type's family, such as `integer` or `struct`."""
-        return str(self.type.id) if self.form is Form.NATIVE else None
+        return str(self.type.id) if self.form is ColumnForm.NATIVE else None
 
     @property
     def text(self) -> str:
         return {
-            Form.NATIVE: f"CAST({self.sql} AS VARCHAR)",
-            Form.TEXT: self.sql,
-            Form.JSON: f"({self.sql} ->> '$')",
-            Form.SHEET: f"{self.sql}['text']",
+            ColumnForm.NATIVE: f"CAST({self.sql} AS VARCHAR)",
+            ColumnForm.TEXT: self.sql,
+            ColumnForm.JSON: f"({self.sql} ->> '$')",
+            ColumnForm.SHEET: f"{self.sql}['text']",
         }[self.form]
 
     @property
-    def spelled(self) -> str:
+    def written_text(self) -> str:
         """The value where it is text that someone spelled, and null elsewhere."""
-        if self.form is Form.JSON:
+        if self.form is ColumnForm.JSON:
             return f"CASE WHEN json_type({self.sql}) = 'VARCHAR' THEN {self.text} END"
-        return f"CASE WHEN NOT {self.sql}['typed'] THEN {self.text} END" if self.form is Form.SHEET else self.text
+        return f"CASE WHEN NOT {self.sql}['typed'] THEN {self.text} END" if self.form is ColumnForm.SHEET else self.text
 
-    def unless(self, condition: str) -> Raw:
+    def null_if(self, condition: str) -> RawValue:
         return replace(self, sql=f"(CASE WHEN {condition} THEN NULL ELSE {self.sql} END)")
 
 
-NOTHING = Raw("CAST(NULL AS JSON)", Form.JSON, None)
+NULL_VALUE = RawValue("CAST(NULL AS JSON)", ColumnForm.JSON, None)
 
 _SPACES = sql.literal(" \t\u00a0")
 
-Survey = Callable[[Raw, list[str]], list[Any]]  # runs aggregates over all of a raw value's scope
+RunAggregates = Callable[[RawValue, list[str]], list[Any]]  # runs aggregates over all of a raw value's scope
 
 
-def may_be_blank(text: str) -> str:
+def maybe_blank_predicate(text: str) -> str:
     """Trimming is slow, and the first character nearly always shows that there is no need."""
     return f"({text} < '!' OR {text} > '~')"
 
 
-def is_blank(text: str) -> str:
-    return f"({may_be_blank(text)} AND {trimmed(text)} = '')"
+def blank_predicate(text: str) -> str:
+    return f"({maybe_blank_predicate(text)} AND {trim_spaces(text)} = '')"
 
 
-def trimmed(text: str) -> str:
+def trim_spaces(text: str) -> str:
     return f"trim({text}, {_SPACES})"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from contract_ops.common import sql
-from contract_ops.engines.duckdb.casting.expressions import Ambiguous, Raw, Survey, trimmed
-from contract_ops.sources.model import Form
+from contract_ops.engines.duckdb.casting.expressions import AmbiguousValueError, RawValue, RunAggregates, trim_spaces
+from contract_ops.sources.model import ColumnForm
 
 INTEGER_KINDS = ("tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger")
 WIDE_INTEGER_KINDS = ("ubigint", "hugeint", "uhugeint")
@@ -36,7 +36,7 @@ def _spelling(mark: str) -> str:
 
 
 @dataclass(frozen=True)
-class Marks:
+class DecimalMarkCounts:
     """How many of a column's values can be read only with a decimal point, only with a comma, or with either."""
 
     point: int = 0
@@ -46,19 +46,19 @@ class Marks:
     unusual: int = 0  # anything but plain digits with a point
 
     @property
-    def shown(self) -> str | None:
+    def evident_mark(self) -> str | None:
         return None if not (self.point or self.comma) else "." if self.point >= self.comma else ","
 
 
-def survey_marks(raw: Raw, survey: Survey) -> Marks:
-    if raw.form not in (Form.TEXT, Form.SHEET):
-        return Marks()
-    text = raw.spelled
-    point, comma = (sql.matches(trimmed(text), _spelling(mark)) for mark in ".,")
-    plain = sql.matches(text, _PLAIN)
+def count_decimal_marks(raw: RawValue, survey: RunAggregates) -> DecimalMarkCounts:
+    if raw.form not in (ColumnForm.TEXT, ColumnForm.SHEET):
+        return DecimalMarkCounts()
+    text = raw.written_text
+    point, comma = (sql.full_match(trim_spaces(text), _spelling(mark)) for mark in ".,")
+    plain = sql.full_match(text, _PLAIN)
     dotted = f"contains({text}, '.')"
     # 1: point only, 2: comma only, 3 and 4: either. Plain numbers are the bulk, so they are told apart cheaply.
-    grouped = f"{text} LIKE '%.___' AND {sql.matches(text, '[+-]?[1-9][0-9]{0,2}[.][0-9]{3}')}"
+    grouped = f"{text} LIKE '%.___' AND {sql.full_match(text, '[+-]?[1-9][0-9]{0,2}[.][0-9]{3}')}"
     reading = f"""CASE WHEN {plain} THEN CASE WHEN NOT {dotted} THEN 0 WHEN {grouped} THEN 4 ELSE 1 END
         WHEN {text} IS NOT NULL THEN {_UNUSUAL} + CASE WHEN NOT ({dotted} OR contains({text}, ',')) THEN 0
             WHEN {point} AND {comma} THEN 3 + CAST({dotted} AS INTEGER) WHEN {point} THEN 1 WHEN {comma} THEN 2 ELSE 0
@@ -66,17 +66,17 @@ def survey_marks(raw: Raw, survey: Survey) -> Marks:
     readings = survey(raw, [f"histogram({reading})"])[0] or {}
     _, points, commas, undotted, either = (readings.get(n, 0) + readings.get(n + _UNUSUAL, 0) for n in range(5))
     unusual = sum(count for n, count in readings.items() if n >= _UNUSUAL)
-    return Marks(points, commas, undotted + either, either, unusual)
+    return DecimalMarkCounts(points, commas, undotted + either, either, unusual)
 
 
-def widened(raw: Raw) -> str:
+def cast_to_bigint(raw: RawValue) -> str:
     """So that a condition's arithmetic does not overflow."""
     return f"CAST({raw.sql} AS BIGINT)"
 
 
-def native_number(raw: Raw, integer: bool) -> str:
+def cast_native_number(raw: RawValue, integer: bool) -> str:
     if raw.kind in INTEGER_KINDS:
-        return widened(raw)
+        return cast_to_bigint(raw)
     if raw.kind in WIDE_INTEGER_KINDS:
         return f"try_cast({raw.sql} AS HUGEINT)"
     if integer:
@@ -86,35 +86,39 @@ def native_number(raw: Raw, integer: bool) -> str:
     return f"CAST(CAST({raw.sql} AS VARCHAR) AS DOUBLE)" if raw.kind == "float" else raw.sql
 
 
-def written_number(raw: Raw, integer: bool, marks: Marks, settle: Callable[[], str | None], survey: Survey) -> str:
+def parse_number(
+    raw: RawValue, integer: bool, marks: DecimalMarkCounts, settle: Callable[[], str | None], survey: RunAggregates
+) -> str:
     """`settle` gives the decimal mark from outside the column, and is asked only if it matters."""
-    if raw.form is Form.JSON:
+    if raw.form is ColumnForm.JSON:
         digits = f"CASE WHEN json_type({raw.sql}) IN ('BIGINT', 'UBIGINT', 'DOUBLE') THEN {raw.text} END"
     else:
         mark = settle() if marks.point or marks.comma or marks.either else "."
         if mark is None:
-            raise Ambiguous(
+            raise AmbiguousValueError(
                 "a number such as 1.234 or 1,234 may be about one or about a thousand, and nothing shows which; "
                 "set 'decimal' to '.' or ',' in the server's reader property"
             )
-        digits = _normalised(trimmed(raw.spelled), mark)
+        digits = _normalised(trim_spaces(raw.written_text), mark)
         if mark == ".":
-            usual = f"CASE WHEN {sql.matches(raw.spelled, _PLAIN)} THEN {raw.spelled} ELSE {digits} END"
-            digits = usual if marks.unusual else raw.spelled
-        if raw.form is Form.SHEET:
+            usual = f"CASE WHEN {sql.full_match(raw.written_text, _PLAIN)} THEN {raw.written_text} ELSE {digits} END"
+            digits = usual if marks.unusual else raw.written_text
+        if raw.form is ColumnForm.SHEET:
             is_number = f"{raw.sql}['typed'] AND try_cast({raw.text} AS DOUBLE) IS NOT NULL"
             digits = f"CASE WHEN {is_number} THEN {raw.text} ELSE {digits} END"
     if integer:
         (longest,) = survey(raw, [f"max(length({raw.text}))"])
         target = "BIGINT" if (longest or 0) <= _BIGINT_DIGITS else "HUGEINT"
-        if raw.form is Form.TEXT and marks == Marks():  # every value is a sign and digits
+        if raw.form is ColumnForm.TEXT and marks == DecimalMarkCounts():  # every value is a sign and digits
             return f"try_cast({digits} AS {target})"
-        return f"CASE WHEN {sql.matches(digits, _WHOLE)} THEN try_cast({digits} AS {target}) END"
-    lettered = (marks.unusual or raw.form is not Form.TEXT) and survey(raw, [f"bool_or({_lettered(raw, digits)})"])[0]
+        return f"CASE WHEN {sql.full_match(digits, _WHOLE)} THEN try_cast({digits} AS {target}) END"
+    lettered = (marks.unusual or raw.form is not ColumnForm.TEXT) and survey(
+        raw, [f"bool_or({_lettered(raw, digits)})"]
+    )[0]
     return f"try_cast({digits} AS {'DOUBLE' if lettered else _exact_type(raw, digits, survey)})"
 
 
-def _lettered(raw: Raw, digits: str) -> str:
+def _lettered(raw: RawValue, digits: str) -> str:
     """An exponent, NaN or infinity, which only a float holds."""
     return f"CASE WHEN regexp_matches({raw.text}, '[a-zA-Z]') THEN {digits} IS NOT NULL END"
 
@@ -122,10 +126,10 @@ def _lettered(raw: Raw, digits: str) -> str:
 def _normalised(text: str, mark: str) -> str:
     kept, dropped = f"{mark}\u2212", _GAPS + ("," if mark == "." else ".")
     translated = f"translate({text}, {sql.literal(kept + dropped)}, '.-')"
-    return f"CASE WHEN {sql.matches(text, _spelling(mark))} THEN {translated} END"
+    return f"CASE WHEN {sql.full_match(text, _spelling(mark))} THEN {translated} END"
 
 
-def _exact_type(raw: Raw, digits: str, survey: Survey) -> str:
+def _exact_type(raw: RawValue, digits: str, survey: RunAggregates) -> str:
     """The narrowest DECIMAL that holds every value, so that 0.1 * 3 is 0.3; DOUBLE where none does."""
     point = f"instr({digits}, '.')"
     whole, places = survey(
@@ -144,7 +148,7 @@ def _exact_type(raw: Raw, digits: str, survey: Survey) -> str:
     return f"DECIMAL({whole + places}, {places})"
 
 
-def unrounded(types: Sequence[str]) -> list[str]:
+def lossless_union_types(types: Sequence[str]) -> list[str]:
     """The types to unite one column's parts in. Where no DECIMAL holds them all, DuckDB would drop the fractions."""
     sizes = [(int(digits), int(places)) for kind in types for digits, places in _DECIMAL.findall(kind)]
     sizes += [(digits, 0) for name, digits in _WHOLE_DIGITS.items() if any(name in kind for kind in types)]

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from contract_ops.common.formatting import clipped
-from contract_ops.engines.duckdb.arrow_numpy import as_arrow, filled, values_of
+from contract_ops.common.formatting import truncate
+from contract_ops.engines.duckdb.arrow_numpy import to_arrow, to_numpy, to_numpy_filled
 from contract_ops.engines.duckdb.profiling.text_patterns import count_forms
-from contract_ops.model.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, FieldProfile, Floats
+from contract_ops.model.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, FieldProfile, FloatArray
 
 MAX_DISTINCT = 200_000  # past this, numbers are rounded and labels are no longer counted one by one
 BUCKETS = 128  # puts a KS distance within about 0.01 of the raw values'
@@ -47,12 +47,12 @@ class Grouping:
         encoded = column.dictionary_encode()
         if len(encoded.dictionary) > MAX_DISTINCT:
             return cls([], np.full(len(column), -1))
-        labels = [_hashed(label) if hashed else clipped(str(label)) for label in encoded.dictionary.to_pylist()]
-        return cls(labels, filled(encoded.indices, np.int32, -1).astype(np.int64))
+        labels = [_hashed(label) if hashed else truncate(str(label)) for label in encoded.dictionary.to_pylist()]
+        return cls(labels, to_numpy_filled(encoded.indices, np.int32, -1).astype(np.int64))
 
     @classmethod
     def of_hours(cls, seconds: Any) -> Grouping:
-        times = filled(seconds, np.float64, np.nan)
+        times = to_numpy_filled(seconds, np.float64, np.nan)
         dated = np.isfinite(times)
         return cls([str(hour) for hour in range(24)], np.where(dated, _hours(np.where(dated, times, 0)), -1))
 
@@ -60,7 +60,7 @@ class Grouping:
 Groupings = Mapping[str, Grouping]  # by the name that their sums have in a profile
 
 
-class NumberTally:
+class NumericAccumulator:
     def __init__(self) -> None:
         self._waiting: list[Distribution] = []
         self.dropped_bits = 0
@@ -69,7 +69,7 @@ class NumberTally:
         self.logs: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, column: Any, groupings: Groupings) -> None:
-        numbers = filled(column, np.float64, np.nan)
+        numbers = to_numpy_filled(column, np.float64, np.nan)
         finite = np.isfinite(numbers)
         ascending = (numbers if finite.all() else numbers[finite]) + 0.0  # adding zero makes -0.0 plain
         ascending.sort()
@@ -86,7 +86,7 @@ class NumberTally:
                     self.sizes[name][grouping.labels[code]] += int(sizes[code])
                     self.logs[name][grouping.labels[code]] += int(sums[code])
 
-    def merge(self, other: NumberTally) -> None:
+    def merge(self, other: NumericAccumulator) -> None:
         self.grains += other.grains
         self.dropped_bits = max(self.dropped_bits, other.dropped_bits)
         for batch in other._waiting:
@@ -106,7 +106,7 @@ class NumberTally:
             }
         return sums
 
-    def _count_grains(self, values: Floats, counts: Floats) -> None:
+    def _count_grains(self, values: FloatArray, counts: FloatArray) -> None:
         values = np.clip(values, -1e300, 1e300)
         for index, grain in enumerate(NUMBER_GRAINS):
             remainders = values / grain
@@ -138,7 +138,7 @@ class NumberTally:
             blank,
             count=int(seen.total),
             distinct=len(seen.values) if exact else None,
-            distribution=(_blurred(seen) if blank.blurred else seen).cut(BUCKETS),
+            distribution=(_blurred(seen) if blank.blurred else seen).compress(BUCKETS),
             common=Distribution(seen.values[commonest], seen.counts[commonest])
             if exact and not blank.blurred
             else Distribution(),
@@ -148,7 +148,7 @@ class NumberTally:
         )
 
 
-class TimeTally(NumberTally):
+class TimeAccumulator(NumericAccumulator):
     """Takes seconds since 1970 on the field's own clock."""
 
     def __init__(self) -> None:
@@ -159,12 +159,12 @@ class TimeTally(NumberTally):
     def add(self, column: Any, groupings: Groupings) -> None:
         super().add(column, {})
 
-    def merge(self, other: NumberTally) -> None:
-        assert isinstance(other, TimeTally)
+    def merge(self, other: NumericAccumulator) -> None:
+        assert isinstance(other, TimeAccumulator)
         super().merge(other)
         self.hours += other.hours
 
-    def _count_grains(self, values: Floats, counts: Floats) -> None:
+    def _count_grains(self, values: FloatArray, counts: FloatArray) -> None:
         self.grains += [int(counts.sum(where=np.floor(values / grain) * grain == values)) for grain in TIME_GRAINS]
         self.hours += np.bincount(_hours(values), counts, 24).astype(np.int64)
 
@@ -174,13 +174,13 @@ class TimeTally(NumberTally):
             blank,
             count=int(seen.total),
             distinct=None if self.dropped_bits else len(seen.values),
-            distribution=Distribution() if blank.blurred else seen.cut(TIME_BUCKETS),
+            distribution=Distribution() if blank.blurred else seen.compress(TIME_BUCKETS),
             grains=tuple(self.grains.tolist()),
             hours=tuple(self.hours.tolist()),
         )
 
 
-class LabelTally:
+class LabelAccumulator:
     def __init__(self) -> None:
         self.count = 0
         self.forms: Counter[str] = Counter()
@@ -193,11 +193,11 @@ class LabelTally:
             self.forms.update(count_forms(column))
             return
         counted = pc.value_counts(column)
-        labels, counts = counted.field("values"), values_of(counted.field("counts"), np.int64)
+        labels, counts = counted.field("values"), to_numpy(counted.field("counts"), np.int64)
         self.forms.update(count_forms(labels, counts))
         self._absorb([(labels, counts)] if len(labels) <= MAX_DISTINCT else None)
 
-    def merge(self, other: LabelTally) -> None:
+    def merge(self, other: LabelAccumulator) -> None:
         self.count += other.count
         self.forms.update(other.forms)
         self._absorb(other._waiting)
@@ -211,7 +211,7 @@ class LabelTally:
         if self._waiting and len(self._waiting) > 1:
             labels, counts = zip(*self._waiting, strict=True)
             encoded = pa.concat_arrays(labels).dictionary_encode()
-            sums = np.bincount(values_of(encoded.indices, np.int32), np.concatenate(counts)).astype(np.int64)
+            sums = np.bincount(to_numpy(encoded.indices, np.int32), np.concatenate(counts)).astype(np.int64)
             self._waiting = [(encoded.dictionary, sums)] if len(sums) <= MAX_DISTINCT else None
 
     def finish(self, blank: FieldProfile) -> FieldProfile:
@@ -219,11 +219,11 @@ class LabelTally:
         shown: Counter[str] = Counter()
         for labels, counts in self._waiting or ():
             if len(labels) > COMMON_LABELS and not blank.blurred:
-                both = pa.RecordBatch.from_arrays([as_arrow(counts), labels], ["count", "label"])
+                both = pa.RecordBatch.from_arrays([to_arrow(counts), labels], ["count", "label"])
                 best = pc.select_k_unstable(both, COMMON_LABELS, [("count", "descending"), ("label", "ascending")])
-                labels, counts = labels.take(best), counts[values_of(best, np.int64)]
+                labels, counts = labels.take(best), counts[to_numpy(best, np.int64)]
             for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
-                shown[_hashed(label) if blank.blurred else clipped(label)] += count
+                shown[_hashed(label) if blank.blurred else truncate(label)] += count
         return replace(
             blank,
             count=self.count,
@@ -233,7 +233,7 @@ class LabelTally:
         )
 
 
-class NullTally:
+class NestedAccumulator:
     """For an object, an array or a map, whose members have their own profiles."""
 
     def __init__(self) -> None:
@@ -242,7 +242,7 @@ class NullTally:
     def add(self, column: pa.Array, groupings: Groupings) -> None:
         self.count += len(column) - column.null_count
 
-    def merge(self, other: NullTally) -> None:
+    def merge(self, other: NestedAccumulator) -> None:
         self.count += other.count
 
     def finish(self, blank: FieldProfile) -> FieldProfile:
@@ -269,7 +269,7 @@ def _rounded(distribution: Distribution, bits: int) -> Distribution:
     return _runs((distribution.values.view(np.int64) >> bits << bits).view(np.float64), distribution.counts)
 
 
-def _runs(ascending: Floats, counts: Floats | None = None) -> Distribution:
+def _runs(ascending: FloatArray, counts: FloatArray | None = None) -> Distribution:
     if not len(ascending):
         return Distribution()
     starts = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
@@ -277,7 +277,7 @@ def _runs(ascending: Floats, counts: Floats | None = None) -> Distribution:
     return Distribution(ascending[starts], sums.astype(float))
 
 
-def _hours(seconds: Floats) -> NDArray[np.int64]:
+def _hours(seconds: FloatArray) -> NDArray[np.int64]:
     hours = np.floor(seconds / 3600).astype(np.int64)
     return hours - hours // 24 * 24  # NumPy's remainder is several times slower
 

@@ -11,34 +11,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from contract_ops.common import sql
-from contract_ops.contracts.model import NESTED, NUMERIC, TEMPORAL, Chain, Contract, Field, chains
-from contract_ops.engines.duckdb.arrow_numpy import values_of
-from contract_ops.engines.duckdb.duplicate_hashes import HELD, Hashes
-from contract_ops.engines.duckdb.profiling.accumulators import Grouping, LabelTally, NullTally, NumberTally, TimeTally
+from contract_ops.contracts.model import (
+    NESTED_TYPES,
+    NUMERIC_TYPES,
+    TEMPORAL_TYPES,
+    Contract,
+    Field,
+    FieldPath,
+    iter_field_paths,
+)
+from contract_ops.engines.duckdb.arrow_numpy import to_numpy
+from contract_ops.engines.duckdb.duplicate_hashes import MAX_HASHES_IN_MEMORY, DuplicateHashFinder
+from contract_ops.engines.duckdb.profiling.accumulators import (
+    Grouping,
+    LabelAccumulator,
+    NestedAccumulator,
+    NumericAccumulator,
+    TimeAccumulator,
+)
 from contract_ops.engines.duckdb.relation import WINDOW
 from contract_ops.engines.duckdb.scan import Scanner
-from contract_ops.model.measurements import Slot
-from contract_ops.model.profiles import FieldProfile, Kind, Profile
-from contract_ops.rules.rule import Method
-from contract_ops.sources.arrow_batches import grouped
+from contract_ops.model.measurements import WindowKey
+from contract_ops.model.profiles import FieldProfile, Profile, ProfileKind
+from contract_ops.rules.rule import MeasureKind
+from contract_ops.sources.arrow_batches import group_batches
 
 _BATCH_CELLS = 8_000_000
-_TALLIES: dict[Kind, type[NumberTally | LabelTally | NullTally]] = {
-    "number": NumberTally,
-    "time": TimeTally,
-    "label": LabelTally,
-    "nested": NullTally,
+_TALLIES: dict[ProfileKind, type[NumericAccumulator | LabelAccumulator | NestedAccumulator]] = {
+    "number": NumericAccumulator,
+    "time": TimeAccumulator,
+    "label": LabelAccumulator,
+    "nested": NestedAccumulator,
 }
 
 
-def _kind(field: Field) -> Kind:
-    if field.type in NUMERIC:
+def _kind(field: Field) -> ProfileKind:
+    if field.type in NUMERIC_TYPES:
         return "number"
-    return "time" if field.type in TEMPORAL else "nested" if field.type in NESTED else "label"
+    return "time" if field.type in TEMPORAL_TYPES else "nested" if field.type in NESTED_TYPES else "label"
 
 
 @dataclass
-class WindowTally:
+class WindowAccumulator:
     fields: list[Field]
     clock: str | None
     hash_segments: bool
@@ -52,7 +66,7 @@ class WindowTally:
 
     def add(self, batch: Any) -> None:
         self.rows += len(batch)
-        self.checksum += int(values_of(batch["hash"], np.uint64).sum())
+        self.checksum += int(to_numpy(batch["hash"], np.uint64).sum())
         groupings = {}
         if "segments" in batch.schema.names:
             groupings["segments"] = Grouping.of(batch["segments"], hashed=self.hash_segments)
@@ -67,7 +81,7 @@ class WindowTally:
             self.sizes[index] += (len(nulls) - nulls.null_count, nulls.true_count)
             tally.add(values, {} if in_array else groupings)
 
-    def merge(self, other: WindowTally) -> None:
+    def merge(self, other: WindowAccumulator) -> None:
         self.rows += other.rows
         self.checksum += other.checksum
         self.sizes += other.sizes
@@ -87,20 +101,22 @@ class WindowTally:
 
 class Profiler:
     def __init__(self, scanner: Scanner, contract: Contract) -> None:
-        self.relation, self.contract, agenda = scanner.relation, contract, scanner.agenda
-        table, shape, due = self.relation.table, agenda.shape, agenda.due(None)
-        tested = {rule.field for rule in agenda.rules if rule.method is Method.PROFILE}
+        self.relation, self.contract, agenda = scanner.relation, contract, scanner.plan
+        table, shape, due = self.relation.table, agenda.schema, agenda.windows_to_scan(None)
+        tested = {rule.field for rule in agenda.rules if rule.kind is MeasureKind.PROFILE}
         self.profiled = [
             chain
-            for chain in chains(table.fields)
+            for chain in iter_field_paths(table.fields)
             if (chain[-1] in tested or (table.drift and chain[-1].drift))
-            and not any(each.derived or shape.lacks(each) or shape.fields[each].ambiguity for each in chain)
+            and not any(each.derived or shape.is_missing(each) or shape.fields[each].ambiguity for each in chain)
         ]
         self.segment = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
         self.clock = next((chain for chain in self.profiled if len(chain) == 1 and chain[0].type == "timestamp"), None)
-        self.slots: dict[int, Slot] = {index: agenda.windows[index] for index in due} if agenda.windows else {0: None}
-        self.sizes = scanner.into.rows
-        self.rows = scanner.rows_in(due) if agenda.windows else self.relation.sql
+        self.slots: dict[int, WindowKey] = (
+            {index: agenda.windows[index] for index in due} if agenda.windows else {0: None}
+        )
+        self.sizes = scanner.output.row_counts
+        self.rows = scanner.rows_in_windows(due) if agenda.windows else self.relation.sql
 
     @property
     def row_hash(self) -> str:
@@ -109,14 +125,17 @@ class Profiler:
         values = (f"{f'CAST({c.value} AS DOUBLE)' if f.type == 'number' else c.value}, {c.null}" for f, c in cells)
         return f"hash(hash({', '.join(values) or '0'}))"
 
-    def tally(self, count_repeats: bool = True) -> Iterator[tuple[Slot, WindowTally]]:
+    def accumulate(self, count_repeats: bool = True) -> Iterator[tuple[WindowKey, WindowAccumulator]]:
         """Each window as soon as its last row is in, so that data in time order holds few in memory."""
         fields, clock = [chain[-1] for chain in self.profiled], self.clock[0].path if self.clock else None
-        tallies = {i: WindowTally(fields, clock, bool(self.segment and self.segment[-1].secret)) for i in self.slots}
-        hashes = {index: Hashes(HELD // len(tallies)) for index in tallies}
+        tallies = {
+            i: WindowAccumulator(fields, clock, bool(self.segment and self.segment[-1].contains_classified))
+            for i in self.slots
+        }
+        hashes = {index: DuplicateHashFinder(MAX_HASHES_IN_MEMORY // len(tallies)) for index in tallies}
 
-        def complete(index: int) -> tuple[Slot, WindowTally]:
-            tallies[index].repeats = sum(map(len, hashes.pop(index).surplus()))
+        def complete(index: int) -> tuple[WindowKey, WindowAccumulator]:
+            tallies[index].repeats = sum(map(len, hashes.pop(index).drain_duplicates()))
             return self.slots[index], tallies.pop(index)
 
         query = f"SELECT {', '.join(self._columns())} FROM {self.rows}"
@@ -127,7 +146,7 @@ class Profiler:
                     continue
                 tallies[index].add(rows)
                 if count_repeats:
-                    hashes[index].add(values_of(rows["hash"], np.uint64))
+                    hashes[index].add(to_numpy(rows["hash"], np.uint64))
                 if tallies[index].rows == self.sizes[self.slots[index]]:
                     yield complete(index)
         yield from map(complete, list(tallies))
@@ -135,15 +154,15 @@ class Profiler:
     def _columns(self) -> Iterator[str]:
         yield f'CAST({WINDOW} AS INTEGER) AS "window"'
         yield f"{self.row_hash} AS hash"
-        if self.segment and not (located := self.relation.locate(self.segment)).many:
+        if self.segment and not (located := self.relation.locate(self.segment)).cell_list:
             yield f"{located.cell.raw} AS segments"
         for index, chain in enumerate(self.profiled):
             located = self.relation.locate(chain)
             value = self._value(chain, located.cell.value)
-            yield f"{located.each(value)} AS value{index}"
-            yield f"{located.each(located.cell.null)} AS null{index}"
+            yield f"{located.map_cells(value)} AS value{index}"
+            yield f"{located.map_cells(located.cell.null)} AS null{index}"
 
-    def _value(self, chain: Chain, value: str) -> str:
+    def _value(self, chain: FieldPath, value: str) -> str:
         field, windowing = chain[-1], self.contract.window
         match _kind(field):
             case "label":
@@ -159,11 +178,11 @@ class Profiler:
 
 def _joined(batches: Iterable[Any], rows: int) -> Iterator[Any]:
     """DuckDB ends a batch with each file, however small, and each batch has a fixed cost here."""
-    return (group[0] if len(group) == 1 else pa.concat_batches(group) for group in grouped(batches, rows))
+    return (group[0] if len(group) == 1 else pa.concat_batches(group) for group in group_batches(batches, rows))
 
 
 def _by_window(batch: Any) -> Iterator[tuple[int, Any]]:
-    windows = values_of(batch["window"], np.int32)
+    windows = to_numpy(batch["window"], np.int32)
     sizes = np.bincount(windows)
     indexes, sizes = np.flatnonzero(sizes), sizes[sizes > 0]
     if (windows[1:] < windows[:-1]).any():

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from contract_ops.engines.duckdb.arrow_numpy import bytes_of, flags_of, values_of
+from contract_ops.engines.duckdb.arrow_numpy import to_booleans, to_numpy, to_utf8
 
 _KINDS = ("padded", "digits", "upper", "lower", "mixed")  # the first that applies
 _LONG = 40
@@ -39,7 +39,7 @@ def count_forms(texts: Any, counts: NDArray[np.int64] | None = None) -> dict[str
 
 def _of_ascii(texts: Any) -> tuple[Any, Any] | None:
     """As `_of_any`, in a fifth of the time."""
-    data, edges = bytes_of(texts)
+    data, edges = to_utf8(texts)
     lengths = np.diff(edges)
     classes = np.frombuffer(data.tobytes().translate(_CLASSES), np.uint8)
     if not lengths.all() or classes.max() == _NOT_ASCII:
@@ -52,5 +52,5 @@ def _of_ascii(texts: Any) -> tuple[Any, Any] | None:
 def _of_any(texts: Any) -> tuple[Any, Any]:
     padded = pc.not_equal(pc.utf8_trim_whitespace(texts), texts)
     tests = [padded, pc.utf8_is_digit(texts), pc.utf8_is_upper(texts), pc.utf8_is_lower(texts)]
-    kinds = np.select([flags_of(test) for test in tests], range(len(tests)), len(tests))
-    return kinds, values_of(pc.utf8_length(texts), np.int32)
+    kinds = np.select([to_booleans(test) for test in tests], range(len(tests)), len(tests))
+    return kinds, to_numpy(pc.utf8_length(texts), np.int32)
