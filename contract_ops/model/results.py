@@ -1,4 +1,7 @@
-"""Verdicts, as they are printed, stored and alerted."""
+"""Results and reports: the outcome of evaluating a contract, as it is printed, stored and alerted on.
+
+An evaluation gives one `Result` for each rule, and gathers those of one window, or of one whole batch, in a `Report`.
+"""
 
 from __future__ import annotations
 
@@ -11,24 +14,26 @@ from typing import Any, Literal
 from contract_ops.contracts.model import Severity
 
 Status = Literal["pass", "fail", "error", "skip"]
-Health = Literal["pass", "warn", "fail", "error"]
+Health = Literal["pass", "warn", "fail", "error"]  # a status and a severity in one word
 
 AGE_RULES = ("freshness", "frequency", "timeOfAvailability")  # their value is the newest row's age in seconds
 WORST_FIRST: tuple[Health, ...] = ("error", "fail", "warn", "pass")
 
 
 def format_iso(time: datetime) -> str:
+    """Format a time as ISO 8601 in UTC, such as `2026-03-02T06:00:00Z`."""
     return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
 @dataclass(frozen=True, order=True)
 class Window:
-    """The half-open span `[start, end)`, in UTC."""
+    """The half-open period `[start, end)`, in UTC, whose rows are evaluated together."""
 
     start: datetime
     end: datetime
 
     def to_dict(self) -> dict[str, str]:
+        """Return the window as it appears in JSON output."""
         return {"start": format_iso(self.start), "end": format_iso(self.end)}
 
 
@@ -43,7 +48,7 @@ class Sample:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The verdict on one rule."""
+    """The outcome of evaluating one rule."""
 
     id: str
     object: str | None
@@ -62,40 +67,55 @@ class Result:
     samples: tuple[Sample, ...] = ()
     windowed: bool = False  # whether it is about the report's window, and not the whole dataset
 
+    # These two are neither stored nor printed. They let a run tell a cause from its symptoms.
+    column_absent: bool = dataclasses.field(default=False, compare=False, repr=False)  # a column that it needs is
+    renamed_to: str | None = dataclasses.field(default=None, compare=False, repr=False)  # that column's likely new name
+
     @property
     def health(self) -> Health:
+        """The status, with a failure of severity `warning` as `warn`, and a skip as `pass`."""
         if self.status == "fail":
             return "fail" if self.severity == "error" else "warn"
         return "error" if self.status == "error" else "pass"
 
     @property
     def subject(self) -> str:
+        """What the rule is about, as `object.field` or `object`. It is empty for a rule on the whole contract."""
         return ".".join(part for part in (self.object, self.field) if part)
 
+    @property
+    def message_states_start(self) -> bool:
+        """Whether the message already says since when the rule has failed, as that of a drift finding does."""
+        return self.rule == "drift" and self.status == "fail"
+
     def to_dict(self) -> dict[str, Any]:
-        always = ("id", "object", "field", "rule", "status", "severity", "value", "rows", "message")
-        shown = {key: getattr(self, key) for key in always}
+        """Return the result as it appears in JSON output, without the optional keys that are empty."""
+        required_keys = ("id", "object", "field", "rule", "status", "severity", "value", "rows", "message")
+        output = {key: getattr(self, key) for key in required_keys}
         if self.cause:
-            shown |= {"cause": self.cause, "estimate": self.estimate}
+            output |= {"cause": self.cause, "estimate": self.estimate}
         if self.expected:
-            shown["expected"] = self.expected
+            output["expected"] = self.expected
         if self.figures:
-            shown["figures"] = dict(self.figures)
+            output["figures"] = dict(self.figures)
         if self.runbook and self.health != "pass":
-            shown["runbook"] = self.runbook
+            output["runbook"] = self.runbook
         if self.samples:
-            shown["samples"] = [dataclasses.asdict(sample) for sample in self.samples]
-        return shown
+            output["samples"] = [dataclasses.asdict(sample) for sample in self.samples]
+        return output
 
 
 def urgency_key(result: Result) -> tuple[int, bool]:
-    """Among equals, a declared distance comes last: it says how far the data has moved, and others say why."""
+    """Return a key that sorts results worst first.
+
+    Among equals, a declared distance test comes last: it says how far the data has moved, and the others say why.
+    """
     return WORST_FIRST.index(result.health), result.rule == "distance"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """One contract's verdicts on one window, or on a whole batch."""
+    """The results of all of one contract's rules, for one window or for a whole batch."""
 
     contract: str
     version: str
@@ -106,14 +126,16 @@ class Report:
 
     @property
     def status(self) -> Health:
+        """The health of the worst result."""
         return min((result.health for result in self.results), key=WORST_FIRST.index, default="pass")
 
     @property
     def problems(self) -> list[Result]:
-        """What failed or could not be measured, worst first."""
+        """The results that failed or could not be measured, worst first."""
         return sorted((result for result in self.results if result.health != "pass"), key=urgency_key)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the report as it appears in JSON output."""
         return {
             "contract": self.contract,
             "version": self.version,
@@ -127,7 +149,7 @@ class Report:
 
 @dataclass(frozen=True, order=True)
 class HistoryKey:
-    """What a history and its incidents belong to."""
+    """Identifies one history and its incidents: a major version of a contract, on one server."""
 
     contract: str
     major: int
@@ -136,7 +158,7 @@ class HistoryKey:
 
 @dataclass(frozen=True)
 class ResultPoint:
-    """One stored verdict in a rule's time series: a window's latest, or a run's."""
+    """One point of a rule's time series: the latest stored result of a window, or that of a run."""
 
     at: datetime  # the window's start, or the run's `as_of`
     status: Status
@@ -145,7 +167,7 @@ class ResultPoint:
 
 
 def failing_since(series: Sequence[ResultPoint]) -> datetime | None:
-    """The start of the present run of failures. A skipped verdict does not end it."""
+    """Return when the present run of failures began, or None if the rule passes. A skip does not end such a run."""
     since = None
     for point in reversed(series):
         if point.status == "pass":

@@ -54,5 +54,12 @@ class Rule:
     def needed_paths(self) -> tuple[FieldPath, ...]:
         return self.key_paths or ((self.field_path,) if self.field_path else ())
 
+    @property
+    def allowed_values(self) -> tuple[Any, ...]:
+        """The values that an `enum` or `invalidValues` rule lists. It is empty for any other rule."""
+        if self.name == "invalidValues":
+            return tuple(self.argument.get("validValues", ()))
+        return tuple(self.argument) if self.name == "enum" else ()
+
     def value_for(self, violations: int, rows: int) -> Fraction:
         return Fraction(100 * violations, max(rows, 1)) if self.limit.percent else Fraction(violations)
