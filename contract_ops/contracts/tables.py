@@ -1,4 +1,4 @@
-"""Read the objects of `schema`, and their fields at every depth."""
+"""Read the objects of an ODCS `schema` into `Table` values, with their fields at every depth."""
 
 from __future__ import annotations
 
@@ -29,154 +29,194 @@ from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings, source_te
 BOUND_OPTIONS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
 MAX_NESTING_DEPTH = 8  # each level multiplies the size of a column's SQL
 
-_OPEN_CLASSIFICATIONS = ("public", "internal")
+_OPEN_CLASSIFICATIONS = ("public", "internal")  # a field with any other classification never has its values shown
+_ISO_8601_SPELLINGS = (ISO_8601, "datetime", "rfc3339")  # in lower case, without hyphens or spaces
 
 
 class TableReader:
-    def __init__(self, node: YamlMap, api_version: str, faults: ErrorCollector) -> None:
-        self.node, self.faults = node, faults
-        self.has_timestamp_type = api_version >= "v3.1"
-        self.foreign_keys: list[ForeignKey] = []
+    """Reads one entry of `schema`, which has passed validation against ODCS. Errors go to the collector."""
+
+    def __init__(self, node: YamlMap, api_version: str, collector: ErrorCollector) -> None:
+        self._node = node
+        self._collector = collector
+        self._has_timestamp_type = api_version >= "v3.1"
+        self._foreign_keys: list[ForeignKey] = []  # gathered from the fields at every depth, then from the object
 
     def read(self) -> Table:
-        node, ours = self.node, read_extensions(self.node, "object", self.faults)
-        fields = tuple(self._properties(node, None, 0))
-        for entry in iter_mappings(node, "relationships"):
-            self._foreign_key(entry, entry["from"])
-        drift = ours.get("drift", True)
+        """Return the object with its fields, quality rules and foreign keys."""
+        node = self._node
+        extensions = read_extensions(node, "object", self._collector)
+        fields = tuple(self._read_properties(node, parent=None, depth=0))
+        for relationship in iter_mappings(node, "relationships"):
+            self._add_foreign_key(relationship, relationship["from"])
         table = Table(
             name=node["name"],
             physical_name=node.get("physicalName", node["name"]),
             id=node.get("id"),
             description=node.get("description"),
             fields=fields,
-            quality=read_quality(node, None, self.faults),
-            foreign_keys=tuple(self.foreign_keys),
-            undeclared_fields=ours.get("undeclaredFields", "warn"),
-            drift=None
-            if drift is False
-            else DriftPolicy(**to_model_arguments(None if drift is True else drift, self.faults)),
+            quality=read_quality(node, None, self._collector),
+            foreign_keys=tuple(self._foreign_keys),
+            undeclared_fields=extensions.get("undeclaredFields", "warn"),
+            drift=self._read_drift_policy(extensions.get("drift", True)),
             runbook=read_runbook(node),
             line=node.line,
         )
-        named = [(name, rule.line) for rule in table.quality for name in rule.arguments.get("properties", ())]
+        for rule in table.quality:
+            for name in rule.arguments.get("properties", ()):
+                self._require_field(table, name, rule.line)
         if table.drift and table.drift.segment_by:
-            named.append((table.drift.segment_by, drift.line))
-        for name, line in named:
-            if not table.find(name):
-                paths = [chain[-1].path for chain in iter_field_paths(fields)]
-                self.faults.error(
-                    line, f"'{table.name}' has no field {quote_value(name)}; {suggest_alternative(name, paths)}"
-                )
+            self._require_field(table, table.drift.segment_by, extensions["drift"].line)
         return table
 
-    def _properties(self, node: YamlMap, parent: Field | None, depth: int) -> Iterator[Field]:
+    def _read_drift_policy(self, declared: YamlMap | bool) -> DriftPolicy | None:
+        """Return the object's drift settings, or None if drift detection is turned off."""
+        if isinstance(declared, bool):
+            return DriftPolicy() if declared else None
+        return DriftPolicy(**to_model_arguments(declared, self._collector))
+
+    def _require_field(self, table: Table, name: str, line: int) -> None:
+        """Report an error on the line unless the table has a field of this name."""
+        if not table.find(name):
+            remedy = suggest_alternative(name, [field_path[-1].path for field_path in iter_field_paths(table.fields)])
+            self._collector.error(line, f"'{table.name}' has no field {quote_value(name)}; {remedy}")
+
+    def _read_properties(self, node: YamlMap, parent: Field | None, depth: int) -> Iterator[Field]:
+        """Yield the fields under a node's `properties`. `parent` is None for the object's own columns."""
         children = list(iter_mappings(node, "properties"))
-        self.faults.require_unique("field", [(child["name"], child.line) for child in children])
-        self.faults.require_unique("field id", [(child.get("id"), child.line) for child in children])
+        self._collector.require_unique("field", [(child["name"], child.line) for child in children])
+        self._collector.require_unique("field id", [(child.get("id"), child.line) for child in children])
         for child in children:
             path = f"{parent.path}.{child['name']}" if parent else child["name"]
-            yield self._field(child, child["name"], path, parent, depth)
+            yield self._read_field(child, child["name"], path, parent, depth)
 
-    def _field(self, node: YamlMap, name: str, path: str, parent: Field | None, depth: int) -> Field:
-        ours = read_extensions(node, "field", self.faults)
-        lifecycle = to_model_arguments(ours.get("lifecycle"), self.faults)
+    def _read_field(self, node: YamlMap, name: str, path: str, parent: Field | None, depth: int) -> Field:
+        """Read one field with its options, rules and members.
+
+        The field is built in stages, because its options are read in its type, and its values with its options.
+        """
+        field = self._read_attributes(node, name, path, parent)
+        field = replace(field, options=MappingProxyType(self._read_options(node, field)))
+        for relationship in iter_mappings(node, "relationships"):
+            self._add_foreign_key(relationship, f"{self._node['name']}.{path}")
+        return replace(
+            field,
+            enum=self._read_enum(node, field),
+            quality=read_quality(node, field, self._collector),
+            members=tuple(self._read_members(node, field, depth + 1)),
+        )
+
+    def _read_attributes(self, node: YamlMap, name: str, path: str, parent: Field | None) -> Field:
+        """Return a field that has no options, enum, rules or members yet.
+
+        A member inherits its parent's classification, and by default its drift setting and its runbook.
+        """
+        extensions = read_extensions(node, "field", self._collector)
+        lifecycle = to_model_arguments(extensions.get("lifecycle"), self._collector)
         lifecycle.setdefault("stage", "deprecated" if node.get("deprecated") else "stable")
         classification = node.get("classification", "public").strip().lower()
-        kind = self._type(node)
-        field = Field(
+        logical_type = self._read_logical_type(node)
+        return Field(
             name=name,
             path=path,
             column=node.get("physicalName", name),
             id=node.get("id"),
-            type=kind,
-            accepts_dates=kind != node.get("logicalType"),
+            type=logical_type,
+            accepts_dates=logical_type != node.get("logicalType"),
             physical=parse_physical_type(node["physicalType"]) if "physicalType" in node else None,
             required=node.get("required", False),
             unique=node.get("unique", False),
             key_position=node.get("primaryKeyPosition", -1) if node.get("primaryKey") else None,
-            options=node.get("logicalTypeOptions", {}),
             classified=classification not in _OPEN_CLASSIFICATIONS or bool(parent and parent.classified),
             derived=node.get("semanticType", "column") != "column" and "transformLogic" in node,
             description=node.get("description"),
-            unit=ours.get("unit"),
+            unit=extensions.get("unit"),
             lifecycle=Lifecycle(**lifecycle),
-            drift=ours.get("drift", parent.drift if parent else True),
+            drift=extensions.get("drift", parent.drift if parent else True),
             runbook=read_runbook(node) or (parent.runbook if parent else None),
             line=node.line,
         )
-        field = replace(field, options=MappingProxyType(self._options(node, field)))
-        for entry in iter_mappings(node, "relationships"):
-            self._foreign_key(entry, f"{self.node['name']}.{path}")
-        return replace(
-            field,
-            enum=self._enum(node, field),
-            quality=read_quality(node, field, self.faults),
-            members=tuple(self._members(node, field, depth + 1)),
-        )
 
-    def _type(self, node: YamlMap) -> str | None:
-        """A `date` holds a time of day where its format, its physical type or ODCS 3.0 says that it may."""
-        kind: str | None = node.get("logicalType")
-        if kind != "date":
-            return kind
-        physical = parse_physical_type(node.get("physicalType", "")).logical
-        if form := node.get("logicalTypeOptions", {}).get("format"):
-            timed = "mm" in form
-        else:
-            timed = physical == "timestamp" or (physical != "date" and not self.has_timestamp_type)
-        return "timestamp" if timed else kind
+    def _read_logical_type(self, node: YamlMap) -> str | None:
+        """Return a field's logical type. A `date` that may hold a time of day is read as a `timestamp`."""
+        declared: str | None = node.get("logicalType")
+        return "timestamp" if declared == "date" and self._may_hold_time_of_day(node) else declared
 
-    def _members(self, node: YamlMap, field: Field, depth: int) -> Iterator[Field]:
+    def _may_hold_time_of_day(self, node: YamlMap) -> bool:
+        """Tell whether a `date` field may hold a time: by its format, else its physical type, else the ODCS version."""
+        if date_format := node.get("logicalTypeOptions", {}).get("format"):
+            return "mm" in date_format
+        implied_type = parse_physical_type(node.get("physicalType", "")).logical
+        if implied_type in ("date", "timestamp"):
+            return implied_type == "timestamp"
+        return not self._has_timestamp_type  # ODCS 3.0 had only `date` for both
+
+    def _read_members(self, node: YamlMap, field: Field, depth: int) -> Iterator[Field]:
+        """Yield an object's properties, an array's item, or a map's key and value."""
         if field.type in NESTED_TYPES and depth > MAX_NESTING_DEPTH:
-            self.faults.error(
-                node.line, f"fields nest deeper than the limit of {MAX_NESTING_DEPTH}; leave the rest undeclared"
-            )
+            message = f"fields nest deeper than the limit of {MAX_NESTING_DEPTH}; leave the rest undeclared"
+            self._collector.error(node.line, message)
         elif field.type == "object":
-            yield from self._properties(node, field, depth)
+            yield from self._read_properties(node, field, depth)
         elif field.type == "array" and "items" in node:
-            yield self._field(node["items"], "", f"{field.path}[]", field, depth)
+            yield self._read_field(node["items"], "", f"{field.path}[]", field, depth)
         elif field.type == "map":
             for side in ("key", "value"):
-                yield self._field(node["map"][side], "", f"{field.path}{{{side}}}", field, depth)
+                yield self._read_field(node["map"][side], "", f"{field.path}{{{side}}}", field, depth)
 
-    def _options(self, node: YamlMap, field: Field) -> dict[str, Any]:
-        given = node.get("logicalTypeOptions", {})
-        options: dict[str, Any] = {}
-        if given and field.type in (None, "boolean"):
-            self.faults.error(given.line, "these options need a 'logicalType' that takes them; add or correct it")
+    def _read_options(self, node: YamlMap, field: Field) -> dict[str, Any]:
+        """Return a field's `logicalTypeOptions`, each converted to its value in the model."""
+        declared = node.get("logicalTypeOptions", {})
+        if declared and field.type in (None, "boolean"):
+            message = "these options need a 'logicalType' that takes them; add or correct it"
+            self._collector.error(declared.line, message)
             return {}
-        # A bound is read with the format and the zone, so those go first.
-        for key in sorted(given, key=lambda key: key in BOUND_OPTIONS):
-            with self.faults.catch_at(given.line_of(key)):
-                options[key] = _option(key, given, replace(field, options=options))
+        options: dict[str, Any] = {}
+        # A bound is read with the field's format and time zone, so the bounds go last.
+        for key in sorted(declared, key=lambda key: key in BOUND_OPTIONS):
+            with self._collector.catch_at(declared.line_of(key)):
+                options[key] = _parse_option(key, declared[key], replace(field, options=options))
         return options
 
-    def _enum(self, node: YamlMap, field: Field) -> tuple[Any, ...] | None:
+    def _read_enum(self, node: YamlMap, field: Field) -> tuple[Any, ...] | None:
+        """Return a field's allowed values in its own type and without null, or None if it has no `enum`."""
+        if "enum" not in node:
+            return None
         values = []
         for entry in iter_mappings(node, "enum"):
-            with self.faults.catch_at(entry.line):
+            with self._collector.catch_at(entry.line):
                 if (text := source_text(entry, "value")) is not None:
                     values.append(parse_literal(text, field))
-        return tuple(values) if "enum" in node else None
+        return tuple(values)
 
-    def _foreign_key(self, entry: YamlMap, source: str | list[str]) -> None:
-        fields, targets = (tuple([side] if isinstance(side, str) else side) for side in (source, entry["to"]))
+    def _add_foreign_key(self, relationship: YamlMap, source: str | list[str]) -> None:
+        """Record a relationship as a foreign key from the source field or fields."""
+        fields = _as_references(source)
+        targets = _as_references(relationship["to"])
         if len(fields) != len(targets):
-            self.faults.error(entry.line, "'from' and 'to' must name as many fields as each other")
-        self.foreign_keys.append(ForeignKey(fields=fields, targets=targets, id=entry.get("id"), line=entry.line))
+            self._collector.error(relationship.line, "'from' and 'to' must name as many fields as each other")
+        self._foreign_keys.append(
+            ForeignKey(fields=fields, targets=targets, id=relationship.get("id"), line=relationship.line)
+        )
 
 
-def _option(key: str, given: YamlMap, field: Field) -> Any:
-    value = given[key]
+def _as_references(declared: str | list[str]) -> tuple[str, ...]:
+    """Return one side of a relationship, which is a reference or a list of them, as a tuple."""
+    return (declared,) if isinstance(declared, str) else tuple(declared)
+
+
+def _parse_option(key: str, value: Any, field: Field) -> Any:
+    """Convert one of a field's `logicalTypeOptions` to its value in the model. Raise ValueError if it is wrong."""
     if key in BOUND_OPTIONS:
         return parse_literal(str(value), field)
     if key == "multipleOf":
         return Decimal(value)
     if key == "defaultTimezone":
         return validate_timezone(value)
+    if key == "required":
+        return tuple(value)
     if key == "format" and field.type in TEMPORAL_TYPES:
-        if value.lower().replace("-", "").replace(" ", "") in (ISO_8601, "datetime", "rfc3339"):
+        if value.lower().replace("-", "").replace(" ", "") in _ISO_8601_SPELLINGS:
             return ISO_8601
-        date_format_to_regex(value)
-    return tuple(value) if key == "required" else value
+        date_format_to_regex(value)  # raises for a format that cannot be followed
+    return value

@@ -1,4 +1,8 @@
-"""What the engine found, before anything is judged."""
+"""What an engine measures in the data, before any rule is evaluated.
+
+An engine returns `Measurements`, and `rules.evaluate` compares them with the contract's limits to make results. They
+are made of counts, so that those of several files or machines can be merged.
+"""
 
 from __future__ import annotations
 
@@ -14,37 +18,44 @@ from contract_ops.model.results import Sample, Window
 if TYPE_CHECKING:
     from contract_ops.model.profiles import Profile
 
-WindowKey = Window | None  # None is the whole dataset
-MAX_SAMPLES = 3
+WindowKey = Window | None  # what a measurement covers: one window, or None for the whole dataset
+MAX_SAMPLES = 3  # offending rows that are kept for each rule and window
 
 
 @dataclass(frozen=True)
 class ViolationCount:
+    """The number of rows that break a rule, out of those measured, with samples of them."""
+
     violations: int
     rows: int
     samples: tuple[Sample, ...] = ()
-    sample_order: tuple[tuple[bool, int, int, int], ...] = ()  # each sample's rank, part, file and row
+    sample_order: tuple[tuple[bool, int, int, int], ...] = ()  # each sample's sort key: its rank, part, file and row
 
 
 @dataclass(frozen=True)
 class SqlMetric:
-    """The one value that a SQL rule returned."""
+    """The one value that a SQL rule's query returned."""
 
     value: Fraction
 
 
 @dataclass(frozen=True)
 class FreshnessMetric:
-    newest: datetime | None  # of the rows that are not dated after `as_of`
+    """The newest time in a time column, with the row counts that explain it."""
+
+    newest: datetime | None  # among the rows that are not dated after `as_of`
     rows: int
-    dated_rows: int
-    future_rows: int
+    dated_rows: int  # rows that have a time
+    future_rows: int  # rows that are dated after `as_of`
 
 
 @dataclass(frozen=True)
 class Unmeasured:
+    """The reason why a rule or a whole table was not measured, and the status that its results get."""
+
     reason: str
     status: Literal["error", "skip"] = "error"
+    column_absent: bool = False  # whether the rule was skipped because a column that it needs is absent
 
 
 Measurement = ViolationCount | SqlMetric | FreshnessMetric | Unmeasured
@@ -52,82 +63,87 @@ Measurement = ViolationCount | SqlMetric | FreshnessMetric | Unmeasured
 
 @dataclass(frozen=True)
 class StoredType:
-    """How one group of files holds a field."""
+    """The type in which one part of a source (a group of files with one layout) stores a field."""
 
     part: int
     files: tuple[str, ...]
     type: str  # as DuckDB writes it
     fits: bool  # whether that type can hold the field's logical type
-    exact: bool  # whether the producer chose the type, as it did not in a data frame
+    exact: bool  # whether the producer chose the type, which is not so in a data frame
 
 
 @dataclass
 class ObservedField:
+    """How one declared field appears in the data."""
+
     stored_types: list[StoredType] = field(default_factory=list)  # empty where the format has no types of its own
-    absent_from: list[str] = field(default_factory=list)
-    absent_parts: list[int] = field(default_factory=list)
-    conflicting_columns: tuple[str, ...] = ()  # columns that all claim the field's name
+    absent_from: list[str] = field(default_factory=list)  # the files that lack its column
+    absent_parts: list[int] = field(default_factory=list)  # the parts that lack its column
+    conflicting_columns: tuple[str, ...] = ()  # columns that all match the field's name
     renamed_to: str | None = None  # an undeclared column that seems to have taken its place
-    ambiguity: str | None = None  # why its values cannot be read without a setting
-    reader_settings: set[tuple[str, str | bool]] = field(
-        default_factory=set
-    )  # reader settings that its text was read with
+    ambiguity: str | None = None  # why its values cannot be read without a reader setting
+    reader_settings: set[tuple[str, str | bool]] = field(default_factory=set)  # those that its text was read with
 
 
 @dataclass
 class ObservedSchema:
-    """A table's columns and files, compared with its contract."""
+    """The columns and files that a table has in the data, matched to the fields that its contract declares."""
 
-    origin: str
-    parts: int
+    origin: str  # where the data came from, as messages name it
+    parts: int  # the number of groups of files with one layout
     files: int
     fields: dict[Field, ObservedField] = field(default_factory=dict)
     undeclared_columns: list[str] = field(default_factory=list)
-    malformed: int = 0
+    malformed: int = 0  # records that could not be parsed as rows
     malformed_samples: tuple[Sample, ...] = ()
 
     def is_missing(self, wanted: Field) -> bool:
+        """Tell whether a field's column is absent from every part of the data."""
         return len(self.fields[wanted].absent_parts) == self.parts
 
 
 class Partition(NamedTuple):
+    """One partition of a Kafka topic. The field names are column names in the store."""
+
     cluster: str
     topic: str
     number: int
 
 
-Offsets = Mapping[Partition, int]  # of each partition's first unread message
+Offsets = Mapping[Partition, int]  # the offset of each partition's first unread message
 
 
 @dataclass(frozen=True)
 class TopicProgress:
-    """How far a topic was read."""
+    """How far a run read a Kafka topic."""
 
     next_offsets: Offsets
-    gaps: tuple[str, ...] = ()  # in words, where it could not be read from the stored offsets
+    gaps: tuple[str, ...] = ()  # a message for each place where it could not be read from the stored offsets
 
 
 @dataclass(frozen=True)
 class CachedWindow:
-    """What follows from one window's rows alone. It holds for as long as the window has this stamp."""
+    """The measurements that depend on one window's rows alone. They are valid until the window's cache key changes."""
 
     cache_key: str
     measurements: Mapping[str, ViolationCount | SqlMetric]  # by rule id
     profile: Profile
 
 
-WindowCache = Mapping[str, Mapping[Window, CachedWindow]]  # by table name
+WindowCache = Mapping[str, Mapping[Window, CachedWindow]]  # by table name, then by window
 
 
 @dataclass
 class TableMeasurements:
+    """Everything that one run measured in one table."""
+
     schema: ObservedSchema
     row_counts: dict[WindowKey, int] = field(default_factory=dict)
     rows_before: int = 0  # rows older than the first window that was asked for
-    measurements: dict[tuple[str, WindowKey], Measurement] = field(default_factory=dict)
+    measurements: dict[tuple[str, WindowKey], Measurement] = field(default_factory=dict)  # by rule id and window
     profiles: dict[WindowKey, Profile] = field(default_factory=dict)
     topic_progress: TopicProgress | None = None
-    cached_windows: dict[Window, CachedWindow] = field(default_factory=dict)
+    cached_windows: dict[Window, CachedWindow] = field(default_factory=dict)  # to be stored for the next run
 
 
 Measurements = Mapping[str, TableMeasurements | Unmeasured]  # by table name

@@ -1,4 +1,7 @@
-"""A contract's terms and health as plain values, so that every view can be drawn from the store alone."""
+"""A contract's summary and health as plain values, so that every status view can be drawn from the store alone.
+
+`ContractSummary` and its parts are stored as JSON under their field names, so renaming a field needs a migration.
+"""
 
 from __future__ import annotations
 
@@ -12,26 +15,30 @@ from contract_ops.model.results import WORST_FIRST, Health, HistoryKey, Report, 
 
 @dataclass(frozen=True)
 class ColumnSummary:
+    """One field of a contract, as the status views describe it."""
+
     name: str
     type: str
     required: bool
     unique: bool
     unit: str | None
-    stage: str  # with its dates and its successor, if it has them
+    stage: str  # its lifecycle stage, with its dates and its replacement if it has them
     description: str | None
 
 
 @dataclass(frozen=True)
 class ConsumerSummary:
+    """One consumer of a contract, as the status views describe it."""
+
     name: str
     team: str | None
     criticality: str | None
-    uses: str
+    uses: str  # what it uses, in words
 
 
 @dataclass(frozen=True, kw_only=True)
 class ContractSummary:
-    """What a contract said at its latest run."""
+    """What a contract declared at its latest run."""
 
     version: str
     status: str = "active"
@@ -44,14 +51,15 @@ class ContractSummary:
     several_objects: bool = False
     columns: tuple[ColumnSummary, ...] = ()
     consumers: tuple[ConsumerSummary, ...] = ()
-    promises: tuple[str, ...] = ()
+    promises: tuple[str, ...] = ()  # its SLAs, in words
     limits: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by result id, in the unit of its value
-    needs: timedelta = timedelta()  # how far back its budgets and declared baselines reach
+    needs: timedelta = timedelta()  # the history that its error budgets and declared baselines reach back over
+    percent_rules: tuple[str, ...] = ()  # the ids of the rules whose value is a percentage
 
 
 @dataclass(frozen=True)
 class BlockedChange:
-    """A breaking change that the gate blocked."""
+    """A breaking change that the gate blocked, and the consumers that it would have broken."""
 
     contract: str
     at: datetime
@@ -61,45 +69,48 @@ class BlockedChange:
 
 @dataclass(frozen=True)
 class GateHistory:
-    evaluated_changes: int  # changes of a contract
+    """How many changes to contracts the gate has evaluated, and the breaking changes that it blocked."""
+
+    evaluated_changes: int
     stops: list[BlockedChange]
 
     @property
     def headline(self) -> str:
+        """A sentence that says how many breaking changes the gate has blocked."""
         if self.stops:
             return f"The gate has stopped {pluralize(len(self.stops), 'breaking change')}."
-        seen = (
-            f"in {pluralize(self.evaluated_changes, 'change')} that it judged"
-            if self.evaluated_changes
-            else "that this history knows of"
-        )
-        return f"The gate has never stopped a breaking change {seen}."
+        if self.evaluated_changes:
+            changes = pluralize(self.evaluated_changes, "change")
+            return f"The gate has never stopped a breaking change in {changes} that it judged."
+        return "The gate has never stopped a breaking change that this history knows of."
 
 
 @dataclass(frozen=True, kw_only=True)
 class ContractStatus:
-    """One row of the board."""
+    """The present state of one contract on one server, which is one row of the status board."""
 
     stream: HistoryKey
     summary: ContractSummary
-    report: Report | None = None  # None for a contract that has never been evaluated
+    report: Report | None = None  # the latest; None for a contract that has never been evaluated
     days: dict[date, Health] = field(default_factory=dict)  # each recent day's worst status
     incident: Incident | None = None
     mutes: list[Mute] = field(default_factory=list)
-    monitoring_error: str | None = None  # with the monitoring itself, which makes the report stale
+    monitoring_error: str | None = None  # what is wrong with the monitoring itself, which makes the report stale
 
     @property
     def status(self) -> Health:
+        """The latest report's status, or `error` if there is no report or it is stale."""
         return self.report.status if self.report and not self.monitoring_error else "error"
 
     @property
     def lowest_budget(self) -> Result | None:
-        """The one with the least left."""
-        budgets = (
-            r for r in (self.report.results if self.report else ()) if r.rule == "errorBudget" and r.value is not None
-        )
+        """The result of the error budget that has the least left, or None if no budget has a value."""
+        results = self.report.results if self.report else ()
+        budgets = (result for result in results if result.rule == "errorBudget" and result.value is not None)
         return min(budgets, key=lambda result: result.value or 0, default=None)
 
     @property
     def sort_key(self) -> tuple[int, int, HistoryKey]:
-        return WORST_FIRST.index(self.status), -len(self.report.problems) if self.report else 0, self.stream
+        """The row's place on the board: the worst status first, then the most problems."""
+        problem_count = len(self.report.problems) if self.report else 0
+        return WORST_FIRST.index(self.status), -problem_count, self.stream

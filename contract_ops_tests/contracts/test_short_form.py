@@ -101,7 +101,7 @@ def test_a_mistake_is_reported_on_its_own_line(old, new, line, message):
 def test_import_writes_standard_odcs_with_the_same_rules(cli):
     def rules(loaded):
         return [
-            (r.id, r.limit, r.severity, r.unmeasured, r.kind.name == "CLOCK" or r.argument) for r in plan_rules(loaded)
+            (r.id, r.limit, r.severity, r.unmeasured, r.kind.name == "FRESHNESS" or r.argument) for r in plan_rules(loaded)
         ]
 
     short = load()
