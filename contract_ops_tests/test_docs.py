@@ -1,7 +1,8 @@
-"""The manual against the code: a name that is added, moved or dropped must be so in both."""
+"""Check the manual against the code, so that a name cannot be added, moved or dropped in only one of them."""
 
 import inspect
 import re
+import shlex
 import tomllib
 
 import pytest
@@ -16,26 +17,31 @@ from contract_ops_tests.building import ROOT, text
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(DOCS.rglob("*.md"))]
+EXAMPLE_PAGE = DOCS / "reference" / "example-contract.md"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CLI = get_command(app)
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def prose(page):
     return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
 
 
+def code_blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
 def anchors(page):
     return {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in re.findall(r"(?m)^#+ (.+)", prose(page))}
 
 
-def section(heading, page="reference.md"):
+def section(heading, page="reference/cli.md"):
     return (DOCS / page).read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
 
 
 def rows(words):
-    """The code in the first cell of each table row."""
+    """Return the code spans in the first cell of each table row."""
     return [re.findall("`([^`]+)`", cell) for cell in re.findall(r"(?m)^\| (`.+?) \|", words)]
 
 
@@ -44,14 +50,14 @@ def keys(words):
 
 
 def flags(command):
-    return {flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag.startswith("-")}
+    return {flag for param in command.params for flag in (*param.opts, *param.secondary_opts) if flag.startswith("-")}
 
 
 def flags_in(words):
     return set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", words))
 
 
-@each_page
+@every_page
 def test_links_and_anchors_resolve(page):
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
         name, _, anchor = link.partition("#")
@@ -59,25 +65,51 @@ def test_links_and_anchors_resolve(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), link
 
 
-@each_page
+@every_page
 def test_commands_that_are_shown_exist_with_their_flags(page):
-    for name, rest in re.findall(r"(?m)(?:^|`|[-:] |code )contract-ops ([a-z-]+)([^`#\n]*)", page.read_text()):
+    for name, rest in re.findall(r"(?m)(?:^|`|[-:$] |code )contract-ops ([a-z-]+)([^`#\n]*)", page.read_text()):
         if name in CLI.commands or flags_in(rest):
             assert flags_in(rest) <= flags(CLI.commands[name]), (name, rest)
     for name in re.findall(r"make benchmark-(\w+)", page.read_text()):
         assert (ROOT / "benchmarks" / name / "run.py").exists()
 
 
-@each_page
+@every_page
 def test_the_contracts_that_are_shown_load(page):
     fields = [{"name": "placed_at", "logicalType": "timestamp"}, {"name": "total_cents", "logicalType": "integer"}]
     head = {"apiVersion": "v3.2.0", "kind": "DataContract", "id": "c", "version": "1.0.0", "status": "active"}
     rest = yaml.safe_dump(head | {"schema": [{"name": "orders", "properties": fields}]})
-    for shown in re.findall(r"(?ms)^```yaml\n(.*?)^```", page.read_text()):
+    for shown in code_blocks(page, "yaml"):
         if shown.startswith("contract:"):
             contract_ops.load(text("c.yaml", shown))
+        elif shown.startswith("apiVersion:"):
+            assert not contract_ops.load(text("c.yaml", shown)).warnings
         elif shown.startswith(("servers:", "support:", "slaProperties:", "customProperties:")):
             assert not contract_ops.load(text("c.yaml", rest + shown)).warnings
+
+
+@pytest.fixture
+def example_contract():
+    """Write the example page's contract and data under the names that the page gives them."""
+    (contract,) = code_blocks(EXAMPLE_PAGE, "yaml")
+    orders, customers = code_blocks(EXAMPLE_PAGE, "csv")
+    text("lake/orders.csv", orders)
+    text("lake/customers.csv", customers)
+    return text("orders.odcs.yaml", contract)
+
+
+def test_the_example_contract_loads_without_warnings_and_passes_strict_lint(example_contract, cli):
+    assert not contract_ops.load(example_contract).warnings
+    assert cli("lint", "--strict", example_contract).code == 0
+
+
+def test_the_example_page_shows_what_its_commands_print(example_contract, cli):
+    (session,) = code_blocks(EXAMPLE_PAGE, "console")
+    steps = re.findall(r"(?m)^\$ contract-ops (.+)\n((?:(?!\$ ).*\n)+)", session)
+    assert len(steps) == 2
+    for command, shown in steps:
+        printed = cli(*shlex.split(command))
+        assert (printed.out + printed.err).split() == shown.split(), command
 
 
 def test_the_readme_lists_every_page():
@@ -103,21 +135,21 @@ def test_the_reference_has_every_setting_and_variable():
 
 
 def test_the_reference_has_every_python_name_with_its_parameters():
-    words = section("Python")
+    words = section("Public names", "reference/python-api.md")
     public = {name: getattr(contract_ops, name) for name in contract_ops.__all__}
     public |= {f"orchestration.{name}": getattr(orchestration, name) for name in orchestration.__all__}
     for owner in (contract_ops.Monitor, contract_ops.RecordValidator):
-        public |= {f"{owner.__name__}.{name}": each for name, each in vars(owner).items() if name[0] != "_"}
+        public |= {f"{owner.__name__}.{name}": member for name, member in vars(owner).items() if name[0] != "_"}
     assert not [name for name in public if not re.search(rf"`{name}[`(]", words)]
     for name, bracket, parameters in (key.partition("(") for key in keys(words)):
         assert name in public
         if bracket:
-            real = [each for each in inspect.signature(public[name]).parameters if each != "self"]
+            real = [parameter for parameter in inspect.signature(public[name]).parameters if parameter != "self"]
             assert re.findall(r"(?<![=\w])\w+", parameters) == real, name
 
 
 def test_the_architecture_has_the_layers_that_are_enforced():
-    (layers,) = (each["layers"] for each in PROJECT["tool"]["importlinter"]["contracts"] if "layers" in each)
+    (layers,) = (entry["layers"] for entry in PROJECT["tool"]["importlinter"]["contracts"] if "layers" in entry)
     shown = [
         {re.sub(r"/|\.py", "", key) for key in row} for row in rows(section("Layers", "reference/architecture.md"))
     ]
