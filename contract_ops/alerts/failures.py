@@ -1,4 +1,8 @@
-"""Turn a run's results into an incident's failures: which are symptoms, whom each affects, and its words."""
+"""Turn a run's results into the failures of an incident.
+
+A `Failure` holds all that an alert says of one rule: what was found, since when, its trend, whom it affects, and
+whether it is only a symptom of another failure.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +22,9 @@ MAX_TREND_POINTS = 20
 MAX_SAMPLES_SHOWN = 3
 
 _BARS = "▁▂▃▄▅▆▇█"
-_ABOUT_ALL_ROWS = (*AGE_RULES, "errorBudget", "primaryKey")
-# The declared rules whose failure already says what a drift finding of this cause would.
-_SAID_BY = {
+_AFFECT_ALL_FIELDS = (*AGE_RULES, "errorBudget", "primaryKey")
+# For a cause of drift, the declared rules whose failure already says the same.
+_RULES_BY_DRIFT_CAUSE = {
     "volume_drop": ("rowCount", *AGE_RULES),
     "volume_jump": ("rowCount",),
     "duplicates": ("primaryKey", "unique", "duplicateValues"),
@@ -29,13 +33,16 @@ _SAID_BY = {
     "unexplained": ("type",),
 }
 
-EarlierFailures = Sequence[tuple[Window, Result]]
+EarlierFailures = Sequence[tuple[Window, Result]]  # what a run newly found in windows before the newest
 
 
 def select_alerting_results(report: Report, earlier: EarlierFailures) -> list[Result]:
-    """Worst first. A budget that is spent but no longer burning needs no one's answer."""
-    found = {result.id: result for _, result in earlier} | {result.id: result for result in report.problems}
-    return sorted((r for r in found.values() if r.cause != BUDGET_SPENT), key=urgency_key)
+    """Return the results that belong in an incident, worst first, and one for each rule.
+
+    An error budget that is spent but no longer burning is left out, as there is nothing to act on.
+    """
+    by_id = {result.id: result for _, result in earlier} | {result.id: result for result in report.problems}
+    return sorted((result for result in by_id.values() if result.cause != BUDGET_SPENT), key=urgency_key)
 
 
 def build_failures(
@@ -46,82 +53,123 @@ def build_failures(
     ui_url: str,
     asset: str,
 ) -> list[Failure]:
-    results, present = select_alerting_results(report, earlier), {result.id for result in report.problems}
-    with_values, failures = contract.alerting.samples, []
+    """Return a failure for each alerting result. `series` holds each rule's stored results, by id."""
+    results = select_alerting_results(report, earlier)
+    failing_now = {result.id for result in report.problems}
+    failures = []
     for result in results:
         points = series.get(result.id, ())
-        windows = [window for window, each in earlier if each.id == result.id]
-        exchanged = [each for each in report.results if each.cause == result.cause == "swap"]
-        consumers = [
-            c for c in contract.consumers if any(is_affected(contract, c, each) for each in (result, *exchanged))
-        ]
-        values = (value for sample in result.samples for value in sample.values.values() if value is not None)
+        windows = [window for window, failed in earlier if failed.id == result.id]
+        consumers = _affected_consumers(contract, report, result)
         failures.append(
             Failure(
                 id=result.id,
                 health=result.health,
                 subject=result.subject or contract.id,
                 rule=result.rule,
-                found=truncate(result.message if with_values else _without_values(result), MAX_MESSAGE_CHARS),
+                found=_describe_finding(result, contract.alerting.samples),
                 expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
-                since=_since(result, points, windows, result.id in present),
+                since=_describe_since(result, points, windows, result.id in failing_now),
                 trend=draw_sparkline(points),
-                samples=tuple(map(quote_value, dict.fromkeys(values)))[:MAX_SAMPLES_SHOWN]
-                if with_values and result.field
-                else (),
+                samples=_sample_values(result) if contract.alerting.samples else (),
                 runbook=result.runbook,
                 link=check_url(ui_url, asset, check_name(result, len(contract.tables) > 1)),
                 consumers=tuple(consumer.name for consumer in consumers),
-                channels=tuple(c.channel for c in consumers if c.channel and c.channel != contract.channel),
-                symptom=any(_hides(cause, result) for cause in results if cause is not result),
+                channels=_other_channels(contract, consumers),
+                symptom=_is_symptom(result, results),
             )
         )
     return failures
 
 
+def _affected_consumers(contract: Contract, report: Report, result: Result) -> list[Consumer]:
+    """Return the consumers that a failure affects. Swapped columns affect the users of either."""
+    related = [result]
+    if result.cause == "swap":
+        related += [other for other in report.results if other.cause == "swap"]
+    return [
+        consumer for consumer in contract.consumers if any(is_affected(contract, consumer, other) for other in related)
+    ]
+
+
 def is_affected(contract: Contract, consumer: Consumer, result: Result) -> bool:
-    if result.rule == "undeclared":  # a column that nobody has been promised
+    """Return whether the consumer uses what the result is about."""
+    if result.rule == "undeclared":  # nobody relies on a column that the contract lacks
         return False
-    return consumer_uses(contract, consumer, result.object, None if result.rule in _ABOUT_ALL_ROWS else result.field)
+    field = None if result.rule in _AFFECT_ALL_FIELDS else result.field
+    return consumer_uses(contract, consumer, result.object, field)
 
 
-def draw_sparkline(points: Sequence[ResultPoint]) -> str | None:
-    values = [point.value for point in points if point.value is not None][-MAX_TREND_POINTS:]
-    if len(values) < 2:
-        return None
-    low, high = min(0, *values) / 2, max(values) / 2  # halved, so that their difference is finite
-    return "".join(_BARS[round((value / 2 - low) / (high - low or 1) * (len(_BARS) - 1))] for value in values)
-
-
-def _hides(cause: Result, result: Result) -> bool:
-    if cause.object != result.object or (cause.health == "warn" and result.health != "warn"):
-        return False
-    if cause.rule == "source":
-        return result.rule != "errorBudget"
-    if cause.rule == "present":
-        renamed = result.rule == "undeclared" and result.value == 1 and "renamed to" in cause.message
-        return renamed or (
-            is_within(result.field, cause.field) and (result.rule, result.field) != ("present", cause.field)
-        )
-    return (
-        result.rule == "drift"
-        and cause.rule in _SAID_BY.get(result.cause or "", ())
-        and result.field in (None, cause.field)
+def _other_channels(contract: Contract, consumers: Sequence[Consumer]) -> tuple[str, ...]:
+    """Return the consumers' Slack channels, apart from the owner's."""
+    return tuple(
+        consumer.channel for consumer in consumers if consumer.channel and consumer.channel != contract.channel
     )
 
 
-def _since(result: Result, points: Sequence[ResultPoint], windows: Sequence[Window], now: bool) -> str | None:
-    starts, since = join_limited(format_time(window.start) for window in windows), failing_since(points)
-    if not now:
-        return f"in the earlier {'windows' if len(windows) > 1 else 'window'} from {starts}"
-    if windows and since and windows[0].start < since:
+def _sample_values(result: Result) -> tuple[str, ...]:
+    """Return the first few distinct values that broke a field's rule, in quotes."""
+    if not result.field:
+        return ()
+    values = (value for sample in result.samples for value in sample.values.values() if value is not None)
+    return tuple(map(quote_value, dict.fromkeys(values)))[:MAX_SAMPLES_SHOWN]
+
+
+def draw_sparkline(points: Sequence[ResultPoint]) -> str | None:
+    """Draw a rule's latest values as a line of block characters. Return None if there are fewer than two."""
+    values = [point.value for point in points if point.value is not None][-MAX_TREND_POINTS:]
+    if len(values) < 2:
+        return None
+    halves = [value / 2 for value in values]  # so that the difference of any two is finite
+    low = min(0, *halves)
+    height = max(halves) - low or 1
+    return "".join(_BARS[round((half - low) / height * (len(_BARS) - 1))] for half in halves)
+
+
+def _is_symptom(result: Result, results: Sequence[Result]) -> bool:
+    """Return whether another failure of the same object explains this one. A warning never explains an error."""
+    others = [other for other in results if other is not result and other.object == result.object]
+    return any(_explains(other, result) for other in others if other.health != "warn" or result.health == "warn")
+
+
+def _explains(cause: Result, result: Result) -> bool:
+    """Return whether one failure accounts for another, as an unreadable source does for every rule on it."""
+    if cause.rule == "source":
+        return result.rule != "errorBudget"
+    if cause.rule == "present":
+        is_its_new_name = result.rule == "undeclared" and result.value == 1 and cause.renamed_to is not None
+        is_same_absence = result.rule == "present" and result.field == cause.field
+        return is_its_new_name or (is_within(result.field, cause.field) and not is_same_absence)
+    says_the_same = cause.rule in _RULES_BY_DRIFT_CAUSE.get(result.cause or "", ())
+    return result.rule == "drift" and says_the_same and result.field in (None, cause.field)
+
+
+def _describe_since(
+    result: Result, points: Sequence[ResultPoint], earlier_windows: Sequence[Window], is_failing_now: bool
+) -> str | None:
+    """Return since when, or in which earlier windows, the rule has failed. Return None if there is nothing to add."""
+    starts = join_limited(format_time(window.start) for window in earlier_windows)
+    if not is_failing_now:
+        return f"in the earlier {'windows' if len(earlier_windows) > 1 else 'window'} from {starts}"
+    since = failing_since(points)
+    if since is None:
+        return None
+    if earlier_windows and earlier_windows[0].start < since:
         return f"since {format_time(since)}, and in the windows from {starts}"
-    return f"since {format_time(since)}" if since and " since " not in result.message else None
+    return None if result.message_states_start else f"since {format_time(since)}"
 
 
-def _without_values(result: Result) -> str:
+def _describe_finding(result: Result, with_values: bool) -> str:
+    """Return the result's message for an alert, without values from the data if the contract forbids them."""
+    return truncate(result.message if with_values else _redact_values(result), MAX_MESSAGE_CHARS)
+
+
+def _redact_values(result: Result) -> str:
+    """Return the result's message without values from the data, which messages always put in quotes."""
     if result.rule == "drift":
         return f"it has drifted: {(result.cause or 'unexplained').replace('_', ' ')}"
     if result.rule == "sql" and result.status == "fail":
         return "the query's answer is outside its limit"
-    return result.message if result.rule in ("present", "undeclared") else re.sub("(?s)'.*'", "'…'", result.message)
+    if result.rule in ("present", "undeclared"):  # these quote only the names of columns
+        return result.message
+    return re.sub("(?s)'.*'", "'…'", result.message)

@@ -1,4 +1,4 @@
-"""Gather from the store what shows a failure's history: since when, and its charts."""
+"""Gather from the store what explains a result in Dagster and in the HTML report: since when, and its charts."""
 
 from __future__ import annotations
 
@@ -16,56 +16,73 @@ from contract_ops.store.database import Transaction
 
 MAX_CHART_POINTS = 90
 
-
-_TITLES = {
-    "rowCount": "Rows",
-    "errorBudget": "Error budget left, %",
-    "distance": "Distance",
-    "sql": "The query's answer",
-}
-_TITLES |= {
-    "rejectionRate": "Rejected rows, %",
+_SECONDS_PER_HOUR = 3600
+# By rule. Any other rule's value counts failing rows.
+_CHART_TITLES = {
     "source": "Rows",
     "present": "Files without the column",
     "undeclared": "Undeclared columns",
+    "rowCount": "Rows",
+    "sql": "The query's answer",
+    "distance": "Distance",
+    "drift": "Drift score",
+    "errorBudget": "Error budget left, %",
+    "rejectionRate": "Rejected rows, %",
+    **dict.fromkeys(AGE_RULES, "Age of the newest row, hours"),
 }
 
 
 def explain_results(
-    db: Transaction, stream: HistoryKey, summary: ContractSummary, report: Report, results: Sequence[Result]
+    db: Transaction, history_key: HistoryKey, summary: ContractSummary, report: Report, results: Sequence[Result]
 ) -> dict[str, Explanation]:
-    """By result id."""
-    series = reports.load_series(db, stream, [result.id for result in results])
-    drifted = [result for result in results if result.rule in ("drift", "distance") and result.status == "fail"]
-    observed = BaselineRepository(stream).load(db, report.as_of, report.as_of) if drifted else {}
-    found = {}
+    """Return an explanation of each of these results of a report, by result id."""
+    series = reports.load_series(db, history_key, [result.id for result in results])
+    observations = {}
+    if any(map(_has_drifted, results)):
+        observations = BaselineRepository(history_key).load(db, report.as_of, report.as_of)
+    explanations = {}
     for result in results:
         points = [point for point in series[result.id] if point.at <= report.as_of]
-        charts = [] if result.rule == "drift" else _history(result, points, summary.limits.get(result.id, ()))
-        if result in drifted:
-            alike = [each for each in observed.get(result.object or "", ()) if each.windowed == result.windowed]
-            charts += _drift(result, alike) or ([] if charts else _history(result, points, ()))
-        found[result.id] = Explanation(result, failing_since(points), charts)
-    return found
+        charts = _draw_charts(result, points, summary, observations.get(result.object or "", ()))
+        explanations[result.id] = Explanation(result, failing_since(points), charts)
+    return explanations
 
 
-def _history(result: Result, points: Sequence[ResultPoint], limits: Sequence[float]) -> list[str]:
-    unit = 3600 if result.rule in AGE_RULES else 1
-    values = [(p.at, p.value / unit, p.status != "pass") for p in points if p.value is not None][-MAX_CHART_POINTS:]
-    counted = (
-        "Failing rows, %" if "%)" in result.message else "Drift score" if result.rule == "drift" else "Failing rows"
-    )
-    title = "Age of the newest row, hours" if unit > 1 else _TITLES.get(result.rule, counted)
-    return [history_chart(title, values, [limit / unit for limit in limits])] if values else []
+def _has_drifted(result: Result) -> bool:
+    """Return whether the result is a drift finding or a failed distance test."""
+    return result.rule in ("drift", "distance") and result.status == "fail"
 
 
-def _drift(result: Result, observations: Sequence[Observation]) -> list[str]:
-    course, compared = (
-        build_chart_data(observations, result.field or WHOLE_TABLE, result.cause) if observations else (None, None)
-    )
-    charts = (
-        [history_chart(course.title, course.points, usual=course.usual)] if course and result.rule == "drift" else []
-    )
-    return charts + (
-        [comparison_chart(compared.title, compared.bins, compared.usual, compared.current)] if compared else []
-    )
+def _draw_charts(
+    result: Result, points: Sequence[ResultPoint], summary: ContractSummary, observations: Sequence[Observation]
+) -> list[str]:
+    """Draw a result's charts as SVG. Drift shows the statistic that moved, or failing that its score."""
+    drift_charts = _draw_drift_charts(result, observations) if _has_drifted(result) else []
+    if result.rule == "drift" and (drift_charts or not _has_drifted(result)):
+        return drift_charts
+    return _draw_value_chart(result, points, summary) + drift_charts
+
+
+def _draw_value_chart(result: Result, points: Sequence[ResultPoint], summary: ContractSummary) -> list[str]:
+    """Draw the rule's values over time, with its limits. The list is empty if the rule has had no value."""
+    unit = _SECONDS_PER_HOUR if result.rule in AGE_RULES else 1
+    values = [(point.at, point.value / unit, point.status != "pass") for point in points if point.value is not None]
+    if not values:
+        return []
+    default_title = "Failing rows, %" if result.id in summary.percent_rules else "Failing rows"
+    limits = [limit / unit for limit in summary.limits.get(result.id, ())]
+    return [history_chart(_CHART_TITLES.get(result.rule, default_title), values[-MAX_CHART_POINTS:], limits)]
+
+
+def _draw_drift_charts(result: Result, observations: Sequence[Observation]) -> list[str]:
+    """Draw the statistic that drifted over time, and the field's present distribution beside its usual one."""
+    comparable = [observation for observation in observations if observation.windowed == result.windowed]
+    if not comparable:
+        return []
+    statistic, comparison = build_chart_data(comparable, result.field or WHOLE_TABLE, result.cause)
+    charts = []
+    if statistic and result.rule == "drift":
+        charts.append(history_chart(statistic.title, statistic.points, usual=statistic.usual))
+    if comparison:
+        charts.append(comparison_chart(comparison.title, comparison.bins, comparison.usual, comparison.current))
+    return charts

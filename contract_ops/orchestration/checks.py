@@ -1,7 +1,7 @@
-"""A contract's rules as asset checks, and a run's report as their results."""
+"""Show a contract's rules as Dagster asset checks, and a run's report as their results."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -16,10 +16,14 @@ from contract_ops.monitor.failure_details import explain_results
 from contract_ops.monitor.runner import Runner
 from contract_ops.reporting import escaping, markdown
 from contract_ops.reporting.dagster_names import check_name, to_identifier
+from contract_ops.reporting.explanation import Explanation
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
 from contract_ops.store.database import Store
+
+_MAX_RULES_DESCRIBED = 12
+_BLOCKING_RULES = ("source", "present", "type")  # their failure can keep other rules from being measured
 
 
 def contract_checks(
@@ -30,14 +34,13 @@ def contract_checks(
     store: str | os.PathLike[str] | None = None,
     server: str | None = None,
 ) -> dg.AssetChecksDefinition:
-    """A contract's checks on an asset of your own. They read the contract's server, or else the asset's value.
+    """Define a contract's checks on an asset of your own.
 
-    They record and alert like any run. With `blocking`, an error stops what is downstream in the same run.
+    They read the contract's server, or else the asset's value, and they record and alert like any run. With `blocking`,
+    an error stops what is downstream in the same run.
     """
-    loaded, settings = (
-        as_contract(contract),
-        load_settings(store=store and os.fspath(store), server=server).with_absolute_paths(),
-    )
+    loaded = as_contract(contract)
+    settings = load_settings(store=store and os.fspath(store), server=server).with_absolute_paths()
     key = asset.key if isinstance(asset, dg.AssetsDefinition | dg.AssetSpec) else dg.AssetKey.from_coercible(asset)
     define = dg.multi_asset_check(
         name=f"contract_{to_identifier(loaded.id)}_on_{to_identifier(key.to_user_string())}",
@@ -58,7 +61,7 @@ def contract_checks(
 def check_specs(
     contract: Contract, rules: Sequence[Rule], key: dg.AssetKey, blocking: bool = False
 ) -> list[dg.AssetCheckSpec]:
-    """A rule that is always skipped gets no check, which would show as a green tick."""
+    """Return the specs of a contract's asset checks. A rule that always skips gets none, as it would show green."""
     results = (
         make_result(rule, "skip", "") for rule in rules if not rule.unmeasured or rule.unmeasured.status == "error"
     )
@@ -76,37 +79,43 @@ def run_asset_checks(
     data: Any = None,
     extra_results: Sequence[Result] = (),
 ) -> tuple[Report, list[dg.AssetCheckResult]]:
+    """Run a contract, recording and alerting, and return its newest report with the results of the chosen checks."""
     try:
         runner = Runner(contract, Store(settings.store), settings, asset=asset.to_user_string())
         report = runner.run(data, extra_results=extra_results)[-1]
         runner.deliver_alerts()
-        groups = _group_by_check(contract, report.results)
-        worst = [each for group in groups.values() if (each := min(group, key=urgency_key)).health != "pass"]
+        results_by_check = _group_by_check(contract, report.results)
+        worst_by_check = [min(results, key=urgency_key) for results in results_by_check.values()]
+        failures = [result for result in worst_by_check if result.health != "pass"]
         with runner.store.reading() as db:
-            explained = explain_results(db, runner.history_key, runner.summary, report, worst)
+            explanations = explain_results(db, runner.history_key, runner.summary, report, failures)
     except ContractOpsError as error:
         raise dg.Failure(str(error)) from None
-    causes = [result for result in report.problems if result.rule in ("source", "present", "type")]
-    checks = []
-    for key in sorted(keys):
-        results = groups[key.name]
-        healths = {result.health for result in results}
-        # What a missing source or column kept from being measured must not look green.
-        blind = all(r.status == "skip" for r in results) and any(_hides_result(cause, results[0]) for cause in causes)
-        checks.append(
-            dg.AssetCheckResult(
-                asset_key=key.asset_key,
-                check_name=key.name,
-                passed=healths == {"pass"} and not blind,
-                severity=dg.AssetCheckSeverity.ERROR if healths & {"fail", "error"} else dg.AssetCheckSeverity.WARN,
-                description=markdown.check_description(results, explained),
-                metadata=_plot_metadata(results),
-            )
-        )
-    return report, checks
+    blockers = [result for result in report.problems if result.rule in _BLOCKING_RULES]
+    return report, [
+        _build_check_result(key, results_by_check[key.name], blockers, explanations) for key in sorted(keys)
+    ]
+
+
+def _build_check_result(
+    key: dg.AssetCheckKey, results: list[Result], blockers: Sequence[Result], explanations: Mapping[str, Explanation]
+) -> dg.AssetCheckResult:
+    """Combine the results that share an asset check. What a blocker kept from being measured does not pass."""
+    healths = {result.health for result in results}
+    all_skipped = all(result.status == "skip" for result in results)
+    is_blocked = all_skipped and any(_explains_skip(blocker, results[0]) for blocker in blockers)
+    return dg.AssetCheckResult(
+        asset_key=key.asset_key,
+        check_name=key.name,
+        passed=healths == {"pass"} and not is_blocked,
+        severity=dg.AssetCheckSeverity.ERROR if healths & {"fail", "error"} else dg.AssetCheckSeverity.WARN,
+        description=markdown.check_description(results, explanations),
+        metadata=_plot_metadata(results),
+    )
 
 
 def _group_by_check(contract: Contract, results: Iterable[Result]) -> dict[str, list[Result]]:
+    """Group results by the name of the asset check that shows them."""
     groups: dict[str, list[Result]] = {}
     for result in results:
         groups.setdefault(check_name(result, len(contract.tables) > 1), []).append(result)
@@ -114,19 +123,21 @@ def _group_by_check(contract: Contract, results: Iterable[Result]) -> dict[str, 
 
 
 def _describe_check(results: Sequence[Result]) -> str:
+    """Return a check's description: the rules that it shows, and their subject if they share one."""
     subjects = {result.subject for result in results}
-    rules = join_limited(dict.fromkeys(result.rule for result in results), 12)
+    rules = join_limited(dict.fromkeys(result.rule for result in results), _MAX_RULES_DESCRIBED)
     return escaping.escape_markdown(f"{subjects.pop()}: {rules}" if len(subjects) == 1 else rules)
 
 
-def _hides_result(cause: Result, result: Result) -> bool:
-    return cause.object == result.object and (
-        cause.field in (None, result.field) or cause.status == "error" or "is absent" in result.message
-    )
+def _explains_skip(blocker: Result, skipped: Result) -> bool:
+    """Return whether a failure of the source, a column or a type is why another rule was skipped."""
+    if blocker.object != skipped.object:
+        return False
+    return blocker.field in (None, skipped.field) or blocker.status == "error" or skipped.column_absent
 
 
 def _plot_metadata(results: list[Result]) -> dict[str, Any]:
-    """Dagster plots each numeric key, so a check gets one."""
+    """Return the one number that Dagster plots for a check: its rule's value, or else how many of its rules fail."""
     values = [result.value for result in results if result.value is not None]
     if len(results) == 1:
         return {"value": float(values[0])} if values else {}

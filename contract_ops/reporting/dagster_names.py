@@ -9,58 +9,66 @@ import zlib
 from urllib.parse import quote
 
 from contract_ops.contracts.model import Contract
-from contract_ops.model.results import AGE_RULES, Result
+from contract_ops.contracts.rule_catalog import CheckGroup, spec_of
+from contract_ops.model.results import Result
 
 AUDIT_ASSET = "contract_audit"
-HEALTH_ASSET, BOARD_CHECK = "contract_health", "board"
+HEALTH_ASSET = "contract_health"
+BOARD_CHECK = "board"
 
-_SCHEMA_RULES = ("source", "wellFormed", "undeclared", "present")
-_SLO_RULES = (*AGE_RULES, "rowCount", "nullValues", "missingValues", "errorBudget", "rejectionRate")
-_DRIFT_RULES = ("drift", "distance")
 _MAX_NAME_CHARS = 80
 _RESERVED_NAMES = "arg_dict bool conf config context dict float input int meta output str type".split()  # by Dagster
 
 
 def to_identifier(text: str, keep: str = "") -> str:
-    """ASCII letters, digits and underscores. A name that loses more than punctuation gains a checksum."""
-    plain = re.sub(
-        f"[^A-Za-z0-9{keep}]+", "_", unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    ).strip("_")
-    whole = plain and text.isascii() and len(plain) <= _MAX_NAME_CHARS
-    return plain if whole else f"{plain[:_MAX_NAME_CHARS]}_{zlib.crc32(text.encode()):08x}".lstrip("_")
+    """Turn text into a name of ASCII letters, digits, underscores and the characters in `keep`.
+
+    A name that loses more than punctuation gains a checksum, so that it stays distinct.
+    """
+    ascii_text = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    name = re.sub(f"[^A-Za-z0-9{keep}]+", "_", ascii_text).strip("_")
+    if name and text.isascii() and len(name) <= _MAX_NAME_CHARS:
+        return name
+    return f"{name[:_MAX_NAME_CHARS]}_{zlib.crc32(text.encode()):08x}".lstrip("_")
 
 
 def asset_name(contract: Contract) -> str:
+    """Return the name of a contract's Dagster asset. From major version 2 on, it ends in the version."""
     name = to_identifier(contract.id, keep="_-")
-    if (
-        name != contract.id or keyword.iskeyword(name) or name in (*_RESERVED_NAMES, HEALTH_ASSET, AUDIT_ASSET)
-    ):  # `a.b` and `a_b` are different contracts
+    is_taken = keyword.iskeyword(name) or name in (*_RESERVED_NAMES, HEALTH_ASSET, AUDIT_ASSET)
+    if is_taken or name != contract.id:  # `a.b` and `a_b` are different contracts
         name = f"{name}_{zlib.crc32(contract.id.encode()) % 0x10000:04x}"
     return name if contract.major == 1 else f"{name}_v{contract.major}"
 
 
 def check_name(result: Result, several_objects: bool) -> str:
-    """Results share checks, as each check costs Dagster time and storage: the schema, each SLO, each field."""
-    own = result.id.removeprefix(f"{result.object}.")
-    if result.rule in _SCHEMA_RULES:
-        name = "schema"
-    elif result.rule in _DRIFT_RULES:
-        name = f"drift_{result.field or 'rows'}"
-    elif result.rule in _SLO_RULES:
-        name = f"slo_{own}"
-    else:
-        name = f"field_{result.field}" if result.field else f"rule_{own}"
+    """Return the name of the asset check that shows a result.
+
+    Each check costs Dagster time and storage, so results share them: one for the schema, each SLO and each field.
+    """
+    id_in_object = result.id.removeprefix(f"{result.object}.")
+    match spec_of(result.rule).group:
+        case CheckGroup.SCHEMA:
+            name = "schema"
+        case CheckGroup.DRIFT:
+            name = f"drift_{result.field or 'rows'}"
+        case CheckGroup.SLO:
+            name = f"slo_{id_in_object}"
+        case CheckGroup.FIELD:
+            name = f"field_{result.field}" if result.field else f"rule_{id_in_object}"
     return to_identifier(f"{result.object}_{name}" if several_objects and result.object else name)
 
 
 def asset_url(ui_url: str, name: str) -> str:
+    """Return the address of an asset's page in the Dagster UI."""
     return f"{ui_url.rstrip('/')}/assets/{quote(name)}"
 
 
 def check_url(ui_url: str, asset: str, check: str) -> str:
+    """Return the address of an asset check's page in the Dagster UI."""
     return f"{asset_url(ui_url, asset)}?view=checks&checkDetail={check}"
 
 
 def is_web_url(url: str) -> bool:
-    """Whether it is safe to make a link of."""
+    """Return whether the text is an http or https address that is safe to make a link of."""
     return re.fullmatch(r"https?://[^\s<>\x00-\x1f]{1,1000}", url, re.IGNORECASE) is not None

@@ -1,1 +1,1 @@
-"""Plan the rules of a contract, and judge what was measured. Nothing here touches a file, a clock or the network."""
+"""Plan a contract's rules, and evaluate their measurements. Nothing here touches a file, a clock or the network."""

@@ -1,4 +1,4 @@
-"""The formats of strings, numbers and vectors that can be checked."""
+"""The string formats, number widths and vector element types that can be checked. Both engines use these tables."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _DATE = "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
 _TIME = rf"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?(?:Z|{OFFSET})?"
 
 
-def _ipv6() -> str:
-    """RFC 3986: eight groups, of which one run may be `::` and the last two an IPv4 address."""
+def _ipv6_pattern() -> str:
+    """Return the pattern of IPv6 by RFC 3986: eight groups, where one run may be `::` and the last two IPv4."""
     group = f"{_HEX}{{1,4}}"
     last_two = f"(?:{group}:{group}|{_IPV4})"
     forms = [f"(?:{group}:){{6}}{last_two}"]
@@ -40,7 +40,7 @@ PATTERNS = {
     "uri": rf"[A-Za-z][A-Za-z0-9+.-]*:(?:[A-Za-z0-9._~:/?#@!$&'()*+,;=\[\]-]|%{_HEX}{{2}})*",
     "hostname": rf"{_LABEL}(?:\.{_LABEL})*\.?",
     "ipv4": _IPV4,
-    "ipv6": _ipv6(),
+    "ipv6": _ipv6_pattern(),
     "byte": "(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?",
     "date": _DATE,
     "time": _TIME,
@@ -64,7 +64,7 @@ NORM_TOLERANCE = 0.01  # half-precision vectors miss length 1 by nearly this muc
 
 @cache
 def load_codes(name: str) -> tuple[str, ...]:
-    """Currency codes in use, or two-letter country codes."""
+    """Return the currency codes in use for `iso4217`, or the two-letter country codes for `iso3166`."""
     import pycountry
 
     if name == "iso4217":

@@ -1,94 +1,79 @@
-"""What each row rule expects, and what rows that break it are like."""
+"""Word what a rule that counts rows expects, and what the rows that break it are like.
+
+The phrases are in the rule catalogue. This module fills in the rule's argument.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from contract_ops.common.formatting import format_number, join_limited, quote_value, truncate
-from contract_ops.contracts.model import Field
+from contract_ops.contracts.rule_catalog import Wording, spec_of
 from contract_ops.model.results import format_iso
 from contract_ops.rules.rule import Rule
 
-# By rule: (what is expected, how "3 of 1,204 rows ..." goes on). `{}` is the rule's argument.
-_PHRASES = {
-    "type": ("values of type {}", "are not of type {}"),
-    "physicalType": ("stored as {}", "do not fit {}"),
-    "required": ("a value in every row", "are null"),
-    "unique": ("no repeated value", "repeat an earlier value"),
-    "primaryKey": ("a complete and unrepeated key ({})", "lack a key or repeat one"),
-    "foreignKey": ("a match in {}", "have no match in {}"),
-    "enum": ("one of {}", "hold a value that is not allowed"),
-    "pattern": ("text that matches {}", "do not match {}"),
-    "format": ("the format {}", "are not in the format {}"),
-    "minimum": ("at least {}", "are below {}"),
-    "maximum": ("at most {}", "are above {}"),
-    "exclusiveMinimum": ("more than {}", "are not above {}"),
-    "exclusiveMaximum": ("less than {}", "are not below {}"),
-    "multipleOf": ("multiples of {}", "are not a multiple of {}"),
-    "minLength": ("at least {} characters", "are shorter than {} characters"),
-    "maxLength": ("at most {} characters", "are longer than {} characters"),
-    "minItems": ("at least {} items", "have fewer than {} items"),
-    "maxItems": ("at most {} items", "have more than {} items"),
-    "uniqueItems": ("no repeated item", "repeat an item"),
-    "minProperties": ("at least {} properties", "have fewer than {} properties"),
-    "maxProperties": ("at most {} properties", "have more than {} properties"),
-    "dimensions": ("{} dimensions", "do not have {} dimensions"),
-    "elementType": ("elements that fit {}", "have an element that does not fit {}"),
-    "normalized": ("vectors of length 1", "are not of length 1"),
-    "condition": ("{}", "break {}"),
-    "nullValues": ("null", "are null"),
-    "missingValues": ("missing", "are missing"),
-    "invalidValues": ("invalid", "are invalid"),
-    "duplicateValues": ("duplicated", "repeat an earlier one"),
-}
-_METRICS = ("nullValues", "missingValues", "invalidValues", "duplicateValues")
-_SHOWN_CHOICES = 8
+_MAX_CHOICES_SHOWN = 8
+_MAX_EXPRESSION_CHARACTERS = 160
 
 
 def describe_expectation(rule: Rule) -> str:
-    phrase = _phrases(rule)[0].format(_argument(rule))
-    return f"{rule.limit} {'of ' * rule.limit.percent}rows {phrase}" if rule.name in _METRICS else phrase
+    """Return what the rule expects, such as "at least 1" or "at most 2% of rows null"."""
+    phrase = _fill_in(_wording_of(rule).expected, rule)
+    if spec_of(rule.name).metric_arguments is None:
+        return phrase
+    return f"{rule.limit} of rows {phrase}" if rule.limit.percent else f"{rule.limit} rows {phrase}"
 
 
 def describe_violation(rule: Rule) -> str:
-    return _phrases(rule)[1].format(_argument(rule))
+    """Return how a sentence such as "3 of 1,204 rows ..." goes on: "are below 1"."""
+    return _fill_in(_wording_of(rule).violation, rule)
 
 
-def _phrases(rule: Rule) -> tuple[str, str]:
-    if rule.name == "timezone":
-        return (
-            ("times with a zone", "have no time zone")
-            if rule.argument
-            else ("times without a zone", "have a time zone")
-        )
-    if rule.name == "required" and rule.argument:
-        return "the properties {}", "lack one of {}"
-    return _PHRASES[rule.name]
+def _wording_of(rule: Rule) -> Wording:
+    """Return the catalogue's phrases for the rule."""
+    spec = spec_of(rule.name)
+    if spec.wording_without_argument and not rule.argument:
+        return spec.wording_without_argument
+    assert spec.wording
+    return spec.wording
 
 
-def _argument(rule: Rule) -> str:
-    field: Field | None = rule.field
+def _fill_in(phrase: str, rule: Rule) -> str:
+    """Put the rule's argument, or its named arguments, into a phrase."""
+    named = rule.argument if isinstance(rule.argument, Mapping) else {}
+    return phrase.format(_format_argument(rule), **{name: _format_value(value) for name, value in named.items()})
+
+
+def _format_argument(rule: Rule) -> str:
+    """Return the rule's argument as a message shows it. The allowed values of a classified field are not shown."""
     match rule.name:
-        case "type" if field:
-            return str(field.type)
+        case "type" if rule.field:
+            return str(rule.field.type)
         case "physicalType":
             return truncate(rule.argument.spelling)
         case "primaryKey":
-            return join_limited(chain[-1].path for chain in rule.key_paths)
+            return join_limited(field_path[-1].path for field_path in rule.key_paths)
         case "foreignKey":
             return join_limited(rule.argument)
         case "condition":
-            return truncate(" ".join(rule.argument["expression"].split()), 160)
-        case "enum" if field and field.classified:
+            return truncate(" ".join(rule.argument["expression"].split()), _MAX_EXPRESSION_CHARACTERS)
+        case "enum" if rule.field and rule.field.classified:
             return "the declared values"
-        case "enum" | "required" if rule.argument:
-            return join_limited(map(_value, rule.argument), _SHOWN_CHOICES)
-    return truncate(rule.argument) if isinstance(rule.argument, str) else _value(rule.argument)
+    return _format_option(rule.argument)
 
 
-def _value(value: Any) -> str:
+def _format_option(value: Any) -> str:
+    """Format an option's value: a list as its first items, and text without quotes."""
+    if isinstance(value, tuple) and value:
+        return join_limited(map(_format_value, value), _MAX_CHOICES_SHOWN)
+    return truncate(value) if isinstance(value, str) else _format_value(value)
+
+
+def _format_value(value: Any) -> str:
+    """Format one value of a contract, with text in quotes."""
     if isinstance(value, datetime):
         return format_iso(value)
     if isinstance(value, Decimal):

@@ -1,4 +1,4 @@
-"""Build a rule's result."""
+"""Build a `Result` from a rule and its outcome."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from contract_ops.model.results import Result, Status
 from contract_ops.rules.rule import Rule
 
 
-def make_result(rule: Rule, status: Status, message: str, value: Fraction | float | None = None, **more: Any) -> Result:
-    more = {"severity": rule.severity, "runbook": rule.runbook, **more}
+def make_result(
+    rule: Rule, status: Status, message: str, value: Fraction | float | None = None, **attributes: Any
+) -> Result:
+    """Return the rule's result. `attributes` are further fields of `Result`, and may replace the rule's severity."""
+    attributes = {"severity": rule.severity, "runbook": rule.runbook, **attributes}
     return Result(
         id=rule.id,
         object=rule.table.name if rule.table else None,
@@ -20,10 +23,16 @@ def make_result(rule: Rule, status: Status, message: str, value: Fraction | floa
         status=status,
         windowed=rule.windowed,
         message=message,
-        value=None if value is None else int(value) if value == int(value) else float(value),
-        **more,
+        value=None if value is None else _to_json_number(value),
+        **attributes,
     )
 
 
-def make_unmeasured_result(rule: Rule, why: Unmeasured) -> Result:
-    return make_result(rule, why.status, why.reason)
+def make_unmeasured_result(rule: Rule, unmeasured: Unmeasured) -> Result:
+    """Return the skip or error of a rule that could not be measured."""
+    return make_result(rule, unmeasured.status, unmeasured.reason, column_absent=unmeasured.column_absent)
+
+
+def _to_json_number(value: Fraction | float) -> float:
+    """Return a whole number as an int, and any other as a float."""
+    return int(value) if value == int(value) else float(value)

@@ -1,4 +1,4 @@
-"""Which rules judge a single row, and what a row is told when it breaks one."""
+"""Which rules can reject a single row, and what a rejected row is told. `split` and `RecordValidator` share this."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from dataclasses import asdict, dataclass
 from fractions import Fraction
 
 from contract_ops.contracts.model import Contract, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.rules import messages
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 
+# The rules whose measurement is a count of violating rows.
 ROW_LEVEL_KINDS = (MeasureKind.ROWS, MeasureKind.CONDITION, MeasureKind.KEY, MeasureKind.FOREIGN_KEY)
-_LEAST_PERCENT = Fraction(1, 10**12)
+_ONE_ROW_AS_PERCENT = Fraction(1, 10**12)  # of a batch larger than any real one
 
 
 @dataclass(frozen=True)
@@ -24,29 +26,29 @@ class Violation:
 
     @classmethod
     def of(cls, rule: Rule) -> Violation:
-        return cls(
-            rule.id,
-            rule.field.path if rule.field else None,
-            rule.name,
-            f"expected {messages.describe_expectation(rule)}",
-        )
+        """Return the violation that any row which breaks this rule gets."""
+        field = rule.field.path if rule.field else None
+        return cls(rule.id, field, rule.name, f"expected {messages.describe_expectation(rule)}")
 
     def to_dict(self) -> dict[str, str | None]:
+        """Return the violation as it appears in a dead letter."""
         return asdict(self)
 
 
 def rejection_rate_rule(contract: Contract, table: Table) -> Rule:
-    """The share of rows that a split rejects. Only a split measures it, so it is in no plan."""
-    name, runbook = "rejectionRate", table.runbook or contract.runbook
-    return Rule(id=f"{table.name}.{name}", name=name, kind=MeasureKind.NONE, table=table, runbook=runbook)
+    """Return the rule on the share of rows that a split rejects. Only a split measures it, so it is in no plan."""
+    runbook = table.runbook or contract.runbook
+    return Rule(
+        id=f"{table.name}.rejectionRate", name="rejectionRate", kind=MeasureKind.NONE, table=table, runbook=runbook
+    )
 
 
 def rejects_rows(rule: Rule) -> bool:
-    """A warning lets its row pass, and a rule with a tolerance judges the batch."""
-    one = _LEAST_PERCENT if rule.limit.percent else 1
-    return (
-        rule.kind in ROW_LEVEL_KINDS
-        and rule.severity == "error"
-        and rule.limit.is_met_by(0)
-        and not rule.limit.is_met_by(one)
-    )
+    """Return whether a row that breaks this rule is rejected.
+
+    A warning lets its row pass, and a rule that tolerates some bad rows is about the batch, not about any one row.
+    """
+    if rule.kind not in ROW_LEVEL_KINDS or rule.severity != "error":
+        return False
+    one_bad_row = _ONE_ROW_AS_PERCENT if rule.limit.percent else 1
+    return rule.limit.is_met_by(0) and not rule.limit.is_met_by(one_bad_row)

@@ -1,46 +1,32 @@
-"""One thing that a contract asks of its data."""
+"""The `Rule` value: one thing that a contract asks of its data."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from fractions import Fraction
 from typing import Any
 
 from contract_ops.contracts.model import Field, FieldPath, Severity, Table
+from contract_ops.contracts.rule_catalog import MeasureKind as MeasureKind
 from contract_ops.contracts.thresholds import NONE_ALLOWED, Limit
 from contract_ops.model.measurements import Unmeasured
 
 
-class MeasureKind(Enum):
-    """How a rule is measured."""
-
-    SCHEMA = auto()  # from the columns and files alone
-    ROWS = auto()  # by counting the rows that one predicate picks
-    ROW_COUNT = auto()
-    KEY = auto()
-    FOREIGN_KEY = auto()
-    CONDITION = auto()
-    SQL = auto()
-    FRESHNESS = auto()
-    PROFILE = auto()  # against history
-    ERROR_BUDGET = auto()  # from a promise's earlier verdicts
-    NONE = auto()
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Rule:
-    id: str = ""
+    """A rule of the catalogue, applied to one object or field with its argument, limit and severity."""
+
+    id: str = ""  # the `id` of its results
     name: str  # the `rule` of its results
     kind: MeasureKind
     table: Table | None
-    field_path: FieldPath = ()
-    key_paths: tuple[FieldPath, ...] = ()  # the fields of a key or a reference
+    field_path: FieldPath = ()  # empty for a rule on a whole object
+    key_paths: tuple[FieldPath, ...] = ()  # the fields of a key or a foreign key
     argument: Any = None
     limit: Limit = NONE_ALLOWED
     severity: Severity = "error"
-    windowed: bool = False
-    unmeasured: Unmeasured | None = None  # known from the contract alone
+    windowed: bool = False  # whether it is evaluated for each window, and not once for the whole dataset
+    unmeasured: Unmeasured | None = None  # why it cannot be measured, where the contract alone shows that
     declared_id: str | None = None
     description: str | None = None
     runbook: str | None = None
@@ -48,11 +34,15 @@ class Rule:
 
     @property
     def field(self) -> Field | None:
+        """The field that the rule is about, or None for a rule on a whole object."""
         return self.field_path[-1] if self.field_path else None
 
     @property
     def needed_paths(self) -> tuple[FieldPath, ...]:
-        return self.key_paths or ((self.field_path,) if self.field_path else ())
+        """The fields that must be readable for the rule to be measured."""
+        if self.key_paths:
+            return self.key_paths
+        return (self.field_path,) if self.field_path else ()
 
     @property
     def allowed_values(self) -> tuple[Any, ...]:
@@ -62,4 +52,5 @@ class Rule:
         return tuple(self.argument) if self.name == "enum" else ()
 
     def value_for(self, violations: int, rows: int) -> Fraction:
+        """Return what is compared with the limit: the number of violating rows, or their percentage."""
         return Fraction(100 * violations, max(rows, 1)) if self.limit.percent else Fraction(violations)

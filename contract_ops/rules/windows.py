@@ -1,4 +1,4 @@
-"""Cut time into a contract's windows."""
+"""Divide time into a contract's windows, and choose those that a run measures."""
 
 from __future__ import annotations
 
@@ -16,55 +16,72 @@ FIRST_RUN_WINDOWS = 90
 RECHECKED_WINDOWS = 7  # windows before the newest in which late rows are still noticed
 MAX_CATCH_UP_WINDOWS = 10_000  # over a year of hourly windows
 
-_TICK = timedelta(microseconds=1)
+_EARLIEST_YEAR = 100  # keeps very long windows inside Python's calendar
+_SECONDS_PER_HOUR = 3600
 
 
-def window_at(windowing: WindowSpec, moment: datetime) -> Window:
-    zone, every = ZoneInfo(windowing.timezone), windowing.every
+def window_at(spec: WindowSpec, moment: datetime) -> Window:
+    """Return the window that contains a moment. Its edges follow the wall clock in the contract's time zone."""
+    zone = ZoneInfo(spec.timezone)
     day = moment.astimezone(zone).date()
-    if every.months:
-        first = (day.year * 12 + day.month - 1) // every.months * every.months
-        start, end = (date(max(month // 12, 2), month % 12 + 1, 1) for month in (first, first + every.months))
-    elif every.seconds >= SECONDS_PER_DAY:
-        days = every.seconds // SECONDS_PER_DAY
+    if months := spec.every.months:
+        first_month = (day.year * 12 + day.month - 1) // months * months
+        start, end = _first_day_of(first_month), _first_day_of(first_month + months)
+    elif spec.every.seconds >= SECONDS_PER_DAY:
+        days = spec.every.seconds // SECONDS_PER_DAY
         start = day - timedelta(days=(day.toordinal() - 1) % days)  # day 1 was a Monday, so weeks begin on one
         end = start + timedelta(days=days)
     else:
-        edges = _edges_around(day, every.seconds, zone)
+        edges = _edges_around(day, spec.every.seconds, zone)
         index = bisect_right(edges, moment)
         return Window(edges[index - 1], edges[index])
-    return Window(_midnight(start, zone), _midnight(end, zone))
+    return Window(midnight_of(start, zone), midnight_of(end, zone))
 
 
-def _midnight(day: date, zone: ZoneInfo) -> datetime:
+def _first_day_of(month_number: int) -> date:
+    """Return the first day of a month, where months are counted from January of the year 0."""
+    return date(max(month_number // 12, 2), month_number % 12 + 1, 1)
+
+
+def midnight_of(day: date, zone: ZoneInfo) -> datetime:
+    """Return the moment, in UTC, at which a day begins in a time zone."""
     return datetime.combine(day, time(), zone).astimezone(UTC)
 
 
 @lru_cache(maxsize=64)
 def _edges_around(day: date, seconds: int, zone: ZoneInfo) -> list[datetime]:
-    """Edges follow the wall clock. When it repeats an hour, windows of an hour or less repeat too."""
+    """Return the edges of windows shorter than a day, from the day before `day` to the day after it.
+
+    When the clock repeats an hour, windows of an hour or less repeat too.
+    """
     midnight = datetime.combine(day, time(), zone)
-    clock = [
-        midnight + timedelta(seconds=offset) for offset in range(-SECONDS_PER_DAY, 2 * SECONDS_PER_DAY + 1, seconds)
-    ]
-    folds = (0, 1) if seconds <= 3600 else (0,)
-    return sorted({wall.replace(fold=fold).astimezone(UTC) for wall in clock for fold in folds})
+    offsets = range(-SECONDS_PER_DAY, 2 * SECONDS_PER_DAY + 1, seconds)
+    wall_times = [midnight + timedelta(seconds=offset) for offset in offsets]
+    folds = (0, 1) if seconds <= _SECONDS_PER_HOUR else (0,)
+    return sorted({wall_time.replace(fold=fold).astimezone(UTC) for wall_time in wall_times for fold in folds})
 
 
-def newest_closed_window(windowing: WindowSpec, as_of: datetime) -> Window:
-    return previous_window(windowing, window_at(windowing, as_of - windowing.delay))
+def newest_closed_window(spec: WindowSpec, as_of: datetime) -> Window:
+    """Return the latest window whose end, plus the contract's delay, has passed."""
+    return previous_window(spec, window_at(spec, as_of - spec.delay))
 
 
-def previous_window(windowing: WindowSpec, window: Window) -> Window:
-    return window_at(windowing, window.start - _TICK)
+def previous_window(spec: WindowSpec, window: Window) -> Window:
+    """Return the window that ends where this one starts."""
+    return window_at(spec, window.start - timedelta(microseconds=1))
 
 
-def windows_to_measure(windowing: WindowSpec, as_of: datetime, evaluated: Collection[Window]) -> list[Window]:
-    """Oldest first: the newest closed window, those that may have late rows, and those that no run has judged."""
-    windows = [newest_closed_window(windowing, as_of)]
-    reached = max((window.end for window in evaluated if window.end <= windows[0].end), default=None)
-    while len(windows) < (MAX_CATCH_UP_WINDOWS if reached else FIRST_RUN_WINDOWS) and windows[-1].start.year > 100:
-        if reached and len(windows) > RECHECKED_WINDOWS and windows[-1].start <= reached:
+def windows_to_measure(spec: WindowSpec, as_of: datetime, evaluated: Collection[Window]) -> list[Window]:
+    """Return the windows that a run measures, oldest first.
+
+    They are the newest closed window, those before it that may have late rows, and those that no run has evaluated.
+    """
+    windows = [newest_closed_window(spec, as_of)]
+    evaluated_until = max((window.end for window in evaluated if window.end <= windows[0].end), default=None)
+    max_windows = MAX_CATCH_UP_WINDOWS if evaluated_until else FIRST_RUN_WINDOWS
+    while len(windows) < max_windows and windows[-1].start.year > _EARLIEST_YEAR:
+        has_caught_up = evaluated_until is not None and windows[-1].start <= evaluated_until
+        if has_caught_up and len(windows) > RECHECKED_WINDOWS:
             break
-        windows.append(previous_window(windowing, windows[-1]))
+        windows.append(previous_window(spec, windows[-1]))
     return windows[::-1]

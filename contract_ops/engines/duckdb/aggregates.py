@@ -1,4 +1,4 @@
-"""What the shared scan computes for each rule."""
+"""Build what the scan of a table computes for each row rule, and measure freshness."""
 
 from __future__ import annotations
 
@@ -15,59 +15,67 @@ from contract_ops.rules.rule import Rule
 
 
 def row_aggregates(rules: Sequence[Rule], relation: Relation) -> list[RuleAggregate]:
-    """A type that cannot be wrong is tested only if nothing else reads its column, which may still be damaged."""
-    made = [row_aggregate(rule, relation) for rule in rules]
-    read = {(p.rule.field_path, p.rule.windowed) for p in made if p.rule.name != "type" and p.predicate != "FALSE"}
-    needless = {
-        (chain, windowed) for chain, windowed in read if len(chain) == 1 and chain[0] in relation.well_typed_fields
-    }
+    """Return the aggregate of each row rule.
+
+    Where a column's stored type cannot be wrong, `type` is tested only if no other rule reads the column: its data may
+    still be damaged, and only reading it shows that.
+    """
+    aggregates = [row_aggregate(rule, relation) for rule in rules]
+    readers = [
+        aggregate.rule for aggregate in aggregates if aggregate.rule.name != "type" and aggregate.predicate != "FALSE"
+    ]
+    already_read = {(rule.field_path, rule.windowed) for rule in readers}
+
+    def is_needless(rule: Rule) -> bool:
+        is_well_typed = len(rule.field_path) == 1 and rule.field in relation.well_typed_fields
+        return rule.name == "type" and is_well_typed and (rule.field_path, rule.windowed) in already_read
+
     return [
-        RuleAggregate(p.rule, "FALSE")
-        if p.rule.name == "type" and (p.rule.field_path, p.rule.windowed) in needless
-        else p
-        for p in made
+        RuleAggregate(aggregate.rule, "FALSE") if is_needless(aggregate.rule) else aggregate for aggregate in aggregates
     ]
 
 
 def row_aggregate(rule: Rule, relation: Relation) -> RuleAggregate:
+    """Return a row rule's predicate on whole rows, with the value to sample unless the field is classified."""
     assert rule.field
-    located = relation.locate(rule.field_path)
-    test = violation_predicate(rule, located.cell, relation.connection, relation.type_of(located.cell))
-    shown = {} if rule.field.contains_classified else {rule.field.path: located.first_match(located.cell.raw, test)}
-    allowed = (
-        rule.argument
-        if rule.name == "enum"
-        else rule.argument.get("validValues")
-        if rule.name == "invalidValues"
-        else None
-    )
-    if allowed and shown and rule.field.type == "string":
-        squeezed = f"regexp_replace(lower({shown[rule.field.path]}), '\\s', '', 'g')"
-        return RuleAggregate(
-            rule, located.any_cell(test), shown, sql.in_list(squeezed, ("".join(v.lower().split()) for v in allowed))
-        )
-    return RuleAggregate(rule, located.any_cell(test), shown)
+    location = relation.locate(rule.field_path)
+    cell_predicate = violation_predicate(rule, location.cell, relation.connection, relation.type_of(location.cell))
+    predicate = location.any_cell(cell_predicate)
+    if rule.field.contains_classified:
+        return RuleAggregate(rule, predicate, {})
+    sample = location.first_match(location.cell.raw, cell_predicate)
+    if rule.allowed_values and rule.field.type == "string":
+        # Samples that miss an allowed value only in case or spaces come first, so that the message can say so.
+        loose_sample = f"regexp_replace(lower({sample}), '\\s', '', 'g')"
+        is_near_miss = sql.in_list(loose_sample, ("".join(value.lower().split()) for value in rule.allowed_values))
+        return RuleAggregate(rule, predicate, {rule.field.path: sample}, is_near_miss)
+    return RuleAggregate(rule, predicate, {rule.field.path: sample})
 
 
 def measure_freshness(scanner: Scanner, rule: Rule, as_of: datetime, now: datetime) -> None:
+    """Record the newest time of an SLA's field up to `as_of`, and how many rows are dated in the future."""
     relation = scanner.relation
-    located = relation.locate(rule.field_path)
-    value, horizon = located.cell.value, max(as_of, now) + MAX_CLOCK_SKEW
-    past = located.map_cells(f"CASE WHEN {value} <= {sql.literal(as_of)} THEN epoch_us({value}) END")
-    ahead = f"{value} > {sql.literal(horizon)}"
-    if rule.field and rule.field.type == "date":  # it is already tomorrow somewhere
-        ahead += " + INTERVAL 14 HOUR"
-    aggregates = [
-        f"max({f'list_max({past})' if located.cell_list else past})",
-        f"count(CASE WHEN {located.any_cell(f'{value} IS NOT NULL')} THEN 1 END)",
-        f"count(CASE WHEN {located.any_cell(ahead)} THEN 1 END)",
-    ]
-
-    select = f"SELECT {', '.join(aggregates)} FROM"
-    newest, dated, future = None, 0, 0
-    if rule.field is relation.time_column:  # the quiet rows matter only if none is newer than they are
-        newest, dated, future = relation.connection.execute(f"{select} {relation.pruned_sql}").fetchall()[0]
+    select = _select_freshness(relation, rule, as_of, now)
+    newest, dated_rows, future_rows = None, 0, 0
+    if rule.field is relation.time_column:  # the old rows that can be skipped matter only if no row is newer
+        newest, dated_rows, future_rows = relation.connection.execute(f"{select} {relation.pruned_sql}").fetchall()[0]
     if newest is None or sql.from_microseconds(newest) < relation.windows[0].start:
-        newest, dated, future = relation.connection.execute(f"{select} {relation.sql}").fetchall()[0]
-    moment = None if newest is None else sql.from_microseconds(newest)
-    scanner.output.measurements[rule.id, None] = FreshnessMetric(moment, scanner.output.row_counts[None], dated, future)
+        newest, dated_rows, future_rows = relation.connection.execute(f"{select} {relation.sql}").fetchall()[0]
+    newest_time = None if newest is None else sql.from_microseconds(newest)
+    metric = FreshnessMetric(newest_time, scanner.output.row_counts[None], dated_rows, future_rows)
+    scanner.output.measurements[rule.id, None] = metric
+
+
+def _select_freshness(relation: Relation, rule: Rule, as_of: datetime, now: datetime) -> str:
+    """Return `SELECT newest time, dated rows, future rows FROM`, to be followed by the rows to read."""
+    location = relation.locate(rule.field_path)
+    value = location.cell.value
+    past_time = location.map_cells(f"CASE WHEN {value} <= {sql.literal(as_of)} THEN epoch_us({value}) END")
+    if location.cell_list:
+        past_time = f"list_max({past_time})"
+    is_future = f"{value} > {sql.literal(max(as_of, now) + MAX_CLOCK_SKEW)}"
+    if rule.field and rule.field.type == "date":  # it is already tomorrow in the easternmost time zone
+        is_future += " + INTERVAL 14 HOUR"
+    dated_rows = f"count(CASE WHEN {location.any_cell(f'{value} IS NOT NULL')} THEN 1 END)"
+    future_rows = f"count(CASE WHEN {location.any_cell(is_future)} THEN 1 END)"
+    return f"SELECT max({past_time}), {dated_rows}, {future_rows} FROM"

@@ -1,13 +1,18 @@
-"""Each row rule as one SQL predicate, true where a cell breaks it. Counting and sampling both use it."""
+"""Each row rule as one SQL predicate, which is true where a value breaks the rule.
+
+Counting, sampling and splitting all use the same predicate. `PREDICATES` has one for each row rule of the catalogue,
+and `engines/python/predicates.py` has its twin. A predicate that comes out null counts as false, so a null or a value
+of the wrong type breaks only the rules that are about just that.
+"""
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from itertools import count
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -16,238 +21,250 @@ from contract_ops.common import sql
 from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.contracts.physical_types import INTEGER_FORMATS, PhysicalType, integer_range
 from contract_ops.engines.duckdb.casting.expressions import Cell
+from contract_ops.engines.duckdb.python_functions import (
+    has_duplicate_texts,
+    has_duplicates,
+    is_not_a_multiple,
+    matches_pattern,
+)
 from contract_ops.rules import formats
-from contract_ops.rules.ecma_regex import MATCH_TIMEOUT_SECONDS, CompiledPattern, compile_pattern
 from contract_ops.rules.rule import Rule
 
-_BREAKS = {"minimum": "<", "exclusiveMinimum": "<=", "maximum": ">", "exclusiveMaximum": ">="}
-_SIZES = {
-    "minLength": "<",
-    "maxLength": ">",
-    "minItems": "<",
-    "maxItems": ">",
-    "minProperties": "<",
-    "maxProperties": ">",
-}
-_EXACT_IN_A_DOUBLE = 15  # digits
-_EXACT_WHOLE, _EXACT_PLACES = 20, 18
-_EXACT = f"DECIMAL({_EXACT_WHOLE + _EXACT_PLACES}, {_EXACT_PLACES})"
-_FITS_EXACT = f"-?[0-9]{{1,{_EXACT_WHOLE}}}(?:[.][0-9]{{1,{_EXACT_PLACES}}})?"
-_WIDEST = 308  # digits before the point, in a double
-
-_serial = count()
+_MAX_EXACT_DOUBLE_DIGITS = 15
+_MAX_DOUBLE_EXPONENT = 308
+_MAX_INTEGER = 2**127 - 1  # no wider value is read as an integer
+_BIGINT_DIGITS = 19
 
 
-def violation_predicate(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection, held_as: str) -> str:
-    """Null counts as false: a null or a value of the wrong type breaks only the rules that are about just that.
+@dataclass(frozen=True)
+class Operand:
+    """The field that a predicate tests, as SQL."""
 
-    `held_as` is the DuckDB type of the cell's value, if it is known.
-    """
-    field, argument = rule.field, rule.argument
-    assert field
-    if _is_assured(rule, held_as):
-        return "FALSE"
-    value = cell.raw if field.type is None else cell.value
-    match rule.name:
-        case "type":
-            return f"({cell.wrong_type} AND NOT {cell.misspelt})"
-        case "required" if argument:
-            return f"NOT list_has_all({value}['keys'], {sql.array(argument)})"
-        case "required" | "nullValues":
-            return cell.null
-        case "missingValues":
-            texts, values = sql.in_list(cell.raw, argument["texts"]), _among(value, argument["values"])
-            return f"({cell.null} OR {texts} OR {values})"
-        case "enum":
-            return f"NOT {_among(value, argument)}"
-        case "pattern":
-            return f"NOT {_found(argument, value, connection)}"
-        case "invalidValues":
-            return _invalid(field, cell, value, argument, connection)
-        case "format":
-            return _format(field, cell, argument)
-        case "physicalType":
-            return _does_not_fit(field, cell, argument, connection)
-        case "timezone":
-            return f"({value} IS NOT NULL AND {cell.zoned} <> {sql.literal(argument)})"
-        case "multipleOf":
-            return _not_a_multiple(value, argument, connection)
-        case name if name in _BREAKS:
-            beyond = _exactly(value, [argument], lambda literals: f"{value} {_BREAKS[name]} {literals[0]}")
-            is_finite = field.type != "number" or held_as.startswith(("DECIMAL", "BIGINT"))
-            return beyond if is_finite else f"({beyond} OR NOT isfinite({value}))"
-        case name if name in _SIZES:
-            sized = f"{value}['keys']" if field.type == "object" else value
-            return f"length({sized}) {_SIZES[name]} {sql.literal(int(argument))}"
-    return _collection(rule.name, field, value, argument, connection)
+    field: Field
+    cell: Cell
+    sql_type: str  # the DuckDB type of the cell's value, if it is known
+    connection: duckdb.DuckDBPyConnection
+
+    @property
+    def value(self) -> str:
+        """The typed value, or the text of a field that declares no type."""
+        return self.cell.raw if self.field.type is None else self.cell.value
+
+    @property
+    def exact_size(self) -> tuple[int, int] | None:
+        """The digits and decimal places of a number that is held exactly, or None for any other value."""
+        if self.field.type not in NUMERIC_TYPES:
+            return None
+        if decimal := re.fullmatch(r"DECIMAL\(([0-9]+), ?([0-9]+)\)", self.sql_type):
+            return int(decimal[1]), int(decimal[2])
+        return (_BIGINT_DIGITS, 0) if self.sql_type == "BIGINT" else None
 
 
-def _is_assured(rule: Rule, held_as: str) -> bool:
-    """Whether every value of this DuckDB type keeps a rule that would be slow to test."""
-    sized = re.fullmatch(r"DECIMAL\(([0-9]+), ?([0-9]+)\)", held_as)
-    if not (sized or held_as == "BIGINT") or rule.field is None or rule.field.type not in NUMERIC_TYPES:
-        return False
-    digits, places = map(int, sized.groups()) if sized else (19, 0)
-    if rule.name == "multipleOf":
-        return Fraction(1, 10**places) % Fraction(rule.argument) == 0
-    if rule.name == "physicalType" and rule.argument.kinds[0] == held_as == "BIGINT":
-        return True
-    if rule.name == "physicalType" and rule.argument.kinds[0] == "DECIMAL" and rule.argument.size is not None:
-        return bool(places <= rule.argument.scale and digits - places <= rule.argument.size - rule.argument.scale)
-    return False
+def violation_predicate(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConnection, sql_type: str) -> str:
+    """Return SQL that is true where the cell breaks a row rule. It is `FALSE` if no value of its type can."""
+    assert rule.field
+    return PREDICATES[rule.name](Operand(rule.field, cell, sql_type, connection), rule.argument)
 
 
-def _exactly(value: str, numbers: Sequence[Any], test: Callable[[list[str]], str]) -> str:
-    """DuckDB may be off by a bit when it turns a long decimal into a double, so a double gets its own literals."""
-    plain = test([sql.literal(number) for number in numbers])
-    if not any(isinstance(n, Decimal) and len(n.as_tuple().digits) > _EXACT_IN_A_DOUBLE for n in numbers):
-        return plain
-    doubles = test([f"CAST('{number}' AS DOUBLE)" for number in numbers])
-    return f"CASE WHEN typeof({value}) = 'DOUBLE' THEN {doubles} ELSE {plain} END"
+def _has_wrong_type(operand: Operand, _: None) -> str:
+    """Test for a value that is not of the logical type. A date in the wrong format is left to `format`."""
+    return f"({operand.cell.wrong_type} AND NOT {operand.cell.misspelt})"
 
 
-def _among(value: str, options: Sequence[Any]) -> str:
-    if not options:
-        return f"(CASE WHEN {value} IS NOT NULL THEN FALSE END)"
-    return _exactly(value, options, lambda literals: f"({value} IN ({', '.join(literals)}))")
+def _lacks_required(operand: Operand, properties: Sequence[str] | None) -> str:
+    """Test for an object that lacks one of the properties, or for a null if the rule lists none."""
+    if properties:
+        return f"NOT list_has_all({operand.value}['keys'], {sql.array(properties)})"
+    return operand.cell.null
 
 
-def _outside(value: str, ends: tuple[int, int]) -> str:
-    low, high = max(ends[0], -(2**127) + 1), min(ends[1], 2**127 - 1)  # no wider value is read as an integer
-    return f"({value} NOT BETWEEN {sql.literal(low)} AND {sql.literal(high)})"
+def _is_missing(operand: Operand, arguments: dict[str, Any]) -> str:
+    """Test for a null, or a value that the contract lists as meaning "missing"."""
+    as_text = sql.in_list(operand.cell.raw, arguments["texts"])
+    as_value = _is_one_of(operand.value, arguments["values"])
+    return f"({operand.cell.null} OR {as_text} OR {as_value})"
 
 
-def _not_a_multiple(value: str, step: Decimal, connection: duckdb.DuckDBPyConnection) -> str:
-    """By a value's decimal digits, which for a float are the shortest that identify it."""
-    text, exact_step = f"CAST({value} AS VARCHAR)", Fraction(step)
-    slow = _in_python(lambda digits: Fraction(digits) % exact_step != 0, connection)
-    fits = step.adjusted() < _EXACT_WHOLE and (exact_step * 10**_EXACT_PLACES).denominator == 1
-    fast = f"WHEN {sql.full_match(text, _FITS_EXACT)} THEN CAST({text} AS {_EXACT}) % CAST('{step:f}' AS {_EXACT}) <> 0"
-    return f"""CASE WHEN NOT isfinite({value}) THEN TRUE {fast if fits else ""}
-        WHEN {value} IS NOT NULL THEN {slow}({text}) END"""
-
-
-def _too_wide(value: str, digits: int) -> str:
-    """Before the point. A decimal's digits are counted, because its type may not hold the limit."""
-    whole = f"ltrim(split_part(CAST({value} AS VARCHAR), '.', 1), '-0')"
-    as_double = f"abs(CAST({value} AS DOUBLE)) >= 1e{min(digits, _WIDEST)}"
-    return f"CASE WHEN typeof({value}) = 'DOUBLE' THEN {as_double} ELSE length({whole}) > {max(digits, 0)} END"
-
-
-def _invalid(
-    field: Field, cell: Cell, value: str, argument: dict[str, Any], connection: duckdb.DuckDBPyConnection
-) -> str:
-    tests = [f"NOT {_among(value, argument['validValues'])}"] if "validValues" in argument else []
-    if "pattern" in argument:
-        text = value if field.type in ("string", None) else f"CASE WHEN {cell.value} IS NOT NULL THEN {cell.raw} END"
-        tests.append(f"NOT {_found(argument['pattern'], text, connection)}")
+def _is_invalid(operand: Operand, arguments: dict[str, Any]) -> str:
+    """Test for a value that is not among `validValues`, or whose text does not match `pattern`."""
+    tests = []
+    if "validValues" in arguments:
+        tests.append(f"NOT {_is_one_of(operand.value, arguments['validValues'])}")
+    if "pattern" in arguments:
+        text = operand.value
+        if operand.field.type not in ("string", None):
+            text = f"CASE WHEN {operand.cell.value} IS NOT NULL THEN {operand.cell.raw} END"
+        tests.append(f"NOT {matches_pattern(text, arguments['pattern'], operand.connection)}")
     return f"({' OR '.join(tests)})"
 
 
-def _format(field: Field, cell: Cell, name: str) -> str:
-    value = cell.value
-    if field.type in TEMPORAL_TYPES:
-        return cell.misspelt
-    if field.type == "integer":
-        return _outside(value, integer_range(name))
-    if field.type == "number":
+def _breaks_format(operand: Operand, name: str) -> str:
+    """Test for a value outside a date format, a number's width, or a string format such as `email`."""
+    value = operand.cell.value
+    if operand.field.type in TEMPORAL_TYPES:
+        return operand.cell.misspelt
+    if operand.field.type == "integer":
+        return _is_outside(value, integer_range(name))
+    if operand.field.type == "number":
         return f"(isfinite({value}) AND abs({value}) > {formats.FLOAT_LIMITS[name]})"
     if name in formats.CODE_LISTS:
         return f"NOT {sql.in_list(value, formats.load_codes(name))}"
-    too_long = f" OR length({value}) > {formats.MAX_LENGTHS[name]}" if name in formats.MAX_LENGTHS else ""
-    no_such_day = (
-        f" OR ({value} IS NOT NULL AND try_cast(left({value}, 10) AS DATE) IS NULL)"
-        if name in formats.FORMATS_WITH_DATE
-        else ""
-    )
-    return f"(NOT {sql.full_match(value, formats.PATTERNS[name])}{too_long}{no_such_day})"
+    tests = [f"NOT {sql.full_match(value, formats.PATTERNS[name])}"]
+    if name in formats.MAX_LENGTHS:
+        tests.append(f"length({value}) > {formats.MAX_LENGTHS[name]}")
+    if name in formats.FORMATS_WITH_DATE:
+        tests.append(f"({value} IS NOT NULL AND try_cast(left({value}, 10) AS DATE) IS NULL)")
+    return f"({' OR '.join(tests)})"
 
 
-def _does_not_fit(field: Field, cell: Cell, physical: PhysicalType, connection: duckdb.DuckDBPyConnection) -> str:
-    """What the values can show even where the file has no types: a length, a range, a precision."""
-    kind, value = physical.kinds[0], cell.value
+def _does_not_fit(operand: Operand, physical: PhysicalType) -> str:
+    """Test for a value beyond a physical type's length, range or precision, which even a CSV file can show."""
+    kind = physical.kinds[0]
+    value = operand.cell.value
     if kind == "VARCHAR" and physical.size is not None:
-        return f"({value} IS NOT NULL AND length({cell.raw}) > {physical.size})"
-    if field.type == "string" and kind == "UUID":
+        return f"({value} IS NOT NULL AND length({operand.cell.raw}) > {physical.size})"
+    if operand.field.type == "string" and kind == "UUID":
         return f"({value} IS NOT NULL AND try_cast({value} AS UUID) IS NULL)"
-    if field.type in NUMERIC_TYPES and kind in INTEGER_FORMATS:
-        return f"({_outside(value, integer_range(INTEGER_FORMATS[kind]))} OR {value} <> trunc({value}))"
-    if field.type in NUMERIC_TYPES and kind == "DECIMAL" and physical.size is not None:
-        too_fine = _not_a_multiple(value, Decimal(10) ** -physical.scale, connection)
-        return f"({_too_wide(value, physical.size - physical.scale)} OR {too_fine})"
+    if operand.field.type not in NUMERIC_TYPES or kind == operand.sql_type == "BIGINT":
+        return "FALSE"
+    if kind in INTEGER_FORMATS:
+        return f"({_is_outside(value, integer_range(INTEGER_FORMATS[kind]))} OR {value} <> trunc({value}))"
+    if kind == "DECIMAL" and physical.size is not None:
+        return _does_not_fit_decimal(operand, physical.size - physical.scale, physical.scale)
     return "FALSE"
 
 
-def _collection(name: str, field: Field, value: str, argument: Any, connection: duckdb.DuckDBPyConnection) -> str:
-    member = "raw" if not field.members or field.members[0].type in (None, *NESTED_TYPES) else "value"
-    items = f"list_transform({value}, lambda c: c['m0']['{member if field.type == 'array' else 'value'}'])"
-    if name == "uniqueItems":
-        return _repeats_as_text(items, connection) if member == "raw" else _repeats(items)
-    if name == "dimensions":
-        packed = f" AND len({value}) * 8 <> {argument}" if field.options.get("elementType") == "binary" else ""
-        return f"(len({value}) <> {int(argument)}{packed})"
-    if name == "normalized":
-        length = f"sqrt(list_sum(list_transform({items}, lambda x: CAST(x AS DOUBLE) ** 2)))"
-        return f"abs({length} - 1) > {formats.NORM_TOLERANCE}"
-    if argument in formats.ELEMENT_RANGES:
-        misfit = f"{_outside('x', formats.ELEMENT_RANGES[argument])} OR x <> trunc(x)"
+def _does_not_fit_decimal(operand: Operand, max_whole_digits: int, max_places: int) -> str:
+    """Test for a number with too many digits before the point, or after it."""
+    if operand.exact_size:
+        digits, places = operand.exact_size
+        if places <= max_places and digits - places <= max_whole_digits:
+            return "FALSE"
+    value = operand.cell.value
+    # A decimal's digits are counted, because its own type may not hold the limit.
+    whole_digits = f"length(ltrim(split_part(CAST({value} AS VARCHAR), '.', 1), '-0'))"
+    too_large = f"""CASE WHEN typeof({value}) = 'DOUBLE'
+        THEN abs(CAST({value} AS DOUBLE)) >= 1e{min(max_whole_digits, _MAX_DOUBLE_EXPONENT)}
+        ELSE {whole_digits} > {max(max_whole_digits, 0)} END"""
+    too_precise = is_not_a_multiple(value, Decimal(10) ** -max_places, operand.connection)
+    return f"({too_large} OR {too_precise})"
+
+
+def _breaks_timezone(operand: Operand, needs_zone: bool) -> str:
+    """Test for a time that states no zone though it must, or states one though it must not."""
+    return f"({operand.value} IS NOT NULL AND {operand.cell.zoned} <> {sql.literal(needs_zone)})"
+
+
+def _breaks_multiple_of(operand: Operand, step: Decimal) -> str:
+    """Test for a number that is not a multiple of the step. That is slow, and needless if its type rules one out."""
+    if operand.exact_size:
+        _, places = operand.exact_size
+        if Fraction(1, 10**places) % Fraction(step) == 0:
+            return "FALSE"
+    return is_not_a_multiple(operand.value, step, operand.connection)
+
+
+def _breaks_bound(comparison: str, operand: Operand, bound: Any) -> str:
+    """Test for a value on the wrong side of a minimum or maximum. NaN and infinity break any bound."""
+    value = operand.value
+    is_beyond = _compare_exactly(value, [bound], lambda literals: f"{value} {comparison} {literals[0]}")
+    is_always_finite = operand.field.type != "number" or operand.sql_type.startswith(("DECIMAL", "BIGINT"))
+    return is_beyond if is_always_finite else f"({is_beyond} OR NOT isfinite({value}))"
+
+
+def _breaks_size(comparison: str, operand: Operand, size: int) -> str:
+    """Test for too few or too many characters, items or properties."""
+    counted = f"{operand.value}['keys']" if operand.field.type == "object" else operand.value
+    return f"length({counted}) {comparison} {sql.literal(int(size))}"
+
+
+def _repeats_an_item(operand: Operand, _: bool) -> str:
+    """Test for an array that holds an item twice. Nested and untyped items are compared as text."""
+    members = operand.field.members
+    if members and members[0].type not in (None, *NESTED_TYPES):
+        return has_duplicates(_list_items(operand, "value"))
+    return has_duplicate_texts(_list_items(operand, "raw"), operand.connection)
+
+
+def _breaks_dimensions(operand: Operand, dimensions: int) -> str:
+    """Test for a vector of another length. A binary vector may pack eight dimensions into each element."""
+    tests = [f"len({operand.value}) <> {int(dimensions)}"]
+    if operand.field.options.get("elementType") == "binary":
+        tests.append(f"len({operand.value}) * 8 <> {dimensions}")
+    return f"({' AND '.join(tests)})"
+
+
+def _is_not_normalized(operand: Operand, _: bool) -> str:
+    """Test for a vector whose Euclidean length is not 1."""
+    squares = f"list_transform({_list_items(operand, 'value')}, lambda x: CAST(x AS DOUBLE) ** 2)"
+    return f"abs(sqrt(list_sum({squares})) - 1) > {formats.NORM_TOLERANCE}"
+
+
+def _breaks_element_type(operand: Operand, element_type: str) -> str:
+    """Test for a vector with an element that the element type cannot hold."""
+    if element_type in formats.ELEMENT_RANGES:
+        does_not_fit = f"{_is_outside('x', formats.ELEMENT_RANGES[element_type])} OR x <> trunc(x)"
     else:
-        misfit = f"abs(x) > {formats.ELEMENT_LIMITS[argument]}"
-    return f"len(list_filter({items}, lambda x: {misfit})) > 0"
+        does_not_fit = f"abs(x) > {formats.ELEMENT_LIMITS[element_type]}"
+    return f"len(list_filter({_list_items(operand, 'value')}, lambda x: {does_not_fit})) > 0"
 
 
-def _repeats(items: str) -> str:
-    return f"list_unique({items}) < list_count({items})"
+def _list_items(operand: Operand, member: str) -> str:
+    """Return SQL for the items of an array or vector, as the `value` or the `raw` text of their cells."""
+    return f"list_transform({operand.value}, lambda c: c['m0']['{member}'])"
 
 
-def _repeats_as_text(items: str, connection: duckdb.DuckDBPyConnection) -> str:
-    """JSON objects are equal whatever the order of their keys."""
-
-    def repeats(listed: str) -> bool:
-        texts = [_keys_in_order(text) for text in json.loads(listed) if text is not None]
-        return len(set(texts)) < len(texts)
-
-    objects = f"""len(list_filter({items}, lambda x: contains(x, '{{"'))) > 1"""
-    slow = f"{_in_python(repeats, connection)}(CAST(to_json({items}) AS VARCHAR))"
-    return f"CASE WHEN {objects} THEN {slow} ELSE {_repeats(items)} END"
+def _is_one_of(value: str, choices: Sequence[Any]) -> str:
+    """Return SQL that is true where the value is among the choices, and null where it is null."""
+    if not choices:
+        return f"(CASE WHEN {value} IS NOT NULL THEN FALSE END)"
+    return _compare_exactly(value, choices, lambda literals: f"({value} IN ({', '.join(literals)}))")
 
 
-def _keys_in_order(text: str) -> str:
-    try:
-        return json.dumps(json.loads(text), sort_keys=True)
-    except (ValueError, RecursionError):
-        return text
+def _is_outside(value: str, bounds: tuple[int, int]) -> str:
+    """Return SQL that is true where a number is outside an integer type's range."""
+    low, high = bounds
+    return f"({value} NOT BETWEEN {sql.literal(max(low, -_MAX_INTEGER))} AND {sql.literal(min(high, _MAX_INTEGER))})"
 
 
-def _found(source: str, text: str, connection: duckdb.DuckDBPyConnection) -> str:
-    """In linear time by RE2 where it can; otherwise by backtracking, under a time limit."""
-    pattern = compile_pattern(source)
-    if pattern.re2_source is not None:
-        try:
-            connection.execute(f"SELECT regexp_matches('', {sql.literal(pattern.re2_source)})").fetchall()
-            return f"regexp_matches({text}, {sql.literal(pattern.re2_source)})"
-        except duckdb.Error:
-            pass
-    return f"{_in_python(_backtracking(pattern), connection)}({text})"
+def _compare_exactly(value: str, constants: Sequence[Any], build_test: Callable[[list[str]], str]) -> str:
+    """Return the test that `build_test` makes from the constants' SQL literals.
+
+    DuckDB may be off by a bit when it turns a long decimal into a double, so a double gets literals of its own.
+    """
+    test = build_test([sql.literal(constant) for constant in constants])
+    decimals = (constant for constant in constants if isinstance(constant, Decimal))
+    if all(len(decimal.as_tuple().digits) <= _MAX_EXACT_DOUBLE_DIGITS for decimal in decimals):
+        return test
+    test_of_doubles = build_test([f"CAST('{constant}' AS DOUBLE)" for constant in constants])
+    return f"CASE WHEN typeof({value}) = 'DOUBLE' THEN {test_of_doubles} ELSE {test} END"
 
 
-def _backtracking(pattern: CompiledPattern) -> Callable[[str], bool]:
-    def found(text: str) -> bool:
-        try:
-            return pattern.is_found_in(text)
-        except TimeoutError:
-            raise TimeoutError(f"the pattern took over {MATCH_TIMEOUT_SECONDS:g} s on one value; simplify it") from None
-
-    return found
-
-
-def _in_python(test: Callable[[str], bool], connection: duckdb.DuckDBPyConnection) -> str:
-    """The name of a new SQL function, for a test of text that DuckDB cannot make."""
-    import pyarrow as pa
-
-    def tested(texts: Any) -> Any:
-        return pa.array(map(test, texts.to_pylist()), pa.bool_())
-
-    function = f"python_test_{next(_serial)}"
-    connection.create_function(function, tested, ["VARCHAR"], "BOOLEAN", type="arrow")  # type: ignore[call-overload]
-    return function
+# By rule name. Each takes the field and the rule's argument.
+PREDICATES: dict[str, Callable[[Operand, Any], str]] = {
+    "type": _has_wrong_type,
+    "physicalType": _does_not_fit,
+    "required": _lacks_required,
+    "enum": lambda operand, choices: f"NOT {_is_one_of(operand.value, choices)}",
+    "pattern": lambda operand, source: f"NOT {matches_pattern(operand.value, source, operand.connection)}",
+    "format": _breaks_format,
+    "timezone": _breaks_timezone,
+    "minimum": partial(_breaks_bound, "<"),
+    "maximum": partial(_breaks_bound, ">"),
+    "exclusiveMinimum": partial(_breaks_bound, "<="),
+    "exclusiveMaximum": partial(_breaks_bound, ">="),
+    "multipleOf": _breaks_multiple_of,
+    "minLength": partial(_breaks_size, "<"),
+    "maxLength": partial(_breaks_size, ">"),
+    "minItems": partial(_breaks_size, "<"),
+    "maxItems": partial(_breaks_size, ">"),
+    "uniqueItems": _repeats_an_item,
+    "minProperties": partial(_breaks_size, "<"),
+    "maxProperties": partial(_breaks_size, ">"),
+    "dimensions": _breaks_dimensions,
+    "elementType": _breaks_element_type,
+    "normalized": _is_not_normalized,
+    "nullValues": lambda operand, _: operand.cell.null,
+    "missingValues": _is_missing,
+    "invalidValues": _is_invalid,
+}

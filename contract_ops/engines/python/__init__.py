@@ -1,1 +1,1 @@
-"""Judge one record in plain Python, as the engine judges a row. Nothing here imports DuckDB, NumPy or pandas."""
+"""Check row rules on one record at a time in plain Python, with the same results as the DuckDB engine."""

@@ -1,4 +1,4 @@
-"""Match a record's keys to the declared fields."""
+"""Match a record's keys to the declared columns."""
 
 from __future__ import annotations
 
@@ -9,26 +9,29 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Matching:
-    loose: dict[str, list[str]]  # the keys that fit a column, where none has its exact name
-    undeclared: bool
+class KeyMatches:
+    """How a record's keys differ from the declared columns."""
+
+    loose: dict[str, list[str]]  # for a column that no key names exactly, the keys that match it loosely
+    has_undeclared: bool
 
 
-def match(columns: Sequence[str], names: Sequence[Any]) -> Matching | None:
-    """An exact name wins. Otherwise case and outer spaces do not matter, unless two names then fit.
+def match_keys(columns: Sequence[str], keys: Sequence[Any]) -> KeyMatches | None:
+    """Match keys to columns, or return None if a key is not text.
 
-    None if a name is not text.
+    An exact name wins. Otherwise case and outer spaces do not matter, so several keys may match one column.
     """
-    if not all(type(name) is str for name in names):
+    if not all(type(key) is str for key in keys):
         return None
-    exact = set(columns).intersection(names)
-    loose: dict[str, list[str]] = {}
-    for name in names:
-        if name not in exact:
-            loose.setdefault(_folded(name), []).append(name)
-    found = {column: keys for column in columns if column not in exact and (keys := loose.get(_folded(column)))}
-    return Matching(found, len(exact.union(*found.values())) < len(names))
+    exact = set(columns).intersection(keys)
+    other_keys: dict[str, list[str]] = {}
+    for key in keys:
+        if key not in exact:
+            other_keys.setdefault(_normalize_name(key), []).append(key)
+    unmatched = (column for column in columns if column not in exact)
+    loose = {column: found for column in unmatched if (found := other_keys.get(_normalize_name(column)))}
+    return KeyMatches(loose, has_undeclared=len(exact.union(*loose.values())) < len(keys))
 
 
-def _folded(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())

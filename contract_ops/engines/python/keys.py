@@ -1,4 +1,4 @@
-"""What one record can show of a key: that a part is null, or that the items of one array repeat it."""
+"""Test what one record can show of a key: that a part of it is null, or that the items of one array repeat it."""
 
 from __future__ import annotations
 
@@ -6,27 +6,35 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from contract_ops.engines.python.casting import Cell, Properties
-from contract_ops.engines.python.values import identity
+from contract_ops.engines.python.fields import FieldValidator, ObjectValidator
+from contract_ops.engines.python.values import to_canonical_text
 from contract_ops.rules.rule import Rule
 
+RecordTest = Callable[[dict[Any, Any]], bool]  # whether a record breaks a rule
 
-def in_array(rule: Rule) -> bool:
+
+def is_key_in_array(rule: Rule) -> bool:
+    """Return whether the key lies inside an array or map, so that one record may hold it several times."""
     return any(field.type != "object" for field in rule.key_paths[0][:-1])
 
 
-def key_test(rule: Rule, top: Properties, paths: Sequence[Sequence[Cell]]) -> Callable[[dict[Any, Any]], bool]:
-    """Each path is the cells from a column down to one part of the key."""
-    primary, parts = rule.name == "primaryKey", [path[-1] for path in paths]
+def build_key_test(rule: Rule, root: ObjectValidator, paths: Sequence[Sequence[FieldValidator]]) -> RecordTest:
+    """Return a test for a record that repeats a key, or has a null in a primary key.
+
+    Each path is the validators from a column down to one part of the key.
+    """
+    is_primary = rule.name == "primaryKey"
+    parts = [path[-1] for path in paths]
 
     def breaks(record: dict[Any, Any]) -> bool:
         seen = set()
-        for raws in zip(*(_reached(top, path, record) for path in paths), strict=False):
+        for raws in zip(*(_values_at(root, path, record) for path in paths), strict=False):
             nulls = sum(raw is None for raw in raws)
-            if nulls and primary:
+            if nulls and is_primary:
                 return True
-            key = tuple(None if raw is None else _compared(part, raw) for part, raw in zip(parts, raws, strict=True))
-            if nulls < len(key) and key.count(None) == nulls:
+            key = tuple(map(_to_comparable, parts, raws))
+            has_wrong_type = key.count(None) > nulls
+            if nulls < len(key) and not has_wrong_type:
                 if key in seen:
                     return True
                 seen.add(key)
@@ -35,16 +43,22 @@ def key_test(rule: Rule, top: Properties, paths: Sequence[Sequence[Cell]]) -> Ca
     return breaks
 
 
-def _compared(part: Cell, raw: Any) -> Any:
-    value = part.read(raw)
-    return identity(value) if type(value) in (dict, list) else value
+def _to_comparable(part: FieldValidator, raw: Any) -> Any:
+    """Return a key part's typed value in a form that a set can hold, or None for a null or a wrong type."""
+    value = None if raw is None else part.cast(raw)
+    return to_canonical_text(value) if type(value) in (dict, list) else value
 
 
-def _reached(top: Properties, path: Sequence[Cell], record: dict[Any, Any]) -> list[Any]:
-    """A member of an object that is not there is null, but an array that is not there has no items."""
-    raws = [top.value_of(record, path[0])]
+def _values_at(root: ObjectValidator, path: Sequence[FieldValidator], record: dict[Any, Any]) -> list[Any]:
+    """Return the plain values that a record has at a path.
+
+    A member of an object that is not there is null, but an array that is not there has no items.
+    """
+    raws = [root.value_of(record, path[0])]
     for parent, member in pairwise(path):
-        absent = [None] if parent.properties else []
-        values = map(parent.typed, raws)
-        raws = [raw for value in values for raw in (absent if value is None else parent.inside(value, member))]
-    return [path[-1].prepared(raw) for raw in raws]
+        if_absent = [None] if parent.properties else []
+        values = [parent.to_typed(raw) for raw in raws]
+        raws = []
+        for value in values:
+            raws += if_absent if value is None else parent.member_values(value, member)
+    return [path[-1].to_plain(raw) for raw in raws]

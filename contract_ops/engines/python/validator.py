@@ -1,87 +1,108 @@
-"""Check one record at a time, inside a producer's own service or tests."""
+"""`RecordValidator`: check one record at a time, inside a producer's own service or tests."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited, quote_value
-from contract_ops.contracts.loader import load
-from contract_ops.contracts.model import Contract, Field, ReaderOptions, Table
-from contract_ops.engines.python.casting import Broken, Cell, Properties
-from contract_ops.engines.python.keys import in_array, key_test
-from contract_ops.engines.python.predicates import attach
-from contract_ops.engines.python.unsupported import why_unapplied
-from contract_ops.engines.python.values import plain
+from contract_ops.contracts.loader import as_contract
+from contract_ops.contracts.model import Contract, ReaderOptions, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.engines.python.codegen import BrokenRules
+from contract_ops.engines.python.fields import FieldValidator, ObjectValidator, Predicate
+from contract_ops.engines.python.keys import RecordTest, build_key_test, is_key_in_array
+from contract_ops.engines.python.predicates import PREDICATES
+from contract_ops.engines.python.unsupported import unapplied_reason
+from contract_ops.engines.python.values import to_plain
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.row_level import Violation, rejects_rows
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
+
+_MAX_OBJECTS_LISTED = 20
 
 
 class RecordValidator:
-    """The row rules of one object of a contract. Build it once; threads may share it.
+    """Checks records against the row rules of one object of a contract. Build it once; threads may share it.
 
-    `unapplied` maps the id of each rule that one record cannot answer in full to the reason.
+    `unapplied` maps the id of each rule that cannot be checked in full on one record to the reason.
     """
 
     def __init__(self, contract: Contract | str | os.PathLike[str], object: str | None = None) -> None:
-        self.contract = contract if isinstance(contract, Contract) else load(contract)
-        table, reader = _table(self.contract, object), _reader(self.contract)
+        self.contract = as_contract(contract)
+        table = _choose_table(self.contract, object)
+        options = _default_reader_options(self.contract)
         self.object = table.name
         self.unapplied: dict[str, str] = {}
-        self._fields = Properties([Cell(field, reader) for field in table.fields])
-        self._keys: list[tuple[Callable[[dict[Any, Any]], bool], int]] = []
+        self._root = ObjectValidator([FieldValidator(field, options) for field in table.fields])
+        self._by_field = {validator.field: validator for validator in _walk(self._root.fields)}
+        self._key_tests: list[tuple[RecordTest, int]] = []
         self._violations: dict[int, Violation] = {}
-        cells = {cell.field: cell for cell in _every(self._fields.cells)}
-        for place, rule in enumerate(plan_rules(self.contract, windowed=False)):
-            if rule.table not in (table, None):
-                continue
-            if reason := why_unapplied(rule):
-                self.unapplied[rule.id] = reason
-            if not reason or (rule.kind is MeasureKind.KEY and rejects_rows(rule)):
-                self._violations[place] = _violation(rule)
-                self._apply(rule, place, cells)
+        for index, rule in enumerate(plan_rules(self.contract, windowed=False)):
+            if rule.table in (table, None):
+                self._add_rule(index, rule)
 
     def validate(self, record: Any) -> list[Violation]:
-        """Each rule that the record breaks, once, in the contract's order. It never raises or changes the record."""
-        broken: Broken = []
+        """Return each rule that the record breaks, once, in the contract's order.
+
+        It never raises, and never changes the record. What is not a mapping breaks `wellFormed`.
+        """
+        broken: BrokenRules = []
         try:
-            if type(record) is not dict and type(record := plain(record)) is not dict:
+            if type(record) is not dict and type(record := to_plain(record)) is not dict:
                 return [self._malformed]
-            self._fields.judge(record, broken)
-            for breaks, place in self._keys:
+            self._root.validate(record, broken)
+            for breaks, index in self._key_tests:
                 if breaks(record):
-                    broken.append(place)
+                    broken.append(index)
         except Exception:  # a value that contains itself, or whose own methods raise, could not be written either
             return [self._malformed]
-        return [self._violations[place] for place in sorted(set(broken))] if broken else []
+        return [self._violations[index] for index in sorted(set(broken))] if broken else []
 
     def __repr__(self) -> str:
         return f"RecordValidator({self.contract!r}, object={self.object!r})"
 
-    def _apply(self, rule: Rule, place: int, cells: dict[Field, Cell]) -> None:
+    def _add_rule(self, index: int, rule: Rule) -> None:
+        """Apply a rule as far as one record allows, and list it in `unapplied` if that is not in full."""
+        reason = unapplied_reason(rule)
+        if reason:
+            self.unapplied[rule.id] = reason
+        if rule.kind is MeasureKind.KEY and rejects_rows(rule):
+            self._violations[index] = Violation.of(rule)
+            self._add_key_rule(index, rule)
+        elif rule.kind is MeasureKind.SCHEMA and not reason:
+            self._violations[index] = _schema_violation(rule)
+            self._add_schema_rule(index, rule)
+        elif not reason:
+            self._violations[index] = Violation.of(rule)
+            validator = self._by_field[rule.field_path[-1]]
+            validator.add_rule(index, PREDICATES[rule.name](validator, rule.argument))
+
+    def _add_schema_rule(self, index: int, rule: Rule) -> None:
+        """Apply `wellFormed`, `undeclared` or `present`. A key that a record lacks is only a null."""
         if rule.name == "wellFormed":
-            self._malformed = self._violations[place]
+            self._malformed = self._violations[index]
         elif rule.name == "undeclared":
-            for properties in (self._fields, *(cell.properties for cell in cells.values() if cell.properties)):
-                properties.if_undeclared.append(place)
-        elif rule.name == "present":
-            cells[rule.field_path[-1]].if_rivals.append(place)
-        elif rule.kind is MeasureKind.ROWS:
-            attach(rule, place, cells[rule.field_path[-1]])
-        elif rule.name == "primaryKey" and all(len(chain) == 1 for chain in rule.key_paths):
-            for chain in rule.key_paths:
-                cells[chain[0]].if_null.append(place)
-        elif rule.name == "primaryKey" or in_array(rule):
-            paths = [[cells[field] for field in chain] for chain in rule.key_paths]
-            self._keys.append((key_test(rule, self._fields, paths), place))
+            nested = [validator.properties for validator in self._by_field.values() if validator.properties]
+            for object_validator in (self._root, *nested):
+                object_validator.broken_by_undeclared_key.append(index)
+        else:
+            self._by_field[rule.field_path[-1]].broken_by_ambiguous_key.append(index)
+
+    def _add_key_rule(self, index: int, rule: Rule) -> None:
+        """Apply what one record can show of a key: a null in a primary key, or a repeat within an array."""
+        paths = [[self._by_field[field] for field in field_path] for field_path in rule.key_paths]
+        if rule.name == "primaryKey" and all(len(path) == 1 for path in paths):
+            for (validator,) in paths:
+                validator.add_rule(index, Predicate(on_null=True))
+        elif rule.name == "primaryKey" or is_key_in_array(rule):
+            self._key_tests.append((build_key_test(rule, self._root, paths), index))
 
 
-def _violation(rule: Rule) -> Violation:
-    if rule.kind is not MeasureKind.SCHEMA:
-        return Violation.of(rule)
+def _schema_violation(rule: Rule) -> Violation:
+    """Return the violation of a schema rule, worded for a record's keys."""
     if rule.field:
         message = f"expected one key that matches {quote_value(rule.field.column)}, not several"
         return Violation(rule.id, rule.field.path, rule.name, message)
@@ -89,25 +110,27 @@ def _violation(rule: Rule) -> Violation:
     return Violation(rule.id, None, rule.name, f"expected {expected}")
 
 
-def _every(cells: Sequence[Cell]) -> Iterator[Cell]:
-    for cell in cells:
-        yield cell
-        yield from _every(cell.members)
+def _walk(validators: Sequence[FieldValidator]) -> Iterator[FieldValidator]:
+    """Yield the validators and those of their members, at every depth."""
+    for validator in validators:
+        yield validator
+        yield from _walk(validator.members)
 
 
-def _table(contract: Contract, name: str | None) -> Table:
+def _choose_table(contract: Contract, name: str | None) -> Table:
+    """Return the named object, or else the contract's only one."""
     if name is not None:
         return contract.table(name)
     if not contract.tables:
         raise ContractOpsError(f"{contract.path} declares no object; add one under 'schema'")
     if len(contract.tables) > 1:
-        names = join_limited((table.name for table in contract.tables), 20)
+        names = join_limited((table.name for table in contract.tables), _MAX_OBJECTS_LISTED)
         raise ContractOpsError(f"{contract.path} has several objects; choose one with object=: {names}")
     return contract.tables[0]
 
 
-def _reader(contract: Contract) -> ReaderOptions:
-    """The default server's, as for a batch."""
+def _default_reader_options(contract: Contract) -> ReaderOptions:
+    """Return the reader options of the default server, which also apply to a batch."""
     try:
         return contract.server().reader
     except ContractOpsError:
