@@ -17,27 +17,12 @@ from contract_ops.contracts.durations import parse_duration
 from contract_ops.contracts.extensions import VENDOR, ErrorCollector
 from contract_ops.contracts.literals import parse_literal
 from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, Field, QualityRule
+from contract_ops.contracts.rule_catalog import CATALOG, MeasureKind
 from contract_ops.contracts.thresholds import OPERATORS, Limit
-from contract_ops.contracts.validation import SCALAR, TEXT, Schema, closed_mapping, list_of
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, iter_mappings, parse_document, source_text
 
 _Arguments = dict[str, Any]
 
-# What `arguments` may hold, for each library metric.
-_METRIC_ARGUMENT_SCHEMAS: dict[str, Schema] = {
-    "nullValues": closed_mapping(),
-    "missingValues": closed_mapping(missingValues=list_of(SCALAR)),
-    "invalidValues": closed_mapping(validValues=list_of(SCALAR), pattern=TEXT),
-    "duplicateValues": closed_mapping(properties=list_of(TEXT) | {"minItems": 1}),
-    "rowCount": closed_mapping(),
-}
-# What `implementation` may hold, for each check that contract-ops offers as a custom engine.
-_CHECK_SCHEMAS: dict[str, Schema] = {
-    "condition": closed_mapping(("expression",), check=TEXT, expression=TEXT),
-    "distance": closed_mapping(
-        ("method", "threshold"), check=TEXT, method=TEXT, baseline=TEXT, threshold={"type": "number", "minimum": 0}
-    ),
-}
 # Each distance method, by its spellings in lower case and without separators.
 _DISTANCE_METHODS = {
     "ks": "ks",
@@ -98,7 +83,9 @@ def _read_kind_and_arguments(entry: YamlMap, field: Field | None, collector: Err
     if "metric" not in entry:
         return "text", {}
     metric = entry["metric"]
-    if "arguments" in entry and not collector.validate(entry, "arguments", _METRIC_ARGUMENT_SCHEMAS[metric]):
+    schema = CATALOG[metric].metric_arguments
+    assert schema  # the ODCS schema admits no other metric
+    if "arguments" in entry and not collector.validate(entry, "arguments", schema):
         return metric, {}
     return metric, _read_metric_arguments(metric, entry.get("arguments", {}), field)
 
@@ -109,7 +96,7 @@ def _read_metric_arguments(metric: str, declared: _Arguments, field: Field | Non
         return {}
     if field is None:
         if metric != "duplicateValues":
-            raise ValueError(f"{metric} judges one field; move the rule under that field")
+            raise _needs_field_error(metric)
         return {"properties": tuple(declared.get("properties", ()))}
     if "properties" in declared:
         raise ValueError("'properties' is for a rule on the object; move the rule there")
@@ -160,13 +147,21 @@ def _read_own_check(entry: YamlMap, field: Field | None, collector: ErrorCollect
             raise ValueError("'implementation' must be a mapping, like {check: condition, expression: a < b}") from None
     implementation = entry["implementation"]
     check = str(implementation.get("check", ""))
-    if check not in _CHECK_SCHEMAS:
-        raise ValueError(f"unknown check {quote_value(check)}; {suggest_alternative(check, _CHECK_SCHEMAS)}")
-    if not collector.validate(entry, "implementation", _CHECK_SCHEMAS[check]):
+    schemas = {spec.name: spec.check_arguments for spec in CATALOG.values() if spec.check_arguments}
+    if check not in schemas:
+        raise ValueError(f"unknown check {quote_value(check)}; {suggest_alternative(check, schemas)}")
+    if not collector.validate(entry, "implementation", schemas[check]):
         return check, {}
-    if check == "condition":
-        return check, {"expression": implementation["expression"]}
-    return check, _read_distance_arguments(implementation, field)
+    if check == "distance":
+        return check, _read_distance_arguments(implementation, field)
+    if field is None and CATALOG[check].kind is MeasureKind.ROWS:
+        raise _needs_field_error(check)
+    return check, {name: value for name, value in implementation.items() if name != "check"}
+
+
+def _needs_field_error(rule_name: str) -> ValueError:
+    """Return the error for a row rule that is declared on a whole object."""
+    return ValueError(f"{rule_name} judges one field; move the rule under that field")
 
 
 def _read_distance_arguments(implementation: YamlMap, field: Field | None) -> _Arguments:

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from decimal import Decimal
 from types import MappingProxyType
 from typing import Any
 
 from contract_ops.common.formatting import quote_value, suggest_alternative
-from contract_ops.contracts.dateformat import ISO_8601, date_format_to_regex
 from contract_ops.contracts.extensions import ErrorCollector, read_extensions, to_model_arguments, validate_timezone
 from contract_ops.contracts.literals import parse_literal
 from contract_ops.contracts.model import (
     NESTED_TYPES,
-    TEMPORAL_TYPES,
     DriftPolicy,
     Field,
     ForeignKey,
@@ -24,13 +21,13 @@ from contract_ops.contracts.model import (
 )
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.quality import read_quality, read_runbook
+from contract_ops.contracts.rule_catalog import spec_of
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings, source_text
 
 BOUND_OPTIONS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
 MAX_NESTING_DEPTH = 8  # each level multiplies the size of a column's SQL
 
 _OPEN_CLASSIFICATIONS = ("public", "internal")  # a field with any other classification never has its values shown
-_ISO_8601_SPELLINGS = (ISO_8601, "datetime", "rfc3339")  # in lower case, without hyphens or spaces
 
 
 class TableReader:
@@ -207,16 +204,6 @@ def _as_references(declared: str | list[str]) -> tuple[str, ...]:
 
 def _parse_option(key: str, value: Any, field: Field) -> Any:
     """Convert one of a field's `logicalTypeOptions` to its value in the model. Raise ValueError if it is wrong."""
-    if key in BOUND_OPTIONS:
-        return parse_literal(str(value), field)
-    if key == "multipleOf":
-        return Decimal(value)
     if key == "defaultTimezone":
         return validate_timezone(value)
-    if key == "required":
-        return tuple(value)
-    if key == "format" and field.type in TEMPORAL_TYPES:
-        if value.lower().replace("-", "").replace(" ", "") in _ISO_8601_SPELLINGS:
-            return ISO_8601
-        date_format_to_regex(value)  # raises for a format that cannot be followed
-    return value
+    return spec_of(key).parse_option(value, field)

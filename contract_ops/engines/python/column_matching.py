@@ -34,4 +34,5 @@ def match_keys(columns: Sequence[str], keys: Sequence[Any]) -> KeyMatches | None
 
 
 def _normalize_name(name: str) -> str:
+    """Return a name without its case, its outer spaces and differences in how accents are encoded."""
     return unicodedata.normalize("NFC", name.strip().casefold())

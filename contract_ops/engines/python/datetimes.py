@@ -143,7 +143,7 @@ def _localize(local: datetime, zone: ZoneInfo) -> datetime:
 
 
 def _from_parts(parts: dict[str, str]) -> datetime:
-    """Build a datetime from a pattern's named groups. Raise `ValueError` for a day, hour or zone that does not exist."""
+    """Build a datetime from a pattern's named groups. Raise `ValueError` if there is no such day, hour or zone."""
     year = int(parts.get("year", _DEFAULT_DATE.year))
     if len(parts.get("year", "")) == 2:
         year += 1900 if year >= PIVOT_YEAR else 2000
