@@ -1,1 +1,1 @@
-"""Divide a batch into good rows and dead letters."""
+"""Keep bad rows out: split a batch or a Kafka topic into accepted rows and dead letters, and replay the letters."""

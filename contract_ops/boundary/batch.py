@@ -1,4 +1,8 @@
-"""Judge one batch row by row."""
+"""Evaluate one batch row by row, to find which rows are accepted and which are rejected.
+
+`open_batch` is the first step of `split`, `replay` and `stream`. It applies the predicates that `check` counts with, so
+the four always agree on what a bad row is.
+"""
 
 from __future__ import annotations
 
@@ -33,142 +37,186 @@ from contract_ops.rules.rule import MeasureKind, Rule
 from contract_ops.rules.schema import evaluate_schema
 from contract_ops.sources.registry import detect_source_changes, open_table, unreadable_source_error
 
-MEMORY = 450  # MB for DuckDB, unless the setting says otherwise; beyond it, it spills to disk
+DEFAULT_MEMORY_LIMIT_MB = 450  # for DuckDB, unless the setting says otherwise; beyond it, DuckDB spills to disk
+
+# Rules of these kinds need only the row itself, so all of them are applied in one scan.
+_SINGLE_ROW_KINDS = (MeasureKind.ROWS, MeasureKind.CONDITION)
 
 
 @dataclass(frozen=True)
 class SandboxLimits:
-    """For a contract's conditions: their time, and the files besides the data that the connection may still reach."""
+    """The limits under which a contract's own SQL conditions run."""
 
     seconds: float
-    files: Sequence[Path]
+    files: Sequence[Path]  # besides the data, the only files that the connection may reach
 
 
 class Batch:
+    """One object's data, with every rule that rejects rows applied to it. Use `open_batch` to get one.
+
+    `row_filter` knows which rows are bad and why. `row_count` and `rejected_count` include the malformed records.
+    `remarks` tells of the rules that could not be applied.
+    """
+
     def __init__(
-        self, catalog: Catalog, table: Table, now: datetime, published: Relation | None, confinement: SandboxLimits
+        self, catalog: Catalog, table: Table, now: datetime, published: Relation | None, limits: SandboxLimits
     ) -> None:
-        self.contract, self.table, self.now = catalog.contract, table, now
+        self.contract = catalog.contract
+        self.table = table
+        self.now = now
         self.relation = catalog.open(table)
-        self.connection, self.shape = self.relation.connection, self.relation.schema
+        self.connection = self.relation.connection
+        self.schema = self.relation.schema
         self.rules = [rule for rule in plan_rules(self.contract, windowed=False) if rule.table is table]
-        self.division = RowFilter(catalog, self.relation, now)
+        self.row_filter = RowFilter(catalog, self.relation, now)
         self.remarks: list[str] = []
-        self._refuse_the_unreadable()
-        self._confinement = confinement
-        if any(rule.kind is MeasureKind.CONDITION for rule in self.rules):
-            self._lock_down(catalog, published)
-        self._judge([rule for rule in self.rules if rejects_rows(rule)], published)
-        self.rejected = self.division.finish() + self.shape.malformed
-        self.rows = self._count("count(*)")[0] + self.shape.malformed
+        self._catalog = catalog
+        self._limits = limits
+
+        self._check_every_rule_applies()
+        if _has_conditions(self.rules):
+            self._lock_down(published)
+        self._apply_rules([rule for rule in self.rules if rejects_rows(rule)], published)
+        self.rejected_count = self.row_filter.finish() + self.schema.malformed
+        self.row_count = self._aggregate(["count(*)"])[0] + self.schema.malformed
 
     @property
     def counts(self) -> dict[str, int]:
-        return {"rows": self.rows, "accepted": self.rows - self.rejected, "rejected": self.rejected}
+        """The numbers of rows, of accepted rows and of rejected rows, as `split` prints them."""
+        accepted_count = self.row_count - self.rejected_count
+        return {"rows": self.row_count, "accepted": accepted_count, "rejected": self.rejected_count}
 
-    def violation(self, name: str, reason: str) -> Violation:
-        return Violation(f"{self.table.name}.{name}", None, name, reason)
-
-    def broken(self) -> dict[int, list[Violation]]:
-        """By row, for a batch of one file."""
-        violations = [Violation.of(rule) for rule in self.division.rules]
-        rows = self.connection.execute(f"SELECT {ROW}, broken FROM {self.division.bad_rows_table}").fetchall()
-        malformed = {
-            each.line: [self.violation("wellFormed", each.reason)]
-            for each in self.relation.source.malformed_records or ()
-        }
-        return {row: [violations[index] for index in broken] for row, broken in rows} | malformed
+    def violations_by_row(self) -> dict[int, list[Violation]]:
+        """Return the violations of each rejected row, by its number from 1. The batch must be a single file."""
+        violations = [Violation.of(rule) for rule in self.row_filter.rules]
+        bad_rows = self.connection.execute(f"SELECT {ROW}, broken FROM {self.row_filter.bad_rows_table}").fetchall()
+        by_row = {row: [violations[index] for index in rule_indexes] for row, rule_indexes in bad_rows}
+        for record in self.relation.source.malformed_records or ():
+            by_row[record.line] = [malformed_violation(self.table, record.reason)]
+        return by_row
 
     def blockers(self) -> list[str]:
-        """Why nothing may be published."""
-        return [result.message for result in (*self.shape_faults(), self.rejection_rate()) if result.health == "fail"]
+        """Return the reasons why no row may be published: a wrong schema, or too many rejected rows."""
+        results = [*self.schema_failures(), self.rejection_rate()]
+        return [result.message for result in results if result.health == "fail"]
 
-    def shape_faults(self) -> list[Result]:
-        about_shape = (r for r in self.rules if r.name == "undeclared" or (r.name == "present" and self._is_needed(r)))
-        return [
-            result for rule in about_shape if (result := evaluate_schema(rule, self.shape, self.rows)).health == "fail"
-        ]
+    def schema_failures(self) -> list[Result]:
+        """Return the failures that concern every row: a needed column is missing, or a forbidden one is present."""
+        rules = [rule for rule in self.rules if rule.name == "undeclared" or self._finds_needed_column_missing(rule)]
+        results = [evaluate_schema(rule, self.schema, self.row_count) for rule in rules]
+        return [result for result in results if result.health == "fail"]
 
     def rejection_rate(self) -> Result:
-        limit = self.contract.dead_letter.max_rejected_percent if self.contract.dead_letter else None
+        """Return the result that compares the share of rejected rows with the contract's `maxRejectedPercent`."""
+        max_percent = self.contract.dead_letter.max_rejected_percent if self.contract.dead_letter else None
         rule = rejection_rate_rule(self.contract, self.table)
-        percent = 100 * self.rejected / max(self.rows, 1)
-        message = f"{self.rejected:,} of {self.rows:,} rows ({format_number(percent)}%) are rejected"
-        if limit is None:
-            return make_result(rule, "pass", message, percent, rows=self.rows)
-        status: Status = "fail" if 100 * self.rejected > limit * self.rows else "pass"
-
-        return make_result(rule, status, message, percent, rows=self.rows, expected=f"at most {format_number(limit)}%")
+        percent = 100 * self.rejected_count / max(self.row_count, 1)
+        message = f"{self.rejected_count:,} of {self.row_count:,} rows ({format_number(percent)}%) are rejected"
+        if max_percent is None:
+            return make_result(rule, "pass", message, percent, rows=self.row_count)
+        status: Status = "fail" if 100 * self.rejected_count > max_percent * self.row_count else "pass"
+        expected = f"at most {format_number(max_percent)}%"
+        return make_result(rule, status, message, percent, rows=self.row_count, expected=expected)
 
     def breaches(self) -> list[Result]:
-        """The rules that reject no row, being warnings or having a tolerance, and that the batch as a whole fails."""
-        rows = self.rows - self.shape.malformed
-        lenient = [r for r in self.rules if r.kind in ROW_LEVEL_KINDS and not rejects_rows(r)]
-        scanned = [rule for rule in lenient if rule.kind in (MeasureKind.ROWS, MeasureKind.CONDITION)]
-        with self._timed(scanned):
-            found = self._count(*(f"count_if({self.division.predicate(r)})" for r in scanned)) if scanned else ()
-        counts = dict(zip(scanned, found, strict=True))
-        for rule in (rule for rule in lenient if rule not in counts):
-            alone = RowFilter(self.division.catalog, self.relation, self.now)
-            alone.apply_unique_keys([rule]) if rule.kind is MeasureKind.KEY else alone.apply_foreign_key(rule)
-            counts[rule] = alone.finish()
-        outcomes: Any = {(rule.id, None): ViolationCount(count or 0, rows) for rule, count in counts.items()}
-        measured = TableMeasurements(self.shape, {None: rows}, measurements=outcomes)
-        return [
-            result
-            for rule in counts
-            if (result := evaluate_rule(rule, measured, None, self.now, True)).status == "fail"
-        ]
+        """Return the failures of the row rules that reject no row, because they are warnings or have a tolerance.
 
-    def _count(self, *aggregates: str) -> tuple[int, ...]:
-        return tuple(
-            self.connection.execute(
-                f"SELECT {', '.join(aggregates)} FROM {with_declared_names(self.relation)}"
-            ).fetchall()[0]
-        )
+        Such a rule is evaluated on the batch as a whole.
+        """
+        rules = [rule for rule in self.rules if rule.kind in ROW_LEVEL_KINDS and not rejects_rows(rule)]
+        violation_counts = self._count_violations(rules)
+        rows = self.row_count - self.schema.malformed
+        measurements: Any = {(rule.id, None): ViolationCount(count, rows) for rule, count in violation_counts.items()}
+        measured = TableMeasurements(self.schema, {None: rows}, measurements=measurements)
+        results = [evaluate_rule(rule, measured, None, self.now, True) for rule in violation_counts]
+        return [result for result in results if result.status == "fail"]
 
-    def _is_needed(self, present: Rule) -> bool:
-        required = all(field.required or field.key_position is not None for field in present.field_path)
-        return required and self.shape.is_missing(present.field_path[-1])
+    def _count_violations(self, rules: Sequence[Rule]) -> dict[Rule, int]:
+        """Count the rows that break each rule, without rejecting them. The single-row rules come first."""
+        counts: dict[Rule, int] = {}
+        if single_row_rules := [rule for rule in rules if rule.kind in _SINGLE_ROW_KINDS]:
+            with self._time_limit(single_row_rules):
+                totals = self._aggregate([f"count_if({self.row_filter.predicate(rule)})" for rule in single_row_rules])
+            counts = {rule: total or 0 for rule, total in zip(single_row_rules, totals, strict=True)}
+        for rule in rules:
+            if rule not in counts:
+                counts[rule] = self._count_key_violations(rule)
+        return counts
 
-    def _refuse_the_unreadable(self) -> None:
-        """Passing rows that a rule could not judge would be a false green."""
-        for field, shape in self.shape.fields.items():
-            rivals = (
-                shape.conflicting_columns
-                and f"{join_limited(map(quote_value, shape.conflicting_columns))} all match it; rename all but one"
-            )
-            if fault := shape.ambiguity or rivals:
-                raise SourceError(f"{quote_value(field.path)} in {self.shape.origin} cannot be read: {fault}")
+    def _count_key_violations(self, rule: Rule) -> int:
+        """Count the rows that break a unique key or a foreign key, in a row filter that serves nothing else."""
+        row_filter = RowFilter(self._catalog, self.relation, self.now)
+        if rule.kind is MeasureKind.KEY:
+            row_filter.apply_unique_keys([rule])
+        else:
+            row_filter.apply_foreign_key(rule)
+        return row_filter.finish()
+
+    def _aggregate(self, aggregates: Sequence[str]) -> tuple[int, ...]:
+        """Compute SQL aggregates over the well-formed rows, in one scan."""
+        query = f"SELECT {', '.join(aggregates)} FROM {with_declared_names(self.relation)}"
+        return tuple(self.connection.execute(query).fetchall()[0])
+
+    def _finds_needed_column_missing(self, rule: Rule) -> bool:
+        """Return whether this is the `present` rule of a missing column that is required or part of the key."""
+        if rule.name != "present":
+            return False
+        is_needed = all(field.required or field.key_position is not None for field in rule.field_path)
+        return is_needed and self.schema.is_missing(rule.field_path[-1])
+
+    def _check_every_rule_applies(self) -> None:
+        """Raise if a column is ambiguous or a rule cannot be measured, as rows would then be accepted unchecked."""
+        for field, observed in self.schema.fields.items():
+            reason = observed.ambiguity
+            if not reason and observed.conflicting_columns:
+                names = join_limited(map(quote_value, observed.conflicting_columns))
+                reason = f"{names} all match it; rename all but one"
+            if reason:
+                raise SourceError(f"{quote_value(field.path)} in {self.schema.origin} cannot be read: {reason}")
         for rule in self.rules:
             if rule.unmeasured and rule.unmeasured.status == "error" and not isinstance(rule.argument, Sla):
                 raise ContractOpsError(f"{self.contract.path}:{rule.line}: {rule.id}: {rule.unmeasured.reason}")
 
-    def _lock_down(self, catalog: Catalog, published: Relation | None) -> None:
-        """It cannot be undone, so what the foreign keys refer to is opened first."""
-        for rule in (rule for rule in self.rules if rule.kind is MeasureKind.FOREIGN_KEY):
-            with suppress(SourceError):  # which is told when the rule is applied
-                catalog.open_foreign_key_target(rule.argument)
-        others = [*self._confinement.files, *(file.path for file in (published.source.files if published else ()))]
-        sandbox.lock_down(self.connection, [*catalog.files, *map(str, others)])
+    def _lock_down(self, published: Relation | None) -> None:
+        """Restrict the connection to the files that the batch needs, before any of the contract's SQL runs.
 
-    def _timed(self, rules: Sequence[Rule]) -> AbstractContextManager[None]:
-        brings_sql = any(rule.kind is MeasureKind.CONDITION for rule in rules)
-        return sandbox.time_limit(self.connection, self._confinement.seconds) if brings_sql else nullcontext()
+        This cannot be undone, so the targets of the foreign keys are opened first.
+        """
+        for rule in self.rules:
+            if rule.kind is MeasureKind.FOREIGN_KEY:
+                with suppress(SourceError):  # it is reported when the rule is applied
+                    self._catalog.open_foreign_key_target(rule.argument)
+        other_files = list(self._limits.files)
+        if published:
+            other_files += [file.path for file in published.source.files]
+        sandbox.lock_down(self.connection, [*self._catalog.files, *map(str, other_files)])
 
-    def _judge(self, rules: list[Rule], published: Relation | None) -> None:
-        with self._timed(rules):
-            self.division.apply_row_rules(
-                [rule for rule in rules if rule.kind in (MeasureKind.ROWS, MeasureKind.CONDITION)]
-            )
-        for rule in (rule for rule in rules if rule.kind is MeasureKind.FOREIGN_KEY):
-            try:
-                self.division.apply_foreign_key(rule)
-            except ResourceExhaustedError:
-                raise
-            except SourceError as error:
-                self.remarks.append(f"{rule.id} was not applied, as what it refers to could not be read: {error}")
-        self.division.apply_unique_keys([rule for rule in rules if rule.kind is MeasureKind.KEY], published)
+    def _time_limit(self, rules: Sequence[Rule]) -> AbstractContextManager[None]:
+        """Return a context that limits the time of queries, if any of the rules runs the contract's own SQL."""
+        return sandbox.time_limit(self.connection, self._limits.seconds) if _has_conditions(rules) else nullcontext()
+
+    def _apply_rules(self, rules: list[Rule], published: Relation | None) -> None:
+        """Mark the rows that break the rules. Unique keys come last, so that the first valid row keeps its key."""
+        with self._time_limit(rules):
+            self.row_filter.apply_row_rules([rule for rule in rules if rule.kind in _SINGLE_ROW_KINDS])
+        for rule in rules:
+            if rule.kind is MeasureKind.FOREIGN_KEY:
+                self._apply_foreign_key(rule)
+        self.row_filter.apply_unique_keys([rule for rule in rules if rule.kind is MeasureKind.KEY], published)
+
+    def _apply_foreign_key(self, rule: Rule) -> None:
+        """Mark the rows that break a foreign key, or leave a remark if its target cannot be read."""
+        try:
+            self.row_filter.apply_foreign_key(rule)
+        except ResourceExhaustedError:
+            raise
+        except SourceError as error:
+            self.remarks.append(f"{rule.id} was not applied, as what it refers to could not be read: {error}")
+
+
+def malformed_violation(table: Table, reason: str) -> Violation:
+    """Return the violation of a record that cannot be read as a row at all."""
+    return Violation(f"{table.name}.wellFormed", None, "wellFormed", reason)
 
 
 @contextmanager
@@ -183,38 +231,59 @@ def open_batch(
     published: Sequence[str] = (),
     reader: ReaderOptions | None = None,
 ) -> Iterator[Batch]:
-    """With no `data`, the object is read from the contract's server.
+    """Read one object's data, apply its rules, and yield the `Batch`, whose connection closes with the block.
 
-    `files` are those that the caller will read or write on the batch's connection. Rows of `published` files keep their
-    keys. `reader` is for the batch alone, and not for what its foreign keys refer to.
+    With no `data`, the object is read from the contract's server. `files` are those that the caller will read or write
+    on the batch's connection. `published` are files of rows that were accepted earlier, and that keep their keys.
+    `reader` applies to the batch alone, and not to the targets of its foreign keys.
+
+    DuckDB's errors, including those of the caller's block, are raised as `ContractOpsError`.
     """
-    origin = DataLocation.for_contract(contract, settings.server, data, object_name)
-    tables = [table for table in contract.tables if origin.covers(table)]
-    if len(tables) != 1:
-        names = join_limited(table.name for table in contract.tables) or "it has none"
-        raise ContractOpsError(f"{contract.path}: one object is split at a time; choose it with --object ({names})")
-    with closing(connect(settings.memory_limit or MEMORY)) as connection:
-        catalog = Catalog(connection, contract, origin, with_undeclared=True, with_rejects=True)
+    location = DataLocation.for_contract(contract, settings.server, data, object_name)
+    table = _only_table(contract, location)
+    with closing(connect(settings.memory_limit or DEFAULT_MEMORY_LIMIT_MB)) as connection:
+        catalog = Catalog(connection, contract, location, with_undeclared=True, with_rejects=True)
         try:
             if reader:
-                catalog.location = replace(origin, server=Server(name="", type="local", reader=reader))
-                catalog.open(tables[0])
-                catalog.location = origin
-            confinement = SandboxLimits(settings.sql_timeout, files)
+                _open_with_reader(catalog, table, reader)
             with detect_source_changes(lambda: catalog.sources):
-                yield Batch(catalog, tables[0], now, _united(catalog, tables[0], published), confinement)
+                published_rows = _open_published(catalog, table, published)
+                yield Batch(catalog, table, now, published_rows, SandboxLimits(settings.sql_timeout, files))
         except (sandbox.RejectedSqlError, ValueError) as error:
             raise ContractOpsError(f"{contract.path}: a rule cannot be applied: {error}") from None
         except duckdb.IOException as error:
             raise unreadable_source_error("the batch", error) from None
         except duckdb.Error as error:
-            secret = any(field.contains_classified for field in tables[0].fields)
+            is_classified = any(field.contains_classified for field in table.fields)
             raise tempdirs.as_resource_error(error) or ContractOpsError(
-                f"the batch could not be judged: {sandbox.describe_error(error, secret)}; 'check' shows where"
+                f"the batch could not be judged: {sandbox.describe_error(error, is_classified)}; 'check' shows where"
             ) from None
 
 
-def _united(catalog: Catalog, table: Table, paths: Sequence[str]) -> Relation | None:
+def _has_conditions(rules: Sequence[Rule]) -> bool:
+    """Return whether any of the rules is a condition, which is SQL that the contract's author wrote."""
+    return any(rule.kind is MeasureKind.CONDITION for rule in rules)
+
+
+def _only_table(contract: Contract, location: DataLocation) -> Table:
+    """Return the object that the data belongs to. Raises unless there is exactly one."""
+    tables = [table for table in contract.tables if location.covers(table)]
+    if len(tables) != 1:
+        names = join_limited(table.name for table in contract.tables) or "it has none"
+        raise ContractOpsError(f"{contract.path}: one object is split at a time; choose it with --object ({names})")
+    return tables[0]
+
+
+def _open_with_reader(catalog: Catalog, table: Table, reader: ReaderOptions) -> None:
+    """Open one table with reader options of its own. The catalog keeps it, and opens other tables as usual."""
+    location = catalog.location
+    catalog.location = replace(location, server=Server(name="", type="local", reader=reader))
+    catalog.open(table)
+    catalog.location = location
+
+
+def _open_published(catalog: Catalog, table: Table, paths: Sequence[str]) -> Relation | None:
+    """Open files of accepted rows as one relation, or return None if there are none."""
     sources = [open_table(catalog.connection, catalog.contract, table, None, path) for path in paths]
     parts = [part for source in sources for part in source.parts]
     files = [file for source in sources for file in source.files]

@@ -1,228 +1,247 @@
-"""Judge dead letters again, and release each that now passes, once."""
+"""Evaluate dead letters again, and release each that now passes, exactly once.
+
+A release has three steps: the rows are written under a hidden name, their letters are marked as released, and the
+hidden file takes its real name. So after a crash either nothing was released, or the next replay finds the marks and
+finishes the release.
+"""
 
 from __future__ import annotations
 
-import csv
 import hashlib
 import json
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
 from pathlib import Path
 
 import duckdb
 
 from contract_ops.boundary import reader_settings, writers
-from contract_ops.boundary.accepted_rows import accepted_rows
+from contract_ops.boundary.accepted_rows import select_accepted_rows
 from contract_ops.boundary.batch import Batch, open_batch
-from contract_ops.boundary.dead_letters import IS_WAITING_SQL, DeadLetterTable, data_name, digest
-from contract_ops.boundary.split import refuse_overlap
-from contract_ops.common import sql, tempdirs
+from contract_ops.boundary.dead_letters import IS_WAITING_SQL, DeadLetterTable
+from contract_ops.boundary.replay_input import write_replay_input
+from contract_ops.common import tempdirs
 from contract_ops.common.atomic_files import atomic_write, lock_for_update
 from contract_ops.common.errors import ContractOpsError, SourceError
 from contract_ops.common.formatting import quote_value
 from contract_ops.common.settings import Settings
-from contract_ops.contracts.model import TEMPORAL_TYPES, Contract, ReaderOptions, Table
+from contract_ops.contracts.model import Contract, ReaderOptions, Table
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.row_level import Violation, rejects_rows
 from contract_ops.rules.rule import MeasureKind
-from contract_ops.sources.model import normalize_name
 
-_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
+_ViolationsByLetter = dict[int, list[Violation]]  # by row id; empty for a letter that now passes
+
+
+@dataclass(frozen=True)
+class _Release:
+    """One replay's file of released rows. `mark` is what its letters hold in `_released`: `PATH#HASH`."""
+
+    mark: str
+
+    @classmethod
+    def for_files(cls, rejected: Path, accepted: Path) -> _Release:
+        """Name a new release after the letters as they are, so that a retry replaces what a crash left behind."""
+        with rejected.open("rb") as file:
+            letters_hash = hashlib.file_digest(file, "sha256").hexdigest()[:8]
+        return cls(f"{accepted.resolve()}#{letters_hash}")
+
+    @property
+    def target(self) -> Path:
+        """The file that holds the released rows in the end."""
+        return Path(self.mark.rpartition("#")[0])
+
+    @property
+    def pending(self) -> Path:
+        """The hidden file that holds the released rows until their letters are marked."""
+        letters_hash = self.mark.rpartition("#")[2]
+        return self.target.with_name(f".{self.target.name}.{letters_hash}.pending")
+
+
+@dataclass(frozen=True)
+class _OriginalSplit:
+    """What the waiting letters record of the split that rejected them."""
+
+    table: Table
+    published: list[str]  # the files that took the accepted rows
+    reader_json: str | None  # from `reader_settings.detect`
 
 
 def replay(contract: Contract, rejected: Path, accepted: Path, settings: Settings, now: datetime) -> dict[str, int]:
-    """The released rows are written under a hidden name, the letters are marked, and only then does the file appear.
+    """Release the letters in `rejected` that now pass into the new file `accepted`.
 
-    So after a crash either nothing was released, or the next replay finds the marks and finishes the release.
+    Returns the numbers of letters that were waiting (`rows`), that were released (`accepted`) and that still wait
+    (`rejected`). If none is released, `accepted` is not written.
     """
-    writers.suffix_of(accepted)
-    refuse_overlap(accepted, rejected)
+    writers.check_format(accepted)
+    writers.check_no_overlap(accepted, rejected)
     if not rejected.is_file():
         raise ContractOpsError(f"{rejected} does not exist; name a file that 'split' wrote as --rejected")
     with lock_for_update(rejected), closing(connect(settings.memory_limit)) as connection:
         try:
             letters = DeadLetterTable.read(connection, rejected)
-            earlier = _finish_releases(letters)
-            letters.expire(now)
-            return _release(contract, letters, rejected, accepted, earlier, settings, now)
+            return _Replay(contract, letters, rejected, accepted, settings, now).run()
         except duckdb.Error as error:
             raise tempdirs.as_resource_error(error) or error from None
 
 
-def _finish_releases(letters: DeadLetterTable) -> list[str]:
-    """Returns the files that letters have been released into."""
-    marks = [m for (m,) in letters.query(f"SELECT DISTINCT _released FROM {letters.table} WHERE _released IS NOT NULL")]
-    for mark in (mark for mark in marks if _pending(mark).exists()):
-        if _target(mark).exists():
-            raise ContractOpsError(
-                f"{_target(mark)} is in the way of rows that an interrupted replay released; "
-                "move it away, and replay again"
-            )
-        _pending(mark).replace(_target(mark))
-    return [str(_target(mark)) for mark in marks]
+@dataclass(frozen=True)
+class _Replay:
+    """One replay of the letters that were read from `rejected`, which stays locked meanwhile."""
 
+    contract: Contract
+    letters: DeadLetterTable
+    rejected: Path
+    accepted: Path
+    settings: Settings
+    now: datetime
 
-def _release(
-    contract: Contract,
-    letters: DeadLetterTable,
-    rejected: Path,
-    accepted: Path,
-    earlier: list[str],
-    settings: Settings,
-    now: datetime,
-) -> dict[str, int]:
-    heads = letters.query(
-        f"SELECT DISTINCT _contract, _object, _published, _reader FROM {letters.table} WHERE {IS_WAITING_SQL}"
-    )
-    if len({head[:2] for head in heads}) > 1 or (heads and heads[0][0] != contract.id):
-        raise ContractOpsError(
-            f"{rejected} holds letters of {quote_value(heads[-1][0])}; replay one object's, with its own contract"
+    def run(self) -> dict[str, int]:
+        """Release the letters that pass, and return the counts that `replay` describes."""
+        released_files = self._finish_earlier_releases()
+        self.letters.expire(self.now)
+        original = self._original_split()
+        if original is None:
+            return {"rows": 0, "accepted": 0, "rejected": 0}
+        waiting = int(self.letters.query(f"SELECT count(*) FROM {self.letters.table} WHERE {IS_WAITING_SQL}")[0][0])
+
+        release = _Release.for_files(self.rejected, self.accepted)
+        violations = self._write_pending_rows(release, original, released_files)
+        released = _count_passing(violations)
+        if not released:
+            release.pending.unlink()
+        self._update_letters(violations, release)
+        self._save_letters(release)
+        if released:
+            release.pending.replace(self.accepted)
+        return {"rows": waiting, "accepted": released, "rejected": waiting - released}
+
+    def _finish_earlier_releases(self) -> list[str]:
+        """Finish any interrupted release, and return all the files into which letters have been released."""
+        marks = self.letters.query(f"SELECT DISTINCT _released FROM {self.letters.table} WHERE _released IS NOT NULL")
+        releases = [_Release(mark) for (mark,) in marks]
+        for release in releases:
+            if not release.pending.exists():
+                continue
+            if release.target.exists():
+                raise ContractOpsError(
+                    f"{release.target} is in the way of rows that an interrupted replay released; "
+                    "move it away, and replay again"
+                )
+            release.pending.replace(release.target)
+        return [str(release.target) for release in releases]
+
+    def _original_split(self) -> _OriginalSplit | None:
+        """Return where the waiting letters came from, or None if none waits.
+
+        Raises unless all of them belong to one object of this contract.
+        """
+        rows = self.letters.query(
+            f"SELECT DISTINCT _contract, _object, _published, _reader FROM {self.letters.table} WHERE {IS_WAITING_SQL}"
         )
-    waiting = int(letters.query(f"SELECT count(*) FROM {letters.table} WHERE {IS_WAITING_SQL}")[0][0])
-    if not heads:
-        return {"rows": 0, "accepted": 0, "rejected": 0}
-    table, published = contract.table(heads[0][1]), [head[2] for head in heads if head[2]]
-    known = [path for path in dict.fromkeys([*published, *earlier]) if Path(path).is_file()]
-    with rejected.open("rb") as unmarked:  # the same again after a crash, so that what it left is replaced
-        mark = f"{accepted.resolve()}#{hashlib.file_digest(unmarked, 'sha256').hexdigest()[:8]}"
-    declared = DataLocation.for_contract(contract, settings.server).server
-    reader = reader_settings.for_replay(declared.reader if declared else ReaderOptions(), heads[0][3])
-    with atomic_write(_pending(mark)) as partial, tempdirs.temporary_folder() as folder:
-        ids, file = _as_batch(letters, table, folder, _unjudgeable(contract, table, published))
+        if not rows:
+            return None
+        contract_ids, object_names, published, readers = zip(*rows, strict=True)
+        if set(contract_ids) != {self.contract.id} or len(set(object_names)) > 1:
+            raise ContractOpsError(
+                f"{self.rejected} holds letters of {quote_value(contract_ids[-1])}; "
+                "replay one object's, with its own contract"
+            )
+        return _OriginalSplit(self.contract.table(object_names[0]), [path for path in published if path], readers[0])
+
+    def _write_pending_rows(
+        self, release: _Release, original: _OriginalSplit, released_files: list[str]
+    ) -> _ViolationsByLetter:
+        """Evaluate the waiting letters, write those that pass to the pending file, and return their violations."""
+        table = original.table
+        published = [path for path in dict.fromkeys([*original.published, *released_files]) if Path(path).is_file()]
+        server = DataLocation.for_contract(self.contract, self.settings.server).server
+        reader = reader_settings.for_replay(server.reader if server else ReaderOptions(), original.reader_json)
+        with atomic_write(release.pending) as partial, tempdirs.temporary_folder() as folder:
+            file, row_ids = write_replay_input(self.letters, table, folder, self._uncheckable_rule_ids(original))
+            try:
+                with open_batch(
+                    self.contract,
+                    file,
+                    table.name,
+                    self.settings,
+                    self.now,
+                    files=[partial],
+                    published=published,
+                    reader=reader,
+                ) as batch:
+                    violations = _violations_by_letter(batch, row_ids)
+                    if _count_passing(violations):
+                        self._write_accepted_rows(batch, partial)
+            except SourceError as error:  # it names the temporary file, which the user has never seen
+                raise SourceError(str(error).replace(str(file), str(self.rejected))) from None
+        return violations
+
+    def _uncheckable_rule_ids(self, original: _OriginalSplit) -> list[str]:
+        """Return the ids of the key rules, if the accepted rows that a duplicate must be compared with are gone."""
+        key_rule_ids = [
+            rule.id
+            for rule in plan_rules(self.contract)
+            if rule.table is original.table and rule.kind is MeasureKind.KEY and rejects_rows(rule)
+        ]
+        can_compare = original.published and all(Path(path).is_file() for path in original.published)
+        return [] if can_compare else key_rule_ids
+
+    def _write_accepted_rows(self, batch: Batch, partial: Path) -> None:
+        """Write the rows that pass to a temporary file. Raises if the file that they are meant for exists."""
+        if self.accepted.exists():
+            raise ContractOpsError(f"{self.accepted} exists, and its rows would be lost; release into a new file")
+        query = select_accepted_rows(batch, writers.is_delimited(self.accepted))
+        writers.write_query(batch.connection, query, partial, self.accepted)
+
+    def _update_letters(self, violations: _ViolationsByLetter, release: _Release) -> None:
+        """Mark the letters that pass as released, and give the others their present violations."""
+        import pyarrow as pa
+
+        violations_json = [
+            json.dumps([violation.to_dict() for violation in of_letter]) if of_letter else None
+            for of_letter in violations.values()
+        ]
+        replayed = {"letter": pa.array(violations, pa.int64()), "broken": pa.array(violations_json, pa.string())}
+        self.letters.connection.register("replayed", pa.table(replayed))
+        self.letters.connection.execute(
+            f"""UPDATE {self.letters.table} AS letters SET _violations = coalesce(broken, _violations), _version = ?,
+                       _released = CASE WHEN broken IS NULL THEN ? END
+                FROM replayed WHERE letters.rowid = letter""",
+            [self.contract.version, release.mark],
+        )
+
+    def _save_letters(self, release: _Release) -> None:
+        """Replace the file of dead letters, which commits the release."""
         try:
-            with open_batch(
-                contract, file, table.name, settings, now, files=[partial], published=known, reader=reader
-            ) as batch:
-                verdicts = _verdicts(batch, ids)
-                if freed := sum(not broken for broken in verdicts.values()):
-                    if accepted.exists():
-                        raise ContractOpsError(
-                            f"{accepted} exists, and its rows would be lost; release into a new file"
-                        )
-                    query = accepted_rows(batch, writers.is_delimited(accepted))
-                    writers.copy(batch.connection, query, partial, accepted)
-        except SourceError as error:
-            raise SourceError(str(error).replace(str(file), str(rejected))) from None
-    if not freed:
-        _pending(mark).unlink()
-    _mark(letters, verdicts, mark, contract.version)
-    try:
-        with atomic_write(rejected, private=True) as partial:
-            letters.write(partial, rejected)
-    except ContractOpsError:
-        _pending(mark).unlink(missing_ok=True)  # no letter names it, so nothing else would
-        raise
-    if freed:
-        _pending(mark).replace(accepted)
-    return {"rows": waiting, "accepted": freed, "rejected": waiting - freed}
+            with atomic_write(self.rejected, private=True) as partial:
+                self.letters.write(partial, self.rejected)
+        except ContractOpsError:
+            release.pending.unlink(missing_ok=True)  # no letter names it, so nothing else would remove it
+            raise
 
 
-def _unjudgeable(contract: Contract, table: Table, published: Sequence[str]) -> list[str]:
-    """The key rules, if the rows that a duplicate repeated are no longer there to compare it with."""
-    keyed = [
-        rule.id
-        for rule in plan_rules(contract)
-        if rule.table is table and rule.kind is MeasureKind.KEY and rejects_rows(rule)
+def _violations_by_letter(batch: Batch, row_ids: Sequence[int]) -> _ViolationsByLetter:
+    """Return the violations of each letter that was replayed. A wrong schema counts against those that have none.
+
+    A letter is released for having no violation, so this raises unless every one of them was read back.
+    """
+    if batch.row_count != len(row_ids):
+        raise ContractOpsError(
+            f"{batch.row_count:,} of {len(row_ids):,} letters could be read back, so none was released; "
+            "split the batch again"
+        )
+    by_row = batch.violations_by_row()
+    schema_violations = [
+        Violation(result.id, result.field, result.rule, result.message) for result in batch.schema_failures()
     ]
-    return [] if published and all(Path(path).is_file() for path in published) else keyed
+    return {row_id: by_row.get(row, schema_violations) for row, row_id in enumerate(row_ids, 1)}
 
 
-def _as_batch(letters: DeadLetterTable, table: Table, folder: Path, held_by: list[str]) -> tuple[list[int], Path]:
-    """The waiting letters as a file, in the form that they came in, with the row id of each of its records."""
-    cells, mended = ", ".join(map(sql.identifier, letters.columns)) or "NULL", f"_digest <> {digest(letters.columns)}"
-    held = f"list_has_any(CAST(_violations ->> '$[*].id' AS VARCHAR[]), CAST({sql.array(held_by)} AS VARCHAR[]))"
-    malformed = "list_contains(CAST(_violations ->> '$[*].rule' AS VARCHAR[]), 'wellFormed')"
-    chosen = f"{IS_WAITING_SQL} AND ({mended} OR NOT {held})"
-    rows = letters.query(
-        f"SELECT rowid, _raw, {mended}, {malformed}, {cells} FROM {letters.table} WHERE {chosen} ORDER BY rowid"
-    )
-    names = [data_name(name) for name in letters.columns]
-    raws = [row[1] for row in rows]
-    if (all(raws) and any(raw.startswith("{") for raw in raws)) or not names:  # a whole CSV row has no raw text
-        _refuse_rounding(table, names, (row[4:] for row in rows))
-        texts = {normalize_name(field.column) for field in table.fields if field.type in ("string", *TEMPORAL_TYPES)}
-        lines = [_record(names, row[4:], texts) if row[2] else _one_line(row[1]) for row in rows]
-        (file := folder / "letters.jsonl").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        return [int(row[0]) for row in rows], file
-    rows = [row for row in rows if (any(row[4:]) if row[2] else not row[3])]  # a ragged line is mended in its cells
-    with (file := folder / "letters.csv").open("w", encoding="utf-8", newline="") as text:
-        csv.writer(text, delimiter="\t", quoting=csv.QUOTE_ALL).writerows(
-            [names, *([cell or "" for cell in row[4:]] for row in rows)]
-        )
-    return [int(row[0]) for row in rows], file
-
-
-def _refuse_rounding(table: Table, names: Sequence[str], rows: Iterable[Sequence[str | None]]) -> None:
-    """A record is judged again as JSON, where a fraction is read as a float."""
-    numbers = {normalize_name(field.column) for field in table.fields if field.type == "number"}
-    for name, cell in (pair for row in rows for pair in zip(names, row, strict=False)):
-        if (
-            cell
-            and normalize_name(name) in numbers
-            and _FRACTION.fullmatch(cell)
-            and Decimal(str(float(cell))) != Decimal(cell)
-        ):
-            raise ContractOpsError(
-                f"a replay would round a value of {quote_value(name)}; split the batch again instead"
-            )
-
-
-def _one_line(raw: str | None) -> str:
-    """What is no object must not make the file look like one JSON document."""
-    try:
-        return raw.replace("\n", " ").replace("\r", " ") if raw and isinstance(json.loads(raw), dict) else "?"
-    except (ValueError, RecursionError):
-        return "?"
-
-
-def _record(names: Sequence[str], cells: Sequence[str | None], texts: set[str]) -> str:
-    def value(name: str, cell: str) -> str:
-        try:
-            json.loads(cell)
-        except (ValueError, RecursionError):
-            return json.dumps(cell)
-        return json.dumps(cell) if normalize_name(name) in texts else cell.replace("\n", " ").replace("\r", " ")
-
-    return (
-        "{"
-        + ", ".join(f"{json.dumps(n)}: {value(n, cell)}" for n, cell in zip(names, cells, strict=True) if cell)
-        + "}"
-    )
-
-
-def _verdicts(batch: Batch, ids: Sequence[int]) -> dict[int, list[Violation]]:
-    """A letter is released for want of a fault, so each must be known to have been judged."""
-    if batch.rows != len(ids):
-        raise ContractOpsError(
-            f"{batch.rows:,} of {len(ids):,} letters could be read back, so none was released; split the batch again"
-        )
-    broken, of_all = batch.broken(), [Violation(r.id, r.field, r.rule, r.message) for r in batch.shape_faults()]
-    return {letter: broken.get(number, of_all) for number, letter in enumerate(ids, 1)}
-
-
-def _mark(letters: DeadLetterTable, verdicts: dict[int, list[Violation]], mark: str, version: str) -> None:
-    import pyarrow as pa
-
-    texts = [json.dumps([each.to_dict() for each in broken]) if broken else None for broken in verdicts.values()]
-    letters.connection.register(
-        "verdicts", pa.table({"letter": pa.array(verdicts, pa.int64()), "broken": pa.array(texts, pa.string())})
-    )
-    letters.connection.execute(
-        f"""UPDATE {letters.table} AS letters SET _violations = coalesce(broken, _violations), _version = ?,
-                   _released = CASE WHEN broken IS NULL THEN ? END
-            FROM verdicts WHERE letters.rowid = letter""",
-        [version, mark],
-    )
-
-
-def _target(mark: str) -> Path:
-    return Path(mark.rpartition("#")[0])
-
-
-def _pending(mark: str) -> Path:
-    return _target(mark).with_name(f".{_target(mark).name}.{mark.rpartition('#')[2]}.pending")
+def _count_passing(violations: _ViolationsByLetter) -> int:
+    """Count the letters that have no violation."""
+    return sum(not of_letter for of_letter in violations.values())

@@ -1,4 +1,8 @@
-"""Split a batch into two files, or into two frames."""
+"""Split a batch into accepted rows and dead letters.
+
+`split_to_files` writes two files, for the `split` command and for Dagster. `split` is the public function, which
+returns two tables and writes nothing.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from contract_ops.boundary import writers
-from contract_ops.boundary.accepted_rows import accepted_rows
+from contract_ops.boundary.accepted_rows import select_accepted_rows
 from contract_ops.boundary.batch import Batch, open_batch
-from contract_ops.boundary.dead_letters import IS_WAITING_SQL, OWN, DeadLetterTable
+from contract_ops.boundary.dead_letters import IS_WAITING_SQL, METADATA_COLUMNS, DeadLetterTable
 from contract_ops.common import progress, sql
 from contract_ops.common.atomic_files import atomic_write, lock_for_update
 from contract_ops.common.errors import ContractOpsError
@@ -24,23 +28,50 @@ from contract_ops.contracts.model import Contract
 from contract_ops.model.results import Result
 from contract_ops.sources.retry import retry_once_if_changed
 
-_TOLD = ("_violations", "_source", "_position")
+_RETURNED_METADATA_COLUMNS = ("_violations", "_source", "_position")  # which `split` adds to the rejected rows
 
 
-class _HeldBack(Exception):
-    """Leaves the file of accepted rows as it was."""
+class _PublishingBlockedError(Exception):
+    """Ends the atomic write of the accepted rows, so that their file stays as it was."""
 
 
 @dataclass(frozen=True)
 class SplitResult:
-    counts: dict[str, int]
-    blockers: list[str]
-    breaches: list[Result]
+    """What `split_to_files` found in a batch."""
+
+    counts: dict[str, int]  # of rows, accepted and rejected
+    blockers: list[str]  # the reasons why the accepted rows were not published, if any
+    breaches: list[Result]  # failures of the rules that reject no row
     remarks: list[str]
     rejection_rate: Result
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the JSON object that the `split` command prints."""
         return {**self.counts, "published": not self.blockers}
+
+
+def split(contract: ContractLike, data: Any, *, object: str | None = None) -> tuple[Any, Any]:
+    """Split data into the rows that a contract accepts and those that it rejects, and return the two tables.
+
+    The accepted rows are typed. The rejected ones are as they came, with `_violations`, `_source` and `_position`.
+    Both are the kind of table that `data` is, and pandas frames for a path. Nothing is published, so nothing is held
+    back: `maxRejectedPercent` is for the caller to apply.
+    """
+    if data is None:
+        raise ContractOpsError("data must be a path, or a pandas, Polars or Arrow table")
+    data = _materialize(data)
+    is_path = isinstance(data, str | os.PathLike | dict)
+    accepted, letters = retry_once_if_changed(
+        lambda: _split_to_arrow(as_contract(contract), data, object, with_values=is_path)
+    )
+    if is_path:
+        return _to_pandas(accepted), _to_pandas(letters)
+    if _is_pandas(data):
+        return _to_pandas(accepted), _rejected_pandas_rows(data, letters)
+    if _is_polars(data):
+        frame_type = type(data)
+        return frame_type(accepted), frame_type(_rejected_arrow_rows(data.to_arrow(), letters))
+    return accepted, _rejected_arrow_rows(data, letters)
 
 
 def split_to_files(
@@ -52,44 +83,74 @@ def split_to_files(
     settings: Settings,
     now: datetime,
 ) -> SplitResult:
-    writers.suffix_of(accepted), writers.suffix_of(rejected)
+    """Write a batch's accepted rows to one file and its dead letters to another, each whole or not at all.
+
+    With no `data`, the object is read from the contract's server. If the result has blockers, only the dead letters are
+    written. They are always put in place first, so that no row is in neither file while its batch is published.
+    """
+    writers.check_format(accepted)
+    writers.check_format(rejected)
     with progress.step(f"{contract.id}: splitting"), lock_for_update(rejected):
-        return retry_once_if_changed(lambda: _publish(contract, data, object_name, accepted, rejected, settings, now))
+        return retry_once_if_changed(
+            lambda: _write_files(contract, data, object_name, accepted, rejected, settings, now)
+        )
 
 
-def _publish(
-    contract: Contract, data: Any, only: str | None, accepted: Path, rejected: Path, settings: Settings, now: datetime
+def _write_files(
+    contract: Contract,
+    data: Any,
+    object_name: str | None,
+    accepted: Path,
+    rejected: Path,
+    settings: Settings,
+    now: datetime,
 ) -> SplitResult:
-    """The rejects appear first, so that a row is never in neither file while its batch is published."""
-    with suppress(_HeldBack), atomic_write(accepted) as good:
+    """Make one attempt at `split_to_files`."""
+    with suppress(_PublishingBlockedError), atomic_write(accepted) as partial_accepted:
         with (
-            atomic_write(rejected, private=True) as bad,
-            open_batch(contract, data, only, settings, now, files=[good, bad, rejected]) as batch,
+            atomic_write(rejected, private=True) as partial_rejected,
+            open_batch(
+                contract, data, object_name, settings, now, files=[partial_accepted, partial_rejected, rejected]
+            ) as batch,
         ):
-            refuse_overlap(accepted, rejected, *(file.path for file in batch.relation.source.files))
-            outcome = SplitResult(
-                batch.counts, batch.blockers(), batch.breaches(), _remarks(batch), batch.rejection_rate()
+            writers.check_no_overlap(accepted, rejected, *(file.path for file in batch.relation.source.files))
+            result = SplitResult(
+                counts=batch.counts,
+                blockers=batch.blockers(),
+                breaches=batch.breaches(),
+                remarks=[*batch.remarks, *_dropped_column_remarks(batch)],
+                rejection_rate=batch.rejection_rate(),
             )
-            letters = DeadLetterTable.of(batch, accepted)
-            if rejected.is_file() and rejected.stat().st_size:
-                earlier = DeadLetterTable.read(batch.connection, rejected)
-                earlier.expire(now)
-                _refuse_to_lose(earlier, batch, accepted, rejected)
-                letters.continue_from(earlier)
-                letters.expire(now)
-            if not outcome.blockers:
-                writers.copy(batch.connection, accepted_rows(batch, writers.is_delimited(accepted)), good, accepted)
-            letters.write(bad, rejected)
-        if outcome.blockers:
-            raise _HeldBack
-    return outcome
+            letters = _build_letters(batch, accepted, rejected)
+            if not result.blockers:
+                query = select_accepted_rows(batch, writers.is_delimited(accepted))
+                writers.write_query(batch.connection, query, partial_accepted, accepted)
+            letters.write(partial_rejected, rejected)
+        if result.blockers:
+            raise _PublishingBlockedError
+    return result
 
 
-def _refuse_to_lose(earlier: DeadLetterTable, batch: Batch, accepted: Path, rejected: Path) -> None:
-    """Letters go when their batch is split again, or its good rows are replaced too; but not for another batch's."""
-    sources = sql.in_list("_source", [label for part in batch.relation.source.parts for label in part.labels])
-    others = f"{IS_WAITING_SQL} AND NOT {sources} AND _published <> {sql.literal(str(accepted.resolve()))}"
-    ((count, source),) = earlier.query(f"SELECT count(*), min(_source) FROM {earlier.table} WHERE {others}")
+def _build_letters(batch: Batch, accepted: Path, rejected: Path) -> DeadLetterTable:
+    """Build the batch's dead letters, keeping what the file that they replace knows about the same rows."""
+    letters = DeadLetterTable.from_batch(batch, accepted)
+    if rejected.is_file() and rejected.stat().st_size:
+        earlier = DeadLetterTable.read(batch.connection, rejected)
+        earlier.expire(batch.now)
+        _check_no_letters_lost(earlier, batch, accepted, rejected)
+        letters.carry_over(earlier)
+        letters.expire(batch.now)
+    return letters
+
+
+def _check_no_letters_lost(earlier: DeadLetterTable, batch: Batch, accepted: Path, rejected: Path) -> None:
+    """Raise if writing `rejected` would overwrite another batch's waiting dead letters.
+
+    Letters may be replaced when their own batch is split again, or when its accepted rows are replaced too.
+    """
+    is_same_source = sql.in_list("_source", [label for part in batch.relation.source.parts for label in part.labels])
+    is_lost = f"{IS_WAITING_SQL} AND NOT {is_same_source} AND _published <> {sql.literal(str(accepted.resolve()))}"
+    ((count, source),) = earlier.query(f"SELECT count(*), min(_source) FROM {earlier.table} WHERE {is_lost}")
     if count:
         raise ContractOpsError(
             f"{rejected} holds {pluralize(int(count), 'dead letter')} of {source}, which would be lost; "
@@ -97,54 +158,78 @@ def _refuse_to_lose(earlier: DeadLetterTable, batch: Batch, accepted: Path, reje
         )
 
 
-def refuse_overlap(*paths: Path) -> None:
-    """Of the outputs, which come first, with each other and with the inputs."""
-    resolved = [path.resolve() for path in paths]
-    for path in resolved[:2]:
-        if resolved.count(path) > 1:
-            raise ContractOpsError(
-                f"{path} would be overwritten; give each output a name of its own, outside the input"
-            )
+def _dropped_column_remarks(batch: Batch) -> list[str]:
+    """Return remarks on the data that the accepted rows leave out: undeclared members, and columns of one name."""
+    remarks = []
+    if members := [name for name in batch.schema.undeclared_columns if name not in batch.relation.undeclared_columns]:
+        names = join_limited(map(quote_value, members))
+        remarks.append(f"the accepted rows leave out undeclared members: {names}; declare them to keep them")
+    if repeated := _repeated_column_names(batch):
+        names = join_limited(dict.fromkeys(map(quote_value, repeated)))
+        remarks.append(
+            f"the accepted rows have only the last of the columns named {names}; rename the others to keep them"
+        )
+    return remarks
 
 
-def split(contract: ContractLike, data: Any, *, object: str | None = None) -> tuple[Any, Any]:
-    """The accepted rows, typed, and the rejected ones as they came, with `_violations`, `_source` and `_position`.
+def _repeated_column_names(batch: Batch) -> list[str]:
+    """Return the names that a file of the batch gives to more than one column."""
+    headers = [Counter(column.name for column in part.columns) for part in batch.relation.source.parts]
+    return [name for header in headers for name, count in header.items() if count > 1]
 
-    Both are the kind of table that `data` is, and pandas frames for a path. Nothing is published, so nothing is held
-    back: `maxRejectedPercent` is for the caller to apply.
-    """
+
+def _is_pandas(data: Any) -> bool:
+    """Return whether the data is a pandas frame, without importing pandas."""
+    return hasattr(data, "iloc")
+
+
+def _is_polars(data: Any) -> bool:
+    """Return whether the data is a Polars frame. pandas is ruled out, as its columns are attributes too."""
+    return hasattr(data, "to_arrow") and not _is_pandas(data)
+
+
+def _materialize(data: Any) -> Any:
+    """Read a lazy frame or an Arrow stream into memory, so that its rejected rows can be taken from it later."""
     import pyarrow as pa
 
-    if data is None:
-        raise ContractOpsError("data must be a path, or a pandas, Polars or Arrow table")
-    data = data.collect() if hasattr(data, "collect") and not hasattr(data, "iloc") else data
-    is_polars, is_pandas = hasattr(data, "to_arrow") and not hasattr(data, "iloc"), hasattr(data, "iloc")
-    data = data if is_pandas or is_polars or not hasattr(data, "__arrow_c_stream__") else pa.table(data)
-    by_path = isinstance(data, str | os.PathLike | dict)
-    accepted, rejected = retry_once_if_changed(
-        lambda: _as_arrow(as_contract(contract), data, object, with_values=by_path)
-    )
-    if by_path:
-        return _to_pandas(accepted), _to_pandas(rejected)
-    positions = rejected["_position"].to_numpy() - 1
-    if is_pandas:
-        return _to_pandas(accepted), data.iloc[positions].assign(**{name: rejected[name].to_pylist() for name in _TOLD})
-    original = (data.to_arrow() if is_polars else data).take(positions)
-    rejected = pa.table([*original.columns, *rejected.columns], [*original.column_names, *_TOLD])
-    return (type(data)(accepted), type(data)(rejected)) if is_polars else (accepted, rejected)
+    if hasattr(data, "collect") and not _is_pandas(data):
+        data = data.collect()
+    if hasattr(data, "__arrow_c_stream__") and not (_is_pandas(data) or _is_polars(data)):
+        return pa.table(data)
+    return data
 
 
-def _as_arrow(contract: Contract, data: Any, only: str | None, with_values: bool) -> tuple[Any, Any]:
-    with open_batch(contract, data, only, load_settings(), datetime.now(UTC)) as batch:
-        accepted = batch.connection.sql(accepted_rows(batch)).to_arrow_table()
-        told = "_violations, _source, CAST(_position AS BIGINT) AS _position"
-        everything = f"* EXCLUDE ({', '.join(name for name in OWN if name != '_raw')}), {told}"
-        query = f"SELECT {everything if with_values else told} FROM {DeadLetterTable.of(batch, None).table}"
-        return accepted, batch.connection.sql(query).to_arrow_table()
+def _split_to_arrow(contract: Contract, data: Any, object_name: str | None, with_values: bool) -> tuple[Any, Any]:
+    """Return the accepted rows and the dead letters as Arrow tables.
+
+    The letters have `_violations`, `_source` and `_position`. `with_values` puts their values and `_raw` before those.
+    """
+    select_list = "_violations, _source, CAST(_position AS BIGINT) AS _position"
+    if with_values:
+        excluded = ", ".join(name for name in METADATA_COLUMNS if name != "_raw")
+        select_list = f"* EXCLUDE ({excluded}), {select_list}"
+    with open_batch(contract, data, object_name, load_settings(), datetime.now(UTC)) as batch:
+        accepted = batch.connection.sql(select_accepted_rows(batch)).to_arrow_table()
+        letters = DeadLetterTable.from_batch(batch, None)
+        return accepted, batch.connection.sql(f"SELECT {select_list} FROM {letters.table}").to_arrow_table()
+
+
+def _rejected_pandas_rows(frame: Any, letters: Any) -> Any:
+    """Return the rows of a pandas frame that the letters point to, with the letters' columns added."""
+    metadata = {name: letters[name].to_pylist() for name in _RETURNED_METADATA_COLUMNS}
+    return frame.iloc[letters["_position"].to_numpy() - 1].assign(**metadata)
+
+
+def _rejected_arrow_rows(table: Any, letters: Any) -> Any:
+    """Return the rows of an Arrow table that the letters point to, with the letters' columns added."""
+    import pyarrow as pa
+
+    rows = table.take(letters["_position"].to_numpy() - 1)
+    return pa.table([*rows.columns, *letters.columns], [*rows.column_names, *_RETURNED_METADATA_COLUMNS])
 
 
 def _to_pandas(table: Any) -> Any:
-    """A whole number stays one beside a null."""
+    """Convert an Arrow table to a pandas frame, in which integer columns with nulls do not become floats."""
     import pandas as pd
     import pyarrow as pa
 
@@ -153,12 +238,3 @@ def _to_pandas(table: Any) -> Any:
         if column.null_count and pa.types.is_integer(column.type):
             frame[name] = pd.array(column.to_pylist(), dtype="Int64")
     return frame
-
-
-def _remarks(batch: Batch) -> list[str]:
-    members = [name for name in batch.shape.undeclared_columns if name not in batch.relation.undeclared_columns]
-    left_out = f"the accepted rows leave out undeclared members: {join_limited(map(quote_value, members))}; declare them to keep them"
-    headers = (Counter(column.name for column in part.columns) for part in batch.relation.source.parts)
-    twice = dict.fromkeys(quote_value(name) for header in headers for name, count in header.items() if count > 1)
-    last = f"the accepted rows have only the last of the columns named {join_limited(twice)}; rename the others to keep them"
-    return batch.remarks + [left_out] * bool(members) + [last] * bool(twice)

@@ -1,1 +1,1 @@
-"""Relay a topic through a contract: good messages to one topic, and the others to a dead-letter topic."""
+"""Relay a Kafka topic through a contract: accepted messages to one topic, and the others to a dead-letter topic."""

@@ -1,4 +1,7 @@
-"""Consume, judge, deliver, and only then commit."""
+"""The loop of the `stream` command: consume a micro-batch, validate it, deliver it, and only then commit it.
+
+Delivery is therefore at least once. After a crash some messages may be delivered twice, and none is lost.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +25,10 @@ from contract_ops.sources.kafka.payloads import (
 
 # isort: split
 from contract_ops.boundary.kafka.consumer import BatchConsumer
-from contract_ops.boundary.kafka.producer import RelayProducer, headers_of
-from contract_ops.boundary.kafka.validator import Decoded, MessageValidator
+from contract_ops.boundary.kafka.producer import RelayProducer, read_headers
+from contract_ops.boundary.kafka.validator import DecodedMessage, MessageValidator
 
+# While the schema registry is down, the pause between attempts doubles from the first to the longest.
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30.0
 
@@ -33,6 +37,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class RelayOptions:
+    """What to relay, to which topics, and in what batches. These are the options of the `stream` command."""
+
     accepted: str
     rejected: str
     server: str | None = None
@@ -45,7 +51,7 @@ class RelayOptions:
 
 @dataclass
 class RelayCounts:
-    """Of the messages whose delivery was confirmed. Tombstones are among the accepted."""
+    """Counts of the messages whose delivery was confirmed. Tombstones are among the accepted."""
 
     rows: int = 0
     accepted: int = 0
@@ -54,102 +60,127 @@ class RelayCounts:
 
 
 def relay(
-    contract: Contract, route: RelayOptions, stop: Event, on_batch: Callable[[RelayCounts], None] = lambda _: None
+    contract: Contract, options: RelayOptions, stop: Event, on_batch: Callable[[RelayCounts], None] = lambda _: None
 ) -> RelayCounts:
-    """Runs until `stop` is set, and then finishes its batch."""
-    server, table = _server(contract, route.server), _table(contract, route.object)
-    topic, cluster, decode = topic_name(server, table), KafkaCluster(server), make_decoder(server)
-    if len({topic, route.accepted, route.rejected}) < 3:
+    """Split the contract's topic into an accepted and a rejected topic, and return the counts.
+
+    It runs until `stop` is set, and then finishes its batch. `on_batch` is given the counts so far after each batch.
+    """
+    server = _choose_server(contract, options.server)
+    table = _choose_table(contract, options.object)
+    topic = topic_name(server, table)
+    cluster = KafkaCluster(server)
+    decode = make_decoder(server)
+    topics = (topic, options.accepted, options.rejected)
+    if len(set(topics)) < len(topics):
         raise ContractOpsError(
             f"--accepted, --rejected and the source {quote_value(topic)} must be three different topics"
         )
-    group = route.group or f"contract-ops.{contract.id}.{table.name}"
-    with (
-        tempdirs.temporary_folder() as folder,
-        cluster.consumer(group, {"auto.offset.reset": "earliest"}) as consumer,
-    ):
-        partitions = {
-            name: cluster.describe_topic(consumer, name)[1] for name in (topic, route.accepted, route.rejected)
-        }
-        aligned = {name for name, numbers in partitions.items() if numbers == partitions[topic]}
-        outlet = RelayProducer(cluster, contract, route.accepted, route.rejected, aligned)
-        judge, tally = MessageValidator(contract, server, table, folder), RelayCounts()
-        judge.rehearse()
-        intake = BatchConsumer(cluster, consumer, topic, stop)
-        while not (stop.is_set() or (route.drain and intake.caught_up)):
-            if messages := intake.batch(route.batch_size, route.batch_seconds):
-                _pass_on(*_decoded(messages, decode, intake, stop), judge, outlet, intake, tally)
-                on_batch(tally)
-            elif fault := intake.silence():
-                if route.drain:
-                    raise fault
-                log.warning("%s; still trying", fault)
-        return tally
+    group = options.group or f"contract-ops.{contract.id}.{table.name}"
+    with tempdirs.temporary_folder() as folder, cluster.consumer(group, {"auto.offset.reset": "earliest"}) as client:
+        partitions = {name: cluster.describe_topic(client, name)[1] for name in topics}
+        aligned_topics = {name for name in topics if partitions[name] == partitions[topic]}
+        producer = RelayProducer(cluster, contract, options.accepted, options.rejected, aligned_topics)
+        validator = MessageValidator(contract, server, table, folder)
+        validator.check_contract()
+        consumer = BatchConsumer(cluster, client, topic, stop)
+        return _RelayLoop(consumer, decode, validator, producer, stop).run(options, on_batch)
 
 
-def _server(contract: Contract, name: str | None) -> Server:
-    topics = [server for server in contract.servers if server.type == "kafka"]
-    if not topics:
+def _choose_server(contract: Contract, name: str | None) -> Server:
+    """Return the Kafka server of that name. With no name, it is the only one, or else the contract's default."""
+    kafka_servers = [server for server in contract.servers if server.type == "kafka"]
+    if not kafka_servers:
         raise ContractOpsError(f"{contract.path} has no server of type 'kafka'; add one under 'servers'")
-    server = topics[0] if name is None and len(topics) == 1 else contract.server(name)
-    if server.type != "kafka":
-        names = join_limited(each.name for each in topics)
-        raise ContractOpsError(f"the server {quote_value(server.name)} is not Kafka; choose one with --server: {names}")
-    return server
+    if name is None and len(kafka_servers) == 1:
+        return kafka_servers[0]
+    chosen = contract.server(name)
+    if chosen.type != "kafka":
+        names = join_limited(server.name for server in kafka_servers)
+        raise ContractOpsError(f"the server {quote_value(chosen.name)} is not Kafka; choose one with --server: {names}")
+    return chosen
 
 
-def _table(contract: Contract, name: str | None) -> Table:
-    if name is None and len(contract.tables) != 1:
+def _choose_table(contract: Contract, name: str | None) -> Table:
+    """Return the object of that name, or with no name the contract's only one."""
+    if name is not None:
+        return contract.table(name)
+    if len(contract.tables) != 1:
         names = join_limited(table.name for table in contract.tables)
         remedy = f"choose one with --object: {names}" if names else "add one under 'schema'"
         raise ContractOpsError(f"{contract.path} does not have exactly one object; {remedy}")
-    return contract.tables[0] if name is None else contract.table(name)
+    return contract.tables[0]
 
 
-def _decoded(
-    messages: list[Any], decode: PayloadDecoder, intake: BatchConsumer, stop: Event
-) -> tuple[list[Any], list[Decoded]]:
-    """Waits for the registry as long as it takes. If stopped meanwhile, it leaves the batch to the next start."""
-    pause = FIRST_PAUSE_SECONDS
-    while True:
-        try:
-            decoded = [_record(message, decode) for message in messages]
-        except RegistryUnavailableError as fault:
-            log.warning("paused for %g s: %s", pause, fault)
-            messages, pause = intake.hold(messages, pause), min(2 * pause, LONGEST_PAUSE_SECONDS)
-            if stop.is_set():
-                return [], []
-        else:
-            intake.resume()
-            return messages, decoded
+@dataclass(frozen=True)
+class _RelayLoop:
+    """The stages that each batch passes through, in their order."""
 
+    consumer: BatchConsumer
+    decode: PayloadDecoder
+    validator: MessageValidator
+    producer: RelayProducer
+    stop: Event
 
-def _record(message: Any, decode: PayloadDecoder) -> Decoded:
-    if headers_of(message) is None:
-        return MalformedMessageError("a header's name is not UTF-8")
-    try:
-        return None if (payload := message.value()) is None else decode(payload)
-    except MalformedMessageError as fault:
-        return fault.with_traceback(None)
+    def run(self, options: RelayOptions, on_batch: Callable[[RelayCounts], None]) -> RelayCounts:
+        """Relay batches until stopped or drained. A cluster that does not answer is an error only when draining."""
+        counts = RelayCounts()
+        while not (self.stop.is_set() or (options.drain and self.consumer.is_caught_up)):
+            if messages := self.consumer.next_batch(options.batch_size, options.batch_seconds):
+                messages, decoded = self._decode_batch(messages)
+                if messages:
+                    self._deliver_batch(messages, decoded, counts)
+                on_batch(counts)
+            elif error := self.consumer.probe_if_quiet():
+                if options.drain:
+                    raise error
+                log.warning("%s; still trying", error)
+        return counts
 
+    def _decode_batch(self, messages: list[Any]) -> tuple[list[Any], list[DecodedMessage]]:
+        """Return the messages and their decoded payloads, waiting for the schema registry as long as it takes.
 
-def _pass_on(
-    messages: list[Any],
-    decoded: list[Decoded],
-    judge: MessageValidator,
-    outlet: RelayProducer,
-    intake: BatchConsumer,
-    tally: RelayCounts,
-) -> None:
-    for span, verdicts in judge.verdicts(decoded) if messages else ():
-        for at in span:
-            if at in verdicts:
-                outlet.reject(messages[at], verdicts[at])
+        More messages may join the batch during a wait. If the relay is stopped meanwhile, both lists are empty, which
+        leaves the batch to the next start.
+        """
+        pause_seconds = FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                decoded = [_decode_message(message, self.decode) for message in messages]
+            except RegistryUnavailableError as error:
+                log.warning("paused for %g s: %s", pause_seconds, error)
+                messages = self.consumer.pause(messages, pause_seconds)
+                pause_seconds = min(2 * pause_seconds, LONGEST_PAUSE_SECONDS)
+                if self.stop.is_set():
+                    return [], []
             else:
-                outlet.accept(messages[at])
-        outlet.confirm()
-        intake.commit(messages[span.start : span.stop])
-        tally.rows += len(span)
-        tally.accepted += len(span) - len(verdicts)
-        tally.rejected += len(verdicts)
-        tally.tombstones += decoded[span.start : span.stop].count(None)
+                self.consumer.resume()
+                return messages, decoded
+
+    def _deliver_batch(self, messages: list[Any], decoded: list[DecodedMessage], counts: RelayCounts) -> None:
+        """Send each message to its topic, commit once the brokers have confirmed them, and add them to `counts`."""
+        for indexes, violations in self.validator.validate(decoded):
+            for index in indexes:
+                if index in violations:
+                    self.producer.reject(messages[index], violations[index])
+                else:
+                    self.producer.accept(messages[index])
+            self.producer.flush()
+            self.consumer.commit(messages[indexes.start : indexes.stop])
+            counts.rows += len(indexes)
+            counts.accepted += len(indexes) - len(violations)
+            counts.rejected += len(violations)
+            counts.tombstones += decoded[indexes.start : indexes.stop].count(None)
+
+
+def _decode_message(message: Any, decode: PayloadDecoder) -> DecodedMessage:
+    """Return a message's payload as a line of JSON, None for a tombstone, or the error that makes it malformed."""
+    if read_headers(message) is None:
+        return MalformedMessageError("a header's name is not UTF-8")
+    payload = message.value()
+    if payload is None:
+        return None
+    try:
+        return decode(payload)
+    except MalformedMessageError as error:
+        return error.with_traceback(None)

@@ -1,4 +1,4 @@
-"""Judge a micro-batch of decoded messages by the same predicates as a file."""
+"""Evaluate a micro-batch of decoded messages, by writing it to a JSON Lines file and opening that as a batch."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from contract_ops.boundary.batch import open_batch
+from contract_ops.boundary.batch import malformed_violation, open_batch
+from contract_ops.boundary.kafka.producer import MAX_REASON_CHARACTERS
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import truncate
 from contract_ops.common.settings import load_settings
@@ -15,58 +16,73 @@ from contract_ops.contracts.model import Contract, Server, Table
 from contract_ops.rules.row_level import Violation
 from contract_ops.sources.kafka.payloads import MalformedMessageError
 
-Decoded = str | MalformedMessageError | None  # a line of JSON, why there is none, or a tombstone
-Verdicts = dict[int, list[Violation]]  # of the rejected messages, by position
+DecodedMessage = str | MalformedMessageError | None  # a line of JSON, the reason why there is none, or a tombstone
+ViolationsByIndex = dict[int, list[Violation]]  # of the rejected messages only
 
-# The mark fixes the encoding and the line fixes the form, so that no payload can change how the others are read.
+# The byte order mark fixes the encoding and the line fixes the format, so no payload changes how the others are read.
 _PREAMBLE = "\ufeffnull\n"
-_FIRST_LINE = 2
+_FIRST_MESSAGE_LINE = 2
 
 log = logging.getLogger(__name__)
 
 
 class MessageValidator:
+    """Finds the messages that break one object's rules. It keeps its temporary file in `folder`."""
+
     def __init__(self, contract: Contract, server: Server, table: Table, folder: Path) -> None:
-        self._contract, self._table, self._file = contract, table, folder / "messages.jsonl"
+        self._contract = contract
+        self._table = table
+        self._file = folder / "messages.jsonl"
         self._settings = load_settings(server=server.name)
-        self._remarks: list[str] = []
+        self._last_remarks: list[str] = []
 
-    def rehearse(self) -> None:
-        """Raises if the contract can judge no record at all, for which no message is to blame."""
-        self._broken(["{}"])
+    def check_contract(self) -> None:
+        """Raise `ContractOpsError` if not even an empty record can be evaluated, for which no message is to blame."""
+        self._evaluate_records(["{}"])
 
-    def verdicts(self, batch: Sequence[Decoded], start: int = 0) -> Iterator[tuple[range, Verdicts]]:
-        """Consecutive spans of the batch. One that cannot be judged is halved until the message at fault is alone."""
-        span = range(start, start + len(batch))
-        positions = [at for at, each in zip(span, batch, strict=True) if isinstance(each, str)]
+    def validate(self, messages: Sequence[DecodedMessage], start: int = 0) -> Iterator[tuple[range, ViolationsByIndex]]:
+        """Yield consecutive ranges of message indexes, counted from `start`, each with the violations in it.
+
+        Usually one range covers all the messages. One that cannot be evaluated is halved until the message that causes
+        the error is alone, and that message is rejected as malformed.
+        """
+        records = {index: message for index, message in enumerate(messages, start) if isinstance(message, str)}
         try:
-            lines = self._broken([each for each in batch if isinstance(each, str)]) if positions else {}
+            by_record = self._evaluate_records(list(records.values())) if records else {}
         except ContractOpsError as error:
-            if len(positions) > 1:
-                half = len(batch) // 2
-                yield from self.verdicts(batch[:half], start)
-                yield from self.verdicts(batch[half:], start + half)
+            if len(records) > 1:
+                half = len(messages) // 2
+                yield from self.validate(messages[:half], start)
+                yield from self.validate(messages[half:], start + half)
                 return
-            self.rehearse()
-            lines = {0: [self._malformed(truncate(str(error).replace(str(self._file), "the message"), 500))]}
-        found = {positions[line]: broken for line, broken in lines.items()}
-        for at, each in zip(span, batch, strict=True):
-            if isinstance(each, MalformedMessageError):
-                found[at] = [self._malformed(str(each))]
-        yield span, found
+            self.check_contract()
+            by_record = {0: [self._error_as_violation(error)]}
+        record_indexes = list(records)
+        violations = {record_indexes[number]: of_record for number, of_record in by_record.items()}
+        for index, message in enumerate(messages, start):
+            if isinstance(message, MalformedMessageError):
+                violations[index] = [malformed_violation(self._table, str(message))]
+        yield range(start, start + len(messages)), violations
 
-    def _broken(self, lines: list[str]) -> Verdicts:
+    def _evaluate_records(self, records: list[str]) -> ViolationsByIndex:
+        """Return the violations of lines of JSON, by their index. Remarks are logged whenever they change."""
         try:
             with self._file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.writelines([_PREAMBLE, "\n".join(lines), "\n"])
+                file.writelines([_PREAMBLE, "\n".join(records), "\n"])
             with open_batch(self._contract, self._file, self._table.name, self._settings, datetime.now(UTC)) as batch:
-                broken = batch.broken()
+                by_line = batch.violations_by_row()
         finally:
             self._file.unlink(missing_ok=True)
-        if batch.remarks and batch.remarks != self._remarks:
+        if batch.remarks and batch.remarks != self._last_remarks:
             log.warning("%s", "\n".join(batch.remarks))
-        self._remarks = batch.remarks
-        return {line - _FIRST_LINE: each for line, each in broken.items() if line >= _FIRST_LINE}
+        self._last_remarks = batch.remarks
+        return {
+            line - _FIRST_MESSAGE_LINE: violations
+            for line, violations in by_line.items()
+            if line >= _FIRST_MESSAGE_LINE
+        }
 
-    def _malformed(self, reason: str) -> Violation:
-        return Violation(f"{self._table.name}.wellFormed", None, "wellFormed", reason)
+    def _error_as_violation(self, error: ContractOpsError) -> Violation:
+        """Return the violation of a message that could not be evaluated, without the temporary file's name."""
+        reason = str(error).replace(str(self._file), "the message")
+        return malformed_violation(self._table, truncate(reason, MAX_REASON_CHARACTERS))

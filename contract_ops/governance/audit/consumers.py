@@ -12,7 +12,7 @@ from contract_ops.contracts.model import Consumer, Contract, Field, iter_field_p
 from contract_ops.contracts.usage import consumer_uses, is_within
 from contract_ops.governance.audit.column_usage import Reading
 from contract_ops.governance.audit.findings import AuditFinding, FieldKey, FieldUse
-from contract_ops.governance.audit.query_logs import Queries
+from contract_ops.governance.audit.query_logs import Workload
 from contract_ops.rules import formats
 
 UNREAD = timedelta(days=30)
@@ -22,7 +22,7 @@ _MONEY = re.compile(
 
 
 class Usage:
-    def __init__(self, contract: Contract, queries: Queries, readings: dict[str, Reading]) -> None:
+    def __init__(self, contract: Contract, queries: Workload, readings: dict[str, Reading]) -> None:
         self.contract, self.queries = contract, queries
         self.fields = {
             (t.name, chain[-1].path): chain[-1] for t in contract.tables for chain in iter_field_paths(t.fields)
@@ -33,8 +33,8 @@ class Usage:
         self.maybe: set[FieldKey] = set()
         self.unparsed: Counter[str] = Counter()
         self._spellings: dict[str, str] = {}
-        for query in queries.found:
-            old = query.last and queries.last and queries.last - query.last > UNREAD
+        for query in queries.queries:
+            old = query.last_run and queries.log_end and queries.log_end - query.last_run > UNREAD
             if old or not (reading := readings.get(query.text)):
                 continue
             if reading.read:
@@ -48,9 +48,9 @@ class Usage:
     @property
     def is_complete(self) -> bool:
         """Whether the queries can show that a field is unread. Those that never touch the contract are about others."""
-        first, last = self.queries.first, self.queries.last
+        first, last = self.queries.log_start, self.queries.log_end
         return bool(self.by_reader) and (
-            self.queries.whole or bool(first and last and last - first >= UNREAD - timedelta(days=1))
+            self.queries.has_sql_files or bool(first and last and last - first >= UNREAD - timedelta(days=1))
         )
 
     def readers(self, name: FieldKey) -> set[str]:
@@ -67,7 +67,7 @@ class Usage:
     def use(self, name: FieldKey) -> FieldUse:
         if self.readers(name):
             return "critical" if name in self.critical or _is_money(self.fields[name]) else "read"
-        known = self.is_complete if self.queries.found else bool(self.contract.consumers)
+        known = self.is_complete if self.queries.queries else bool(self.contract.consumers)
         doubted = any(
             table == name[0] and (is_within(path, name[1]) or is_within(name[1], path)) for table, path in self.maybe
         )
@@ -83,8 +83,8 @@ class Usage:
 
     def remarks(self) -> Iterator[str]:
         yield from self.queries.remarks
-        first, last = self.queries.first, self.queries.last
-        if not self.queries.found:
+        first, last = self.queries.log_start, self.queries.log_end
+        if not self.queries.queries:
             yield "with no queries, use is only what the consumers declare, and no removal is proposed; pass --queries"
         elif not self.by_reader:
             yield "no query reads this contract's objects, so use is unknown; check the tables' names and --dialect"

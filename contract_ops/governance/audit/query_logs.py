@@ -1,4 +1,8 @@
-"""Read consumers' SQL: files, and query logs reduced to their distinct shapes."""
+"""Read consumers' SQL, from `.sql` files and from query logs.
+
+A log is reduced to the distinct shapes of its queries, so that each is parsed once however often it ran. A query's
+shape is its text without comments and literals.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 
@@ -18,19 +23,24 @@ from contract_ops.contracts.model import Contract, Field, Table
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.sources.files.glob import format_from_suffix
-from contract_ops.sources.model import normalize_name
+from contract_ops.sources.model import Source, normalize_name
 from contract_ops.sources.registry import open_table, unreadable_source_error
 
-STALE = timedelta(days=7)
-_COLUMNS = {
+LOG_STALE_AFTER = timedelta(days=7)  # a log that ended longer ago gets a remark
+
+_MAX_SHOWN_IGNORED_FILES = 3
+# The names that warehouses give to the three columns of a query log, in order of preference.
+_COLUMN_NAMES_BY_ROLE = {
     "time": ("time", "timestamp", "start_time", "creation_time", "query_start", "event_time", "ts"),
     "user": ("user", "user_name", "username", "user_email", "usename"),
     "text": ("text", "query", "query_text", "sql", "statement"),
 }
-# Comments and literals go. Quoted names stay, as do the positions in a GROUP BY.
-_NOISE = r"""(?is)("[^"]*"|`[^`]*`|group\s+by[\s,0-9]+)|--[^\r\n]*|/\*.*?\*/|'(?:[^']|'')*'|\b[0-9]+(?:\.[0-9]+)?\b"""
-# Queries whose shape may lack a name are kept apart: a table or a query is in quotes, or a quote may open no literal.
-_HIDING = (
+# Matches comments and literals. Group 1 matches what must be kept: quoted names, and the positions in a GROUP BY.
+_COMMENT_OR_LITERAL = (
+    r"""(?is)("[^"]*"|`[^`]*`|group\s+by[\s,0-9]+)|--[^\r\n]*|/\*.*?\*/|'(?:[^']|'')*'|\b[0-9]+(?:\.[0-9]+)?\b"""
+)
+# Matches a query whose shape may lack a name: a table or a query is in quotes, or a quote may open no literal.
+_LITERAL_MAY_HIDE_NAME = (
     r"(?i)\b(from|join)\s*'|\b(read_\w+|\w+_scan|identifier|table|unload|immediate|exec\w*)\s*\(?\s*\[?N?'"
     r"|\\'|\$\$|(^|\s)#[^\n']*'\w"
 )
@@ -38,111 +48,179 @@ _HIDING = (
 
 @dataclass(frozen=True)
 class Query:
-    """All the runs of one shape by one reader."""
+    """A `.sql` file, or all the runs of one query shape by one reader."""
 
     text: str
-    shape: str  # without its literals, which may be data
-    reader: str
+    shape: str  # safe to show, as it has no literals, which may be data; for a file, its path
+    reader: str  # the database user, or the file's name
     runs: int = 1
-    last: datetime | None = None  # None for a file, which is in use now
+    last_run: datetime | None = None  # None for a file or an undated run, which count as in use now
 
 
 @dataclass
-class Queries:
-    found: list[Query] = field(default_factory=list)
-    whole: bool = False  # there are .sql files, which stand for all of current use
-    first: datetime | None = None  # of the logs
-    last: datetime | None = None
+class Workload:
+    """All the queries that an audit was given."""
+
+    queries: list[Query] = field(default_factory=list)
+    has_sql_files: bool = False  # these stand for all of current use
+    log_start: datetime | None = None
+    log_end: datetime | None = None
     remarks: list[str] = field(default_factory=list)
 
 
-def read_queries(paths: Sequence[Path], until: datetime) -> Queries:
-    queries = Queries()
-    for file in _files(paths, queries.remarks):
-        if file.suffix.lower() == ".sql":
-            content = file.read_bytes()
-            queries.found.append(
-                Query(
-                    content.decode(detect_encoding(content), "replace").lstrip("\ufeff"),
-                    str(file),
-                    file.stem,
-                )
-            )
-            queries.whole = True
+class _LogGroup(NamedTuple):
+    """The rows of a query log that share a shape and a reader. Times are in UTC, without a zone."""
+
+    shape: str
+    reader: str
+    example_text: str
+    exact_text: str | None  # of a query whose shape may lack a name, which is grouped only with identical ones
+    runs: int
+    first_run: datetime | None
+    last_run: datetime | None
+    undated_runs: int
+
+
+def read_workload(paths: Sequence[Path], until: datetime) -> Workload:
+    """Read the queries in these files and folders, leaving out logged runs after `until`.
+
+    Raises `ContractOpsError` if a path holds no queries, or if a log cannot be read in full.
+    """
+    workload = Workload()
+    for file in _find_files(paths, workload.remarks):
+        if _is_sql_file(file):
+            workload.queries.append(_read_sql_file(file))
+            workload.has_sql_files = True
         else:
-            _read_log(file, until, queries)
-    if queries.last and until - queries.last > STALE:
-        queries.remarks.append(f"the log ends on {queries.last:%Y-%m-%d}, so it shows no use that began since")
-    return queries
+            _read_log(file, until, workload)
+    if workload.log_end and until - workload.log_end > LOG_STALE_AFTER:
+        workload.remarks.append(f"the log ends on {workload.log_end:%Y-%m-%d}, so it shows no use that began since")
+    return workload
 
 
-def _files(paths: Sequence[Path], remarks: list[str]) -> Iterator[Path]:
+def _find_files(paths: Sequence[Path], remarks: list[str]) -> Iterator[Path]:
+    """Yield each path that is a file, and the `.sql` files and logs in each folder. Other files get a remark."""
     for path in paths:
-        inside = sorted(
-            f for f in path.rglob("*") if f.is_file() and not any(p.startswith(".") for p in f.relative_to(path).parts)
-        )
-        others = [f for f in inside if f.suffix.lower() != ".sql" and format_from_suffix(f) not in ("csv", "json")]
-        files = sorted(set(inside) - set(others)) if path.is_dir() else [path]
+        contents = _visible_files_in(path)
+        ignored = [file for file in contents if not _may_hold_queries(file)]
+        files = sorted(set(contents) - set(ignored)) if path.is_dir() else [path]
         if not files or not path.exists():
             raise ContractOpsError(
                 f"{path} holds no queries; name .sql files, logs as CSV or JSON Lines, or their folder"
             )
-        if others:
-            remarks.append(f"only .sql, CSV and JSON files were read, and not {join_limited(map(str, others), 3)}")
+        if ignored:
+            names = join_limited(map(str, ignored), _MAX_SHOWN_IGNORED_FILES)
+            remarks.append(f"only .sql, CSV and JSON files were read, and not {names}")
         yield from files
 
 
-def _read_log(file: Path, until: datetime, into: Queries) -> None:
-    known = tuple(Field(name=name, path=name, column=name) for names in _COLUMNS.values() for name in names)
+def _visible_files_in(folder: Path) -> list[Path]:
+    """Return the files at any depth of a folder, sorted, without hidden files and those in hidden folders."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def _is_sql_file(file: Path) -> bool:
+    """Return whether the file's name ends in `.sql`."""
+    return file.suffix.lower() == ".sql"
+
+
+def _may_hold_queries(file: Path) -> bool:
+    """Return whether the file's name is that of a `.sql` file or of a log."""
+    return _is_sql_file(file) or format_from_suffix(file) in ("csv", "json")
+
+
+def _read_sql_file(file: Path) -> Query:
+    """Read a `.sql` file as one query, whose reader is named after the file."""
+    content = file.read_bytes()
+    text = content.decode(detect_encoding(content), "replace").lstrip("\ufeff")
+    return Query(text, shape=str(file), reader=file.stem)
+
+
+def _read_log(file: Path, until: datetime, workload: Workload) -> None:
+    """Add a log's queries to the workload, with remarks on what the log lacks."""
     with closing(connect()) as connection:
-        source = open_table(
-            connection,
-            Contract(id="", version="", path=file),
-            Table(name="", physical_name="", fields=known),
-            None,
-            file,
-        )
-        present = {normalize_name(column.name): column.name for column in source.parts[0].columns}
-        names = {
-            role: next((present[name] for name in options if name in present), None)
-            for role, options in _COLUMNS.items()
-        }
-        if missing := [role for role, name in names.items() if name is None]:
-            raise ContractOpsError(
-                f"{file} has no column {join_limited(map(quote_value, missing))}; a query log needs time, user and text"
-            )
-        fields = [
-            Field(name=role, path=role, column=name or "", type="timestamp" if role == "time" else None)
-            for role, name in names.items()
-        ]
-        relation = Relation(source, Table(name="log", physical_name="log", fields=tuple(fields)))
-        if ambiguity := relation.schema.fields[fields[0]].ambiguity:
-            raise ContractOpsError(f"{file}: {ambiguity.partition(';')[0]}; write its times like 2026-03-02T06:00:00Z")
-        time, user, text = (relation.locate((each,)).cell for each in fields)
-        bare = rf"regexp_replace({text.raw}, {sql.literal(_NOISE)}, '\1', 'g')"
-        spaced = rf"regexp_replace({bare}, '\s\s+|[\t\r\n]', ' ', 'g')"
-        shape = f"regexp_replace({spaced}, ' ,[ ,]*|, ?,[ ,]*', ', ', 'g')"  # a list of literals has any length
-        apart = f"CASE WHEN regexp_matches({text.raw}, {sql.literal(_HIDING)}) THEN {text.raw} END"
-        so_far = f"coalesce({time.value} <= {sql.literal(until)}, TRUE)"
-        query = f"""SELECT {shape} AS shape, coalesce(trim({user.raw}), 'unnamed'), any_value({text.raw}), {apart},
-                           count(*), min({time.value}), max({time.value}), count_if({time.value} IS NULL)
-                    FROM {relation.sql} WHERE {text.raw} IS NOT NULL AND {so_far} GROUP BY 1, 2, 4 ORDER BY 1, 2, 4"""
+        source = _open_log(connection, file)
+        query = _select_log_groups(source, file, until)
         try:
-            rows = connection.execute(query).fetchall()
+            groups = [_LogGroup(*row) for row in connection.execute(query).fetchall()]
         except duckdb.Error as error:
             raise unreadable_source_error(str(file), error) from None
-    samples: dict[tuple[str, str | None], str] = {}  # one for all the readers of a shape, so that it is parsed once
-    for shape, reader, own, hidden, runs, first, last, undated in rows:
-        sample = samples.setdefault((shape, hidden), own)
-        first, last = (each and each.replace(tzinfo=UTC) for each in (first, last))
-        into.found.append(Query(sample, shape, reader, runs, None if undated else last))  # an undated one may be recent
-        if first:
-            into.first, into.last = min(first, into.first or first), max(last, into.last or last)
-    if not rows:
-        into.remarks.append(f"{file} holds no query from before {until:%Y-%m-%d %H:%M}")
-    if undated := sum(row[-1] for row in rows):
-        into.remarks.append(f"{file}: {pluralize(undated, 'row')} with no readable time, which count as recent")
     if source.malformed_count:
         raise ContractOpsError(
             f"{source.malformed_samples[0].place} is malformed, and may hide a use; mend or remove it"
         )
+    _add_groups(groups, workload)
+    if not groups:
+        workload.remarks.append(f"{file} holds no query from before {until:%Y-%m-%d %H:%M}")
+    if undated := sum(group.undated_runs for group in groups):
+        workload.remarks.append(f"{file}: {pluralize(undated, 'row')} with no readable time, which count as recent")
+
+
+def _open_log(connection: duckdb.DuckDBPyConnection, file: Path) -> Source:
+    """Open a query log. Every known column name is declared, which helps to find a header."""
+    fields = tuple(
+        Field(name=name, path=name, column=name) for names in _COLUMN_NAMES_BY_ROLE.values() for name in names
+    )
+    empty_contract = Contract(id="", version="", path=file)
+    return open_table(connection, empty_contract, Table(name="", physical_name="", fields=fields), None, file)
+
+
+def _log_fields(source: Source, file: Path) -> tuple[Field, ...]:
+    """Return fields for the log's time, user and text columns, in that order. Raises if one is missing."""
+    columns = {normalize_name(column.name): column.name for column in source.parts[0].columns}
+    fields = []
+    missing_roles = []
+    for role, names in _COLUMN_NAMES_BY_ROLE.items():
+        if matches := [columns[name] for name in names if name in columns]:
+            fields.append(Field(name=role, path=role, column=matches[0], type="timestamp" if role == "time" else None))
+        else:
+            missing_roles.append(quote_value(role))
+    if missing_roles:
+        raise ContractOpsError(
+            f"{file} has no column {join_limited(missing_roles)}; a query log needs time, user and text"
+        )
+    return tuple(fields)
+
+
+def _select_log_groups(source: Source, file: Path, until: datetime) -> str:
+    """Return a query for the `_LogGroup`s of a log. Raises if the log's times can be read in two ways."""
+    fields = _log_fields(source, file)
+    relation = Relation(source, Table(name="log", physical_name="log", fields=fields))
+    if ambiguity := relation.schema.fields[fields[0]].ambiguity:
+        problem = ambiguity.partition(";")[0]  # the remedy that follows is for a contract, which a log does not have
+        raise ContractOpsError(f"{file}: {problem}; write its times like 2026-03-02T06:00:00Z")
+    time, user, text = (relation.locate((log_field,)).cell for log_field in fields)
+    exact_text = f"CASE WHEN regexp_matches({text.raw}, {sql.literal(_LITERAL_MAY_HIDE_NAME)}) THEN {text.raw} END"
+    return f"""SELECT {_shape_sql(text.raw)} AS shape, coalesce(trim({user.raw}), 'unnamed'), any_value({text.raw}),
+                      {exact_text}, count(*), min({time.value}), max({time.value}), count_if({time.value} IS NULL)
+               FROM {relation.sql}
+               WHERE {text.raw} IS NOT NULL AND coalesce({time.value} <= {sql.literal(until)}, TRUE)
+               GROUP BY 1, 2, 4 ORDER BY 1, 2, 4"""
+
+
+def _shape_sql(text_sql: str) -> str:
+    """Return SQL for a query's shape: its text without comments and literals, and with single spaces."""
+    without_literals = rf"regexp_replace({text_sql}, {sql.literal(_COMMENT_OR_LITERAL)}, '\1', 'g')"
+    single_spaced = rf"regexp_replace({without_literals}, '\s\s+|[\t\r\n]', ' ', 'g')"
+    # A list of literals has left only its commas. They are merged, so that its length makes no difference.
+    return f"regexp_replace({single_spaced}, ' ,[ ,]*|, ?,[ ,]*', ', ', 'g')"
+
+
+def _add_groups(groups: Sequence[_LogGroup], workload: Workload) -> None:
+    """Add a query to the workload for each group, and extend the time that its logs cover."""
+    examples: dict[tuple[str, str | None], str] = {}  # one for all the readers of a shape, so that it is parsed once
+    for group in groups:
+        text = examples.setdefault((group.shape, group.exact_text), group.example_text)
+        last_run = None
+        if group.first_run and group.last_run:
+            first_run = group.first_run.replace(tzinfo=UTC)
+            last_run = group.last_run.replace(tzinfo=UTC)
+            workload.log_start = min(first_run, workload.log_start or first_run)
+            workload.log_end = max(last_run, workload.log_end or last_run)
+        if group.undated_runs:  # which may be recent
+            last_run = None
+        workload.queries.append(Query(text, group.shape, group.reader, group.runs, last_run))

@@ -17,7 +17,7 @@ from contract_ops.contracts.usage import is_within
 from contract_ops.governance.audit.column_usage import check_dialect, readings
 from contract_ops.governance.audit.consumers import UNREAD, Usage
 from contract_ops.governance.audit.findings import Audit, AuditFinding, FieldKey, Recommendation
-from contract_ops.governance.audit.query_logs import read_queries
+from contract_ops.governance.audit.query_logs import read_workload
 from contract_ops.governance.audit.slo_attainment import NEEDED_DAYS, SlaHistory, has_days, runs_for_a_week
 from contract_ops.governance.gate.quality_and_slas import describe_rule, rule_mentions_field
 from contract_ops.model.results import Result, ResultPoint
@@ -51,8 +51,8 @@ def audit_contracts(
     """What the queries show of use is stored, for the gate."""
     check_dialect(settings.sql_dialect)
     with progress.step("reading queries"):
-        queries = read_queries(paths, now)
-        read = readings(contracts, (query.text for query in queries.found), settings.sql_dialect)
+        queries = read_workload(paths, now)
+        read = readings(contracts, (query.text for query in queries.queries), settings.sql_dialect)
     audits = []
     for contract, own in progress.track(list(zip(contracts, read, strict=True)), lambda each: each[0].id):
         usage, rules = Usage(contract, queries, own), plan_rules(contract, drift=True)
@@ -162,7 +162,7 @@ def _by_use(
                 if r.kind in (*ROW_LEVEL_KINDS, MeasureKind.SQL) and r.name not in ("type", "physicalType")
             }
         )
-        unread = "no query reads it" + ("" if usage.queries.whole else f" in {format_duration(UNREAD)}")
+        unread = "no query reads it" + ("" if usage.queries.has_sql_files else f" in {format_duration(UNREAD)}")
         if life.sunset_on:
             holders = _holders(contract.table(table), field)
             later = life.sunset_on if life.sunset_on > now.date() else None
