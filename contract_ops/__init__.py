@@ -1,4 +1,7 @@
-"""Enforce data contracts. The names in `__all__`, and those of `contract_ops.orchestration`, are the public ones."""
+"""Enforce data contracts: check data against them, monitor it over time, and keep bad rows out.
+
+The public interface is the names in `__all__` and those of `contract_ops.orchestration`. Everything else is private.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ __all__ = [
 ]
 
 # Each name is imported when it is first used, so that loading a contract does not import DuckDB.
-_HOMES = {
+_MODULE_BY_NAME = {
     "Contract": "contracts.model",
     "ContractError": "common.errors",
     "ContractOpsError": "common.errors",
@@ -44,9 +47,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a public name from its module when it is first used."""
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'contract_ops' has no attribute {name!r}")
-    return getattr(import_module(f"contract_ops.{_HOMES[name]}"), name)
+    return getattr(import_module(f"contract_ops.{_MODULE_BY_NAME[name]}"), name)
 
 
 def __dir__() -> list[str]:

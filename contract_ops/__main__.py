@@ -1,10 +1,14 @@
-"""Start the command. What a short process need not pay for is turned off before anything is imported."""
+"""The entry point of the `contract-ops` command."""
 
 import gc
 import os
 
 
 def main() -> None:
+    """Run the command line, after turning off work that a short process does not need.
+
+    The application is imported only afterwards, as the settings must be in force while it loads.
+    """
     gc.set_threshold(100_000)  # importing makes many objects, and no garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would spin, and are never given work
 
@@ -13,7 +17,7 @@ def main() -> None:
     try:
         app.main()
     finally:
-        gc.freeze()  # which spares the interpreter a last search for garbage
+        gc.freeze()  # spares the interpreter a last garbage collection at exit
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Mistakes that a user can mend. The command line prints them without a traceback."""
+"""The errors that a user can fix. Each names its remedy, and the command line prints it without a traceback."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 
 class ContractOpsError(Exception):
-    """Base of every error that names its own remedy."""
+    """The base of every error whose message names its remedy."""
 
 
 @dataclass(frozen=True, order=True)
 class ContractProblem:
-    """Something wrong at one place in a contract file."""
+    """An error or a warning about one place in a contract file. `line` is None if it concerns the whole file."""
 
     file: str
     line: int | None
@@ -26,11 +26,17 @@ class ContractProblem:
 
 
 class ContractError(ContractOpsError):
-    """A contract could not be loaded. `file` and `line` are those of the first problem."""
+    """A contract could not be loaded.
+
+    `problems` holds every error, in the order of their lines. `file` and `line` are those of the first.
+    """
 
     def __init__(self, problems: Iterable[ContractProblem]) -> None:
-        self.problems = tuple(sorted(set(problems), key=lambda p: (p.file, p.line or 0, p.message)))
-        self.file, self.line = self.problems[0].file, self.problems[0].line
+        self.problems = tuple(
+            sorted(set(problems), key=lambda problem: (problem.file, problem.line or 0, problem.message))
+        )
+        self.file = self.problems[0].file
+        self.line = self.problems[0].line
         super().__init__(self.problems)
 
     def __str__(self) -> str:
@@ -51,16 +57,27 @@ class StoreError(ContractOpsError):
 
 @contextmanager
 def require_extra(system: str, extra: str, error: type[ContractOpsError] = SourceError) -> Iterator[None]:
-    """Around the imports of an optional dependency, so that its absence gives the command that installs it."""
+    """Wrap the imports of an optional dependency, and raise `error` with the install command if it is missing.
+
+    `system` names what needs the dependency, and `extra` is the extra of contract-ops that provides it.
+    """
     try:
         yield
     except ImportError:
-        raise error(f"{system} needs the extra contract-ops[{extra}]; run: pip install {_packages(extra)}") from None
+        remedy = f"run: pip install {_list_requirements(extra)}"
+        raise error(f"{system} needs the extra contract-ops[{extra}]; {remedy}") from None
 
 
-def _packages(extra: str) -> str:
-    """The extra's own requirements, which install alike wherever contract-ops itself came from."""
+def _list_requirements(extra: str) -> str:
+    """Return an extra's own requirements as shell words.
+
+    Unlike `contract-ops[extra]`, they install the same way wherever contract-ops itself came from.
+    """
     from importlib.metadata import requires
 
-    entries = (each.partition(";") for each in requires("contract-ops") or ())
-    return shlex.join(name.strip() for name, _, marker in entries if f"'{extra}'" in marker.replace('"', "'"))
+    packages = []
+    for requirement in requires("contract-ops") or ():
+        package, _, marker = requirement.partition(";")
+        if f"'{extra}'" in marker.replace('"', "'"):
+            packages.append(package.strip())
+    return shlex.join(packages)

@@ -1,4 +1,4 @@
-"""Configuration: flags, then `CONTRACT_OPS_*` variables, then `contract-ops.toml`."""
+"""Load the settings: flags win over `CONTRACT_OPS_*` environment variables, which win over `contract-ops.toml`."""
 
 from __future__ import annotations
 
@@ -15,65 +15,96 @@ from contract_ops.common.formatting import quote_value, suggest_alternative
 STATE_FOLDER = Path(".contract-ops")
 SETTINGS_FILE = "contract-ops.toml"
 
+_UNPREFIXED_SETTINGS = ("slack_bot_token", "slack_webhook_url")  # Slack's secrets go by their usual variable names
+
 
 class Settings(BaseModel):
-    """Not with pydantic-settings, whose import takes a sixth of a small check's time."""
+    """Every setting, with its default and its valid range.
+
+    It does not use pydantic-settings, whose import takes a sixth of a small check's time.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     store: str = Field(str(STATE_FOLDER / "history.duckdb"), repr=False)  # a URL may hold a password
     boundary_folder: str = str(STATE_FOLDER / "boundary")
     server: str | None = None
-    queries: str | None = None  # for the audit; several are separated as in PATH
+    queries: str | None = None  # query logs for the audit; several are separated as in PATH
     sql_dialect: str | None = None
     sql_timeout: float = Field(60, gt=0, le=86_400)  # seconds
     engine: Literal["duckdb", "spark"] | None = None  # in place of each contract's own
     spark_master: str | None = None
     memory_limit: int | None = Field(None, ge=64)  # MB
-    source_timeout: float = Field(30, gt=0, le=86_400)  # seconds to wait for a server, and to retry its faults
-    keep_days: int = Field(35, ge=1, le=36_500)  # of every report; older ones are thinned
-    keep_runs_days: int = Field(14, ge=1, le=36_500)  # of Dagster's runs
+    source_timeout: float = Field(30, gt=0, le=86_400)  # seconds to wait for a server, and to retry its errors
+    keep_days: int = Field(35, ge=1, le=36_500)  # days to keep every report; older ones are downsampled
+    keep_runs_days: int = Field(14, ge=1, le=36_500)  # days to keep Dagster's runs
     ui_url: str = "http://127.0.0.1:3000"
     fallback_channel: str | None = None
-    print_alerts: bool = False  # even where Slack is set up
+    print_alerts: bool = False  # print alerts even where Slack is set up
     slack_api_url: str = "https://slack.com/api/"
     slack_bot_token: SecretStr | None = None
     slack_webhook_url: SecretStr | None = None
 
     def with_absolute_paths(self) -> Settings:
-        """With paths that another working folder finds too."""
-        names = ["boundary_folder", *([] if self.store == ":memory:" or "://" in self.store else ["store"])]
-        return self.model_copy(update={name: str(Path(getattr(self, name)).expanduser().absolute()) for name in names})
+        """Return a copy whose store and boundary folder are found from any working folder."""
+        update = {"boundary_folder": _to_absolute_path(self.boundary_folder)}
+        is_file_store = self.store != ":memory:" and "://" not in self.store
+        if is_file_store:
+            update["store"] = _to_absolute_path(self.store)
+        return self.model_copy(update=update)
 
     @property
     def query_paths(self) -> list[Path]:
-        return [Path(each) for each in (self.queries or "").split(os.pathsep) if each]
+        """The query logs that `queries` names."""
+        return [Path(path) for path in (self.queries or "").split(os.pathsep) if path]
 
     @property
     def has_slack(self) -> bool:
+        """Whether alerts are sent to Slack, and not printed."""
         return bool(self.slack_bot_token or self.slack_webhook_url) and not self.print_alerts
 
 
-def _variable(setting: str) -> str:
-    """Slack's secrets go by their usual names."""
-    return ("" if setting in ("slack_bot_token", "slack_webhook_url") else "CONTRACT_OPS_") + setting.upper()
-
-
 def load_settings(**flags: Any) -> Settings:
+    """Merge the settings file, the environment and the flags, and validate the result.
+
+    A flag that is None and a variable that is empty count as not given. Raise ContractOpsError for a bad setting.
+    """
+    from_file = _read_settings_file()
+    from_environment = {
+        name: value for name in Settings.model_fields if (value := os.environ.get(_variable_name(name)))
+    }
+    from_flags = {name: str(value) for name, value in flags.items() if value is not None}
+    try:
+        return Settings.model_validate(from_file | from_environment | from_flags)
+    except ValidationError as error:
+        raise ContractOpsError(_describe_invalid_setting(error)) from None
+
+
+def _read_settings_file() -> dict[str, Any]:
+    """Return the values in the working folder's settings file, or none if there is no such file."""
     file = Path(SETTINGS_FILE)
     try:
-        values = tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
-        values |= {name: value for name in Settings.model_fields if (value := os.environ.get(_variable(name)))}
-        return Settings.model_validate(
-            values | {name: str(value) for name, value in flags.items() if value is not None}
-        )
+        return tomllib.loads(file.read_text("utf-8-sig")) if file.is_file() else {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
         raise ContractOpsError(f"{SETTINGS_FILE} cannot be read as TOML: {error}") from None
-    except ValidationError as error:
-        first = error.errors()[0]  # its text would repeat the value, which may be a secret
-        name = str(first["loc"][0])
-        if first["type"] == "extra_forbidden":
-            fault = f"{SETTINGS_FILE}: unknown setting {quote_value(name)}; {suggest_alternative(name, Settings.model_fields)}"
-        else:
-            fault = f"the setting '{name}' ({_variable(name)} or {SETTINGS_FILE}): {first['msg'].lower()}"
-        raise ContractOpsError(fault) from None
+
+
+def _describe_invalid_setting(error: ValidationError) -> str:
+    """Return a message about the first bad setting. Unlike pydantic's, it omits the value, which may be a secret."""
+    first = error.errors()[0]
+    name = str(first["loc"][0])
+    if first["type"] == "extra_forbidden":
+        remedy = suggest_alternative(name, Settings.model_fields)
+        return f"{SETTINGS_FILE}: unknown setting {quote_value(name)}; {remedy}"
+    return f"the setting '{name}' ({_variable_name(name)} or {SETTINGS_FILE}): {first['msg'].lower()}"
+
+
+def _variable_name(setting: str) -> str:
+    """Return the name of the environment variable that holds a setting."""
+    prefix = "" if setting in _UNPREFIXED_SETTINGS else "CONTRACT_OPS_"
+    return prefix + setting.upper()
+
+
+def _to_absolute_path(path: str) -> str:
+    """Return a path made absolute, with `~` expanded."""
+    return str(Path(path).expanduser().absolute())

@@ -1,4 +1,8 @@
-"""An incident, with all that its messages need, so that it can be answered and reminded of from the store alone."""
+"""An incident and its parts, with all that is needed to send its messages and reminders from the store alone.
+
+`alerts.policy` decides how an incident changes. An `Incident` and its parts are stored as JSON under their field
+names, so renaming a field needs a migration.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +12,19 @@ from datetime import datetime, timedelta
 from contract_ops.contracts.model import Alerting
 from contract_ops.model.results import WORST_FIRST, Health, HistoryKey
 
-OWNER_AUDIENCE = "owner"  # an audience, like ESCALATION and like each consumer's channel
+# An audience is whom a message is for: one of these two, or a consumer's channel.
+OWNER_AUDIENCE = "owner"
 ESCALATION_AUDIENCE = "escalation"
-MONITOR_HISTORY_KEY = HistoryKey(
-    "contract-ops", -1, ""
-)  # the monitor's own incidents; no contract has that major version
-CLEAN_RUNS_TO_RECOVER = 3  # clean runs; a check that fails again sooner is flapping
+
+MONITOR_HISTORY_KEY = HistoryKey("contract-ops", -1, "")  # for the monitor's own incidents; no contract has version -1
+CLEAN_RUNS_TO_RECOVER = 3  # a check that fails again sooner is flapping
 
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
-    """One rule's last failure, in words that may be sent."""
+    """The latest failure of one rule within an incident, in words that are safe to send."""
 
-    id: str
+    id: str  # the result's id
     health: Health
     subject: str
     rule: str
@@ -31,24 +35,26 @@ class Failure:
     samples: tuple[str, ...] = ()
     runbook: str | None = None
     link: str | None = None
-    consumers: tuple[str, ...] = ()
-    channels: tuple[str, ...] = ()  # those consumers'
-    symptom: bool = False  # of another failure, which is announced in its place
-    failing: bool = True  # in the latest run
-    clean_runs: int = 0
+    consumers: tuple[str, ...] = ()  # the consumers that it affects
+    channels: tuple[str, ...] = ()  # those consumers' channels
+    symptom: bool = False  # whether it follows from another failure, which is announced in its place
+    failing: bool = True  # whether it failed in the latest run
+    clean_runs: int = 0  # runs in a row that it has passed
 
     @property
     def is_error(self) -> bool:
+        """Whether the failure is worse than a warning."""
         return self.health != "warn"
 
     @property
     def has_recovered(self) -> bool:
+        """Whether the rule has passed for enough runs in a row to count as recovered."""
         return self.clean_runs >= CLEAN_RUNS_TO_RECOVER
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlertRouting:
-    """What the contract said about alerts at its latest run."""
+    """Whom to alert about a contract, and how, as the contract said at its latest run."""
 
     name: str
     owner: str | None = None
@@ -58,7 +64,9 @@ class AlertRouting:
 
 @dataclass(frozen=True)
 class Mute:
-    rule: str | None  # a result's id, or None for every one
+    """A request to send no alerts about one rule, or about all of a contract's rules, until a given time."""
+
+    rule: str | None  # a result's id, or None for every rule
     until: datetime
     reason: str
     by: str
@@ -66,45 +74,59 @@ class Mute:
 
 @dataclass(frozen=True, kw_only=True)
 class Incident:
+    """One period in which rules of a contract fail on a server, and who has been told about it."""
+
     id: int
     stream: HistoryKey
     terms: AlertRouting
     opened_at: datetime
     worst: Health = "warn"
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)  # by result id
     told: dict[str, dict[str, Health]] = field(default_factory=dict)  # by audience, the failures that it knows of
-    in_slack: bool = True  # or only printed
+    in_slack: bool = True  # False if its alerts were only printed
     noticed_at: datetime | None = None  # when the owner last heard of it
     error_since: datetime | None = None  # when the owner first heard of an error
     escalated_at: datetime | None = None
     acknowledged_at: datetime | None = None
     acknowledged_by: str | None = None
     stale_answer: str | None = None  # who had acknowledged it before it gained an error
-    closed_because: str | None = None  # where it ended without recovering
+    closed_because: str | None = None  # the reason, if it ended without recovering
     clean_since: datetime | None = None
-    resolved_at: datetime | None = None  # its first clean run, set once enough have followed
+    resolved_at: datetime | None = None  # the time of its first clean run, set once enough clean runs have followed
 
     @property
     def causes(self) -> list[Failure]:
-        """Worst first, without symptoms, and while it is open without what has recovered."""
-        shown = (f for f in self.failures.values() if not f.symptom and (self.resolved_at or not f.has_recovered))
+        """The failures to announce, worst first: no symptoms, and while the incident is open, none that recovered."""
+        shown = (
+            failure
+            for failure in self.failures.values()
+            if not failure.symptom and (self.resolved_at or not failure.has_recovered)
+        )
         return sorted(shown, key=lambda failure: WORST_FIRST.index(failure.health))
 
     @property
     def time_to_acknowledge(self) -> timedelta | None:
+        """The time from opening to acknowledgement, which is never negative, or None if nobody has acknowledged."""
         return max(self.acknowledged_at - self.opened_at, timedelta()) if self.acknowledged_at else None
 
     @property
     def time_to_resolve(self) -> timedelta | None:
+        """The time from opening to resolution, or None while the incident is open."""
         return self.resolved_at - self.opened_at if self.resolved_at else None
 
     def state(self, mutes: list[Mute]) -> str:
-        if self.resolved_at or self.clean_since:
-            return "resolved" if self.resolved_at else "recovering"
+        """Return the incident's state: resolved, recovering, muted, acknowledged, escalated or open."""
+        if self.resolved_at:
+            return "resolved"
+        if self.clean_since:
+            return "recovering"
         if self.causes and all(is_muted(failure, mutes) for failure in self.causes):
             return "muted"
-        return "acknowledged" if self.acknowledged_at else "escalated" if self.escalated_at else "open"
+        if self.acknowledged_at:
+            return "acknowledged"
+        return "escalated" if self.escalated_at else "open"
 
 
 def is_muted(failure: Failure, mutes: list[Mute]) -> bool:
+    """Tell whether any of the mutes covers the failure. The caller passes only mutes that have not expired."""
     return any(mute.rule in (None, failure.id) for mute in mutes)

@@ -1,4 +1,8 @@
-"""A small summary of one window or batch, made of counts so that summaries merge."""
+"""Profiles: small statistical summaries of one window or batch, which drift detection compares over time.
+
+They are made of counts, so that they merge across files and machines. `Profile`, `FieldProfile` and `DriftState` are
+stored under their field names, so renaming a field needs a migration.
+"""
 
 from __future__ import annotations
 
@@ -21,58 +25,81 @@ ProfileKind = Literal["number", "label", "time", "nested"]
 NUMBER_GRAINS = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 0.001, 0.0001)
 TIME_GRAINS = (86400, 3600, 60, 1)
 
+WHOLE_TABLE = ""  # stands in for a field's path where a finding concerns whole rows
+
+_MIN_DIVISOR = 1e-300  # keeps the shares of an empty distribution at zero
+_SHARE_TOLERANCE = 1e-12  # keeps a rounding error from moving a quantile to the next value
+
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """Ascending values, each standing for a count of rows."""
+    """A distribution of numbers, as ascending values that each stand for a count of rows."""
 
     values: FloatArray = field(default_factory=lambda: np.empty(0))
     counts: FloatArray = field(default_factory=lambda: np.empty(0))
 
     @classmethod
     def from_counts(cls, values: ArrayLike, counts: ArrayLike) -> Distribution:
+        """Build a distribution from values in any order, adding up the counts of equal values."""
         distinct, position = np.unique(np.asarray(values, dtype=float), return_inverse=True)
         return cls(distinct, np.bincount(position, np.asarray(counts, dtype=float), len(distinct)).astype(float))
 
     @classmethod
     def merge(cls, parts: Iterable[Distribution]) -> Distribution:
-        every = [cls(), *parts]
-        return cls.from_counts(np.concatenate([p.values for p in every]), np.concatenate([p.counts for p in every]))
+        """Combine several distributions into the distribution of all their rows."""
+        distributions = [cls(), *parts]  # the empty one, as NumPy cannot concatenate nothing
+        values = np.concatenate([distribution.values for distribution in distributions])
+        counts = np.concatenate([distribution.counts for distribution in distributions])
+        return cls.from_counts(values, counts)
 
     @cached_property
     def total(self) -> float:
+        """The number of rows."""
         return float(self.counts.sum())
 
     @cached_property
     def _cumulative(self) -> FloatArray:
-        return np.asarray(np.cumsum(np.append(0.0, self.counts)) / max(self.total, 1e-300))
+        """The share of rows at or below each value, after a leading 0."""
+        return np.asarray(np.cumsum(np.append(0.0, self.counts)) / max(self.total, _MIN_DIVISOR))
 
     def cdf(self, points: ArrayLike) -> FloatArray:
-        """The share of rows at or below each point."""
+        """Return the share of rows at or below each point."""
         return np.asarray(self._cumulative[np.searchsorted(self.values, points, side="right")])
 
     def quantile(self, shares: ArrayLike) -> FloatArray:
-        position = np.searchsorted(self._cumulative[1:], np.asarray(shares) - 1e-12)
+        """Return, for each share from 0 to 1, the smallest value that has that share of rows at or below it."""
+        position = np.searchsorted(self._cumulative[1:], np.asarray(shares) - _SHARE_TOLERANCE)
         return np.asarray(self.values[np.minimum(position, len(self.values) - 1)])
 
     def compress(self, buckets: int) -> Distribution:
-        """About this many equally full buckets, each at its median. Common values and both tails stay exact."""
+        """Summarise the distribution in about this many equally full buckets, each represented by its median.
+
+        Common values and both tails stay exact. A distribution that is small already is returned as it is.
+        """
         if len(self.values) <= 2 * buckets:
             return self
-        above = np.cumsum(self.counts)
-        tail = 2.0 ** np.arange(np.ceil(np.log2(max(self.total / buckets, 2))))
-        ranks = np.concatenate([np.arange(1, buckets) * self.total / buckets, tail, self.total - tail])
-        common = np.flatnonzero(self.counts >= self.total / buckets)
+        rows_up_to = np.cumsum(self.counts)
+        ends = self._find_bucket_ends(buckets, rows_up_to)
+        counts = np.diff(rows_up_to[ends], prepend=0.0)
+        medians = self.values[np.searchsorted(rows_up_to, rows_up_to[ends] - counts / 2)]
+        return Distribution(medians, counts)
+
+    def _find_bucket_ends(self, buckets: int, rows_up_to: FloatArray) -> NDArray[np.intp]:
+        """Return the index of each bucket's last value, given the running total of `counts`."""
+        bucket_rows = self.total / buckets
+        even_ranks = np.arange(1, buckets) * self.total / buckets
+        tail_ranks = 2.0 ** np.arange(np.ceil(np.log2(max(bucket_rows, 2))))  # 1, 2, 4, ... rows from either end
+        ends_by_rank = np.searchsorted(rows_up_to, np.concatenate([even_ranks, tail_ranks, self.total - tail_ranks]))
+        # A value that would fill a bucket gets one to itself, and so does the largest value.
+        common = np.flatnonzero(self.counts >= bucket_rows)
         last = len(self.values) - 1
-        ends = np.unique(
-            np.concatenate([np.searchsorted(above, ranks), common, common - 1, [last - 1, last]]).clip(0, last)
-        )
-        counts = np.diff(above[ends], prepend=0.0)
-        return Distribution(self.values[np.searchsorted(above, above[ends] - counts / 2)], counts)
+        return np.unique(np.concatenate([ends_by_rank, common, common - 1, [last - 1, last]]).clip(0, last))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FieldProfile:
+    """The statistics of one field in one window or batch. Which of them are filled in depends on `kind`."""
+
     kind: ProfileKind
     rows: int  # for a field inside an array, its elements
     nulls: int
@@ -80,75 +107,82 @@ class FieldProfile:
     distinct: int | None = None  # None when there were too many to count
     distribution: Distribution = Distribution()  # numbers; times as seconds since 1970
     common: Distribution = Distribution()  # the commonest exact numbers
-    grains: tuple[int, ...] = ()  # values that each grain divides
-    segments: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # non-zero values, and their sum of log|x|
-    by_hour: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # likewise, by the hour of the row
-    labels: Mapping[str, int] = field(default_factory=dict)  # the commonest
-    forms: Mapping[str, int] = field(default_factory=dict)  # labels by their length and their kinds of character
-    hours: tuple[int, ...] = ()
+    grains: tuple[int, ...] = ()  # for each grain, the number of values that it divides
+    # For each segment, and for each hour of the day: the number of non-zero values, and their sum of log|x|.
+    segments: Mapping[str, tuple[int, float]] = field(default_factory=dict)
+    by_hour: Mapping[str, tuple[int, float]] = field(default_factory=dict)
+    labels: Mapping[str, int] = field(default_factory=dict)  # the commonest labels, with their counts
+    forms: Mapping[str, int] = field(default_factory=dict)  # label counts by length and kinds of character
+    hours: tuple[int, ...] = ()  # the number of times in each hour of the day
     unit: str | None = None
-    blurred: bool = False  # a classified field, whose numbers are rounded and whose labels are hashed
+    blurred: bool = False  # True for a classified field, whose numbers are rounded and whose labels are hashed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Profile:
+    """The statistics of one table in one window or batch."""
+
     rows: int
     repeats: int  # rows that equal an earlier one in every declared field
     digest: str  # changes when any row does
-    fields: Mapping[str, FieldProfile]
-    clock: str | None = None  # the timestamp that `by_hour` goes by
+    fields: Mapping[str, FieldProfile]  # by path
+    clock: str | None = None  # the path of the timestamp field that gives `by_hour` its hours
 
     def to_bytes(self) -> bytes:
-        return zlib.compress(json.dumps(self, default=_plain, separators=(",", ":")).encode())
+        """Serialise the profile for the store, as compressed JSON."""
+        return zlib.compress(json.dumps(self, default=_encode_for_json, separators=(",", ":")).encode())
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Profile:
-        plain = json.loads(zlib.decompress(stored))
-        return cls(**plain | {"fields": {path: _field(each) for path, each in plain["fields"].items()}})
-
-
-WHOLE_TABLE = ""  # stands where a field's path would, for what concerns whole rows
+        """Read a profile that `to_bytes` wrote."""
+        encoded = json.loads(zlib.decompress(stored))
+        encoded["fields"] = {path: _decode_field_profile(profile) for path, profile in encoded["fields"].items()}
+        return cls(**encoded)
 
 
 @dataclass(frozen=True)
 class DriftState:
-    """A drift finding that has held from the observation at `since` to the one that carries the mark."""
+    """A drift finding carried from window to window: it has held from `since` to the observation that carries it."""
 
     cause: str
     since: datetime
     estimate: float | None = None
-    accepted: bool = False  # as the new normal
+    accepted: bool = False  # whether someone accepted it as the new normal
     clean: int = 0  # windows since it was last seen, among those that could have shown it
 
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """A table's profile in its history. `key` is its window's start, or a batch's digest."""
+    """One entry in a table's history of profiles. `key` is its window's start, or a batch's digest."""
 
     key: str
-    at: datetime  # the window's end, or when the batch was first judged
+    at: datetime  # the window's end, or when the batch was first evaluated
     profile: Profile
-    windowed: bool
+    windowed: bool  # False for a batch
     drift_states: Mapping[str, DriftState] = field(default_factory=dict)  # by field path
 
 
 def merge_label_counts(profiles: Iterable[FieldProfile]) -> Counter[str]:
+    """Add up the counts of each label over several profiles of a field."""
     total: Counter[str] = Counter()
     for profile in profiles:
         total.update(profile.labels)
     return total
 
 
-def _plain(value: Any) -> Any:
+def _encode_for_json(value: Any) -> Any:
+    """Convert a profile or one of its parts to values that `json` can write. An empty distribution becomes null."""
     if isinstance(value, Distribution):
         return [value.values.tolist(), value.counts.astype(int).tolist()] if len(value.values) else None
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
-def _field(plain: dict[str, Any]) -> FieldProfile:
+def _decode_field_profile(encoded: dict[str, Any]) -> FieldProfile:
+    """Build a field's profile from its parsed JSON, restoring the distributions and tuples that became lists."""
     for name in ("distribution", "common"):
-        plain[name] = Distribution(*(np.array(side, dtype=float) for side in plain[name] or ()))
+        encoded[name] = Distribution(*(np.array(numbers, dtype=float) for numbers in encoded[name] or ()))
     for name in ("segments", "by_hour"):
-        plain[name] = {label: tuple(pair) for label, pair in plain[name].items()}
-    plain["grains"], plain["hours"] = tuple(plain["grains"]), tuple(plain["hours"])
-    return FieldProfile(**plain)
+        encoded[name] = {label: tuple(pair) for label, pair in encoded[name].items()}
+    for name in ("grains", "hours"):
+        encoded[name] = tuple(encoded[name])
+    return FieldProfile(**encoded)

@@ -19,11 +19,11 @@ def test_a_missing_extra_gives_the_command_that_installs_its_own_packages(extra)
         raise ModuleNotFoundError
     words, _, packages = str(caught.value).partition("; run: pip install ")
     assert words == f"This needs the extra contract-ops[{extra}]"
-    assert {each.partition(">")[0].partition("<")[0] for each in shlex.split(packages)} == {
-        each.partition(">")[0] for each in EXTRAS[extra]
+    assert {requirement.partition(">")[0].partition("<")[0] for requirement in shlex.split(packages)} == {
+        requirement.partition(">")[0] for requirement in EXTRAS[extra]
     }
 
 
 def test_every_extra_is_imported_through_that_one_guard():
     source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
-    assert sorted(set(re.findall(r'with needing\("[^"]+", "(\w+)"', source))) == FEATURES
+    assert sorted(set(re.findall(r'with require_extra\("[^"]+", "(\w+)"', source))) == FEATURES
