@@ -1,1 +1,1 @@
-"""The contract model, and the reading and writing of its file formats."""
+"""The contract model, and the reading and writing of its file formats. Start at `model` and `loader`."""

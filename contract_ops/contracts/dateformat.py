@@ -1,4 +1,9 @@
-"""JDK date patterns (`dd/MM/yyyy HH:mm`) as regular expressions with a named group for each part."""
+"""Translate JDK date formats (`dd/MM/yyyy HH:mm`), which ODCS uses, into regular expressions.
+
+Each part of a date becomes a named group: year, month, day, ordinal (the day of the year), hour, minute, second,
+fraction, half (AM or PM), offset and zone. The engines read data with these expressions, and `parse_datetime` reads
+the dates that a contract itself holds.
+"""
 
 from __future__ import annotations
 
@@ -11,124 +16,192 @@ from contract_ops.common.formatting import quote_value
 ISO_8601 = "iso8601"
 MONTHS = "january february march april may june july august september october november december".split()
 PIVOT_YEAR = 69  # POSIX: a two-digit year from here up is in the 1900s
-_NO_YEAR = "1972"  # for a format without one: a leap year, and the one that the engine reads data in
-_MAX_OPTIONAL = 10  # sections, each of which may double the time to match
-
-
-def _in_any_case(words: list[str]) -> str:
-    """Not by (?i), which also takes the long s of Unicode for an s."""
-    return f"(?:{'|'.join(''.join(f'[{letter.upper()}{letter}]' for letter in word) for word in words)})"
-
-
-SHORT_MONTH = _in_any_case([month[:3] for month in MONTHS])
-LONG_MONTH = _in_any_case(MONTHS)
-OFFSET = r"[+-](?:[01][0-9])(?::?[0-5][0-9])?"
-
-_TOKEN = re.compile(r"'(?:[^']|'')*'|([A-Za-z])\1*|.", re.DOTALL)
-_NUMBERS = {"M": "month", "L": "month", "d": "day", "H": "hour", "h": "hour", "m": "minute", "s": "second"}
+_DEFAULT_YEAR = "1972"  # for a format without one: a leap year, and the one that the engines read data in
+_MAX_OPTIONAL_SECTIONS = 10  # each may double the time to match
+_MAX_FRACTION_DIGITS = 9  # nanoseconds
+_MONTH_ABBREVIATIONS = [month[:3] for month in MONTHS]
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
 
 
+def _any_case_regex(words: list[str]) -> str:
+    """Return a regex that matches any of the words, in any case of ASCII.
+
+    It does not use (?i), which would also take Unicode's long s for an s.
+    """
+    alternatives = ("".join(f"[{letter.upper()}{letter}]" for letter in word) for word in words)
+    return f"(?:{'|'.join(alternatives)})"
+
+
+SHORT_MONTH = _any_case_regex(_MONTH_ABBREVIATIONS)
+LONG_MONTH = _any_case_regex(MONTHS)
+OFFSET = r"[+-](?:[01][0-9])(?::?[0-5][0-9])?"
+
+# Quoted text, a run of one letter (for which group 1 is set), or any other character.
+_TOKEN = re.compile(r"'(?:[^']|'')*'|([A-Za-z])\1*|.", re.DOTALL)
+_TWO_DIGIT_PARTS = {"M": "month", "L": "month", "d": "day", "H": "hour", "h": "hour", "m": "minute", "s": "second"}
+
+
 def date_format_to_regex(pattern: str) -> str:
-    """Valid in Python and RE2 alike. Raises ValueError for a pattern that cannot be followed."""
-    if pattern.count("[") > _MAX_OPTIONAL:
-        raise ValueError(
-            f"the date format {quote_value(pattern)} has over {_MAX_OPTIONAL} optional sections; use fewer"
-        )
-    parts, depth = [], 0
+    """Return a regex, valid in both Python and RE2, that matches the dates written in a JDK format.
+
+    Raise ValueError for a format that is malformed, ambiguous or not supported.
+    """
+    if pattern.count("[") > _MAX_OPTIONAL_SECTIONS:
+        raise _format_error(pattern, f"has over {_MAX_OPTIONAL_SECTIONS} optional sections; use fewer")
+    pieces = []
+    open_sections = 0
     for match in _TOKEN.finditer(pattern):
         token = match.group()
-        depth += {"[": 1, "]": -1}.get(token, 0)
-        if depth < 0 or token == "'":
-            break
-        if match.group(1):
-            parts.append(_letters(token))
-        else:
-            text = token[1:-1].replace("''", "'") or "'" if token[0] == "'" else token
-            parts.append({"[": "(?:", "]": ")?"}.get(token) or "".join(map(_literal, text)))
-    else:
-        regex = "".join(parts)
-        groups = re.findall(r"\(\?P<(\w+)>", regex)
-        if len(groups) != len(set(groups)):
-            raise ValueError(
-                f"the date format {quote_value(pattern)} names a part twice (MM is the month, mm the minute)"
-            )
-        if "h" in re.sub("'[^']*'", "", pattern) and "half" not in groups:
-            raise ValueError(
-                f"the date format {quote_value(pattern)} has a 12-hour clock without AM/PM; use HH, or add 'a'"
-            )
-        if not groups:
-            raise ValueError(
-                f"the date format {quote_value(pattern)} has no date or time in it; write it like yyyy-MM-dd"
-            )
-        if depth == 0:
-            return regex
-    raise ValueError(f"the date format {quote_value(pattern)} has an unmatched quote or bracket")
+        open_sections += {"[": 1, "]": -1}.get(token, 0)
+        if open_sections < 0 or token == "'":
+            raise _format_error(pattern, "has an unmatched quote or bracket")
+        pieces.append(_translate_letters(token) if match.group(1) else _translate_punctuation(token))
+    regex = "".join(pieces)
+    _validate_parts(pattern, regex)
+    if open_sections:
+        raise _format_error(pattern, "has an unmatched quote or bracket")
+    return regex
 
 
-def _literal(character: str) -> str:
-    return "\\" + character if character in r"\.+*?()|[]{}^$" else character
+def _format_error(pattern: str, complaint: str) -> ValueError:
+    """Return an error that names a date format and says what is wrong with it."""
+    return ValueError(f"the date format {quote_value(pattern)} {complaint}")
 
 
-def _letters(token: str) -> str:
-    letter, count = token[0], len(token)
+def _validate_parts(pattern: str, regex: str) -> None:
+    """Raise ValueError unless the regex's named groups give a date or time that can be read in only one way."""
+    parts = re.findall(r"\(\?P<(\w+)>", regex)
+    if len(parts) != len(set(parts)):
+        raise _format_error(pattern, "names a part twice (MM is the month, mm the minute)")
+    unquoted = re.sub("'[^']*'", "", pattern)
+    if "h" in unquoted and "half" not in parts:
+        raise _format_error(pattern, "has a 12-hour clock without AM/PM; use HH, or add 'a'")
+    if not parts:
+        raise _format_error(pattern, "has no date or time in it; write it like yyyy-MM-dd")
+
+
+def _translate_punctuation(token: str) -> str:
+    """Return the regex for a bracket of an optional section, a quoted text, or a character that stands for itself."""
+    if token == "[":
+        return "(?:"
+    if token == "]":
+        return ")?"
+    text = token
+    if token.startswith("'"):
+        text = token[1:-1].replace("''", "'") or "'"  # two quotes stand for one, inside quoted text or alone
+    return "".join("\\" + character if character in r"\.+*?()|[]{}^$" else character for character in text)
+
+
+def _translate_letters(token: str) -> str:
+    """Return the regex for a run of one letter, such as `yyyy`. Raise ValueError if it is not supported."""
+    regex = _translate_number(token) or _translate_word(token) or _translate_zone(token)
+    if regex is None:
+        raise ValueError(
+            f"'{token}' is not supported in a date format; use yyyy MM dd HH mm ss SSS XXX, "
+            "and put other letters in quotes"
+        )
+    return regex
+
+
+def _translate_number(token: str) -> str | None:
+    """Return the regex for letters that stand for digits, or None for any others."""
+    letter = token[0]
+    count = len(token)
     if letter in "yu":
-        return f"(?P<year>[0-9]{{{2 if count == 2 else 4}}})"
-    if letter in "ML" and count in (3, 4):
-        return f"(?P<month>{SHORT_MONTH if count == 3 else LONG_MONTH})"
-    if letter in _NUMBERS and count <= 2:
-        return f"(?P<{_NUMBERS[letter]}>[0-9]{{{count},2}})"
+        digits = 2 if count == 2 else 4
+        return f"(?P<year>[0-9]{{{digits}}})"
+    if letter in _TWO_DIGIT_PARTS and count <= 2:
+        return f"(?P<{_TWO_DIGIT_PARTS[letter]}>[0-9]{{{count},2}})"
     if letter == "D" and count <= 3:
         return f"(?P<ordinal>[0-9]{{{count},3}})"
-    if letter == "S" and count <= 9:
+    if letter == "S" and count <= _MAX_FRACTION_DIGITS:
         return f"(?P<fraction>[0-9]{{{count}}})"
-    if letter == "a":
+    return None
+
+
+def _translate_word(token: str) -> str | None:
+    """Return the regex for letters that stand for a month's name, a weekday or AM/PM, or None for any others."""
+    if token in ("MMM", "LLL"):
+        return f"(?P<month>{SHORT_MONTH})"
+    if token in ("MMMM", "LLLL"):
+        return f"(?P<month>{LONG_MONTH})"
+    if token[0] == "a":
         return "(?P<half>[AaPp][Mm])"
-    if letter == "E":
-        return f"(?i:{'|'.join(day if count > 3 else day[:3] for day in _WEEKDAYS)})"
+    if token[0] == "E":
+        names = _WEEKDAYS if len(token) > 3 else [day[:3] for day in _WEEKDAYS]
+        return f"(?i:{'|'.join(names)})"
+    return None
+
+
+def _translate_zone(token: str) -> str | None:
+    """Return the regex for letters that stand for a UTC offset or a time zone, or None for any others."""
+    letter = token[0]
     if letter in "XxZ":
-        return f"(?P<offset>{'Z|' if letter == 'X' or count == 5 else ''}{OFFSET})"
+        accepts_z = letter == "X" or len(token) == 5
+        return f"(?P<offset>Z|{OFFSET})" if accepts_z else f"(?P<offset>{OFFSET})"
     if letter in "zO":  # abbreviations other than these are ambiguous: CST is three zones
         return f"(?:UTC|GMT)?(?P<offset>Z|UTC|GMT|{OFFSET})"
     if token == "VV":
         return "(?P<zone>[A-Za-z][A-Za-z0-9_/+-]*)"
-    raise ValueError(
-        f"'{token}' is not supported in a date format; use yyyy MM dd HH mm ss SSS XXX, and put other letters in quotes"
-    )
+    return None
 
 
 def parse_datetime(text: str, pattern: str | None) -> datetime:
-    """A date, time or timestamp from a contract: in the field's own format, else in ISO 8601."""
-    found = re.fullmatch(date_format_to_regex(pattern), text) if pattern and pattern != ISO_8601 else None
+    """Parse a date, time or timestamp from a contract: in the field's own format if it matches, else in ISO 8601.
+
+    The result has a zone only if the text has one. Raise ValueError if the text is no valid date or time.
+    """
+    match = re.fullmatch(date_format_to_regex(pattern), text) if pattern and pattern != ISO_8601 else None
     try:
-        if found:
-            return _from_parts({name: part for name, part in found.groupdict().items() if part})
-        return datetime.fromisoformat(f"1970-01-01T{text}" if text[2:3] == ":" else text)
+        if match:
+            return _build_datetime({name: part for name, part in match.groupdict().items() if part})
+        is_time_of_day = text[2:3] == ":"
+        return datetime.fromisoformat(f"1970-01-01T{text}" if is_time_of_day else text)
     except (ValueError, KeyError, OverflowError, OSError):
         raise ValueError(
             f"{quote_value(text)} is not a date or time; write it like 2026-03-01 or 2026-03-01 14:30:00"
         ) from None
 
 
-def _from_parts(parts: dict[str, str]) -> datetime:
-    year, month = parts.get("year", _NO_YEAR), parts.get("month", "1")
-    century = 0 if len(year) == 4 else 1900 if int(year) >= PIVOT_YEAR else 2000
-    hour = int(parts.get("hour", 0))
-    if "half" in parts:
-        if not 1 <= hour <= 12:
-            raise ValueError
-        hour = hour % 12 + (12 if parts["half"].lower() == "pm" else 0)
-    moment = datetime(
-        century + int(year),
-        int(month) if month.isdigit() else [name[:3] for name in MONTHS].index(month[:3].lower()) + 1,
+def _build_datetime(parts: dict[str, str]) -> datetime:
+    """Build a datetime from the named groups that a format's regex matched."""
+    year = _parse_year(parts.get("year", _DEFAULT_YEAR))
+    local = datetime(
+        year,
+        _parse_month(parts.get("month", "1")),
         int(parts.get("day", 1)),
-        hour,
+        _parse_hour(parts.get("hour", "0"), parts.get("half")),
         int(parts.get("minute", 0)),
         int(parts.get("second", 0)),
         int(parts.get("fraction", "0").ljust(6, "0")[:6]),
-    ) + timedelta(days=int(parts.get("ordinal", 1)) - 1)
-    if moment.year != century + int(year):  # the year has no such day
-        raise ValueError
+    )
+    local += timedelta(days=int(parts.get("ordinal", 1)) - 1)
+    if local.year != year:
+        raise ValueError("the year has no such day")
     if "offset" in parts:
-        return datetime.fromisoformat(moment.isoformat() + (parts["offset"] if parts["offset"][0] in "+-" else "Z"))
-    return moment.replace(tzinfo=ZoneInfo(parts["zone"])) if "zone" in parts else moment
+        offset = parts["offset"] if parts["offset"][0] in "+-" else "Z"
+        return datetime.fromisoformat(local.isoformat() + offset)
+    return local.replace(tzinfo=ZoneInfo(parts["zone"])) if "zone" in parts else local
+
+
+def _parse_year(digits: str) -> int:
+    """Return the year that four digits, or its last two, stand for."""
+    year = int(digits)
+    if len(digits) == 4:
+        return year
+    return year + (1900 if year >= PIVOT_YEAR else 2000)
+
+
+def _parse_month(text: str) -> int:
+    """Return the number of a month that is written in digits or by its name."""
+    return int(text) if text.isdigit() else _MONTH_ABBREVIATIONS.index(text[:3].lower()) + 1
+
+
+def _parse_hour(digits: str, half: str | None) -> int:
+    """Return the hour on the 24-hour clock. `half` is AM or PM if the digits are on the 12-hour clock."""
+    hour = int(digits)
+    if half is None:
+        return hour
+    if not 1 <= hour <= 12:
+        raise ValueError("the 12-hour clock has no such hour")
+    return hour % 12 + (12 if half.lower() == "pm" else 0)

@@ -1,41 +1,50 @@
-"""What contract-ops adds to ODCS in `customProperties`: where each goes, its form, and its value."""
+"""Read the extensions that contract-ops adds to ODCS in `customProperties`.
+
+`_SCHEMAS_BY_LEVEL` says where each extension may stand and what form it has, and `_CONVERTERS` turns its values into
+those of the model. `ErrorCollector` gathers the errors of these and of every other part of a contract.
+"""
 
 from __future__ import annotations
 
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from contract_ops.common.errors import ContractError, ContractProblem
 from contract_ops.common.formatting import closest_match, quote_value, suggest_alternative
 from contract_ops.contracts.durations import parse_duration, parse_period
 from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import Approval
 from contract_ops.contracts.validation import FLAG, TEXT, Schema, closed_mapping, find_schema_errors, list_of
-from contract_ops.contracts.yaml_reader import ParseError, YamlMap, iter_mappings
+from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, iter_mappings
 
 VENDOR = "contract-ops"
-DAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
-_TEXTS: Schema = {"type": ["string", "array"], "items": TEXT, "minItems": 1}
+_TEXT_OR_LIST: Schema = {"type": ["string", "array"], "items": TEXT, "minItems": 1}
 _PERCENT: Schema = {"type": "number", "minimum": 0, "maximum": 100}
-_CRON_WORDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_CRON_ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_CRON_FIELD_COUNT = 5  # cronsim would also take a sixth, for seconds
+_MAX_TYPO_LENGTH_DIFFERENCE = 1  # characters; a similar name that differs more in length is another tool's property
 
 
 def _one_of(*words: str) -> Schema:
+    """Return the schema of a value that is one of these words."""
     return {"enum": list(words)}
 
 
-_SCHEMAS: dict[str, dict[str, Schema]] = {
+_SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
     "contract": {
         "schedule": closed_mapping(cron=TEXT, timezone=TEXT),
-        "window": closed_mapping(("column", "every"), column=_TEXTS, every=TEXT, timezone=TEXT, delay=TEXT),
+        "window": closed_mapping(("column", "every"), column=_TEXT_OR_LIST, every=TEXT, timezone=TEXT, delay=TEXT),
         "consumers": list_of(
             closed_mapping(("name",), name=TEXT, team=TEXT, channel=TEXT, criticality=TEXT, uses=list_of(TEXT))
         ),
@@ -45,7 +54,9 @@ _SCHEMAS: dict[str, dict[str, Schema]] = {
             maturity=_one_of("ad-hoc", "defined", "strict"),
             approvals=list_of(closed_mapping(consumer=TEXT, field=TEXT, version=TEXT, reason=TEXT)),
         ),
-        "alerting": closed_mapping(mention=_TEXTS, remindAfter=TEXT, escalateTo=TEXT, escalateAfter=TEXT, samples=FLAG),
+        "alerting": closed_mapping(
+            mention=_TEXT_OR_LIST, remindAfter=TEXT, escalateTo=TEXT, escalateAfter=TEXT, samples=FLAG
+        ),
         "checkEngine": _one_of("duckdb", "spark"),
         "deadLetter": closed_mapping(maxRejectedPercent=_PERCENT, retention=TEXT),
     },
@@ -61,7 +72,7 @@ _SCHEMAS: dict[str, dict[str, Schema]] = {
         ),
     },
     "object": {
-        "drift": closed_mapping(sensitivity=_one_of("low", "normal", "high"), segmentBy=TEXT, holidays=_TEXTS)
+        "drift": closed_mapping(sensitivity=_one_of("low", "normal", "high"), segmentBy=TEXT, holidays=_TEXT_OR_LIST)
         | {"type": ["boolean", "object"]},
         "undeclaredFields": _one_of("warn", "fail", "ignore"),
     },
@@ -74,116 +85,164 @@ _SCHEMAS: dict[str, dict[str, Schema]] = {
     },
     "SLA": {
         "objective": closed_mapping(("targetPercent",), targetPercent=_PERCENT, window=TEXT),
-        "calendar": closed_mapping(days=list_of(_one_of(*DAYS)) | {"minItems": 1}, holidays=_TEXTS, timezone=TEXT),
+        "calendar": closed_mapping(
+            days=list_of(_one_of(*WEEKDAYS)) | {"minItems": 1}, holidays=_TEXT_OR_LIST, timezone=TEXT
+        ),
         "server": TEXT,
     },
 }
 
 
 class ErrorCollector:
-    """Gathers a file's mistakes, so that one load reports them all."""
+    """Gathers the errors and warnings of one contract file, so that one load reports them all."""
 
     def __init__(self) -> None:
         self.errors: list[ParseError] = []
         self.warnings: list[ParseError] = []
 
     def error(self, line: int, message: str) -> None:
+        """Record an error, which keeps the contract from loading."""
         self.errors.append(ParseError(line, message))
 
     def warn(self, line: int, message: str) -> None:
+        """Record a warning, which the loaded contract carries."""
         self.warnings.append(ParseError(line, message))
 
     @contextmanager
     def catch_at(self, line: int) -> Iterator[None]:
-        """Note a ValueError in the block as a mistake on this line, and carry on after the block."""
+        """Record a ValueError from the block as an error on this line, and carry on after the block."""
         try:
             yield
         except ValueError as error:
             self.error(line, str(error))
 
     def validate(self, parent: YamlMap, key: str, schema: Schema, name: str | None = None) -> bool:
-        found = find_schema_errors(parent, key, schema, name)
-        self.errors += found
-        return not found
+        """Record the errors of `parent[key]` against a schema, and return whether it is valid."""
+        errors = find_schema_errors(parent, key, schema, name)
+        self.errors += errors
+        return not errors
 
-    def require_unique(self, what: str, named: list[tuple[str | None, int]]) -> None:
-        first: dict[str, int] = {}
-        for name, line in named:
-            if name in first:
-                self.error(
-                    line, f"the {what} {quote_value(name)} is declared twice (first on line {first[name]}); keep one"
-                )
+    def require_unique(self, noun: str, names_and_lines: list[tuple[str | None, int]]) -> None:
+        """Record an error for each name that repeats an earlier one. `noun` says what is named, and None is no name."""
+        first_lines: dict[str, int] = {}
+        for name, line in names_and_lines:
+            if name in first_lines:
+                where = f"first on line {first_lines[name]}"
+                self.error(line, f"the {noun} {quote_value(name)} is declared twice ({where}); keep one")
             elif name is not None:
-                first[name] = line
+                first_lines[name] = line
+
+    def raise_if_errors(self, path: Path) -> None:
+        """Raise ContractError with every error so far, as problems of the file at `path`, if there is any."""
+        if self.errors:
+            raise ContractError(_to_problems(self.errors, path))
+
+    def list_warnings(self, path: Path) -> tuple[ContractProblem, ...]:
+        """Return the warnings so far, as problems of the file at `path`."""
+        return _to_problems(self.warnings, path)
 
 
-def read_extensions(node: YamlMap, level: str, faults: ErrorCollector) -> dict[str, Any]:
-    """Our valid custom properties on one node, by name."""
-    ours, found = _SCHEMAS[level], {}
-    candidates = [e for e in iter_mappings(node, "customProperties") if e.get("vendor", VENDOR) == VENDOR]
-    faults.require_unique("property", [(e["property"], e.line) for e in candidates if e["property"] in ours])
-    for entry in candidates:
+def _to_problems(errors: list[ParseError], path: Path) -> tuple[ContractProblem, ...]:
+    """Attach a file to each error, keeping their order and dropping repeats."""
+    return tuple(dict.fromkeys(ContractProblem(str(path), error.line, error.message) for error in errors))
+
+
+def read_extensions(node: YamlMap, level: str, collector: ErrorCollector) -> dict[str, Any]:
+    """Return the values of the valid extensions on one node, by name.
+
+    `level` is what the node is: contract, server, object, field or SLA. Other vendors' properties are ignored.
+    """
+    schemas = _SCHEMAS_BY_LEVEL[level]
+    entries = [entry for entry in iter_mappings(node, "customProperties") if entry.get("vendor", VENDOR) == VENDOR]
+    known = [(entry["property"], entry.line) for entry in entries if entry["property"] in schemas]
+    collector.require_unique("property", known)
+    extensions = {}
+    for entry in entries:
         name = entry["property"]
-        if name in ours:
-            if faults.validate(entry, "value", ours[name], name):
-                found[name] = entry["value"]
-        elif "vendor" in entry:
-            faults.error(entry.line, f"unknown {level} property {quote_value(name)}; {suggest_alternative(name, ours)}")
-        elif homes := [home for home, names in _SCHEMAS.items() if name in names]:
-            faults.warn(entry.line, f"the property '{name}' has no effect here; it belongs on the {homes[0]}")
-        elif (close := closest_match(name, ours)) and abs(len(close) - len(name)) <= 1:
-            faults.warn(entry.line, f"the property {quote_value(name)} has no effect; did you mean '{close}'?")
-    return found
+        if name not in schemas:
+            _report_unknown_property(entry, level, collector)
+        elif collector.validate(entry, "value", schemas[name], name):
+            extensions[name] = entry["value"]
+    return extensions
 
 
-def to_model_arguments(value: YamlMap | None, faults: ErrorCollector) -> dict[str, Any]:
-    """An extension's keys as the keyword arguments of its class in the model."""
+def _report_unknown_property(entry: YamlMap, level: str, collector: ErrorCollector) -> None:
+    """Report a custom property that is no extension at this level, if it seems meant as one.
+
+    It is an error if it names contract-ops as its vendor. With no vendor it may be another tool's, so it gets only a
+    warning, and only if it is a misplaced or misspelled extension.
+    """
+    name = entry["property"]
+    known_names = _SCHEMAS_BY_LEVEL[level]
+    if "vendor" in entry:
+        remedy = suggest_alternative(name, known_names)
+        collector.error(entry.line, f"unknown {level} property {quote_value(name)}; {remedy}")
+    elif proper_levels := [other for other, schemas in _SCHEMAS_BY_LEVEL.items() if name in schemas]:
+        collector.warn(entry.line, f"the property '{name}' has no effect here; it belongs on the {proper_levels[0]}")
+    elif (match := closest_match(name, known_names)) and abs(len(match) - len(name)) <= _MAX_TYPO_LENGTH_DIFFERENCE:
+        collector.warn(entry.line, f"the property {quote_value(name)} has no effect; did you mean '{match}'?")
+
+
+def to_model_arguments(extension: YamlMap | None, collector: ErrorCollector) -> dict[str, Any]:
+    """Convert an extension's entries to the keyword arguments of its class in the model.
+
+    `noticePeriod: P30D` becomes `notice_period=timedelta(days=30)`. A value that is wrong is reported and left out.
+    """
+    if extension is None:
+        return {}
     arguments = {}
-    for key, item in (value or {}).items():
-        with faults.catch_at(value.line_of(key) if value else 0):
-            arguments[re.sub("[A-Z]", lambda m: "_" + m[0].lower(), key)] = _CONVERTERS.get(key, _same)(item)
+    for key, value in extension.items():
+        with collector.catch_at(extension.line_of(key)):
+            arguments[_to_snake_case(key)] = _CONVERTERS[key](value) if key in _CONVERTERS else value
     return arguments
 
 
+def _to_snake_case(key: str) -> str:
+    """Return a camelCase key in snake_case."""
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key)
+
+
 def validate_timezone(name: str) -> str:
+    """Return an IANA time zone's name as it is, or raise ValueError if there is no such zone."""
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise ValueError(
-            f"unknown time zone {quote_value(name)}; {suggest_alternative(name, available_timezones())}"
-        ) from None
+        remedy = suggest_alternative(name, available_timezones())
+        raise ValueError(f"unknown time zone {quote_value(name)}; {remedy}") from None
     return name
 
 
 def parse_cron(text: str) -> str:
-    expression = _CRON_WORDS.get(text, " ".join(text.split()))
-    try:
-        if expression.count(" ") == 4:
-            CronSim(expression, datetime(2000, 1, 1))
+    """Return a schedule as a cron expression of five fields, expanding `@daily` and the like, or raise ValueError."""
+    expression = _CRON_ALIASES.get(text, " ".join(text.split()))
+    if len(expression.split()) == _CRON_FIELD_COUNT:
+        with suppress(CronSimError, ValueError):
+            CronSim(expression, datetime(2000, 1, 1))  # any start will do, as this only validates
             return expression
-    except (CronSimError, ValueError):
-        pass
     raise ValueError(f"{quote_value(text)} is not a cron schedule; write five fields, like '15 * * * *'")
 
 
 def normalize_encoding(name: str) -> str:
+    """Return Python's own name for a text encoding, or raise ValueError if there is no such encoding."""
     try:
-        "".encode(name)
+        "".encode(name)  # unlike `codecs.lookup`, this also rejects codecs that are not for text, such as base64
     except LookupError:
         raise ValueError(f"unknown encoding {quote_value(name)}; use a name such as utf-8 or cp1252") from None
     return codecs.lookup(name).name
 
 
-def _day(text: str) -> date:
+def _parse_date(text: str) -> date:
+    """Parse an ISO 8601 date, or raise ValueError with the remedy."""
     try:
         return date.fromisoformat(text)
     except ValueError:
         raise ValueError(f"{quote_value(text)} is not a date; write it like 2026-03-01") from None
 
 
-def _holidays(value: str | list[str]) -> str | tuple[date, ...]:
+def _parse_holidays(value: str | list[str]) -> str | tuple[date, ...]:
+    """Return a list of holidays as dates, or a country or region code as it is. Raise ValueError for an unknown one."""
     if isinstance(value, list):
-        return tuple(map(_day, value))
+        return tuple(map(_parse_date, value))
     try:
         holiday_dates(value)
     except (NotImplementedError, TypeError):
@@ -193,25 +252,28 @@ def _holidays(value: str | list[str]) -> str | tuple[date, ...]:
     return value
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
-def _texts(value: str | list[str]) -> tuple[str, ...]:
+def _as_tuple(value: str | list[str]) -> tuple[str, ...]:
+    """Return one text, or a list of them, as a tuple."""
     return (value,) if isinstance(value, str) else tuple(value)
 
 
+def _read_null_values(values: YamlList) -> tuple[str, ...]:
+    """Return the texts that stand for null in a file. An unquoted `NULL` or `~` is the text that its author typed."""
+    return tuple(values.spellings[index] if value is None else value for index, value in enumerate(values))
+
+
+# How the value under each key of an extension is converted. Any other key's value is used as it is.
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["delay", "noticePeriod", "remindAfter", "escalateAfter", "retention", "window"], parse_duration),
-    **dict.fromkeys(["column", "mention", "uses"], _texts),
-    **dict.fromkeys(["deprecatedOn", "sunsetOn"], _day),
+    **dict.fromkeys(["column", "mention", "uses"], _as_tuple),
+    **dict.fromkeys(["deprecatedOn", "sunsetOn"], _parse_date),
     **dict.fromkeys(["targetPercent", "maxRejectedPercent"], Decimal),
     "approvals": lambda approvals: tuple(Approval(**approval) for approval in approvals),
     "cron": parse_cron,
-    "days": lambda days: frozenset(map(DAYS.index, days)),
+    "days": lambda days: frozenset(map(WEEKDAYS.index, days)),
     "encoding": normalize_encoding,
     "every": parse_period,
-    "holidays": _holidays,
-    "nullValues": lambda values: tuple(values.spellings[i] if v is None else v for i, v in enumerate(values)),
+    "holidays": _parse_holidays,
+    "nullValues": _read_null_values,
     "timezone": validate_timezone,
 }

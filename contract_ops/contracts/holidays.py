@@ -1,4 +1,4 @@
-"""The days that a contract calls holidays."""
+"""Look up the days that a contract declares as holidays."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from functools import cache
 
 @cache
 def holiday_dates(declared: str | tuple[date, ...] | None) -> Container[date]:
-    """From a list of dates, or a code like DE or US-NY."""
+    """Return the holidays for a list of dates, or for a country or region code such as DE or US-NY.
+
+    The `holidays` package is imported only for a code, and raises NotImplementedError for one that it does not know.
+    """
     if not isinstance(declared, str):
         return frozenset(declared or ())
     from holidays import country_holidays

@@ -1,4 +1,8 @@
-"""A contract as frozen values. Every spelling of a contract loads into these."""
+"""The contract model: frozen values that every supported form of contract is loaded into.
+
+Where a class holds one of the extensions in `customProperties`, its fields are that extension's keys in snake case
+(see `extensions.to_model_arguments`). A `line` is where the part stands in the contract's file.
+"""
 
 from __future__ import annotations
 
@@ -23,10 +27,12 @@ NUMERIC_TYPES = ("integer", "number")
 NESTED_TYPES = ("object", "array", "map", "vector")
 HOURLY_CRON = "0 * * * *"
 
+_MAX_LISTED_NAMES = 20  # objects or servers that an error offers as the choices
+
 
 @dataclass(frozen=True, kw_only=True)
 class QualityRule:
-    """One entry of a `quality` list. `kind` is its metric, or sql, condition, distance, text or custom."""
+    """One entry of a `quality` list. `kind` is its library metric, or sql, condition, distance, text or custom."""
 
     kind: str
     id: str | None = None
@@ -40,6 +46,8 @@ class QualityRule:
 
 @dataclass(frozen=True, kw_only=True)
 class Lifecycle:
+    """A field's stage (experimental, stable or deprecated), and the plan for retiring it."""
+
     stage: str = "stable"
     deprecated_on: date | None = None
     sunset_on: date | None = None
@@ -48,26 +56,26 @@ class Lifecycle:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Field:
-    """A column, or a member of one at any depth. Two fields are equal only if they are the same one."""
+    """A column, or a member of one at any depth. Fields compare and hash by identity."""
 
     name: str
     path: str  # `address.zip`, `items[].sku`, `labels{key}`
     column: str  # its name in the data
     id: str | None = None
-    type: str | None = None
+    type: str | None = None  # its `logicalType`
     accepts_dates: bool = False  # a timestamp that the contract calls a date, as ODCS 3.0 had to
     physical: PhysicalType | None = None
     required: bool = False
     unique: bool = False
-    key_position: int | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
+    key_position: int | None = None  # None unless it is in the primary key, and -1 if it has no stated position
+    options: Mapping[str, Any] = field(default_factory=dict)  # its `logicalTypeOptions`, with bounds in its type
     enum: tuple[Any, ...] | None = None
     classified: bool = False
     derived: bool = False  # a measure or dimension, which queries compute and no table stores
     description: str | None = None
     unit: str | None = None
     lifecycle: Lifecycle = Lifecycle()
-    drift: bool = True
+    drift: bool = True  # whether drift detection watches it
     runbook: str | None = None
     quality: tuple[QualityRule, ...] = ()
     members: tuple[Field, ...] = ()  # an object's properties, an array's one item, or a map's key and value
@@ -75,11 +83,12 @@ class Field:
 
     @property
     def timezone(self) -> str:
+        """The time zone of those of the field's timestamps that do not state one."""
         return str(self.options.get("defaultTimezone", "UTC"))
 
     @property
     def contains_classified(self) -> bool:
-        """Whether showing this field's value would show a classified one."""
+        """Whether the field or any of its members is classified, so that its value must not be shown."""
         return self.classified or any(member.contains_classified for member in self.members)
 
 
@@ -87,13 +96,17 @@ FieldPath = tuple[Field, ...]  # a column, and the members that lead from it to 
 
 
 def iter_field_paths(fields: tuple[Field, ...], above: FieldPath = ()) -> Iterator[FieldPath]:
-    for each in fields:
-        yield (*above, each)
-        yield from iter_field_paths(each.members, (*above, each))
+    """Yield the path to each of these fields and to its members at every depth, a field before its members."""
+    for member in fields:
+        field_path = (*above, member)
+        yield field_path
+        yield from iter_field_paths(member.members, field_path)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ForeignKey:
+    """A relationship: the values of `fields` must exist in `targets`."""
+
     fields: tuple[str, ...]  # references as written; `Contract.resolve` follows them
     targets: tuple[str, ...]
     id: str | None = None
@@ -102,14 +115,16 @@ class ForeignKey:
 
 @dataclass(frozen=True, kw_only=True)
 class DriftPolicy:
+    """An object's settings for drift detection."""
+
     sensitivity: str = "normal"
     segment_by: str | None = None
-    holidays: str | tuple[date, ...] | None = None
+    holidays: str | tuple[date, ...] | None = None  # a code such as DE or US-NY, or a list of dates
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Table:
-    """An entry of `schema`, which the standard calls an object."""
+    """An entry of `schema`, which ODCS calls an object. Tables compare and hash by identity."""
 
     name: str
     physical_name: str
@@ -118,29 +133,37 @@ class Table:
     fields: tuple[Field, ...] = ()
     quality: tuple[QualityRule, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
-    undeclared_fields: str = "warn"
-    drift: DriftPolicy | None = DriftPolicy()
+    undeclared_fields: str = "warn"  # what a column that is not declared does: warn, fail or ignore
+    drift: DriftPolicy | None = DriftPolicy()  # None if drift detection is turned off
     runbook: str | None = None
     line: int = 0
 
     def find(self, path: str) -> FieldPath | None:
-        every = list(iter_field_paths(self.fields))
-        by_name = (c for c in every if c[-1].path == path)
-        by_other_name = (
-            c for c in every if path in (c[-1].path.replace("[]", ""), c[0].column if len(c) == 1 else None)
-        )
-        return next(by_name, None) or next(by_other_name, None)
+        """Return the field with this dotted path, or None.
+
+        If no path is exactly this one, `items.sku` also finds `items[].sku`, and a column's physical name finds it.
+        """
+        field_paths = list(iter_field_paths(self.fields))
+        for field_path in field_paths:
+            if field_path[-1].path == path:
+                return field_path
+        for field_path in field_paths:
+            is_physical_name = len(field_path) == 1 and field_path[0].column == path
+            if is_physical_name or field_path[-1].path.replace("[]", "") == path:
+                return field_path
+        return None
 
 
 @dataclass(frozen=True)
 class ResolvedField:
-    """A field, and the table that it is in."""
+    """The field that a reference names, and the table that it is in. As text it is `object.field`."""
 
     table: Table
     field_path: FieldPath
 
     @property
     def field(self) -> Field:
+        """The field at the end of the path."""
         return self.field_path[-1]
 
     def __str__(self) -> str:
@@ -149,7 +172,7 @@ class ResolvedField:
 
 @dataclass(frozen=True, kw_only=True)
 class ReaderOptions:
-    """What cannot be detected in a file."""
+    """Settings for reading a server's files, for what cannot be detected. None leaves a setting to detection."""
 
     delimiter: str | None = None
     decimal: str | None = None
@@ -161,21 +184,27 @@ class ReaderOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Server:
+    """An entry of `servers`: one place where the contract's data is kept."""
+
     name: str
     type: str
     environment: str | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the entry's own keys, such as `path` or `host`
     reader: ReaderOptions = ReaderOptions()
 
 
 @dataclass(frozen=True, kw_only=True)
 class SlaObjective:
+    """The percentage of the time in a rolling window for which an SLA must be met. The rest is its error budget."""
+
     target_percent: Decimal
     window: timedelta = timedelta(days=30)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SlaCalendar:
+    """The days on which an SLA applies."""
+
     days: frozenset[int] = frozenset(range(7))  # Monday is 0
     holidays: str | tuple[date, ...] | None = None
     timezone: str = "UTC"
@@ -183,15 +212,18 @@ class SlaCalendar:
 
 @dataclass(frozen=True, kw_only=True)
 class Sla:
-    """One entry of `slaProperties`. `kind` is freshness, frequency or timeOfAvailability where data can show it."""
+    """One entry of `slaProperties`.
+
+    `kind` is freshness, frequency or timeOfAvailability if the data can show it, and otherwise the property's name.
+    """
 
     kind: str
     id: str | None = None
-    elements: tuple[str, ...] = ()
-    within: timedelta | None = None
-    deadline: time | None = None
-    stated: str = ""
-    server: str | None = None
+    elements: tuple[str, ...] = ()  # references to the fields that it is measured on
+    within: timedelta | None = None  # the longest time that freshness or frequency allows
+    deadline: time | None = None  # the time of day of timeOfAvailability
+    stated: str = ""  # its value as the contract words it
+    server: str | None = None  # the only server that it applies to
     objective: SlaObjective | None = None
     calendar: SlaCalendar | None = None
     runbook: str | None = None
@@ -200,33 +232,42 @@ class Sla:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    """When the contract is checked: at every tick of each of these cron expressions."""
+
     crons: tuple[str, ...] = (HOURLY_CRON,)
     timezone: str = "UTC"
 
 
 @dataclass(frozen=True, kw_only=True)
 class WindowSpec:
+    """How the data is divided into time windows, each of which is evaluated separately."""
+
     columns: tuple[ResolvedField, ...]
-    every: Period
+    every: Period  # the length of each window
     timezone: str = "UTC"
-    delay: timedelta = timedelta()
+    delay: timedelta = timedelta()  # how long after its end a window waits for late rows
 
     def time_column_of(self, table: Table) -> ResolvedField | None:
+        """Return the column that puts a table's rows into windows, or None if the table has no windows."""
         return next((column for column in self.columns if column.table is table), None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Consumer:
+    """A team or system that depends on the data."""
+
     name: str
     team: str | None = None
     channel: str | None = None
     criticality: str | None = None
-    uses: tuple[str, ...] | None = None  # None is everything
+    uses: tuple[str, ...] | None = None  # the objects and fields that it uses; None means all of them
     line: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
+    """A consumer's agreement to a change that the gate would otherwise block."""
+
     consumer: str | None = None
     field: str | None = None
     version: str | None = None
@@ -235,6 +276,8 @@ class Approval:
 
 @dataclass(frozen=True, kw_only=True)
 class ChangePolicy:
+    """The changes to the contract that the gate allows, and the notice that consumers are due."""
+
     compatibility: str = "full"
     notice_period: timedelta = timedelta(days=30)
     maturity: str = "defined"
@@ -243,6 +286,8 @@ class ChangePolicy:
 
 @dataclass(frozen=True, kw_only=True)
 class Alerting:
+    """Whom alerts mention, and when they are repeated and escalated. The field names are stored with incidents."""
+
     mention: tuple[str, ...] = ()
     remind_after: timedelta = timedelta(hours=24)
     escalate_to: str | None = None
@@ -252,12 +297,16 @@ class Alerting:
 
 @dataclass(frozen=True, kw_only=True)
 class DeadLetterPolicy:
+    """How much of a batch may be rejected, and for how long its dead letters are kept."""
+
     max_rejected_percent: Decimal | None = None
     retention: timedelta | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Contract:
+    """A loaded data contract. `id`, `version` and `path` are public; the other attributes may change."""
+
     id: str
     version: str
     path: Path
@@ -267,7 +316,7 @@ class Contract:
     purpose: str | None = None
     team: str | None = None
     owners: tuple[str, ...] = ()
-    channel: str | None = None
+    channel: str | None = None  # the owners' Slack channel
     runbook: str | None = None
     tables: tuple[Table, ...] = ()
     servers: tuple[Server, ...] = ()
@@ -286,56 +335,88 @@ class Contract:
 
     @property
     def major(self) -> int:
+        """The major version: the first number in `version`, or 0 if it has none."""
         digits = re.search("[0-9]{1,9}", self.version)
         return int(digits.group()) if digits else 0
 
     @property
     def owner(self) -> str | None:
+        """The team's name, or else the first owner's username."""
         return self.team or next(iter(self.owners), None)
 
     def table(self, name: str) -> Table:
+        """Return the object with this name. Raise ContractOpsError if there is none."""
         for table in self.tables:
             if table.name == name:
                 return table
-        names = join_limited((table.name for table in self.tables), 20)
+        names = join_limited((table.name for table in self.tables), _MAX_LISTED_NAMES)
         raise ContractOpsError(f"{self.path}: no object is named {quote_value(name)}; the objects are: {names}")
 
     def server(self, name: str | None = None) -> Server:
-        """The named server, else the only one, else the one marked as production."""
+        """Return the named server or, without a name, the only server or the only one marked as production.
+
+        Raise ContractOpsError unless that leaves exactly one.
+        """
         if not self.servers:
             raise ContractOpsError(f"{self.path} has no server; add one under 'servers', or pass --data")
+        candidates = self._find_servers(name)
+        if len(candidates) == 1:
+            return candidates[0]
+        reason = "has several servers" if name is None else f"has no server named {quote_value(name)}"
+        names = join_limited((server.name for server in self.servers), _MAX_LISTED_NAMES)
+        raise ContractOpsError(f"{self.path} {reason}; choose one with --server: {names}")
+
+    def _find_servers(self, name: str | None) -> list[Server]:
+        """Return the servers with this name or, without a name, those that could be the default."""
         if name is not None:
-            chosen = [server for server in self.servers if server.name == name]
-        else:
-            chosen = [s for s in self.servers if len(self.servers) == 1 or s.environment in ("prod", "production")]
-        if len(chosen) == 1:
-            return chosen[0]
-        fault = "has several servers" if name is None else f"has no server named {quote_value(name)}"
-        names = join_limited((server.name for server in self.servers), 20)
-        raise ContractOpsError(f"{self.path} {fault}; choose one with --server: {names}")
+            return [server for server in self.servers if server.name == name]
+        if len(self.servers) == 1:
+            return list(self.servers)
+        return [server for server in self.servers if server.environment in ("prod", "production")]
 
     def resolve(self, reference: str) -> ResolvedField | None:
+        """Return the field of this contract that a reference names, or None. See `resolve_reference`."""
         return resolve_reference(self.tables, reference)
 
 
 def resolve_reference(tables: tuple[Table, ...], reference: str) -> ResolvedField | None:
-    """Follow `object.field`, `schema/ID/properties/ID`, or a bare field name that only one object has."""
-    steps = reference.strip("/").split("/")
+    """Return the field that a reference names, or None.
+
+    A reference is `schema/ID/properties/ID`, `object.field`, or a bare field name that only one object has.
+    """
     for table in tables:
-        if steps[0] == "schema" and len(steps) > 3 and steps[1] in (table.id, table.name):
-            for chain in iter_field_paths(table.fields):
-                named = [each for each in chain if each.name or each.id]
-                if len(named) == len(steps[3::2]) and all(
-                    step in (each.id, each.name) for step, each in zip(steps[3::2], named, strict=True)
-                ):
-                    return ResolvedField(table, chain)
-        for name in (table.name, table.physical_name):
-            if reference.startswith(f"{name}.") and (found := table.find(reference[len(name) + 1 :])):
-                return ResolvedField(table, found)
-    bare = [ResolvedField(table, found) for table in tables if (found := table.find(reference))]
-    return bare[0] if len(bare) == 1 else None
+        if field_path := _find_by_qualified_reference(table, reference) or _find_by_shorthand(table, reference):
+            return ResolvedField(table, field_path)
+    matches = [ResolvedField(table, field_path) for table in tables if (field_path := table.find(reference))]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _find_by_qualified_reference(table: Table, reference: str) -> FieldPath | None:
+    """Return the table's field that `schema/ID/properties/ID/...` names, or None. A name may stand for an id."""
+    steps = reference.strip("/").split("/")
+    field_steps = steps[3::2]  # every other step is a keyword, such as `properties`
+    if not field_steps or steps[0] != "schema" or steps[1] not in (table.id, table.name):
+        return None
+    return next((path for path in iter_field_paths(table.fields) if _matches_steps(path, field_steps)), None)
+
+
+def _matches_steps(field_path: FieldPath, steps: list[str]) -> bool:
+    """Tell whether the steps are the ids or names of the fields on a path, skipping members that have neither."""
+    named = [member for member in field_path if member.name or member.id]
+    if len(named) != len(steps):
+        return False
+    return all(step in (member.id, member.name) for step, member in zip(steps, named, strict=True))
+
+
+def _find_by_shorthand(table: Table, reference: str) -> FieldPath | None:
+    """Return the table's field that `object.field` names, or None. The object may go by its physical name."""
+    for name in (table.name, table.physical_name):
+        prefix = f"{name}."
+        if reference.startswith(prefix) and (field_path := table.find(reference.removeprefix(prefix))):
+            return field_path
+    return None
 
 
 def list_references(tables: tuple[Table, ...]) -> list[str]:
-    """Every `object.field` that can be referred to."""
-    return [str(ResolvedField(table, chain)) for table in tables for chain in iter_field_paths(table.fields)]
+    """Return `object.field` for every field that can be referred to."""
+    return [str(ResolvedField(table, field_path)) for table in tables for field_path in iter_field_paths(table.fields)]

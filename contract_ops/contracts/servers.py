@@ -1,4 +1,7 @@
-"""What a server entry may not hold. `lint` reports it, and no data is read through it."""
+"""Detect server entries that must not be used, such as one that holds a credential.
+
+`lint` reports such an entry, and no data is read through it.
+"""
 
 from __future__ import annotations
 
@@ -9,19 +12,24 @@ from contract_ops.contracts.model import Server
 
 S3_SCHEMES = ("s3://", "s3a://")
 
+_UNCHECKED_SERVER_TYPES = ("local", "duckdb", "kafka")
 _CREDENTIAL_KEY = re.compile("^user(_?name)?$|passw|pwd|secret|token|credential|(access|api|private)[-_]?key", re.I)
 _ADDRESS_KEYS = ("host", "location", "endpointUrl", "catalogUrl", "warehouse")
-_LOGIN = re.compile(r"^(?:[\w+]+://)?[^/]*@|[?& ;](?:password|user|token|[\w-]*(?:signature|credential))=", re.I)
+_CREDENTIAL_IN_ADDRESS = re.compile(
+    r"^(?:[\w+]+://)?[^/]*@|[?& ;](?:password|user|token|[\w-]*(?:signature|credential))=", re.I
+)
+_AZURE_SCHEMES = ("abfs", "wasb")  # their addresses have an @ after the container's name, which is no login
 
 
 def unusable_reason(server: Server) -> str | None:
-    """The fault and its remedy. It never repeats a value, which may be a secret."""
-    if server.type in ("local", "duckdb", "kafka"):
+    """Return why a server entry must not be used, with the remedy, or None if it may be.
+
+    The message never repeats a value, which may be a secret.
+    """
+    if server.type in _UNCHECKED_SERVER_TYPES:
         return None
     for key, value in server.settings.items():
-        # Azure's addresses have an @ in them, after the container's name.
-        login = key in _ADDRESS_KEYS and has_credentials(str(value)) and not str(value).startswith(("abfs", "wasb"))
-        if login or _CREDENTIAL_KEY.search(key):
+        if _is_credential_setting(key, str(value)):
             remedy = "remove it, and set it in the monitor's environment"
             return f"the server {quote_value(server.name)} holds a credential in {quote_value(key)}; {remedy}"
     if server.type == "s3" and not str(server.settings["location"]).startswith((*S3_SCHEMES, "${")):
@@ -30,4 +38,12 @@ def unusable_reason(server: Server) -> str | None:
 
 
 def has_credentials(address: str) -> bool:
-    return bool(_LOGIN.search(address))
+    """Tell whether an address holds a login before its host, or a credential among its parameters."""
+    return bool(_CREDENTIAL_IN_ADDRESS.search(address))
+
+
+def _is_credential_setting(key: str, value: str) -> bool:
+    """Tell whether a server's setting is named like a credential, or is an address that holds one."""
+    if _CREDENTIAL_KEY.search(key):
+        return True
+    return key in _ADDRESS_KEYS and has_credentials(value) and not value.startswith(_AZURE_SCHEMES)

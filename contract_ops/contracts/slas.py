@@ -1,4 +1,4 @@
-"""Read `slaProperties`."""
+"""Read a contract's `slaProperties` into `Sla` values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from contract_ops.contracts.model import Sla, SlaCalendar, SlaObjective
 from contract_ops.contracts.quality import read_runbook
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings, source_text
 
-_MEASURED = {
+# The kinds of SLA that the data can show, by each spelling of `property` in lower case and without separators.
+_MEASURED_KINDS = {
     "latency": "freshness",
     "ly": "freshness",
     "freshness": "freshness",
@@ -22,61 +23,89 @@ _MEASURED = {
     "fy": "frequency",
     "timeofavailability": "timeOfAvailability",
 }
-_TYPO_LENGTH = 2  # a name within this many characters of a measured one's length, and close to it, is a slip
+_SUGGESTED_PROPERTIES = ("latency", "freshness", "frequency", "timeOfAvailability")
+_MAX_TYPO_LENGTH_DIFFERENCE = 2  # characters; a similar name that differs more in length is another property
+_DURATION_BY_ADVERB = {"hourly": "1 h", "daily": "1 d", "weekly": "1 w", "monthly": "31 d"}
 
 
-def read_slas(document: YamlMap, faults: ErrorCollector) -> tuple[Sla, ...]:
-    faults.require_unique(
-        "SLA id", [(entry.get("id"), entry.line) for entry in iter_mappings(document, "slaProperties")]
+def read_slas(document: YamlMap, collector: ErrorCollector) -> tuple[Sla, ...]:
+    """Read every entry of the document's `slaProperties`. Errors go to the collector."""
+    entries = list(iter_mappings(document, "slaProperties"))
+    collector.require_unique("SLA id", [(entry.get("id"), entry.line) for entry in entries])
+    slas = []
+    for entry in entries:
+        with collector.catch_at(entry.line):
+            slas.append(_read_sla(entry, document, collector))
+    return tuple(slas)
+
+
+def _read_sla(entry: YamlMap, document: YamlMap, collector: ErrorCollector) -> Sla:
+    """Read one entry of `slaProperties`. Raise ValueError if its server, property or value is wrong."""
+    extensions = read_extensions(entry, "SLA", collector)
+    objective = to_model_arguments(extensions.get("objective"), collector)
+    calendar = None
+    if "calendar" in extensions:
+        calendar = SlaCalendar(**to_model_arguments(extensions["calendar"], collector))
+    if "server" in extensions:
+        _require_server(extensions["server"], document)
+    elements = entry.get("element", document.get("slaDefaultElement", "")).split(",")
+    return Sla(
+        **_read_kind_and_value(entry, calendar),
+        id=entry.get("id"),
+        elements=tuple(name.strip() for name in elements if name.strip()),
+        server=extensions.get("server"),
+        objective=SlaObjective(**objective) if objective else None,
+        calendar=calendar,
+        runbook=read_runbook(entry),
+        line=entry.line,
     )
-    servers, promises = [server["server"] for server in iter_mappings(document, "servers")], []
-    for entry in iter_mappings(document, "slaProperties"):
-        ours = read_extensions(entry, "SLA", faults)
-        objective = to_model_arguments(ours.get("objective"), faults)
-        calendar = SlaCalendar(**to_model_arguments(ours["calendar"], faults)) if "calendar" in ours else None
-        elements = entry.get("element", document.get("slaDefaultElement", "")).split(",")
-        with faults.catch_at(entry.line):
-            if "server" in ours and ours["server"] not in servers:
-                raise ValueError(
-                    f"unknown server {quote_value(ours['server'])}; {suggest_alternative(ours['server'], servers)}"
-                )
-            promises.append(
-                Sla(
-                    **_terms(entry, calendar),
-                    id=entry.get("id"),
-                    elements=tuple(name.strip() for name in elements if name.strip()),
-                    server=ours.get("server"),
-                    objective=SlaObjective(**objective) if objective else None,
-                    calendar=calendar,
-                    runbook=read_runbook(entry),
-                    line=entry.line,
-                )
-            )
-    return tuple(promises)
 
 
-def _terms(entry: YamlMap, calendar: SlaCalendar | None) -> dict[str, Any]:
-    name, value = entry["property"], source_text(entry, "value") or ""
-    kind = _MEASURED.get(re.sub("[-_ ]", "", name.lower()))
+def _require_server(name: str, document: YamlMap) -> None:
+    """Raise ValueError unless the document has a server of this name."""
+    names = [server["server"] for server in iter_mappings(document, "servers")]
+    if name not in names:
+        raise ValueError(f"unknown server {quote_value(name)}; {suggest_alternative(name, names)}")
+
+
+def _read_kind_and_value(entry: YamlMap, calendar: SlaCalendar | None) -> dict[str, Any]:
+    """Return an entry's `property`, `value` and `unit` as keyword arguments of `Sla`.
+
+    A property that the data cannot show, such as `retention`, keeps its name as its kind and its value as text.
+    """
+    name = entry["property"]
+    value = source_text(entry, "value") or ""
     stated = f"{value} {entry.get('unit', '')}".strip()
+    kind = _MEASURED_KINDS.get(re.sub("[-_ ]", "", name.lower()))
     if kind is None:
-        close = closest_match(name, ["latency", "freshness", "frequency", "timeOfAvailability"])
-        if close and abs(len(close) - len(name)) <= _TYPO_LENGTH and close[:2] == name[:2].lower():
-            raise ValueError(f"unknown SLA property {quote_value(name)}; did you mean '{close}'?")
+        _reject_misspelled_property(name)
         return {"kind": name, "stated": stated}
     if kind == "timeOfAvailability":
-        return {"kind": kind, "stated": value, "deadline": _deadline(value, calendar)}
-    adverbs = {"hourly": "1 h", "daily": "1 d", "weekly": "1 w", "monthly": "31 d"}
-    return {"kind": kind, "stated": stated, "within": parse_duration(adverbs.get(stated.lower(), stated))}
+        return {"kind": kind, "stated": value, "deadline": _parse_deadline(value, calendar)}
+    duration = _DURATION_BY_ADVERB.get(stated.lower(), stated)
+    return {"kind": kind, "stated": stated, "within": parse_duration(duration)}
 
 
-def _deadline(text: str, calendar: SlaCalendar | None) -> time:
-    clock, _, place = text.strip().partition(" ")
+def _reject_misspelled_property(name: str) -> None:
+    """Raise ValueError if the name looks like a typo for a measured property, which would then go unchecked."""
+    match = closest_match(name, _SUGGESTED_PROPERTIES)
+    if match and abs(len(match) - len(name)) <= _MAX_TYPO_LENGTH_DIFFERENCE and match[:2] == name[:2].lower():
+        raise ValueError(f"unknown SLA property {quote_value(name)}; did you mean '{match}'?")
+
+
+def _parse_deadline(text: str, calendar: SlaCalendar | None) -> time:
+    """Parse a time of day such as `9:00`, `09:00-08:00` or `09:00 Europe/Berlin`.
+
+    Without an offset or a zone of its own, it is in the calendar's time zone, or else in UTC.
+    """
+    time_text, _, zone_name = text.strip().partition(" ")
+    has_one_digit_hour = time_text[1:2] == ":"
     try:
-        deadline = time.fromisoformat(clock if clock[1:2] != ":" else "0" + clock)
+        deadline = time.fromisoformat("0" + time_text if has_one_digit_hour else time_text)
     except ValueError:
         raise ValueError(f"{quote_value(text)} is not a time of day; write it like 09:00 or 09:00-08:00") from None
     if deadline.tzinfo:
         return deadline
-    name = place or (calendar.timezone if calendar else None)
-    return deadline.replace(tzinfo=ZoneInfo(validate_timezone(name)) if name else UTC)
+    if not zone_name and calendar:
+        zone_name = calendar.timezone
+    return deadline.replace(tzinfo=ZoneInfo(validate_timezone(zone_name)) if zone_name else UTC)

@@ -1,4 +1,4 @@
-"""The ODCS comparison operators, applied exactly."""
+"""The ODCS comparison operators (`mustBe`, `mustBeLessThan` and so on), applied in exact arithmetic."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from fractions import Fraction
 
 from contract_ops.common.formatting import format_number
 
-# Each operator's test, and its wording.
+# Each operator's test of a value against its bounds, and its wording. The ends of a range are outside it.
 OPERATORS: dict[str, tuple[Callable[..., bool], str]] = {
     "mustBe": (operator.eq, "{}"),
     "mustNotBe": (operator.ne, "anything but {}"),
@@ -25,18 +25,28 @@ OPERATORS: dict[str, tuple[Callable[..., bool], str]] = {
 
 @dataclass(frozen=True)
 class Limit:
+    """The comparison that a rule's value must pass, such as `at most 5%`.
+
+    Its repr is hashed into stored result ids, so neither the class nor a field may be renamed.
+    """
+
     operator: str
     bounds: tuple[Decimal, ...]
     percent: bool = False
 
     def is_met_by(self, value: Fraction | int) -> bool:
-        return OPERATORS[self.operator][0](value, *map(Fraction, self.bounds))
+        """Tell whether a value passes. For a limit in percent, the value must be a percentage too."""
+        test, _ = OPERATORS[self.operator]
+        return test(value, *map(Fraction, self.bounds))
 
     def is_excluded_endpoint(self, value: Fraction | int) -> bool:
+        """Tell whether a value fails only because `mustBeBetween` excludes its two ends."""
         return self.operator == "mustBeBetween" and value in self.bounds
 
     def __str__(self) -> str:
-        return OPERATORS[self.operator][1].format(*(format_number(b) + "%" * self.percent for b in self.bounds))
+        _, wording = OPERATORS[self.operator]
+        unit = "%" if self.percent else ""
+        return wording.format(*(format_number(bound) + unit for bound in self.bounds))
 
 
 NONE_ALLOWED = Limit("mustBe", (Decimal(0),))

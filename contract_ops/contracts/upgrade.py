@@ -1,4 +1,7 @@
-"""Bring older and abbreviated ODCS into the one form that is validated and read."""
+"""Rewrite older and abbreviated ODCS, in place, into the one form that is validated and read.
+
+This runs before validation, so it takes nothing about the document for granted and leaves errors to be reported later.
+"""
 
 from __future__ import annotations
 
@@ -6,73 +9,98 @@ from collections.abc import Iterator
 
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.thresholds import OPERATORS
-from contract_ops.contracts.yaml_reader import YamlList, YamlMap, iter_mappings, source_text, to_yaml_node
+from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings, source_text, to_yaml_node
 
-# ODCS 3.0 named its library rules under `rule`.
-_METRICS = {
+# ODCS 3.0 named its library rules under `rule`, and some by other names than today's metrics.
+_METRIC_BY_OLD_RULE = {
     "duplicateCount": "duplicateValues",
     "duplicatePercent": "duplicateValues",
     "validValues": "invalidValues",
     "nullCheck": "nullValues",
     "nullCount": "nullValues",
 }
-_TYPE_SHOWN_BY = {"properties": "object", "items": "array", "map": "map"}
+_TYPE_IMPLIED_BY_KEY = {"properties": "object", "items": "array", "map": "map"}
 
 
 def upgrade(document: YamlMap) -> None:
+    """Upgrade every field and quality rule of a document, in place."""
     for table in iter_mappings(document, "schema"):
-        for rule in iter_mappings(table, "quality"):
-            _upgrade_rule(rule)
-        for field in _fields(table):
-            _upgrade_field(field)
+        _upgrade_rules(table)
+        for field in _iter_fields(table):
+            _infer_logical_type(field)
+            _upgrade_exclusive_bounds(field)
+            _upgrade_rules(field)
+            _keep_enum_as_text(field)
 
 
-def _fields(parent: YamlMap) -> Iterator[YamlMap]:
-    pair = parent.get("map")
-    unnamed = [parent.get("items"), *(pair.values() if isinstance(pair, YamlMap) else ())]
-    for field in [*iter_mappings(parent, "properties"), *(each for each in unnamed if isinstance(each, YamlMap))]:
-        yield field
-        yield from _fields(field)
+def _iter_fields(parent: YamlMap) -> Iterator[YamlMap]:
+    """Yield the fields at every depth under a node: properties, array items, and the keys and values of maps."""
+    children = [*iter_mappings(parent, "properties"), parent.get("items")]
+    if isinstance(key_and_value := parent.get("map"), YamlMap):
+        children += key_and_value.values()
+    for child in children:
+        if isinstance(child, YamlMap):
+            yield child
+            yield from _iter_fields(child)
 
 
-def _upgrade_field(field: YamlMap) -> None:
-    implied = [kind for key, kind in _TYPE_SHOWN_BY.items() if key in field]
-    kind = next(iter(implied), parse_physical_type(str(field.get("physicalType"))).logical)
-    if kind and (kind != "map" or implied):  # the standard wants a map's key and value described
-        field.setdefault("logicalType", kind)
+def _infer_logical_type(field: YamlMap) -> None:
+    """Give a field without `logicalType` the type that its members, or else its `physicalType`, imply."""
+    for key, logical_type in _TYPE_IMPLIED_BY_KEY.items():
+        if key in field:
+            field.setdefault("logicalType", logical_type)
+            return
+    implied_type = parse_physical_type(str(field.get("physicalType"))).logical
+    if implied_type and implied_type != "map":  # the standard rejects a map whose key and value are not described
+        field.setdefault("logicalType", implied_type)
+
+
+def _upgrade_exclusive_bounds(field: YamlMap) -> None:
+    """Turn ODCS 3.0's `minimum: 1, exclusiveMinimum: true` into `exclusiveMinimum: 1`, and likewise the maximum."""
     options = field.get("logicalTypeOptions")
+    if not isinstance(options, YamlMap):
+        return
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        # In 3.0 these were flags that made the plain bound exclusive.
-        if (
-            isinstance(options, YamlMap)
-            and isinstance(options.get(flag), bool)
-            and bound in options
-            and options.pop(flag)
-        ):
-            _rename(options, bound, flag)
-    for rule in iter_mappings(field, "quality"):
-        _upgrade_rule(rule)
-    if isinstance(values := field.get("enum"), YamlList) and field.get("logicalType") == "string":
-        for entry in values:
-            if isinstance(entry, YamlMap) and "value" in entry.spellings:
+        if isinstance(options.get(flag), bool) and bound in options:
+            is_exclusive = options.pop(flag)
+            if is_exclusive:
+                _rename_key(options, bound, flag)
+
+
+def _keep_enum_as_text(field: YamlMap) -> None:
+    """Make a string field's unquoted `enum` values, such as `012` or `1.10`, the text that their author typed."""
+    if field.get("logicalType") == "string":
+        for entry in iter_mappings(field, "enum"):
+            if "value" in entry.spellings:
                 entry["value"] = source_text(entry, "value")
 
 
-def _upgrade_rule(rule: YamlMap) -> None:
-    if "metric" not in rule and isinstance(name := rule.get("rule"), str):
-        _rename(rule, "rule", "metric")
-        rule["metric"] = _METRICS.get(name, name)
-        if name == "duplicatePercent":
-            rule["unit"] = "percent"
-        if "validValues" in rule:
-            rule["arguments"] = to_yaml_node({"validValues": rule.pop("validValues")}, rule.line)
-        if name != "rowCount" and not rule.keys() & OPERATORS.keys():
-            rule["mustBe"] = 0
-    if "query" in rule:
-        rule.setdefault("type", "sql")
+def _upgrade_rules(node: YamlMap) -> None:
+    """Upgrade the entries of a node's `quality` list. One with a `query` and no `type` is a SQL rule."""
+    for rule in iter_mappings(node, "quality"):
+        if "metric" not in rule and isinstance(rule.get("rule"), str):
+            _upgrade_library_rule(rule)
+        if "query" in rule:
+            rule.setdefault("type", "sql")
 
 
-def _rename(mapping: YamlMap, old: str, new: str) -> None:
-    mapping[new], mapping.lines[new] = mapping.pop(old), mapping.line_of(old)
+def _upgrade_library_rule(rule: YamlMap) -> None:
+    """Turn an ODCS 3.0 `rule` into a `metric`. Without a limit, it allows no violations."""
+    old_name = rule["rule"]
+    _rename_key(rule, "rule", "metric")
+    rule["metric"] = _METRIC_BY_OLD_RULE.get(old_name, old_name)
+    if old_name == "duplicatePercent":
+        rule["unit"] = "percent"
+    if "validValues" in rule:
+        rule["arguments"] = to_yaml_node({"validValues": rule.pop("validValues")}, rule.line)
+    has_limit = any(operator in rule for operator in OPERATORS)
+    if old_name != "rowCount" and not has_limit:
+        rule["mustBe"] = 0
+
+
+def _rename_key(mapping: YamlMap, old: str, new: str) -> None:
+    """Move an entry to another key, with its line and its spelling."""
+    mapping[new] = mapping.pop(old)
+    mapping.lines[new] = mapping.line_of(old)
     if old in mapping.spellings:
         mapping.spellings[new] = mapping.spellings[old]

@@ -1,9 +1,13 @@
-"""Validate a document against a JSON Schema, with errors that name the line and the remedy."""
+"""Validate a document against a JSON Schema, with errors that name the line and the remedy.
+
+The schema is the standard's own, or a small one built with `closed_mapping` and `list_of`. Several of jsonschema's
+keywords are replaced here, to give one clear error for each typo and to stay fast on large contracts.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -15,7 +19,12 @@ from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, Ya
 
 Schema = dict[str, Any]
 
-_TYPE_NAMES = {
+TEXT: Schema = {"type": "string"}
+NUMBER: Schema = {"type": "number"}
+FLAG: Schema = {"type": "boolean"}
+SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
+
+_EXPECTED_TYPE_WORDS = {
     "string": "text",
     "integer": "a whole number",
     "number": "a number",
@@ -24,9 +33,13 @@ _TYPE_NAMES = {
     "object": "a mapping of keys",
     "null": "empty",
 }
+_ACTUAL_TYPE_WORDS = {YamlMap: "a mapping", YamlList: "a list", type(None): "empty"}  # other values are quoted
+_MAX_MESSAGE_CHARACTERS = 200  # jsonschema's own messages repeat the whole value
 
 
 class UnknownKeyError(ParseError):
+    """A mapping has a key that its schema does not allow. `path` leads from the validated value to that key."""
+
     def __init__(self, line: int, message: str, path: tuple[Any, ...]) -> None:
         super().__init__(line, message)
         self.path = path
@@ -34,151 +47,202 @@ class UnknownKeyError(ParseError):
 
 @cache
 def odcs_schema() -> Schema:
+    """Return the JSON Schema of ODCS, restricted to version 3 and with any text allowed as a reference."""
     schema: Schema = json.loads(files("open_data_contract_standard").joinpath("schema.json").read_bytes())
     # The standard's pattern bars a reference to `first name` or `größe`; a bad one is reported when it is resolved.
     schema["$defs"]["ShorthandReference"] = {"type": "string"}
-    schema["properties"]["apiVersion"]["enum"] = [v for v in schema["properties"]["apiVersion"]["enum"] if v >= "v3"]
+    api_version = schema["properties"]["apiVersion"]
+    api_version["enum"] = [version for version in api_version["enum"] if version >= "v3"]
     return schema
 
 
 def closed_mapping(required: tuple[str, ...] = (), /, **properties: Any) -> Schema:
-    """The schema of a mapping that takes these keys and no others."""
+    """Return the schema of a mapping that takes these keys, each with its own schema, and no others."""
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
 
 
 def list_of(items: Schema) -> Schema:
+    """Return the schema of a list whose items all have this schema."""
     return {"type": "array", "items": items}
-
-
-TEXT: Schema = {"type": "string"}
-NUMBER: Schema = {"type": "number"}
-FLAG: Schema = {"type": "boolean"}
-SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
 
 
 def find_schema_errors(
     parent: YamlMap | YamlList, key: Any, schema: Schema, name: str | None = None
 ) -> list[ParseError]:
-    """What is wrong with `parent[key]`. Where text is wanted, an unquoted `1.0` or `true` becomes that text."""
-    found: list[ParseError] = []
-    respelt = False
-    for error in list(_VALIDATOR(schema).iter_errors(parent[key])):
-        for cause in _causes(error):
-            container, last = parent, key
-            for step in cause.absolute_path:
-                container, last = container[last], step
-            if _wants_text(cause) and last in container.spellings:
-                container[last], respelt = container.spellings[last], True
-            label = next((s for s in reversed(cause.absolute_path) if isinstance(s, str)), name or key)
-            found.append(_explained(cause, container.line_of(last), str(label)))
-    return find_schema_errors(parent, key, schema, name) if respelt else found
+    """Validate `parent[key]` against a schema, and return the errors. Messages call the value `name`, or else `key`.
+
+    Where the schema wants text, an unquoted `1.0` or `true` is no error: it is replaced, in place, by the text that its
+    author typed, and the value is validated again.
+    """
+    errors: list[ParseError] = []
+    has_replaced = False
+    for error in list(_VALIDATOR(schema).iter_errors(parent[key])):  # a list, as the loop changes the document
+        for cause in _find_causes(error):
+            container, last_key = _locate(parent, key, cause.absolute_path)
+            if _is_scalar_in_place_of_text(cause) and last_key in container.spellings:
+                container[last_key] = container.spellings[last_key]
+                has_replaced = True
+            nearest_key = next((step for step in reversed(cause.absolute_path) if isinstance(step, str)), name or key)
+            errors.append(_to_parse_error(cause, container.line_of(last_key), str(nearest_key)))
+    return find_schema_errors(parent, key, schema, name) if has_replaced else errors
 
 
-def _wants_text(error: ValidationError) -> bool:
-    wanted = error.validator_value if error.validator == "type" else ()
-    return "string" in _as_list(wanted) and not isinstance(error.instance, str | YamlNode | None)
+def _locate(parent: YamlMap | YamlList, key: Any, path: Iterable[Any]) -> tuple[YamlMap | YamlList, Any]:
+    """Follow a path down from `parent[key]`, and return the container and the key of the value at its end."""
+    for step in path:
+        parent = parent[key]
+        key = step
+    return parent, key
+
+
+def _is_scalar_in_place_of_text(error: ValidationError) -> bool:
+    """Tell whether the error is that a number or a boolean stands where text is allowed."""
+    if error.validator != "type":
+        return False
+    return "string" in _as_list(error.validator_value) and not isinstance(error.instance, str | YamlNode | None)
 
 
 def _as_list(value: Any) -> list[Any]:
+    """Return a schema's `type`, which is one name or several, as a list."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _causes(error: ValidationError) -> list[ValidationError]:
-    """Of a choice between forms, the faults in the one form that the author evidently meant."""
-    branches: dict[Any, list[ValidationError]] = {}
+def _find_causes(error: ValidationError) -> list[ValidationError]:
+    """Narrow a failed `oneOf` or `anyOf` to the errors of the one alternative that the author evidently meant.
+
+    Any other error, and one where the intent is not evident, is its own cause.
+    """
+    errors_by_alternative: dict[Any, list[ValidationError]] = {}
     for cause in error.context or ():
-        branches.setdefault(cause.relative_schema_path[0], []).append(cause)
-    meant = [b for b in branches.values() if not any(e.validator == "type" and not e.relative_path for e in b)]
-    if len(meant) > 1:
-        meant = [b for b in meant if not any(e.validator == "required" for e in b)]
-    return [leaf for cause in meant[0] for leaf in _causes(cause)] if len(meant) == 1 else [error]
+        errors_by_alternative.setdefault(cause.relative_schema_path[0], []).append(cause)
+    candidates = [errors for errors in errors_by_alternative.values() if not _has_wrong_type(errors)]
+    if len(candidates) > 1:
+        candidates = [errors for errors in candidates if not _lacks_required_key(errors)]
+    if len(candidates) != 1:
+        return [error]
+    return [cause for nested in candidates[0] for cause in _find_causes(nested)]
 
 
-def _explained(error: ValidationError, line: int, name: str) -> ParseError:
-    wanted: Any = error.validator_value
-    found: Any = error.instance
+def _has_wrong_type(errors: list[ValidationError]) -> bool:
+    """Tell whether an alternative failed because the value as a whole is of another type."""
+    return any(error.validator == "type" and not error.relative_path for error in errors)
+
+
+def _lacks_required_key(errors: list[ValidationError]) -> bool:
+    """Tell whether an alternative failed because a key that it requires is absent."""
+    return any(error.validator == "required" for error in errors)
+
+
+def _to_parse_error(error: ValidationError, line: int, name: str) -> ParseError:
+    """Reword one of jsonschema's errors, about the value called `name` on this line, for a contract's author."""
+    expected: Any = error.validator_value
+    actual: Any = error.instance
     match error.validator:
         case "additionalProperties" | "unevaluatedProperties":
             return UnknownKeyError(line, error.message, tuple(error.absolute_path))
         case "required":
-            missing = [key for key in wanted if key not in found]
-            return ParseError(found.line, f"{name} lacks {join_limited(map(quote_value, missing))}; add it")
+            missing = [quote_value(key) for key in expected if key not in actual]
+            return ParseError(actual.line, f"{name} lacks {join_limited(missing)}; add it")
         case "enum":
-            return ParseError(line, f"unknown {name} {quote_value(found)}; {suggest_alternative(str(found), wanted)}")
+            remedy = suggest_alternative(str(actual), expected)
+            return ParseError(line, f"unknown {name} {quote_value(actual)}; {remedy}")
         case "type":
-            kinds = " or ".join(_TYPE_NAMES[kind] for kind in _as_list(wanted))
-            shown = {YamlMap: "a mapping", YamlList: "a list", type(None): "empty"}.get(type(found), quote_value(found))
-            return ParseError(line, f"'{name}' must be {kinds}, not {shown}")
-        case "oneOf" if all("required" in branch for branch in wanted):
-            keys = ", ".join(branch["required"][0] for branch in wanted)
+            return ParseError(line, _describe_wrong_type(name, expected, actual))
+        case "oneOf" if all("required" in alternative for alternative in expected):
+            keys = ", ".join(alternative["required"][0] for alternative in expected)
             return ParseError(line, f"a rule takes exactly one of: {keys}")
         case "oneOf" | "anyOf" | "not":
             return ParseError(line, f"'{name}' is in none of the forms that the standard allows; see its reference")
-    return ParseError(line, f"'{name}': {truncate(error.message.replace('Decimal', ''), 200)}")
+    message = error.message.replace("Decimal", "")  # jsonschema shows a number by its repr
+    return ParseError(line, f"'{name}': {truncate(message, _MAX_MESSAGE_CHARACTERS)}")
 
 
-def _resolved(reference: str) -> Schema:
+def _describe_wrong_type(name: str, expected_types: str | list[str], actual: object) -> str:
+    """Return a message such as `'required' must be true or false, not 'yes'`."""
+    expected_words = " or ".join(_EXPECTED_TYPE_WORDS[type_name] for type_name in _as_list(expected_types))
+    actual_words = _ACTUAL_TYPE_WORDS.get(type(actual), quote_value(actual))
+    return f"'{name}' must be {expected_words}, not {actual_words}"
+
+
+def _resolve_schema_reference(reference: str) -> Schema:
+    """Return the part of the standard's schema that a `$ref` such as `#/$defs/Server` points to."""
     schema = odcs_schema()
     for step in reference.split("/")[1:]:
         schema = schema[step]
     return schema
 
 
-def _applies(condition: Schema, instance: Any) -> bool:
-    """Whether one of the standard's `if` clauses holds. An absent key matches none, so `logicalType` is optional."""
+def _matches_condition(condition: Schema, instance: Any) -> bool:
+    """Tell whether one of the standard's `if` clauses holds.
+
+    Unlike in JSON Schema, an absent key matches no clause, which is what makes `logicalType` optional.
+    """
     if "anyOf" in condition:
-        return any(_applies(branch, instance) for branch in condition["anyOf"])
+        return any(_matches_condition(alternative, instance) for alternative in condition["anyOf"])
     return isinstance(instance, dict) and all(
-        key in instance and instance[key] == wanted.get("const", instance[key])
-        for key, wanted in condition["properties"].items()
+        key in instance and instance[key] == expected.get("const", instance[key])
+        for key, expected in condition["properties"].items()
     )
 
 
-def _in_force(schemas: list[Schema], instance: Any) -> Iterator[Schema]:
-    return (s.get("then", s) for s in schemas if "if" not in s or _applies(s["if"], instance))
+def _iter_applicable_schemas(schemas: list[Schema], instance: Any) -> Iterator[Schema]:
+    """Yield the members of an `allOf` that apply: the unconditional ones, and the `then` of each `if` that holds."""
+    for schema in schemas:
+        if "if" not in schema or _matches_condition(schema["if"], instance):
+            yield schema.get("then", schema)
 
 
-def _known_keys(schema: Schema, instance: Any) -> Iterator[str]:
+def _iter_known_keys(schema: Schema, instance: Any) -> Iterator[str]:
+    """Yield every key that a schema allows on this mapping, including through `allOf`, `oneOf` and `$ref`."""
     yield from schema.get("properties", ())
-    parts = [*_in_force(schema.get("allOf", []), instance), *schema.get("oneOf", ())]
-    for part in [*parts, _resolved(schema["$ref"])] if "$ref" in schema else parts:
-        yield from _known_keys(part, instance)
+    subschemas = [*_iter_applicable_schemas(schema.get("allOf", []), instance), *schema.get("oneOf", ())]
+    if "$ref" in schema:
+        subschemas.append(_resolve_schema_reference(schema["$ref"]))
+    for subschema in subschemas:
+        yield from _iter_known_keys(subschema, instance)
 
 
-def _no_other_keys(validator: Any, allowed: Any, instance: Any, schema: Schema) -> Iterator[ValidationError]:
+def _validate_no_other_keys(validator: Any, allowed: Any, instance: Any, schema: Schema) -> Iterator[ValidationError]:
+    """Implement `additionalProperties` and `unevaluatedProperties`, with one error and a remedy for each unknown key.
+
+    jsonschema's `unevaluatedProperties` reports one typo at every level above it, in time exponential in the depth.
+    """
     if allowed is False and isinstance(instance, dict):
-        known = set(_known_keys(schema, instance))
+        known = set(_iter_known_keys(schema, instance))
         for key in instance.keys() - known:
             yield ValidationError(f"unknown key {quote_value(key)}; {suggest_alternative(key, known)}", path=[key])
 
 
-def _all_of(validator: Any, schemas: list[Schema], instance: Any, _: Schema) -> Iterator[ValidationError]:
-    for schema in _in_force(schemas, instance):
+def _validate_all_of(validator: Any, schemas: list[Schema], instance: Any, _: Schema) -> Iterator[ValidationError]:
+    """Implement `allOf`, deciding its `if` clauses with `_matches_condition`."""
+    for schema in _iter_applicable_schemas(schemas, instance):
         yield from validator.descend(instance, schema)
 
 
-def _reference(validator: Any, reference: str, instance: Any, _: Schema) -> Iterator[ValidationError]:
-    yield from validator.descend(instance, _resolved(reference))
+def _validate_reference(validator: Any, reference: str, instance: Any, _: Schema) -> Iterator[ValidationError]:
+    """Implement `$ref` as a plain look-up in the standard's schema."""
+    yield from validator.descend(instance, _resolve_schema_reference(reference))
 
 
-def _no_repeats(validator: Any, wanted: bool, instance: Any, _: Schema) -> Iterator[ValidationError]:
-    """The stock `uniqueItems` compares every pair, which takes minutes for a long `enum`."""
+def _validate_unique_items(validator: Any, required: bool, instance: Any, _: Schema) -> Iterator[ValidationError]:
+    """Implement `uniqueItems` in linear time. jsonschema compares every pair, which takes minutes for a long `enum`."""
+    if not required or not isinstance(instance, list):
+        return
     seen = set()
-    for index, item in enumerate(instance if wanted and isinstance(instance, list) else ()):
+    for index, item in enumerate(instance):
         text = json.dumps(item, sort_keys=True, default=repr)
         if text in seen:
             yield ValidationError("an entry repeats an earlier one; keep one", path=[index])
         seen.add(text)
 
 
-# The stock `unevaluatedProperties` reports one typo at every level above it, and takes time exponential in the depth.
 _VALIDATOR = validators.extend(  # type: ignore[no-untyped-call]
     Draft201909Validator,
     {
-        "unevaluatedProperties": _no_other_keys,
-        "additionalProperties": _no_other_keys,
-        "allOf": _all_of,
-        "uniqueItems": _no_repeats,
-        "$ref": _reference,
+        "unevaluatedProperties": _validate_no_other_keys,
+        "additionalProperties": _validate_no_other_keys,
+        "allOf": _validate_all_of,
+        "uniqueItems": _validate_unique_items,
+        "$ref": _validate_reference,
     },
 )

@@ -1,4 +1,4 @@
-"""ODCS variables: `${NAME}` and `${NAME:-default}`."""
+"""Fill in the variables that ODCS allows in a contract: `${NAME}` and `${NAME:-default}`."""
 
 from __future__ import annotations
 
@@ -8,22 +8,27 @@ from collections.abc import Mapping
 CONTRACT_VARIABLE_PREFIX = "CONTRACT_OPS_VAR_"
 
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-_SECRET = re.compile("TOKEN|SECRET|PASSW|WEBHOOK|KEY|CREDENTIAL", re.IGNORECASE)
+_SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|WEBHOOK|KEY|CREDENTIAL", re.IGNORECASE)
 
 
 def substitute_variables(text: str, environment: Mapping[str, str], *, any_variable: bool = False) -> str:
-    """A contract sees only variables set aside for it, unless `any_variable`; even then it sees no credential."""
+    """Replace each `${NAME}` in a text with the variable `CONTRACT_OPS_VAR_NAME`, or else with its default.
 
-    def value(reference: re.Match[str]) -> str:
+    The prefix keeps a contract from reading the rest of the environment. With `any_variable`, plain `NAME` is tried
+    too, unless it looks like a credential. Raise ValueError for a variable that has neither a value nor a default.
+    """
+
+    def look_up(reference: re.Match[str]) -> str:
+        """Return the value of one variable. An empty variable counts as unset."""
         name, default = reference.groups()
-        direct = any_variable and not _SECRET.search(name)
-        found = (
-            environment.get(CONTRACT_VARIABLE_PREFIX + name) or (environment.get(name) if direct else None) or default
-        )
-        if found is None:
-            raise ValueError(
-                f"the variable ${{{name}}} has no value; set {name if direct else CONTRACT_VARIABLE_PREFIX + name}"
-            )
-        return str(found)
+        variables = [CONTRACT_VARIABLE_PREFIX + name]
+        if any_variable and not _SECRET_NAME.search(name):
+            variables.append(name)
+        for variable in variables:
+            if value := environment.get(variable):
+                return value
+        if default is None:
+            raise ValueError(f"the variable ${{{name}}} has no value; set {variables[-1]}")
+        return str(default)
 
-    return _REFERENCE.sub(value, text)
+    return _REFERENCE.sub(look_up, text)

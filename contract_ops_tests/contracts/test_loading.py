@@ -61,12 +61,12 @@ def problems(yaml):
         ("      - name: a\nteam: {name: x, member: []}\n", 9, "'members'?"),
     ],
 )
-def test_a_mistake_is_reported_once_with_its_line_and_remedy(fields, line, words):
+def test_an_error_is_reported_once_with_its_line_and_remedy(fields, line, words):
     ((found_line, message),) = problems(HEAD + fields)
     assert (found_line, words in message) == (line, True), message
 
 
-def test_one_load_reports_every_mistake():
+def test_one_load_reports_every_error():
     assert [
         line for line, _ in problems(HEAD + "      - {name: a, uniq: true}\n      - {name: b, requird: true}\n")
     ] == [8, 9]
@@ -75,7 +75,7 @@ def test_one_load_reports_every_mistake():
 @pytest.mark.parametrize(
     "content", ["", "- a\n", "just words", "\x00\x01", "a: [", "a: *nowhere", "a: &x [*x]", "? [a]\n: b"]
 )
-def test_what_is_no_contract_is_refused(content):
+def test_what_is_no_contract_is_rejected(content):
     assert problems(content)
 
 
@@ -94,7 +94,7 @@ def test_anchors_and_merge_keys():
     loaded = contract_ops.load(
         text("c.yaml", HEAD + "      - &id {name: a, required: true}\n      - {<<: *id, name: b}\n")
     )
-    assert [(each.name, each.required) for each in loaded.tables[0].fields] == [("a", True), ("b", True)]
+    assert [(column.name, column.required) for column in loaded.tables[0].fields] == [("a", True), ("b", True)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
@@ -113,7 +113,7 @@ def test_a_contract_saved_on_windows(encoding):
     ],
     ids=["bytes", "aliases", "depth", "fields"],
 )
-def test_input_past_a_limit_is_refused(content, limit):
+def test_input_past_a_limit_is_rejected(content, limit):
     assert limit in problems(content)[0][1]
 
 
@@ -164,14 +164,14 @@ def test_every_extension_reaches_the_model():
             "deadLetter": {"maxRejectedPercent": 1},
         },
     )
-    table, promise = loaded.tables[0], loaded.slas[0]
+    table, sla = loaded.tables[0], loaded.slas[0]
     assert (table.fields[0].unit, table.fields[0].lifecycle.sunset_on.year, table.fields[0].drift) == (
         "cents",
         2027,
         False,
     )
     assert (table.drift.segment_by, table.undeclared_fields, loaded.channel) == ("a", "fail", "#alerts")
-    assert (promise.within, promise.objective.target_percent, promise.calendar.days) == (
+    assert (sla.within, sla.objective.target_percent, sla.calendar.days) == (
         timedelta(minutes=90),
         Decimal("99.5"),
         {0},
@@ -193,7 +193,7 @@ def test_a_broken_or_doubled_file_leaves_the_others_loaded():
     write_contract(file="all/c.yaml", version="2.0.0")
     text("all/d.yml", "id: [")
     found = load_all(["all"])
-    assert [each.version for each in found.contracts] == ["1.0.0", "2.0.0"]
+    assert [loaded.version for loaded in found.contracts] == ["1.0.0", "2.0.0"]
     assert [error.file for error in found.errors] == ["all/b.yaml", "all/d.yml"]
 
 

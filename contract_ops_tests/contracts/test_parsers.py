@@ -25,7 +25,7 @@ def test_the_duration_in_a_sentence(sentence, minutes):
 
 
 @pytest.mark.parametrize("sentence", ["1/2 day", "1-2 days", "1\u20132 days", "1,5 hours", ".5 h", "1 h or 2 h", "5 m"])
-def test_a_sentence_without_one_plain_duration_is_refused(sentence):
+def test_a_sentence_without_one_plain_duration_is_rejected(sentence):
     with pytest.raises(ValueError, match=r"; (write|keep)"):
         find_duration(sentence)
 
@@ -37,7 +37,7 @@ def test_what_is_no_duration(written):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "written", "moment"),
+    ("pattern", "written", "expected"),
     [
         ("dd.MM. HH:mm", "29.02. 10:00", datetime(1972, 2, 29, 10, tzinfo=UTC)),
         ("yyyy/DDD", "2024/366", datetime(2024, 12, 31, tzinfo=UTC)),
@@ -50,13 +50,15 @@ def test_what_is_no_duration(written):
         ("yyyy VV", "2024 Europe", None),
     ],
 )
-def test_a_contract_and_its_data_read_a_date_alike(pattern, written, moment):
+def test_a_contract_and_its_data_read_a_date_alike(pattern, written, expected):
     data = text("t.csv", f"n,x\n1,{written}\n")
-    bounds = {"minimum": written, "maximum": written} if moment else {}
+    bounds = {"minimum": written, "maximum": written} if expected else {}
     report = check(field("n", "integer"), field("x", "timestamp", format=pattern, **bounds), data=data)
-    assert bool(failures(report)) == (moment is None)
-    if moment:
-        assert parse_datetime(written, pattern).replace(tzinfo=parse_datetime(written, pattern).tzinfo or UTC) == moment
+    assert bool(failures(report)) == (expected is None)
+    if expected:
+        assert (
+            parse_datetime(written, pattern).replace(tzinfo=parse_datetime(written, pattern).tzinfo or UTC) == expected
+        )
     else:
         with pytest.raises(ValueError, match="write it like"):
             parse_datetime(written, pattern)
@@ -134,14 +136,16 @@ def test_a_pattern_of_another_dialect_or_of_none_is_an_error(pattern):
 
 
 def test_aliases_cannot_multiply_a_long_text():
-    with pytest.raises(ParseError) as refused:
+    with pytest.raises(ParseError) as raised:
         parse_document(f"a: &a {'x' * (MAX_BYTES // 10)}\nb: [{'*a, ' * 10}]")
-    assert "aliases expanded" in refused.value.message
+    assert "aliases expanded" in raised.value.message
 
 
 def test_any_number_of_unquoted_numbers_become_text():
     path = text("c.yaml", json.dumps(document(*(field(year) for year in range(1, 1200)))))
-    assert [each.name for each in contract_ops.load(path).tables[0].fields] == [str(year) for year in range(1, 1200)]
+    assert [column.name for column in contract_ops.load(path).tables[0].fields] == [
+        str(year) for year in range(1, 1200)
+    ]
 
 
 @pytest.mark.parametrize(

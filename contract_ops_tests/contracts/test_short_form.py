@@ -51,12 +51,12 @@ def load(old="", new=""):
     return contract_ops.load(text("short.yaml", SHORT.replace(old, new)))
 
 
-def test_its_paperwork():
+def test_its_metadata():
     loaded = load()
     assert (loaded.id, loaded.version, loaded.team, loaded.channel) == ("visits_v2", "2.0.0", "web", "#web")
-    assert [(each.name, each.uses) for each in loaded.consumers] == [("growth", ("visits_v2.country",))]
-    assert [(each.name, each.type) for each in loaded.servers] == [("lake", "local"), ("stream", "kafka")]
-    assert [(each.server, each.within.total_seconds()) for each in loaded.slas] == [("lake", 5400), ("stream", 2)]
+    assert [(consumer.name, consumer.uses) for consumer in loaded.consumers] == [("growth", ("visits_v2.country",))]
+    assert [(server.name, server.type) for server in loaded.servers] == [("lake", "local"), ("stream", "kafka")]
+    assert [(sla.server, sla.within.total_seconds()) for sla in loaded.slas] == [("lake", 5400), ("stream", 2)]
     assert loaded.change_policy.notice_period == timedelta(days=90)
 
 
@@ -92,16 +92,17 @@ def test_its_rules(changed, broken):
         ("lake: ", "lakes: ", 23, "did you mean 'lake'"),
     ],
 )
-def test_a_mistake_is_reported_on_its_own_line(old, new, line, message):
-    with pytest.raises(ContractError, match=message) as refused:
+def test_an_error_is_reported_on_its_own_line(old, new, line, message):
+    with pytest.raises(ContractError, match=message) as raised:
         load(old, new)
-    assert [problem.line for problem in refused.value.problems] == [line]
+    assert [problem.line for problem in raised.value.problems] == [line]
 
 
 def test_import_writes_standard_odcs_with_the_same_rules(cli):
     def rules(loaded):
         return [
-            (r.id, r.limit, r.severity, r.unmeasured, r.kind.name == "FRESHNESS" or r.argument) for r in plan_rules(loaded)
+            (rule.id, rule.limit, rule.severity, rule.unmeasured, rule.kind.name == "FRESHNESS" or rule.argument)
+            for rule in plan_rules(loaded)
         ]
 
     short = load()
@@ -110,4 +111,4 @@ def test_import_writes_standard_odcs_with_the_same_rules(cli):
     jsonschema.validate(yaml.safe_load(Path("odcs.yaml").read_text()), standard)
     imported = contract_ops.load("odcs.yaml")
     assert rules(imported) == rules(short)
-    assert [(p.server, p.within) for p in imported.slas] == [(p.server, p.within) for p in short.slas]
+    assert [(sla.server, sla.within) for sla in imported.slas] == [(sla.server, sla.within) for sla in short.slas]

@@ -1,0 +1,178 @@
+"""Build a `Contract` from an ODCS document that has passed validation against the standard's schema.
+
+This module reads the top level of the document. `tables`, `quality` and `slas` read the larger parts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from types import MappingProxyType
+
+from contract_ops.common.formatting import quote_value, suggest_alternative
+from contract_ops.contracts.extensions import (
+    ErrorCollector,
+    normalize_encoding,
+    parse_cron,
+    read_extensions,
+    to_model_arguments,
+)
+from contract_ops.contracts.model import (
+    HOURLY_CRON,
+    Alerting,
+    ChangePolicy,
+    Consumer,
+    Contract,
+    DeadLetterPolicy,
+    ReaderOptions,
+    ResolvedField,
+    Schedule,
+    Server,
+    Table,
+    WindowSpec,
+    list_references,
+    resolve_reference,
+)
+from contract_ops.contracts.quality import read_runbook
+from contract_ops.contracts.slas import read_slas
+from contract_ops.contracts.tables import TableReader
+from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings
+
+
+def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> Contract:
+    """Return the contract that a document declares. It is complete only if the collector has no errors afterwards."""
+    extensions = read_extensions(document, "contract", collector)
+    tables = _read_tables(document, collector)
+    if not document["id"].strip():
+        collector.error(document.line_of("id"), "'id' is empty; give the contract one")
+    team = document.get("team", [])
+    return Contract(
+        id=document["id"],
+        version=document["version"],
+        path=path,
+        name=document.get("name"),
+        status=document.get("status", "active").lower(),
+        domain=document.get("domain"),
+        purpose=document.get("description", {}).get("purpose"),
+        team=team.get("name") if isinstance(team, YamlMap) else None,
+        owners=_read_owners(team),
+        channel=_read_slack_channel(document),
+        runbook=read_runbook(document) or read_runbook(document.get("description")),
+        tables=tables,
+        servers=_read_servers(document, collector),
+        slas=read_slas(document, collector),
+        schedule=_read_schedule(document, extensions.get("schedule"), collector),
+        window=_read_window(extensions.get("window"), tables, collector),
+        consumers=tuple(
+            Consumer(**to_model_arguments(node, collector), line=node.line) for node in extensions.get("consumers", ())
+        ),
+        change_policy=ChangePolicy(**to_model_arguments(extensions.get("changePolicy"), collector)),
+        alerting=Alerting(**to_model_arguments(extensions.get("alerting"), collector)),
+        dead_letter=_read_dead_letter_policy(extensions.get("deadLetter"), collector),
+        engine=extensions.get("checkEngine", "duckdb"),
+        warnings=collector.list_warnings(path),  # last, once every part has been read
+    )
+
+
+def _read_tables(document: YamlMap, collector: ErrorCollector) -> tuple[Table, ...]:
+    """Read the objects of `schema`, whose names must differ."""
+    api_version = document["apiVersion"]
+    tables = tuple(TableReader(node, api_version, collector).read() for node in iter_mappings(document, "schema"))
+    collector.require_unique("object", [(table.name, table.line) for table in tables])
+    return tables
+
+
+def _read_owners(team: YamlMap | list[YamlMap]) -> tuple[str, ...]:
+    """Return the usernames of the team's present members who have an owner's role, or of all of them if none has.
+
+    In ODCS 3.0 the team is only the list of its members.
+    """
+    members = team.get("members", []) if isinstance(team, YamlMap) else team
+    present = [member for member in members if "dateOut" not in member]
+    owners = [member for member in present if "owner" in member.get("role", "").lower()]
+    return tuple(member["username"] for member in owners or present)
+
+
+def _read_slack_channel(document: YamlMap) -> str | None:
+    """Return the first Slack channel under `support` that is for notifications, else the first of any scope."""
+    entries = [entry for entry in iter_mappings(document, "support") if entry.get("tool", "").lower() == "slack"]
+    entries.sort(key=lambda entry: entry.get("scope") != "notifications")
+    return entries[0]["channel"] if entries else None
+
+
+def _read_servers(document: YamlMap, collector: ErrorCollector) -> tuple[Server, ...]:
+    """Read the entries of `servers`, whose names must differ."""
+    nodes = list(iter_mappings(document, "servers"))
+    collector.require_unique("server", [(node["server"], node.line) for node in nodes])
+    return tuple(_read_server(node, collector) for node in nodes)
+
+
+def _read_server(node: YamlMap, collector: ErrorCollector) -> Server:
+    """Read one entry of `servers`. An encoding in the `reader` extension wins over the entry's own."""
+    extensions = read_extensions(node, "server", collector)
+    reader_options = to_model_arguments(extensions.pop("reader", None), collector)
+    if "encoding" in node:
+        with collector.catch_at(node.line_of("encoding")):
+            reader_options.setdefault("encoding", normalize_encoding(str(node["encoding"])))
+    settings = {key: value for key, value in node.items() if isinstance(value, str | int)}
+    return Server(
+        name=node["server"],
+        type=node["type"],
+        environment=node.get("environment"),
+        settings=MappingProxyType(settings | extensions),
+        reader=ReaderOptions(**reader_options),
+    )
+
+
+def _read_schedule(document: YamlMap, declared: YamlMap | None, collector: ErrorCollector) -> Schedule:
+    """Return the `schedule` extension, together with the cron schedules that single rules and SLAs ask for."""
+    arguments = to_model_arguments(declared, collector)
+    crons = [arguments.get("cron", HOURLY_CRON)]
+    for entry in _iter_scheduled_entries(document):
+        with collector.catch_at(entry.line_of("schedule")):
+            crons.append(parse_cron(entry["schedule"]))
+    return Schedule(crons=tuple(dict.fromkeys(crons)), timezone=arguments.get("timezone", "UTC"))
+
+
+def _iter_scheduled_entries(node: object) -> Iterator[YamlMap]:
+    """Yield every quality rule and SLA at or under a node that has a cron schedule of its own."""
+    if not isinstance(node, YamlMap):
+        return
+    for entry in (*iter_mappings(node, "quality"), *iter_mappings(node, "slaProperties")):
+        if "schedule" in entry and entry.get("scheduler", "cron").lower() == "cron":
+            yield entry
+    for child in (*iter_mappings(node, "schema"), *iter_mappings(node, "properties"), node.get("items")):
+        yield from _iter_scheduled_entries(child)
+
+
+def _read_window(declared: YamlMap | None, tables: tuple[Table, ...], collector: ErrorCollector) -> WindowSpec | None:
+    """Read the `window` extension, which names at most one time column for each object."""
+    if declared is None:
+        return None
+    arguments = to_model_arguments(declared, collector)
+    line = declared.line_of("column")
+    columns = []
+    for reference in arguments.pop("column"):
+        with collector.catch_at(line):
+            columns.append(_resolve_time_column(reference, tables))
+    collector.require_unique("window of the object", [(column.table.name, line) for column in columns])
+    if "every" not in arguments:  # it was wrong, and has been reported
+        return None
+    return WindowSpec(columns=tuple(columns), **arguments)
+
+
+def _resolve_time_column(reference: str, tables: tuple[Table, ...]) -> ResolvedField:
+    """Return the field that a window's `column` names. Raise ValueError unless it gives each row one date or time."""
+    column = resolve_reference(tables, reference)
+    if column is None:
+        remedy = suggest_alternative(reference, list_references(tables))
+        raise ValueError(f"unknown window column {quote_value(reference)}; {remedy}")
+    is_in_collection = any(parent.type != "object" for parent in column.field_path[:-1])
+    if column.field.type not in ("date", "timestamp") or is_in_collection:
+        raise ValueError(f"the window column {quote_value(reference)} must be a date or timestamp, one for each row")
+    return column
+
+
+def _read_dead_letter_policy(declared: YamlMap | None, collector: ErrorCollector) -> DeadLetterPolicy | None:
+    """Read the `deadLetter` extension. An empty one gives a policy with the defaults, and an absent one gives None."""
+    return None if declared is None else DeadLetterPolicy(**to_model_arguments(declared, collector))
