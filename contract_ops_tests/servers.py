@@ -186,13 +186,14 @@ def spark_cluster(folder):
     settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2", "spark.log.level": "ERROR"}
     settings |= {"spark.master.rest.enabled": "false", "spark.ui.showConsoleProgress": "false"}
     # A JVM that lives for a minute is better off without its optimising compiler.
-    settings |= {f"spark.{each}.extraJavaOptions": "-XX:TieredStopAtLevel=1" for each in ("driver", "executor")}
-    patience = 400
+    settings |= {f"spark.{role}.extraJavaOptions": "-XX:TieredStopAtLevel=1" for role in ("driver", "executor")}
+    attempts_left = 400
     with mock.patch.dict(os.environ, variables):
         session = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
     try:
         while session.sparkContext._jsc.sc().getExecutorMemoryStatus().size() < 3:  # the driver is one
-            assert (patience := patience - 1), "two executors did not start"
+            attempts_left -= 1
+            assert attempts_left, "two executors did not start"
             time.sleep(0.5)
         yield session
     finally:

@@ -13,13 +13,13 @@ MAX_BLOCKS, MAX_SECTION, MAX_FIELDS, MAX_FIELD, MAX_HEADER, MAX_CONTEXT = 50, 30
 MAX_BLOCKS_TOTAL, MAX_TEXT = 13_000, 4000
 
 
-class Malformed(Exception):
+class MalformedPayloadError(Exception):
     pass
 
 
 def _require(holds, error="invalid_blocks"):
     if not holds:
-        raise Malformed(error)
+        raise MalformedPayloadError(error)
 
 
 def _text_object(value, limit, kinds=("plain_text", "mrkdwn")):
@@ -68,14 +68,14 @@ class Message:
     @property
     def text(self):
         """All that was first posted."""
-        return everything_in(self.payload)
+        return all_text_of(self.payload)
 
     @property
     def shown(self):
-        return everything_in(self.edits[-1] if self.edits else self.payload)
+        return all_text_of(self.edits[-1] if self.edits else self.payload)
 
 
-def everything_in(payload):
+def all_text_of(payload):
     texts = [payload["text"]]
     for block in payload.get("blocks", ()):
         texts += [t["text"] for t in (block.get("text"), *block.get("fields", ()), *block.get("elements", ())) if t]
@@ -106,6 +106,12 @@ class SlackServer(ThreadingHTTPServer):
 
     def handle_error(self, request, client_address):
         """A client that was killed has hung up."""
+
+    def next_failure(self):
+        """How the next call fails, or None if it does not."""
+        if self.script:
+            return self.script.pop(0)
+        return 503 if self.down else None
 
     def call(self, method, payload):
         if method == "auth.test":
@@ -153,37 +159,36 @@ class _Handler(BaseHTTPRequestHandler):
         payload = json.loads(body) if is_json else dict(parse_qsl(body or url.query))
         with server.lock:
             server.calls.append(url.path.removeprefix("/api/"))
-            fault = server.script.pop(0) if server.script else 503 if server.down else None
+            failure = server.next_failure()
             try:
-                self._answer(url.path, payload, fault)
-            except Malformed as error:
+                self._answer(url.path, payload, failure)
+            except MalformedPayloadError as error:
                 server.refused.append((str(error), payload))
                 self._send(200, json.dumps({"ok": False, "error": str(error)}))
 
     do_GET = do_POST
 
-    def _answer(self, path, payload, fault):
-        if fault == "drop":
+    def _answer(self, path, payload, failure):
+        if failure == "drop":
             return None
-        if isinstance(fault, tuple):
-            return self._send(429, json.dumps({"ok": False, "error": "ratelimited"}), {"Retry-After": fault[1]})
-        if isinstance(fault, int):
-            return self._send(fault, "<html>upstream error</html>")
+        if isinstance(failure, tuple):
+            return self._send(429, json.dumps({"ok": False, "error": "ratelimited"}), {"Retry-After": failure[1]})
+        if isinstance(failure, int):
+            return self._send(failure, "<html>upstream error</html>")
         if path == WEBHOOK_PATH:
             _require(not payload.keys() & {"thread_ts", "channel"}, "invalid_payload")
-            return (
-                self._send(404, fault)
-                if fault
-                else self._send(200, self.server.call("chat.postMessage", payload | {"channel": "webhook"}) and "ok")
-            )
+            if failure:
+                return self._send(404, failure)
+            self.server.call("chat.postMessage", payload | {"channel": "webhook"})
+            return self._send(200, "ok")
         if not path.startswith("/api/"):
             return self._send(404, "no_service")
-        fault = fault or (None if self.headers.get("Authorization") == f"Bearer {TOKEN}" else "invalid_auth")
-        answer = (
-            {"ok": False, "error": fault}
-            if fault
-            else {"ok": True} | self.server.call(path.removeprefix("/api/"), payload)
-        )
+        if not failure and self.headers.get("Authorization") != f"Bearer {TOKEN}":
+            failure = "invalid_auth"
+        if failure:
+            answer = {"ok": False, "error": failure}
+        else:
+            answer = {"ok": True} | self.server.call(path.removeprefix("/api/"), payload)
         return self._send(200, json.dumps(answer), {"x-oauth-scopes": ",".join(self.server.scopes)})
 
     def _send(self, status, body, headers=None):
