@@ -1,1 +1,1 @@
-"""Incidents, their messages and their delivery."""
+"""Turn failing results into incidents, decide who is notified, and deliver the messages."""

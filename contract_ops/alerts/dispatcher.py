@@ -1,4 +1,4 @@
-"""Drain the outbox, one sender at a time."""
+"""Deliver alerts: send the outbox to Slack, or print them where there is no Slack."""
 
 from __future__ import annotations
 
@@ -13,24 +13,29 @@ from contract_ops.reporting.terminal import join_safe_lines
 from contract_ops.store import outbox
 from contract_ops.store.database import Store
 
-DELIVERY_TIMEOUT_SECONDS = 6.0  # seconds after which no new message is begun; a call that has begun takes up to 4 more
+# After this long no new message is begun. A call that has begun may still take the Slack client's own timeout.
+DELIVERY_TIMEOUT_SECONDS = 6.0
 
 
 def drain_outbox(store: Store, settings: Settings, clock: Clock, *, respect_backoff: bool = False) -> None:
-    """A run tries every waiting message. The sensor is `backing_off`: it tries only those that are due again."""
+    """Send the pending messages to Slack, unless another process holds the lock on sending.
+
+    A run tries every pending message. The sensor passes `respect_backoff`, to try only those whose retry is due.
+    """
     if not settings.has_slack:
         return
     with store.reading() as db:
         if not outbox.load_pending(db):
             return
     deadline = clock.now() + timedelta(seconds=DELIVERY_TIMEOUT_SECONDS)
-    with progress.step("sending alerts"), store.sender_lock(DELIVERY_TIMEOUT_SECONDS) as sole:
-        if sole():
+    with progress.step("sending alerts"), store.sender_lock(DELIVERY_TIMEOUT_SECONDS) as holds_lock:
+        if holds_lock():
             from contract_ops.alerts.slack.sender import SlackSender  # Slack's client is slow to import
 
-            SlackSender(store, settings, clock, deadline, sole).deliver(respect_backoff)
+            SlackSender(store, settings, clock, deadline, holds_lock).deliver(respect_backoff)
 
 
 def print_alerts(texts: Iterable[str]) -> None:
+    """Print alerts to standard error, with their control characters escaped."""
     for text in texts:
         print(join_safe_lines(text.splitlines()), end="\n\n", file=sys.stderr)

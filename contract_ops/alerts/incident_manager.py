@@ -1,4 +1,8 @@
-"""Carry results, answers and the passing of time into incidents and the outbox, inside the caller's transaction."""
+"""Open, update, acknowledge and mute incidents, and queue their messages.
+
+`policy` decides who is notified and `messages` writes the words. This module joins them to the store. It works inside
+the caller's transaction, so that results and their alerts are stored together or not at all.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ from datetime import datetime
 
 from contract_ops.alerts import messages
 from contract_ops.alerts.failures import EarlierFailures, build_failures, select_alerting_results
+from contract_ops.alerts.messages import IncidentMessage, Notification
 from contract_ops.alerts.policy import Notice, NoticeReason, apply_run, clamp_future_times, decide_notices
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
@@ -22,108 +27,154 @@ from contract_ops.store.outbox import MessageAction
 
 @dataclass
 class IncidentManager:
-    """Messages are queued by `now`, the real time. Each `at` is an incident's time, which `--as-of` may set."""
+    """Changes incidents, and queues their messages, within one write transaction.
+
+    `now` is the real time, at which messages are queued. A method's `at` is the incident's time, which `--as-of` may
+    set. Without Slack, messages collect in `alerts_to_print`, for the caller to print once it has committed.
+    """
 
     db: Transaction
     settings: Settings
     now: datetime
-    alerts_to_print: list[str] = field(default_factory=list)  # the messages that there is no Slack for
+    alerts_to_print: list[str] = field(default_factory=list)
 
     def update_from_report(
-        self, contract: Contract, stream: HistoryKey, report: Report, earlier: EarlierFailures, asset: str
+        self, contract: Contract, history_key: HistoryKey, report: Report, earlier: EarlierFailures, asset: str
     ) -> None:
-        found: list[Failure] = []
+        """Open, update or resolve a contract's incident from its newest report. A draft contract never fails here.
+
+        `earlier` holds the failures that the same run found in older windows. `asset` is the Dagster asset to link to.
+        """
+        failures: list[Failure] = []
         if contract.status != "draft" and (results := select_alerting_results(report, earlier)):
-            series = reports.load_series(self.db, stream, [result.id for result in results])
-            found = build_failures(contract, report, earlier, series, self.settings.ui_url, asset)
-        several = len(contract.servers) > 1 and stream.server
-        name = f"{contract.id} on {stream.server}" if several else contract.id
-        terms = AlertRouting(name=name, owner=contract.owner, channel=contract.channel, alerting=contract.alerting)
-        unknown = {r.id for r in report.results if r.status == "skip" or (r.windowed and r.rows == 0)}
-        self.update_from_failures(stream, terms, found, unknown, report.as_of)
+            series = reports.load_series(self.db, history_key, [result.id for result in results])
+            failures = build_failures(contract, report, earlier, series, self.settings.ui_url, asset)
+        routing = _build_routing(contract, history_key)
+        self.update_from_failures(history_key, routing, failures, _find_skipped_ids(report), report.as_of)
 
     def update_from_failures(
-        self, stream: HistoryKey, terms: AlertRouting, found: Sequence[Failure], unknown: Collection[str], at: datetime
+        self,
+        history_key: HistoryKey,
+        routing: AlertRouting,
+        failures: Sequence[Failure],
+        skipped_ids: Collection[str],
+        at: datetime,
     ) -> None:
-        incident = incidents.find_unresolved(self.db, stream)
-        if found and not incident:
-            incident = Incident(id=incidents.next_id(self.db), stream=stream, terms=terms, opened_at=at)
+        """Apply one run's failures to the unresolved incident, and open one if there are failures and no incident."""
+        incident = incidents.find_unresolved(self.db, history_key)
+        if failures and not incident:
+            incident = Incident(id=incidents.next_id(self.db), stream=history_key, terms=routing, opened_at=at)
         if incident:
-            self.notify_and_save(apply_run(replace(incident, terms=terms), found, unknown, at), at)
+            updated = apply_run(replace(incident, terms=routing), failures, skipped_ids, at)
+            self.notify_and_save(updated, at)
 
     def notify_and_save(self, incident: Incident, at: datetime) -> None:
-        """Say what is due by `at`, and store the incident."""
-        if self.settings.has_slack and not incident.in_slack:  # what was only printed is news to Slack
-            incident = replace(incident, told={}, escalated_at=None, error_since=None)
-        if not incident.told:
-            incident = replace(incident, in_slack=self.settings.has_slack)
-        incident = clamp_future_times(incident, max(at, self.now))
-        incidents.clamp_future_mutes(self.db, incident.stream, max(at, self.now))
-        incident, notices = decide_notices(incident, incidents.load_active_mutes(self.db, incident.stream, at), at)
+        """Queue the notices that are due at `at`, and store the incident."""
+        incident = self._choose_slack_or_print(incident)
+        latest_plausible_time = max(at, self.now)
+        incident = clamp_future_times(incident, latest_plausible_time)
+        incidents.clamp_future_mutes(self.db, incident.stream, latest_plausible_time)
+        mutes = incidents.load_active_mutes(self.db, incident.stream, at)
+        incident, notices = decide_notices(incident, mutes, at)
         for notice in notices:
-            self._say(notice, incident, at)
+            self._queue_notice(notice, incident, at)
         incidents.save(self.db, incident)
 
-    def acknowledge(self, stream: HistoryKey, by: str, at: datetime) -> Incident:
-        incident = incidents.find_unresolved(self.db, stream)
+    def acknowledge(self, history_key: HistoryKey, by: str, at: datetime) -> Incident:
+        """Acknowledge the unresolved incident, unless someone has already, and return it.
+
+        Raises `ContractOpsError` if there is no such incident.
+        """
+        incident = incidents.find_unresolved(self.db, history_key)
         if not incident:
-            raise ContractOpsError(f"{quote_value(stream.contract)} has no open incident; 'incidents' lists them")
+            raise ContractOpsError(f"{quote_value(history_key.contract)} has no open incident; 'incidents' lists them")
         if not incident.acknowledged_at:
             incident = replace(incident, acknowledged_at=at, acknowledged_by=by)
             incidents.save(self.db, incident)
-            self._restate(incident, at)
+            self._queue_status_updates(incident, at)
         return incident
 
-    def mute(self, stream: HistoryKey, mute: Mute, at: datetime) -> None:
-        incident = incidents.find_unresolved(self.db, stream)
-        known = {r.id for report in reports.load_history(self.db, stream, last=1) for r in report.results}
-        known |= set(incident.failures if incident else ())
-        if mute.rule is not None and mute.rule not in known:
+    def mute(self, history_key: HistoryKey, mute: Mute, at: datetime) -> None:
+        """Store a mute that begins at `at`, and show it in the unresolved incident's messages.
+
+        Raises `ContractOpsError` if it has no reason, or if its rule is in neither the newest report nor the incident.
+        """
+        incident = incidents.find_unresolved(self.db, history_key)
+        newest_reports = reports.load_history(self.db, history_key, last=1)
+        rule_ids = {result.id for report in newest_reports for result in report.results}
+        if incident:
+            rule_ids |= set(incident.failures)
+        if mute.rule is not None and mute.rule not in rule_ids:
             raise ContractOpsError(
-                f"{quote_value(stream.contract)} has no rule {quote_value(mute.rule)}; {suggest_alternative(mute.rule, known)}"
+                f"{quote_value(history_key.contract)} has no rule {quote_value(mute.rule)}; "
+                f"{suggest_alternative(mute.rule, rule_ids)}"
             )
         if not mute.reason.strip():
             raise ContractOpsError("a mute needs a reason; say why, for whoever finds it later")
-        incidents.add_mute(self.db, stream, mute, at)
+        incidents.add_mute(self.db, history_key, mute, at)
         if incident:
-            self._restate(incident, at)
+            self._queue_status_updates(incident, at)
 
-    def queue_notification(self, bulletin: messages.Notification) -> None:
+    def queue_notification(self, notification: Notification) -> None:
+        """Queue a message that belongs to no incident. Without Slack, only the owner's is printed."""
         if self.settings.has_slack:
-            outbox.put(
-                self.db, None, bulletin.audience, MessageAction.POST, bulletin.channel, bulletin.to_slack(), self.now
-            )
-        elif bulletin.audience == OWNER_AUDIENCE:
-            self.alerts_to_print.append(bulletin.to_text())
+            body = notification.to_slack()
+            outbox.put(self.db, None, notification.audience, MessageAction.POST, notification.channel, body, self.now)
+        elif notification.audience == OWNER_AUDIENCE:
+            self.alerts_to_print.append(notification.to_text())
 
-    def _say(self, notice: Notice, incident: Incident, at: datetime) -> None:
+    def _choose_slack_or_print(self, incident: Incident) -> Incident:
+        """Return the incident with `in_slack` set. One that was only printed starts afresh once Slack is set up."""
+        if self.settings.has_slack and not incident.in_slack:
+            incident = replace(incident, told={}, escalated_at=None, error_since=None)
+        if not incident.told:
+            incident = replace(incident, in_slack=self.settings.has_slack)
+        return incident
+
+    def _queue_notice(self, notice: Notice, incident: Incident, at: datetime) -> None:
+        """Queue a notice's message for Slack, or keep it for printing. Consumers' messages are not printed."""
         message = messages.build_notice_message(notice, incident, at)
         if not incident.in_slack:
-            self.alerts_to_print += (
-                [message.to_text()] if notice.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) else []
-            )
+            if notice.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE):
+                self.alerts_to_print.append(message.to_text())
             return
-        loud = notice.reason in (NoticeReason.ADDED, NoticeReason.ESCALATED) and message.sign == "error"
-
         if notice.reason is NoticeReason.RESOLVED:
-            self._queue(incident, notice.audience, MessageAction.UPDATE, message)
-        self._queue(
-            incident,
-            notice.audience,
-            MessageAction.POST if notice.starts_thread else MessageAction.BROADCAST if loud else MessageAction.REPLY,
-            message,
-        )
+            self._queue_message(incident, notice.audience, MessageAction.UPDATE, message)
+        self._queue_message(incident, notice.audience, _choose_action(notice, message), message)
 
-    def _restate(self, incident: Incident, at: datetime) -> None:
-        """Edit the first messages, which disturbs no one."""
-        for audience in incident.told if incident.in_slack else ():
-            message = messages.build_status_message(
-                incident, audience, incidents.load_active_mutes(self.db, incident.stream, at)
-            )
-            self._queue(incident, audience, MessageAction.UPDATE, message)
+    def _queue_status_updates(self, incident: Incident, at: datetime) -> None:
+        """Queue an edit of the first message in each audience's thread. An edit notifies no one."""
+        if not incident.in_slack:
+            return
+        mutes = incidents.load_active_mutes(self.db, incident.stream, at)
+        for audience in incident.told:
+            message = messages.build_status_message(incident, audience, mutes)
+            self._queue_message(incident, audience, MessageAction.UPDATE, message)
 
-    def _queue(
-        self, incident: Incident, audience: str, action: MessageAction, message: messages.IncidentMessage
+    def _queue_message(
+        self, incident: Incident, audience: str, action: MessageAction, message: IncidentMessage
     ) -> None:
+        """Put a message in the outbox, addressed to the audience's channel."""
         channel = messages.resolve_channel(incident, audience)
         outbox.put(self.db, incident.id, audience, action, channel, message.to_slack(), self.now)
+
+
+def _build_routing(contract: Contract, history_key: HistoryKey) -> AlertRouting:
+    """Return the contract's alert settings. Its name in alerts includes the server, if it has several."""
+    names_server = len(contract.servers) > 1 and history_key.server
+    name = f"{contract.id} on {history_key.server}" if names_server else contract.id
+    return AlertRouting(name=name, owner=contract.owner, channel=contract.channel, alerting=contract.alerting)
+
+
+def _find_skipped_ids(report: Report) -> set[str]:
+    """Return the ids of the results that show nothing either way: those skipped, and those of an empty window."""
+    return {result.id for result in report.results if result.status == "skip" or (result.windowed and result.rows == 0)}
+
+
+def _choose_action(notice: Notice, message: IncidentMessage) -> MessageAction:
+    """Return how a notice is posted. A further error or an escalated one is shown in the channel, not just a thread."""
+    if notice.starts_thread:
+        return MessageAction.POST
+    if notice.reason in (NoticeReason.ADDED, NoticeReason.ESCALATED) and message.level == "error":
+        return MessageAction.BROADCAST
+    return MessageAction.REPLY

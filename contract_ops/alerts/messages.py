@@ -1,107 +1,161 @@
-"""What a notice says: as Slack Block Kit, and as plain text for when there is no Slack."""
+"""Compose alert messages, as Slack Block Kit and as plain text for when there is no Slack."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from contract_ops.alerts.policy import Notice, NoticeReason, failures_known_to, is_user_or_group
+from contract_ops.alerts.slack.markup import (
+    MAX_DETAIL_CHARS,
+    MAX_HEADER_CHARS,
+    MAX_LINE_CHARS,
+    MAX_NAME_CHARS,
+    escape_text,
+    format_link,
+    format_mention,
+    header_block,
+    section_block,
+)
 from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, truncate
 from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Failure, Incident, Mute
-from contract_ops.reporting.dagster_names import is_web_url
-from contract_ops.reporting.terminal import escape_control_chars
 
-# With these a message stays under Slack's 3,000 characters a section and about 13,000 in all, whatever the data.
-MAX_FAILURES_SHOWN, MAX_MENTIONS_SHOWN, MAX_LINES_SHOWN = 5, 10, 10
-_HEADER, _NAME, _LINE, _DETAIL, _URL = 150, 150, 700, 250, 1000
+# With the limits on length in `slack.markup`, these keep a message within the size that Slack accepts.
+MAX_FAILURES_SHOWN = 5
+MAX_MENTIONS_SHOWN = 10
+MAX_LINES_SHOWN = 10
+MAX_CONTRACT_NAME_CHARS = 80  # leaves room in a title for what has happened
 
-_SIGNS = {"error": "🔴", "warn": "🟡", "resolved": "✅"}
-_MARKUP = re.compile(r"[*~`]|(?<!\w)_|_(?!\w)")
-_SOFT_HYPHEN = "\u00ad"  # invisible, and Slack formats nothing that touches one
+MessageLevel = Literal["error", "warn", "resolved"]
+
+_EMOJI_BY_LEVEL = {"error": "🔴", "warn": "🟡", "resolved": "✅"}
 
 
 @dataclass(frozen=True)
 class IncidentMessage:
-    sign: str
+    """One message about an incident."""
+
+    level: MessageLevel
     title: str
     incident: Incident
     failures: Sequence[Failure]
-    status: str | None = None
+    status: str | None = None  # a line under the title
     mentions: Sequence[str] = ()
-    brief: bool = False  # one line for each failure
+    brief: bool = False  # name each failure, and leave out its details
 
     def to_slack(self) -> dict[str, Any]:
-        mentions = " ".join(map(_mention, self.mentions[:MAX_MENTIONS_SHOWN]))
-        header = {"type": "plain_text", "text": _fitted(f"{_SIGNS[self.sign]} {self.title}", _HEADER), "emoji": False}
+        """Return the body of the Slack message: its blocks, and the text that a push notification shows."""
+        mentions = " ".join(map(format_mention, self.mentions[:MAX_MENTIONS_SHOWN]))
         sections = [
-            _text(self.status, _LINE) if self.status else "",
-            *map(self._section, self._shown),
-            self._left_out,
+            escape_text(self.status or "", MAX_LINE_CHARS),
+            *map(self._format_failure, self._shown_failures),
+            self._omission_note,
             mentions,
+            self._format_footer(),
         ]
-        links = [_link(url, label) for label, url in self._links]
-        footer = "  ·  ".join([*links, f"Owner: {_text(self._owner, _NAME)}"])
-        blocks = [{"type": "header", "text": header}, *(_block(text) for text in (*sections, footer) if text)]
-        gist = self.status or (f"{self.failures[0].subject}: {self.failures[0].found}" if self.failures else "")
-        return {"text": f"{_text(self.title, _HEADER)}. {_text(gist, _DETAIL)} {mentions}".strip(), "blocks": blocks}
+        header = header_block(f"{_EMOJI_BY_LEVEL[self.level]} {self.title}")
+        title = escape_text(self.title, MAX_HEADER_CHARS)
+        preview = escape_text(self._preview, MAX_DETAIL_CHARS)
+        return {
+            "text": f"{title}. {preview} {mentions}".strip(),
+            "blocks": [header, *(section_block(section) for section in sections if section)],
+        }
 
     def to_text(self) -> str:
-        lines = [self.title, *filter(None, [self.status])]
-        for failure in self._shown:
-            lines.append(f"  {failure.subject} ({failure.rule}){'' if self.brief else f': {failure.found}'}")
-            lines += [f"    {detail}" for detail in self._details(failure)]
-        lines += [f"  {self._left_out}"] if self._left_out else []
-        return "\n".join([*lines, f"  Owner: {self._owner}", *(f"  {label}: {url}" for label, url in self._links)])
+        """Return the message as indented plain text."""
+        lines = [self.title]
+        if self.status:
+            lines.append(self.status)
+        for failure in self._shown_failures:
+            heading = f"  {failure.subject} ({failure.rule})"
+            if self.brief:
+                lines.append(heading)
+            else:
+                lines.append(f"{heading}: {failure.found}")
+                lines += [f"    {detail}" for detail in _list_details(failure)]
+        if self._omission_note:
+            lines.append(f"  {self._omission_note}")
+        lines.append(f"  Owner: {self._owner}")
+        lines += [f"  {label}: {url}" for label, url in self._links.items()]
+        return "\n".join(lines)
 
     @property
-    def _shown(self) -> Sequence[Failure]:
+    def _shown_failures(self) -> Sequence[Failure]:
+        """The failures that there is room for."""
         return self.failures[:MAX_FAILURES_SHOWN]
 
     @property
     def _owner(self) -> str:
+        """The name of the contract's owner, or a placeholder."""
         return self.incident.terms.owner or "none named"
 
     @property
-    def _left_out(self) -> str:
-        more = len(self.failures) - len(self._shown)
-        symptoms = 0 if self.brief else sum(each.symptom and each.failing for each in self.incident.failures.values())
-        parts = [f"{more:,} more"] * bool(more) + [pluralize(symptoms, "consequence") + " of these"] * bool(symptoms)
-        return f"Not shown here, but in Dagster: {' and '.join(parts)}." if parts else ""
+    def _preview(self) -> str:
+        """The line that follows the title in a push notification: the status, or else the first failure."""
+        if self.status:
+            return self.status
+        return f"{self.failures[0].subject}: {self.failures[0].found}" if self.failures else ""
 
     @property
-    def _links(self) -> list[tuple[str, str]]:
-        runbook = next((failure.runbook for failure in self.failures if failure.runbook), None)
-        links = {"Runbook": runbook, "Open in Dagster": self.failures[0].link if self.failures else None}
-        return [(label, url) for label, url in links.items() if url]
+    def _omission_note(self) -> str:
+        """A sentence that counts the failures and symptoms that are not shown, or "" if there are none."""
+        omitted = []
+        if hidden := len(self.failures) - len(self._shown_failures):
+            omitted.append(f"{hidden:,} more")
+        symptoms = sum(failure.symptom and failure.failing for failure in self.incident.failures.values())
+        if symptoms and not self.brief:
+            omitted.append(f"{pluralize(symptoms, 'consequence')} of these")
+        return f"Not shown here, but in Dagster: {' and '.join(omitted)}." if omitted else ""
 
-    def _details(self, failure: Failure) -> list[str]:
-        details = [
-            failure.expected and f"Expected: {failure.expected}",
-            failure.samples and f"Such as: {', '.join(failure.samples)}",
-            " ".join(filter(None, [failure.since and failure.since[0].upper() + failure.since[1:], failure.trend])),
-            failure.consumers and f"Affects: {join_limited(failure.consumers)}",
-        ]
-        return [] if self.brief else [detail for detail in details if detail and isinstance(detail, str)]
+    @property
+    def _links(self) -> dict[str, str]:
+        """The footer's URLs by label: the first runbook, and the first failure's page in Dagster."""
+        links = {}
+        if runbook := next((failure.runbook for failure in self.failures if failure.runbook), None):
+            links["Runbook"] = runbook
+        if self.failures and self.failures[0].link:
+            links["Open in Dagster"] = self.failures[0].link
+        return links
 
-    def _section(self, failure: Failure) -> str:
-        head = f"*{_text(failure.subject, _NAME)}* · {_text(failure.rule, _NAME)}" + (
-            "" if failure.is_error else " · warning"
-        )
+    def _format_footer(self) -> str:
+        """Return the markup of the last section: the links and the owner."""
+        links = [format_link(url, label) for label, url in self._links.items()]
+        return "  ·  ".join([*links, f"Owner: {escape_text(self._owner, MAX_NAME_CHARS)}"])
+
+    def _format_failure(self, failure: Failure) -> str:
+        """Return the markup of one failure's section, with its runbook if that is not the footer's and is short."""
+        heading = f"*{escape_text(failure.subject, MAX_NAME_CHARS)}* · {escape_text(failure.rule, MAX_NAME_CHARS)}"
+        if not failure.is_error:
+            heading += " · warning"
         if self.brief:
-            return head
-        lines = [head, _text(failure.found, _LINE), *(_text(detail, _DETAIL) for detail in self._details(failure))]
-        own_runbook = failure.runbook and ("Runbook", failure.runbook) not in self._links
-        if failure.runbook and own_runbook and len(_link(failure.runbook, "")) <= _DETAIL:
-            lines[0] += f" · {_link(failure.runbook, 'Runbook')}"
-        return "\n".join(lines)
+            return heading
+        runbook = failure.runbook
+        if runbook and runbook != self._links.get("Runbook") and len(format_link(runbook, "")) <= MAX_DETAIL_CHARS:
+            heading += f" · {format_link(runbook, 'Runbook')}"
+        details = [escape_text(detail, MAX_DETAIL_CHARS) for detail in _list_details(failure)]
+        return "\n".join([heading, escape_text(failure.found, MAX_LINE_CHARS), *details])
+
+
+def _list_details(failure: Failure) -> list[str]:
+    """Return the lines under a failure's message: what was expected, samples, its history, and whom it affects."""
+    details = []
+    if failure.expected:
+        details.append(f"Expected: {failure.expected}")
+    if failure.samples:
+        details.append(f"Such as: {', '.join(failure.samples)}")
+    since = failure.since and failure.since[0].upper() + failure.since[1:]
+    if history := " ".join(filter(None, [since, failure.trend])):
+        details.append(history)
+    if failure.consumers:
+        details.append(f"Affects: {join_limited(failure.consumers)}")
+    return details
 
 
 @dataclass(frozen=True)
 class Notification:
-    """A message that belongs to no incident, and asks for no answer."""
+    """A message that belongs to no incident and needs no acknowledgement, such as a digest."""
 
     audience: str
     channel: str | None
@@ -110,99 +164,82 @@ class Notification:
     owner: str | None = None
 
     def to_slack(self) -> dict[str, Any]:
-        lines = [f"• {_text(line, _DETAIL)}" for line in self.lines[:MAX_LINES_SHOWN]]
-        lines += [f"…and {len(self.lines) - len(lines):,} more."] * (len(self.lines) > len(lines))
-        parts = [
-            f"*{_text(self.title, _HEADER)}*",
-            "\n".join(lines),
-            f"Owner: {_text(self.owner or 'none named', _NAME)}",
-        ]
-        return {"text": _text(self.title, _HEADER), "blocks": list(map(_block, parts))}
+        """Return the body of the Slack message: the title, the first lines as bullets, and the owner."""
+        bullets = [f"• {escape_text(line, MAX_DETAIL_CHARS)}" for line in self.lines[:MAX_LINES_SHOWN]]
+        if hidden := len(self.lines) - len(bullets):
+            bullets.append(f"…and {hidden:,} more.")
+        title = escape_text(self.title, MAX_HEADER_CHARS)
+        owner = escape_text(self.owner or "none named", MAX_NAME_CHARS)
+        sections = [f"*{title}*", "\n".join(bullets), f"Owner: {owner}"]
+        return {"text": title, "blocks": [section_block(section) for section in sections]}
 
     def to_text(self) -> str:
+        """Return the title and every line as indented plain text."""
         return "\n  ".join([self.title, *self.lines])
 
 
 def build_notice_message(notice: Notice, incident: Incident, at: datetime) -> IncidentMessage:
-    name, failures, alerting = truncate(incident.terms.name, 80), notice.failures, incident.terms.alerting
+    """Return the message that announces a notice at the time `at`."""
     if notice.reason is NoticeReason.RESOLVED:
         return build_status_message(incident, notice.audience, [])
-    sign = "error" if any(failure.is_error for failure in failures) else "warn"
-    mentions = alerting.mention if sign == "error" and notice.audience == OWNER_AUDIENCE else ()
-    lasted, checks = format_duration(at - incident.opened_at), pluralize(len(failures), "check")
+    name = truncate(incident.terms.name, MAX_CONTRACT_NAME_CHARS)
+    alerting = incident.terms.alerting
+    failures = notice.failures
+    level = _worst_level(failures)
+    age = format_duration(at - incident.opened_at)
+    checks = pluralize(len(failures), "check")
     if notice.reason is NoticeReason.ESCALATED:
         people = [alerting.escalate_to] if alerting.escalate_to and is_user_or_group(alerting.escalate_to) else []
-        status = f"Nobody has acknowledged this in {lasted}. React with 👀 to take it."
-        return IncidentMessage(sign, f"{name}: escalated, {checks} failing", incident, failures, status, people)
+        status = f"Nobody has acknowledged this in {age}. React with 👀 to take it."
+        return IncidentMessage(level, f"{name}: escalated, {checks} failing", incident, failures, status, people)
     titles = {
         NoticeReason.OPENED: f"{checks} failing",
         NoticeReason.ADDED: f"{pluralize(len(failures), 'more check')} failing",
-        NoticeReason.REMINDER: f"{checks} still failing after {lasted}",
+        NoticeReason.REMINDER: f"{checks} still failing after {age}",
     }
-    return IncidentMessage(sign, f"{name}: {titles[notice.reason]}", incident, failures, mentions=mentions)
+    mentions = alerting.mention if level == "error" and notice.audience == OWNER_AUDIENCE else ()
+    return IncidentMessage(level, f"{name}: {titles[notice.reason]}", incident, failures, mentions=mentions)
 
 
 def build_status_message(incident: Incident, audience: str, mutes: Sequence[Mute]) -> IncidentMessage:
-    """What an audience's first message should say by now."""
-    name, failures = truncate(incident.terms.name, 80), failures_known_to(incident, audience)
+    """Return the message that shows the incident's present state, to replace the first one in an audience's thread."""
+    name = truncate(incident.terms.name, MAX_CONTRACT_NAME_CHARS)
+    failures = failures_known_to(incident, audience)
     if incident.closed_because:
         return IncidentMessage("resolved", f"{name}: closed", incident, failures, incident.closed_because, brief=True)
-    if (took := incident.time_to_resolve) is not None:
-        status = f"Failed from {format_time(incident.opened_at)} to {format_time(incident.opened_at + took)}."
-        return IncidentMessage(
-            "resolved", f"{name}: resolved after {format_duration(took)}", incident, failures, status, brief=True
-        )
+    if (duration := incident.time_to_resolve) is not None:
+        title = f"{name}: resolved after {format_duration(duration)}"
+        status = f"Failed from {format_time(incident.opened_at)} to {format_time(incident.opened_at + duration)}."
+        return IncidentMessage("resolved", title, incident, failures, status, brief=True)
     notes = [f"Acknowledged by {incident.acknowledged_by}."] if incident.acknowledged_by else []
-    notes += [f"{m.rule or 'Everything'} is muted by {m.by} until {format_time(m.until)}: {m.reason}" for m in mutes]
-    sign = "error" if any(failure.is_error for failure in failures) else "warn"
-    return IncidentMessage(
-        sign, f"{name}: {pluralize(len(failures), 'check')} failing", incident, failures, " ".join(notes)
-    )
+    notes += [
+        f"{mute.rule or 'Everything'} is muted by {mute.by} until {format_time(mute.until)}: {mute.reason}"
+        for mute in mutes
+    ]
+    title = f"{name}: {pluralize(len(failures), 'check')} failing"
+    return IncidentMessage(_worst_level(failures), title, incident, failures, " ".join(notes))
+
+
+def _worst_level(failures: Sequence[Failure]) -> MessageLevel:
+    """Return "error" if any of the failures is an error, and "warn" otherwise."""
+    return "error" if any(failure.is_error for failure in failures) else "warn"
 
 
 def resolve_channel(incident: Incident, audience: str) -> str | None:
-    return {OWNER_AUDIENCE: incident.terms.channel, ESCALATION_AUDIENCE: incident.terms.alerting.escalate_to}.get(
-        audience, audience
-    )
+    """Return an audience's Slack channel, or None if the contract names none. A consumer's audience is its channel."""
+    if audience == OWNER_AUDIENCE:
+        return incident.terms.channel
+    if audience == ESCALATION_AUDIENCE:
+        return incident.terms.alerting.escalate_to
+    return audience
 
 
 def append_note(body: dict[str, Any], note: str) -> dict[str, Any]:
-    return body | {"blocks": [*body.get("blocks", [_block(body["text"])]), _block(_text(note, _DETAIL))]}
+    """Return the body of a Slack message with a note as its last section."""
+    blocks = body.get("blocks", [section_block(body["text"])])
+    return body | {"blocks": [*blocks, section_block(escape_text(note, MAX_DETAIL_CHARS))]}
 
 
 def build_plain_message(text: str) -> dict[str, Any]:
-    return {"text": _text(text, _LINE)}
-
-
-def _block(text: str) -> dict[str, Any]:
-    return {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}}
-
-
-def _escaped(text: str) -> str:
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def _fitted(text: str, limit: int) -> str:
-    """Escaped, on one line, and cut so that no escape is split."""
-    whole = _escaped(escape_control_chars(text[: limit + 1].replace(_SOFT_HYPHEN, "")))
-    return whole if len(whole) <= limit else re.sub("&[a-z]*$", "", whole[: limit - 1]) + "…"
-
-
-def _text(text: str, limit: int) -> str:
-    room = limit
-    while len(guarded := _MARKUP.sub(rf"{_SOFT_HYPHEN}\g<0>{_SOFT_HYPHEN}", _fitted(text, room))) > limit:
-        room = room * 3 // 4
-    return guarded
-
-
-def _link(url: str, label: str) -> str:
-    target = _escaped(url).replace("|", "%7C")
-    return f"<{target}|{label}>" if is_web_url(url) and len(target) <= _URL else f"{label}: {_text(url, _DETAIL)}"
-
-
-def _mention(who: str) -> str:
-    if who.lstrip("@") in ("here", "channel"):
-        return f"<!{who.lstrip('@')}>"
-    if re.fullmatch("[SUW][A-Z0-9]{2,30}", who):
-        return f"<!subteam^{who}>" if who[0] == "S" else f"<@{who}>"
-    return _text(who, 60)
+    """Return the body of a Slack message that is one line of text, without blocks."""
+    return {"text": escape_text(text, MAX_LINE_CHARS)}

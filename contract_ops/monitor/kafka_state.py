@@ -1,4 +1,4 @@
-"""A run reads only a topic's new messages. Add what its results need of those before them."""
+"""Carry state from one run on a Kafka topic to the next, since each run reads only the topic's new messages."""
 
 from __future__ import annotations
 
@@ -11,28 +11,44 @@ from contract_ops.model.measurements import FreshnessMetric, Measurements, Offse
 from contract_ops.model.results import Result
 from contract_ops.rules.rule import MeasureKind, Rule
 
-
-def end_offsets(tables: Measurements) -> dict[str, Offsets]:
-    """By object, for those that were read to the end."""
-    read = {name: each.topic_progress for name, each in tables.items() if isinstance(each, TableMeasurements)}
-    return {name: progress.next_offsets for name, progress in read.items() if progress}
+MAX_GAPS_SHOWN = 3
 
 
-def select_topic_freshness_rules(rules: Sequence[Rule], tables: Measurements) -> list[Rule]:
-    topics = end_offsets(tables)
-    return [rule for rule in rules if rule.kind is MeasureKind.FRESHNESS and rule.table and rule.table.name in topics]
+def end_offsets(measurements: Measurements) -> dict[str, Offsets]:
+    """Return the offsets at which the next run starts, by object, for the topics that were read to the end."""
+    return {
+        object_name: measured.topic_progress.next_offsets
+        for object_name, measured in measurements.items()
+        if isinstance(measured, TableMeasurements) and measured.topic_progress
+    }
 
 
-def carry_over_freshness(tables: Measurements, earlier: Mapping[str, datetime | None]) -> None:
-    """A quiet topic grows stale from its newest row, in whichever run that was read. `earlier` is by rule id."""
-    for table in (each for each in tables.values() if isinstance(each, TableMeasurements)):
-        for rule, newest in earlier.items():
-            if newest and isinstance(arrival := table.measurements.get((rule, None)), FreshnessMetric):
-                table.measurements[rule, None] = replace(arrival, newest=max(newest, arrival.newest or newest))
+def select_topic_freshness_rules(rules: Sequence[Rule], measurements: Measurements) -> list[Rule]:
+    """Return the freshness rules of the objects that were read from a topic."""
+    topic_objects = end_offsets(measurements).keys()
+    return [
+        rule for rule in rules if rule.kind is MeasureKind.FRESHNESS and rule.table and rule.table.name in topic_objects
+    ]
+
+
+def carry_over_freshness(measurements: Measurements, newest_row_times: Mapping[str, datetime | None]) -> None:
+    """Update the freshness metrics in place with the newest row times that earlier runs saw, given by rule id.
+
+    A quiet topic then grows stale from its newest row, whichever run read that row.
+    """
+    for measured in measurements.values():
+        if not isinstance(measured, TableMeasurements):
+            continue
+        for rule_id, earlier_time in newest_row_times.items():
+            metric = measured.measurements.get((rule_id, None))
+            if earlier_time and isinstance(metric, FreshnessMetric):
+                newest = max(earlier_time, metric.newest or earlier_time)
+                measured.measurements[rule_id, None] = replace(metric, newest=newest)
 
 
 def flag_offset_gaps(result: Result, measured: TableMeasurements) -> Result:
+    """Return a `source` result as a warning if some of the topic's messages were missed, and any other unchanged."""
     if result.rule != "source" or not (measured.topic_progress and measured.topic_progress.gaps):
         return result
-    message = f"{result.message}, but {join_limited(measured.topic_progress.gaps, 3)}"
+    message = f"{result.message}, but {join_limited(measured.topic_progress.gaps, MAX_GAPS_SHOWN)}"
     return replace(result, status="fail", severity="warning", message=message, expected="every message judged")

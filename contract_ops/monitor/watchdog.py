@@ -1,8 +1,12 @@
-"""What goes on between runs: reactions, reminders, escalation, delivery, and a watch on the monitor itself."""
+"""Do the work that falls between runs, and watch the monitor itself.
+
+A Dagster sensor calls `Watchdog.tick` regularly. Each tick reads acknowledgements from Slack, sends the reminders,
+escalations and retries that have fallen due, and keeps the monitor's own incident up to date.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -13,23 +17,40 @@ from contract_ops.alerts.dispatcher import DELIVERY_TIMEOUT_SECONDS, drain_outbo
 from contract_ops.alerts.incident_manager import IncidentManager
 from contract_ops.alerts.messages import build_plain_message
 from contract_ops.alerts.policy import clamp_future_times, decide_notices
-from contract_ops.alerts.slack.client import DeliveryError, DeliveryErrorKind, SlackClient
+from contract_ops.alerts.slack.client import DeliveryError, SlackClient
 from contract_ops.common.clock import Clock
 from contract_ops.common.formatting import format_duration, format_time, pluralize, truncate
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
-from contract_ops.model.incidents import ESCALATION_AUDIENCE, MONITOR_HISTORY_KEY, OWNER_AUDIENCE, AlertRouting, Failure
+from contract_ops.model.incidents import (
+    ESCALATION_AUDIENCE,
+    MONITOR_HISTORY_KEY,
+    OWNER_AUDIENCE,
+    AlertRouting,
+    Failure,
+    Incident,
+)
+from contract_ops.model.results import HistoryKey
 from contract_ops.reporting.dagster_names import HEALTH_ASSET, check_url
 from contract_ops.rules.calendars import ticks_before
 from contract_ops.store import incidents, notices, outbox, reports
-from contract_ops.store.database import Store
+from contract_ops.store.database import Store, Transaction
 from contract_ops.store.lookup import history_key_for
+from contract_ops.store.outbox import MessageRef
 
 GRACE_PERIOD = timedelta(minutes=30)  # for a scheduled run to wait in the queue and finish, or for a message to be sent
-MAX_REACTION_POLLS_PER_TICK = 20  # messages a tick, as Slack allows about 50 such calls a minute
+MAX_REACTION_POLLS_PER_TICK = 20  # Slack allows about 50 such calls a minute
+POLL_ROTATION_SECONDS = 30  # the time between ticks, after which the next threads have their turn to be polled
+SUNSET_REMINDER_INTERVAL = timedelta(weeks=1)
+MAX_HEALTH_MESSAGE_CHARS = 500  # a failed run's error can be of any length
+
+_SUNSETS_TOPIC = "sunsets"  # in the store's `notices` table
+_MONITOR_ROUTING = AlertRouting(name=MONITOR_HISTORY_KEY.contract, owner="whoever runs contract-ops")
 
 
 class HealthCheck(NamedTuple):
+    """The words for one check of the monitor itself."""
+
     description: str
     failure_text: str
 
@@ -43,66 +64,34 @@ HEALTH_CHECKS = {
 
 @dataclass(frozen=True)
 class Watchdog:
+    """Looks after the incidents and alerts of a set of contracts between their runs."""
+
     contracts: Sequence[Contract]
     store: Store
     settings: Settings
     clock: Clock
 
     def tick(self, failed_runs: Mapping[str, str], watching_since: datetime) -> list[Failure]:
-        """Returns what is wrong with the monitor. `failed_runs` holds the error of each job whose last run failed."""
-        now = self.clock.now()
-        self._read_reactions()
-        self._announce_sunsets(now)
-        drain_outbox(self.store, self.settings, self.clock, respect_backoff=True)
-        streams = {history_key_for(contract, self.settings) for contract in self.contracts}
-        faults = [
-            self._failure("monitor_runs", job, f"its last run failed: {error}") for job, error in failed_runs.items()
-        ]
-        faults += [*self._overdue(now, watching_since), *self._stuck(now)]
-        with self.store.reading() as db:
-            opened = [each for each in incidents.load_unresolved(db) if each.stream in {*streams, MONITOR_HISTORY_KEY}]
-            due = [
-                each.stream
-                for each in opened
-                if each.stream == MONITOR_HISTORY_KEY
-                or clamp_future_times(each, now) != each
-                or decide_notices(each, incidents.load_active_mutes(db, each.stream, now), now)[1]
-            ]
-            ids = {(stream.contract, stream.server) for stream in streams}
-            superseded = [
-                e
-                for e in incidents.load_unresolved(db)
-                if (e.stream.contract, e.stream.server) in ids
-                and e.stream.major < min(s.major for s in streams if s.contract == e.stream.contract)
-            ]
-        if faults or due or superseded:
-            with self.store.writing() as db:
-                desk = IncidentManager(db, self.settings, now)
-                for each in superseded:
-                    desk.notify_and_save(
-                        replace(each, resolved_at=now, closed_because="A newer major version replaced it."), now
-                    )
-                for stream in due:
-                    if stream != MONITOR_HISTORY_KEY and (incident := incidents.find_unresolved(db, stream)):
-                        desk.notify_and_save(incident, now)
-                nowhere = bool(self.settings.slack_bot_token and not self.settings.fallback_channel)
-                own = (
-                    replace(desk, settings=self.settings.model_copy(update={"print_alerts": True})) if nowhere else desk
-                )
-                own.update_from_failures(
-                    MONITOR_HISTORY_KEY,
-                    AlertRouting(name=MONITOR_HISTORY_KEY.contract, owner="whoever runs contract-ops"),
-                    faults,
-                    (),
-                    now,
-                )
-            print_alerts(desk.alerts_to_print)
-            drain_outbox(self.store, self.settings, self.clock, respect_backoff=True)
-        return faults
+        """Do whatever has fallen due, and return the failures of the monitor's own health checks.
 
-    def alert_without_store(self, fault: str) -> bool:
-        """For when the store, and so the outbox, cannot be used. Returns whether it was said."""
-        text = f"contract-ops cannot use its history, so nothing is being monitored: {fault}"
+        `failed_runs` holds the error of each job whose last run failed. A run that was scheduled before
+        `watching_since` is not counted as missed.
+        """
+        now = self.clock.now()
+        self._acknowledge_from_reactions()
+        self._queue_sunset_reminders(now)
+        self._send_due_alerts()
+        health_failures = [
+            *self._check_runs(failed_runs),
+            *self._check_schedules(now, watching_since),
+            *self._check_outbox(now),
+        ]
+        self._update_incidents(health_failures, now)
+        return health_failures
+
+    def alert_without_store(self, error_text: str) -> bool:
+        """Alert that the store cannot be used, bypassing its outbox, and return whether the alert went out."""
+        text = f"contract-ops cannot use its history, so nothing is being monitored: {error_text}"
         if not self.settings.has_slack:
             print_alerts([text])
             return True
@@ -111,84 +100,183 @@ class Watchdog:
             return True
         return False
 
-    def _announce_sunsets(self, now: datetime) -> None:
-        with self.store.reading() as db:
-            said = notices.load_last_sent(db, "sunsets")
-        for contract in (each for each in self.contracts if each.status != "draft"):
-            stream = history_key_for(contract, self.settings)
-            due = stream not in said or abs(now - said[stream][0]) >= timedelta(weeks=1)
-            if due and (bulletins := list(build_sunset_notifications(contract, now.date()))):
-                with self.store.writing() as db:
-                    desk = IncidentManager(db, self.settings, now)
-                    for bulletin in bulletins:
-                        desk.queue_notification(bulletin)
-                    notices.mark_sent(db, stream, "sunsets", now)
-                print_alerts(desk.alerts_to_print)
-
-    def _read_reactions(self) -> None:
+    def _acknowledge_from_reactions(self) -> None:
+        """Acknowledge each incident whose first Slack message has an eyes reaction. This needs a bot token."""
         if not (self.settings.has_slack and self.settings.slack_bot_token):
             return
-        with self.store.reading() as db:
-            unanswered = [each for each in incidents.load_unresolved(db) if not each.acknowledged_at]
-            roots = [
-                (each, root)
-                for each in unanswered
-                for who in (OWNER_AUDIENCE, ESCALATION_AUDIENCE)
-                if (root := outbox.find_thread_root(db, each.id, who))
-            ]
-        slack, started = SlackClient(self.settings), self.clock.now()
-        first = (
-            int(started.timestamp()) // 30 * MAX_REACTION_POLLS_PER_TICK % max(len(roots), 1)
-        )  # so that each has its turn
-        for incident, root in (roots[first:] + roots[:first])[:MAX_REACTION_POLLS_PER_TICK]:
+        threads = self._load_unacknowledged_threads()
+        slack = SlackClient(self.settings)
+        started_at = self.clock.now()
+        for incident, thread_root in _select_threads_to_poll(threads, started_at):
             try:
-                watchers = [
-                    who
-                    for user in slack.fetch_acknowledgers(root)
-                    if (who := f"Slack user {user}") != incident.stale_answer
-                ]
-            except DeliveryError as refusal:
-                if refusal.kind in (DeliveryErrorKind.CHANNEL, DeliveryErrorKind.MESSAGE):
+                user_ids = slack.fetch_acknowledgers(thread_root)
+            except DeliveryError as error:
+                if error.is_destination_gone:
                     continue
                 return
-            if watchers:
-                with self.store.writing() as db:
-                    if incidents.find_unresolved(db, incident.stream):
-                        IncidentManager(db, self.settings, started).acknowledge(incident.stream, watchers[0], started)
-            if self.clock.now() - started > timedelta(seconds=DELIVERY_TIMEOUT_SECONDS):
+            self._acknowledge_by_first_user(incident, user_ids, started_at)
+            if self.clock.now() - started_at > timedelta(seconds=DELIVERY_TIMEOUT_SECONDS):
                 return
 
-    def _overdue(self, now: datetime, watching_since: datetime) -> list[Failure]:
+    def _load_unacknowledged_threads(self) -> list[tuple[Incident, MessageRef]]:
+        """Return each unacknowledged incident with the first message of its owner's thread, and of its escalation's."""
         with self.store.reading() as db:
-            recorded = reports.load_last_recorded_times(
-                db, now + GRACE_PERIOD
-            )  # any later, and the clock has stepped back
-        found = []
-        for contract in self.contracts:
-            last, due = (
-                recorded.get(history_key_for(contract, self.settings)),
-                next(ticks_before(contract.schedule, now - GRACE_PERIOD), None),
-            )
-            if due and due > max(last or watching_since, watching_since):
-                when = f"last evaluated {format_duration(now - last)} ago" if last else "never evaluated"
-                found.append(
-                    self._failure("monitor_schedules", contract.id, f"it was due at {format_time(due)}, and was {when}")
-                )
-        return found
+            return [
+                (incident, thread_root)
+                for incident in incidents.load_unresolved(db)
+                if not incident.acknowledged_at
+                for audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE)
+                if (thread_root := outbox.find_thread_root(db, incident.id, audience))
+            ]
 
-    def _stuck(self, now: datetime) -> list[Failure]:
+    def _acknowledge_by_first_user(self, incident: Incident, user_ids: Sequence[str], now: datetime) -> None:
+        """Acknowledge an incident in the name of the first user who reacted, if it is still unresolved.
+
+        A reaction that acknowledged it while it was only a warning does not count again.
+        """
+        names = [name for user_id in user_ids if (name := f"Slack user {user_id}") != incident.stale_answer]
+        if names:
+            with self.store.writing() as db:
+                if incidents.find_unresolved(db, incident.stream):
+                    IncidentManager(db, self.settings, now).acknowledge(incident.stream, names[0], now)
+
+    def _queue_sunset_reminders(self, now: datetime) -> None:
+        """Queue the reminders of fields' sunsets, for each contract that is no draft and has had none lately."""
         with self.store.reading() as db:
-            stuck = [each for each in outbox.load_pending(db) if now - each.queued_at > GRACE_PERIOD]
+            last_sent = {key: sent_at for key, (sent_at, _) in notices.load_last_sent(db, _SUNSETS_TOPIC).items()}
+        for contract in self.contracts:
+            if contract.status == "draft":
+                continue
+            history_key = history_key_for(contract, self.settings)
+            # The clock may have stepped back, hence abs().
+            is_due = history_key not in last_sent or abs(now - last_sent[history_key]) >= SUNSET_REMINDER_INTERVAL
+            if is_due and (notifications := list(build_sunset_notifications(contract, now.date()))):
+                with self.store.writing() as db:
+                    manager = IncidentManager(db, self.settings, now)
+                    for notification in notifications:
+                        manager.queue_notification(notification)
+                    notices.mark_sent(db, history_key, _SUNSETS_TOPIC, now)
+                print_alerts(manager.alerts_to_print)
+
+    def _send_due_alerts(self) -> None:
+        """Send the queued alerts that are new, or whose retry is due."""
+        drain_outbox(self.store, self.settings, self.clock, respect_backoff=True)
+
+    def _check_runs(self, failed_runs: Mapping[str, str]) -> list[Failure]:
+        """Return a failure for each job whose last run failed."""
+        return [
+            self._build_health_failure("monitor_runs", job, f"its last run failed: {error}")
+            for job, error in failed_runs.items()
+        ]
+
+    def _check_schedules(self, now: datetime, watching_since: datetime) -> list[Failure]:
+        """Return a failure for each contract whose last scheduled run has recorded nothing within the grace period."""
+        with self.store.reading() as db:
+            # A report that was recorded later than this dates from before the clock stepped back.
+            recorded_times = reports.load_last_recorded_times(db, now + GRACE_PERIOD)
+        failures = []
+        for contract in self.contracts:
+            recorded_at = recorded_times.get(history_key_for(contract, self.settings))
+            due_at = next(ticks_before(contract.schedule, now - GRACE_PERIOD), None)
+            if due_at and due_at > max(recorded_at or watching_since, watching_since):
+                when = f"last evaluated {format_duration(now - recorded_at)} ago" if recorded_at else "never evaluated"
+                message = f"it was due at {format_time(due_at)}, and was {when}"
+                failures.append(self._build_health_failure("monitor_schedules", contract.id, message))
+        return failures
+
+    def _check_outbox(self, now: datetime) -> list[Failure]:
+        """Return one failure if any alert has been pending for longer than the grace period."""
+        with self.store.reading() as db:
+            stuck = [queued for queued in outbox.load_pending(db) if now - queued.queued_at > GRACE_PERIOD]
         if not stuck:
             return []
-        why = next((f"; Slack's last answer was {each.fault}" for each in stuck if each.fault), "")
-        found = (
-            f"{pluralize(len(stuck), 'alert')} waiting, the oldest for {format_duration(now - stuck[0].queued_at)}{why}"
-        )
-        return [self._failure("monitor_outbox", "alerts", f"{found}; 'contract-ops test-alert' explains")]
+        longest_wait = format_duration(now - stuck[0].queued_at)
+        message = f"{pluralize(len(stuck), 'alert')} waiting, the oldest for {longest_wait}"
+        if error_code := next((queued.fault for queued in stuck if queued.fault), None):
+            message += f"; Slack's last answer was {error_code}"
+        message += "; 'contract-ops test-alert' explains"
+        return [self._build_health_failure("monitor_outbox", "alerts", message)]
 
-    def _failure(self, check: str, subject: str, found: str) -> Failure:
-        link = check_url(self.settings.ui_url, HEALTH_ASSET, check)
+    def _build_health_failure(self, check: str, subject: str, message: str) -> Failure:
+        """Return a failure of one of `HEALTH_CHECKS`, with a link to that check in Dagster."""
         return Failure(
-            id=f"{check}.{subject}", health="error", subject=subject, rule=check, found=truncate(found, 500), link=link
+            id=f"{check}.{subject}",
+            health="error",
+            subject=subject,
+            rule=check,
+            found=truncate(message, MAX_HEALTH_MESSAGE_CHARS),
+            link=check_url(self.settings.ui_url, HEALTH_ASSET, check),
         )
+
+    def _update_incidents(self, health_failures: Sequence[Failure], now: datetime) -> None:
+        """Close superseded incidents, send the notices that are due, and update the monitor's own incident.
+
+        The store's write lock is taken only if there is something to do.
+        """
+        history_keys = {history_key_for(contract, self.settings) for contract in self.contracts}
+        with self.store.reading() as db:
+            unresolved = incidents.load_unresolved(db)
+            due = [incident for incident in unresolved if _needs_update(db, incident, history_keys, now)]
+        superseded = [incident for incident in unresolved if _is_superseded(incident.stream, history_keys)]
+        if not (health_failures or due or superseded):
+            return
+        with self.store.writing() as db:
+            manager = IncidentManager(db, self.settings, now)
+            _close_superseded(manager, superseded)
+            _queue_due_notices(manager, due)
+            _update_monitor_incident(manager, health_failures)
+        print_alerts(manager.alerts_to_print)
+        self._send_due_alerts()
+
+
+def _select_threads_to_poll(
+    threads: list[tuple[Incident, MessageRef]], now: datetime
+) -> list[tuple[Incident, MessageRef]]:
+    """Return as many threads as one tick may poll. The choice rotates with the time, so that each has its turn."""
+    turn = int(now.timestamp()) // POLL_ROTATION_SECONDS
+    first = turn * MAX_REACTION_POLLS_PER_TICK % max(len(threads), 1)
+    return (threads[first:] + threads[:first])[:MAX_REACTION_POLLS_PER_TICK]
+
+
+def _needs_update(db: Transaction, incident: Incident, history_keys: Collection[HistoryKey], now: datetime) -> bool:
+    """Return whether an incident is the monitor's own, or is a watched one with a notice due or a time to clamp."""
+    if incident.stream == MONITOR_HISTORY_KEY:
+        return True
+    if incident.stream not in history_keys:
+        return False
+    if clamp_future_times(incident, now) != incident:
+        return True
+    _, due_notices = decide_notices(incident, incidents.load_active_mutes(db, incident.stream, now), now)
+    return bool(due_notices)
+
+
+def _is_superseded(history_key: HistoryKey, watched_keys: Collection[HistoryKey]) -> bool:
+    """Return whether a history's contract is watched on the same server, but only in newer major versions."""
+    same_contract = [key for key in watched_keys if key.contract == history_key.contract]
+    is_on_server = any(key.server == history_key.server for key in same_contract)
+    return is_on_server and all(key.major > history_key.major for key in same_contract)
+
+
+def _close_superseded(manager: IncidentManager, superseded: Sequence[Incident]) -> None:
+    """Close the incidents of major versions that will not run again, and so could never recover."""
+    for incident in superseded:
+        closed = replace(incident, resolved_at=manager.now, closed_because="A newer major version replaced it.")
+        manager.notify_and_save(closed, manager.now)
+
+
+def _queue_due_notices(manager: IncidentManager, due: Sequence[Incident]) -> None:
+    """Queue the due notices of contracts' incidents. Each is read again, as a run may have changed it meanwhile."""
+    for incident in due:
+        if incident.stream == MONITOR_HISTORY_KEY:
+            continue
+        if current := incidents.find_unresolved(manager.db, incident.stream):
+            manager.notify_and_save(current, manager.now)
+
+
+def _update_monitor_incident(manager: IncidentManager, health_failures: Sequence[Failure]) -> None:
+    """Open, update or resolve the monitor's own incident. It is printed if a bot has no channel to post it in."""
+    settings = manager.settings
+    if settings.slack_bot_token and not settings.fallback_channel:
+        # The copy shares `alerts_to_print` with the caller's manager.
+        manager = replace(manager, settings=settings.model_copy(update={"print_alerts": True}))
+    manager.update_from_failures(MONITOR_HISTORY_KEY, _MONITOR_ROUTING, health_failures, (), manager.now)

@@ -1,4 +1,4 @@
-"""Stored incidents and mutes."""
+"""Store incidents and mutes. An incident is kept whole as JSON, beside the few columns that queries need."""
 
 from __future__ import annotations
 
@@ -9,63 +9,76 @@ from contract_ops.model.incidents import Incident, Mute
 from contract_ops.model.results import HistoryKey
 from contract_ops.store import json_codec
 from contract_ops.store.database import Transaction
-from contract_ops.store.reports import MATCHES_HISTORY_KEY
+from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
 
 
-def _chosen(db: Transaction, condition: str, *parameters: object) -> list[Incident]:
-    rows = db.query(f"SELECT state FROM incidents WHERE {condition} ORDER BY opened_at, incident_id", *parameters)
-    return [json_codec.loads(Incident, row["state"]) for row in rows]
-
-
-def find_unresolved(db: Transaction, stream: HistoryKey) -> Incident | None:
-    return next(iter(_chosen(db, f"{MATCHES_HISTORY_KEY} AND resolved_at IS NULL", *astuple(stream))), None)
+def find_unresolved(db: Transaction, history_key: HistoryKey) -> Incident | None:
+    """Return a history's unresolved incident, or None. It has one at most."""
+    unresolved = _load_where(db, f"{MATCHES_HISTORY_KEY} AND resolved_at IS NULL", *astuple(history_key))
+    return unresolved[0] if unresolved else None
 
 
 def load_unresolved(db: Transaction) -> list[Incident]:
-    return _chosen(db, "resolved_at IS NULL")
+    """Return the unresolved incidents of every history, oldest first."""
+    return _load_where(db, "resolved_at IS NULL")
 
 
 def load_all(db: Transaction) -> list[Incident]:
-    """Oldest first."""
-    return _chosen(db, "TRUE")
+    """Return the incidents of every history, resolved or not, oldest first."""
+    return _load_where(db, "TRUE")
 
 
 def next_id(db: Transaction) -> int:
+    """Return the id for a new incident."""
     return db.next_id("incidents", "incident_id")
 
 
 def save(db: Transaction, incident: Incident) -> None:
-    times = {name: getattr(incident, name) for name in ("opened_at", "acknowledged_at", "resolved_at")}
+    """Store an incident, in place of any with its id."""
+    row = {
+        **asdict(incident.stream),
+        "opened_at": incident.opened_at,
+        "acknowledged_at": incident.acknowledged_at,
+        "resolved_at": incident.resolved_at,
+        "incident_id": incident.id,
+        "state": json_codec.dumps(incident),
+    }
     db.query("DELETE FROM incidents WHERE incident_id = ?", incident.id)
-    state = json_codec.dumps(incident)
-    db.insert("incidents", [asdict(incident.stream) | times | {"incident_id": incident.id, "state": state}])
+    db.insert("incidents", [row])
 
 
-def load_active_mutes(db: Transaction, stream: HistoryKey, at: datetime) -> list[Mute]:
-    """Those that have not expired."""
-    rows = db.query(
-        f"SELECT * FROM mutes WHERE {MATCHES_HISTORY_KEY} AND expires_at > ? ORDER BY muted_at, rule",
-        *astuple(stream),
-        at,
-    )
+def add_mute(db: Transaction, history_key: HistoryKey, mute: Mute, at: datetime) -> None:
+    """Store a mute that begins at `at`, and end any earlier mute of the same rule then."""
+    same_rule = f"{MATCHES_HISTORY_KEY} AND rule IS NOT DISTINCT FROM ? AND expires_at > ?"
+    db.query(f"UPDATE mutes SET expires_at = ? WHERE {same_rule}", at, *astuple(history_key), mute.rule, at)
+    row = {"rule": mute.rule, "muted_at": at, "expires_at": mute.until, "reason": mute.reason, "muted_by": mute.by}
+    db.insert("mutes", [asdict(history_key) | row])
+
+
+def load_active_mutes(db: Transaction, history_key: HistoryKey, at: datetime) -> list[Mute]:
+    """Return a history's mutes that have not expired by `at`, oldest first."""
+    query = f"SELECT * FROM mutes WHERE {MATCHES_HISTORY_KEY} AND expires_at > ? ORDER BY muted_at, rule"
+    rows = db.query(query, *astuple(history_key), at)
     return [Mute(row["rule"], row["expires_at"], row["reason"], row["muted_by"]) for row in rows]
 
 
-def clamp_future_mutes(db: Transaction, stream: HistoryKey, now: datetime) -> None:
-    """One from before the clock stepped back lasts its own length from now, and not until the clock catches up."""
-    update = f"""UPDATE mutes SET expires_at = CAST(? AS TIMESTAMP) + (expires_at - muted_at), muted_at = ?
-                 WHERE {MATCHES_HISTORY_KEY} AND muted_at > ?"""
-    db.query(update, now, now, *astuple(stream), now)
-
-
-def load_mute_periods(db: Transaction, stream: HistoryKey) -> list[tuple[str | None, datetime, datetime]]:
-    rows = db.query(f"SELECT * FROM mutes WHERE {MATCHES_HISTORY_KEY}", *astuple(stream))
+def load_mute_periods(db: Transaction, history_key: HistoryKey) -> list[tuple[str | None, datetime, datetime]]:
+    """Return the rule id, start and end of every mute that a history has had. The id is None for a mute of all."""
+    rows = db.query(f"SELECT * FROM mutes WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key))
     return [(row["rule"], row["muted_at"], row["expires_at"]) for row in rows]
 
 
-def add_mute(db: Transaction, stream: HistoryKey, new: Mute, at: datetime) -> None:
-    """It ends any earlier mute of the same rule."""
-    same = f"{MATCHES_HISTORY_KEY} AND rule IS NOT DISTINCT FROM ? AND expires_at > ?"
-    db.query(f"UPDATE mutes SET expires_at = ? WHERE {same}", at, *astuple(stream), new.rule, at)
-    row = {"rule": new.rule, "muted_at": at, "expires_at": new.until, "reason": new.reason, "muted_by": new.by}
-    db.insert("mutes", [asdict(stream) | row])
+def clamp_future_mutes(db: Transaction, history_key: HistoryKey, now: datetime) -> None:
+    """Move each mute that begins after `now` back to begin now, keeping its duration.
+
+    Such a mute dates from before the clock stepped back, and would otherwise last until the clock caught up.
+    """
+    update = f"""UPDATE mutes SET expires_at = CAST(? AS TIMESTAMP) + (expires_at - muted_at), muted_at = ?
+                 WHERE {MATCHES_HISTORY_KEY} AND muted_at > ?"""
+    db.query(update, now, now, *astuple(history_key), now)
+
+
+def _load_where(db: Transaction, condition: str, *parameters: object) -> list[Incident]:
+    """Return the incidents that meet a SQL condition, oldest first."""
+    rows = db.query(f"SELECT state FROM incidents WHERE {condition} ORDER BY opened_at, incident_id", *parameters)
+    return [json_codec.loads(Incident, row["state"]) for row in rows]

@@ -1,4 +1,4 @@
-"""Dataclasses as JSON, for the columns that hold a whole value."""
+"""Convert dataclasses to and from JSON, for the columns that hold a whole value."""
 
 from __future__ import annotations
 
@@ -12,15 +12,18 @@ from pydantic_core import to_jsonable_python
 
 T = TypeVar("T")
 
-
-_codec: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+_adapter_for: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def dumps(value: object) -> str:
-    """With Python's own JSON, as pydantic's refuses a lone surrogate, which any argument or file name may hold."""
-    return json.dumps(_codec(type(value)).dump_python(value), default=to_jsonable_python, separators=(",", ":"))
+    """Return a dataclass as compact JSON.
+
+    Python's own encoder writes it, as pydantic's rejects a lone surrogate, which any argument or file name may hold.
+    """
+    return json.dumps(_adapter_for(type(value)).dump_python(value), default=to_jsonable_python, separators=(",", ":"))
 
 
-def loads(kind: type[T], text: str) -> T:
-    value: T = _codec(kind).validate_python(json.loads(text))
+def loads(value_type: type[T], text: str) -> T:
+    """Return the value of type `value_type` that `dumps` wrote as `text`."""
+    value: T = _adapter_for(value_type).validate_python(json.loads(text))
     return value

@@ -1,4 +1,4 @@
-"""Find the history that a person means by a contract's id."""
+"""Find the history key for a contract, or for the name that a person has typed."""
 
 from __future__ import annotations
 
@@ -15,27 +15,33 @@ from contract_ops.store.database import Transaction
 
 
 def find_history_key(db: Transaction, name: str, server: str | None) -> HistoryKey:
-    """The newest major version unless `name` ends in @MAJOR, on the given server or the one last evaluated."""
-    known = reports.list_history_keys(db)
-    named = [stream for stream in known if name in (stream.contract, f"{stream.contract}@{stream.major}")]
-    if not named and name == MONITOR_HISTORY_KEY.contract:
-        return MONITOR_HISTORY_KEY
+    """Return the key of the stored history that `name` means: a contract's id, or ID@MAJOR.
+
+    Without @MAJOR it is the newest major version, and without `server` the server that was evaluated last. The name
+    "contract-ops" means the monitor itself, unless a contract has that id. Raises `ContractOpsError` if none matches.
+    """
+    stored_keys = reports.list_history_keys(db)
+    named = [key for key in stored_keys if name in (key.contract, f"{key.contract}@{key.major}")]
     if not named:
-        raise ContractOpsError(
-            f"no contract {quote_value(name)} has a history; {suggest_alternative(name, {s.contract for s in known})}"
-        )
-    on_server = [stream for stream in named if server in (None, stream.server)]
+        if name == MONITOR_HISTORY_KEY.contract:
+            return MONITOR_HISTORY_KEY
+        suggestion = suggest_alternative(name, {key.contract for key in stored_keys})
+        raise ContractOpsError(f"no contract {quote_value(name)} has a history; {suggestion}")
+    on_server = [key for key in named if server in (None, key.server)]
     if not on_server:
-        servers = join_limited({stream.server for stream in named})
+        servers = join_limited({key.server for key in named})
         raise ContractOpsError(
             f"{quote_value(name)} has no history on the server {quote_value(server)}, only on: {servers}"
         )
-    return max(on_server, key=lambda stream: stream.major)
+    return max(on_server, key=lambda key: key.major)
 
 
 def history_key_for(contract: Contract, settings: Settings) -> HistoryKey:
-    """A misspelt server is recorded under the default one, so that the next good run ends its incident."""
-    for name in (settings.server, None):
+    """Return the key under which a contract's runs are recorded. Its server is "" if none can be chosen.
+
+    A run on a misspelt server is recorded under the default one, so that the next good run resolves its incident.
+    """
+    for server_name in (settings.server, None):
         with suppress(ContractOpsError):
-            return HistoryKey(contract.id, contract.major, contract.server(name).name)
+            return HistoryKey(contract.id, contract.major, contract.server(server_name).name)
     return HistoryKey(contract.id, contract.major, "")

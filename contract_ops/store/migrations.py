@@ -1,6 +1,11 @@
-"""The store's format. A change adds a migration at the end, and never edits an earlier one."""
+"""Define the store's tables, as a list of migrations.
 
-_STREAM = "contract TEXT NOT NULL, major INTEGER NOT NULL, server TEXT NOT NULL"
+A change adds a migration at the end, and never edits an earlier one. Some stored names differ from those in the code:
+`verdicts` holds results, `measured_windows` is the window cache and its `stamp` the cache key, `profiles.marks` holds
+drift states, and `outbox.fault` is the last delivery error.
+"""
+
+_KEY_COLUMNS = "contract TEXT NOT NULL, major INTEGER NOT NULL, server TEXT NOT NULL"
 
 # Migration n takes a store from format n - 1 to format n. Every time is in UTC.
 # Each statement must run on both DuckDB and PostgreSQL; only PostgreSQL makes the indexes.
@@ -9,7 +14,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE contract_ops_format (version INTEGER NOT NULL)",
         "INSERT INTO contract_ops_format VALUES (0)",
         f"""CREATE TABLE reports (
-            report_id BIGINT NOT NULL, {_STREAM}, version TEXT NOT NULL, as_of TIMESTAMP NOT NULL,
+            report_id BIGINT NOT NULL, {_KEY_COLUMNS}, version TEXT NOT NULL, as_of TIMESTAMP NOT NULL,
             window_start TIMESTAMP, window_end TIMESTAMP, status TEXT NOT NULL, fingerprint TEXT,
             recorded_at TIMESTAMP NOT NULL)""",
         """CREATE TABLE verdicts (
@@ -18,24 +23,24 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             message TEXT NOT NULL, expected TEXT, cause TEXT, estimate DOUBLE PRECISION, runbook TEXT,
             windowed BOOLEAN NOT NULL, samples TEXT, figures TEXT)""",
         f"""CREATE TABLE profiles (
-            {_STREAM}, object TEXT NOT NULL, key TEXT NOT NULL, observed_at TIMESTAMP NOT NULL,
+            {_KEY_COLUMNS}, object TEXT NOT NULL, key TEXT NOT NULL, observed_at TIMESTAMP NOT NULL,
             windowed BOOLEAN NOT NULL, report_id BIGINT NOT NULL, body BYTEA NOT NULL, marks TEXT)""",
         f"""CREATE TABLE measured_windows (
-            {_STREAM}, object TEXT NOT NULL, window_start TIMESTAMP NOT NULL, window_end TIMESTAMP NOT NULL,
+            {_KEY_COLUMNS}, object TEXT NOT NULL, window_start TIMESTAMP NOT NULL, window_end TIMESTAMP NOT NULL,
             stamp TEXT NOT NULL, counts TEXT NOT NULL, profile BYTEA NOT NULL)""",
         f"""CREATE TABLE incidents (
-            incident_id BIGINT NOT NULL, {_STREAM}, opened_at TIMESTAMP NOT NULL, acknowledged_at TIMESTAMP,
+            incident_id BIGINT NOT NULL, {_KEY_COLUMNS}, opened_at TIMESTAMP NOT NULL, acknowledged_at TIMESTAMP,
             resolved_at TIMESTAMP, state TEXT NOT NULL)""",
         f"""CREATE TABLE topic_offsets (
-            {_STREAM}, object TEXT NOT NULL, cluster TEXT NOT NULL, topic TEXT NOT NULL, number INTEGER NOT NULL,
+            {_KEY_COLUMNS}, object TEXT NOT NULL, cluster TEXT NOT NULL, topic TEXT NOT NULL, number INTEGER NOT NULL,
             next_offset BIGINT NOT NULL)""",
-        f"CREATE TABLE summaries ({_STREAM}, summary TEXT NOT NULL)",
-        f"CREATE TABLE notices ({_STREAM}, topic TEXT NOT NULL, said_at TIMESTAMP NOT NULL, gist TEXT NOT NULL)",
+        f"CREATE TABLE summaries ({_KEY_COLUMNS}, summary TEXT NOT NULL)",
+        f"CREATE TABLE notices ({_KEY_COLUMNS}, topic TEXT NOT NULL, said_at TIMESTAMP NOT NULL, gist TEXT NOT NULL)",
         "CREATE TABLE gate_verdicts (contract TEXT NOT NULL, judged_at TIMESTAMP NOT NULL, verdict TEXT NOT NULL)",
         """CREATE TABLE observed_uses (
             contract TEXT NOT NULL, reader TEXT NOT NULL, field TEXT NOT NULL, seen_at TIMESTAMP NOT NULL)""",
         f"""CREATE TABLE mutes (
-            {_STREAM}, rule TEXT, muted_at TIMESTAMP NOT NULL, expires_at TIMESTAMP NOT NULL, reason TEXT NOT NULL,
+            {_KEY_COLUMNS}, rule TEXT, muted_at TIMESTAMP NOT NULL, expires_at TIMESTAMP NOT NULL, reason TEXT NOT NULL,
             muted_by TEXT NOT NULL)""",
         """CREATE TABLE outbox (
             message_id BIGINT NOT NULL, incident_id BIGINT NOT NULL, audience TEXT NOT NULL, action TEXT NOT NULL,

@@ -1,4 +1,8 @@
-"""Messages that wait for Slack. They are queued in the transaction that stores their results."""
+"""Store the messages that wait to be sent to Slack.
+
+A message is queued in the transaction that stores its results, so that no alert is lost or sent for results that were
+not stored. Its row stays after it is sent, and records where its thread is.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +14,21 @@ from typing import Any
 
 from contract_ops.store.database import Transaction
 
-RATE_LIMITED = "ratelimited"  # the fault that holds back every message, and not only its own thread
+RATE_LIMITED = "ratelimited"  # the error that holds back every message, and not only its own thread
 
 
 class MessageAction(StrEnum):
-    POST = "post"  # begins a thread
+    """How a message is to appear in Slack."""
+
+    POST = "post"  # starts a thread
     REPLY = "reply"
     BROADCAST = "broadcast"  # a reply that the channel sees too
-    UPDATE = "update"  # of the thread's first message
+    UPDATE = "update"  # an edit of the thread's first message
 
 
 @dataclass(frozen=True)
 class MessageRef:
-    """Where Slack put a message: the channel's id, and the message's."""
+    """Identifies a posted message in Slack: its channel's id, and its timestamp, which is its id there."""
 
     channel: str
     ts: str
@@ -30,6 +36,8 @@ class MessageRef:
 
 @dataclass(frozen=True)
 class QueuedMessage:
+    """A message that has not been sent yet. Its fields are columns of the table `outbox`."""
+
     message_id: int
     incident_id: int
     audience: str
@@ -37,9 +45,9 @@ class QueuedMessage:
     channel: str | None
     body: dict[str, Any]
     queued_at: datetime
-    due_at: datetime
-    attempts: int
-    fault: str | None
+    due_at: datetime  # when to try again
+    attempts: int  # that have failed
+    fault: str | None  # the error of the last attempt
 
 
 def put(
@@ -51,46 +59,61 @@ def put(
     body: dict[str, Any],
     now: datetime,
 ) -> None:
-    """A message of no incident is a thread of its own, under the negative of its id."""
+    """Queue a message, due at once.
+
+    A message of no incident is a thread of its own, stored under the negative of its id.
+    """
     message_id = db.next_id("outbox", "message_id")
-    row = {"message_id": message_id, "incident_id": incident_id or -message_id, "audience": audience}
-    row |= {"action": action.value, "channel": channel, "body": json.dumps(body)}
-    db.insert("outbox", [row | {"queued_at": now, "due_at": now, "attempts": 0}])
+    row = {
+        "message_id": message_id,
+        "incident_id": incident_id or -message_id,
+        "audience": audience,
+        "action": action.value,
+        "channel": channel,
+        "body": json.dumps(body),
+        "queued_at": now,
+        "due_at": now,
+        "attempts": 0,
+    }
+    db.insert("outbox", [row])
 
 
 def load_pending(db: Transaction) -> list[QueuedMessage]:
-    rows = db.query(
-        f"SELECT {', '.join(QueuedMessage.__annotations__)} FROM outbox WHERE sent_at IS NULL ORDER BY message_id"
-    )
+    """Return the messages that have not been sent, in the order in which they were queued."""
+    columns = ", ".join(QueuedMessage.__annotations__)
+    rows = db.query(f"SELECT {columns} FROM outbox WHERE sent_at IS NULL ORDER BY message_id")
     return [
         replace(QueuedMessage(**row), action=MessageAction(row["action"]), body=json.loads(row["body"])) for row in rows
     ]
 
 
 def find_rate_limit_end(db: Transaction) -> datetime | None:
+    """Return when Slack's rate limit ends, or None if no pending message has met one."""
     rows = db.query("SELECT max(due_at) AS due_at FROM outbox WHERE sent_at IS NULL AND fault = ?", RATE_LIMITED)
     until: datetime | None = rows[0]["due_at"]
     return until
 
 
 def find_thread_root(db: Transaction, incident_id: int, audience: str) -> MessageRef | None:
-    """The message whose thread this audience follows."""
+    """Return the first message of an audience's latest thread about an incident, or None if it has no thread."""
     query = """SELECT slack_channel, slack_ts FROM outbox
                WHERE incident_id = ? AND audience = ? AND slack_ts IS NOT NULL ORDER BY message_id DESC LIMIT 1"""
-    return next(
-        (MessageRef(row["slack_channel"], row["slack_ts"]) for row in db.query(query, incident_id, audience)), None
-    )
+    rows = db.query(query, incident_id, audience)
+    return MessageRef(rows[0]["slack_channel"], rows[0]["slack_ts"]) if rows else None
 
 
 def mark_due(db: Transaction, message: QueuedMessage, now: datetime) -> None:
+    """Make a message due now."""
     db.query("UPDATE outbox SET due_at = ? WHERE message_id = ?", now, message.message_id)
 
 
-def mark_sent(db: Transaction, message: QueuedMessage, place: MessageRef | None, now: datetime) -> None:
+def mark_sent(db: Transaction, message: QueuedMessage, thread_root: MessageRef | None, now: datetime) -> None:
+    """Record that a message was sent. `thread_root` is its reference in Slack, if it started a thread."""
     update = "UPDATE outbox SET sent_at = ?, fault = NULL, slack_channel = ?, slack_ts = ? WHERE message_id = ?"
-    db.query(update, now, place and place.channel, place and place.ts, message.message_id)
+    db.query(update, now, thread_root and thread_root.channel, thread_root and thread_root.ts, message.message_id)
 
 
-def postpone(db: Transaction, message: QueuedMessage, due: datetime, fault: str) -> None:
+def postpone(db: Transaction, message: QueuedMessage, due_at: datetime, error_code: str) -> None:
+    """Record a failed attempt to send a message, with its error and the time of the next attempt."""
     update = "UPDATE outbox SET due_at = ?, fault = ?, attempts = attempts + 1 WHERE message_id = ?"
-    db.query(update, due, fault, message.message_id)
+    db.query(update, due_at, error_code, message.message_id)

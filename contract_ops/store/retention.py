@@ -1,4 +1,4 @@
-"""Thin old history, and keep what baselines, budgets and open incidents need."""
+"""Downsample old history, keeping what drift baselines, error budgets and open incidents need."""
 
 from __future__ import annotations
 
@@ -6,36 +6,50 @@ from dataclasses import astuple
 from datetime import datetime, timedelta
 
 from contract_ops.common import sql
-from contract_ops.drift.baseline import BASELINE_WINDOWS, MAX_BASELINE_WINDOWS
+from contract_ops.drift.baseline import MAX_BASELINE_WINDOWS
 from contract_ops.model.results import HistoryKey
 from contract_ops.store import incidents, reports, status
-from contract_ops.store.baselines import NEWEST_FIRST_BY_OBJECT, SPARE_OBSERVATIONS
+from contract_ops.store.baselines import CLEAN_OBSERVATIONS_NEEDED, NEWEST_FIRST_BY_OBJECT
 from contract_ops.store.database import Store, Transaction
-from contract_ops.store.reports import MATCHES_HISTORY_KEY
+from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
 
-RETENTION_MARGIN = timedelta(days=2)  # beyond the longest budget or baseline, for the runs that are judged late
+RETENTION_MARGIN = timedelta(days=2)  # beyond the longest budget or baseline, for the runs that are evaluated late
 
 
 def downsample(store: Store, keep: timedelta, now: datetime) -> int:
-    """Returns how many reports went. Each contract has a transaction of its own, so that runs wait little."""
+    """Downsample whatever is older than `keep` in every history, and return how many reports were deleted.
+
+    Each history has a transaction of its own, so that runs wait little.
+    """
     with store.reading() as db:
-        streams, described = reports.list_history_keys(db), status.load_summaries(db)
-    removed = 0
-    for stream in streams:
-        needs = described[stream].needs + RETENTION_MARGIN if stream in described else timedelta()
+        history_keys = reports.list_history_keys(db)
+        summaries = status.load_summaries(db)
+    deleted = 0
+    for history_key in history_keys:
+        needed = summaries[history_key].needs + RETENTION_MARGIN if history_key in summaries else timedelta()
         with store.writing() as db:
-            # Counted from its own last run, so that a contract that was paused finds its history as it left it.
-            latest, incident = reports.find_latest_as_of(db, stream, now), incidents.find_unresolved(db, stream)
-            if latest:
-                before = min(latest - max(keep, needs), incident.opened_at if incident else latest)
-                removed += _thin_reports(db, stream, before)
-                _drop_profiles(db, stream, before)
-                _drop_messages(db, stream, before)
-    return removed
+            if cutoff := _find_cutoff(db, history_key, max(keep, needed), now):
+                deleted += _downsample_reports(db, history_key, cutoff)
+                _delete_unneeded_profiles(db, history_key, cutoff)
+                _delete_delivered_messages(db, history_key, cutoff)
+    return deleted
 
 
-def _thin_reports(db: Transaction, stream: HistoryKey, before: datetime) -> int:
-    """Each window keeps its latest report, and each day its last one of each status."""
+def _find_cutoff(db: Transaction, history_key: HistoryKey, keep: timedelta, now: datetime) -> datetime | None:
+    """Return the time before which a history may be downsampled, or None if it has no report up to `now`.
+
+    `keep` counts back from the history's own last run, so that a contract that was paused finds its history as it left
+    it. Everything since an unresolved incident opened is kept too.
+    """
+    latest_as_of = reports.find_latest_as_of(db, history_key, now)
+    incident = incidents.find_unresolved(db, history_key)
+    if not latest_as_of:
+        return None
+    return min(latest_as_of - keep, incident.opened_at if incident else latest_as_of)
+
+
+def _downsample_reports(db: Transaction, history_key: HistoryKey, cutoff: datetime) -> int:
+    """Delete old reports and return how many. Each window keeps its latest, and each day its last of each status."""
     ranked = f"""SELECT report_id, as_of, window_start,
                         row_number() OVER (PARTITION BY CAST(as_of AS DATE), status
                                            ORDER BY as_of DESC, report_id DESC) AS of_day,
@@ -44,28 +58,27 @@ def _thin_reports(db: Transaction, stream: HistoryKey, before: datetime) -> int:
                  FROM reports WHERE {MATCHES_HISTORY_KEY}"""
     query = f"""SELECT report_id FROM ({ranked}) AS ranked
                 WHERE as_of < ? AND of_day > 1 AND (window_start IS NULL OR of_window > 1)"""
-    ids = [row["report_id"] for row in db.query(query, *astuple(stream), before)]
-    for table in ("verdicts", "reports") if ids else ():
-        db.query(f"DELETE FROM {table} WHERE {sql.in_list('report_id', ids)}")
-    return len(ids)
+    report_ids = [row["report_id"] for row in db.query(query, *astuple(history_key), cutoff)]
+    if report_ids:
+        for table in ("verdicts", "reports"):
+            db.query(f"DELETE FROM {table} WHERE {sql.in_list('report_id', report_ids)}")
+    return len(report_ids)
 
 
-def _drop_profiles(db: Transaction, stream: HistoryKey, before: datetime) -> None:
+def _delete_unneeded_profiles(db: Transaction, history_key: HistoryKey, cutoff: datetime) -> None:
+    """Delete old profiles, except each object's latest ones and the clean ones that a baseline may still use."""
     ranked = f"""SELECT object, key, observed_at, marks, row_number() OVER ({NEWEST_FIRST_BY_OBJECT}) AS rank,
                         count(CASE WHEN marks IS NULL THEN 1 END) OVER ({NEWEST_FIRST_BY_OBJECT}) AS clean
                  FROM profiles WHERE {MATCHES_HISTORY_KEY}"""
     unneeded = f"""SELECT object, key FROM ({ranked}) AS ranked
-                   WHERE observed_at < ? AND rank > {MAX_BASELINE_WINDOWS} AND (clean > {BASELINE_WINDOWS + SPARE_OBSERVATIONS} OR marks IS NOT NULL)"""
-    db.query(
-        f"DELETE FROM profiles WHERE {MATCHES_HISTORY_KEY} AND (object, key) IN ({unneeded})",
-        *astuple(stream),
-        *astuple(stream),
-        before,
-    )
+                   WHERE observed_at < ? AND rank > {MAX_BASELINE_WINDOWS}
+                     AND (clean > {CLEAN_OBSERVATIONS_NEEDED} OR marks IS NOT NULL)"""
+    delete = f"DELETE FROM profiles WHERE {MATCHES_HISTORY_KEY} AND (object, key) IN ({unneeded})"
+    db.query(delete, *astuple(history_key), *astuple(history_key), cutoff)
 
 
-def _drop_messages(db: Transaction, stream: HistoryKey, before: datetime) -> None:
-    """Those of incidents that are long over and fully delivered. The incidents themselves stay."""
-    over = f"""SELECT incident_id FROM incidents WHERE {MATCHES_HISTORY_KEY} AND resolved_at < ?
-               AND incident_id NOT IN (SELECT incident_id FROM outbox WHERE sent_at IS NULL)"""
-    db.query(f"DELETE FROM outbox WHERE incident_id IN ({over})", *astuple(stream), before)
+def _delete_delivered_messages(db: Transaction, history_key: HistoryKey, cutoff: datetime) -> None:
+    """Delete the messages of incidents that were resolved before `cutoff` and have none pending. The incidents stay."""
+    finished = f"""SELECT incident_id FROM incidents WHERE {MATCHES_HISTORY_KEY} AND resolved_at < ?
+                   AND incident_id NOT IN (SELECT incident_id FROM outbox WHERE sent_at IS NULL)"""
+    db.query(f"DELETE FROM outbox WHERE incident_id IN ({finished})", *astuple(history_key), cutoff)

@@ -1,4 +1,4 @@
-"""Each contract's stored summary, and how all of them stand."""
+"""Store each contract's summary, and assemble every contract's status from the store alone."""
 
 from __future__ import annotations
 
@@ -9,56 +9,61 @@ from contract_ops.model.results import WORST_FIRST, Health, HistoryKey
 from contract_ops.model.status import ContractStatus, ContractSummary
 from contract_ops.store import incidents, json_codec, reports
 from contract_ops.store.database import Transaction
-from contract_ops.store.reports import MATCHES_HISTORY_KEY
+from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 
-RECENT_DAYS = 30
+RECENT_DAYS = 30  # of history that a status shows
 
 
-def save_summary(db: Transaction, stream: HistoryKey, summary: ContractSummary) -> None:
+def save_summary(db: Transaction, history_key: HistoryKey, summary: ContractSummary) -> None:
+    """Store a contract's summary in place of the last one, unless the two are equal."""
     text = json_codec.dumps(summary)
-    if not db.query(f"SELECT 1 FROM summaries WHERE {MATCHES_HISTORY_KEY} AND summary = ?", *astuple(stream), text):
-        db.query(f"DELETE FROM summaries WHERE {MATCHES_HISTORY_KEY}", *astuple(stream))
-        db.insert("summaries", [asdict(stream) | {"summary": text}])
+    if db.query(f"SELECT 1 FROM summaries WHERE {MATCHES_HISTORY_KEY} AND summary = ?", *astuple(history_key), text):
+        return
+    db.query(f"DELETE FROM summaries WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key))
+    db.insert("summaries", [asdict(history_key) | {"summary": text}])
 
 
 def load_summaries(db: Transaction) -> dict[HistoryKey, ContractSummary]:
-    return {
-        _stream(row): json_codec.loads(ContractSummary, row["summary"]) for row in db.query("SELECT * FROM summaries")
-    }
+    """Return the stored summary of every history that has one."""
+    rows = db.query("SELECT * FROM summaries")
+    return {history_key_from_row(row): json_codec.loads(ContractSummary, row["summary"]) for row in rows}
 
 
 def load_all(
     db: Transaction, now: datetime, as_of: datetime | None = None, with_days: bool = True
 ) -> list[ContractStatus]:
-    """Worst first. Each has the days that lead up to its own newest report."""
-    described, opened = load_summaries(db), {each.stream: each for each in incidents.load_unresolved(db)}
-    days = _days(db, as_of) if with_days else {}
-    found = [
+    """Return the status of every history that has a report up to `as_of`, worst first.
+
+    With `with_days`, each has the health of the recent days that lead up to its own newest report. `now` decides which
+    mutes are active.
+    """
+    summaries = load_summaries(db)
+    unresolved = {incident.stream: incident for incident in incidents.load_unresolved(db)}
+    daily_health = _load_daily_health(db, as_of) if with_days else {}
+    statuses = [
         ContractStatus(
-            stream=stream,
-            summary=described.get(stream) or ContractSummary(version=report.version),
+            stream=history_key,
+            summary=summaries.get(history_key) or ContractSummary(version=report.version),
             report=report,
-            days=days.get(stream, {}),
-            incident=opened.get(stream),
-            mutes=incidents.load_active_mutes(db, stream, now) if stream in opened else [],
+            days=daily_health.get(history_key, {}),
+            incident=unresolved.get(history_key),
+            mutes=incidents.load_active_mutes(db, history_key, now) if history_key in unresolved else [],
         )
-        for stream, report in reports.load_newest(db, as_of).items()
+        for history_key, report in reports.load_newest(db, as_of).items()
     ]
-    return sorted(found, key=lambda standing: standing.sort_key)
+    return sorted(statuses, key=lambda status: status.sort_key)
 
 
-def _days(db: Transaction, as_of: datetime | None) -> dict[HistoryKey, dict[date, Health]]:
+def _load_daily_health(db: Transaction, as_of: datetime | None) -> dict[HistoryKey, dict[date, Health]]:
+    """Return, for each history, the worst health of each of its recent days that has a report."""
     starts = f"""SELECT contract, major, server, CAST(max(as_of) AS DATE) - {RECENT_DAYS - 1} AS since FROM reports
                  WHERE as_of <= ? GROUP BY 1, 2, 3"""
     query = f"""SELECT contract, major, server, CAST(as_of AS DATE) AS day, status
                 FROM reports JOIN ({starts}) AS starts USING (contract, major, server)
                 WHERE as_of >= since AND as_of <= ? GROUP BY 1, 2, 3, 4, 5"""
-    found: dict[HistoryKey, dict[date, Health]] = {}
-    for row in db.query(query, *[as_of or reports.EVER[1]] * 2):
-        days = found.setdefault(_stream(row), {})
+    until = as_of or reports.END_OF_TIME
+    daily_health: dict[HistoryKey, dict[date, Health]] = {}
+    for row in db.query(query, until, until):
+        days = daily_health.setdefault(history_key_from_row(row), {})
         days[row["day"]] = min(days.get(row["day"], "pass"), row["status"], key=WORST_FIRST.index)
-    return found
-
-
-def _stream(row: dict[str, object]) -> HistoryKey:
-    return HistoryKey(str(row["contract"]), int(str(row["major"])), str(row["server"]))
+    return daily_health

@@ -1,4 +1,4 @@
-"""What was measured in the latest windows, kept so that an unchanged one is not measured again."""
+"""Store the measurements of the latest windows, so that an unchanged window is not measured again."""
 
 from __future__ import annotations
 
@@ -12,40 +12,50 @@ from contract_ops.model.measurements import CachedWindow, SqlMetric, ViolationCo
 from contract_ops.model.profiles import Profile
 from contract_ops.model.results import HistoryKey, Sample, Window
 from contract_ops.store.database import Transaction
-from contract_ops.store.reports import MATCHES_HISTORY_KEY
+from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
 
 
-def load(db: Transaction, stream: HistoryKey) -> WindowCache:
-    found: dict[str, dict[Window, CachedWindow]] = {}
-    for row in db.query(f"SELECT * FROM measured_windows WHERE {MATCHES_HISTORY_KEY}", *astuple(stream)):
-        outcomes = {rule: _outcome(plain) for rule, plain in json.loads(row["counts"]).items()}
-        remembered = CachedWindow(row["stamp"], outcomes, Profile.from_bytes(bytes(row["profile"])))
-        found.setdefault(row["object"], {})[Window(row["window_start"], row["window_end"])] = remembered
-    return found
+def load(db: Transaction, history_key: HistoryKey) -> WindowCache:
+    """Return a history's cached windows, by object and window."""
+    cache: dict[str, dict[Window, CachedWindow]] = {}
+    for row in db.query(f"SELECT * FROM measured_windows WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key)):
+        measurements = {rule_id: _decode_measurement(encoded) for rule_id, encoded in json.loads(row["counts"]).items()}
+        cached = CachedWindow(row["stamp"], measurements, Profile.from_bytes(bytes(row["profile"])))
+        cache.setdefault(row["object"], {})[Window(row["window_start"], row["window_end"])] = cached
+    return cache
 
 
-def save(db: Transaction, stream: HistoryKey, name: str, windows: Mapping[Window, CachedWindow]) -> None:
-    """In place of all that was kept for the object."""
-    db.query(f"DELETE FROM measured_windows WHERE {MATCHES_HISTORY_KEY} AND object = ?", *astuple(stream), name)
-    db.insert(
-        "measured_windows",
-        [
-            asdict(stream)
-            | {"object": name, "window_start": window.start, "window_end": window.end, "stamp": each.cache_key}
-            | {"counts": json.dumps({rule: _plain(outcome) for rule, outcome in each.measurements.items()})}
-            | {"profile": each.profile.to_bytes()}
-            for window, each in windows.items()
-        ],
-    )
+def save(db: Transaction, history_key: HistoryKey, object_name: str, windows: Mapping[Window, CachedWindow]) -> None:
+    """Replace all of an object's cached windows with these."""
+    delete = f"DELETE FROM measured_windows WHERE {MATCHES_HISTORY_KEY} AND object = ?"
+    db.query(delete, *astuple(history_key), object_name)
+    rows = [
+        {
+            **asdict(history_key),
+            "object": object_name,
+            "window_start": window.start,
+            "window_end": window.end,
+            "stamp": cached.cache_key,
+            "counts": json.dumps(
+                {rule_id: _encode_measurement(measurement) for rule_id, measurement in cached.measurements.items()}
+            ),
+            "profile": cached.profile.to_bytes(),
+        }
+        for window, cached in windows.items()
+    ]
+    db.insert("measured_windows", rows)
 
 
-def _plain(outcome: ViolationCount | SqlMetric) -> Any:
-    if isinstance(outcome, SqlMetric):
-        return str(outcome.value)
-    return [outcome.violations, outcome.rows, [asdict(sample) for sample in outcome.samples]]
+def _encode_measurement(measurement: ViolationCount | SqlMetric) -> Any:
+    """Return a measurement as JSON data: a SQL metric as the text of its exact fraction, and a count as a list."""
+    if isinstance(measurement, SqlMetric):
+        return str(measurement.value)
+    return [measurement.violations, measurement.rows, [asdict(sample) for sample in measurement.samples]]
 
 
-def _outcome(plain: Any) -> ViolationCount | SqlMetric:
-    if isinstance(plain, str):
-        return SqlMetric(Fraction(plain))
-    return ViolationCount(plain[0], plain[1], tuple(Sample(**sample) for sample in plain[2]))
+def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric:
+    """Return the measurement that `_encode_measurement` wrote."""
+    if isinstance(encoded, str):
+        return SqlMetric(Fraction(encoded))
+    violations, rows, samples = encoded
+    return ViolationCount(violations, rows, tuple(Sample(**sample) for sample in samples))

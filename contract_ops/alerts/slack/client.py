@@ -1,4 +1,4 @@
-"""Calls to Slack through its own client, with every fault sorted by what can be done about it."""
+"""Call Slack through its own SDK, and raise every failure as a `DeliveryError` that says what can be done about it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
+from http import HTTPStatus
 from typing import Any
 
 from slack_sdk import WebClient, WebhookClient
@@ -15,54 +16,71 @@ from slack_sdk.errors import SlackApiError
 from contract_ops.common.settings import Settings
 from contract_ops.store.outbox import MessageRef
 
-TIMEOUT_SECONDS = 4
-DEFAULT_RETRY_AFTER_SECONDS, MAX_RETRY_AFTER_SECONDS = 30, 3600  # seconds
+TIMEOUT_SECONDS = 4  # for one call
+DEFAULT_RETRY_AFTER_SECONDS = 30  # where Slack sends no usable Retry-After header
+MAX_RETRY_AFTER_SECONDS = 3600
+MAX_ERROR_CODE_CHARS = 59  # a longer answer is not one of Slack's codes, and may not be safe to show
 
 
 class DeliveryErrorKind(Enum):
+    """The kinds of failure that call for different handling."""
+
     RATE_LIMIT = auto()  # wait as long as Slack says
     SERVER = auto()  # Slack said that it failed, so a second try cannot post twice
-    NETWORK = auto()  # it may have been posted
-    ACCESS = auto()  # nothing will go through until someone mends the set-up
-    CHANNEL = auto()
-    MESSAGE = auto()  # the one to reply to, or to update, is gone
-    BLOCKS = auto()
+    NETWORK = auto()  # the message may have been posted
+    ACCESS = auto()  # nothing will go through until someone fixes the set-up
+    CHANNEL = auto()  # this channel is missing, or closed to the app
+    MESSAGE = auto()  # the message to reply to, or to update, is gone or locked
+    BLOCKS = auto()  # the message's layout or size was rejected
     OTHER = auto()
 
 
-_ERRORS = {
+_CODES_BY_KIND = {
     DeliveryErrorKind.RATE_LIMIT: "ratelimited rate_limited",
     DeliveryErrorKind.SERVER: "service_unavailable request_timeout",
     DeliveryErrorKind.NETWORK: "internal_error fatal_error",
-    DeliveryErrorKind.ACCESS: "invalid_auth not_authed token_revoked token_expired account_inactive missing_scope "
-    "not_allowed_token_type invalid_token no_service no_team team_disabled",
-    DeliveryErrorKind.CHANNEL: "team_access_not_granted no_permission access_denied "
-    "channel_not_found not_in_channel is_archived channel_is_archived restricted_action "
-    "restricted_action_read_only_channel restricted_action_thread_only_channel action_prohibited ekm_access_denied",
-    DeliveryErrorKind.MESSAGE: "thread_not_found message_not_found cant_update_message edit_window_closed "
-    "cannot_reply_to_message "
-    "restricted_action_thread_locked restricted_action_non_threadable_channel",
+    DeliveryErrorKind.ACCESS: """
+        invalid_auth not_authed token_revoked token_expired account_inactive missing_scope not_allowed_token_type
+        invalid_token no_service no_team team_disabled""",
+    DeliveryErrorKind.CHANNEL: """
+        team_access_not_granted no_permission access_denied channel_not_found not_in_channel is_archived
+        channel_is_archived restricted_action restricted_action_read_only_channel
+        restricted_action_thread_only_channel action_prohibited ekm_access_denied""",
+    DeliveryErrorKind.MESSAGE: """
+        thread_not_found message_not_found cant_update_message edit_window_closed cannot_reply_to_message
+        restricted_action_thread_locked restricted_action_non_threadable_channel""",
     DeliveryErrorKind.BLOCKS: "invalid_blocks invalid_blocks_format msg_blocks_too_long msg_too_long invalid_payload",
 }
-_TROUBLES = {error: trouble for trouble, errors in _ERRORS.items() for error in errors.split()}
+_KIND_BY_CODE = {code: kind for kind, codes in _CODES_BY_KIND.items() for code in codes.split()}
 
-# The client logs requests, whose address or headers hold the secret.
-_SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)
+# The SDK logs requests, whose address or headers hold the secret.
+_SILENT_LOGGER = logging.Logger("slack_sdk", logging.CRITICAL + 1)
 
 
 @dataclass
 class DeliveryError(Exception):
+    """A call that Slack rejected, or that did not reach it."""
+
     kind: DeliveryErrorKind
-    code: str  # safe to store and to show
-    retry_after: float = 0
+    code: str  # Slack's error code or another short description, safe to store and to show
+    retry_after_seconds: float = 0
+
+    @property
+    def is_destination_gone(self) -> bool:
+        """Whether the channel or the thread cannot be used, so that others may still work."""
+        return self.kind in (DeliveryErrorKind.CHANNEL, DeliveryErrorKind.MESSAGE)
 
 
 class SlackClient:
-    """A bot token where there is one; otherwise a webhook, which has one channel and neither threads nor edits."""
+    """Calls Slack with the bot token if there is one, and otherwise through the webhook.
+
+    A webhook has one channel, and neither threads nor edits. Every method raises `DeliveryError` if its call fails.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        token, url = settings.slack_bot_token, settings.slack_webhook_url
-        options: dict[str, Any] = {"timeout": TIMEOUT_SECONDS, "retry_handlers": [], "logger": _SILENT}
+        token = settings.slack_bot_token
+        url = settings.slack_webhook_url
+        options: dict[str, Any] = {"timeout": TIMEOUT_SECONDS, "retry_handlers": [], "logger": _SILENT_LOGGER}
         self.is_webhook = not token
         self._client = WebClient(token.get_secret_value().strip() if token else None, settings.slack_api_url, **options)
         self._webhook = WebhookClient(url.get_secret_value().strip() if url else "", **options)
@@ -70,11 +88,15 @@ class SlackClient:
     def post(
         self, channel: str | None, body: dict[str, Any], thread: str | None = None, broadcast: bool = False
     ) -> MessageRef:
-        with _sorted_faults():
+        """Post a message and return its reference, which is empty for a webhook.
+
+        `thread` is the timestamp of the message to reply to. With `broadcast`, the channel shows the reply too.
+        """
+        with _translate_errors():
             if self.is_webhook:
-                answer = self._webhook.send_dict(body)
-                if answer.status_code != 200:
-                    raise _refusal(answer.status_code, answer.body, answer.headers)
+                response = self._webhook.send_dict(body)
+                if response.status_code != HTTPStatus.OK:
+                    raise _error_from_response(response.status_code, response.body, response.headers)
                 return MessageRef("", "")
             if not channel:
                 raise DeliveryError(DeliveryErrorKind.CHANNEL, "no_channel")
@@ -83,58 +105,60 @@ class SlackClient:
             )
             return MessageRef(str(posted["channel"]), str(posted["ts"]))
 
-    def update(self, place: MessageRef, body: dict[str, Any]) -> None:
-        with _sorted_faults():
-            self._client.chat_update(channel=place.channel, ts=place.ts, **body)
+    def update(self, message: MessageRef, body: dict[str, Any]) -> None:
+        """Replace the content of a posted message."""
+        with _translate_errors():
+            self._client.chat_update(channel=message.channel, ts=message.ts, **body)
 
-    def fetch_acknowledgers(self, place: MessageRef) -> list[str]:
-        """The ids of those who have reacted to a message with eyes."""
-        with _sorted_faults():
-            reactions = self._client.reactions_get(channel=place.channel, timestamp=place.ts)["message"].get(
-                "reactions", ()
-            )
+    def fetch_acknowledgers(self, message: MessageRef) -> list[str]:
+        """Return the ids of the users who have reacted to a message with the eyes emoji."""
+        with _translate_errors():
+            response = self._client.reactions_get(channel=message.channel, timestamp=message.ts)
+            reactions = response["message"].get("reactions", ())
             return [user for reaction in reactions if reaction["name"] == "eyes" for user in reaction["users"]]
 
     def fetch_identity(self) -> tuple[str, str, set[str]]:
-        """The bot's name, its workspace's, and its scopes."""
-        with _sorted_faults():
-            answer = self._client.auth_test()
-            return (
-                answer["user"],
-                answer["team"],
-                set(_header(answer.headers, "x-oauth-scopes").replace(",", " ").split()),
-            )
+        """Return the bot's name, its workspace's name, and its OAuth scopes."""
+        with _translate_errors():
+            response = self._client.auth_test()
+            scopes = _read_header(response.headers, "x-oauth-scopes").replace(",", " ").split()
+            return response["user"], response["team"], set(scopes)
 
 
 @contextmanager
-def _sorted_faults() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
+    """Raise any exception of the block as a `DeliveryError` that holds no secret."""
     try:
         yield
     except DeliveryError:
         raise
     except SlackApiError as error:
-        answer: Any = error.response
-        if isinstance(answer, dict):  # the body was not JSON
-            raise _refusal(answer.get("status", 502), "", answer.get("headers", {})) from None
-        name = answer.data.get("error", "") if isinstance(answer.data, dict) else ""
-        raise _refusal(answer.status_code, name, answer.headers) from None
-    except Exception as error:  # its text may hold the webhook's address or the token
-        raise DeliveryError(DeliveryErrorKind.NETWORK, type(getattr(error, "reason", None) or error).__name__) from None
+        response: Any = error.response
+        if isinstance(response, dict):  # the body was not JSON
+            status = response.get("status", HTTPStatus.BAD_GATEWAY.value)
+            raise _error_from_response(status, "", response.get("headers", {})) from None
+        code = response.data.get("error", "") if isinstance(response.data, dict) else ""
+        raise _error_from_response(response.status_code, code, response.headers) from None
+    except Exception as error:  # only its type is kept, as its text may hold the webhook's address or the token
+        cause = getattr(error, "reason", None) or error
+        raise DeliveryError(DeliveryErrorKind.NETWORK, type(cause).__name__) from None
 
 
-def _refusal(status: int, error: str, headers: dict[str, Any]) -> DeliveryError:
-    trouble = (
-        DeliveryErrorKind.RATE_LIMIT
-        if status == 429
-        else DeliveryErrorKind.SERVER
-        if status >= 500
-        else _TROUBLES.get(error, DeliveryErrorKind.OTHER)
-    )
-    asked = _header(headers, "retry-after")
-    wait = min(int(asked), MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else DEFAULT_RETRY_AFTER_SECONDS
-    return DeliveryError(trouble, error if error.isidentifier() and len(error) < 60 else f"HTTP {status}", wait)
+def _error_from_response(status: int, code: str, headers: dict[str, Any]) -> DeliveryError:
+    """Return the error for a failed response, from its HTTP status, its error code and its Retry-After header."""
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        kind = DeliveryErrorKind.RATE_LIMIT
+    elif status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        kind = DeliveryErrorKind.SERVER
+    else:
+        kind = _KIND_BY_CODE.get(code, DeliveryErrorKind.OTHER)
+    retry_after = _read_header(headers, "retry-after")
+    seconds = min(int(retry_after), MAX_RETRY_AFTER_SECONDS) if retry_after.isdecimal() else DEFAULT_RETRY_AFTER_SECONDS
+    is_safe_code = code.isidentifier() and len(code) <= MAX_ERROR_CODE_CHARS
+    return DeliveryError(kind, code if is_safe_code else f"HTTP {status}", seconds)
 
 
-def _header(headers: dict[str, Any], name: str) -> str:
+def _read_header(headers: dict[str, Any], name: str) -> str:
+    """Return the first value of the HTTP header whose lower-case name is `name`, or "" if there is none."""
     value = next((value for key, value in headers.items() if key.lower() == name), "")
     return str(value[0] if isinstance(value, list) else value)

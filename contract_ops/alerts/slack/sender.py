@@ -1,8 +1,12 @@
-"""Take waiting messages to Slack, in order within each thread, and record each as it goes."""
+"""Send the outbox's pending messages to Slack, in order within each thread, and record each outcome at once.
+
+A message that fails stays in the outbox with a time for its next attempt, and holds back the rest of its thread.
+"""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from contract_ops.alerts.messages import append_note
@@ -16,129 +20,204 @@ from contract_ops.store.backends.base import LockCheck
 from contract_ops.store.database import Store
 from contract_ops.store.outbox import MessageAction, MessageRef, QueuedMessage
 
-QUICK_RETRY_DELAYS_SECONDS = (0.25, 0.75)  # seconds before each further try after a 5xx
-MAX_ATTEMPTS_BEFORE_FALLBACK = (
-    3  # refusals with an error that we do not know, after which the fallback channel is tried
+QUICK_RETRY_DELAYS_SECONDS = (0.25, 0.75)  # before each immediate retry after a server error
+MAX_ATTEMPTS_BEFORE_FALLBACK = 3  # that fail with an unknown error, after which the fallback channel is tried
+FIRST_BACKOFF = timedelta(seconds=30)
+MAX_BACKOFF = timedelta(minutes=15)
+MAX_BACKOFF_DOUBLINGS = 10  # more than it takes to reach MAX_BACKOFF, and few enough not to overflow
+MAX_RATE_LIMIT_PAUSE = timedelta(hours=1)
+
+# After one of these, the other threads' messages would fail too.
+_KINDS_THAT_STOP_DELIVERY = (
+    DeliveryErrorKind.RATE_LIMIT,
+    DeliveryErrorKind.SERVER,
+    DeliveryErrorKind.NETWORK,
+    DeliveryErrorKind.ACCESS,
 )
-FIRST_BACKOFF, MAX_BACKOFF = timedelta(seconds=30), timedelta(minutes=15)
-MAX_RATE_LIMIT_PAUSE = timedelta(hours=1)  # that a rate limit is granted
 
 _log = logging.getLogger("contract_ops")
 
 
 class SlackSender:
-    def __init__(self, store: Store, settings: Settings, clock: Clock, deadline: datetime, sole: LockCheck) -> None:
-        self.store, self.clock, self.deadline, self.sole = store, clock, deadline, sole
-        self.began = clock.now()
-        self.slack = SlackClient(settings)
-        self.fallback = settings.fallback_channel
-        self.writable = False
+    """Makes one pass over the outbox, until `deadline` and for as long as `holds_lock` returns true."""
 
-    def deliver(self, backing_off: bool) -> None:
-        with self.store.reading() as db:
-            waiting, paused_until = outbox.load_pending(db), outbox.find_rate_limit_end(db)
-        held: set[tuple[int, str]] = set()
-        left, fault = len(waiting), "there was no time for more"
-        if not self._wait(self._seconds_to(paused_until, MAX_RATE_LIMIT_PAUSE)) and paused_until:
-            waiting, fault = [], "Slack's rate limit"
-        for message in waiting:
-            thread = message.incident_id, message.audience
-            if self.clock.now() > self.deadline:
+    def __init__(
+        self, store: Store, settings: Settings, clock: Clock, deadline: datetime, holds_lock: LockCheck
+    ) -> None:
+        self._store = store
+        self._clock = clock
+        self._deadline = deadline
+        self._holds_lock = holds_lock
+        self._started_at = clock.now()
+        self._slack = SlackClient(settings)
+        self._fallback_channel = settings.fallback_channel
+        self._is_known_writable = False
+
+    def deliver(self, respect_backoff: bool) -> None:
+        """Send the pending messages, and log a warning if any are left.
+
+        With `respect_backoff`, send only those whose retry is due, and log nothing.
+        """
+        with self._store.reading() as db:
+            pending = outbox.load_pending(db)
+            rate_limit_end = outbox.find_rate_limit_end(db)
+        is_pause_over = self._sleep_if_time_allows(self._seconds_until(rate_limit_end, MAX_RATE_LIMIT_PAUSE))
+        if rate_limit_end and not is_pause_over:
+            sent, reason = 0, "Slack's rate limit"
+        else:
+            sent, last_error = self._send_in_order(pending, respect_backoff)
+            reason = last_error.code if last_error else "there was no time for more"
+        if sent < len(pending) and not respect_backoff:
+            unsent = pluralize(len(pending) - sent, "alert")
+            _log.warning("%s not delivered (%s), and queued for later; 'test-alert' explains", unsent, reason)
+
+    def _send_in_order(
+        self, pending: Sequence[QueuedMessage], respect_backoff: bool
+    ) -> tuple[int, DeliveryError | None]:
+        """Send messages until the deadline, and return how many were sent and the last error, if any."""
+        blocked_threads: set[tuple[int, str]] = set()
+        sent = 0
+        last_error = None
+        for message in pending:
+            if self._clock.now() > self._deadline:
                 break
-            if thread in held or (backing_off and self._seconds_to(message.due_at, MAX_BACKOFF)):
-                held.add(thread)
-            elif refusal := self._try(message):
-                held.add(thread)
-                fault = refusal.code
-                if refusal.kind in (
-                    DeliveryErrorKind.RATE_LIMIT,
-                    DeliveryErrorKind.SERVER,
-                    DeliveryErrorKind.NETWORK,
-                    DeliveryErrorKind.ACCESS,
-                ):
+            thread = (message.incident_id, message.audience)
+            if thread in blocked_threads or (respect_backoff and self._seconds_until(message.due_at, MAX_BACKOFF)):
+                blocked_threads.add(thread)
+            elif error := self._send_and_record(message):
+                blocked_threads.add(thread)
+                last_error = error
+                if error.kind in _KINDS_THAT_STOP_DELIVERY:
                     break
             else:
-                left -= 1
-        if left and not backing_off:
-            _log.warning(
-                "%s not delivered (%s), and queued for later; 'test-alert' explains", pluralize(left, "alert"), fault
-            )
+                sent += 1
+        return sent, last_error
 
-    def _seconds_to(self, due: datetime | None, longest: timedelta) -> float:
-        """A wait longer than any that is ever set dates from before the clock stepped back, and is over."""
-        now = self.clock.now()
-        return (due - now).total_seconds() if due and now < due <= now + longest else 0
+    def _seconds_until(self, due_at: datetime | None, max_wait: timedelta) -> float:
+        """Return the seconds left until `due_at`, or 0 if it is None or has passed.
 
-    def _wait(self, seconds: float) -> bool:
-        if not self.began <= self.clock.now() <= self.deadline - timedelta(seconds=seconds):
+        No wait is ever set beyond `max_wait`. A longer one dates from before the clock stepped back, and is over.
+        """
+        now = self._clock.now()
+        return (due_at - now).total_seconds() if due_at and now < due_at <= now + max_wait else 0
+
+    def _sleep_if_time_allows(self, seconds: float) -> bool:
+        """Sleep and return True, or return False if that would pass the deadline or the clock has stepped back."""
+        if not self._started_at <= self._clock.now() <= self._deadline - timedelta(seconds=seconds):
             return False
-        self.clock.sleep(seconds)
+        self._clock.sleep(seconds)
         return True
 
-    def _try(self, message: QueuedMessage) -> DeliveryError | None:
-        if not self.writable:  # tried first, or on a full disk every tick would send the same message again
-            with self.store.writing() as db:
-                outbox.mark_due(db, message, self.clock.now())
-            self.writable = True
-        retries = list(QUICK_RETRY_DELAYS_SECONDS)
-        while True:
-            if not self.sole():  # another worker may be sending the same messages by now
-                return DeliveryError(DeliveryErrorKind.NETWORK, "the store's lock on sending was lost")
+    def _send_and_record(self, message: QueuedMessage) -> DeliveryError | None:
+        """Send one message, with quick retries, and mark it as sent or postponed. Return the error if it failed."""
+        self._require_writable_store(message)
+        retry_delays = list(QUICK_RETRY_DELAYS_SECONDS)
+        while self._holds_lock():  # without it, another worker may be sending the same messages by now
             try:
-                place = self._send(message)
-            except DeliveryError as refusal:
-                limited = refusal.kind is DeliveryErrorKind.RATE_LIMIT
-                if limited and self._wait(max(refusal.retry_after, QUICK_RETRY_DELAYS_SECONDS[0])):
+                thread_root = self._send(message)
+            except DeliveryError as error:
+                if self._wait_for_quick_retry(error, retry_delays):
                     continue
-                if refusal.kind is DeliveryErrorKind.SERVER and retries and self._wait(retries.pop(0)):
-                    continue
-                backoff = min(FIRST_BACKOFF * 2 ** min(message.attempts, 10), MAX_BACKOFF)
-                due = self.clock.now() + (
-                    min(timedelta(seconds=refusal.retry_after), MAX_RATE_LIMIT_PAUSE) if limited else backoff
-                )
-                with self.store.writing() as db:
-                    outbox.postpone(db, message, due, outbox.RATE_LIMITED if limited else refusal.code)
-                return refusal
-            with self.store.writing() as db:
-                outbox.mark_sent(db, message, place, self.clock.now())
+                self._postpone(message, error)
+                return error
+            with self._store.writing() as db:
+                outbox.mark_sent(db, message, thread_root, self._clock.now())
             return None
+        return DeliveryError(DeliveryErrorKind.NETWORK, "the store's lock on sending was lost")
+
+    def _require_writable_store(self, message: QueuedMessage) -> None:
+        """Write to the store before the first send, so that a full disk raises before anything is sent.
+
+        Otherwise the message could be sent but not marked as sent, and every tick would send it again.
+        """
+        if not self._is_known_writable:
+            with self._store.writing() as db:
+                outbox.mark_due(db, message, self._clock.now())
+            self._is_known_writable = True
+
+    def _wait_for_quick_retry(self, error: DeliveryError, retry_delays: list[float]) -> bool:
+        """Wait out a rate limit or a server error, if there is time, and return whether to try again.
+
+        A server error uses up the first of `retry_delays`.
+        """
+        if error.kind is DeliveryErrorKind.RATE_LIMIT:
+            return self._sleep_if_time_allows(max(error.retry_after_seconds, QUICK_RETRY_DELAYS_SECONDS[0]))
+        if error.kind is DeliveryErrorKind.SERVER and retry_delays:
+            return self._sleep_if_time_allows(retry_delays.pop(0))
+        return False
+
+    def _postpone(self, message: QueuedMessage, error: DeliveryError) -> None:
+        """Record a failed attempt. The next is due when the rate limit ends, or after an exponential backoff."""
+        if error.kind is DeliveryErrorKind.RATE_LIMIT:
+            delay = min(timedelta(seconds=error.retry_after_seconds), MAX_RATE_LIMIT_PAUSE)
+            error_code = outbox.RATE_LIMITED
+        else:
+            delay = min(FIRST_BACKOFF * 2 ** min(message.attempts, MAX_BACKOFF_DOUBLINGS), MAX_BACKOFF)
+            error_code = error.code
+        due_at = self._clock.now() + delay
+        with self._store.writing() as db:
+            outbox.postpone(db, message, due_at, error_code)
 
     def _send(self, message: QueuedMessage) -> MessageRef | None:
-        """Where it was posted, if it begins a thread."""
+        """Send a message, as plain text if Slack rejects its blocks. Return its reference if it starts a thread."""
         try:
-            return self._send_as(message, message.body)
-        except DeliveryError as refusal:
-            if refusal.kind is not DeliveryErrorKind.BLOCKS:
+            return self._send_body(message, message.body)
+        except DeliveryError as error:
+            if error.kind is not DeliveryErrorKind.BLOCKS:
                 raise
-        return self._send_as(message, {"text": message.body["text"]})
+        return self._send_body(message, {"text": message.body["text"]})
 
-    def _send_as(self, message: QueuedMessage, body: dict[str, object]) -> MessageRef | None:
-        if self.slack.is_webhook:
-            if message.action is not MessageAction.UPDATE and message.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE):
-                self.slack.post(None, body)
+    def _send_body(self, message: QueuedMessage, body: dict[str, object]) -> MessageRef | None:
+        """Post, reply or edit as the message's action says. Return its reference if it starts a thread.
+
+        If its thread is gone, a reply starts a new one and an edit is dropped. A webhook cannot edit and has only one
+        channel, so it drops edits and consumers' messages.
+        """
+        is_edit = message.action is MessageAction.UPDATE
+        if self._slack.is_webhook:
+            if not is_edit and message.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE):
+                self._slack.post(None, body)
             return None
-        with self.store.reading() as db:
+        was_sent = self._send_to_existing_thread(message, body)
+        if was_sent or is_edit:
+            return None
+        return self._start_thread(message, body)
+
+    def _send_to_existing_thread(self, message: QueuedMessage, body: dict[str, object]) -> bool:
+        """Reply in the audience's thread or edit its first message, and return True.
+
+        Return False if the message is meant to start a thread, or if there is no thread to use.
+        """
+        with self._store.reading() as db:
             root = outbox.find_thread_root(db, message.incident_id, message.audience)
+        if not root or message.action is MessageAction.POST:
+            return False
         try:
-            if root and message.action is MessageAction.UPDATE:
-                self.slack.update(root, body)
-            elif root and message.action is not MessageAction.POST:
-                self.slack.post(root.channel, body, root.ts, message.action is MessageAction.BROADCAST)
-        except DeliveryError as refusal:
-            if refusal.kind not in (DeliveryErrorKind.CHANNEL, DeliveryErrorKind.MESSAGE):
+            if message.action is MessageAction.UPDATE:
+                self._slack.update(root, body)
+            else:
+                self._slack.post(root.channel, body, root.ts, broadcast=message.action is MessageAction.BROADCAST)
+        except DeliveryError as error:
+            if not error.is_destination_gone:
                 raise
-            root = None
-        if message.action is MessageAction.UPDATE or (root and message.action is not MessageAction.POST):
-            return None
+            return False
+        return True
+
+    def _start_thread(self, message: QueuedMessage, body: dict[str, object]) -> MessageRef:
+        """Post to the message's channel or, if that will never work, to the fallback channel with a note of why."""
         try:
-            return self.slack.post(message.channel, body)
-        except DeliveryError as refusal:
-            for_good = refusal.kind is DeliveryErrorKind.CHANNEL or (
-                refusal.kind is DeliveryErrorKind.OTHER and message.attempts >= MAX_ATTEMPTS_BEFORE_FALLBACK
-            )
-            if not for_good or self.fallback in (None, message.channel):
+            return self._slack.post(message.channel, body)
+        except DeliveryError as error:
+            if not _is_channel_unusable(error, message) or self._fallback_channel in (None, message.channel):
                 raise
-            why = (
-                f"Slack refused {message.channel} ({refusal.code})" if message.channel else "no channel is named for it"
+            reason = (
+                f"Slack refused {message.channel} ({error.code})" if message.channel else "no channel is named for it"
             )
-            return self.slack.post(self.fallback, append_note(body, f"This is here because {why}."))
+            return self._slack.post(self._fallback_channel, append_note(body, f"This is here because {reason}."))
+
+
+def _is_channel_unusable(error: DeliveryError, message: QueuedMessage) -> bool:
+    """Return whether Slack has rejected the message's channel, or keeps rejecting the message with an unknown error."""
+    if error.kind is DeliveryErrorKind.OTHER:
+        return message.attempts >= MAX_ATTEMPTS_BEFORE_FALLBACK
+    return error.kind is DeliveryErrorKind.CHANNEL
