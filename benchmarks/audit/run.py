@@ -35,5 +35,5 @@ if __name__ == "__main__":
                 text = random.choice(shapes).format(day=time.date(), values=values, limit=number)
                 print(json.dumps({"time": time.isoformat(), "user": f"user{number % 20}", "text": text}), file=log)
         audit = cost(*CLI, "audit", "c.yaml", "--queries", "log.jsonl", "--format", "json", cwd=folder)
-    assert [each["field"] for each in json.loads(audit.output)["fields"] if each["use"] == "unused"] == [UNREAD]
+    assert [usage["field"] for usage in json.loads(audit.output)["fields"] if usage["use"] == "unused"] == [UNREAD]
     print(f"{QUERIES:,} queries in {SHAPES} shapes: {audit}")

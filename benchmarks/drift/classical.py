@@ -16,7 +16,7 @@ def _values(column: pd.Series) -> pd.Series:
 def _counts(now: pd.Series, usual: pd.Series) -> np.ndarray:
     if now.dtype.kind == "f":
         edges = np.unique(usual.quantile(np.arange(1, 10) / 10))
-        now, usual = (pd.Series(np.searchsorted(edges, each)) for each in (now, usual))
+        now, usual = (pd.Series(np.searchsorted(edges, values)) for values in (now, usual))
     return pd.concat([now.value_counts(), usual.value_counts()], axis=1).fillna(0).to_numpy().T
 
 

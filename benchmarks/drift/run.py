@@ -1,7 +1,7 @@
 """Replay real data a day at a time through the public API, and score the detector beside KS and PSI.
 
-After the warm-up, any alert on an untouched day is a false alarm. Each faulty copy of a day is judged without being
-recorded, and is caught if an alert names one of the columns that the fault touched.
+After the warm-up, any alert on an untouched day is a false alarm. Each faulty copy of a day is evaluated without
+being recorded, and is caught if an alert names one of the columns that the fault touched.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def replay(roles: Roles, days: Batches, trials: int, seed: int, faults=FAULTS) -
                 made := inject(batch, Context(roles, decimals, spread, random(kind, index)))
             ):
                 cases.append((group, kind, cause, *made))
-        baseline = pd.concat(each for _, each in days[max(index - classical.BASELINE_DAYS, 0) : max(index, 1)])
+        baseline = pd.concat(earlier for _, earlier in days[max(index - classical.BASELINE_DAYS, 0) : max(index, 1)])
         for group, kind, cause, data, columns in [*cases, ("clean", "clean", None, batch, (*roles.columns, TABLE))]:
             started = perf_counter()
             report = monitor.run(

@@ -101,7 +101,7 @@ def main() -> None:
             tools = contenders(Path(folder), *WORKLOADS[workload], programs)
             rounds = [{name: run() for name, run in tools.items()} for _ in range(options.rounds)]
         for name in tools:
-            taken = sorted((each[name] for each in rounds), key=lambda each: each.cpu)[len(rounds) // 2]
+            taken = sorted((by_tool[name] for by_tool in rounds), key=lambda sample: sample.cpu)[len(rounds) // 2]
             costs.setdefault(name, {})[workload] = taken
             print(f"{workload}, {name}: {taken}", file=sys.stderr)
     print(f"| | {' | '.join(options.workloads)} |\n|{'---|' * (len(options.workloads) + 1)}")

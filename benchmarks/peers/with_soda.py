@@ -36,6 +36,6 @@ source = DuckDBDataSource.from_existing_cursor(connection, "bench")
 session = verify_contract_locally(data_sources=[source], contract_file_path=str(contract), publish=False)
 print(
     json.dumps(
-        {each.check.name: each.threshold_value for each in session.contract_verification_results[0].check_results}
+        {result.check.name: result.threshold_value for result in session.contract_verification_results[0].check_results}
     )
 )

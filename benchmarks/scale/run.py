@@ -35,8 +35,8 @@ def age(folder: Path) -> None:
         write_contract(contract, server(folder / name))
         document = json.loads(contract.read_text().replace('"unique": true', '"unique": false'))
         window = {"property": "window", "value": {"column": "orders.created_at", "every": "P1D"}}
-        promise = {"property": "latency", "value": 6, "unit": "h", "element": "orders.created_at"}
-        contract.write_text(json.dumps(document | {"customProperties": [window], "slaProperties": [promise]}))
+        sla = {"property": "latency", "value": 6, "unit": "h", "element": "orders.created_at"}
+        contract.write_text(json.dumps(document | {"customProperties": [window], "slaProperties": [sla]}))
         store, taken = folder / f"{name}.duckdb", []
         run = (*CLI, "run", contract, "--format", "json", "--store")
         if name == "365":
@@ -47,7 +47,7 @@ def age(folder: Path) -> None:
                 shutil.copy(store, again)
             taken.append(cost(*run, again, "--as-of", "2026-01-01T01:00:00Z"))
             assert len(taken[-1].output.splitlines()) == 1, taken[-1].output
-        costs[name] = sorted(taken, key=lambda each: each.cpu)[2]
+        costs[name] = sorted(taken, key=lambda sample: sample.cpu)[2]
     compare(f"a new day of {DAY_ROWS:,} rows alone, then among 365", costs["1"], costs["365"])
 
 

@@ -64,7 +64,7 @@ def measure(store: object, folder: str) -> str:
     contract.write_text(json.dumps(json.loads(contract.read_text()) | {"id": "contract-99", "status": "active"}))
     run = cost(*CLI, "run", contract, "--store", store, stderr=subprocess.DEVNULL, env=os.environ | PRINTED)
     assert "FAIL" in run.output
-    costs = sorted((cost(*CLI, "status", "--store", store) for _ in range(3)), key=lambda each: each.wall)
+    costs = sorted((cost(*CLI, "status", "--store", store) for _ in range(3)), key=lambda sample: sample.wall)
     assert all(f"contract-{number} " in costs[1].output for number in range(CONTRACTS))
     return f"status: {costs[1]}; a failing run: {run}"
 

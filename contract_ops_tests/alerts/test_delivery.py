@@ -53,10 +53,10 @@ def test_the_sensor_backs_off_during_an_outage_and_then_sends_all_in_order(slack
     assert "resolved" in slack.messages[0].shown
 
 
-@pytest.mark.parametrize("fault", ["drop", "invalid_auth", "fatal_error", "something_new"])
-def test_a_message_that_may_not_have_arrived_waits_for_the_next_run(slack, fault):
+@pytest.mark.parametrize("error", ["drop", "invalid_auth", "fatal_error", "something_new"])
+def test_a_message_that_may_not_have_arrived_waits_for_the_next_run(slack, error):
     line = Timeline(slack)
-    slack.script = [fault]
+    slack.script = [error]
     assert [line.run(x=-1), len(slack.calls), line.run(x=-1)] == [[], 1, OPENED]
 
 
@@ -95,7 +95,7 @@ def test_a_refused_message_waits_and_holds_back_no_other_channel(slack):
 
 def test_a_webhook_gets_each_message_once_without_threads(slack, webhook):
     line = Timeline(slack, consumers=[{"name": "board", "channel": "#board"}])
-    news = [each for values in ({"x": -1}, {"y": -1}, {}, {}, {}) for each in line.run(**values)]
+    news = [message for values in ({"x": -1}, {"y": -1}, {}, {}, {}) for message in line.run(**values)]
     assert news == ["webhook: 1 check failing", "webhook: 1 more check failing", "webhook: resolved after 2 h"]
 
 
@@ -128,7 +128,7 @@ def test_an_outbox_that_does_not_drain_is_reported(slack, fallback):
     slack.script = ["something_new"] * 3
     assert [line.run(x=-1), line.tick(0.4)] == [[], []]
     assert line.tick(0.2) == ["#fallback: contract-ops: 1 check failing"]
-    assert [fault.rule for fault in line.faults] == ["monitor_outbox"]
+    assert [failure.rule for failure in line.health_failures] == ["monitor_outbox"]
 
 
 def test_with_no_fallback_the_monitors_own_faults_are_printed(slack, capsys):

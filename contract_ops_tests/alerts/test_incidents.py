@@ -90,7 +90,7 @@ def test_an_answer_stops_reminders_and_escalation_but_not_news(slack, how):
     slack.messages[0].reactions["tada"] = ["U0OTHER"]
     line.tick(1)
     if how == "ack":
-        line.answer.acknowledge("on-call")
+        line.actions.acknowledge("on-call")
     else:
         slack.messages[0].reactions["eyes"] = ["U0LEAD"]
     assert [line.tick(), line.tick(50), line.run(x=-1)] == [[], [], []]
@@ -102,10 +102,10 @@ def test_an_answer_stops_reminders_and_escalation_but_not_news(slack, how):
 def test_a_mute_holds_back_its_rule_until_it_expires(slack):
     line = Timeline(slack)
     line.run()
-    line.answer.mute("t.x.minimum", "P2D", "a planned backfill", "on-call")
+    line.actions.mute("t.x.minimum", "P2D", "a planned backfill", "on-call")
     assert line.run(x=-1) == []
     assert line.run(x=-1, y=-1) == OPENED
-    line.answer.mute(None, "P1DT12H", "the same", "on-call")
+    line.actions.mute(None, "P1DT12H", "the same", "on-call")
     assert [line.tick(30), "planned backfill" in slack.messages[0].shown] == [[], True]
     assert line.tick(20) == ["#owners broadcast: 1 more check failing"]
 
@@ -113,7 +113,7 @@ def test_a_mute_holds_back_its_rule_until_it_expires(slack):
 def test_what_began_and_ended_under_a_mute_is_never_said(slack):
     line = Timeline(slack)
     line.run()
-    line.answer.mute(None, "P2D", "a migration", "on-call")
+    line.actions.mute(None, "P2D", "a migration", "on-call")
     assert [line.run(x=x) for x in (-1, 1, 1, 1)] == [[]] * 4
     assert line.incidents[0].time_to_resolve == HOUR
 

@@ -52,7 +52,7 @@ def test_a_month(slack):
         slack.script = {7: [(429, 2), (429, 900)]}.get(day, [])
         parquet(x=[-1 if day in bad_x else 1], s=["<!channel>" if day == 7 else "ok"])
         if day == 15.5:
-            line.answer.acknowledge("on-call")
+            line.actions.acknowledge("on-call")
         if day in (20, 25):
             {20: eight_at_once, 25: killed_between_sending_and_recording}[day](line)
         else:

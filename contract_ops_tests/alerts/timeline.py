@@ -38,7 +38,7 @@ class Timeline:
         self.store = Store(store or (self.settings.store if "://" in self.settings.store else ":memory:"))
         self.contract = contract(*(fields or (X, Y, SOFT)), table=NO_DRIFT, ours=ours, **top or {})
         self.runner = Runner(self.contract, self.store, self.settings, self.clock)
-        self.answer = IncidentActions(self.store, self.settings, "c", clock=self.clock)
+        self.actions = IncidentActions(self.store, self.settings, "c", clock=self.clock)
         self.seen = 0
 
     def run(self, hours=1, data=None, **values):
@@ -52,7 +52,7 @@ class Timeline:
     def tick(self, hours=0, failed_runs=None, since=None):
         self.clock.time += timedelta(hours=hours)
         watchdog = Watchdog([self.contract], self.store, self.settings, self.clock)
-        self.faults = watchdog.tick(failed_runs or {}, since or self.clock.time)
+        self.health_failures = watchdog.tick(failed_runs or {}, since or self.clock.time)
         return self.news()
 
     def news(self):

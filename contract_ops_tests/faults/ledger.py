@@ -29,16 +29,16 @@ def failing(*names):
 def recorded(store, acknowledged=()):
     """The contracts in the store. Each must be there whole, and each acknowledged report just as it was printed."""
     with Store(store).reading() as db:
-        found = {stream.contract: reports.load_history(db, stream) for stream in reports.list_history_keys(db)}
-        opened = {each.id: each.stream.contract for each in incidents.load_all(db)}
+        found = {key.contract: reports.load_history(db, key) for key in reports.list_history_keys(db)}
+        opened = {incident.id: incident.stream.contract for incident in incidents.load_all(db)}
         queued = [opened[row["incident_id"]] for row in db.query("SELECT incident_id FROM outbox")]
         profiled = [row["contract"] for row in db.query("SELECT contract FROM profiles")]
-        described = [stream.contract for stream in status.load_summaries(db)]
-        (verdicts,) = db.query("SELECT count(*) AS count FROM verdicts")
-    assert [sorted(each) for each in (opened.values(), queued, profiled, described)] == [sorted(found)] * 4
+        described = [key.contract for key in status.load_summaries(db)]
+        (results,) = db.query("SELECT count(*) AS count FROM verdicts")
+    assert [sorted(names) for names in (opened.values(), queued, profiled, described)] == [sorted(found)] * 4
     sizes = [len(report.results) for (report,) in found.values()]
-    assert len(set(sizes)) <= 1 and verdicts["count"] == sum(sizes)
-    assert [found[each["contract"]][0].to_dict() for each in acknowledged] == list(acknowledged)
+    assert len(set(sizes)) <= 1 and results["count"] == sum(sizes)
+    assert [found[record["contract"]][0].to_dict() for record in acknowledged] == list(acknowledged)
     return set(found)
 
 
@@ -67,7 +67,7 @@ def ids(path, where="TRUE"):
     if not Path(path).exists():
         return None
     with duckdb.connect() as connection:
-        return sorted(int(each) for (each,) in connection.sql(f"SELECT id FROM '{path}' WHERE {where}").fetchall())
+        return sorted(int(row_id) for (row_id,) in connection.sql(f"SELECT id FROM '{path}' WHERE {where}").fetchall())
 
 
 def leftovers():

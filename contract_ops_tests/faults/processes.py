@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from contract_ops.cli.app import main
 from contract_ops_tests.conftest import Finished
 
-PATIENCE = 600  # seconds, after which a process is taken to hang
+HANG_TIMEOUT_SECONDS = 600  # after which a process is taken to hang
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -59,7 +59,7 @@ class Process:
 
     def until(self, text):
         """Waits for it to appear on standard error."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + HANG_TIMEOUT_SECONDS
         while text.encode() not in self._said[1]:
             assert self._listeners[1].is_alive() or text.encode() in self._said[1], self._said
             assert time.monotonic() < deadline
@@ -67,7 +67,7 @@ class Process:
         return self
 
     def finish(self):
-        finished = self.killed_after(PATIENCE)
+        finished = self.killed_after(HANG_TIMEOUT_SECONDS)
         assert finished.code >= 0, finished
         return finished
 

@@ -12,7 +12,7 @@ from contract_ops_tests.faults.processes import times
 
 
 def write(name, rows):
-    """Every row is bad but the first, so a count tells which version was judged."""
+    """Every row is bad but the first, so a count tells which version was evaluated."""
     if name.endswith(".parquet"):
         return parquet(name, id=range(rows), x=[-n for n in range(rows)])
     return text(name, "id,x\n" + "".join(f"{n},{-n}\n" for n in range(rows)))
@@ -34,15 +34,15 @@ def on_query(monkeypatch):
     return arrange
 
 
-def judged_by_run(cli, name):
+def rows_seen_by_run(cli, name):
     (report,) = cli("run", "c.yaml", "--store", ":memory:", "--format", "json").records
     assert report["status"] == "fail", report
-    (result,) = (each for each in report["results"] if each["status"] == "fail")
+    (result,) = (result for result in report["results"] if result["status"] == "fail")
     assert (result["rule"], result["value"]) == ("minimum", result["rows"] - 1)
     return result["rows"]
 
 
-def judged_by_split(cli, name):
+def rows_seen_by_split(cli, name):
     finished = cli(*SPLIT, "--format", "json")
     assert finished.code == 0, finished
     rows = finished.records[0]["rows"]
@@ -50,22 +50,22 @@ def judged_by_split(cli, name):
     return rows
 
 
-def judged_by_infer(cli, name):
+def rows_seen_by_infer(cli, name):
     finished = cli("infer", name)
     assert finished.code == 0, finished
     return finished.out
 
 
 @pytest.mark.parametrize(
-    ("judged", "name"),
+    ("rows_seen", "name"),
     [
-        (judged_by_run, "in.parquet"),
-        (judged_by_run, "in.csv"),
-        (judged_by_split, "in.csv"),
-        (judged_by_infer, "in.parquet"),
+        (rows_seen_by_run, "in.parquet"),
+        (rows_seen_by_run, "in.csv"),
+        (rows_seen_by_split, "in.csv"),
+        (rows_seen_by_infer, "in.parquet"),
     ],
 )
-def test_a_file_that_changes_once_is_judged_as_one_version(judged, name, cli, on_query, chance):
+def test_a_file_that_changes_once_is_evaluated_as_one_version(rows_seen, name, cli, on_query, chance):
     def change():
         if next(queries) == moment:
             Path(write(f"new.{name}", 80)).replace(name) if by_rename else write(name, 80)
@@ -73,12 +73,12 @@ def test_a_file_that_changes_once_is_judged_as_one_version(judged, name, cli, on
     write_contract(ID, X, path=name)
     on_query(change)
     queries, moment, by_rename = count(), None, False
-    versions = [judged(cli, write(name, rows)) for rows in (50, 80)]
+    versions = [rows_seen(cli, write(name, rows)) for rows in (50, 80)]
     asked = next(queries) // 2
     for turn in range(times(2)):
         write(name, 50)
         queries, moment, by_rename = count(), chance.randrange(asked), turn % 2
-        assert judged(cli, name) in versions
+        assert rows_seen(cli, name) in versions
 
 
 def test_a_file_that_never_rests_is_an_error_and_nothing_is_published(cli, on_query, monkeypatch):

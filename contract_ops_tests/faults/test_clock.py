@@ -18,7 +18,7 @@ def steps(chance):
     return [5 * HOUR * 1750 ** ((step + chance.random()) / number) for step in range(number)]
 
 
-def standing(line):
+def current_health(line):
     with line.store.reading() as db:
         (found,) = status.load_all(db, line.clock.time)
     return found.report.status
@@ -34,8 +34,8 @@ def test_a_failure_after_the_step_is_recorded_shown_alerted_and_resolved(slack, 
     for line, step in timelines(slack, steps):
         line.run()
         line.clock.time -= step
-        assert (line.run(x=-1), standing(line)) == ([OPENED], "fail")
-        assert (line.run() + line.run() + line.run(), standing(line)) == (
+        assert (line.run(x=-1), current_health(line)) == ([OPENED], "fail")
+        assert (line.run() + line.run() + line.run(), current_health(line)) == (
             ["#owners thread: resolved after 1 h"],
             "pass",
         )
@@ -46,29 +46,29 @@ def test_a_failure_after_the_step_is_recorded_shown_alerted_and_resolved(slack, 
 def test_a_mute_from_before_the_step_lasts_no_longer_than_was_asked(store, slack):
     line = Timeline(slack, store=store)
     line.run()
-    line.answer.mute(None, "2h", "maintenance", "me")
-    assert (line.run(hours=-48, x=-1), standing(line)) == ([], "fail")
+    line.actions.mute(None, "2h", "maintenance", "me")
+    assert (line.run(hours=-48, x=-1), current_health(line)) == ([], "fail")
     assert (line.run(x=-1), line.run(x=-1)) == ([], [OPENED])
 
 
 def test_a_step_in_the_middle_of_a_run_silences_no_later_one(slack, steps, monkeypatch):
-    judge = runner.add_sla_history
+    add_sla_history = runner.add_sla_history
     for line, step in timelines(slack, steps):
 
         def stepping(*arguments, line=line, step=step):
             line.clock.time -= step
-            return judge(*arguments)
+            return add_sla_history(*arguments)
 
         with monkeypatch.context() as patch:
             patch.setattr(runner, "add_sla_history", stepping)
             line.run()
-        assert (line.run(x=-1), standing(line)) == ([OPENED], "fail")
+        assert (line.run(x=-1), current_health(line)) == ([OPENED], "fail")
 
 
-@pytest.mark.parametrize("refusal", ["drop", (429, 900)], ids=["backing off", "rate limited"])
-def test_a_queued_alert_does_not_wait_for_the_clock_to_catch_up(slack, steps, refusal):
+@pytest.mark.parametrize("error", ["drop", (429, 900)], ids=["backing off", "rate limited"])
+def test_a_queued_alert_does_not_wait_for_the_clock_to_catch_up(slack, steps, error):
     for line, step in timelines(slack, steps):
-        slack.script = [refusal]
+        slack.script = [error]
         assert line.run(x=-1) == []
         line.clock.time -= step
         assert line.tick() == [OPENED]
@@ -86,7 +86,7 @@ def test_escalation_and_reminders_count_from_the_step(slack, steps):
 def test_an_incident_from_before_the_step_is_resolved_and_never_in_the_future(slack, steps):
     for line, step in timelines(slack, steps):
         line.run(x=-1)
-        line.answer.acknowledge("on-call")
+        line.actions.acknowledge("on-call")
         assert line.run() + line.run() == []
         line.clock.time -= step
         (resolved,), (incident,) = line.run(), line.incidents
@@ -99,10 +99,10 @@ def test_a_schedule_that_stops_after_the_step_is_noticed(slack, steps):
         line.run()
         line.clock.time -= step
         line.tick(hours=3, since=line.clock.time)
-        assert [fault.rule for fault in line.faults] == ["monitor_schedules"]
+        assert [failure.rule for failure in line.health_failures] == ["monitor_schedules"]
 
 
-def test_a_window_is_judged_after_the_clock_has_been_ahead(slack, steps):
+def test_a_window_is_evaluated_after_the_clock_has_been_ahead(slack, steps):
     def run(day_two):
         parquet(at=[MIDNIGHT - 2 * DAY, MIDNIGHT - DAY], x=[1, day_two])
         line.runner.run()
@@ -113,7 +113,7 @@ def test_a_window_is_judged_after_the_clock_has_been_ahead(slack, steps):
         line.clock.time = NOW + step
         run(1)
         line.clock.time = NOW
-        assert (run(-1), standing(line)) == ([OPENED], "fail")
+        assert (run(-1), current_health(line)) == ([OPENED], "fail")
         line.clock.time += HOUR
         run(1)
         with line.store.reading() as db:

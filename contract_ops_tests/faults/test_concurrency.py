@@ -23,8 +23,8 @@ def test_eight_runs_at_once_lose_nothing_and_a_reader_sees_each_whole(slack, mon
             assert before <= seen
             time.sleep(0.2)
         finished = [run.finish() for run in runs]
-        assert [each.code for each in finished] == [1] * RUNS, finished
-        acknowledged += [record for each in finished for record in each.records]
+        assert [process.code for process in finished] == [1] * RUNS, finished
+        acknowledged += [record for process in finished for record in process.records]
     names = recorded(store, acknowledged)
     assert (len(names), heard(store, slack)) == (times(RUNS), dict.fromkeys(names, 1))
 
@@ -47,14 +47,18 @@ def test_replays_and_splits_at_once_release_each_row_once(cli):
         assert cli(*split).code == 0
         write_contract(ID, LAX)
         outputs = [f"later{turn}-{run}.csv" for run in range(RUNS // 2 + 1)]
-        runs = [Process(*each) for name in outputs[1:] for each in (("replay", "c.yaml", *letters, name), split)]
+        runs = [
+            Process(*arguments) for name in outputs[1:] for arguments in (("replay", "c.yaml", *letters, name), split)
+        ]
         assert [run.finish().code for run in runs] == [0] * RUNS
         assert cli("replay", "c.yaml", *letters, outputs[0]).code == 0
-        assert [each for name in outputs for each in ids(name) or ()] == mended
+        assert [row_id for name in outputs for row_id in ids(name) or ()] == mended
         assert (ids("good.csv"), ids(letters[1], "_released IS NULL")) == (good, bad)
 
 
-@pytest.mark.parametrize("command", [SPLIT, REPLAY, ("dead-letters", "bad.csv", "--expire")], ids=lambda each: each[0])
+@pytest.mark.parametrize(
+    "command", [SPLIT, REPLAY, ("dead-letters", "bad.csv", "--expire")], ids=lambda command: command[0]
+)
 def test_whoever_rewrites_letters_keeps_others_out_from_when_it_reads_them(command, cli, monkeypatch):
     def watched(connection, path):
         with pytest.raises(Timeout), FileLock(".bad.csv.lock", timeout=0):

@@ -46,7 +46,7 @@ def test_damaged_data_is_an_error_that_is_recorded_and_alerted_and_nothing_is_ma
 
 
 @pytest.mark.parametrize("name", ["bad.parquet", "bad.csv", "bad.jsonl"])
-def test_damaged_letters_are_refused_untouched(name, cli, chance):
+def test_damaged_dead_letters_are_refused_untouched(name, cli, chance):
     batch(300)
     files = ("--rejected", name, "--accepted")
     cli("split", "c.yaml", *files, "good.csv")

@@ -57,7 +57,7 @@ def damaged(whole, chance):
 
 
 def test_a_corrupt_store_gives_its_true_history_or_names_the_remedy(acknowledged, cli, chance):
-    whole, refusals = Path(STORE).read_bytes(), 0
+    whole, errors = Path(STORE).read_bytes(), 0
     commands = ["history a --format json", f"copy-store {STORE} other.duckdb"]
     true = [cli(*command.split()).out for command in commands]
     for content in damaged(whole, chance):
@@ -68,12 +68,12 @@ def test_a_corrupt_store_gives_its_true_history_or_names_the_remedy(acknowledged
             finished = cli(*command.split())
             if finished.code:
                 assert finished.err.startswith(f"{STORE} cannot be read") and "restore it" in finished.err, command
-                refusals += 1
+                errors += 1
             assert (finished.code, finished.out) in [(0, out), (2, "")]
         assert Path(STORE).read_bytes() == content
         finished = cli(*failing("c"))
         assert finished.code == 1 or (finished.code, "restore it" in finished.err) == (2, True), finished
-    assert refusals
+    assert errors
 
 
 def test_the_log_of_a_store_that_was_removed_is_not_played_into_a_new_one(acknowledged, cli):

@@ -53,7 +53,7 @@ def test_a_run_records_all_or_nothing_and_no_alert_is_lost(slack, cli, chance):
         finished = Process(*failing(f"c{turn}"), room=room).finish()
         assert finished.code == 1 or says_so(finished), (room, finished)
         acknowledged += finished.records
-        assert recorded(STORE, acknowledged) == {each["contract"] for each in acknowledged}
+        assert recorded(STORE, acknowledged) == {record["contract"] for record in acknowledged}
         codes.add(finished.code)
     assert (codes, cli(*failing("last")).code) == ({1, 2}, 1)
     assert set(heard(STORE, slack)) == recorded(STORE, acknowledged)
@@ -66,7 +66,7 @@ def test_a_first_run_leaves_a_whole_store_or_none(slack, cli, chance):
         finished = Process(*failing("a"), room=room).finish()
         assert finished.code == 1 or says_so(finished), (room, finished)
         assert cli(*failing("b")).code == 1
-        assert recorded(STORE, finished.records) == {"b", *(each["contract"] for each in finished.records)}
+        assert recorded(STORE, finished.records) == {"b", *(record["contract"] for record in finished.records)}
 
 
 def test_an_alert_that_could_not_be_marked_as_sent_is_not_sent_over_and_over(slack, cli):

@@ -22,7 +22,7 @@ from contract_ops_tests.faults.ledger import (
     recorded,
     remove,
 )
-from contract_ops_tests.faults.processes import PATIENCE, Process, die_before_rename, times
+from contract_ops_tests.faults.processes import HANG_TIMEOUT_SECONDS, Process, die_before_rename, times
 
 
 def seconds_of(*arguments):
@@ -46,7 +46,7 @@ def kills(request, chance):
     def before_each_rename(command, reset):
         for number in count(1):
             reset()
-            finished = Process(*command, prepare=partial(die_before_rename, number)).killed_after(PATIENCE)
+            finished = Process(*command, prepare=partial(die_before_rename, number)).killed_after(HANG_TIMEOUT_SECONDS)
             if finished.code >= 0:
                 assert number > 1
                 return
@@ -99,7 +99,7 @@ def test_finishing_a_killed_replay_replaces_no_file(cli):
     _, mended, _ = batch(30)
     cli(*SPLIT)
     write_contract(ID, LAX)
-    assert Process(*REPLAY, prepare=partial(die_before_rename, 3)).killed_after(PATIENCE).code == -9
+    assert Process(*REPLAY, prepare=partial(die_before_rename, 3)).killed_after(HANG_TIMEOUT_SECONDS).code == -9
     Path("later.csv").write_text("id\n77\n")
     refused = cli(*REPLAY)
     assert (refused.code, "move it away" in refused.err, ids("later.csv")) == (2, True, [77])

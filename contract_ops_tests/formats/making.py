@@ -26,9 +26,9 @@ from contract_ops.store.database import Store
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, field, own, parquet, text, write_contract
 from contract_ops_tests.slack_server import TOKEN, SlackServer
 
-LETTERS = ("bad.parquet", "bad.csv", "bad.tsv", "bad.jsonl", "bad.json", "bad.csv.gz")
-STREAM = HistoryKey("c", 1, "lake")
-MARK = DriftState("scale", NOW, 100.0)
+DEAD_LETTER_FILES = ("bad.parquet", "bad.csv", "bad.tsv", "bad.jsonl", "bad.json", "bad.csv.gz")
+HISTORY_KEY = HistoryKey("c", 1, "lake")
+DRIFT_STATE = DriftState("scale", NOW, 100.0)
 
 
 def daily_contract(kind="integer", file="c.yaml"):
@@ -74,14 +74,14 @@ def _store():
         gate_results.save_observed_consumers(
             db, "c", [Consumer(name="board", uses=("t.x",))], NOW, replace_existing=True
         )
-        notices.mark_sent(db, STREAM, "audit", NOW, '["t.x"]')
-        offsets.advance(db, STREAM, {}, {"t": {Partition("cluster", "orders", 0): 42}})
-        for name, key in BaselineRepository(STREAM).load_newest_states(db):
-            BaselineRepository(STREAM).save_states(db, name, key, {"x": MARK})
+        notices.mark_sent(db, HISTORY_KEY, "audit", NOW, '["t.x"]')
+        offsets.advance(db, HISTORY_KEY, {}, {"t": {Partition("cluster", "orders", 0): 42}})
+        for name, key in BaselineRepository(HISTORY_KEY).load_newest_states(db):
+            BaselineRepository(HISTORY_KEY).save_states(db, name, key, {"x": DRIFT_STATE})
     return gzip.compress(Path("h.duckdb").read_bytes(), mtime=0)
 
 
-def _letters(name):
+def _dead_letters(name):
     """Row 2 has been released. Rows 3 and 4 are too low, row 5 repeats a key, and the last line is ragged."""
     text("in.csv", 'id,x,s\n1,1,a\n2,-1,b\n3,-2,=1+1\n4,-2,"größe,\n""4"""\n1,-2,twin\n9,9,9,9\n')
     batch_contract(0)
@@ -91,7 +91,7 @@ def _letters(name):
     _command(f"replay c.yaml --accepted first.csv --rejected {name}")
     with closing(connect()) as connection:
         letters, here = DeadLetterTable.read(connection, Path(name)), sql.literal(f"{Path.cwd()}/")
-        relative = ", ".join(f"{each} = replace({each}, {here}, '')" for each in ("_published", "_released"))
+        relative = ", ".join(f"{column} = replace({column}, {here}, '')" for column in ("_published", "_released"))
         letters.query(f"UPDATE {letters.table} SET {relative}")
         letters.write(Path(name), Path(name))
     return Path(name).read_bytes()
@@ -99,7 +99,7 @@ def _letters(name):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as work, chdir(work):
-        samples = {"history.duckdb.gz": _store(), **{name: _letters(name) for name in LETTERS}}
+        samples = {"history.duckdb.gz": _store(), **{name: _dead_letters(name) for name in DEAD_LETTER_FILES}}
     Path(sys.argv[1]).mkdir()
     for name, content in samples.items():
         Path(sys.argv[1], name).write_bytes(content)

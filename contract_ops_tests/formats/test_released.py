@@ -17,7 +17,14 @@ from contract_ops.store import gate_results, migrations, notices, offsets, outbo
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAY, HOUR, NOW, result, text
-from contract_ops_tests.formats.making import LETTERS, MARK, STREAM, batch_contract, daily_contract, daily_data
+from contract_ops_tests.formats.making import (
+    DEAD_LETTER_FILES,
+    DRIFT_STATE,
+    HISTORY_KEY,
+    batch_contract,
+    daily_contract,
+    daily_data,
+)
 
 SAMPLES = Path(__file__).parent
 MIGRATIONS = ["08ece78e7260c29604386fbc420dd96020c440a597a91dc2f4ad8952afb461c3"]
@@ -25,13 +32,15 @@ AS_OF = ("--as-of", (NOW + 2 * HOUR).isoformat())
 
 
 def test_no_released_migration_is_edited():
-    digests = [hashlib.sha256(json.dumps(each).encode()).hexdigest() for each in migrations.MIGRATIONS]
+    digests = [hashlib.sha256(json.dumps(migration).encode()).hexdigest() for migration in migrations.MIGRATIONS]
     assert digests == MIGRATIONS, "a change to the store is a new migration, whose digest is added here"
 
 
 def test_the_present_formats_have_samples():
     assert (SAMPLES / str(migrations.FORMAT_VERSION) / "history.duckdb.gz").exists(), "see making.py"
-    assert all((SAMPLES / str(dead_letters.FORMAT_VERSION) / name).exists() for name in LETTERS), "see making.py"
+    assert all((SAMPLES / str(dead_letters.FORMAT_VERSION) / name).exists() for name in DEAD_LETTER_FILES), (
+        "see making.py"
+    )
 
 
 @pytest.fixture(params=sorted(SAMPLES.glob("*/history.duckdb.gz")), ids=lambda path: path.parent.name)
@@ -44,8 +53,8 @@ def old_store(request, isolated, monkeypatch):
 
 def test_a_store_opens_whole(old_store, cli):
     history = Monitor("c.yaml").history()
-    assert [(each.status, len(each.results)) for each in history] == [("pass", 16)] * 2 + [("fail", 16)] * 2
-    assert {each.id: (each.value, len(each.samples)) for each in history[-1].problems} == {
+    assert [(report.status, len(report.results)) for report in history] == [("pass", 16)] * 2 + [("fail", 16)] * 2
+    assert {problem.id: (problem.value, len(problem.samples)) for problem in history[-1].problems} == {
         "t.x.minimum": (1, 1),
         "t.s.enum": (2, 2),
     }
@@ -55,18 +64,22 @@ def test_a_store_opens_whole(old_store, cli):
     assert "1 of 2 rows are below 0" in cli("report", *AS_OF).out
     assert (cli("history", "-o", "all.parquet").code, pq.read_table("all.parquet").num_rows) == (0, 64)
     with old_store.reading() as db:
-        observed = BaselineRepository(STREAM).load(db, NOW - 9 * DAY, NOW + DAY)["t"]
-        assert [(each.profile.rows, each.drift_states) for each in observed] == [(2, {}), (2, {}), (2, {"x": MARK})]
-        assert sum(each.profile.rows for each in window_cache.load(db, STREAM)["t"].values()) == 6
-        assert [(each.action, each.channel) for each in outbox.load_pending(db)] == [
+        observed = BaselineRepository(HISTORY_KEY).load(db, NOW - 9 * DAY, NOW + DAY)["t"]
+        assert [(observation.profile.rows, observation.drift_states) for observation in observed] == [
+            (2, {}),
+            (2, {}),
+            (2, {"x": DRIFT_STATE}),
+        ]
+        assert sum(cached.profile.rows for cached in window_cache.load(db, HISTORY_KEY)["t"].values()) == 6
+        assert [(message.action, message.channel) for message in outbox.load_pending(db)] == [
             ("update", "#owners"),
             ("post", "#leads"),
         ]
-        assert [(each.name, each.uses) for each in gate_results.load_observed_consumers(db)["c"]] == [
+        assert [(consumer.name, consumer.uses) for consumer in gate_results.load_observed_consumers(db)["c"]] == [
             ("board", ("t.x",))
         ]
-        assert notices.load_last_sent(db, "audit") == {STREAM: (NOW, '["t.x"]')}
-        assert offsets.load(db, STREAM) == {"t": {("cluster", "orders", 0): 42}}
+        assert notices.load_last_sent(db, "audit") == {HISTORY_KEY: (NOW, '["t.x"]')}
+        assert offsets.load(db, HISTORY_KEY) == {"t": {("cluster", "orders", 0): 42}}
 
 
 def test_runs_go_on_from_a_store_and_send_what_it_had_queued(old_store, slack):
@@ -77,7 +90,7 @@ def test_runs_go_on_from_a_store_and_send_what_it_had_queued(old_store, slack):
     assert "against 3 earlier windows" in result(reports[0], "distance").message
     first, escalation, *resolved = slack.messages
     assert "muted by ana" in first.edits[0]["text"] and "escalated, 1 check failing" in escalation.text
-    assert [(each.thread, "resolved after 1 d" in each.text) for each in resolved] == [
+    assert [(message.thread, "resolved after 1 d" in message.text) for message in resolved] == [
         (first.ts, True),
         (escalation.ts, True),
     ]
@@ -87,7 +100,9 @@ def test_runs_go_on_from_a_store_and_send_what_it_had_queued(old_store, slack):
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*/bad.*")), ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_dead_letters_open_whole_and_are_replayed(sample, cli):
     def waiting():
-        return {each["id"]: each["letters"] for each in cli("dead-letters", sample.name, "--format", "json").records}
+        return {
+            record["id"]: record["letters"] for record in cli("dead-letters", sample.name, "--format", "json").records
+        }
 
     shutil.copy(sample, sample.name)
     assert waiting() == {"t.x.minimum": 3, "t.id.primaryKey": 1, "t.wellFormed": 1}

@@ -36,7 +36,7 @@ def test_an_empty_history_is_an_empty_frame_and_makes_no_store(store):
     assert not Store(store).exists and not list(Path().glob("h.*"))
 
 
-def test_without_recording_a_batch_is_judged_against_history_and_nothing_is_stored_or_sent(store, slack, cli):
+def test_without_recording_a_batch_is_evaluated_against_history_and_nothing_is_stored_or_sent(store, slack, cli):
     monitor = Monitor(contract(X), store)
     monitor.run(batch(1, 2, 3), as_of=NOW)
     assert result(monitor.run(batch(10, 20), as_of=NOW + DAY, record=False), "distance").status == "fail"

@@ -35,7 +35,7 @@ def deliver(days_ago, *values, name=None):
 
 
 def run(cli, as_of=NOW):
-    """Each judged window as (days before midnight, status)."""
+    """Each evaluated window as (days before midnight, status)."""
     finished = cli("run", "c.yaml", "--as-of", as_of.isoformat(), "--format", "json")
     return [((MIDNIGHT - datetime.fromisoformat(r["window"]["start"])).days, r["status"]) for r in finished.records]
 
@@ -51,7 +51,7 @@ def test_the_first_run_goes_back_ninety_windows(cli):
     assert run(cli, NOW + HOUR) == [(1, "pass")]
 
 
-def test_or_to_the_first_row_and_judges_empty_windows_but_alerts_only_on_the_newest(cli, slack):
+def test_or_to_the_first_row_and_evaluates_empty_windows_but_alerts_only_on_the_newest(cli, slack):
     deliver(4, -1)
     deliver(2)
     deliver(1)
@@ -81,7 +81,7 @@ def test_missed_windows_are_caught_up_and_reported_in_one_message(cli, slack):
     assert "2026-02-27" in message.text
 
 
-def test_late_rows_have_their_window_judged_again_and_a_new_failure_alerts(cli, slack):
+def test_late_rows_have_their_window_evaluated_again_and_a_new_failure_alerts(cli, slack):
     for days in range(1, 12):
         deliver(days)
     run(cli)
@@ -108,14 +108,14 @@ def test_an_older_window_lacks_a_column_only_if_its_own_files_do(cli):
     write_contract(FIELDS[0], field("x", "integer", required=True), **OPTIONS)
     reports = cli("run", "c.yaml", "--as-of", NOW.isoformat(), "--format", "json").records
     statuses = [{r["id"]: r["status"] for r in report["results"]} for report in reports]
-    assert [(each["t.x.present"], each["t.x.required"]) for each in statuses] == [
+    assert [(by_rule["t.x.present"], by_rule["t.x.required"]) for by_rule in statuses] == [
         ("pass", "pass"),
         ("fail", "skip"),
         ("fail", "pass"),
     ]
 
 
-def test_a_missing_source_is_recorded_and_alerted_and_its_window_is_judged_later(cli, slack):
+def test_a_missing_source_is_recorded_and_alerted_and_its_window_is_evaluated_later(cli, slack):
     deliver(3)
     run(cli, NOW - 2 * DAY)
     Path("lake").rename("away")
@@ -133,7 +133,7 @@ def test_a_missing_source_is_recorded_and_alerted_and_its_window_is_judged_later
     ]
 
 
-def test_a_baseline_holds_each_earlier_window_once_and_never_the_one_that_is_judged(store):
+def test_a_baseline_holds_each_earlier_window_once_and_never_the_one_that_is_evaluated(store):
     random = np.random.default_rng(1)
     for days in (3, 2, 1):
         deliver(days, *(random.integers(0, 100, 200) + (1000 if days == 1 else 0)).tolist())

@@ -14,7 +14,7 @@ from contract_ops.alerts.dispatcher import drain_outbox
 from contract_ops.common.clock import Clock
 from contract_ops.common.settings import load_settings
 from contract_ops.store import outbox
-from contract_ops.store.backends import postgres as on_postgres
+from contract_ops.store.backends import postgres as postgres_backend
 from contract_ops.store.database import Store
 from contract_ops_tests.building import NOW, field, parquet, write_contract
 from contract_ops_tests.servers import Postgres, free_port
@@ -96,7 +96,7 @@ def test_a_sender_that_loses_its_lock_stops(url, slack, postgres, caplog):
 
 
 def test_a_sender_that_hangs_is_replaced_and_knows_it(url, monkeypatch):
-    monkeypatch.setattr(on_postgres, "IDLE_LOCK_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(postgres_backend, "IDLE_LOCK_TIMEOUT_SECONDS", 1)
     with Store(url).sender_lock(1) as first:
         with Store(url).sender_lock(0.01) as second:
             assert (first(), second()) == (True, False)
@@ -118,7 +118,7 @@ def test_a_monitor_waits_for_a_restart_and_says_when_the_server_stays_down(monke
         monitor.run()
         server.stop()
         with monkeypatch.context() as patch, pytest.raises(ContractOpsError, match="check that the server is up"):
-            patch.setattr(on_postgres, "RECONNECT_TIMEOUT_SECONDS", 0)
+            patch.setattr(postgres_backend, "RECONNECT_TIMEOUT_SECONDS", 0)
             monitor.run()
         restart = threading.Timer(0.2, server.start)
         restart.start()
@@ -185,7 +185,7 @@ def test_a_database_that_cannot_hold_all_text_is_refused(postgres, cli):
         "host=127.0.0.1 password=hunter2",
     ],
 )
-def test_no_mistake_shows_the_password(postgres, cli, caplog, form):
+def test_no_error_shows_the_password(postgres, cli, caplog, form):
     caplog.set_level("DEBUG")
     location, files = form.format(port=postgres.port, closed=free_port()), set(Path().iterdir())
     assert cli("run", "c.yaml", "--store", location).code == 2
@@ -197,5 +197,5 @@ def test_no_mistake_shows_the_password(postgres, cli, caplog, form):
 
 def test_without_the_extra_the_error_is_its_install_command(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, on_postgres.__name__)
+    monkeypatch.delitem(sys.modules, postgres_backend.__name__)
     assert "contract-ops[postgres]" in cli("status").err

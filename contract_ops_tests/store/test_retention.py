@@ -13,7 +13,7 @@ from contract_ops_tests.store.outside import stored
 LATER = NOW + 300 * DAY
 
 
-def thinned(store, days):
+def downsample_to(store, days):
     return downsample(Store(store), timedelta(days=days), LATER)
 
 
@@ -27,22 +27,22 @@ def test_an_old_day_keeps_its_last_report_of_each_status(store, cli):
 
 
 def test_what_an_open_incident_or_a_budget_needs_stays(store):
-    promise = latency(customProperties=custom(objective={"targetPercent": 90, "window": "P60D"}))
-    budgeted = Monitor(contract(field("at", "timestamp"), slaProperties=promise, id="budgeted"), store)
+    sla = latency(customProperties=custom(objective={"targetPercent": 90, "window": "P60D"}))
+    budgeted = Monitor(contract(field("at", "timestamp"), slaProperties=sla, id="budgeted"), store)
     failing = Monitor(contract(X, id="failing"), store)
     for time in (NOW, NOW + HOUR, NOW + 50 * DAY):
         before = budgeted.run(pa.table({"at": [time]}), as_of=time)
         failing.run(pa.table({"x": [-1]}), as_of=time)
-    assert thinned(store, 1) == 0
+    assert downsample_to(store, 1) == 0
     after = budgeted.run(pa.table({"at": [time]}), as_of=time)
     assert result(after, "errorBudget") == result(before, "errorBudget")
 
 
-def test_a_baseline_outlives_thinning_however_long_the_fault(store, monkeypatch):
+def test_a_baseline_outlives_downsampling_however_long_the_drift(store, monkeypatch):
     monkeypatch.setattr("contract_ops.store.retention.MAX_BASELINE_WINDOWS", 5)
     change = edited("price", lambda s: s / 100, range(20, 99))
     monitor = monitored(50, change, "at", "price", store=store, status="draft")
-    thinned(store, 1)
+    downsample_to(store, 1)
     assert stored(store, "SELECT count(*) FROM profiles") == [(25,)]
     deliver(51, change)
     assert findings(monitor.run(as_of=end_of(50))) == {"price": "scale"}

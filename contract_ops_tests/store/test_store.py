@@ -9,7 +9,7 @@ from contract_ops.contracts.model import Consumer
 from contract_ops.model.results import HistoryKey, Report, Result
 from contract_ops.store import gate_results, migrations, reports
 from contract_ops.store.backends import base
-from contract_ops.store.backends import duckdb as on_duckdb
+from contract_ops.store.backends import duckdb as duckdb_backend
 from contract_ops.store.database import Store
 from contract_ops_tests.building import HOUR, NOW, contract, field, parquet, write_contract
 from contract_ops_tests.drift.shop import edited, monitored
@@ -28,7 +28,7 @@ def test_a_path_that_cannot_be_a_store(cli, store):
 
 
 def test_a_store_that_another_program_holds_says_so(cli, monkeypatch):
-    monkeypatch.setattr(on_duckdb, "EXTERNAL_LOCK_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(duckdb_backend, "EXTERNAL_LOCK_TIMEOUT_SECONDS", 0.2)
     Monitor("c.yaml", "h.duckdb").run()
     with duckdb.connect("h.duckdb"):
         assert "open in another program" in cli("run", "c.yaml", "--store", "h.duckdb").err
@@ -66,18 +66,21 @@ AWKWARD = ["100% ?", 'it\'s \\ "$1" %s', "a\0b", "\ud83d", "\uffff0000", "\n\\.\
 
 
 def test_any_text_and_any_number_come_back_as_they_were(store):
-    stream, numbers = HistoryKey("c\0?", 1, "%"), [math.inf, -math.inf, 0.1 + 0.2, 5e-324, 1e308, 0, None, math.nan]
+    history_key, numbers = (
+        HistoryKey("c\0?", 1, "%"),
+        [math.inf, -math.inf, 0.1 + 0.2, 5e-324, 1e308, 0, None, math.nan],
+    )
     results = tuple(
         Result(id=text, object=text, field=text, rule="sql", status="fail", severity="error", message=text, value=n)
         for text, n in zip(AWKWARD, numbers, strict=True)
     )
-    report = Report(contract=stream.contract, version="1", server="%", as_of=NOW, window=None, results=results)
+    report = Report(contract=history_key.contract, version="1", server="%", as_of=NOW, window=None, results=results)
     with Store(store).writing() as db:
-        reports.add(db, stream, [(report, None)], NOW)
+        reports.add(db, history_key, [(report, None)], NOW)
     with Store(store).reading() as db:
-        (found,) = reports.load_history(db, stream)
+        (found,) = reports.load_history(db, history_key)
         assert (found.results[:-1], math.isnan(found.results[-1].value)) == (results[:-1], True)
-        assert [len(points) for points in reports.load_series(db, stream, AWKWARD).values()] == [1] * len(AWKWARD)
+        assert [len(points) for points in reports.load_series(db, history_key, AWKWARD).values()] == [1] * len(AWKWARD)
 
 
 @pytest.mark.parametrize("text", ["a\0b", "\udcff"])
@@ -111,8 +114,10 @@ def test_every_command_gives_the_same_on_both_stores(postgres_store, cli):
         monitored(20, edited("price", lambda s: s / 100, [19]), "at", "price", store=store)
         commands = ["status", "status --format openmetrics", "status --format json", "incidents --format json"]
         commands += ["audit c.yaml --format json", "report", "accept c", "ack c --by me", "gate c.yaml c.yaml"]
-        said = [cli(*each.split(), "--store", store, "--as-of", "2030-01-01") for each in commands]
-        said += [cli(*each.split(), "--store", store) for each in ("history c", "prune", "history -o all.parquet")]
+        said = [cli(*command.split(), "--store", store, "--as-of", "2030-01-01") for command in commands]
+        said += [
+            cli(*command.split(), "--store", store) for command in ("history c", "prune", "history -o all.parquet")
+        ]
         assert [finished.code for finished in said] == [0] * len(said)
         return [finished.out for finished in said], pq.read_table("all.parquet").drop_columns("recorded_at")
 

@@ -90,11 +90,11 @@ def test_incremental_equals_from_scratch(form, options, monkeypatch):
 @pytest.fixture
 def profiled(monkeypatch):
     """For each run, how many days before midnight the windows that it measured begin."""
-    runs, tally = [], Profiler.accumulate
+    runs, accumulate = [], Profiler.accumulate
 
     def noted(self, *arguments):
         runs.append([(MIDNIGHT - window.start).days for window in self.slots.values()])
-        return tally(self, *arguments)
+        return accumulate(self, *arguments)
 
     monkeypatch.setattr(Profiler, "accumulate", noted)
     return runs

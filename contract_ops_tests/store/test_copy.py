@@ -39,8 +39,8 @@ def test_a_round_trip_keeps_every_value_of_every_table(postgres_store, monkeypat
     with Store("a.duckdb").writing() as db:
         for table in set(db.list_tables()) - {"contract_ops_format"}:
             columns = {
-                each["column_name"]: VALUES[each["column_type"]] + [None] * (each["null"] == "YES")
-                for each in db.query(f"DESCRIBE {table}")
+                column["column_name"]: VALUES[column["column_type"]] + [None] * (column["null"] == "YES")
+                for column in db.query(f"DESCRIBE {table}")
             }
             db.insert(table, [{name: of[row % len(of)] for name, of in columns.items()} for row in range(9)])
     copy.copy_store(Store("a.duckdb"), Store(postgres_store))
@@ -73,14 +73,14 @@ def test_a_source_that_does_not_exist_makes_no_target(store, cli):
 
 
 def test_a_copy_that_is_interrupted_leaves_nothing_and_can_be_repeated(store, cli, monkeypatch):
-    report, whole = Monitor("c.yaml", "old.duckdb").run(), copy._contents
+    report, whole = Monitor("c.yaml", "old.duckdb").run(), copy._read_batches
 
     def interrupted(source):
         yield from whole(source)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(copy, "_contents", interrupted)
+        patch.setattr(copy, "_read_batches", interrupted)
         copy.copy_store(Store("old.duckdb"), Store(store))
     assert Monitor("c.yaml").history() == []
     assert (cli("copy-store", "old.duckdb", store).code, Monitor("c.yaml").history()) == (0, [report])
