@@ -1,9 +1,8 @@
-"""Write a file whole or not at all."""
+"""Write files atomically, so that a reader sees the old content or the new, and never part of either."""
 
 from __future__ import annotations
 
 import errno
-import fcntl
 import glob
 import os
 import re
@@ -14,31 +13,40 @@ from pathlib import Path
 
 from contract_ops.common.errors import ContractOpsError
 
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_SAYS_FULL = re.compile(rf"Could not (?:write|open|create|truncate|fsync) .*: (?:{'|'.join(map(os.strerror, _FULL))})")
+_DISK_FULL_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL_REASONS = "|".join(map(os.strerror, _DISK_FULL_CODES))
+_DUCKDB_DISK_FULL = re.compile(rf"Could not (?:write|open|create|truncate|fsync) .*: (?:{_DISK_FULL_REASONS})")
+_MAX_NAME_CHARACTERS = 150  # of a file's name in the names made from it, which the file system must still accept
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """DuckDB gives the system's reason only as text."""
-    return error.errno in _FULL if isinstance(error, OSError) else bool(_SAYS_FULL.search(str(error)))
+    """Return whether an error was caused by a full disk, a quota or a limit on file size."""
+    if isinstance(error, OSError):
+        return error.errno in _DISK_FULL_CODES
+    return bool(_DUCKDB_DISK_FULL.search(str(error)))  # DuckDB gives the system's reason only as text
 
 
 def disk_full_error(path: Path) -> ContractOpsError:
+    """Return the error to raise when a file could not be written for lack of space."""
     return ContractOpsError(f"{path} was not written, as its disk is full; free some space, and run it again")
 
 
 @contextmanager
 def atomic_write(path: Path, private: bool = False) -> Iterator[Path]:
-    """Gives a place to write, which takes the file's place only if the block ends well."""
+    """Yield a temporary file to write, and move it to `path` if the block succeeds.
+
+    With `private`, only its owner may read the file. A device such as /dev/stdout must not be replaced, so it is
+    yielded itself.
+    """
     if path.is_dir():
         raise ContractOpsError(f"{path} is a folder; name a file")
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+    if path.exists() and not path.is_file():
         yield path
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    _sweep(path)
-    partial = path.with_name(f".{path.name[:150]}.{os.getpid()}.{uuid.uuid4().hex[:8]}.partial")
+    _remove_abandoned_partials(path)
+    partial = path.with_name(f"{_hidden_name(path)}.{os.getpid()}.{uuid.uuid4().hex[:8]}.partial")
     try:
         partial.touch(0o600 if private else 0o666, exist_ok=False)
         yield partial
@@ -53,45 +61,45 @@ def atomic_write(path: Path, private: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def lock_for_update(path: Path) -> Iterator[None]:
-    """Held from reading a file to replacing it, so that processes take turns and none undoes another's change."""
+    """Lock a file from reading it to replacing it, so that no process undoes another's change.
+
+    A file that does not exist yet is not locked.
+    """
     if not path.is_file():
         yield
         return
+    from filelock import FileLock  # slow to import, and most commands lock nothing
+
     path = path.resolve()
-    lock = path.with_name(f".{path.name[:150]}.lock")
-    while True:
-        with lock.open("a") as held:
-            fcntl.flock(held, fcntl.LOCK_EX)
-            if _still_there(held.fileno(), lock):  # or its last holder has removed it, and there may be another
-                try:
-                    yield
-                finally:
-                    lock.unlink(missing_ok=True)
-                return
-
-
-def _still_there(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
-
-
-def _sweep(path: Path) -> None:
-    """Remove what a killed process left of this file."""
-    for left in path.parent.glob(f".{glob.escape(path.name[:150])}.*.partial"):
+    lock_path = path.with_name(f"{_hidden_name(path)}.lock")
+    with FileLock(lock_path):
         try:
-            os.kill(int(left.name.split(".")[-3]), 0)  # which only asks whether it lives
-        except ProcessLookupError:
-            left.unlink(missing_ok=True)
-        except (ValueError, OSError):
-            continue
+            yield
+        finally:
+            lock_path.unlink(missing_ok=True)  # safe while held: a waiter sees that its file is gone, and makes another
 
 
 def write_text(text: str, path: Path | None) -> None:
-    """To standard output if there is no path."""
+    """Write text to a file atomically, or to standard output if there is no path."""
     if path is None:
         print(text, end="")
         return
     with atomic_write(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _hidden_name(path: Path) -> str:
+    """Return the start of the names of the lock and the temporary files that are kept beside a file."""
+    return f".{path.name[:_MAX_NAME_CHARACTERS]}"
+
+
+def _remove_abandoned_partials(path: Path) -> None:
+    """Remove the temporary files that killed processes left while they wrote this file."""
+    for partial in path.parent.glob(f"{glob.escape(_hidden_name(path))}.*.partial"):
+        try:
+            process_id = int(partial.name.split(".")[-3])
+            os.kill(process_id, 0)  # signal 0 only asks whether the process exists
+        except ProcessLookupError:
+            partial.unlink(missing_ok=True)
+        except (ValueError, OSError):
+            continue

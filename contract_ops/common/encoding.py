@@ -1,38 +1,39 @@
-"""Tell a text file's encoding from its bytes."""
+"""Detect the encoding of a text file from its bytes.
+
+chardet does not suit data files: it swaps the byte order of UTF-16 that is mostly digits, takes UTF-8 with one bad byte
+for Windows-1252, and takes a header that begins with `BMI` for a bitmap.
+"""
 
 from __future__ import annotations
 
 import codecs
 
-FALLBACK = "cp1252"  # what Windows saves when it does not save Unicode
+WINDOWS_ENCODING = "cp1252"  # what Windows saves when it does not save Unicode
 
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# UTF-32 comes first because its little-endian byte-order mark begins with UTF-16's.
+_BOMS_BY_ENCODING = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (codecs.BOM_UTF8,),
+}
+BOM_ENCODINGS = tuple(_BOMS_BY_ENCODING)
 
-
-def marked_encoding(head: bytes) -> str | None:
-    return next((name for mark, name in _MARKS if head.startswith(mark)), None)
+_MIN_UTF16_ZERO_SHARE = 1 / 8  # of all bytes; Latin text in UTF-16 has a zero on the same side of every pair
 
 
-def detect_encoding(head: bytes, whole: bool = True) -> str:
-    """The encoding that a file's first bytes show. Unless they are the whole file, they may end inside a character."""
-    if marked := marked_encoding(head):
-        return marked
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) / 8:  # unmarked UTF-16: Latin text has a zero on one side of every pair
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return utf8_or_fallback(head, whole)
+def detect_encoding(sample: bytes) -> str:
+    """Return the codec for a file that holds these bytes: UTF-8, UTF-16, UTF-32 or Windows-1252.
 
-
-def utf8_or_fallback(content: bytes, whole: bool) -> str:
-    """UTF-8 with a few bad bytes is still UTF-8, to be refused: the fallback would quietly garble every accent."""
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(content, whole)
-    bad = text.count("\ufffd") - content.count("\ufffd".encode())
-    good = len(text) - len(text.encode("ascii", "ignore")) - bad
-    return FALLBACK if bad > good else "utf-8"
+    UTF-8 with a few bad bytes is still called UTF-8, so that decoding it fails. Windows-1252 would silently garble
+    every accent.
+    """
+    for encoding, boms in _BOMS_BY_ENCODING.items():
+        if sample.startswith(boms):
+            return encoding
+    surplus_of_even_zeros = sample[0::2].count(0) - sample[1::2].count(0)
+    if abs(surplus_of_even_zeros) > len(sample) * _MIN_UTF16_ZERO_SHARE:
+        return "utf-16-be" if surplus_of_even_zeros > 0 else "utf-16-le"
+    text = sample.decode("utf-8", "replace")
+    bad_characters = text.count("\ufffd") - sample.count("\ufffd".encode())
+    non_ascii_characters = len(text) - len(text.encode("ascii", "ignore")) - bad_characters
+    return WINDOWS_ENCODING if bad_characters > non_ascii_characters else "utf-8"

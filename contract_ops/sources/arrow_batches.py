@@ -1,4 +1,4 @@
-"""Hand rows that Python has read to DuckDB, a batch at a time."""
+"""Move rows from Python to DuckDB in Arrow batches of a bounded size."""
 
 from __future__ import annotations
 
@@ -8,29 +8,36 @@ from typing import Any
 
 from contract_ops.sources.model import Source
 
-_BATCH_CELLS = 500_000
+_MAX_BATCH_CELLS = 500_000
 
 
 def group_batches(batches: Iterable[Any], rows: int, nbytes: int | None = None) -> Iterator[list[Any]]:
-    """Arrow batches in order, in groups that each end on reaching this many rows or bytes."""
-    group, length, size = [], 0, 0
+    """Yield Arrow batches in order, in groups that each end on reaching this many rows or bytes."""
+    group: list[Any] = []
+    group_rows = group_bytes = 0
     for batch in batches:
         group.append(batch)
-        length += len(batch)
-        if length >= rows or (nbytes and (size := size + batch.nbytes) >= nbytes):
+        group_rows += len(batch)
+        if nbytes:  # measuring a batch is not free
+            group_bytes += batch.nbytes
+        if group_rows >= rows or (nbytes and group_bytes >= nbytes):
             yield group
-            group, length, size = [], 0, 0
+            group = []
+            group_rows = group_bytes = 0
     if group:
         yield group
 
 
 def stage_rows(source: Source, rows: Iterable[Sequence[object]], types: Sequence[Any]) -> str:
-    """Returns a table with the columns c0, c1, ... of these Arrow types."""
+    """Store rows in a temporary table whose columns c0, c1, ... have these Arrow types, and return its name."""
     import pyarrow as pa
 
-    schema = pa.schema([(f"c{index}", kind) for index, kind in enumerate(types)])
-    table, remaining = source.stage("FROM incoming", schema.empty_table()), iter(rows)
-    while batch := list(islice(remaining, max(_BATCH_CELLS // len(types), 1))):
-        columns = [pa.array(values, kind) for values, kind in zip(zip(*batch, strict=True), schema.types, strict=True)]
-        source.connection.from_arrow(pa.table(columns, schema=schema)).insert_into(table)
+    schema = pa.schema([(f"c{index}", arrow_type) for index, arrow_type in enumerate(types)])
+    table = source.stage("FROM incoming", schema.empty_table())
+    rows_per_batch = max(_MAX_BATCH_CELLS // len(types), 1)
+    remaining = iter(rows)
+    while batch := list(islice(remaining, rows_per_batch)):
+        columns = zip(*batch, strict=True)
+        arrays = [pa.array(values, arrow_type) for values, arrow_type in zip(columns, schema.types, strict=True)]
+        source.connection.from_arrow(pa.table(arrays, schema=schema)).insert_into(table)
     return table

@@ -3,37 +3,56 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
 
+_LIST_TABLES = "SELECT table_schema, table_name, table_type FROM information_schema.tables WHERE table_catalog = ?"
 
-def read_duckdb(source: Source, path: Path, schema: str | None, table: str) -> None:
+
+class _TableEntry(NamedTuple):
+    """A table or view, as the database lists it."""
+
+    schema: str
+    name: str
+    type: str
+
+
+def read_duckdb(source: Source, path: Path, schema: str | None, table_name: str) -> None:
+    """Attach a DuckDB file read-only, and add one of its tables or views to the source."""
     database = f"#{path.resolve()}"
-    execute = source.connection.execute
-    execute(f"ATTACH IF NOT EXISTS {sql.literal(str(path))} AS {sql.identifier(database)} (TYPE duckdb, READ_ONLY)")
-    found = execute(
-        "SELECT table_schema, table_name, table_type FROM information_schema.tables WHERE table_catalog = ?", [database]
-    ).fetchall()
-    tables = {f"{in_schema}.{name}".casefold(): (in_schema, name, kind) for in_schema, name, kind in found}
-    match = tables.get(f"{schema or 'main'}.{table}".casefold()) or tables.get(table.casefold())
-    if match is None:
-        names = [name if in_schema == (schema or "main") else f"{in_schema}.{name}" for in_schema, name, _ in found]
-        raise SourceError(f"{source.origin} has no table {quote_value(table)}; {suggest_alternative(table, names)}")
-    qualified, is_view = ".".join(map(sql.identifier, (database, *match[:2]))), match[2] == "VIEW"
-    relation = source.connection.sql(f"FROM {qualified}")
+    source.connection.execute(
+        f"ATTACH IF NOT EXISTS {sql.literal(str(path))} AS {sql.identifier(database)} (TYPE duckdb, READ_ONLY)"
+    )
+    entry = _find_table(source, database, schema or "main", table_name)
+    qualified_name = ".".join(map(sql.identifier, (database, entry.schema, entry.name)))
+    is_view = entry.type == "VIEW"
+    relation = source.connection.sql(f"FROM {qualified_name}")
     columns = [
-        SourceColumn(name, f"c{i}", ColumnForm.NATIVE, relation.types[i]) for i, name in enumerate(relation.columns)
+        SourceColumn(name, f"c{index}", ColumnForm.NATIVE, relation.types[index])
+        for index, name in enumerate(relation.columns)
     ]
     source.parts.append(
         SourcePart(
-            relation=f"{qualified} AS t({', '.join(column.sql for column in columns)})",
+            relation=f"{qualified_name} AS t({', '.join(column.sql for column in columns)})",
             columns=tuple(columns),
-            labels=(match[1],),
+            labels=(entry.name,),
             row_number_sql="row_number() OVER ()" if is_view else "rowid + 1",
             exact_types=True,
             should_materialize=is_view,
         )
     )
+
+
+def _find_table(source: Source, database: str, schema: str, table_name: str) -> _TableEntry:
+    """Return the table of that name, in any case. The name may include its own schema. Raises SourceError."""
+    entries = [_TableEntry(*row) for row in source.connection.execute(_LIST_TABLES, [database]).fetchall()]
+    by_name = {f"{entry.schema}.{entry.name}".casefold(): entry for entry in entries}
+    if found := by_name.get(f"{schema}.{table_name}".casefold()) or by_name.get(table_name.casefold()):
+        return found
+    names = [entry.name if entry.schema == schema else f"{entry.schema}.{entry.name}" for entry in entries]
+    remedy = suggest_alternative(table_name, names)
+    raise SourceError(f"{source.origin} has no table {quote_value(table_name)}; {remedy}")

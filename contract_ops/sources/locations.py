@@ -1,4 +1,4 @@
-"""Where a server entry says that a table is, and how messages may speak of that."""
+"""Work out where a table is from its server entry, and keep that entry's secrets out of messages."""
 
 from __future__ import annotations
 
@@ -16,11 +16,14 @@ from contract_ops.contracts.variables import substitute_variables
 from contract_ops.sources.files.glob import mask_secret_partitions, resolve_format
 from contract_ops.sources.model import Bucket, normalize_name
 
-_PATH_KEYS = {"local": "path", "duckdb": "database", "s3": "location"}
-_VARIABLE = re.compile(r"\$\{\w+(?::-[^}]*)?\}")
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY|CREDENTIAL", re.IGNORECASE)
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[\w-]+=\S*")
-_SHORTEST_HIDDEN = 4  # hiding a value such as `1` would garble the message
+MAX_CAUSE_CHARACTERS = 300  # of a library's error text in one of our messages
+
+_PATH_KEY_BY_SERVER_TYPE = {"local": "path", "duckdb": "database", "s3": "location"}
+_VARIABLE_REFERENCE = re.compile(r"\$\{\w+(?::-[^}]*)?\}")
+_SECRET_VARIABLE_NAME = re.compile("TOKEN|SECRET|PASSW|KEY|CREDENTIAL", re.IGNORECASE)
+_URL_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/\s]*@|\?[\w-]+=\S*")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_MIN_REDACTED_CHARACTERS = 4  # hiding a value such as `1` would garble the message
 
 
 @dataclass(frozen=True)
@@ -28,55 +31,72 @@ class Location:
     """A path, a folder or a glob, on this machine or in a bucket."""
 
     origin: str  # for messages, which keep a variable's name and never show its value
-    path: str
+    path: str  # with its variables filled in
     format: str | None
-    base_folders: tuple[Path, ...]
+    base_folders: tuple[Path, ...]  # where a relative path is looked for, in order
     endpoint: str | None = None
 
     @property
     def bucket(self) -> Bucket | None:
+        """The bucket of an `s3://` path, or None for a local one."""
         return Bucket(self.path.split("/")[2], self.endpoint) if self.path.startswith(S3_SCHEMES) else None
 
     @property
     def key(self) -> str:
+        """The part of an `s3://` path that follows the bucket."""
         return "/".join(self.path.split("/")[3:])
 
 
 def candidate_locations(contract: Contract, table: Table, server: Server | None, data: object) -> list[Location]:
-    """The places to try, in order. Empty if the data is not in files."""
+    """Return the locations where a table's files may be, in the order to try. Empty if the data is not in files."""
     if isinstance(data, str | os.PathLike):
-        path = os.fspath(data)
-        if path.startswith(S3_SCHEMES) and has_credentials(path):
+        return _batch_locations(os.fspath(data), table, server)
+    if data is None and server is not None and server.type in _PATH_KEY_BY_SERVER_TYPE:
+        return _server_locations(contract, table, server)
+    return []
+
+
+def _batch_locations(pattern: str, table: Table, server: Server | None) -> list[Location]:
+    """Return the locations for a path that was given in place of the server. Its variables are not filled in."""
+    endpoint = None
+    if pattern.startswith(S3_SCHEMES):
+        if has_credentials(pattern):
             raise SourceError("the data's address holds a credential; remove it, and set it in the environment")
-        endpoint = server_setting(server, "endpointUrl") if path.startswith(S3_SCHEMES) else None
-        return [Location(each, each, None, (Path(),), endpoint) for each in _named(path, table)]
-    if data is not None or server is None or server.type not in _PATH_KEYS:
-        return []
+        endpoint = server_setting(server, "endpointUrl")
+    return [Location(path, path, None, (Path(),), endpoint) for path in _fill_object_name(pattern, table)]
+
+
+def _server_locations(contract: Contract, table: Table, server: Server) -> list[Location]:
+    """Return the locations that a server entry names, relative to the contract and then to the working folder."""
     raise_if_unusable(server)
-    named = "duckdb" if server.type == "duckdb" else server_setting(server, "format")
-    form, endpoint = None if named is None else resolve_format(named), server_setting(server, "endpointUrl")
+    format_name = "duckdb" if server.type == "duckdb" else server_setting(server, "format")
+    file_format = None if format_name is None else resolve_format(format_name)
+    endpoint = server_setting(server, "endpointUrl")
+    pattern = str(server.settings[_PATH_KEY_BY_SERVER_TYPE[server.type]])
     return [
-        Location(each, expand_variables(each), form, (contract.path.parent, Path()), endpoint)
-        for each in _named(str(server.settings[_PATH_KEYS[server.type]]), table)
+        Location(path, expand_variables(path), file_format, (contract.path.parent, Path()), endpoint)
+        for path in _fill_object_name(pattern, table)
     ]
 
 
-def _named(pattern: str, table: Table) -> list[str]:
+def _fill_object_name(pattern: str, table: Table) -> list[str]:
+    """Return the distinct paths that `{object}` or `{model}` gives for the table's physical name and for its name."""
     names = (table.physical_name, table.name)
     return list(dict.fromkeys(pattern.replace("{model}", name).replace("{object}", name) for name in names))
 
 
 def raise_if_unusable(server: Server) -> None:
-    """As it is written, and again with its variables filled in."""
+    """Raise SourceError if a server entry must not be read, as it is written or with its variables filled in."""
     filled = {}
     for key in server.settings:
         with suppress(SourceError):  # a variable with no value is reported where it is needed
             filled[key] = server_setting(server, key)
-    if fault := unusable_reason(server) or unusable_reason(replace(server, settings={**server.settings, **filled})):
-        raise SourceError(fault)
+    if reason := unusable_reason(server) or unusable_reason(replace(server, settings={**server.settings, **filled})):
+        raise SourceError(reason)
 
 
 def server_setting(server: Server | None, key: str) -> str | None:
+    """Return a value of a server entry with its variables filled in, or None if it has none. Raises SourceError."""
     if server is None or key not in server.settings:
         return None
     value = expand_variables(str(server.settings[key]))
@@ -86,23 +106,34 @@ def server_setting(server: Server | None, key: str) -> str | None:
 
 
 def expand_variables(text: str) -> str:
+    """Fill in each `${NAME}` from the environment. Raises SourceError if one has no value."""
     try:
         return substitute_variables(text, os.environ, any_variable=True)
     except ValueError as error:
         raise SourceError(str(error)) from None
 
 
-def secret_columns(table: Table) -> set[str]:
+def classified_columns(table: Table) -> set[str]:
+    """Return the normalized names of the columns whose values must not appear in messages."""
     return {normalize_name(field.column) for field in table.fields if field.contains_classified}
 
 
 def redact_error(error: object, server: Server | None, table: Table) -> str:
-    """A library's words for a fault, without credentials, variables' values or classified folder names."""
-    hidden = {value: "***" for name, value in os.environ.items() if _SECRET_NAME.search(name)}
-    for reference in _VARIABLE.findall(" ".join(map(str, server.settings.values())) if server else ""):
+    """Return a library's error text as one short line, without credentials, variables' values or classified folders."""
+    replacements = _secret_replacements(server)
+    text = _URL_LOGIN_OR_QUERY.sub("", _COLOUR_CODE.sub("", str(error)))
+    for secret in sorted(replacements, key=len, reverse=True):  # longest first, as one may contain another
+        if len(secret) >= _MIN_REDACTED_CHARACTERS:
+            text = text.replace(secret, replacements[secret])
+    text = mask_secret_partitions(text, classified_columns(table))
+    return truncate(" ".join(text.split()), MAX_CAUSE_CHARACTERS) or type(error).__name__
+
+
+def _secret_replacements(server: Server | None) -> dict[str, str]:
+    """Map each value that a message must not show to its stand-in: `***`, or the server's `${NAME}` for it."""
+    replacements = {value: "***" for name, value in os.environ.items() if _SECRET_VARIABLE_NAME.search(name)}
+    server_text = " ".join(map(str, server.settings.values())) if server else ""
+    for reference in _VARIABLE_REFERENCE.findall(server_text):
         with suppress(SourceError):
-            hidden[expand_variables(reference)] = reference
-    text = _URL_SECRETS.sub("", re.sub(r"\x1b\[[0-9;]*m", "", str(error)))
-    for value in sorted(hidden, key=len, reverse=True):
-        text = text.replace(value, hidden[value]) if len(value) >= _SHORTEST_HIDDEN else text
-    return truncate(" ".join(mask_secret_partitions(text, secret_columns(table)).split()), 300) or type(error).__name__
+            replacements[expand_variables(reference)] = reference
+    return replacements

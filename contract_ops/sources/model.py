@@ -1,4 +1,8 @@
-"""What every reader returns."""
+"""The values that every reader works with.
+
+A `Source` is one table's data. A reader fills it with one `SourcePart` for each group of files that share their
+columns, and each part gives the SQL that reads its `SourceColumn`s. A `Selection` tells a reader what it may skip.
+"""
 
 from __future__ import annotations
 
@@ -18,44 +22,53 @@ from contract_ops.model.results import Sample
 
 MAX_MALFORMED_SAMPLES = 5
 
-_serial = count()
+_name_counter = count()
 
 
 class ColumnForm(Enum):
-    """How a column holds its values."""
+    """How a column holds its values, which decides how they are cast to the declared type."""
 
-    NATIVE = auto()  # in a type of its own
+    NATIVE = auto()  # in a type of its own, as in Parquet
     TEXT = auto()
     JSON = auto()
-    SHEET = auto()  # as a struct of `text` and `typed`, which says that the text spells a real number or date
+    SHEET = auto()  # as a struct of `text` and `typed`; `typed` is true if the cell held a real number or date
 
 
 @dataclass(frozen=True)
 class SourceColumn:
+    """A column as the source has it, and the SQL that reads it from its part's relation."""
+
     name: str
     sql: str
     form: ColumnForm
     type: Any = None  # a native column's DuckDB type
     stored_type: str | None = None  # its type at the source, where that says more than `type`
-    from_folder: bool = False
+    from_folder: bool = False  # its value comes from a `key=value` folder
 
 
 @dataclass(frozen=True)
 class SourceFile:
+    """A local file, or an object in a bucket."""
+
     path: Path  # for an object in a bucket, only its name counts until it is fetched
     label: str  # how messages name it
-    partitions: tuple[tuple[str, str | None], ...] = ()
+    partitions: tuple[tuple[str, str | None], ...] = ()  # the keys and values of its `key=value` folders
     size: int = 0
     version: str = ""  # changes whenever its content does
     key: str | None = None  # in its bucket
-    fetched_columns: frozenset[str] | None = (
-        None  # of a Parquet file that was fetched in part, the columns that it holds
-    )
-    schema_only: bool = False  # only its schema counts, and none of its rows
+    fetched_columns: frozenset[str] | None = None  # of a Parquet file that was fetched in part
+    schema_only: bool = False  # its columns count, but none of its rows
+
+    @property
+    def partition_keys(self) -> tuple[str, ...]:
+        """The keys of the `key=value` folders that the file lies in."""
+        return tuple(key for key, _ in self.partitions)
 
 
 @dataclass(frozen=True)
 class Bucket:
+    """A bucket in S3, or in a compatible store at `endpoint`."""
+
     name: str
     endpoint: str | None = None
 
@@ -64,7 +77,7 @@ class Bucket:
 class FileListing:
     """A table's files as they were at one moment. It holds no credentials, and can be sent to another machine."""
 
-    origin: str
+    origin: str  # how messages name the data
     format: str
     files: tuple[SourceFile, ...]
     bucket: Bucket | None = None
@@ -72,47 +85,53 @@ class FileListing:
 
 @dataclass(frozen=True)
 class Selection:
-    """What an evaluation needs of a table. A source may always give more.
+    """The columns and rows that an evaluation needs of a table. A source may always give more.
 
-    Every column must be listed with its type, but one that is not wanted may hold nulls. A row is early if `time`
-    surely lies before `start`, with a time that has no zone read as UTC and a date as its midnight. Of early rows only
-    the `early` columns are wanted. If there are none, early rows may be left out and counted in `Source.unread`, but
-    for one that has the latest time among them.
+    A source must list every column with its type, but one that is not needed may hold nulls.
+
+    A row is *early* if its `time_column` surely lies before `start`. A time without a zone is read as UTC, and a date
+    as its midnight. Of early rows, only `early_row_columns` are needed. If there are none, early rows may be left out
+    and counted in `Source.skipped_rows`, except one that has the latest time among them, which freshness needs.
+
+    All column names are as `normalize_name` returns them.
     """
 
-    columns: frozenset[str] | None = None  # folded, as are the other names; None for all
+    columns: frozenset[str] | None = None  # None for all
     time_column: str | None = None
     start: datetime | None = None
     early_row_columns: frozenset[str] = frozenset()
-    expects_dates: bool = False  # `time` must hold dates, so a timestamp in it may be a fault however early it is
+    expects_dates: bool = False  # the time column must hold dates, so a timestamp may fail however early it is
 
     def needs_column(self, column: str, early: bool = False) -> bool:
+        """Return whether a column's values are needed: of the early rows if `early`, else of the others."""
         name = normalize_name(column)
-        return name == self.time_column or (
-            name in self.early_row_columns if early else self.columns is None or name in self.columns
-        )
+        if name == self.time_column:
+            return True
+        if early:
+            return name in self.early_row_columns
+        return self.columns is None or name in self.columns
 
 
 @dataclass(frozen=True, kw_only=True)
 class SourcePart:
-    """Files that share their columns and their dialect."""
+    """One SQL relation of a source: files that share their columns and dialect, a database table, or a data frame."""
 
-    relation: str
+    relation: str  # SQL that can follow FROM
     columns: tuple[SourceColumn, ...]
-    labels: tuple[str, ...]
-    file_index_sql: str = "0"  # SQL for a row's index into `labels`
-    row_number_sql: str
-    row_noun: str = "row"
+    labels: tuple[str, ...]  # of its files
+    file_index_sql: str = "0"  # a row's index into `labels`
+    row_number_sql: str  # a row's number in its file
+    row_noun: str = "row"  # what messages call that number
     header: tuple[str, ...] = ()  # the row that was taken for the names, in a format that has no other way to give them
     exact_types: bool = False  # the producer chose the types, so physical types can be compared
     sparse: bool = False  # a key that a record lacks is null, as in JSON
     comma_separated: bool = False
-    record_sql: str | None = None  # SQL for a row's whole text, where the format has one
+    record_sql: str | None = None  # a row's whole text, where the format has one
     should_materialize: bool = False  # reading it twice costs more than keeping it
 
 
 class MalformedRecord(NamedTuple):
-    """A record that is not well formed."""
+    """A record that could not be read as a row, with where it is and why."""
 
     label: str
     line: int
@@ -122,36 +141,52 @@ class MalformedRecord(NamedTuple):
 
 @dataclass
 class Source:
-    """One table's data, opened on one connection."""
+    """One table's data, opened on one connection. Readers add their parts and malformed records to it."""
 
     connection: DuckDBPyConnection
-    origin: str
+    origin: str  # how messages name the data
     reader: ReaderOptions
     declared_columns: tuple[str, ...]  # the contract's column names, which help to find a header
     selection: Selection = Selection()
+    timeout: float = 30
     format: str | None = None  # of files, as a server entry names it
     parts: list[SourcePart] = field(default_factory=list)
     skipped_rows: int = 0  # early rows that were left out, as far as they can be counted without reading them
-    versions: dict[str, str] = field(default_factory=dict)  # by label, where known: changes whenever those rows do
+    versions: dict[str, str] = field(default_factory=dict)  # by label, where known; changes whenever those rows do
     files: list[SourceFile] = field(default_factory=list)
     malformed_count: int = 0
     malformed_samples: list[Sample] = field(default_factory=list)
+    malformed_records: list[MalformedRecord] | None = None  # all of them, if the caller asked to keep them
+    line_noun: str = "line"  # what messages call the position of a record of text
 
-    malformed_records: list[MalformedRecord] | None = None  # every one, where they are wanted
+    @property
+    def context(self) -> Any:
+        """The fetched data and open snapshots of this source's connection."""
+        from contract_ops.sources.resources import resources_of
+
+        return resources_of(self.connection)
 
     def add_malformed(self, file: SourceFile, line: int, reason: str, text: str) -> None:
+        """Count a record that could not be read, and keep the first few as samples."""
         self.malformed_count += 1
         if self.malformed_records is not None:
             self.malformed_records.append(MalformedRecord(file.label, line, reason, text.rstrip("\r\n")))
         if len(self.malformed_samples) < MAX_MALFORMED_SAMPLES:
-            self.malformed_samples.append(Sample(f"{file.label} line {line} ({reason})"))
+            self.malformed_samples.append(Sample(f"{file.label} {self.line_noun} {line} ({reason})"))
 
     def discard_rows(self) -> None:
-        self.parts, self.malformed_count, self.malformed_samples = [], 0, []
-        self.malformed_records = None if self.malformed_records is None else []
+        """Drop the parts and malformed records that were read so far, so that reading can start again."""
+        self.parts = []
+        self.malformed_count = 0
+        self.malformed_samples = []
+        if self.malformed_records is not None:
+            self.malformed_records = []
 
     def stage(self, query: str, stream: Any = None) -> str:
-        """Keep a query's rows in a table, and return its name. The query may read an Arrow stream as `incoming`."""
+        """Store a query's rows in a temporary table, and return its name.
+
+        The query may read the Arrow `stream` under the name `incoming`.
+        """
         table = unique_sql_name()
         if stream is not None:
             self.connection.register("incoming", stream)
@@ -164,28 +199,25 @@ class Source:
 
 
 def unique_sql_name() -> str:
-    return sql.identifier(f"#{next(_serial)}")
+    """Return a quoted name for a temporary table or view, which this process has not used yet."""
+    return sql.identifier(f"#{next(_name_counter)}")
 
 
 def normalize_name(name: str) -> str:
-    """macOS stores an accent as a character of its own, which looks no different."""
+    """Return a column's name as it is compared: trimmed, without case, and with its accents composed.
+
+    macOS stores an accent as a character of its own, which looks no different.
+    """
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-def partition_columns(files: list[SourceFile], file: str, taken: list[str]) -> list[SourceColumn]:
-    """The `key=value` folders that the files lie in, as columns. A file's own column of that name wins."""
-    own = set(map(normalize_name, taken))
-    return [
-        SourceColumn(
-            key,
-            f"CAST({sql.array(dict(f.partitions)[key] for f in files)} AS VARCHAR[])[{file} + 1]",
-            ColumnForm.TEXT,
-            from_folder=True,
-        )
-        for key, _ in files[0].partitions
-        if normalize_name(key) not in own
-    ]
-
-
-def partition_keys(file: SourceFile) -> tuple[str, ...]:
-    return tuple(key for key, _ in file.partitions)
+def partition_columns(files: list[SourceFile], file_index_sql: str, own_columns: list[str]) -> list[SourceColumn]:
+    """Return a column for each key of the files' `key=value` folders, unless they have their own of that name."""
+    taken = set(map(normalize_name, own_columns))
+    columns = []
+    for key in files[0].partition_keys:
+        if normalize_name(key) not in taken:
+            values = sql.array(dict(file.partitions)[key] for file in files)
+            value_sql = f"CAST({values} AS VARCHAR[])[{file_index_sql} + 1]"
+            columns.append(SourceColumn(key, value_sql, ColumnForm.TEXT, from_folder=True))
+    return columns

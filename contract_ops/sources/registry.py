@@ -1,4 +1,9 @@
-"""Open a table's data: from its server, or from a batch that stands in for it."""
+"""Open a table's data, from its server or from a batch that is given in its place.
+
+This is the entry point of the package. `open_table` chooses the reader, imports it only when it is needed, and turns
+whatever goes wrong into a SourceError. A table is scanned more than once, so callers use `raise_if_changed` or
+`detect_source_changes` afterwards to make sure that they saw one version of its files.
+"""
 
 from __future__ import annotations
 
@@ -11,21 +16,26 @@ import duckdb
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import truncate
+from contract_ops.common.settings import load_settings
 from contract_ops.contracts.model import Contract, ReaderOptions, Server, Table
 from contract_ops.sources.files.glob import file_version
 from contract_ops.sources.files.listing import locate_table, read_listing
-from contract_ops.sources.locations import Location, candidate_locations, raise_if_unusable
+from contract_ops.sources.locations import MAX_CAUSE_CHARACTERS, Location, candidate_locations, raise_if_unusable
 from contract_ops.sources.model import FileListing, Selection, Source, SourceFile
 from contract_ops.sources.retry import SourceChangedError, with_retry
 
 
 def list_files(contract: Contract, table: Table, server: Server | None, data: Any = None) -> FileListing | None:
-    """None where the data is not plain files: a frame, a database, a Delta or Iceberg table. Raises SourceError."""
+    """List a table's files without reading them. Raises SourceError.
+
+    Returns None if the data is not plain files: a data frame, a database, or a Delta or Iceberg table.
+    """
+    timeout = load_settings().source_timeout
     candidates = candidate_locations(contract, table, server, data)
     if not candidates:
         return None
-    with _reporting(lambda: candidates[0].origin):
-        found = locate_table(candidates, table)
+    with _translate_read_errors(lambda: candidates[0].origin):
+        found = locate_table(candidates, table, timeout)
     return found if isinstance(found, FileListing) else None
 
 
@@ -39,50 +49,50 @@ def open_table(
     selection: Selection | None = None,
     listing: FileListing | None = None,
 ) -> Source:
-    """With `data` or a `listing`, the server only says how to read it. Raises SourceError.
+    """Open a table's data for SQL. Raises SourceError.
 
-    Remote data is fetched now, into a private folder that goes when the connection closes.
+    With a batch as `data`, or with a `listing`, the server only says how to read it. With `keep_malformed`, the source
+    keeps every malformed record, and not only a few samples. Remote data is fetched now, into a private folder that is
+    removed when the connection closes. If a file changes meanwhile, the table is listed and read again, unless the
+    caller gave the listing.
     """
-    declared = tuple(field.column for field in table.fields)
+    declared_columns = tuple(field.column for field in table.fields)
+    reader = server.reader if server else ReaderOptions()
+    timeout = load_settings().source_timeout
 
     def attempt() -> Source:
-        reader = server.reader if server else ReaderOptions()
-        source = Source(connection, "a data frame", reader, declared, selection or Selection())
-        source.malformed_records = [] if keep_malformed else None
+        source = Source(connection, "a data frame", reader, declared_columns, selection or Selection(), timeout)
+        if keep_malformed:
+            source.malformed_records = []
         try:
-            with _reporting(lambda: source.origin):
+            with _translate_read_errors(lambda: source.origin):
                 if listing:
                     read_listing(source, table, listing, server)
                 else:
-                    _read(source, contract, table, server, data)
+                    _read_table(source, contract, table, server, data)
         except SourceError:
             raise_if_changed(source)  # a file that is still being written is not a damaged one
             raise
         return source
 
-    return attempt() if listing else with_retry(attempt, after=SourceChangedError)
+    return attempt() if listing else with_retry(attempt, timeout, retry_on=SourceChangedError)
 
 
 def raise_if_changed(*sources: Source) -> None:
-    """A table is read more than once, so a file that changed in between could give a verdict on neither version."""
-    for file in (file for source in sources for file in source.files):
-        if file.version and file.key is None and _stamp_now(file) != file.version:  # what was fetched cannot change
-            raise SourceChangedError(
-                f"{file.label} changed while it was being read; "
-                "have its producer write it elsewhere, and then rename it"
-            )
+    """Raise SourceChangedError if a local file of these sources has changed since it was listed.
 
-
-def _stamp_now(file: SourceFile) -> str | None:
-    try:
-        return file_version(file.path.stat())
-    except OSError:
-        return None
+    A table is read more than once, so the results could otherwise be true of neither version.
+    """
+    for source in sources:
+        for file in source.files:
+            if _has_changed(file):
+                remedy = "have its producer write it elsewhere, and then rename it"
+                raise SourceChangedError(f"{file.label} changed while it was being read; {remedy}")
 
 
 @contextmanager
 def detect_source_changes(sources: Callable[[], Iterable[Source]]) -> Iterator[None]:
-    """Whatever the block made of a file that changed under it, an error included, gives way to `Moved`."""
+    """Raise SourceChangedError after the block if a file changed during it, in place of any error of the block's."""
     try:
         yield
     except Exception:
@@ -92,36 +102,49 @@ def detect_source_changes(sources: Callable[[], Iterable[Source]]) -> Iterator[N
 
 
 def unreadable_source_error(origin: str, error: duckdb.Error) -> SourceError:
-    if lack := tempdirs.as_resource_error(error):
-        return lack
-    cause = truncate(str(error).splitlines()[0].partition("Error: ")[2] or str(error), 300)
-    remedy = (
-        "close the program that is writing it"
-        if "lock" in cause.split()
-        else "check that it is whole and in the stated format"
-    )
+    """Return the error to raise when DuckDB failed to read the data that `origin` names."""
+    if resource_error := tempdirs.as_resource_error(error):
+        return resource_error
+    reason = str(error).splitlines()[0].partition("Error: ")[2]
+    cause = truncate(reason or str(error), MAX_CAUSE_CHARACTERS)
+    if "lock" in cause.split():
+        remedy = "close the program that is writing it"
+    else:
+        remedy = "check that it is whole and in the stated format"
     return SourceError(f"{origin} cannot be read ({cause}); {remedy}")
 
 
+def _has_changed(file: SourceFile) -> bool:
+    """Return whether a file was rewritten or removed since it was listed. A fetched or spooled copy cannot be."""
+    if not file.version or file.key is not None:
+        return False
+    try:
+        return file_version(file.path.stat()) != file.version
+    except OSError:
+        return True
+
+
 @contextmanager
-def _reporting(origin: Callable[[], str]) -> Iterator[None]:
+def _translate_read_errors(origin: Callable[[], str]) -> Iterator[None]:
+    """Turn the block's OS and DuckDB errors into SourceError. `origin` is a function, as readers refine the name."""
     try:
         yield
     except OSError as error:
-        fault = f"{error.filename or origin()} cannot be read: {error.strerror or error}"
-        raise tempdirs.as_resource_error(error) or SourceError(fault) from None
+        message = f"{error.filename or origin()} cannot be read: {error.strerror or error}"
+        raise tempdirs.as_resource_error(error) or SourceError(message) from None
     except duckdb.Error as error:
         raise unreadable_source_error(origin(), error) from None
 
 
-def _read(source: Source, contract: Contract, table: Table, server: Server | None, data: Any) -> None:
+def _read_table(source: Source, contract: Contract, table: Table, server: Server | None, data: Any) -> None:
+    """Fill the source from files, a lakehouse table, a data frame or a server, whichever holds the table."""
     if candidates := candidate_locations(contract, table, server, data):
         source.origin = candidates[0].origin
-        found = locate_table(candidates, table)
+        found = locate_table(candidates, table, source.timeout)
         if isinstance(found, FileListing):
             read_listing(source, table, found, server)
         else:
-            _read_lake_table(source, table, found, server)
+            _read_lakehouse_table(source, table, found, server)
     elif data is not None:
         from contract_ops.sources.dataframes import read_dataframe
 
@@ -132,27 +155,30 @@ def _read(source: Source, contract: Contract, table: Table, server: Server | Non
         _read_server(source, contract, table, server)
 
 
-def _read_lake_table(source: Source, table: Table, place: Location, server: Server | None) -> None:
-    source.origin, source.format = place.origin, place.format
-    if place.format == "delta":
+def _read_lakehouse_table(source: Source, table: Table, location: Location, server: Server | None) -> None:
+    """Fill the source from the Delta or Iceberg table at a location."""
+    source.origin = location.origin
+    source.format = location.format
+    if location.format == "delta":
         from contract_ops.sources.lakehouse.delta import read_delta
 
-        read_delta(source, table, place, server)
+        read_delta(source, table, location, server)
     else:
         from contract_ops.sources.lakehouse.iceberg import read_iceberg_files
 
-        read_iceberg_files(source, table, place, server)
+        read_iceberg_files(source, table, location, server)
 
 
 def _read_server(source: Source, contract: Contract, table: Table, server: Server) -> None:
+    """Fill the source from a server that has no path: PostgreSQL, an Iceberg catalog, or a plug-in's."""
     if server.type in ("postgres", "postgresql"):
         from contract_ops.sources.postgres.table import read_postgres
 
         read_postgres(source, contract, table, server)
     elif server.type == "iceberg":
-        from contract_ops.sources.lakehouse.iceberg import read_iceberg
+        from contract_ops.sources.lakehouse.iceberg import read_iceberg_catalog
 
-        read_iceberg(source, contract, table, server)
+        read_iceberg_catalog(source, contract, table, server)
     else:
         from contract_ops.sources.plugins import read_plugin
 

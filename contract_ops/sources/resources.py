@@ -26,7 +26,7 @@ class SourceResources(ExitStack):
 _BY_CONNECTION: dict[int, SourceResources] = {}
 
 
-def holdings_of(connection: DuckDBPyConnection) -> SourceResources:
+def resources_of(connection: DuckDBPyConnection) -> SourceResources:
     if (key := id(connection)) not in _BY_CONNECTION:
         _BY_CONNECTION[key] = SourceResources()
         # A connection has no hook for its closing, but that is when it lets go of what was registered with it.

@@ -1,9 +1,8 @@
-"""Try again after a fault that may pass, with back-off and a time limit."""
+"""Retry a read after an error that may pass. A failed attempt must leave nothing behind."""
 
 from __future__ import annotations
 
 import random
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,47 +11,60 @@ from contract_ops.common.formatting import pluralize
 
 T = TypeVar("T")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 8.0  # seconds
-_LEAST_WAIT = 2.0  # a short limit on retries must not make a healthy server look silent
+_FIRST_PAUSE_SECONDS = 0.2
+_MAX_PAUSE_SECONDS = 8.0
+_MIN_REQUEST_TIMEOUT_SECONDS = 2.0  # a short limit on retries must not make a healthy server look silent
 
 
 class TransientSourceError(SourceError):
-    """A fault that may pass by itself."""
+    """An error that may pass by itself, such as a lost connection."""
 
 
 class SourceChangedError(SourceError):
     """The data changed while it was read, so the reading has to begin again."""
 
 
+def request_timeout(source_timeout: float) -> float:
+    """Return the seconds for which a server may be silent before a request to it fails."""
+    return max(source_timeout, _MIN_REQUEST_TIMEOUT_SECONDS)
+
+
 def retry_once_if_changed(attempt: Callable[[], T]) -> T:
-    """A file that is replaced in the middle is no fault of its producer's. An attempt that fails must leave nothing."""
+    """Call `attempt`, and once more if a file changed under it. Replacing a file is no error of its producer's."""
     try:
         return attempt()
     except SourceChangedError:
         return attempt()
 
 
-def time_limit() -> float:
-    from contract_ops.common.settings import load_settings
+def with_retry(attempt: Callable[[], T], timeout: float, retry_on: type[SourceError] = TransientSourceError) -> T:
+    """Call `attempt` until it no longer raises `retry_on`, with exponential back-off.
 
-    return load_settings().source_timeout
+    Raises a plain SourceError after `timeout` seconds. They run from the first error, as a sound read may be long.
+    """
+    try:
+        return attempt()
+    except retry_on as error:
+        first_error = error
+    import tenacity  # slow to import, and most reads succeed at once
 
+    back_off = tenacity.wait_exponential(multiplier=_FIRST_PAUSE_SECONDS, max=_MAX_PAUSE_SECONDS)
 
-def longest_wait() -> float:
-    """Seconds for which a server may be silent."""
-    return max(time_limit(), _LEAST_WAIT)
+    def pause(state: tenacity.RetryCallState) -> float:
+        jittered = back_off(state) * random.uniform(0.5, 1)  # workers that failed together do not return together
+        return min(jittered, timeout - (state.seconds_since_start or 0))
 
+    def next_attempt() -> T:
+        if retrying.statistics["attempt_number"] == 1:
+            raise first_error  # which starts tenacity's clock and its first pause
+        return attempt()
 
-def with_retry(attempt: Callable[[], T], after: type[SourceError] = TransientSourceError) -> T:
-    """A failed attempt must leave nothing behind. The limit runs from the first fault, as a sound read may be long."""
-    deadline, pause, attempts = None, _FIRST_PAUSE, 0
-    while True:
-        try:
-            return attempt()
-        except after as fault:
-            attempts, deadline = attempts + 1, deadline or time.monotonic() + time_limit()
-            if (left := deadline - time.monotonic()) <= 0:
-                tried = f"{pluralize(attempts, 'attempt')} within the setting source_timeout"
-                raise SourceError(f"{fault} (gave up after {tried})") from None
-        time.sleep(min(pause * random.uniform(0.5, 1), left))  # workers that failed together do not return together
-        pause = min(2 * pause, _LONGEST_PAUSE)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(retry_on), wait=pause, stop=tenacity.stop_after_delay(timeout)
+    )
+    try:
+        return retrying(next_attempt)
+    except tenacity.RetryError as gave_up:
+        last = gave_up.last_attempt
+        attempts = pluralize(last.attempt_number, "attempt")
+        raise SourceError(f"{last.exception()} (gave up after {attempts} within the setting source_timeout)") from None

@@ -1,4 +1,4 @@
-"""Keep a stream of Arrow batches in a private Parquet file, as the engine reads its rows several times."""
+"""Copy a remote table's Arrow batches to a private Parquet file, because the engine reads its rows several times."""
 
 from __future__ import annotations
 
@@ -13,59 +13,39 @@ import pyarrow.parquet as pq
 
 from contract_ops.sources.arrow_batches import group_batches
 from contract_ops.sources.files.parquet import read_parquet
-from contract_ops.sources.model import Source, SourceFile, normalize_name
-from contract_ops.sources.resources import holdings_of
+from contract_ops.sources.model import Selection, Source, SourceFile, normalize_name
 
 # Enough rows for a scan to run at full speed, in few enough bytes to leave the memory to the engine.
-_GROUP_ROWS, _GROUP_BYTES = 120_000, 32 * 1024 * 1024
+_ROW_GROUP_ROWS = 120_000
+_ROW_GROUP_BYTES = 32 * 1024 * 1024
 
 
 @dataclass(frozen=True)
 class TimeFilter:
-    """The rows whose `column` is before `edge`, or all the others."""
+    """A filter that keeps the rows whose `column` is before `boundary` if `early`, and otherwise all the others."""
 
     column: str
-    boundary: date | datetime  # of the column's own kind
+    boundary: date | datetime  # of the column's own type
     early: bool
 
 
 def spool(source: Source, label: str, schema: Any, batches: Iterable[Any]) -> None:
-    """Add these rows as a part, if they all arrive. A column that a batch lacks is null."""
+    """Write Arrow batches to a Parquet file, and add it to the source as a part.
+
+    Nothing is added unless every batch arrives. A column that a batch lacks is null.
+    """
     schema = pa.schema([field.with_nullable(True) for field in schema])
-    file = SourceFile(holdings_of(source.connection).new_folder() / "rows.parquet", label)
+    file = SourceFile(source.context.new_folder() / "rows.parquet", label)
+    conforming = (_conform_to_schema(batch, schema) for batch in batches)
     try:
         with pq.ParquetWriter(file.path, schema, compression="lz4", store_schema=False) as writer:
-            for group in group_batches((_padded(batch, schema) for batch in batches), _GROUP_ROWS, _GROUP_BYTES):
+            for group in group_batches(conforming, _ROW_GROUP_ROWS, _ROW_GROUP_BYTES):
                 writer.write_table(pa.Table.from_batches(group))
     except BaseException:
         file.path.unlink(missing_ok=True)
         raise
     source.files.append(file)
     read_parquet(source, [file])
-
-
-def _padded(batch: Any, schema: Any) -> Any:
-    if batch.schema.names == schema.names:  # by position, as a name may be there twice
-        columns = batch.columns
-    else:
-        columns = [batch[f.name] if f.name in batch.schema.names else pa.nulls(len(batch), f.type) for f in schema]
-    return pa.record_batch([column.cast(f.type) for column, f in zip(columns, schema, strict=True)], schema=schema)
-
-
-def cut_of(source: Source, schema: Any) -> TimeFilter | None:
-    """The late side of the selection, if the table has exactly one such column, and of a type that orders times."""
-    start, fields = (
-        source.selection.start,
-        [field for field in schema if normalize_name(field.name) == source.selection.time_column],
-    )
-    if start is None or len(fields) != 1:
-        return None
-    name, kind, start = fields[0].name, fields[0].type, start.astimezone(UTC)
-    if pa.types.is_date(kind):
-        return TimeFilter(name, start.date() + timedelta(days=start.time() != time()), False)
-    if pa.types.is_timestamp(kind) and not source.selection.expects_dates:
-        return TimeFilter(name, start if kind.tz else start.replace(tzinfo=None), False)
-    return None
 
 
 def spool_selected(
@@ -75,30 +55,67 @@ def spool_selected(
     scan: Callable[[list[str], TimeFilter | None], Iterable[Any]],
     summarise: Callable[[TimeFilter], tuple[int, Any]] | None = None,
 ) -> None:
-    """Spool what the selection needs of a table that can be scanned twice at one version.
+    """Spool only the columns and rows that the source's selection needs.
 
-    `summarise` gives the number of early rows and their latest time as an Arrow scalar, if that beats scanning them.
+    `scan` yields the batches of some columns under a filter. It may be called twice, and must see one version of the
+    table. `summarise` returns the number of early rows and their latest time as an Arrow scalar; pass it if the server
+    can do that faster than a scan.
     """
-    selection, late, unread = source.selection, cut_of(source, schema), 0
+    selection = source.selection
+    late_filter = _late_rows_filter(selection, schema)
+    skipped_rows = 0
 
     def batches() -> Iterator[Any]:
-        nonlocal unread
-        yield from scan([name for name in schema.names if selection.needs_column(name)] or schema.names[:1], late)
-        if late is None:
+        nonlocal skipped_rows
+        needed = [name for name in schema.names if selection.needs_column(name)]
+        yield from scan(needed or schema.names[:1], late_filter)  # rows cannot be counted without a column
+        if late_filter is None:
             return
-        early = replace(late, early=True)
+        early_filter = replace(late_filter, early=True)
         if selection.early_row_columns:
-            yield from scan([name for name in schema.names if selection.needs_column(name, early=True)], early)
+            yield from scan([name for name in schema.names if selection.needs_column(name, early=True)], early_filter)
             return
-        rows, latest = summarise(early) if summarise else _summary(scan([early.column], early), early.column)
+        column = early_filter.column
+        rows, latest = summarise(early_filter) if summarise else _count_and_max(scan([column], early_filter), column)
         if rows:
-            unread = rows - 1
-            yield pa.record_batch({early.column: pa.array([latest])})
+            skipped_rows = rows - 1
+            yield pa.record_batch({column: pa.array([latest])})
 
     spool(source, label, schema, batches())
-    source.skipped_rows = unread
+    source.skipped_rows = skipped_rows
 
 
-def _summary(batches: Iterable[Any], column: str) -> tuple[int, Any]:
-    found = [(len(batch), pc.max(batch[column])) for batch in batches if len(batch)]
-    return sum(rows for rows, _ in found), max((time for _, time in found), key=lambda time: time.value, default=None)
+def _conform_to_schema(batch: Any, schema: Any) -> Any:
+    """Return a batch with exactly the schema's columns and types, with nulls for a column that it lacks."""
+    names = batch.schema.names
+    if names == schema.names:  # by position, as a name may be there twice
+        columns = batch.columns
+    else:
+        columns = [batch[field.name] if field.name in names else pa.nulls(len(batch), field.type) for field in schema]
+    arrays = [column.cast(field.type) for column, field in zip(columns, schema, strict=True)]
+    return pa.record_batch(arrays, schema=schema)
+
+
+def _late_rows_filter(selection: Selection, schema: Any) -> TimeFilter | None:
+    """Return the filter that leaves out early rows, or None unless exactly one column holds their dates or times."""
+    fields = [field for field in schema if normalize_name(field.name) == selection.time_column]
+    if selection.start is None or len(fields) != 1:
+        return None
+    (field,) = fields
+    start = selection.start.astimezone(UTC)
+    if pa.types.is_date(field.type):
+        first_day = start.date() if start.time() == time() else start.date() + timedelta(days=1)
+        return TimeFilter(field.name, first_day, early=False)
+    if pa.types.is_timestamp(field.type) and not selection.expects_dates:
+        return TimeFilter(field.name, start if field.type.tz else start.replace(tzinfo=None), early=False)
+    return None
+
+
+def _count_and_max(batches: Iterable[Any], column: str) -> tuple[int, Any]:
+    """Return the number of rows in the batches, and a column's largest value as an Arrow scalar."""
+    rows = 0
+    maxima = []
+    for batch in filter(len, batches):
+        rows += len(batch)
+        maxima.append(pc.max(batch[column]))
+    return rows, max(maxima, key=lambda scalar: scalar.value, default=None)

@@ -39,7 +39,7 @@ _FAULTS = [
 
 
 def tables():
-    """Orders over some days, the last of which has every fault and totals of a hundredth of the usual."""
+    """Orders over some days, the last of which has every kind of error and totals of a hundredth of the usual."""
     chance, orders = random.Random(1), []
     for day in (400, 300, *range(DAYS, 0, -1)):
         for n in range(ROWS_A_DAY):

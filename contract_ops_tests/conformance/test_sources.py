@@ -80,7 +80,7 @@ CASES = [
 
 
 def outcomes(entry):
-    """Every verdict of a check with keys and SQL, and of a first run without them, by window and id."""
+    """Every result of a check with keys and SQL, and of a first run without them, by window and id."""
     loaded = {}
     for keyed in (True, False):
         fields, options = shop.terms(keyed)
@@ -103,7 +103,7 @@ def from_local_parquet():
 
 
 @pytest.mark.xdist_group("conformance")
-def test_local_parquet_shows_every_fault():
+def test_local_parquet_shows_every_error():
     expected = from_local_parquet()
     failed = {
         rule: value for (when, rule), (status, value, _, _) in expected.items() if (when, status) == ("check", "fail")

@@ -22,14 +22,14 @@ ROWS = [
 ]
 
 
-def spelled(value):
+def as_text(value):
     return "~" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def assert_reads(rows, *fields, malformed=0, **options):
     """The source holds exactly these rows, in any order, and nothing is wrong with them."""
     cells = ", ".join(f"""coalesce(CAST("{f["name"]}"{_as_double(f)} AS VARCHAR), '~')""" for f in fields)
-    expected = "\n".join(sorted("^".join(map(spelled, row)) for row in rows)).replace("'", "''")
+    expected = "\n".join(sorted("^".join(map(as_text, row)) for row in rows)).replace("'", "''")
     seen = f"SELECT concat_ws('^', {cells}) AS line FROM t"
     rule = query(f"SELECT coalesce(string_agg(line, chr(10) ORDER BY line), '') = '{expected}' FROM ({seen})", mustBe=1)
     report = check(*fields, quality=[rule], **options)
@@ -47,7 +47,7 @@ def _as_double(declared):
     return "::DOUBLE" if declared["logicalType"] == "number" else ""
 
 
-def refusal(*fields, rule="source", **options):
+def error_message(*fields, rule="source", **options):
     report = check(*fields, **options)
     assert report.status == result(report, rule).status == "error"
     return result(report, rule).message

@@ -32,8 +32,8 @@ def values(source, name):
     return sorted(found, key=lambda value: (value is not None, value))
 
 
-def fault(report):
-    """The message of a report that could not read its data, and so judged nothing."""
-    assert {each.status for each in report.results} <= {"error", "skip"}, report.results
+def source_error(report):
+    """The message of a report that could not read its data, and so evaluated nothing."""
+    assert {found.status for found in report.results} <= {"error", "skip"}, report.results
     assert report.status == result(report, "source").status == "error"
     return result(report, "source").message

@@ -9,7 +9,7 @@ import fastavro
 import pytest
 
 from contract_ops_tests.building import check, failures, field
-from contract_ops_tests.sources.reading import assert_reads, refusal
+from contract_ops_tests.sources.reading import assert_reads, error_message
 
 MOMENT = datetime(2026, 2, 13, 14, 5, 9, tzinfo=UTC)
 
@@ -46,7 +46,7 @@ def test_logical_types_and_their_nulls(kind, stored, value, read):
     assert_reads([(read,), (None,)], field("x", kind), path=avro(["null", stored], value, None))
 
 
-def test_each_value_of_a_union_is_judged_by_its_own_type():
+def test_each_value_of_a_union_is_evaluated_by_its_own_type():
     path = avro(["null", "long", "string"], 1, -1, "2", None)
     assert failures(check(field("x", "integer", minimum=0), path=path)) == {"x.type": 1, "x.minimum": 1}
 
@@ -65,4 +65,4 @@ def test_nested_and_recursive_records(following):
 def test_a_truncated_file_is_an_error(codec, kept):
     path = Path(avro("long", *range(100), codec=codec))
     path.write_bytes(path.read_bytes()[:kept])
-    assert "not a whole Avro file" in refusal(field("x", "integer"), path=path.name)
+    assert "not a whole Avro file" in error_message(field("x", "integer"), path=path.name)

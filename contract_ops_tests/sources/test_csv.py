@@ -12,11 +12,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from contract_ops.contracts.model import ReaderOptions
-from contract_ops.sources.files import csv as delimited
-from contract_ops.sources.files import text as textfile
+from contract_ops.sources.files.csv import read_csv
+from contract_ops.sources.files.text import MAX_LINE_CHARACTERS
 from contract_ops.sources.model import Source, SourceFile
 from contract_ops_tests.building import check, failures, field, text
-from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, malformed_lines, refusal
+from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, error_message, malformed_lines
 
 A, B, N = field("a"), field("b"), field("n", "integer")
 
@@ -156,6 +156,8 @@ def test_the_first_accent_may_come_late():
     [
         (b"", "is empty"),
         ("a,b\nZürich,Köln\n".encode() + b"x,\xe9\n", "not UTF-8 throughout; set 'encoding'"),
+        ("a,b\nZürich,Köln\n".encode() + b"x,\xe9\ny,z\n", "not UTF-8 throughout; set 'encoding'"),
+        (b"\xef\xbb\xbfa,b\n\xe9,\xe9\ny,z\n", "not UTF-8 throughout; set 'encoding'"),
         (b"a,b\nx,\x81\n", "set 'encoding'"),
         (gzip.compress(b"a,b\nx,y\n", mtime=0)[:-6], "unfinished gzip"),
         (bz2.compress(b"a,b\nx,y\n"), "not with gzip"),
@@ -163,13 +165,13 @@ def test_the_first_accent_may_come_late():
     ],
 )
 def test_what_cannot_be_read_is_an_error(content, cause):
-    assert cause in refusal(A, B, path=saved(content))
+    assert cause in error_message(A, B, path=saved(content))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_line_past_the_limit_is_refused(pack):
-    content = b"a,b\n" + b"x,y\n" * 200 + b"x" * (textfile.MAX_LINE_CHARACTERS + 1)
-    assert "line 202 is past the limit" in refusal(A, B, path=saved(pack(content)))
+    content = b"a,b\n" + b"x,y\n" * 200 + b"x" * (MAX_LINE_CHARACTERS + 1)
+    assert "line 202 is past the limit" in error_message(A, B, path=saved(pack(content)))
 
 
 @pytest.mark.parametrize(
@@ -193,8 +195,14 @@ def test_no_row_vanishes(content, rows, lines):
     assert malformed_lines(report) == lines
 
 
+def test_a_long_cell_is_read_without_raising_the_limit_of_the_whole_process():
+    limit = csv.field_size_limit()
+    assert failures(check(A, path=saved("a\n" + "x" * (limit + 1)))) == {}
+    assert csv.field_size_limit() == limit
+
+
 def test_a_header_past_the_limit_is_refused():
-    assert "16,384 columns" in refusal(A, B, path=saved("a,b" + "," * 1_000_000 + "\nx,y\n"))
+    assert "16,384 columns" in error_message(A, B, path=saved("a,b" + "," * 1_000_000 + "\nx,y\n"))
 
 
 def test_padding_to_the_full_width_of_a_sheet_hides_no_value():
@@ -221,7 +229,7 @@ def read():
 
     def rows_of(content):
         source = Source(connection, "t.csv", ReaderOptions(), ("a", "b"))
-        delimited.read_csv(source, [SourceFile(Path(saved(content)).absolute(), "t.csv")])
+        read_csv(source, [SourceFile(Path(saved(content)).absolute(), "t.csv")])
         (part,) = source.parts
         query = f"SELECT {part.row_number_sql}, {', '.join(c.sql for c in part.columns)} FROM {part.relation}"
         return connection.sql(query).fetchall(), [int(s.place.split()[2]) for s in source.malformed_samples]

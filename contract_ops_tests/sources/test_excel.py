@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from contract_ops_tests.building import check, failures, field, result, text
-from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, refusal
+from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, error_message
 
 N, X = field("n", "integer"), field("x", "number")
 
@@ -61,11 +61,11 @@ def test_the_sheet_is_the_chosen_one_or_the_objects_or_the_only_one_that_fits(ot
     ],
 )
 def test_what_cannot_be_read_is_an_error(sheets, reader, cause):
-    assert cause in refusal(N, path=workbook(**sheets), reader=reader)
+    assert cause in error_message(N, path=workbook(**sheets), reader=reader)
 
 
 def test_another_format_under_its_extension_is_an_error():
-    assert "cannot be read as a spreadsheet" in refusal(N, path=text("t.xlsx", "n\n1\n"))
+    assert "cannot be read as a spreadsheet" in error_message(N, path=text("t.xlsx", "n\n1\n"))
 
 
 def test_an_error_cell_is_no_null():

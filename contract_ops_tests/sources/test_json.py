@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import ReaderOptions
-from contract_ops.sources.files import json as jsonfile
-from contract_ops.sources.files import text as textfile
+from contract_ops.sources.files import json_records
+from contract_ops.sources.files.json import read_json
+from contract_ops.sources.files.text import MAX_LINE_CHARACTERS
 from contract_ops.sources.model import Source, SourceFile
 from contract_ops_tests.building import check, field, result, text
-from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, malformed_lines, refusal
+from contract_ops_tests.sources.reading import FIELDS, NAMES, ROWS, assert_reads, error_message, malformed_lines
 
 N = field("n", "integer")
 RECORDS = [dict(zip(NAMES, row, strict=True)) for row in ROWS]
@@ -78,22 +79,24 @@ def test_no_record_vanishes(content, values, lines):
     "content", ["[", '[{"n": 1}', '[\n{"n": 1},\n{"n": 2}\n', '[{"n": 1},]', '{\n"n": 1', '{"n": 1', '[{"n": 1}] x']
 )
 def test_a_document_that_was_cut_short_is_an_error(content):
-    assert "is not valid JSON (line" in refusal(N, path=text("t.json", content))
+    assert "is not valid JSON (line" in error_message(N, path=text("t.json", content))
 
 
 def test_the_limits(monkeypatch):
-    line = json.dumps({"n": "x" * textfile.MAX_LINE_CHARACTERS})
-    assert "line 1 is past the limit" in refusal(N, path=text("t.json", line))
-    assert "line 2 is past the limit" in refusal(N, path=text("t.json", "{}\n" + line))
-    assert "nests too deeply" in refusal(N, path=text("t.json", "[" * 200_000))
-    assert "different keys" in refusal(N, path=text("t.json", json.dumps(dict.fromkeys(range(jsonfile.MAX_KEYS + 1)))))
-    monkeypatch.setattr(jsonfile, "MAX_DOCUMENT_CHARACTERS", 5)
-    assert "write JSON Lines" in refusal(N, path=text("t.json", '[{"n": 1}]'))
+    line = json.dumps({"n": "x" * MAX_LINE_CHARACTERS})
+    assert "line 1 is past the limit" in error_message(N, path=text("t.json", line))
+    assert "line 2 is past the limit" in error_message(N, path=text("t.json", "{}\n" + line))
+    assert "nests too deeply" in error_message(N, path=text("t.json", "[" * 200_000))
+    assert "different keys" in error_message(
+        N, path=text("t.json", json.dumps(dict.fromkeys(range(json_records.MAX_KEYS + 1))))
+    )
+    monkeypatch.setattr(json_records, "MAX_DOCUMENT_CHARACTERS", 5)
+    assert "write JSON Lines" in error_message(N, path=text("t.json", '[{"n": 1}]'))
 
 
 def test_too_many_keys_are_refused_late_in_a_file_too():
-    many = json.dumps(dict.fromkeys(range(jsonfile.MAX_KEYS + 1)))
-    assert "different keys" in refusal(N, path=text("t.json", json.dumps({"n": "x" * 1_000_000}) + "\n" + many))
+    many = json.dumps(dict.fromkeys(range(json_records.MAX_KEYS + 1)))
+    assert "different keys" in error_message(N, path=text("t.json", json.dumps({"n": "x" * 1_000_000}) + "\n" + many))
 
 
 def test_a_key_that_first_comes_late_is_seen():
@@ -108,7 +111,7 @@ def read():
 
     def records_of(content):
         source = Source(connection, "t.json", ReaderOptions(), ("n",))
-        jsonfile.read_json(source, [SourceFile(Path(text("t.json", content)).absolute(), "t.json")])
+        read_json(source, [SourceFile(Path(text("t.json", content)).absolute(), "t.json")])
         rows = connection.sql(f"SELECT c2 FROM {source.parts[0].relation} ORDER BY rowid").fetchall()
         return [json.loads(record) for (record,) in rows], source.malformed_count
 

@@ -8,10 +8,10 @@ import psycopg
 import pyarrow.parquet as pq
 import pytest
 
-from contract_ops.sources.postgres import table as reading
+from contract_ops.sources.postgres import table as postgres_table
 from contract_ops_tests.building import HOUR, check, contract, failures, field, result, write_contract
 from contract_ops_tests.servers import Postgres
-from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, fault, opened, servers, values
+from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, opened, servers, source_error, values
 
 pytestmark = pytest.mark.xdist_group("postgres")
 
@@ -63,7 +63,7 @@ def stored(db, cases):
     return check(*(declared for _, _, declared in cases), servers=db.entry())
 
 
-def test_native_values_are_judged_as_what_they_are(db):
+def test_native_values_are_evaluated_as_what_they_are(db):
     db("""CREATE TYPE mood AS ENUM ('ok', 'sad'); CREATE TYPE pair AS (a int, b text);
           CREATE DOMAIN cents AS numeric(12, 2); CREATE DOMAIN price AS cents; CREATE DOMAIN ints AS int[]""")
     a = [field("a", "integer", minimum=0)]
@@ -189,14 +189,14 @@ def test_a_table_can_be_split(db, cli):
 
 
 def between_tables(monkeypatch, action):
-    copy, done = reading._copy, []
+    copy, done = postgres_table._copy_table, []
 
     def then(*arguments):
         copy(*arguments)
         if not done:
             done.append(action())
 
-    monkeypatch.setattr(reading, "_copy", then)
+    monkeypatch.setattr(postgres_table, "_copy_table", then)
 
 
 def test_every_table_is_read_in_one_snapshot_which_is_then_let_go(db, monkeypatch):
@@ -231,31 +231,34 @@ def test_a_table_that_is_being_reloaded_never_looks_empty(db, monkeypatch):
         assert failures(check(X, servers=db.entry())) == {"x.minimum": 1}
 
 
-def test_a_view_cannot_write_and_its_fault_costs_only_itself(db):
+def test_a_view_cannot_write_and_its_error_costs_only_itself(db):
     db("CREATE SEQUENCE s; CREATE VIEW t AS SELECT nextval('s') AS x; CREATE TABLE parent AS SELECT -1 AS x")
     report = check(X, tables=[PARENT], servers=db.entry())
     assert "read-only transaction" in result(report, "source", "t").message
     assert result(report, "minimum", "parent").value == 1
 
 
-def test_a_fault_does_not_quote_a_classified_value(db):
+def test_an_error_does_not_quote_a_classified_value(db):
     db("CREATE TABLE rows AS SELECT 'hunter2' AS x; CREATE VIEW t AS SELECT x::int FROM rows")
-    assert "hunter2" in fault(check(X, servers=db.entry()))
-    assert "hunter2" not in fault(check(field("x", "integer", classification="secret"), servers=db.entry()))
+    assert "hunter2" in source_error(check(X, servers=db.entry()))
+    assert "hunter2" not in source_error(check(field("x", "integer", classification="secret"), servers=db.entry()))
 
 
 def test_what_is_missing_or_forbidden_is_named(db, monkeypatch):
     db(f"CREATE TABLE tt AS SELECT 1 AS x; CREATE ROLE {db.schema} LOGIN; GRANT USAGE ON SCHEMA {db.schema} TO PUBLIC")
-    assert "there is no table" in (missing := fault(check(X, servers=db.entry()))) and "did you mean 'tt'" in missing
-    assert "check the server's 'schema'" in fault(check(X, servers=db.entry(schema="absent")))
-    assert 'database "a b\' sslmode=require" does not exist' in fault(
+    assert (
+        "there is no table" in (missing := source_error(check(X, servers=db.entry())))
+        and "did you mean 'tt'" in missing
+    )
+    assert "check the server's 'schema'" in source_error(check(X, servers=db.entry(schema="absent")))
+    assert 'database "a b\' sslmode=require" does not exist' in source_error(
         check(X, servers=db.entry(database="a b' sslmode=require"))
     )
     db("ALTER TABLE tt RENAME TO t")
     monkeypatch.setenv("PGUSER", db.schema)
-    assert "grant the monitor's role SELECT" in fault(check(X, servers=db.entry()))
+    assert "grant the monitor's role SELECT" in source_error(check(X, servers=db.entry()))
     db("GRANT SELECT ON t TO PUBLIC; ALTER TABLE t ENABLE ROW LEVEL SECURITY")
-    assert "BYPASSRLS" in fault(check(X, servers=db.entry()))
+    assert "BYPASSRLS" in source_error(check(X, servers=db.entry()))
 
 
 @pytest.fixture(scope="module")
@@ -274,12 +277,12 @@ def test_the_password_comes_from_the_environment_or_pgpass(guarded, monkeypatch)
     guarded("CREATE TABLE parent AS SELECT 1 AS x")
     options = {"table": {"physicalName": "parent"}, "servers": guarded.entry()}
     monkeypatch.setenv("PGUSER", "monitor")
-    assert "set PGUSER and PGPASSWORD" in fault(check(X, **options))
+    assert "set PGUSER and PGPASSWORD" in source_error(check(X, **options))
     Path("pgpass").touch(0o600)
     Path("pgpass").write_text("127.0.0.1:*:*:monitor:correct horse\n")
     assert check(X, **options).status == "pass"
     monkeypatch.setenv("PGPASSWORD", "wrong horse")
-    refused = fault(check(X, **options))
+    refused = source_error(check(X, **options))
     assert "login" in refused and "horse" not in refused and "gave up" not in refused
 
 
@@ -287,7 +290,7 @@ def test_a_server_that_stops_mid_scan_gives_an_error_and_then_a_clean_run(guarde
     guarded(PAUSING)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: (guarded.wait_for("PgSleep"), guarded.server.stop()))
-        assert "cannot be reached" in fault(check(X, servers=guarded.entry()))
+        assert "cannot be reached" in source_error(check(X, servers=guarded.entry()))
     assert not list(scratch.glob("contract-ops-*/*"))
     guarded.server.start()
     guarded("UPDATE pause SET seconds = 0")

@@ -13,7 +13,7 @@ from botocore.response import StreamingBody
 
 import contract_ops
 from contract_ops.common.errors import SourceError
-from contract_ops.sources.files import listing as filesets
+from contract_ops.sources.files import listing as listing_module
 from contract_ops.sources.model import Selection
 from contract_ops.sources.registry import list_files
 from contract_ops.sources.s3.client import S3Client
@@ -33,7 +33,7 @@ from contract_ops_tests.building import (
     write_contract,
 )
 from contract_ops_tests.servers import S3
-from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, fault, opened, servers, values
+from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, opened, servers, source_error, values
 
 pytestmark = pytest.mark.xdist_group("s3")
 
@@ -84,7 +84,7 @@ def test_a_pattern_finds_the_same_files_as_on_disk(s3):
         local = replace(
             local, servers=(replace(local.servers[0], settings={"path": f"lake/{pattern}", "format": "csv"}),)
         )
-        found = [list_files(each, each.tables[0], each.servers[0]).files for each in (local, remote)]
+        found = [list_files(loaded, loaded.tables[0], loaded.servers[0]).files for loaded in (local, remote)]
         on_disk, in_bucket = ([(file.label, file.partitions, file.size) for file in files] for files in found)
         assert in_bucket == on_disk, pattern
 
@@ -116,16 +116,16 @@ def test_part_of_a_listing_can_be_read_elsewhere(s3):
     listing = replace(listing := pickle.loads(sent), files=listing.files[1:])
     with opened(loaded, listing=listing) as source:
         assert values(source, "x") == ["1", "2"]
-        stamps = source.versions
+        versions = source.versions
     s3.put(f"{url}/2.csv", b"x\n9\n")
     with pytest.raises(SourceError, match=r"2\.csv changed while"), opened(loaded, listing=listing):
         pass
     with opened(loaded) as source:
-        assert [source.versions[label] == stamp for label, stamp in stamps.items()] == [True, False]
+        assert [source.versions[label] == version for label, version in versions.items()] == [True, False]
 
 
 def test_an_object_that_changes_after_the_listing_is_listed_again(s3, monkeypatch):
-    url, read, rewritten = s3.new_folder(), filesets._read, []
+    url, read, rewritten = s3.new_folder(), listing_module._read_files, []
     s3.put(f"{url}/a.csv", b"x\n1\n")
 
     def after_a_rewrite(*arguments):
@@ -133,7 +133,7 @@ def test_an_object_that_changes_after_the_listing_is_listed_again(s3, monkeypatc
             rewritten.extend(s3.put(f"{url}/{name}.csv", b"x\n-1\n-2\n") for name in "ab")
         read(*arguments)
 
-    monkeypatch.setattr(filesets, "_read", after_a_rewrite)
+    monkeypatch.setattr(listing_module, "_read_files", after_a_rewrite)
     assert failures(check(X, servers=at(url))) == {"x.minimum": 4}
 
 
@@ -148,7 +148,7 @@ def test_fetched_data_is_private_and_goes_with_the_connection(s3, scratch):
     )
     assert sorted(failures(report).values()) == [1, 1, 2]
     s3.put(entry[0]["location"] + "/b.parquet", b"PAR1 but cut short")
-    assert "b.parquet" in fault(check(X, servers=entry))
+    assert "b.parquet" in source_error(check(X, servers=entry))
     assert not list(scratch.glob("*/*"))
 
 
@@ -219,16 +219,16 @@ def test_infer_check_and_split_take_an_address(s3, cli):
     assert split.records == [{"rows": 2, "accepted": 1, "rejected": 1, "published": True}]
 
 
-def test_each_fault_is_named(s3, monkeypatch):
-    assert "the bucket of s3://absent/t does not exist" in fault(check(X, servers=at("s3://absent/t")))
-    assert "no file matches s3://lake/absent" in fault(check(X, servers=at("s3://lake/absent")))
-    assert "no valid bucket" in fault(check(X, servers=at("s3:///t")))
+def test_each_error_is_named(s3, monkeypatch):
+    assert "the bucket of s3://absent/t does not exist" in source_error(check(X, servers=at("s3://absent/t")))
+    assert "no file matches s3://lake/absent" in source_error(check(X, servers=at("s3://lake/absent")))
+    assert "no valid bucket" in source_error(check(X, servers=at("s3:///t")))
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
-    refused = fault(check(X, servers=at("s3://lake/t")))
+    refused = source_error(check(X, servers=at("s3://lake/t")))
     assert "login to s3://lake/t was refused" in refused and "not-the-secret" not in refused
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    assert "no AWS credentials" in fault(check(X, servers=at("s3://lake/t")))
+    assert "no AWS credentials" in source_error(check(X, servers=at("s3://lake/t")))
 
 
 def test_a_store_that_stops_mid_scan_gives_an_error_and_then_a_clean_run(monkeypatch, scratch):
@@ -247,7 +247,7 @@ def test_a_store_that_stops_mid_scan_gives_an_error_and_then_a_clean_run(monkeyp
         fields = X, field("noise", format="binary", required=True)
         with monkeypatch.context() as patch:
             patch.setattr(StreamingBody, "iter_chunks", until_it_stops)
-            assert "gave up after" in fault(check(*fields, servers=entry))
+            assert "gave up after" in source_error(check(*fields, servers=entry))
         assert not list(scratch.glob("contract-ops-*/*"))
         monkeypatch.setenv("CONTRACT_OPS_SOURCE_TIMEOUT", "60")
         with ThreadPoolExecutor(1) as pool:  # the next run begins before the store is back, and waits for it

@@ -1,1 +1,1 @@
-"""Read Parquet, CSV, JSON, Avro and Excel files."""
+"""Find and read Parquet, CSV, JSON, Avro and Excel files."""

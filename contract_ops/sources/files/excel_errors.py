@@ -1,4 +1,4 @@
-"""Find the cells of an .xlsx sheet that calamine gives as empty though they are not: `#N/A` must not pass as null."""
+"""Find the error cells of an .xlsx sheet in its XML. calamine gives them as empty, but `#N/A` must not pass as null."""
 
 from __future__ import annotations
 
@@ -11,51 +11,64 @@ from xml.etree import ElementTree
 from contract_ops.common.errors import SourceError
 from contract_ops.sources.model import SourceFile
 
-_WORKBOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
-_SUSPECT = re.compile(rb"""t=["']e["']|<(?:\w+:)?f[ >]""")  # most sheets have neither errors nor formulas
+_WORKBOOK_PATH = "xl/workbook.xml"
+_RELATIONSHIPS_PATH = "xl/_rels/workbook.xml.rels"
+_ERROR_OR_FORMULA = re.compile(rb"""t=["']e["']|<(?:\w+:)?f[ >]""")
+_ERROR_TYPE = "e"
+_NUMBER_TYPE = "n"  # also that of a cell that states none
 
 
-def error_cells(file: SourceFile, sheet: str) -> Iterator[tuple[int, int, str]]:
-    """Each error's row and column, from 0, and its text. A formula that has no stored result is refused."""
-    content = _sheet_xml(file, sheet)
-    if not _SUSPECT.search(content):
+def find_error_cells(file: SourceFile, sheet_name: str) -> Iterator[tuple[int, int, str]]:
+    """Yield each error cell's row and column, from 0, and its text.
+
+    Raises SourceError for a formula with no stored result, which calamine also gives as empty.
+    """
+    xml = _read_sheet_xml(file, sheet_name)
+    if not _ERROR_OR_FORMULA.search(xml):  # most sheets have neither, and need not be parsed
         return
-    for row, column, cell in _cells(content):
+    for row, column, cell in _iter_cells(xml):
         value = cell.findtext("{*}v")
-        if value and cell.get("t") == "e":
+        cell_type = cell.get("t", _NUMBER_TYPE)
+        if value and cell_type == _ERROR_TYPE:
             yield row, column, value
-        elif not value and cell.get("t", "n") == "n" and cell.find("{*}f") is not None:
+        elif not value and cell_type == _NUMBER_TYPE and cell.find("{*}f") is not None:
             raise SourceError(
                 f"{file.label} row {row + 1} has a formula that was never calculated; "
                 "open the file in a spreadsheet program and save it, or write values"
             )
 
 
-def _sheet_xml(file: SourceFile, sheet: str) -> bytes:
-    """Empty for the other spreadsheet formats."""
+def _read_sheet_xml(file: SourceFile, sheet_name: str) -> bytes:
+    """Return the XML of a sheet, or nothing if the workbook is in another format than .xlsx."""
     if not zipfile.is_zipfile(file.path):
         return b""
     with zipfile.ZipFile(file.path) as archive:
-        if _WORKBOOK not in archive.namelist():
+        if _WORKBOOK_PATH not in archive.namelist():
             return b""
-        sheets = ElementTree.fromstring(archive.read(_WORKBOOK)).iterfind(".//{*}sheet")
-        ids = [value for s in sheets if s.get("name") == sheet for key, value in s.items() if key.endswith("}id")]
-        targets = {link.get("Id"): link.get("Target", "") for link in ElementTree.fromstring(archive.read(_LINKS))}
-        return archive.read("xl/" + targets[ids[0]].removeprefix("/").removeprefix("xl/"))
+        sheets = ElementTree.fromstring(archive.read(_WORKBOOK_PATH)).iterfind(".//{*}sheet")
+        attributes = {sheet.get("name"): sheet.attrib for sheet in sheets}[sheet_name]
+        relationship_ids = [value for key, value in attributes.items() if key.endswith("}id")]
+        relationships = ElementTree.fromstring(archive.read(_RELATIONSHIPS_PATH))
+        targets = {relationship.get("Id"): relationship.get("Target", "") for relationship in relationships}
+        return archive.read("xl/" + targets[relationship_ids[0]].removeprefix("/").removeprefix("xl/"))
 
 
-def _cells(content: bytes) -> Iterator[tuple[int, int, ElementTree.Element]]:
-    """A row or cell that does not state its place follows the one before."""
-    row = 0
-    for _, element in ElementTree.iterparse(BytesIO(content)):
+def _iter_cells(xml: bytes) -> Iterator[tuple[int, int, ElementTree.Element]]:
+    """Yield each cell with its row and column, from 0. A row or cell that states no position follows the last."""
+    row_number = 0
+    for _, element in ElementTree.iterparse(BytesIO(xml)):
         if element.tag.endswith("}row"):
-            row, column = int(element.get("r", row + 1)), 0
+            row_number = int(element.get("r", row_number + 1))
+            column_number = 0
             for cell in element.iterfind("{*}c"):
-                column = _column_number(cell.get("r", "")) or column + 1
-                yield row - 1, column - 1, cell
+                column_number = _column_number(cell.get("r", "")) or column_number + 1
+                yield row_number - 1, column_number - 1, cell
             element.clear()
 
 
 def _column_number(reference: str) -> int:
-    letters = reversed(reference.rstrip("0123456789").upper())
-    return sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(letters))
+    """Return the column of a reference such as `AB7`, from 1, or 0 if it is empty."""
+    number = 0
+    for letter in reference.rstrip("0123456789").upper():
+        number = number * 26 + ord(letter) - ord("A") + 1
+    return number

@@ -1,4 +1,4 @@
-"""List a table's files, on this machine or in a bucket, and then read them."""
+"""List a table's files, on this machine or in a bucket, and hand them to the reader for their format."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from contract_ops.sources.duckdb_file import read_duckdb
 from contract_ops.sources.files.csv import read_csv
 from contract_ops.sources.files.excel import read_excel
 from contract_ops.sources.files.glob import (
-    SUFFIXES,
-    TABLE_FORMATS,
+    LAKEHOUSE_FORMATS,
+    MASKED_PARTITION,
+    SUFFIXES_BY_FORMAT,
     WILDCARD,
     DeltaFolderError,
     find_files,
@@ -24,70 +25,88 @@ from contract_ops.sources.files.glob import (
 from contract_ops.sources.files.json import read_json
 from contract_ops.sources.files.parquet import read_parquet
 from contract_ops.sources.files.partition_pruning import PartitionPruner
-from contract_ops.sources.locations import Location, secret_columns, server_setting
+from contract_ops.sources.locations import Location, classified_columns, server_setting
 from contract_ops.sources.model import FileListing, Source, SourceFile
 
 
-def locate_table(candidates: list[Location], table: Table) -> FileListing | Location:
-    """The files of the first place that has any, or the place of a table whose own log says which files count."""
-    for place in candidates:
-        if place.format in TABLE_FORMATS:
-            return place
+def locate_table(candidates: list[Location], table: Table, timeout: float) -> FileListing | Location:
+    """List the files at the first location that has any. Raises SourceError if none has.
+
+    For a Delta or Iceberg table, whose own log says which files count, its location is returned instead.
+    """
+    for location in candidates:
+        if location.format in LAKEHOUSE_FORMATS:
+            return location
         try:
-            files = _files_at(place, [field.column for field in table.fields])
+            files = _find_files_at(location, [field.column for field in table.fields], timeout)
         except DeltaFolderError:
-            if place.format is None and not WILDCARD.search(place.path):
-                return replace(place, format="delta")
+            if location.format is None and not WILDCARD.search(location.path):
+                return replace(location, format="delta")
             raise SourceError(
-                f"{place.origin} is a Delta table, whose files may hold deleted rows; name it with 'format: delta'"
+                f"{location.origin} is a Delta table, whose files may hold deleted rows; name it with 'format: delta'"
             ) from None
         if files:
-            secrets = secret_columns(table)
-            files = [replace(file, label=mask_secret_partitions(file.label, secrets)) for file in files]
-            origin = f"{pluralize(len(files), 'file')} of {place.origin}" if len(files) > 1 else place.origin
-            return FileListing(origin, place.format or _format_shown(origin, files), tuple(files), place.bucket)
-    folders = dict.fromkeys(str(base.resolve()) for base in place.base_folders)
-    where = "" if place.bucket or Path(place.origin).is_absolute() else f" in {' or '.join(folders)}"
-    raise SourceError(f"no file matches {place.origin}{where}; check the path, and that the data was delivered")
-
-
-def _files_at(place: Location, declared: list[str]) -> list[SourceFile]:
-    if not place.bucket:
-        return find_files(place.path, place.base_folders, place.format, declared)
-    from contract_ops.sources.s3.client import S3Client
-    from contract_ops.sources.s3.keys import find_objects
-
-    with S3Client(place.bucket, place.origin) as client:
-        return find_objects(client, place.key, place.format, declared)
-
-
-def _format_shown(origin: str, files: list[SourceFile]) -> str:
-    forms = {format_from_suffix(file.path) for file in files}
-    if len(forms) > 1 or None in forms:
-        known = join_limited((suffixes[0] for suffixes in SUFFIXES.values()), len(SUFFIXES))
-        raise SourceError(f"the format of {origin} cannot be told; name files that all end in one of: {known}")
-    return str(forms.pop())
+            return _make_listing(location, table, files)
+    raise _no_files_error(candidates[-1])
 
 
 def read_listing(source: Source, table: Table, listing: FileListing, server: Server | None) -> None:
-    source.origin, source.format = listing.origin, listing.format
+    """Add the listed files to the source, leaving out early partitions where that is safe."""
+    source.origin = listing.origin
+    source.format = listing.format
     if listing.format != "duckdb":  # its rows may also be in its log, or be a view of other files
         # A label whose folder is masked may stand for other rows tomorrow.
-        source.versions = {file.label: file.version for file in listing.files if "=*/" not in file.label}
-    if listing.format != "parquet":
-        pruning = PartitionPruner(source, table, listing.files)
-        if left_out := len(listing.files) - len(pruning.kept):
-            _read(source, table, listing, pruning.kept, server)
-            if pruning.was_sound(source):
-                source.origin += f" ({pluralize(left_out, 'file')} of earlier partitions not read)"
+        source.versions = {file.label: file.version for file in listing.files if MASKED_PARTITION not in file.label}
+    if listing.format != "parquet":  # which is pruned by its footers
+        pruner = PartitionPruner(source, table, listing.files)
+        if pruned_count := len(listing.files) - len(pruner.kept_files):
+            _read_files(source, table, listing, pruner.kept_files, server)
+            if pruner.was_safe(source):
+                source.origin += f" ({pluralize(pruned_count, 'file')} of earlier partitions not read)"
                 return
             source.discard_rows()
-    _read(source, table, listing, listing.files, server)
+    _read_files(source, table, listing, listing.files, server)
 
 
-def _read(
+def _find_files_at(location: Location, declared_columns: list[str], timeout: float) -> list[SourceFile]:
+    """Return the local files or the objects in a bucket that a location matches."""
+    if not location.bucket:
+        return find_files(location.path, location.base_folders, location.format, declared_columns)
+    from contract_ops.sources.s3.client import S3Client
+    from contract_ops.sources.s3.keys import find_objects
+
+    with S3Client(location.bucket, location.origin, timeout) as client:
+        return find_objects(client, location.key, location.format, declared_columns)
+
+
+def _make_listing(location: Location, table: Table, files: list[SourceFile]) -> FileListing:
+    """Return the listing of a location's files, with classified values masked in their labels."""
+    classified = classified_columns(table)
+    files = [replace(file, label=mask_secret_partitions(file.label, classified)) for file in files]
+    origin = f"{pluralize(len(files), 'file')} of {location.origin}" if len(files) > 1 else location.origin
+    return FileListing(origin, location.format or _common_format(origin, files), tuple(files), location.bucket)
+
+
+def _common_format(origin: str, files: list[SourceFile]) -> str:
+    """Return the format that all the files' extensions show. Raises SourceError if they do not agree on one."""
+    formats = {format_from_suffix(file.path) for file in files}
+    if len(formats) > 1 or None in formats:
+        known = join_limited((suffixes[0] for suffixes in SUFFIXES_BY_FORMAT.values()), len(SUFFIXES_BY_FORMAT))
+        raise SourceError(f"the format of {origin} cannot be told; name files that all end in one of: {known}")
+    return str(formats.pop())
+
+
+def _no_files_error(location: Location) -> SourceError:
+    """Return the error for a location that matches nothing. For a relative path it names the folders searched."""
+    folders = dict.fromkeys(str(base.resolve()) for base in location.base_folders)
+    where = "" if location.bucket or Path(location.origin).is_absolute() else f" in {' or '.join(folders)}"
+    return SourceError(f"no file matches {location.origin}{where}; check the path, and that the data was delivered")
+
+
+def _read_files(
     source: Source, table: Table, listing: FileListing, wanted: Sequence[SourceFile], server: Server | None
 ) -> None:
+    """Fetch the wanted files if they are in a bucket, and read them with the reader for the listing's format."""
     files = list(wanted)
     if listing.bucket:
         from contract_ops.sources.s3.fetching import fetch_files

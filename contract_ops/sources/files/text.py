@@ -1,4 +1,4 @@
-"""Open a text file however it was compressed or encoded."""
+"""Open a text file, whether or not it is gzipped and whatever its encoding."""
 
 from __future__ import annotations
 
@@ -7,28 +7,89 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate
 from typing import IO, cast
 
-from contract_ops.common.encoding import FALLBACK, detect_encoding, marked_encoding, utf8_or_fallback
+from contract_ops.common.encoding import BOM_ENCODINGS, WINDOWS_ENCODING, detect_encoding
 from contract_ops.common.errors import SourceError
 from contract_ops.sources.model import SourceFile
 
-MAX_LINE_CHARACTERS = 16_000_000  # characters in a CSV row or a JSON record
+MAX_LINE_CHARACTERS = 16_000_000  # in a CSV row or a JSON record
 
-_BLOCK = 1 << 20
-_LONGEST_CHARACTER = 4
-_BINARY_FORMATS = (b"PAR1", b"PK\x03\x04", b"Obj\x01", b"\xd0\xcf\x11\xe0")  # Parquet, zip or xlsx, Avro, xls
-_OTHER_COMPRESSIONS = (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"\x04\x22\x4d\x18", b"BZh91AY")  # zstd, xz, LZ4, bzip2
+_BLOCK_SIZE = 1 << 20  # bytes or characters that are read at a time
+_MAX_CHARACTER_BYTES = 4
+_GZIP_SIGNATURE = b"\x1f\x8b"
+_BINARY_SIGNATURES = (b"PAR1", b"PK\x03\x04", b"Obj\x01", b"\xd0\xcf\x11\xe0")  # Parquet, zip or xlsx, Avro, xls
+_COMPRESSION_SIGNATURES = (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"\x04\x22\x4d\x18", b"BZh91AY")  # zstd, xz, LZ4, bzip2
 
 
 def is_gzip(file: SourceFile) -> bool:
-    with file.path.open("rb") as raw:
-        return raw.read(2) == b"\x1f\x8b"
+    """Return whether a file's content is gzipped, whatever its name."""
+    with file.path.open("rb") as stream:
+        return stream.read(len(_GZIP_SIGNATURE)) == _GZIP_SIGNATURE
+
+
+def file_encoding(file: SourceFile, declared_encoding: str | None) -> str:
+    """Return a file's encoding: that of its byte-order mark, else the declared one, else the detected one.
+
+    Raises SourceError if it is not a text file.
+    """
+    with _open_bytes(file) as stream:
+        head = stream.read(_BLOCK_SIZE)
+        if head.startswith(_BINARY_SIGNATURES):
+            raise SourceError(f"{file.label} is not a text file; set the server's 'format', or correct its extension")
+        if head.startswith(_COMPRESSION_SIGNATURES):
+            raise SourceError(f"{file.label} is compressed, but not with gzip; unpack it, or use gzip")
+        if declared_encoding:
+            detected = detect_encoding(head)
+            return detected if detected in BOM_ENCODINGS else declared_encoding
+        return detect_encoding(_first_non_ascii_block(head, stream))
 
 
 @contextmanager
-def _bytes_of(file: SourceFile) -> Iterator[IO[bytes]]:
+def open_text(file: SourceFile, encoding: str, newline: str | None = "") -> Iterator[IO[str]]:
+    """Open a file as text, by default with its line ends as they are. Raises SourceError if it cannot be decoded."""
+    try:
+        with _open_bytes(file) as stream, io.TextIOWrapper(stream, encoding, newline=newline) as text:
+            yield text
+    except UnicodeError:
+        name = "UTF-8 or Windows-1252" if encoding == WINDOWS_ENCODING else encoding.removesuffix("-sig").upper()
+        raise SourceError(
+            f"{file.label} is not {name} throughout; set 'encoding' in the server's reader property"
+        ) from None
+
+
+def is_longer_than(file: SourceFile, encoding: str, limit: int) -> bool:
+    """Return whether a file has more than `limit` characters, without reading further than that."""
+    characters = 0
+    with open_text(file, encoding) as text:
+        while characters <= limit and (block := text.read(_BLOCK_SIZE)):
+            characters += len(block)
+    return characters > limit
+
+
+def raise_if_line_too_long(file: SourceFile, encoding: str) -> None:
+    """Raise SourceError if any line of a file is past the limit.
+
+    This is a quick pass before any row is parsed, so that a long line late in a file is found about as soon as an
+    early one.
+    """
+    line_number = 1
+    line_length = 0
+    with open_text(file, encoding, newline=None) as text:
+        while block := text.read(_BLOCK_SIZE):
+            first_break = block.find("\n")
+            line_length += len(block) if first_break < 0 else first_break
+            if line_length > MAX_LINE_CHARACTERS:
+                limit = f"{MAX_LINE_CHARACTERS:,} characters"
+                raise SourceError(f"{file.label} line {line_number} is past the limit of {limit}; split the record")
+            if first_break >= 0:  # lines that lie inside one block are shorter than the limit
+                line_number += block.count("\n")
+                line_length = len(block) - block.rfind("\n") - 1
+
+
+@contextmanager
+def _open_bytes(file: SourceFile) -> Iterator[IO[bytes]]:
+    """Open a file's bytes, unpacking gzip. Raises SourceError if the gzip is damaged."""
     try:
         with gzip.open(file.path) if is_gzip(file) else file.path.open("rb") as stream:
             yield cast(IO[bytes], stream)
@@ -36,58 +97,18 @@ def _bytes_of(file: SourceFile) -> Iterator[IO[bytes]]:
         raise SourceError(f"{file.label} is a damaged or unfinished gzip file; write it again") from None
 
 
-def encoding_of(file: SourceFile, declared: str | None) -> str:
-    """What a byte-order mark says, else what is declared, else what the bytes show."""
-    with _bytes_of(file) as stream:
-        head = stream.read(_BLOCK)
-        if head.startswith(_BINARY_FORMATS):
-            raise SourceError(f"{file.label} is not a text file; set the server's 'format', or correct its extension")
-        if head.startswith(_OTHER_COMPRESSIONS):
-            raise SourceError(f"{file.label} is compressed, but not with gzip; unpack it, or use gzip")
-        if known := marked_encoding(head) or declared:
-            return known
-        if head.isascii() and b"\0" not in head:
-            return _late_encoding(stream)
-        return detect_encoding(head + stream.read(_LONGEST_CHARACTER), whole=not stream.read(1))
+def _first_non_ascii_block(head: bytes, stream: IO[bytes]) -> bytes:
+    """Return the first block that can show a file's encoding, as its first accent may come late.
 
-
-def _late_encoding(stream: IO[bytes]) -> str:
-    """Judged by the first block that is not ASCII, as the first accent may come late."""
-    unbroken = 0
-    while unbroken <= MAX_LINE_CHARACTERS and (block := stream.read(_BLOCK)):
+    It is empty for a file of plain ASCII, and for one with so long a line that it will be refused anyway.
+    """
+    if b"\0" in head:  # as in UTF-16, whose bytes may all be ASCII
+        return head + stream.read(_MAX_CHARACTER_BYTES)
+    block = head
+    bytes_without_break = 0
+    while block and bytes_without_break <= MAX_LINE_CHARACTERS:
         if not block.isascii():
-            return utf8_or_fallback(block + stream.read(_LONGEST_CHARACTER), whole=not stream.read(1))
-        unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
-    return "utf-8"
-
-
-@contextmanager
-def open_text(file: SourceFile, encoding: str, newline: str | None = "") -> Iterator[IO[str]]:
-    try:
-        with _bytes_of(file) as stream, io.TextIOWrapper(stream, encoding, newline=newline) as text:
-            yield text
-    except UnicodeError:
-        name = "UTF-8 or Windows-1252" if encoding == FALLBACK else encoding.removesuffix("-sig").upper()
-        raise SourceError(
-            f"{file.label} is not {name} throughout; set 'encoding' in the server's reader property"
-        ) from None
-
-
-def is_longer_than(file: SourceFile, encoding: str, limit: int) -> bool:
-    with open_text(file, encoding) as text:
-        return any(length > limit for length in accumulate(map(len, iter(lambda: text.read(_BLOCK), ""))))
-
-
-def raise_if_line_too_long(file: SourceFile, encoding: str) -> None:
-    """A quick pass before any row is parsed, so that a long line is refused about as soon late in a file as early."""
-    number, length = 1, 0
-    with open_text(file, encoding, newline=None) as text:
-        while block := text.read(_BLOCK):
-            end = block.find("\n")
-            length += len(block) if end < 0 else end
-            if length > MAX_LINE_CHARACTERS:
-                raise SourceError(
-                    f"{file.label} line {number} is past the limit of {MAX_LINE_CHARACTERS:,} characters; split the record"
-                )
-            if end >= 0:
-                number, length = number + block.count("\n"), len(block) - block.rfind("\n") - 1
+            return block + stream.read(_MAX_CHARACTER_BYTES)  # the block may end inside its only accent
+        bytes_without_break = 0 if b"\n" in block or b"\r" in block else bytes_without_break + len(block)
+        block = stream.read(_BLOCK_SIZE)
+    return b""

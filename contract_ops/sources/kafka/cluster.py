@@ -1,24 +1,31 @@
-"""Reach a contract's Kafka cluster. The contract gives the address, and the environment everything else."""
+"""Connect to a contract's Kafka cluster, and explain the client's errors.
+
+The contract gives the address. Every other client setting comes from a `CONTRACT_OPS_KAFKA_*` variable, so that
+`CONTRACT_OPS_KAFKA_SASL_USERNAME` sets `sasl.username`.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from contract_ops.common.errors import SourceError, require_extra
 from contract_ops.common.formatting import quote_value, truncate
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.locations import expand_variables
+from contract_ops.sources.locations import MAX_CAUSE_CHARACTERS, expand_variables
 
 with require_extra("Kafka", "kafka"):
     from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
 VARIABLE_PREFIX = "CONTRACT_OPS_KAFKA_"
 TIMEOUT_VARIABLE = f"{VARIABLE_PREFIX}TIMEOUT"
-TIMEOUT_SECONDS = 15.0
+DEFAULT_TIMEOUT_SECONDS = 15.0
+MAX_TIMEOUT_SECONDS = 3600
 
+# A variable can override a default, but not a fixed setting.
+_CLIENT_DEFAULTS = {"client.id": "contract-ops", "log_level": 2}
 _CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 10}  # the default idles for a second whenever its queue was full
 _CONSUMER_FIXED = {
     "enable.auto.commit": False,
@@ -36,38 +43,35 @@ _PRODUCER_FIXED = {"acks": "all", "enable.idempotence": True, "delivery.report.o
 
 
 def topic_name(server: Server, table: Table) -> str:
-    named = expand_variables(str(server.settings.get("topic", "{object}")))
-    return named.replace("{model}", table.physical_name).replace("{object}", table.physical_name)
-
-
-def _timeout() -> float:
-    try:
-        if 0 < (seconds := float(os.environ.get(TIMEOUT_VARIABLE) or TIMEOUT_SECONDS)) <= 3600:
-            return seconds
-    except ValueError:
-        pass
-    raise SourceError(f"{TIMEOUT_VARIABLE} must be a number of seconds, above 0 and at most 3600")
+    """Return the topic that holds a table: the server's `topic`, or else the table's physical name."""
+    pattern = expand_variables(str(server.settings.get("topic", "{object}")))
+    return pattern.replace("{model}", table.physical_name).replace("{object}", table.physical_name)
 
 
 class KafkaCluster:
+    """Makes the consumers and producers for one server entry."""
+
     def __init__(self, server: Server) -> None:
-        self._given = {
+        self._user_settings = {
             name.removeprefix(VARIABLE_PREFIX).lower().replace("_", "."): value
             for name, value in os.environ.items()
             if name.startswith(VARIABLE_PREFIX) and name != TIMEOUT_VARIABLE and value
         }
-        # Messages keep a variable's name and never show its value.
+        # How messages name the cluster. They keep a variable's name and never show its value.
         self.label = "${" + VARIABLE_PREFIX + "BOOTSTRAP_SERVERS}"
-        if "bootstrap.servers" not in self._given:
+        if "bootstrap.servers" not in self._user_settings:
             self.label = str(server.settings["host"])
-            self._given["bootstrap.servers"] = expand_variables(self.label)
-        self.timeout = _timeout()
-        self._last_fault: KafkaError | None = None
+            self._user_settings["bootstrap.servers"] = expand_variables(self.label)
+        self.timeout = _read_timeout()
+        self._last_error: KafkaError | None = None
 
     @contextmanager
     def consumer(self, group: str, fixed: Mapping[str, Any]) -> Iterator[Consumer]:
-        """Inside the block, the client's own exceptions become SourceError."""
-        settings = self._settings(_CONSUMER_DEFAULTS, {**_CONSUMER_FIXED, **fixed, "group.id": group})
+        """Open a consumer, with `fixed` settings that no variable overrides.
+
+        Inside the block, the client's own exceptions become SourceError.
+        """
+        settings = self._client_settings(_CONSUMER_DEFAULTS, {**_CONSUMER_FIXED, **fixed, "group.id": group})
         try:
             with closing(Consumer(settings)) as consumer:
                 yield consumer
@@ -75,17 +79,11 @@ class KafkaCluster:
             raise self.translate_error(error.args[0]) from None
 
     def producer(self, on_failure: Any) -> Producer:
-        return Producer(self._settings(_PRODUCER_DEFAULTS, {**_PRODUCER_FIXED, "on_delivery": on_failure}))
-
-    def _settings(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
-        return {"client.id": "contract-ops", "log_level": 2, **defaults, **self._given, **fixed, "error_cb": self._note}
-
-    def _note(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_fault = error
+        """Return an idempotent producer, which calls `on_failure` for each message that it cannot deliver."""
+        return Producer(self._client_settings(_PRODUCER_DEFAULTS, {**_PRODUCER_FIXED, "on_delivery": on_failure}))
 
     def describe_topic(self, consumer: Consumer, topic: str) -> tuple[str, list[int]]:
-        """The cluster's id, and the topic's partitions."""
+        """Return the cluster's id and the topic's sorted partition numbers. Raises SourceError."""
         try:
             metadata = consumer.list_topics(topic, timeout=self.timeout)
         except KafkaException as error:
@@ -93,23 +91,44 @@ class KafkaCluster:
                 consumer.poll(0)  # hands over the reason, which tells a wrong password from a wrong address
             raise self.unreachable_error(error.args[0]) from None
         found = metadata.topics[topic]
+        name = quote_value(topic)
         if found.error and found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise SourceError(
-                f"Kafka at {self.label} has no topic {quote_value(topic)}; create it, or correct its name"
-            )
+            raise SourceError(f"Kafka at {self.label} has no topic {name}; create it, or correct its name")
         if found.error or not found.partitions:
-            why = found.error.str() if found.error else "it has no partitions"
-            raise SourceError(f"the topic {quote_value(topic)} cannot be used ({why}); check its name and your rights")
+            cause = found.error.str() if found.error else "it has no partitions"
+            raise SourceError(f"the topic {name} cannot be used ({cause}); check its name and your rights")
         return metadata.cluster_id or "", sorted(found.partitions)
 
     def unreachable_error(self, error: KafkaError | None = None) -> SourceError:
-        cause = self._last_fault or error
-        why = KafkaError(cause.code()).str() if cause else f"no answer in {self.timeout:g} s"
-        return SourceError(f"Kafka at {self.label} cannot be reached ({why}); check the address and {VARIABLE_PREFIX}*")
+        """Return the error for a cluster that does not answer, with the most telling cause that the client gave."""
+        error = self._last_error or error
+        cause = KafkaError(error.code()).str() if error else f"no answer in {self.timeout:g} s"
+        remedy = f"check the address and {VARIABLE_PREFIX}*"
+        return SourceError(f"Kafka at {self.label} cannot be reached ({cause}); {remedy}")
 
     def translate_error(self, error: KafkaError) -> SourceError:
-        if error.code() == KafkaError._INVALID_ARG:
-            return SourceError(f"a Kafka setting is wrong ({truncate(error.str(), 300)}); correct {VARIABLE_PREFIX}*")
+        """Return the SourceError for an error of the client."""
         if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._ALL_BROKERS_DOWN):
             return self.unreachable_error(error)
-        return SourceError(f"Kafka at {self.label} reported: {truncate(error.str(), 300)}")
+        cause = truncate(error.str(), MAX_CAUSE_CHARACTERS)
+        if error.code() == KafkaError._INVALID_ARG:
+            return SourceError(f"a Kafka setting is wrong ({cause}); correct {VARIABLE_PREFIX}*")
+        return SourceError(f"Kafka at {self.label} reported: {cause}")
+
+    def _client_settings(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a client's settings: the defaults, overridden by the user's, overridden by the fixed ones."""
+        return {**_CLIENT_DEFAULTS, **defaults, **self._user_settings, **fixed, "error_cb": self._record_error}
+
+    def _record_error(self, error: KafkaError) -> None:
+        """Keep the client's latest background error, unless it only says that every broker is down."""
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error
+
+
+def _read_timeout() -> float:
+    """Return the seconds to wait for the cluster, from the environment. Raises SourceError for a bad value."""
+    with suppress(ValueError):
+        seconds = float(os.environ.get(TIMEOUT_VARIABLE) or DEFAULT_TIMEOUT_SECONDS)
+        if 0 < seconds <= MAX_TIMEOUT_SECONDS:
+            return seconds
+    raise SourceError(f"{TIMEOUT_VARIABLE} must be a number of seconds, above 0 and at most {MAX_TIMEOUT_SECONDS}")

@@ -1,4 +1,4 @@
-"""Turn a message's bytes into one line of JSON, or say why they are no record."""
+"""Decode the bytes of a JSON or Avro message to one line of JSON, or say why they are not a record."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
@@ -18,36 +18,38 @@ from contract_ops.contracts.model import Server
 from contract_ops.sources.files.text import MAX_LINE_CHARACTERS
 
 REGISTRY_VARIABLE = "CONTRACT_OPS_REGISTRY_URL"
-UNKNOWN_SCHEMA_CACHE_SECONDS = 5.0  # for which an id stays unknown, so that a flood of it does not flood the registry
+UNKNOWN_SCHEMA_CACHE_SECONDS = 5.0  # so that a flood of messages with an unknown id does not flood the registry
 
-_FRAME = 5  # a zero byte, and the schema's id
-_MAX_SCHEMAS = 10_000
+_FRAME_BYTES = 5  # before an Avro record: a zero byte, and the schema's id
+_MAX_SCHEMA_ID = 2**31 - 1  # ids are signed, and a registry takes a larger one for a wrong path
+_MAX_CACHED_SCHEMAS = 10_000
 
 PayloadDecoder = Callable[[bytes], str]
-_Schema = tuple[Any, Callable[[Any], str]]  # as fastavro parsed it, and how its records become JSON
 
 
 class MalformedMessageError(Exception):
-    """The message is at fault. The reason quotes none of it."""
+    """A message is not a record. The reason quotes none of its content."""
 
 
 class RegistryUnavailableError(SourceError):
-    """The message may well be good."""
+    """The schema registry could not be asked, so the message may well be good."""
 
 
 def make_decoder(server: Server) -> PayloadDecoder:
-    match form := str(server.settings.get("format", "json")).lower():
+    """Return the function that decodes messages in the server's format. It raises MalformedMessageError."""
+    match message_format := str(server.settings.get("format", "json")).lower():
         case "json":
             encoding = server.reader.encoding or "utf-8"
-            return lambda payload: _json_line(payload, encoding)
+            return lambda payload: _decode_json(payload, encoding)
         case "avro":
             if not (url := os.environ.get(REGISTRY_VARIABLE, "").strip()):
                 raise SourceError(f"Avro messages need their schema registry; set {REGISTRY_VARIABLE}")
-            return _Avro(url).line
-    raise SourceError(f"messages in the format {quote_value(form)} cannot be read; use 'json' or 'avro'")
+            return _AvroDecoder(url).decode
+    raise SourceError(f"messages in the format {quote_value(message_format)} cannot be read; use 'json' or 'avro'")
 
 
-def _json_line(payload: bytes, encoding: str) -> str:
+def _decode_json(payload: bytes, encoding: str) -> str:
+    """Return a JSON message on one line. It is only checked to begin and end as an object does."""
     try:
         text = payload.decode(encoding).strip(" \t\r\n")
     except UnicodeError:
@@ -55,16 +57,18 @@ def _json_line(payload: bytes, encoding: str) -> str:
     if not (text.startswith("{") and text.endswith("}")):
         raise MalformedMessageError("not a JSON object" if text else "empty")
     # Like a line break, and unlike a space, a tab is valid between JSON's values and invalid inside its strings.
-    return _bounded(text.replace("\n", "\t").replace("\r", "\t"))
+    return _check_length(text.replace("\n", "\t").replace("\r", "\t"))
 
 
-def _bounded(line: str) -> str:
+def _check_length(line: str) -> str:
+    """Return a line unchanged, or raise MalformedMessageError if it is too long."""
     if len(line) >= MAX_LINE_CHARACTERS:
         raise MalformedMessageError(f"longer than {MAX_LINE_CHARACTERS:,} characters")
     return line
 
 
-def _plain(value: Any) -> Any:
+def _to_json_compatible(value: Any) -> Any:
+    """Convert an Avro value that `json` cannot write to a number or text."""
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral_value() else float(value)
     if isinstance(value, bytes):
@@ -72,77 +76,92 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
-def _quick_json(record: Any) -> str:
-    """Several times faster than the standard encoder, but wrong for bytes and for the decimals that they hold."""
+_encode_any_record = json.JSONEncoder(default=_to_json_compatible, separators=(",", ":"), check_circular=False).encode
+
+
+def _encode_record_without_bytes(record: Any) -> str:
+    """Return a record as JSON several times faster, in a way that is wrong for bytes and the decimals they hold."""
     return to_json(record).decode()
 
 
-_any_json = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False).encode
+class _AvroSchema(NamedTuple):
+    """A schema as fastavro parsed it, and the function that writes its records as JSON."""
+
+    parsed: Any
+    encode: Callable[[Any], str]
 
 
-class _Avro:
-    def __init__(self, url: str) -> None:
+class _AvroDecoder:
+    """Decodes Avro messages that are framed for a schema registry, and caches the registry's answers."""
+
+    def __init__(self, registry_url: str) -> None:
         from fastavro import schemaless_reader
 
         from contract_ops.contracts.interop.registry import validate_registry_url
 
         try:
-            validate_registry_url(url)
+            validate_registry_url(registry_url)
         except ContractOpsError as error:
             raise SourceError(f"{REGISTRY_VARIABLE}: {error}") from None
-        self._url, self._read = url, schemaless_reader
-        self._schemas: dict[int, _Schema] = {}
-        self._unusable: dict[int, tuple[float, str]] = {}
+        self._registry_url = registry_url
+        self._read_record = schemaless_reader
+        self._schemas: dict[int, _AvroSchema] = {}
+        self._unusable_ids: dict[int, tuple[float, str]] = {}  # until when, and why
 
-    def line(self, payload: bytes) -> str:
-        if len(payload) < _FRAME or payload[0]:
+    def decode(self, payload: bytes) -> str:
+        """Return a message's record as one line of JSON."""
+        if len(payload) < _FRAME_BYTES or payload[0]:
             raise MalformedMessageError("not framed for a schema registry")
-        number = int.from_bytes(payload[1:_FRAME])
-        schema, encode = self._schemas.get(number) or self._fetched(number)
-        body = io.BytesIO(payload[_FRAME:])
+        schema_id = int.from_bytes(payload[1:_FRAME_BYTES])
+        schema = self._schemas.get(schema_id) or self._fetch_and_cache(schema_id)
+        body = io.BytesIO(payload[_FRAME_BYTES:])
         try:
-            record = self._read(body, schema, None)
-            line = encode(record)
+            record = self._read_record(body, schema.parsed, None)
+            line = schema.encode(record)
         except Exception:  # fastavro has no error of its own for damaged bytes
-            raise MalformedMessageError(f"not valid Avro for the schema {number}") from None
+            raise MalformedMessageError(f"not valid Avro for the schema {schema_id}") from None
         if body.read(1):
-            raise MalformedMessageError(f"longer than a record of the schema {number}")
+            raise MalformedMessageError(f"longer than a record of the schema {schema_id}")
         if not isinstance(record, dict):
-            raise MalformedMessageError(f"not a record in the schema {number}")
-        return _bounded(line)
+            raise MalformedMessageError(f"not a record in the schema {schema_id}")
+        return _check_length(line)
 
-    def _fetched(self, number: int) -> _Schema:
-        until, reason = self._unusable.get(number, (0.0, ""))
-        if time.monotonic() < until:
+    def _fetch_and_cache(self, schema_id: int) -> _AvroSchema:
+        """Fetch a schema and cache it. An id that proves unusable is not asked for again for a few seconds."""
+        unusable_until, reason = self._unusable_ids.get(schema_id, (0.0, ""))
+        if time.monotonic() < unusable_until:
             raise MalformedMessageError(reason)
-        if len(self._unusable) + len(self._schemas) > _MAX_SCHEMAS:
-            self._unusable, self._schemas = {}, {}
+        if len(self._unusable_ids) + len(self._schemas) > _MAX_CACHED_SCHEMAS:
+            self._unusable_ids.clear()
+            self._schemas.clear()
         try:
-            self._schemas[number] = self._fetch(number)
-        except MalformedMessageError as fault:
-            self._unusable[number] = time.monotonic() + UNKNOWN_SCHEMA_CACHE_SECONDS, str(fault)
+            self._schemas[schema_id] = self._fetch_schema(schema_id)
+        except MalformedMessageError as error:
+            self._unusable_ids[schema_id] = (time.monotonic() + UNKNOWN_SCHEMA_CACHE_SECONDS, str(error))
             raise
-        return self._schemas[number]
+        return self._schemas[schema_id]
 
-    def _fetch(self, number: int) -> _Schema:
+    def _fetch_schema(self, schema_id: int) -> _AvroSchema:
+        """Fetch and parse a schema, with those that it refers to. Raises RegistryUnavailableError too."""
         from fastavro import parse_schema
 
         from contract_ops.contracts.interop.registry import UnknownSchemaError, fetch_schema_by_id
 
-        if number >= 2**31:  # ids are signed, and a registry takes a larger one for a wrong path
+        if schema_id > _MAX_SCHEMA_ID:
             raise MalformedMessageError("not framed for a schema registry")
         try:
-            found = fetch_schema_by_id(self._url, number)
+            registered = fetch_schema_by_id(self._registry_url, schema_id)
         except UnknownSchemaError:
-            raise MalformedMessageError(f"the registry has no schema {number}") from None
+            raise MalformedMessageError(f"the registry has no schema {schema_id}") from None
         except ContractOpsError as error:
             raise RegistryUnavailableError(str(error)) from None
-        if found.type != "AVRO":
-            raise MalformedMessageError(f"the schema {number} is {found.type}, not Avro")
-        named: dict[str, Any] = {}
-        texts = (*found.references, found.text)
-        encode = _any_json if any('"bytes"' in text or '"fixed"' in text for text in texts) else _quick_json
+        if registered.type != "AVRO":
+            raise MalformedMessageError(f"the schema {schema_id} is {registered.type}, not Avro")
+        texts = (*registered.references, registered.text)
+        named_types: dict[str, Any] = {}
         try:
-            return [parse_schema(json.loads(text), named) for text in texts][-1], encode
-        except Exception:  # nor for a damaged schema
-            raise MalformedMessageError(f"the schema {number} is not valid Avro") from None
+            parsed = [parse_schema(json.loads(text), named_types) for text in texts]
+        except Exception:  # fastavro has no error of its own for a damaged schema
+            raise MalformedMessageError(f"the schema {schema_id} is not valid Avro") from None
+        may_hold_bytes = any('"bytes"' in text or '"fixed"' in text for text in texts)
+        return _AvroSchema(parsed[-1], _encode_any_record if may_hold_bytes else _encode_record_without_bytes)

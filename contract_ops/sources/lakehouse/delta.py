@@ -9,10 +9,10 @@ import pyarrow as pa
 from contract_ops.common import sql
 from contract_ops.common.errors import SourceError, require_extra
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.lakehouse.common import bucket_access, local_path, read_with_retry
+from contract_ops.sources.lakehouse.common import bucket_access_options, find_local_path, read_with_retry
 from contract_ops.sources.locations import Location
 from contract_ops.sources.model import Source
-from contract_ops.sources.retry import longest_wait
+from contract_ops.sources.retry import request_timeout
 from contract_ops.sources.spool import TimeFilter, spool_selected
 
 with require_extra("Delta Lake", "delta"):
@@ -20,32 +20,42 @@ with require_extra("Delta Lake", "delta"):
     from deltalake.exceptions import TableNotFoundError
 
 
-def read_delta(source: Source, table: Table, place: Location, server: Server | None) -> None:
-    def read() -> None:
-        delta = _load(place)
+def read_delta(source: Source, table: Table, location: Location, server: Server | None) -> None:
+    """Add the selected rows of a Delta table's newest version to the source."""
 
-        def scan(columns: list[str], cut: TimeFilter | None) -> Any:
-            return pa.RecordBatchReader.from_stream(delta.scan(columns, _predicate(cut) if cut else None))
+    def read() -> None:
+        delta = _load_table(location, source.timeout)
+
+        def scan(columns: list[str], time_filter: TimeFilter | None) -> Any:
+            predicate = _filter_sql(time_filter) if time_filter else None
+            return pa.RecordBatchReader.from_stream(delta.scan(columns, predicate))
 
         spool_selected(source, table.physical_name, pa.schema(delta.schema().to_arrow()), scan)
-        source.origin = f"version {delta.version()} of {place.origin}"
+        source.origin = f"version {delta.version()} of {location.origin}"
         source.versions = {table.physical_name: f"{delta.metadata().id}:{delta.version()}"}
 
     read_with_retry(source, table, server, read)
 
 
-def _load(place: Location) -> DeltaTable:
+def _load_table(location: Location, timeout: float) -> DeltaTable:
+    """Load the log of the Delta table at a location. Raises SourceError if there is none."""
     try:
-        if not place.bucket:
-            return DeltaTable(local_path(place))
-        options = {f"aws_{name}": value for name, value in bucket_access(place).items()}
-        wait = f"{round(longest_wait() * 1000)}ms"
-        options |= {"allow_http": "true", "max_retries": "0", "connect_timeout": wait}  # we do the retrying
-        return DeltaTable(f"s3://{place.bucket.name}/{place.key}", storage_options=options)
+        if not location.bucket:
+            return DeltaTable(find_local_path(location))
+        options = {f"aws_{name}": value for name, value in bucket_access_options(location, timeout).items()}
+        options |= {
+            "allow_http": "true",
+            "max_retries": "0",  # we do the retrying
+            "connect_timeout": f"{round(request_timeout(timeout) * 1000)}ms",
+        }
+        return DeltaTable(f"s3://{location.bucket.name}/{location.key}", storage_options=options)
     except TableNotFoundError:
-        raise SourceError(f"there is no Delta table at {place.origin}; name the folder that holds _delta_log") from None
+        remedy = "name the folder that holds _delta_log"
+        raise SourceError(f"there is no Delta table at {location.origin}; {remedy}") from None
 
 
-def _predicate(cut: TimeFilter) -> str:
-    column, edge = sql.identifier(cut.column), sql.literal(cut.boundary.isoformat())
-    return f"{column} < {edge}" if cut.early else f"{column} >= {edge} OR {column} IS NULL"
+def _filter_sql(time_filter: TimeFilter) -> str:
+    """Return a time filter as a SQL predicate. A row without a time is not early."""
+    column = sql.identifier(time_filter.column)
+    boundary = sql.literal(time_filter.boundary.isoformat())
+    return f"{column} < {boundary}" if time_filter.early else f"{column} >= {boundary} OR {column} IS NULL"

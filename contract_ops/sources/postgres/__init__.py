@@ -1,1 +1,1 @@
-"""Tables and views in PostgreSQL."""
+"""Read tables and views in PostgreSQL."""

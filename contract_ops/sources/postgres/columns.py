@@ -1,135 +1,174 @@
-"""How each PostgreSQL type travels, and the DuckDB type that it is judged in."""
+"""Map PostgreSQL's types to DuckDB's.
+
+A value takes two steps. PostgreSQL's SQL selects it in a form that Arrow carries without loss, which for many types is
+text or JSON. Once it is spooled, DuckDB's SQL casts it to the type in which it is evaluated.
+"""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from contract_ops.common import sql
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
 
-# Each column's innermost type: through its domains, and into its array.
-DESCRIBE = """
-WITH RECURSIVE peeled AS (
-    SELECT attnum, attname, atttypid AS type, atttypmod AS size, FALSE AS many, 0 AS depth
+# The fields of a `PostgresColumn` for each column, by its innermost type: through its domains, and into its array.
+DESCRIBE_COLUMNS_SQL = """
+WITH RECURSIVE unwrapped AS (
+    SELECT attnum, attname, atttypid AS type, atttypmod AS modifier, FALSE AS is_array, 0 AS depth
     FROM pg_catalog.pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped
     UNION ALL
-    SELECT attnum, attname, CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END, greatest(size, typtypmod),
-        many OR typtype <> 'd', depth + 1
-    FROM peeled JOIN pg_catalog.pg_type ON oid = type WHERE typtype = 'd' OR (typcategory = 'A' AND typstorage <> 'p'))
-SELECT DISTINCT ON (attnum) attname::text AS name, size, many, pg_catalog.format_type(type, size) AS spelled,
+    SELECT attnum, attname, CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod),
+        is_array OR typtype <> 'd', depth + 1
+    FROM unwrapped JOIN pg_catalog.pg_type ON oid = type
+    WHERE typtype = 'd' OR (typcategory = 'A' AND typstorage <> 'p'))
+SELECT DISTINCT ON (attnum) attname::text AS name, modifier, is_array,
+    pg_catalog.format_type(type, modifier) AS formatted_type,
     CASE WHEN typtype = 'e' THEN 'enum' WHEN typtype = 'c' THEN 'jsonb'
-        WHEN typnamespace = 'pg_catalog'::regnamespace OR typname = 'citext' THEN typname::text ELSE '' END AS kind
-FROM peeled JOIN pg_catalog.pg_type ON oid = type ORDER BY attnum, depth DESC"""
+        WHEN typnamespace = 'pg_catalog'::regnamespace OR typname = 'citext' THEN typname::text ELSE '' END AS type_name
+FROM unwrapped JOIN pg_catalog.pg_type ON oid = type ORDER BY attnum, depth DESC"""
 
-# PostgreSQL's infinities overflow Arrow, so a time outside the years 1 to 9999 travels as a stand-in for one.
-EARLIEST, _LATEST, _BELOW = "'0001-01-01'", "'10000-01-01'", "'0001-01-01 BC'"
+# PostgreSQL's infinities overflow Arrow, so a time outside the years 1 to 9999 is sent as a stand-in for one.
+EARLIEST_TIME_SQL = "'0001-01-01'"
+_PLUS_INFINITY_SQL = "'10000-01-01'"
+_MINUS_INFINITY_SQL = "'0001-01-01 BC'"
 
-_NATIVE = {
-    "bool": (pa.bool_(), "BOOLEAN"),
-    "int2": (pa.int16(), "SMALLINT"),
-    "int4": (pa.int32(), "INTEGER"),
-    "int8": (pa.int64(), "BIGINT"),
-    "float4": (pa.float32(), "FLOAT"),
-    "float8": (pa.float64(), "DOUBLE"),
-    "bytea": (pa.binary(), "BLOB"),
-    "time": (pa.time64("us"), "TIME"),
-    "date": (pa.date32(), "DATE"),
-    "timestamp": (pa.timestamp("us"), "TIMESTAMP"),
-    "timestamptz": (pa.timestamp("us", "UTC"), "TIMESTAMPTZ"),
+
+class _NativeType(NamedTuple):
+    """The Arrow and DuckDB types of a PostgreSQL type that is sent as itself."""
+
+    arrow: Any
+    duckdb: str
+
+
+_NATIVE_TYPES = {
+    "bool": _NativeType(pa.bool_(), "BOOLEAN"),
+    "int2": _NativeType(pa.int16(), "SMALLINT"),
+    "int4": _NativeType(pa.int32(), "INTEGER"),
+    "int8": _NativeType(pa.int64(), "BIGINT"),
+    "float4": _NativeType(pa.float32(), "FLOAT"),
+    "float8": _NativeType(pa.float64(), "DOUBLE"),
+    "bytea": _NativeType(pa.binary(), "BLOB"),
+    "time": _NativeType(pa.time64("us"), "TIME"),
+    "date": _NativeType(pa.date32(), "DATE"),
+    "timestamp": _NativeType(pa.timestamp("us"), "TIMESTAMP"),
+    "timestamptz": _NativeType(pa.timestamp("us", "UTC"), "TIMESTAMPTZ"),
 }
-_UNBOUNDED = ("date", "timestamp", "timestamptz")
-_NUMERIC = ("numeric", "money")
-_JSON = ("json", "jsonb")
-_EXACT_IN_JSON = ("bool", "int2", "int4", "int8", "float4", "float8")
-_PARSED = {"timetz": "TIMETZ", "json": "JSON", "jsonb": "JSON"}
-_HEADER = 4  # that PostgreSQL adds to a type's declared size
-_DECIMAL_DIGITS = 38
+_PARSED_TYPES = {"timetz": "TIMETZ", "json": "JSON", "jsonb": "JSON"}  # sent as text, and cast to these DuckDB types
+_TYPES_WITH_INFINITY = ("date", "timestamp", "timestamptz")
+_DECIMAL_TYPES = ("numeric", "money")
+_JSON_TYPES = ("json", "jsonb")
+_TEXT_TYPES = ("text", "varchar", "bpchar", "name", "citext")
+_TYPES_EXACT_IN_JSON = ("bool", "int2", "int4", "int8", "float4", "float8")
+_MODIFIER_OFFSET = 4  # that PostgreSQL adds to a type's declared length
+_MAX_DECIMAL_DIGITS = 38  # that DuckDB can hold
 
 
 @dataclass(frozen=True)
 class PostgresColumn:
+    """A column of a PostgreSQL table. For an array, the type is that of its items."""
+
     name: str
-    kind: str
-    size: int
-    many: bool
-    spelled: str
+    type_name: str  # such as `int4`; empty for a type that is not built in
+    modifier: int  # `atttypmod`, which holds the declared length
+    is_array: bool
+    formatted_type: str  # such as `numeric(12,2)`
 
     @property
-    def arrow(self) -> Any:
-        return _NATIVE[self.kind][0] if self.kind in _NATIVE and not self.many else pa.string()
+    def arrow_type(self) -> Any:
+        """The Arrow type in which the column's values are sent."""
+        is_native = self.type_name in _NATIVE_TYPES and not self.is_array
+        return _NATIVE_TYPES[self.type_name].arrow if is_native else pa.string()
 
     @property
-    def selected(self) -> str:
-        """In PostgreSQL's SQL. Arrays go as JSON, as the driver would flatten one of several dimensions."""
-        column, brackets = sql.identifier(self.name), "[]" * self.many
-        if self.kind in _JSON or (self.many and self.kind in _EXACT_IN_JSON):
+    def select_sql(self) -> str:
+        """PostgreSQL's SQL for the values to send. Arrays go as JSON, as the driver flattens several dimensions."""
+        column = sql.identifier(self.name)
+        if self.type_name in _JSON_TYPES or (self.is_array and self.type_name in _TYPES_EXACT_IN_JSON):
             return f"to_json({column})::text"
-        if self.kind == "money":
-            column += f"::numeric{brackets}"
-        if self.many:
+        if self.type_name == "money":
+            column += "::numeric[]" if self.is_array else "::numeric"
+        if self.is_array:
             return f"to_json({column}::text[])::text"
-        if self.kind in _UNBOUNDED:
-            ends = f"WHEN {column} > {_LATEST} THEN {_LATEST} WHEN {column} < {EARLIEST} THEN {_BELOW}"
-            return f"(CASE {ends} ELSE {column} END)::{self.kind}"
-        return f"{column}::{self.kind if self.kind in _NATIVE else 'text'}"
+        if self.type_name in _TYPES_WITH_INFINITY:
+            too_late = f"WHEN {column} > {_PLUS_INFINITY_SQL} THEN {_PLUS_INFINITY_SQL}"
+            too_early = f"WHEN {column} < {EARLIEST_TIME_SQL} THEN {_MINUS_INFINITY_SQL}"
+            return f"(CASE {too_late} {too_early} ELSE {column} END)::{self.type_name}"
+        return f"{column}::{self.type_name if self.type_name in _NATIVE_TYPES else 'text'}"
 
-    def typed(self, source: Source, part: SourcePart, held: str) -> SourceColumn:
-        """The column as the engine sees it, given the SQL for what has travelled."""
-        depth = self._dimensions(source, part, held) if self.many else 0
-        if depth is None or (self.many and self.kind in _JSON):
-            value, stored = f"CAST({held} AS JSON)", None
+    def to_source_column(self, source: Source, part: SourcePart, spooled_sql: str) -> SourceColumn:
+        """Return the column as the engine sees it, given DuckDB's SQL for its spooled values."""
+        dimensions = _array_dimensions(source, part, spooled_sql) if self.is_array else 0
+        if dimensions is None or (self.is_array and self.type_name in _JSON_TYPES):
+            value_sql = f"CAST({spooled_sql} AS JSON)"
+            stored_type = None
         else:
-            value = f"CAST(CAST({held} AS JSON) AS VARCHAR{'[]' * depth})" if depth else held
-            each = f"unnest({value}, recursive := true)" if depth else value
-            items = f"(SELECT {each} AS item FROM {part.relation})"
-            target = self._target(source, items)
-            value, stored = self._converted(value, target, depth), self._stored(target) + "[]" * depth
-        kind = source.connection.sql(f"SELECT {value} FROM {part.relation}").types[0]
-        return SourceColumn(self.name, value, ColumnForm.NATIVE, kind, stored)
+            brackets = "[]" * dimensions
+            value_sql = item_sql = spooled_sql
+            if dimensions:
+                value_sql = f"CAST(CAST({spooled_sql} AS JSON) AS VARCHAR{brackets})"
+                item_sql = f"unnest({value_sql}, recursive := true)"
+            item_type = self._duckdb_type(source, f"(SELECT {item_sql} AS item FROM {part.relation})")
+            value_sql = self._cast_sql(value_sql, item_type, dimensions)
+            stored_type = self._stored_type(item_type) + brackets
+        duckdb_type = source.connection.sql(f"SELECT {value_sql} FROM {part.relation}").types[0]
+        return SourceColumn(self.name, value_sql, ColumnForm.NATIVE, duckdb_type, stored_type)
 
-    def _dimensions(self, source: Source, part: SourcePart, held: str) -> int | None:
-        """None if the arrays differ in that, as PostgreSQL lets them."""
-        query = f"SELECT DISTINCT length({held}) - length(ltrim({held}, '[')) FROM {part.relation} WHERE {held} <> '[]'"
-        found = source.connection.execute(query).fetchall() or [(1,)]
-        return int(found[0][0]) if len(found) == 1 else None
+    def _duckdb_type(self, source: Source, items_sql: str) -> str:
+        """Return the DuckDB type for one value or array item. `items_sql` selects all of them as `item`."""
+        if self.type_name in _DECIMAL_TYPES:
+            return self._decimal_type(source, items_sql)
+        if self.type_name in _NATIVE_TYPES:
+            return _NATIVE_TYPES[self.type_name].duckdb
+        return _PARSED_TYPES.get(self.type_name, "VARCHAR")
 
-    def _target(self, source: Source, items: str) -> str:
-        if self.kind not in _NUMERIC:
-            return _NATIVE[self.kind][1] if self.kind in _NATIVE else _PARSED.get(self.kind, "VARCHAR")
-        whole, places, unreal = source.connection.execute(
+    def _decimal_type(self, source: Source, items_sql: str) -> str:
+        """Return the declared DECIMAL if DuckDB has it, else one that fits the values, else DOUBLE."""
+        whole_digits, decimal_places, has_non_finite = source.connection.execute(
             f"""SELECT max(length(split_part(ltrim(item, '-'), '.', 1))), max(length(split_part(item, '.', 2))),
-                bool_or(item IN ('NaN', 'Infinity', '-Infinity')) FROM {items}"""
+                bool_or(item IN ('NaN', 'Infinity', '-Infinity')) FROM {items_sql}"""
         ).fetchall()[0]
-        digits, scale = self._precision or (0, 0)
-        if not 0 <= scale <= digits <= _DECIMAL_DIGITS or not digits:
-            digits, scale = (whole or 1) + (places or 0), places or 0
-        return "DOUBLE" if unreal or digits > _DECIMAL_DIGITS else f"DECIMAL({digits},{scale})"
+        precision, scale = self._declared_precision_and_scale()
+        if not (precision and 0 <= scale <= precision <= _MAX_DECIMAL_DIGITS):
+            scale = decimal_places or 0
+            precision = (whole_digits or 1) + scale
+        return "DOUBLE" if has_non_finite or precision > _MAX_DECIMAL_DIGITS else f"DECIMAL({precision},{scale})"
 
-    def _converted(self, value: str, target: str, depth: int) -> str:
-        if depth:
-            return f"list_transform({value}, lambda d{depth}: {self._converted(f'd{depth}', target, depth - 1)})"
-        if self.kind == "bytea" and self.many:
-            return f"unhex({value}[3:])"
-        if self.kind in _UNBOUNDED and not self.many:
-            ends = f"WHEN {value} >= {_LATEST} THEN 'infinity' WHEN {value} < {EARLIEST} THEN '-infinity'"
-            return f"(CASE {ends} ELSE {value} END)"
-        return f"CAST({value} AS {target})"
+    def _declared_precision_and_scale(self) -> tuple[int, int]:
+        """Return the two sizes of `numeric(p,s)`, or zeros if none are declared."""
+        sizes = re.findall("-?[0-9]+", self.formatted_type)
+        return (int(sizes[0]), int(sizes[1])) if sizes else (0, 0)
 
-    @property
-    def _precision(self) -> tuple[int, int] | None:
-        sizes = re.findall("-?[0-9]+", self.spelled)
-        return (int(sizes[0]), int(sizes[1])) if sizes else None
+    def _cast_sql(self, value_sql: str, item_type: str, dimensions: int) -> str:
+        """Return DuckDB's SQL that converts a spooled value, or each item of an array, to `item_type`."""
+        if dimensions:
+            item = f"d{dimensions}"
+            return f"list_transform({value_sql}, lambda {item}: {self._cast_sql(item, item_type, dimensions - 1)})"
+        if self.type_name == "bytea" and self.is_array:
+            return f"unhex({value_sql}[3:])"  # after the `\x`
+        if self.type_name in _TYPES_WITH_INFINITY and not self.is_array:
+            too_late = f"WHEN {value_sql} >= {_PLUS_INFINITY_SQL} THEN 'infinity'"
+            too_early = f"WHEN {value_sql} < {EARLIEST_TIME_SQL} THEN '-infinity'"
+            return f"(CASE {too_late} {too_early} ELSE {value_sql} END)"
+        return f"CAST({value_sql} AS {item_type})"
 
-    def _stored(self, target: str) -> str:
-        """Spelled as the types of files are, wherever one of those is the same."""
-        if self.kind == "numeric":
-            return self.spelled.replace("numeric", "DECIMAL")
-        if self.kind in ("varchar", "bpchar") and self.size > _HEADER:
-            return f"{'VARCHAR' if self.kind == 'varchar' else 'CHAR'}({self.size - _HEADER})"
-        if self.kind in (*_NATIVE, *_PARSED, "text", "varchar", "bpchar", "name", "citext"):
-            return target
-        return (self.kind or self.spelled).upper()
+    def _stored_type(self, item_type: str) -> str:
+        """Return the type that `physicalType` is compared with, named as in a file wherever files have the same."""
+        if self.type_name == "numeric":
+            return self.formatted_type.replace("numeric", "DECIMAL")
+        if self.type_name in ("varchar", "bpchar") and self.modifier > _MODIFIER_OFFSET:
+            return f"{'VARCHAR' if self.type_name == 'varchar' else 'CHAR'}({self.modifier - _MODIFIER_OFFSET})"
+        if self.type_name in (*_NATIVE_TYPES, *_PARSED_TYPES, *_TEXT_TYPES):
+            return item_type
+        return (self.type_name or self.formatted_type).upper()
+
+
+def _array_dimensions(source: Source, part: SourcePart, json_sql: str) -> int | None:
+    """Return how many dimensions a column's arrays have, or None if they differ, as PostgreSQL lets them."""
+    opening_brackets = f"length({json_sql}) - length(ltrim({json_sql}, '['))"
+    query = f"SELECT DISTINCT {opening_brackets} FROM {part.relation} WHERE {json_sql} <> '[]'"
+    found = source.connection.execute(query).fetchall() or [(1,)]
+    return int(found[0][0]) if len(found) == 1 else None

@@ -1,10 +1,11 @@
-"""Copy what an evaluation needs of a table or view out of its snapshot."""
+"""Copy the selected columns and rows of a PostgreSQL table or view out of the evaluation's snapshot."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -14,90 +15,117 @@ from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.model import Contract, Server, Table
 from contract_ops.sources.locations import server_setting
 from contract_ops.sources.model import Source
-from contract_ops.sources.postgres.columns import DESCRIBE, EARLIEST, PostgresColumn
+from contract_ops.sources.postgres.columns import DESCRIBE_COLUMNS_SQL, EARLIEST_TIME_SQL, PostgresColumn
 from contract_ops.sources.postgres.session import DRIVER_ERRORS, PostgresSession, connection_string, translate_error
-from contract_ops.sources.resources import holdings_of
 from contract_ops.sources.retry import TransientSourceError, with_retry
 from contract_ops.sources.spool import TimeFilter, spool_selected
 
-_RELATIONS = """SELECT pg_class.oid::int8 AS id, nspname::text AS schema, relname::text AS name
+# Tables, partitioned tables, views, materialized views and foreign tables.
+_LIST_TABLES_SQL = """SELECT pg_class.oid::int8 AS id, nspname::text AS schema, relname::text AS name
     FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(nspname) = lower({schema})"""
 
 
+class _QualifiedName(NamedTuple):
+    """A table's name with its schema."""
+
+    schema: str
+    name: str
+
+    @property
+    def quoted(self) -> str:
+        """The name as SQL."""
+        return f"{sql.identifier(self.schema)}.{sql.identifier(self.name)}"
+
+
 def read_postgres(source: Source, contract: Contract, table: Table, server: Server) -> None:
-    shown = server.settings
-    source.origin = f"{shown['schema']}.{table.physical_name} in the database {quote_value(shown['database'])}"
-    holdings, address, schema = (
-        holdings_of(source.connection),
-        connection_string(server),
-        str(server_setting(server, "schema")),
-    )
+    """Add a PostgreSQL table to the source. All the tables of a database are read in the same snapshot.
+
+    A lost connection is retried only until a table has been read, as a new snapshot would not be the same.
+    """
+    database = quote_value(server.settings["database"])
+    source.origin = f"{server.settings['schema']}.{table.physical_name} in the database {database}"
+    address = connection_string(server, source.timeout)
+    schema = str(server_setting(server, "schema"))
+    sessions = source.context.sessions
 
     def attempt() -> None:
-        session: PostgresSession | None = holdings.sessions.get(address)
+        session: PostgresSession | None = sessions.get(address)
         try:
             if session is None:
-                names = (
-                    _qualified(*name) for each in contract.tables for name in _spellings(schema, each.physical_name)
+                session = sessions[address] = PostgresSession(
+                    address, _tables_to_lock(contract, schema), source.timeout
                 )
-                session = holdings.sessions[address] = PostgresSession(address, list(names))
-                holdings.callback(session.close)
-            _copy(source, session, schema, table.physical_name)
-            session.has_given_rows = True
-        except DRIVER_ERRORS as error:
-            fault = translate_error(error, source.origin, server, table)
-            if session and isinstance(fault, TransientSourceError):
-                if session.has_given_rows:  # a new snapshot would not be the one that the other tables were read in
-                    raise SourceError(str(fault)) from None
-                holdings.sessions.pop(address).close()
-            raise fault from None
+                source.context.callback(session.close)
+            _copy_table(source, session, schema, table.physical_name)
+            session.has_read_a_table = True
+        except DRIVER_ERRORS as driver_error:
+            error = translate_error(driver_error, source.origin, server, table)
+            if session and isinstance(error, TransientSourceError):
+                if session.has_read_a_table:
+                    raise SourceError(str(error)) from None
+                sessions.pop(address).close()
+            raise error from None
 
-    with_retry(attempt)
-
-
-def _spellings(schema: str, name: str) -> list[tuple[str, str]]:
-    """As written, and as PostgreSQL folds a name that is not quoted."""
-    return list(dict.fromkeys((s, n) for s in (schema, schema.lower()) for n in (name, name.lower())))
+    with_retry(attempt, source.timeout)
 
 
-def _qualified(schema: str, name: str) -> str:
-    return f"{sql.identifier(schema)}.{sql.identifier(name)}"
+def _tables_to_lock(contract: Contract, schema: str) -> list[str]:
+    """Return every SQL name that one of the contract's tables may have."""
+    return [name.quoted for table in contract.tables for name in _candidate_names(schema, table.physical_name)]
 
 
-def _copy(source: Source, session: PostgresSession, schema: str, name: str) -> None:
-    ids = {
-        (row["schema"], row["name"]): row["id"] for row in session.rows(_RELATIONS.format(schema=sql.literal(schema)))
-    }
-    found = next((each for each in _spellings(schema, name) if each in ids), None)
+def _candidate_names(schema: str, name: str) -> list[_QualifiedName]:
+    """Return a table's name as it is written, and in the lower case that PostgreSQL gives a name without quotes."""
+    spellings = product((schema, schema.lower()), (name, name.lower()))
+    return [_QualifiedName(*spelling) for spelling in dict.fromkeys(spellings)]
+
+
+def _describe_table(
+    source: Source, session: PostgresSession, schema: str, name: str
+) -> tuple[str, dict[str, PostgresColumn]]:
+    """Return a table's SQL name and its columns by name. Raises SourceError if it is absent or has no columns."""
+    tables = session.fetch_rows(_LIST_TABLES_SQL.format(schema=sql.literal(schema)))
+    ids = {_QualifiedName(row["schema"], row["name"]): row["id"] for row in tables}
+    found = next((candidate for candidate in _candidate_names(schema, name) if candidate in ids), None)
     if found is None:
-        remedy = suggest_alternative(name, [other for _, other in ids]) if ids else "check the server's 'schema'"
+        remedy = suggest_alternative(name, [other.name for other in ids]) if ids else "check the server's 'schema'"
         raise SourceError(f"there is no table {source.origin}; {remedy}")
-    relation = _qualified(*found)
-    columns = {row["name"]: PostgresColumn(**row) for row in session.rows(DESCRIBE.format(table=ids[found]))}
+    columns = session.fetch_rows(DESCRIBE_COLUMNS_SQL.format(table=ids[found]))
     if not columns:
         raise SourceError(f"{source.origin} has no columns; check the job that makes it")
+    return found.quoted, {row["name"]: PostgresColumn(**row) for row in columns}
 
-    def scan(names: list[str], cut: TimeFilter | None) -> Iterator[Any]:
-        values = ", ".join(f"{columns[each].selected} AS {sql.identifier(each)}" for each in names)
-        return session.batches(f"SELECT {values} FROM {relation} WHERE {_condition(cut)}")
 
-    def summarise(cut: TimeFilter) -> tuple[int, Any]:
-        latest = f"max({sql.identifier(cut.column)})::{columns[cut.column].kind}"
-        (batch,) = session.batches(f"SELECT count(*), {latest} FROM {relation} WHERE {_condition(cut)}")
+def _copy_table(source: Source, session: PostgresSession, schema: str, name: str) -> None:
+    """Spool what the selection needs of a table, and give the new part's columns their DuckDB types."""
+    relation, columns = _describe_table(source, session, schema, name)
+
+    def scan(column_names: list[str], time_filter: TimeFilter | None) -> Iterator[Any]:
+        values = ", ".join(f"{columns[column].select_sql} AS {sql.identifier(column)}" for column in column_names)
+        return session.fetch_batches(f"SELECT {values} FROM {relation} WHERE {_filter_sql(time_filter)}")
+
+    def summarise(time_filter: TimeFilter) -> tuple[int, Any]:
+        latest = f"max({sql.identifier(time_filter.column)})::{columns[time_filter.column].type_name}"
+        (batch,) = session.fetch_batches(f"SELECT count(*), {latest} FROM {relation} WHERE {_filter_sql(time_filter)}")
         return batch[0][0].as_py(), batch[1][0]
 
-    spool_selected(source, name, pa.schema([(each.name, each.arrow) for each in columns.values()]), scan, summarise)
+    arrow_schema = pa.schema([(column.name, column.arrow_type) for column in columns.values()])
+    spool_selected(source, name, arrow_schema, scan, summarise)
     part = source.parts[-1]
-    typed = (own.typed(source, part, held.sql) for own, held in zip(columns.values(), part.columns, strict=True))
-    source.parts[-1] = replace(part, columns=tuple(typed))
+    typed_columns = tuple(
+        column.to_source_column(source, part, spooled.sql)
+        for column, spooled in zip(columns.values(), part.columns, strict=True)
+    )
+    source.parts[-1] = replace(part, columns=typed_columns)
 
 
-def _condition(cut: TimeFilter | None) -> str:
-    """A time that is null or minus infinity is in no window, and so is not early."""
-    if cut is None:
+def _filter_sql(time_filter: TimeFilter | None) -> str:
+    """Return a time filter as a SQL condition. A null or minus infinity is in no window, and so is not early."""
+    if time_filter is None:
         return "TRUE"
-    column, edge = sql.identifier(cut.column), sql.literal(cut.boundary.isoformat())
-    if cut.early:
-        return f"{column} < {edge} AND {column} >= {EARLIEST}"
-    return f"{column} >= {edge} OR {column} < {EARLIEST} OR {column} IS NULL"
+    column = sql.identifier(time_filter.column)
+    boundary = sql.literal(time_filter.boundary.isoformat())
+    if time_filter.early:
+        return f"{column} < {boundary} AND {column} >= {EARLIEST_TIME_SQL}"
+    return f"{column} >= {boundary} OR {column} < {EARLIEST_TIME_SQL} OR {column} IS NULL"

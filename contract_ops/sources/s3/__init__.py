@@ -1,1 +1,1 @@
-"""Files in S3 and compatible stores."""
+"""List and fetch files in S3 and compatible stores."""

@@ -1,4 +1,8 @@
-"""Ask one bucket for keys and bytes, and name its faults. Credentials come from the AWS chain."""
+"""List and download the objects of one bucket, with credentials from the AWS chain.
+
+Requests are retried by `with_retry`, not by botocore, whose retry modes count attempts instead of seconds and do not
+cover a download that breaks off.
+"""
 
 from __future__ import annotations
 
@@ -6,42 +10,50 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from http import HTTPStatus
 from typing import IO, Any, Self
 
 from contract_ops.common.errors import SourceError, require_extra
 from contract_ops.sources.model import Bucket, SourceFile
-from contract_ops.sources.retry import SourceChangedError, TransientSourceError, longest_wait, with_retry
+from contract_ops.sources.retry import SourceChangedError, TransientSourceError, request_timeout, with_retry
 
 with require_extra("S3", "s3"):
-    from botocore import exceptions as faults
+    from botocore import exceptions
     from botocore.config import Config
     from botocore.loaders import create_loader
     from botocore.session import get_session
 
 MAX_CONNECTIONS = 8
 
-_DESCRIPTIONS = create_loader()  # of the API, which take longer to parse than a small table to check
-_CHUNK = 1 << 20
+_API_LOADER = create_loader()  # shared, as the API's description takes longer to parse than a small table to check
+_CHUNK_BYTES = 1 << 20
+_AWS_ENDPOINT = re.compile(r"//s3[\w.-]*\.amazonaws\.com(\.cn)?$")
 _LOGIN_CODES = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 _BUSY_CODES = ("SlowDown", "RequestTimeout", "Throttling", "ThrottlingException")
-_LOST = (faults.HTTPClientError, faults.IncompleteReadError, faults.FlexibleChecksumError)
-_CHAIN = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the machine a role"
+_BUSY_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_DENIED_STATUSES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_CHANGED_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.PRECONDITION_FAILED, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
+_LOST_CONNECTION_ERRORS = (exceptions.HTTPClientError, exceptions.IncompleteReadError, exceptions.FlexibleChecksumError)
+_CREDENTIALS_REMEDY = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the machine a role"
 
 
 class S3Client:
-    def __init__(self, bucket: Bucket, origin: str) -> None:
-        self.bucket, self.origin = bucket, origin
-        self.abandoned = threading.Event()  # one request has failed for good, so the others need not go on
-        wait = longest_wait()
+    """A client for one bucket, which threads may share. It retries for `timeout` seconds, and raises SourceError."""
+
+    def __init__(self, bucket: Bucket, origin: str, timeout: float) -> None:
+        self.bucket = bucket
+        self.origin = origin  # how messages name the data
+        self.cancelled = threading.Event()  # one download has failed for good, so the others need not go on
+        self._timeout = timeout
         config = Config(
             retries={"total_max_attempts": 1},
-            connect_timeout=wait,
-            read_timeout=wait,
+            connect_timeout=request_timeout(timeout),
+            read_timeout=request_timeout(timeout),
             max_pool_connections=MAX_CONNECTIONS,
         )
-        with self._naming_faults():
+        with self._translate_errors():
             self._session = get_session()  # a new one, to see new credentials
-            self._session.register_component("data_loader", _DESCRIPTIONS)
+            self._session.register_component("data_loader", _API_LOADER)
             try:
                 self._s3 = self._session.create_client("s3", endpoint_url=bucket.endpoint, config=config)
             except ValueError:
@@ -53,103 +65,133 @@ class S3Client:
     def __exit__(self, *_: object) -> None:
         self._s3.close()
 
-    def list_objects(self, prefix: str, only_first: bool = False) -> Iterator[dict[str, Any]]:
-        """Every object whose key begins so, in the order of the keys."""
-        asked: dict[str, Any] = {"Bucket": self.bucket.name, "Prefix": prefix} | ({"MaxKeys": 1} if only_first else {})
+    def list_objects(self, prefix: str) -> Iterator[dict[str, Any]]:
+        """Yield every object whose key has this prefix, in the order of the keys.
+
+        botocore's paginator cannot retry one page, and it takes a truncated listing without a token for a whole one.
+        """
+        position: dict[str, str] = {}
         while True:
-            page = self._retried(lambda: self._s3.list_objects_v2(**asked))
+            page = self._list_page(prefix, **position)
             yield from page.get("Contents", ())
-            if only_first or not page.get("IsTruncated"):
+            if not page.get("IsTruncated"):
                 return
-            if page.get("NextContinuationToken") in (None, asked.get("ContinuationToken")):
+            token = page.get("NextContinuationToken")
+            if token in (None, position.get("ContinuationToken")):
                 raise SourceError(f"the listing of {self.origin} was cut short; the store must support ListObjectsV2")
-            asked["ContinuationToken"] = page["NextContinuationToken"]
+            position = {"ContinuationToken": token}
+
+    def find_object(self, key: str) -> dict[str, Any] | None:
+        """Return the listing's entry for exactly this key, or None if there is no such object."""
+        entries = self._list_page(key, MaxKeys=1).get("Contents", ())
+        return next((entry for entry in entries if entry["Key"] == key), None)
 
     def copy_range(self, file: SourceFile, start: int, end: int, into: IO[bytes]) -> None:
-        """Write these bytes of the object, as it was listed, at their own place in a local file."""
+        """Download the bytes `[start, end)` of an object to the same position in a local file.
+
+        Raises SourceChangedError if the object is no longer the one that was listed.
+        """
 
         def attempt() -> None:
-            if self.abandoned.is_set():
+            if self.cancelled.is_set():
                 raise SourceError(f"{file.label} was not fetched")
             into.seek(start)
-            span = f"bytes={start}-{end - 1}"
-            answer = self._s3.get_object(Bucket=self.bucket.name, Key=file.key, Range=span, IfMatch=f'"{file.version}"')
-            with closing(answer["Body"]) as body:
-                if answer["ETag"].strip('"') != file.version:  # a store may ignore If-Match
-                    raise self._moved(file)
-                for chunk in body.iter_chunks(_CHUNK):
+            response = self._s3.get_object(
+                Bucket=self.bucket.name, Key=file.key, Range=f"bytes={start}-{end - 1}", IfMatch=f'"{file.version}"'
+            )
+            with closing(response["Body"]) as body:
+                if response["ETag"].strip('"') != file.version:  # a store may ignore If-Match
+                    raise self._changed_error(file)
+                for chunk in body.iter_chunks(_CHUNK_BYTES):
                     into.write(chunk)
             if into.tell() != end:
                 raise TransientSourceError(f"{file.label} of {self.origin} did not arrive whole; check the store")
 
         if start < end:
-            self._retried(attempt, file)
+            self._request(attempt, file)
 
     def access_options(self, prefix: str) -> dict[str, str | None]:
-        """What another library needs to reach the bucket as this client does."""
-        region = self._region(prefix)
-        with self._naming_faults():
-            keys = self._session.get_credentials().get_frozen_credentials()
+        """Return the endpoint, region and keys with which another library can reach the bucket as this client does."""
+        region = self._find_region(prefix)
+        with self._translate_errors():
+            credentials = self._session.get_credentials().get_frozen_credentials()
         endpoint = self._s3.meta.endpoint_url
-        is_aws = re.search(r"//s3[\w.-]*\.amazonaws\.com(\.cn)?$", endpoint)
+        is_default_endpoint = not self.bucket.endpoint and _AWS_ENDPOINT.search(endpoint)
         return {
-            "endpoint": None if is_aws and not self.bucket.endpoint else endpoint,
+            "endpoint": None if is_default_endpoint else endpoint,
             "region": region,
-            "access_key_id": keys.access_key,
-            "secret_access_key": keys.secret_key,
-            "session_token": keys.token,
+            "access_key_id": credentials.access_key,
+            "secret_access_key": credentials.secret_key,
+            "session_token": credentials.token,
         }
 
-    def _region(self, prefix: str) -> str:
-        """The bucket's own, which boto3 finds by itself and other libraries do not."""
-        answer = self._retried(lambda: self._s3.list_objects_v2(Bucket=self.bucket.name, Prefix=prefix, MaxKeys=1))
-        return str(answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or self._s3.meta.region_name)
+    def _find_region(self, prefix: str) -> str:
+        """Return the bucket's own region, which botocore finds by itself and other libraries do not."""
+        headers = self._list_page(prefix, MaxKeys=1)["ResponseMetadata"]["HTTPHeaders"]
+        return str(headers.get("x-amz-bucket-region") or self._s3.meta.region_name)
 
-    def _retried(self, request: Callable[[], Any], file: SourceFile | None = None) -> Any:
+    def _list_page(self, prefix: str, **options: object) -> Any:
+        """Return one page of the listing of a prefix."""
+        return self._request(lambda: self._s3.list_objects_v2(Bucket=self.bucket.name, Prefix=prefix, **options))
+
+    def _request(self, send: Callable[[], Any], file: SourceFile | None = None) -> Any:
+        """Send a request, about `file` if one is given, and retry it after transient errors."""
+
         def attempt() -> Any:
-            with self._naming_faults(file):
-                return request()
+            with self._translate_errors(file):
+                return send()
 
-        return with_retry(attempt)
+        return with_retry(attempt, self._timeout)
 
-    def _moved(self, file: SourceFile) -> SourceChangedError:
+    @contextmanager
+    def _translate_errors(self, file: SourceFile | None = None) -> Iterator[None]:
+        """Turn the block's botocore errors into SourceError.
+
+        Their text is not repeated, as botocore's holds the address, and a store's may hold the access key's id.
+        """
+        try:
+            yield
+        except exceptions.ClientError as error:
+            raise self._response_error(error.response, file) from None
+        except exceptions.SSLError:
+            raise SourceError(f"TLS failed for {self.origin}; check the endpoint, or set AWS_CA_BUNDLE") from None
+        except exceptions.ConnectionError:
+            raise TransientSourceError(
+                f"the store of {self.origin} cannot be reached; check its endpoint, and that it is up"
+            ) from None
+        except _LOST_CONNECTION_ERRORS:
+            raise TransientSourceError(
+                f"the connection was lost while {self.origin} was read; check the store and the network"
+            ) from None
+        except exceptions.ParamValidationError:
+            raise SourceError(f"{self.origin} names no valid bucket; write it as s3://bucket/path") from None
+        except exceptions.BotoCoreError as error:
+            raise SourceError(
+                f"no AWS credentials were found for {self.origin} ({type(error).__name__}); {_CREDENTIALS_REMEDY}"
+            ) from None
+
+    def _response_error(self, response: dict[str, Any], file: SourceFile | None) -> SourceError:
+        """Return the SourceError for a store's error response, which is transient if a retry may help."""
+        code = response.get("Error", {}).get("Code")
+        status = response["ResponseMetadata"].get("HTTPStatusCode", 0)
+        if code == "NoSuchBucket":
+            return SourceError(f"the bucket of {self.origin} does not exist; check its name and the endpoint")
+        if file and status in _CHANGED_STATUSES:
+            return self._changed_error(file)
+        if code in _LOGIN_CODES:
+            return SourceError(f"the login to {self.origin} was refused ({code}); {_CREDENTIALS_REMEDY}")
+        if status in _DENIED_STATUSES and code != "InvalidObjectState":  # which is about an archived object
+            return SourceError(f"access to {self.origin} was refused ({code}); grant s3:ListBucket and s3:GetObject")
+        message = f"the store answered {status} ({code}) for {file.label if file else self.origin}; check the store"
+        return TransientSourceError(message) if _is_transient(status, code) else SourceError(message)
+
+    def _changed_error(self, file: SourceFile) -> SourceChangedError:
+        """Return the error for an object that was replaced or removed after it was listed."""
         return SourceChangedError(
             f"{file.label} changed while {self.origin} was read; check it when its writer has finished"
         )
 
-    @contextmanager
-    def _naming_faults(self, file: SourceFile | None = None) -> Iterator[None]:
-        """In our own words, as the library's hold the address, and a store's may hold the key's id."""
-        try:
-            yield
-        except faults.ClientError as error:
-            raise self._refusal(error.response, file) from None
-        except faults.SSLError:
-            raise SourceError(f"TLS failed for {self.origin}; check the endpoint, or set AWS_CA_BUNDLE") from None
-        except faults.ConnectionError:
-            raise TransientSourceError(
-                f"the store of {self.origin} cannot be reached; check its endpoint, and that it is up"
-            ) from None
-        except _LOST:
-            raise TransientSourceError(
-                f"the connection was lost while {self.origin} was read; check the store and the network"
-            ) from None
-        except faults.ParamValidationError:
-            raise SourceError(f"{self.origin} names no valid bucket; write it as s3://bucket/path") from None
-        except faults.BotoCoreError as error:
-            raise SourceError(
-                f"no AWS credentials were found for {self.origin} ({type(error).__name__}); {_CHAIN}"
-            ) from None
 
-    def _refusal(self, response: dict[str, Any], file: SourceFile | None) -> SourceError:
-        code, status = response.get("Error", {}).get("Code"), response["ResponseMetadata"].get("HTTPStatusCode", 0)
-        if code == "NoSuchBucket":
-            return SourceError(f"the bucket of {self.origin} does not exist; check its name and the endpoint")
-        if file and status in (404, 412, 416):
-            return self._moved(file)
-        if code in _LOGIN_CODES:
-            return SourceError(f"the login to {self.origin} was refused ({code}); {_CHAIN}")
-        if status in (401, 403) and code != "InvalidObjectState":
-            return SourceError(f"access to {self.origin} was refused ({code}); grant s3:ListBucket and s3:GetObject")
-        kind = TransientSourceError if status >= 500 or status in (408, 429) or code in _BUSY_CODES else SourceError
-        return kind(f"the store answered {status} ({code}) for {file.label if file else self.origin}; check the store")
+def _is_transient(status: int, code: str | None) -> bool:
+    """Return whether a response says that the store is failing or busy, and not that the request is wrong."""
+    return status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _BUSY_STATUSES or code in _BUSY_CODES

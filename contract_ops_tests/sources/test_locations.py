@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 from contract_ops_tests.building import DAILY, check, custom, failures, field, parquet, result, text
-from contract_ops_tests.sources.reading import assert_reads, refusal
+from contract_ops_tests.sources.reading import assert_reads, error_message
 
 N = field("n", "integer")
 
@@ -50,7 +50,7 @@ def test_a_folder_loses_no_file():
     Path("lake/part-0.gz").write_bytes(gzip.compress(b"n\n3\n"))
     assert_reads([(1,), (2,), (3,)], N, **local("lake"))
     Path("lake/c.csv.zst").write_bytes(b"\x28\xb5\x2f\xfd")
-    assert "c.csv.zst is compressed, but not with gzip" in refusal(N, **local("lake"))
+    assert "c.csv.zst is compressed, but not with gzip" in error_message(N, **local("lake"))
 
 
 def test_each_file_has_its_own_dialect_and_row_numbers():
@@ -62,7 +62,7 @@ def test_each_file_has_its_own_dialect_and_row_numbers():
 
 def test_a_path_is_beside_the_contract_and_then_in_the_working_folder():
     options = {"file": "contracts/c.yaml", "path": "t.csv"}
-    assert "no file matches t.csv" in refusal(N, **options)
+    assert "no file matches t.csv" in error_message(N, **options)
     deliver("t", "csv", 1)
     assert_reads([(1,)], N, **options)
     deliver("contracts/t", "csv", 2)
@@ -72,7 +72,7 @@ def test_a_path_is_beside_the_contract_and_then_in_the_working_folder():
 def test_a_batch_of_mixed_formats_is_refused():
     deliver("lake/a", "csv", 1)
     deliver("lake/b", "parquet", 2)
-    assert "cannot be told" in refusal(N, data="lake")
+    assert "cannot be told" in error_message(N, data="lake")
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "parquet"])
@@ -139,4 +139,4 @@ def test_a_table_or_view_of_a_duckdb_file(name, settings, n):
     ],
 )
 def test_a_missing_table_or_database_is_an_error(name, settings, cause):
-    assert cause in refusal(N, **database(name, **settings))
+    assert cause in error_message(N, **database(name, **settings))

@@ -1,4 +1,4 @@
-"""What every source shares: listings, stamps, pruning, retries, credentials, extras and plug-ins."""
+"""What every source shares: listings, versions, pruning, retries, credentials, extras and plug-ins."""
 
 import os
 import pickle
@@ -17,7 +17,7 @@ from contract_ops.governance.lint import lint
 from contract_ops.sources import retry
 from contract_ops.sources.registry import list_files, raise_if_changed
 from contract_ops_tests.building import ROOT, check, contract, failures, field, parquet, text, write_contract
-from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, fault, opened, servers, values
+from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, opened, servers, source_error, values
 from contract_ops_tests.sources.writing import install
 
 X, AT = field("x", "integer", minimum=0), field("at", "date")
@@ -84,14 +84,15 @@ def test_the_latest_early_row_is_read_though_its_partition_is_not_the_latest():
 
 def test_retries_back_off_until_the_time_limit(monkeypatch):
     pauses = []
-    monkeypatch.setenv("CONTRACT_OPS_SOURCE_TIMEOUT", "30")
-    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
+    clock = SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses))
+    monkeypatch.setattr("tenacity.time", clock)
+    monkeypatch.setattr("tenacity.nap.time", clock)
 
     def attempt():
         raise retry.TransientSourceError("it is down")
 
     with pytest.raises(SourceError, match=r"it is down \(gave up after") as raised:
-        retry.with_retry(attempt)
+        retry.with_retry(attempt, 30)
     assert not isinstance(raised.value, retry.TransientSourceError)
     assert sum(pauses) == pytest.approx(30) and pauses[:6] == sorted(pauses[:6]) and max(pauses) <= 8
 
@@ -108,12 +109,14 @@ def test_retries_back_off_until_the_time_limit(monkeypatch):
     ],
 )
 def test_a_credential_in_a_contract_is_refused_and_not_repeated(entry):
-    for message in fault(check(X, servers=servers(**entry))), str(lint(contract(X, servers=servers(**entry)))):
+    for message in source_error(check(X, servers=servers(**entry))), str(lint(contract(X, servers=servers(**entry)))):
         assert "holds a credential" in message and "hunter2" not in message
 
 
 def test_an_s3_server_cannot_name_a_local_path():
-    assert "begin its 'location' with s3://" in fault(check(X, servers=servers(type="s3", location=parquet(x=[1]))))
+    assert "begin its 'location' with s3://" in source_error(
+        check(X, servers=servers(type="s3", location=parquet(x=[1])))
+    )
 
 
 def test_the_base_install_neither_needs_nor_imports_an_extra():
@@ -121,9 +124,9 @@ def test_the_base_install_neither_needs_nor_imports_an_extra():
     locked = {package["name"]: package for package in tomllib.loads((ROOT / "uv.lock").read_text())["package"]}
     needed = ["contract-ops"]
     for name in needed:
-        needed += {each["name"] for each in locked[name].get("dependencies", ())} - set(needed)
-    optional = [each for extra in (*EXTRAS, "spark") for each in project["optional-dependencies"][extra]]
-    assert not {re.split("[^a-z0-9-]", each)[0] for each in optional} & set(needed)
+        needed += {package["name"] for package in locked[name].get("dependencies", ())} - set(needed)
+    optional = [requirement for extra in (*EXTRAS, "spark") for requirement in project["optional-dependencies"][extra]]
+    assert not {re.split("[^a-z0-9-]", requirement)[0] for requirement in optional} & set(needed)
 
     entries = [{"type": "local", "path": parquet(x=[1]), "format": "parquet"}, BUCKET, DATABASE]
     entries += [{"type": "local", "path": "t", "format": "delta"}, CATALOG]
@@ -141,28 +144,28 @@ FLAKY = """
 import os
 import pyarrow as pa
 
-faults = [{}]
+errors = [{}]
 
 def read(server, table):
     def batches():
         yield pa.record_batch({{"x": [-1]}})
-        if faults:
-            raise faults.pop()(f"no {{server['host']}} for {{os.environ['DB_PASSWORD']}}")
+        if errors:
+            raise errors.pop()(f"no {{server['host']}} for {{os.environ['DB_PASSWORD']}}")
         yield pa.record_batch({{"x": [-2]}})
     return pa.RecordBatchReader.from_batches(pa.schema([("x", pa.int64())]), batches())
 """
 
 
-def test_a_plugins_fault_is_retried_or_named_but_its_first_rows_are_never_judged(monkeypatch):
+def test_a_plugins_error_is_retried_or_named_but_its_first_rows_are_never_evaluated(monkeypatch):
     entry = servers(type="mysql", host="${DB_HOST}", port=1, database="d")
-    assert "install a source plug-in" in fault(check(X, servers=entry))
+    assert "install a source plug-in" in source_error(check(X, servers=entry))
     monkeypatch.setenv("DB_HOST", "inner.invalid")
     monkeypatch.setenv("DB_PASSWORD", "hunter2")
     install(monkeypatch, "mysql", "flaky:read", FLAKY.format("ConnectionResetError, TimeoutError"))
     assert failures(check(X, servers=entry)) == {"x.minimum": 2}
     install(monkeypatch, "mysql", "flaky:read", FLAKY.format("ValueError"))
-    assert "(ValueError: no ${DB_HOST} for ***)" in fault(check(X, servers=entry))
+    assert "(ValueError: no ${DB_HOST} for ***)" in source_error(check(X, servers=entry))
     install(monkeypatch, "mysql", "flaky:read", "read = lambda server, table: []")
-    assert "it returned a list, not Arrow" in fault(check(X, servers=entry))
+    assert "it returned a list, not Arrow" in source_error(check(X, servers=entry))
     install(monkeypatch, "mysql", "rival:read", "")
-    assert "uninstall all but one" in fault(check(X, servers=entry))
+    assert "uninstall all but one" in source_error(check(X, servers=entry))

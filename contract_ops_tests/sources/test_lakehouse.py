@@ -14,7 +14,7 @@ import pytest
 import contract_ops
 from contract_ops_tests.building import DAY, HOUR, MIDNIGHT, check, contract, failures, field, parquet, result, text
 from contract_ops_tests.sources import writing
-from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, fault, opened, servers, values
+from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, opened, servers, source_error, values
 
 X = field("x", "integer", minimum=0)
 ROWS = {"t": pa.table({"x": [1, -1]})}
@@ -38,7 +38,7 @@ def test_only_the_wanted_rows_and_columns_are_kept(form, kind):
         assert values(source, "y") == [None, None, *["{'a': [1]}"] * 3]
 
 
-def stamps(loaded):
+def versions(loaded):
     with opened(loaded) as source:
         return source.versions
 
@@ -48,12 +48,12 @@ def test_rows_deleted_from_a_delta_table_are_gone_however_it_is_named(cli):
 
     rows = pa.table({"x": [1, -1, 2], "day": [date(2026, 3, 1)] * 3})
     loaded = contract(X, field("day", "date"), servers=servers(**writing.delta({"t": rows}, partition_by=["day"])))
-    before = stamps(loaded)
-    assert failures(contract_ops.check(loaded)) == {"x.minimum": 1} and stamps(loaded) == before
+    before = versions(loaded)
+    assert failures(contract_ops.check(loaded)) == {"x.minimum": 1} and versions(loaded) == before
     DeltaTable("delta/t").delete("x < 0")
-    assert stamps(loaded) != before
+    assert versions(loaded) != before
     assert contract_ops.check(loaded).status == contract_ops.check(loaded, "delta/t").status == "pass"
-    assert "format: delta" in fault(check(X, path="delta/t"))
+    assert "format: delta" in source_error(check(X, path="delta/t"))
     assert "format: delta" in cli("infer", "delta/t").out
 
 
@@ -109,9 +109,9 @@ def z85(content):
 @pytest.mark.parametrize("form", WRITERS)
 def test_a_table_that_is_absent_or_lacks_a_file_is_an_error(form):
     entry = servers(**WRITERS[form](ROWS))
-    assert "there is no table" in fault(check(X, table={"name": "absent"}, servers=entry))
+    assert "there is no table" in source_error(check(X, table={"name": "absent"}, servers=entry))
     next(Path().rglob("*.parquet")).unlink()
-    assert "cannot be read" in fault(check(X, servers=entry))
+    assert "cannot be read" in source_error(check(X, servers=entry))
 
 
 @pytest.mark.parametrize("form", WRITERS)
@@ -123,22 +123,24 @@ def test_a_table_with_no_rows_has_its_columns(form):
 def test_an_iceberg_table_is_read_at_its_snapshot_and_with_its_present_names():
     catalog = writing.iceberg_catalog()
     loaded = contract(X, servers=servers(**writing.iceberg({"t": pa.table({"old": [1, -1, -2]})}, catalog)))
-    seen, table = [stamps(loaded)], catalog.load_table("shop.t")
+    seen, table = [versions(loaded)], catalog.load_table("shop.t")
     with table.update_schema() as update:
         update.rename_column("old", "x")
-    seen.append(stamps(loaded))
+    seen.append(versions(loaded))
     assert failures(contract_ops.check(loaded)) == {"x.minimum": 2}
     table.delete("x = -2")
-    assert stamps(loaded) not in seen and seen[0] != seen[1]
+    assert versions(loaded) not in seen and seen[0] != seen[1]
     assert failures(contract_ops.check(loaded)) == {"x.minimum": 1}
     by_file = servers(type="local", path=table.metadata_location, format="iceberg")
     assert failures(check(X, servers=by_file)) == {"x.minimum": 1}
-    assert "version-hint" in fault(check(X, servers=servers(type="local", path=table.location(), format="iceberg")))
+    assert "version-hint" in source_error(
+        check(X, servers=servers(type="local", path=table.location(), format="iceberg"))
+    )
 
 
 @pytest.fixture
 def rest_catalog():
-    """Serves one table to one token, after the statuses in `faults`."""
+    """Serves one table to one token, after the statuses in `errors`."""
     catalog = writing.iceberg_catalog()
     writing.iceberg(ROWS, catalog)
     location = catalog.load_table("shop.t").metadata_location
@@ -148,7 +150,7 @@ def rest_catalog():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             body, known = answers.get(self.path.partition("?")[0]), self.headers["Authorization"] == "Bearer sesame"
-            status = server.faults.pop() if server.faults else 401 if not known else 200 if body else 404
+            status = server.errors.pop() if server.errors else 401 if not known else 200 if body else 404
             self.send_response(status)
             self.end_headers()
             error = {"error": {"message": self.responses[status][0], "type": "Exception", "code": status}}
@@ -158,7 +160,7 @@ def rest_catalog():
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.faults, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.errors, server.url = [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -166,13 +168,13 @@ def rest_catalog():
 
 def test_a_rest_catalog_takes_its_token_from_pyicebergs_configuration(rest_catalog, monkeypatch):
     entry = servers(type="iceberg", catalog="lake", catalogUrl=rest_catalog.url, namespace="shop")
-    assert "was refused" in fault(check(X, servers=entry))
+    assert "was refused" in source_error(check(X, servers=entry))
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__TOKEN", "sesame")
-    rest_catalog.faults = [503]
+    rest_catalog.errors = [503]
     assert failures(check(X, servers=entry)) == {"x.minimum": 1}
-    assert "there is no table shop.absent" in fault(check(X, table={"name": "absent"}, servers=entry))
+    assert "there is no table shop.absent" in source_error(check(X, table={"name": "absent"}, servers=entry))
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", rest_catalog.url + "/another")
-    assert "another 'catalogUrl'" in fault(check(X, servers=entry))
+    assert "another 'catalogUrl'" in source_error(check(X, servers=entry))
 
 
 @pytest.mark.xdist_group("s3")
@@ -180,8 +182,8 @@ def test_tables_in_a_bucket_are_found_without_a_catalog(s3):
     writing.delta(ROWS)
     url, catalog = s3.upload("delta", s3.new_folder()), writing.iceberg_catalog(s3)
     assert failures(check(X, data=f"{url}/t")) == {"x.minimum": 1}
-    assert "format: delta" in fault(check(X, servers=servers(type="s3", location=f"{url}/t", format="parquet")))
-    assert "no Delta table" in fault(check(X, servers=servers(type="s3", location=f"{url}/u", format="delta")))
+    assert "format: delta" in source_error(check(X, servers=servers(type="s3", location=f"{url}/t", format="parquet")))
+    assert "no Delta table" in source_error(check(X, servers=servers(type="s3", location=f"{url}/u", format="delta")))
     writing.iceberg(ROWS, catalog)
     location = catalog.load_table("shop.t").metadata_location
     assert failures(check(X, servers=servers(type="s3", location=location, format="iceberg"))) == {"x.minimum": 1}
