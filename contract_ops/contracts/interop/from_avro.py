@@ -1,13 +1,17 @@
-"""Read an Avro schema."""
+"""Read an Avro schema.
+
+A `definition` is a piece of the schema's JSON, and a `node` is what it is read as.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 from contract_ops.common.formatting import quote_value, suggest_alternative
-from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of, parse_json
+from contract_ops.contracts.interop.exact_json import parse_json
+from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of
 
-_PRIMITIVES = {
+_LOGICAL_TYPE_BY_PRIMITIVE = {
     "null": None,
     "boolean": "boolean",
     "int": "integer",
@@ -17,162 +21,236 @@ _PRIMITIVES = {
     "string": "string",
     "bytes": "string",
 }
-_DIGITS = {"millis": 3, "micros": 6, "nanos": 9}
-# (what it annotates, its name): (logical type, physical type)
-LOGICAL_TYPES = {
+_DIGITS_BY_UNIT = {"millis": 3, "micros": 6, "nanos": 9}
+# (the Avro type, the `logicalType` that annotates it): (the ODCS logical type, the physical type)
+_AVRO_LOGICAL_TYPES = {
     ("string", "uuid"): ("string", "uuid"),
     ("int", "date"): ("date", "date"),
     ("int", "time-millis"): ("time", "time(3)"),
     ("long", "time-micros"): ("time", "time(6)"),
-    **{("long", f"timestamp-{unit}"): ("timestamp", f"timestamptz({n})") for unit, n in _DIGITS.items()},
-    **{("long", f"local-timestamp-{unit}"): ("timestamp", f"timestamp_ntz({n})") for unit, n in _DIGITS.items()},
+    **{
+        ("long", f"{avro_name}-{unit}"): ("timestamp", f"{physical_name}({digits})")
+        for avro_name, physical_name in (("timestamp", "timestamptz"), ("local-timestamp", "timestamp_ntz"))
+        for unit, digits in _DIGITS_BY_UNIT.items()
+    },
 }
-_NAMED = ("record", "error", "enum", "fixed")
+_RECORD_TYPES = ("record", "error")
+_NAMED_TYPES = (*_RECORD_TYPES, "enum", "fixed")
+_BUILT_IN_TYPES = (*_LOGICAL_TYPE_BY_PRIMITIVE, *_NAMED_TYPES, "array", "map")
+_TYPE_DEFINITION = (str, list, dict)  # a type is given by a name, a union or an object
 
 
 def read_avro(schema: Schema, text: str, references: tuple[str, ...] = ()) -> None:
-    reader, root = _Reader(schema), parse_json(text, schema)
-    for document in (*(parse_json(each, schema) for each in references), root):
-        reader.define(document, "")
-    for node in root if isinstance(root, list) else [root]:
-        if isinstance(node, dict) and node.get("type") in ("record", "error"):
-            name = reader.part(node, "name", str, "").rpartition(".")[2]
-            shape = reader.shape(node, "", name, 0)
-            shape.name, shape.description = name, _doc(node)
-            schema.objects.append(shape)
+    """Add the top-level records of an Avro schema to `schema`. `references` are texts that define types for it."""
+    root = parse_json(text, schema)
+    referenced = [parse_json(reference, schema) for reference in references]
+    reader = _AvroReader(schema)
+    for document in (*referenced, root):
+        reader.collect_named_types(document, namespace="")
+    records = reader.read_top_level_records(root)
+    if not records:
+        raise schema.error("", 'has no record at the top; wrap the type in {"type": "record", "name", "fields"}')
     # In a list of records, those that others use are only their parts.
-    schema.objects = [each for each in schema.objects if each.name not in reader.used] or schema.objects
-    if not schema.objects:
-        raise schema.fault("", 'has no record at the top; wrap the type in {"type": "record", "name", "fields"}')
+    schema.objects = [record for record in records if record.name not in reader.referenced_names] or records
 
 
-def _doc(node: dict[str, Any]) -> str | None:
-    return node["doc"] if isinstance(node.get("doc"), str) else None
+class _AvroReader:
+    """Reads Avro types into nodes, and expands each reference to a named type."""
 
-
-def _full_name(node: dict[str, Any], space: str) -> str:
-    name, space = str(node.get("name")), node.get("namespace", space)
-    return name if "." in name or not space else f"{space}.{name}"
-
-
-class _Reader:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self.named: dict[str, tuple[dict[str, Any], str]] = {}
-        self.open: list[str] = []
-        self.used: set[str] = set()
+        self.named_types: dict[str, tuple[dict[str, Any], str]] = {}  # by full name, with the enclosing namespace
+        self.open_records: list[str] = []  # the full names of the records being read, to detect recursion
+        self.referenced_names: set[str] = set()  # of the types that another type uses, without their namespaces
 
-    def part(self, node: Any, key: str, kind: type | tuple[type, ...], place: str) -> Any:
-        if not isinstance(node, dict) or not isinstance(node.get(key), kind):
-            raise self.schema.fault(place, f"'{key}' is missing or of the wrong kind; add or correct it")
-        return node[key]
-
-    def define(self, node: Any, space: str) -> None:
-        """Collect every named type first, as one may be defined in a part that is left unread."""
-        if isinstance(node, list):
-            for each in node:
-                self.define(each, space)
-        elif isinstance(node, dict):
-            if node.get("type") in _NAMED and "name" in node:
-                name = _full_name(node, space)
-                if self.named.setdefault(name, (node, space))[0] != node:
-                    raise self.schema.fault(name, "is defined twice; refer to it by name the second time")
-                space = name.rpartition(".")[0]
+    def collect_named_types(self, definition: Any, namespace: str) -> None:
+        """Record every named type in a definition. This comes first, as one may be in a part that is not read."""
+        if isinstance(definition, list):
+            for item in definition:
+                self.collect_named_types(item, namespace)
+        elif isinstance(definition, dict):
+            if definition.get("type") in _NAMED_TYPES and "name" in definition:
+                name = _full_name(definition, namespace)
+                first_definition, _ = self.named_types.setdefault(name, (definition, namespace))
+                if first_definition != definition:
+                    raise self.schema.error(name, "is defined twice; refer to it by name the second time")
+                namespace = _namespace_of(name)
             for key in ("type", "fields", "items", "values"):
-                self.define(node.get(key), space)
+                self.collect_named_types(definition.get(key), namespace)
 
-    def shape(self, node: Any, space: str, place: str, depth: int) -> SchemaNode:
-        if isinstance(node, list):
-            return self._union(node, space, place, depth)
-        self.schema.visit(place)
-        node = {"type": node} if isinstance(node, str) else node
-        kind = self.part(node, "type", (str, list, dict), place)
-        if not isinstance(kind, str) or kind not in (*_PRIMITIVES, *_NAMED, "array", "map"):
-            target, space = self._lookup(kind, space, place) if isinstance(kind, str) else (kind, space)
-            return self.shape(target, space, place, depth)
-        shape = self._logical(node, place) or self._plain(node, space, place, depth)
-        shape.required = kind != "null"
-        return shape
+    def read_top_level_records(self, root: Any) -> list[SchemaNode]:
+        """Read the record that a schema is, or each record in the list that it is."""
+        records = []
+        for definition in root if isinstance(root, list) else [root]:
+            if isinstance(definition, dict) and definition.get("type") in _RECORD_TYPES:
+                name = _short_name(self._require(definition, "name", str, location=""))
+                record = self._read_type(definition, namespace="", location=name, depth=0)
+                record.name = name
+                record.description = _doc_of(definition)
+                records.append(record)
+        return records
 
-    def _lookup(self, name: str, space: str, place: str) -> tuple[dict[str, Any], str]:
-        if found := self.named.get(f"{space}.{name}") or self.named.get(name):
-            if _full_name(*found) not in self.open:
-                self.used.add(name.rpartition(".")[2])
-            return found
-        remedy = suggest_alternative(name, [*_PRIMITIVES, *self.named])
-        raise self.schema.fault(place, f"the type {quote_value(name)} is not defined in this schema; {remedy}")
+    def _read_type(self, definition: Any, namespace: str, location: str, depth: int) -> SchemaNode:
+        """Read any Avro type: a name, a union or an object."""
+        if isinstance(definition, list):
+            return self._read_union(definition, namespace, location, depth)
+        self.schema.count_field(location)
+        if isinstance(definition, str):
+            definition = {"type": definition}
+        avro_type = self._require(definition, "type", _TYPE_DEFINITION, location)
+        if not isinstance(avro_type, str):
+            return self._read_type(avro_type, namespace, location, depth)
+        if avro_type not in _BUILT_IN_TYPES:
+            named_definition, its_namespace = self._look_up(avro_type, namespace, location)
+            return self._read_type(named_definition, its_namespace, location, depth)
+        node = self._read_logical_type(definition, location) or self._read_plain(definition, namespace, location, depth)
+        node.required = avro_type != "null"
+        return node
 
-    def _logical(self, node: dict[str, Any], place: str) -> SchemaNode | None:
-        kind, logical = node["type"], str(node.get("logicalType", ""))
-        if logical == "decimal" and kind in ("bytes", "fixed"):
-            precision, scale = self.part(node, "precision", int, place), node.get("scale", 0)
+    def _look_up(self, name: str, namespace: str, location: str) -> tuple[dict[str, Any], str]:
+        """Return a named type's definition and enclosing namespace, and note that it is used."""
+        named_type = self.named_types.get(f"{namespace}.{name}") or self.named_types.get(name)
+        if not named_type:
+            remedy = suggest_alternative(name, [*_LOGICAL_TYPE_BY_PRIMITIVE, *self.named_types])
+            raise self.schema.error(location, f"the type {quote_value(name)} is not defined in this schema; {remedy}")
+        if _full_name(*named_type) not in self.open_records:  # a record that contains itself is not a part of another
+            self.referenced_names.add(_short_name(name))
+        return named_type
+
+    def _read_logical_type(self, definition: dict[str, Any], location: str) -> SchemaNode | None:
+        """Read a type with a `logicalType` that we know. Return None for any other."""
+        avro_type = definition["type"]
+        annotation = str(definition.get("logicalType", ""))
+        if annotation == "decimal" and avro_type in ("bytes", "fixed"):
+            precision = self._require(definition, "precision", int, location)
+            scale = definition.get("scale", 0)
             if not isinstance(scale, int) or not 0 <= scale <= precision or precision < 1:
-                raise self.schema.fault(place, "a decimal's scale must lie between 0 and its precision; correct it")
+                raise self.schema.error(location, "a decimal's scale must lie between 0 and its precision; correct it")
             return SchemaNode(type="number", physical=f"decimal({precision},{scale})")
-        if known := LOGICAL_TYPES.get((kind, logical)):
-            return SchemaNode(type=known[0], physical=known[1])
-        if logical:
-            self.schema.note(place, f"the logical type {quote_value(logical)} is read as plain {kind}")
+        if (avro_type, annotation) in _AVRO_LOGICAL_TYPES:
+            logical_type, physical_type = _AVRO_LOGICAL_TYPES[avro_type, annotation]
+            return SchemaNode(type=logical_type, physical=physical_type)
+        if annotation:
+            self.schema.add_note(location, f"the logical type {quote_value(annotation)} is read as plain {avro_type}")
         return None
 
-    def _plain(self, node: dict[str, Any], space: str, place: str, depth: int) -> SchemaNode:
-        kind = node["type"]
-        if kind in _PRIMITIVES:
-            return SchemaNode(type=_PRIMITIVES[kind], physical="float32" if kind == "float" else kind)
-        if kind not in ("enum", "fixed") and (cut := self.schema.too_deep(place, depth)):
-            return cut
-        if kind in ("array", "map"):
-            inner = self.part(node, "items" if kind == "array" else "values", (str, list, dict), place)
-            member = self.shape(inner, space, place + ("[]" if kind == "array" else "{value}"), depth + 1)
-            return SchemaNode(type="array", members=[member]) if kind == "array" else map_of(member)
-        name = self.part(node, "name", str, place).rpartition(".")[2]
-        if kind == "fixed":
-            shape = SchemaNode(type="string", physical=f"binary({name}, {self.part(node, 'size', int, place)})")
-        elif kind == "enum":
-            symbols = self.part(node, "symbols", list, place)
-            if not symbols or not all(isinstance(s, str) for s in symbols) or len(set(symbols)) < len(symbols):
-                raise self.schema.fault(place, "an enum's symbols must be one or more distinct names; correct them")
-            shape = SchemaNode(type="string", physical=f"enum({name})", enum=symbols)
+    def _read_plain(self, definition: dict[str, Any], namespace: str, location: str, depth: int) -> SchemaNode:
+        """Read a built-in type, disregarding any `logicalType`."""
+        avro_type = definition["type"]
+        if avro_type in _LOGICAL_TYPE_BY_PRIMITIVE:
+            physical_type = "float32" if avro_type == "float" else avro_type  # SQL's `float` may have 64 bits
+            return SchemaNode(type=_LOGICAL_TYPE_BY_PRIMITIVE[avro_type], physical=physical_type)
+        has_members = avro_type not in ("enum", "fixed")
+        if has_members and (placeholder := self.schema.placeholder_if_too_deep(location, depth)):
+            return placeholder
+        if avro_type == "array":
+            items = self._require(definition, "items", _TYPE_DEFINITION, location)
+            return SchemaNode(type="array", members=[self._read_type(items, namespace, f"{location}[]", depth + 1)])
+        if avro_type == "map":
+            values = self._require(definition, "values", _TYPE_DEFINITION, location)
+            return map_of(self._read_type(values, namespace, f"{location}{{value}}", depth + 1))
+        return self._read_named_type(definition, namespace, location, depth)
+
+    def _read_named_type(self, definition: dict[str, Any], namespace: str, location: str, depth: int) -> SchemaNode:
+        """Read a fixed type, an enum or a record. Its name goes into its physical type, as Avro compares names."""
+        name = _short_name(self._require(definition, "name", str, location))
+        if definition["type"] == "fixed":
+            size = self._require(definition, "size", int, location)
+            node = SchemaNode(type="string", physical=f"binary({name}, {size})")
+        elif definition["type"] == "enum":
+            node = SchemaNode(type="string", physical=f"enum({name})", enum=self._read_symbols(definition, location))
         else:
-            shape = self._record(node, _full_name(node, space), place, depth)
-            shape.physical = f"record({name})"
-        shape.type_aliases = tuple(alias.rpartition(".")[2] for alias in self._aliases(node, place))
-        return shape
+            node = self._read_record(definition, _full_name(definition, namespace), location, depth)
+            node.physical = f"record({name})"
+        node.type_aliases = tuple(map(_short_name, self._read_aliases(definition, location)))
+        return node
 
-    def _aliases(self, node: dict[str, Any], place: str) -> tuple[str, ...]:
-        return tuple(map(str, self.part(node, "aliases", list, place))) if "aliases" in node else ()
+    def _read_symbols(self, definition: dict[str, Any], location: str) -> list[str]:
+        """Return an enum's symbols, and raise unless they are one or more distinct strings."""
+        symbols: list[Any] = self._require(definition, "symbols", list, location)
+        if not symbols or not all(isinstance(symbol, str) for symbol in symbols) or len(set(symbols)) < len(symbols):
+            raise self.schema.error(location, "an enum's symbols must be one or more distinct names; correct them")
+        return symbols
 
-    def _record(self, node: dict[str, Any], name: str, place: str, depth: int) -> SchemaNode:
-        if name in self.open:
-            return self.schema.unread(place, f"{quote_value(name)} contains itself", "object")
-        self.open.append(name)
-        members = []
-        for entry in self.part(node, "fields", list, place):
-            inner = f"{place}.{self.part(entry, 'name', str, place)}"
-            kind = self.part(entry, "type", (str, list, dict), inner)
-            member = self.shape(kind, name.rpartition(".")[0], inner, depth + 1)
-            member.name, member.description = entry["name"], _doc(entry)
-            member.aliases, member.needs_value = self._aliases(entry, inner), "default" not in entry
-            if entry.get("default") is not None:
-                self.schema.note("defaults", "a contract has no place for them")
-            members.append(member)
-        self.open.pop()
-        return SchemaNode(type="object", members=self.schema.distinct(place, members))
+    def _read_aliases(self, definition: dict[str, Any], location: str) -> tuple[str, ...]:
+        """Return the former names of a field or a named type."""
+        if "aliases" not in definition:
+            return ()
+        return tuple(map(str, self._require(definition, "aliases", list, location)))
 
-    def _union(self, branches: list[Any], space: str, place: str, depth: int) -> SchemaNode:
+    def _read_record(self, definition: dict[str, Any], full_name: str, location: str, depth: int) -> SchemaNode:
+        """Read a record's fields. Where a record contains itself, the inner one is a placeholder."""
+        if full_name in self.open_records:
+            return self.schema.make_placeholder(location, f"{quote_value(full_name)} contains itself", "object")
+        self.open_records.append(full_name)
+        entries = self._require(definition, "fields", list, location)
+        members = [self._read_field(entry, _namespace_of(full_name), location, depth + 1) for entry in entries]
+        self.open_records.pop()
+        self.schema.require_distinct_names(location, members)
+        return SchemaNode(type="object", members=members)
+
+    def _read_field(self, entry: Any, namespace: str, record_location: str, depth: int) -> SchemaNode:
+        """Read one entry of a record's `fields`."""
+        name = self._require(entry, "name", str, record_location)
+        location = f"{record_location}.{name}"
+        node = self._read_type(self._require(entry, "type", _TYPE_DEFINITION, location), namespace, location, depth)
+        node.name = name
+        node.description = _doc_of(entry)
+        node.aliases = self._read_aliases(entry, location)
+        node.lacks_default = "default" not in entry
+        if entry.get("default") is not None:
+            self.schema.add_note("defaults", "a contract has no place for them")
+        return node
+
+    def _read_union(self, branches: list[Any], namespace: str, location: str, depth: int) -> SchemaNode:
+        """Read a union. Null makes it optional, and several other branches leave it with no logical type."""
         if not branches or any(isinstance(branch, list) for branch in branches):
-            raise self.schema.fault(place, "a union is empty or holds a union; list its types directly")
-        others = [branch for branch in branches if branch not in ("null", {"type": "null"})]
-        shapes = [self.shape(branch, space, place, depth) for branch in others or ["null"]]
-        shape = shapes[0]
-        if len(shapes) > 1:
-            self.schema.note(place, "a union of several types has no logical type, and is declared as text")
-            shape = SchemaNode(physical=f"union<{', '.join(sorted(map(_spelled, shapes)))}>")
-        shape.required = len(others) == len(branches)
-        return shape
+            raise self.schema.error(location, "a union is empty or holds a union; list its types directly")
+        non_null = [branch for branch in branches if branch not in ("null", {"type": "null"})]
+        nodes = [self._read_type(branch, namespace, location, depth) for branch in non_null or ["null"]]
+        if len(nodes) == 1:
+            node = nodes[0]
+        else:
+            self.schema.add_note(location, "a union of several types has no logical type, and is declared as text")
+            node = SchemaNode(physical=f"union<{', '.join(sorted(map(_spell_type, nodes)))}>")
+        node.required = len(non_null) == len(branches)
+        return node
+
+    def _require(self, definition: Any, key: str, expected: type | tuple[type, ...], location: str) -> Any:
+        """Return the value of a key, and raise if it is missing or not of the expected type."""
+        if not isinstance(definition, dict) or not isinstance(definition.get(key), expected):
+            raise self.schema.error(location, f"'{key}' is missing or of the wrong kind; add or correct it")
+        return definition[key]
 
 
-def _spelled(shape: SchemaNode) -> str:
-    """A branch in full, so that a change anywhere inside a union shows in its physical type."""
-    inside = [f"{m.name} {_spelled(m)}{'' if m.required else '?'}".strip() for m in shape.members] or shape.enum
-    return f"{shape.physical or shape.type}" + (f"<{', '.join(sorted(inside))}>" if inside else "")
+def _doc_of(definition: dict[str, Any]) -> str | None:
+    """Return a definition's documentation, if it has any."""
+    doc = definition.get("doc")
+    return doc if isinstance(doc, str) else None
+
+
+def _full_name(definition: dict[str, Any], enclosing_namespace: str) -> str:
+    """Return a named type's name with its namespace, which is the enclosing one unless it has its own."""
+    name = str(definition.get("name"))
+    namespace = definition.get("namespace", enclosing_namespace)
+    return name if "." in name or not namespace else f"{namespace}.{name}"
+
+
+def _namespace_of(full_name: str) -> str:
+    """Return all of a name before its last dot."""
+    return full_name.rpartition(".")[0]
+
+
+def _short_name(name: str) -> str:
+    """Return a name without its namespace."""
+    return name.rpartition(".")[2]
+
+
+def _spell_type(node: SchemaNode) -> str:
+    """Spell a union's branch in full, so that a change anywhere inside the union shows in its physical type."""
+    members = [
+        f"{member.name} {_spell_type(member)}{'' if member.required else '?'}".strip() for member in node.members
+    ]
+    contents = members or node.enum
+    name = str(node.physical or node.type)
+    return f"{name}<{', '.join(sorted(contents))}>" if contents else name

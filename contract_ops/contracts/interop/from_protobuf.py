@@ -1,4 +1,7 @@
-"""Read the messages of a .proto file."""
+"""Read the messages of a .proto file.
+
+A type's full name begins with a dot, as in `.shop.Order.Item`. A `scope` is the full name of a package or a message.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +13,12 @@ from proto_schema_parser import ast
 from proto_schema_parser.parser import Parser
 
 from contract_ops.common.formatting import quote_value, suggest_alternative, truncate
-from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of
+from contract_ops.contracts.interop.model import PROTOBUF_ID_PREFIX, Schema, SchemaNode, map_of
 
-_SCALARS = {
+_FieldElement = ast.Field | ast.MapField | ast.Group
+
+# The Protobuf type: (the ODCS logical type, the physical type)
+_SCALAR_TYPES = {
     **dict.fromkeys(("int32", "sint32", "sfixed32"), ("integer", "int32")),
     **dict.fromkeys(("int64", "sint64", "sfixed64"), ("integer", "int64")),
     **dict.fromkeys(("uint32", "fixed32"), ("integer", "uint32")),
@@ -23,133 +29,170 @@ _SCALARS = {
     "string": ("string", "string"),
     "bytes": ("string", "bytes"),
 }
-_WRAPPED = "Int32 Int64 UInt32 UInt64 Float Double Bool String Bytes".split()
-_KNOWN = {
-    **_SCALARS,
-    **{f"google.protobuf.{name}Value": _SCALARS[name.lower()] for name in _WRAPPED},
+_WRAPPED_SCALARS = "Int32 Int64 UInt32 UInt64 Float Double Bool String Bytes".split()
+_WELL_KNOWN_TYPES = {
+    **_SCALAR_TYPES,
+    **{f"google.protobuf.{name}Value": _SCALAR_TYPES[name.lower()] for name in _WRAPPED_SCALARS},
     "google.protobuf.Timestamp": ("timestamp", "timestamptz"),
     "google.type.Date": ("date", "date"),
     "google.type.TimeOfDay": ("time", "time"),
 }
-_REQUIRED = {ast.FieldCardinality.REQUIRED: True, ast.FieldCardinality.OPTIONAL: False}
+_REQUIRED_BY_LABEL = {ast.FieldCardinality.REQUIRED: True, ast.FieldCardinality.OPTIONAL: False}
 
 
 def read_protobuf(schema: Schema, text: str, references: tuple[str, ...] = ()) -> None:
-    reader = _Reader(schema)
-    for each in references:
-        reader.load(each)
-    for name in reader.load(text):
-        shape = reader.message(name, reader.types[name].name, 0)
-        shape.name = reader.types[name].name
-        schema.objects.append(shape)
-        reader.names.append(name)
-    # A message that others use is only a part of them.
-    whole = [shape for shape, name in zip(schema.objects, reader.names, strict=True) if name not in reader.used]
-    schema.objects = whole or schema.objects[:1]
-    if not schema.objects:
-        raise schema.fault("", "defines no message; give the file that defines the record")
+    """Add the top-level messages of a .proto file to `schema`. `references` are the texts of files that it imports."""
+    reader = _ProtobufReader(schema)
+    for reference in references:
+        reader.load_file(reference)
+    messages = [(full_name, reader.read_top_level_message(full_name)) for full_name in reader.load_file(text)]
+    if not messages:
+        raise schema.error("", "defines no message; give the file that defines the record")
+    # A message that others use is only a part of them. If all use each other, the first is taken.
+    unreferenced = [node for full_name, node in messages if full_name not in reader.referenced_messages]
+    _, first_message = messages[0]
+    schema.objects = unreferenced or [first_message]
 
 
-class _Strict(ErrorListener):  # type: ignore[misc]
-    """The parser would otherwise skip what it does not understand."""
+class _RaisingErrorListener(ErrorListener):  # type: ignore[misc]
+    """Raises at the first syntax error. The parser would otherwise skip what it does not understand."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
 
-    def listen(self, recognizer: Any) -> None:
+    def attach_to(self, recognizer: Any) -> None:
+        """Become the only error listener of a lexer or a parser."""
         recognizer.removeErrorListeners()
         recognizer.addErrorListener(self)
 
     def syntaxError(self, recognizer: Any, symbol: Any, line: int, column: int, message: str, error: Any) -> None:
-        raise self.schema.fault(f"line {line}", f"invalid Protobuf: {truncate(message)}; check it with protoc")
+        """Raise the error that ANTLR reports."""
+        raise self.schema.error(f"line {line}", f"invalid Protobuf: {truncate(message)}; check it with protoc")
 
 
-class _Reader:
+class _ProtobufReader:
+    """Reads messages into nodes, and expands each reference to another message."""
+
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.imports = schema, False
-        self.types: dict[str, Any] = {}
-        self.open: list[str] = []
-        self.names: list[str] = []
-        self.used: set[str] = set()
+        self.schema = schema
+        self.has_imports = False  # whether the file that was loaded last imports others
+        self.types: dict[str, Any] = {}  # messages, groups and enums, by full name
+        self.open_messages: list[str] = []  # those being read, to detect recursion
+        self.referenced_messages: set[str] = set()  # those that another message uses
 
-    def load(self, text: str) -> list[str]:
-        """Define a file's types, and give the full names of its outermost messages."""
-        listen = _Strict(self.schema).listen
-        elements = Parser(setup_lexer=listen, setup_parser=listen).parse(text).file_elements
-        package = next((f".{each.name}" for each in elements if isinstance(each, ast.Package)), "")
-        self.imports = any(isinstance(each, ast.Import) for each in elements)
-        self._define(elements, package)
-        return [f"{package}.{each.name}" for each in elements if isinstance(each, ast.Message)]
+    def load_file(self, text: str) -> list[str]:
+        """Parse a file, record its types, and return the full names of its top-level messages."""
+        attach_listener = _RaisingErrorListener(self.schema).attach_to
+        elements = Parser(setup_lexer=attach_listener, setup_parser=attach_listener).parse(text).file_elements
+        package = next((f".{element.name}" for element in elements if isinstance(element, ast.Package)), "")
+        self.has_imports = any(isinstance(element, ast.Import) for element in elements)
+        self._collect_types(elements, package)
+        return [f"{package}.{element.name}" for element in elements if isinstance(element, ast.Message)]
 
-    def _define(self, elements: list[Any], scope: str) -> None:
-        for each in elements:
-            if isinstance(each, ast.Message | ast.Group | ast.Enum):
-                self.types[f"{scope}.{each.name}"] = each
-                self._define(each.elements, f"{scope}.{each.name}")
-            elif isinstance(each, ast.OneOf):
-                self._define(each.elements, scope)
+    def read_top_level_message(self, full_name: str) -> SchemaNode:
+        """Read a message as a whole object."""
+        name = self.types[full_name].name
+        node = self._read_message(full_name, location=name, depth=0)
+        node.name = name
+        return node
 
-    def message(self, name: str, place: str, depth: int) -> SchemaNode:
-        if name in self.open:
-            return self.schema.unread(place, f"{quote_value(name[1:])} contains itself", "object")
-        if cut := self.schema.too_deep(place, depth):
-            return cut
-        self.open.append(name)
-        members = list(self._fields(self.types[name].elements, name, place, depth + 1))
-        self.open.pop()
+    def _collect_types(self, elements: list[Any], scope: str) -> None:
+        """Record the messages, groups and enums among these elements, at any depth."""
+        for element in elements:
+            if isinstance(element, ast.Message | ast.Group | ast.Enum):
+                full_name = f"{scope}.{element.name}"
+                self.types[full_name] = element
+                self._collect_types(element.elements, full_name)
+            elif isinstance(element, ast.OneOf):
+                self._collect_types(element.elements, scope)
+
+    def _read_message(self, full_name: str, location: str, depth: int) -> SchemaNode:
+        """Read a message's fields. Where a message contains itself, the inner one is a placeholder."""
+        if full_name in self.open_messages:
+            reason = f"{quote_value(full_name.removeprefix('.'))} contains itself"
+            return self.schema.make_placeholder(location, reason, "object")
+        if placeholder := self.schema.placeholder_if_too_deep(location, depth):
+            return placeholder
+        self.open_messages.append(full_name)
+        members = list(self._read_fields(self.types[full_name].elements, full_name, location, depth + 1))
+        self.open_messages.pop()
         if len({member.id for member in members}) < len(members):
-            raise self.schema.fault(place, "two fields have the same number; give each its own")
-        return SchemaNode(type="object", members=self.schema.distinct(place, members))
+            raise self.schema.error(location, "two fields have the same number; give each its own")
+        self.schema.require_distinct_names(location, members)
+        return SchemaNode(type="object", members=members)
 
-    def _fields(self, elements: list[Any], scope: str, place: str, depth: int) -> Iterator[SchemaNode]:
-        comments: list[str] = []
-        for each in elements:
-            if isinstance(each, ast.Comment):
-                comments += [] if each.inline else [line.strip("/* \t") for line in each.text.splitlines()]
+    def _read_fields(self, elements: list[Any], scope: str, location: str, depth: int) -> Iterator[SchemaNode]:
+        """Yield the fields of a message or a oneof, each described by the comments directly above it."""
+        comment_lines: list[str] = []
+        for element in elements:
+            if isinstance(element, ast.Comment):
+                if not element.inline:
+                    comment_lines += [line.strip("/* \t") for line in element.text.splitlines()]
                 continue
-            if isinstance(each, ast.OneOf):
-                self.schema.note(f"{place}.{each.name}", "a oneof becomes optional fields, of which several may be set")
-                for member in self._fields(each.elements, scope, place, depth):
+            if isinstance(element, ast.OneOf):
+                note = "a oneof becomes optional fields, of which several may be set"
+                self.schema.add_note(f"{location}.{element.name}", note)
+                for member in self._read_fields(element.elements, scope, location, depth):
                     member.required = False
                     yield member
-            elif isinstance(each, ast.Field | ast.MapField | ast.Group):
-                name = each.name.lower() if isinstance(each, ast.Group) else each.name
-                shape = self._field(each, scope, f"{place}.{name}", depth)
-                shape.name, shape.id, shape.description = name, f"tag-{each.number}", " ".join(comments).strip()
-                options = getattr(each, "options", ())
-                shape.deprecated = any(option.name == "deprecated" and option.value is True for option in options)
-                yield shape
-            comments = []
+            elif isinstance(element, _FieldElement):
+                member = self._read_field(element, scope, location, depth)
+                member.description = " ".join(comment_lines).strip()
+                yield member
+            comment_lines = []
 
-    def _field(self, node: ast.Field | ast.MapField | ast.Group, scope: str, place: str, depth: int) -> SchemaNode:
-        if isinstance(node, ast.MapField):
-            return self.schema.too_deep(place, depth) or map_of(
-                self._type(node.value_type, scope, place, depth + 1), self._type(node.key_type, scope, place, depth + 1)
-            )
-        kind = node.name if isinstance(node, ast.Group) else node.type
-        if node.cardinality == ast.FieldCardinality.REPEATED:
-            return self.schema.too_deep(place, depth) or SchemaNode(
-                type="array", members=[self._type(kind, scope, f"{place}[]", depth + 1)]
-            )
-        shape = self._type(kind, scope, place, depth)
-        shape.required = _REQUIRED.get(node.cardinality) if node.cardinality else None
-        return shape
+    def _read_field(self, element: _FieldElement, scope: str, message_location: str, depth: int) -> SchemaNode:
+        """Read one field. Its number becomes its id, by which a rename is recognised."""
+        name = element.name.lower() if isinstance(element, ast.Group) else element.name
+        node = self._read_field_type(element, scope, f"{message_location}.{name}", depth)
+        node.name = name
+        node.id = f"{PROTOBUF_ID_PREFIX}{element.number}"
+        options = getattr(element, "options", ())
+        node.deprecated = any(option.name == "deprecated" and option.value is True for option in options)
+        return node
 
-    def _type(self, name: str, scope: str, place: str, depth: int) -> SchemaNode:
-        self.schema.visit(place)
-        if known := _KNOWN.get(name.lstrip(".")):
-            return SchemaNode(type=known[0], physical=known[1])
-        steps = scope.split(".")
-        nearest_first = [".".join([*steps[:end], name]) for end in range(len(steps), 0, -1)]
-        found = next((each for each in (*nearest_first, name) if each in self.types), None)
-        if found is None and self.imports:
-            return self.schema.unread(place, f"{quote_value(name)} is in another file, which is not read")
-        if found is None:
-            remedy = suggest_alternative(name, [*_SCALARS, *(each.name for each in self.types.values())])
-            raise self.schema.fault(place, f"the type {quote_value(name)} is not defined; {remedy}")
-        if isinstance(node := self.types[found], ast.Enum):
-            symbols = [each.name for each in node.elements if isinstance(each, ast.EnumValue)]
+    def _read_field_type(self, element: _FieldElement, scope: str, location: str, depth: int) -> SchemaNode:
+        """Read a field's type with its label: a map, an array if it is repeated, or a single value."""
+        if isinstance(element, ast.MapField):
+            return self.schema.placeholder_if_too_deep(location, depth) or map_of(
+                value=self._read_type(element.value_type, scope, location, depth + 1),
+                key=self._read_type(element.key_type, scope, location, depth + 1),
+            )
+        type_name = element.name if isinstance(element, ast.Group) else element.type
+        if element.cardinality == ast.FieldCardinality.REPEATED:
+            if placeholder := self.schema.placeholder_if_too_deep(location, depth):
+                return placeholder
+            return SchemaNode(type="array", members=[self._read_type(type_name, scope, f"{location}[]", depth + 1)])
+        node = self._read_type(type_name, scope, location, depth)
+        node.required = _REQUIRED_BY_LABEL.get(element.cardinality) if element.cardinality else None
+        return node
+
+    def _read_type(self, name: str, scope: str, location: str, depth: int) -> SchemaNode:
+        """Read the scalar, enum or message that a name stands for in a scope."""
+        self.schema.count_field(location)
+        if well_known := _WELL_KNOWN_TYPES.get(name.lstrip(".")):
+            logical_type, physical_type = well_known
+            return SchemaNode(type=logical_type, physical=physical_type)
+        full_name = self._resolve(name, scope)
+        if full_name is None:
+            return self._read_undefined_type(name, location)
+        definition = self.types[full_name]
+        if isinstance(definition, ast.Enum):
+            symbols = [element.name for element in definition.elements if isinstance(element, ast.EnumValue)]
             return SchemaNode(type="string", physical="enum", enum=symbols)
-        if found not in self.open:
-            self.used.add(found)
-        return self.message(found, place, depth)
+        if full_name not in self.open_messages:  # a message that contains itself is not a part of another
+            self.referenced_messages.add(full_name)
+        return self._read_message(full_name, location, depth)
+
+    def _resolve(self, name: str, scope: str) -> str | None:
+        """Return the full name of the type that a name means, searching from the innermost scope outwards."""
+        scope_parts = scope.split(".")
+        candidates = [".".join([*scope_parts[:end], name]) for end in range(len(scope_parts), 0, -1)]
+        return next((candidate for candidate in (*candidates, name) if candidate in self.types), None)
+
+    def _read_undefined_type(self, name: str, location: str) -> SchemaNode:
+        """Return a placeholder for a type that may come from an imported file. Raise if there are no imports."""
+        if self.has_imports:
+            return self.schema.make_placeholder(location, f"{quote_value(name)} is in another file, which is not read")
+        remedy = suggest_alternative(name, [*_SCALAR_TYPES, *(definition.name for definition in self.types.values())])
+        raise self.schema.error(location, f"the type {quote_value(name)} is not defined; {remedy}")

@@ -1,4 +1,4 @@
-"""A schema as an ODCS document."""
+"""Convert a producer's schema to an ODCS document, and to a loaded contract."""
 
 from __future__ import annotations
 
@@ -13,69 +13,100 @@ from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, pa
 
 
 def to_odcs(schema: Schema) -> dict[str, Any]:
+    """Return a draft ODCS document for a schema, named after its only object or else after its file."""
     name = schema.objects[0].name if len(schema.objects) == 1 else Path(schema.source).name.split(".")[0]
-    head = {"apiVersion": "v3.2.0", "kind": "DataContract", "id": name or "imported", "version": "1.0.0"}
-    return head | {"status": "draft", "schema": [_object(each, schema) for each in schema.objects]}
+    return {
+        "apiVersion": "v3.2.0",
+        "kind": "DataContract",
+        "id": name or "imported",
+        "version": "1.0.0",
+        "status": "draft",
+        "schema": [_to_object(node, schema) for node in schema.objects],
+    }
 
 
 def to_contract(schema: Schema, text: str | None = None) -> Contract:
-    """Load the schema as a contract, from the YAML written for it if that is given."""
+    """Load a schema as a contract, from the YAML written for it if that is given.
+
+    If the contract is invalid, the error names the schema.
+    """
     try:
-        document = parse_document(text) if text else _spelled(to_yaml_node(to_odcs(schema), 0))
+        if text:
+            document = parse_document(text)
+        else:
+            document = to_yaml_node(to_odcs(schema), 0)
+            _add_boolean_spellings(document)
         return load_document(document, Path(schema.source))
-    except ParseError as mistake:
-        raise schema.fault("as a contract", mistake.message) from None
+    except ParseError as error:
+        raise schema.error("as a contract", error.message) from None
     except ContractError as error:
-        raise schema.fault("as a contract", error.problems[0].message) from None
+        raise schema.error("as a contract", error.problems[0].message) from None
 
 
-def _spelled(node: Any) -> Any:
-    """Give booleans the spelling that they would have in a file."""
-    if isinstance(node, YamlMap | YamlList):
-        for key, value in node.items() if isinstance(node, YamlMap) else enumerate(node):
-            if isinstance(_spelled(value), bool):
-                node.spellings[key] = str(value).lower()
-    return node
+def _add_boolean_spellings(node: Any) -> None:
+    """Record for each boolean in a document the spelling that it would have in a YAML file."""
+    if not isinstance(node, YamlMap | YamlList):
+        return
+    entries = node.items() if isinstance(node, YamlMap) else enumerate(node)
+    for key, value in entries:
+        if isinstance(value, bool):
+            node.spellings[key] = str(value).lower()
+        else:
+            _add_boolean_spellings(value)
 
 
-def _object(shape: SchemaNode, schema: Schema) -> dict[str, Any]:
-    links = [
+def _to_object(node: SchemaNode, schema: Schema) -> dict[str, Any]:
+    """Return one entry of the document's `schema` list."""
+    relationships = [
         {
             "type": "foreignKey",
-            "from": [f"{link.table}.{name}" for name in link.fields],
-            "to": [f"{link.target}.{name}" for name in link.targets],
+            "from": [f"{key.table}.{column}" for column in key.columns],
+            "to": [f"{key.target_table}.{column}" for column in key.target_columns],
         }
-        for link in schema.links
-        if link.table == shape.name
+        for key in schema.foreign_keys
+        if key.table == node.name
     ]
-    node = {"name": shape.name, "logicalType": "object", "description": shape.description}
-    return _filled(node | {"properties": [_property(each) for each in shape.members], "relationships": links})
-
-
-def _property(shape: SchemaNode) -> dict[str, Any]:
-    node: dict[str, Any] = {
-        "id": shape.id,
-        "name": shape.name,
-        "logicalType": shape.type or "string",  # the official JSON Schema takes a field with none for a map
-        "physicalType": shape.physical or (None if shape.type else "any"),
-        "description": shape.description,
-        "required": shape.required,
-        "unique": shape.unique,
-        "primaryKey": shape.key_position is not None,
-        "primaryKeyPosition": shape.key_position,
-        "deprecated": shape.deprecated,
-        "logicalTypeOptions": shape.options,
-        "enum": [{"value": value} for value in dict.fromkeys(shape.enum or ())],
+    entry = {
+        "name": node.name,
+        "logicalType": "object",
+        "description": node.description,
+        "properties": [_to_property(member) for member in node.members],
+        "relationships": relationships,
     }
-    members = [_property(member) for member in shape.members]
-    if shape.type == "object":
-        node["properties"] = members
-    elif shape.type == "array" and members:
-        node["items"] = members[0]
-    elif shape.type == "map":
-        node["map"] = {"key": members[0], "value": members[1]}
-    return _filled(node)
+    return _drop_empty_values(entry)
 
 
-def _filled(node: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in node.items() if value}
+def _to_property(node: SchemaNode) -> dict[str, Any]:
+    """Return a field as an ODCS property. One with no logical type is text, of the physical type `any`."""
+    entry: dict[str, Any] = {
+        "id": node.id,
+        "name": node.name,
+        "logicalType": node.type or "string",  # the official JSON Schema takes a field with none for a map
+        "physicalType": node.physical or (None if node.type else "any"),
+        "description": node.description,
+        "required": node.required,
+        "unique": node.unique,
+        "primaryKey": node.key_position is not None,
+        "primaryKeyPosition": node.key_position,
+        "deprecated": node.deprecated,
+        "logicalTypeOptions": node.options,
+        "enum": [{"value": value} for value in dict.fromkeys(node.enum or ())],
+    }
+    return _drop_empty_values(entry | _to_member_keys(node))
+
+
+def _to_member_keys(node: SchemaNode) -> dict[str, Any]:
+    """Return the keys of an ODCS property that hold the members of an object, an array or a map."""
+    members = [_to_property(member) for member in node.members]
+    if node.type == "object":
+        return {"properties": members}
+    if node.type == "array" and members:
+        return {"items": members[0]}
+    if node.type == "map":
+        return {"map": {"key": members[0], "value": members[1]}}
+    return {}
+
+
+def _drop_empty_values(entry: dict[str, Any]) -> dict[str, Any]:
+    """Return a mapping without the keys whose values are None, false or empty."""
+    return {key: value for key, value in entry.items() if value}

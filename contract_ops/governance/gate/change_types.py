@@ -1,4 +1,4 @@
-"""Every kind of change that the gate knows, and whom it breaks."""
+"""The types of change that the gate knows, and which compatibility each one breaks."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from enum import IntEnum
 
 
 class Bump(IntEnum):
+    """The part of a semantic version that a change must increase."""
+
     NONE = 0
     PATCH = 1
     MINOR = 2
@@ -19,89 +21,98 @@ class Bump(IntEnum):
 BACKWARD = frozenset({"backward"})  # new readers cannot read old data
 FORWARD = frozenset({"forward"})  # old readers cannot read new data
 BOTH = BACKWARD | FORWARD
-MODES = {"backward": BACKWARD, "forward": FORWARD, "full": BOTH, "none": frozenset[str]()}
+# The directions that each value of `changePolicy.compatibility` protects.
+PROTECTED_DIRECTIONS = {"backward": BACKWARD, "forward": FORWARD, "full": BOTH, "none": frozenset[str]()}
 
 
 @dataclass(frozen=True)
 class ChangeType:
+    """One type of change, such as `field-removed`, and how the gate treats it."""
+
     name: str
-    breaks: frozenset[str] = frozenset()
-    bump: Bump = Bump.MINOR  # where it does not count as breaking
-    whole: bool = False  # it concerns every reader of the object, whichever field it names
-    review: bool = False  # only a person can tell whether the meaning changed
-    guard: bool = False  # it takes away a protection, so it needs approval in every mode, but no major version
-
-
-ALL: dict[str, ChangeType] = {}
-
-
-def _kind(name: str, breaks: frozenset[str] = frozenset(), bump: Bump = Bump.MINOR, **flags: bool) -> ChangeType:
-    return ALL.setdefault(name, ChangeType(name, breaks, bump, **flags))
-
-
-# Structure
-CONTRACT_ADDED = _kind("contract-added")
-CONTRACT_REMOVED = _kind("contract-removed", BOTH)
-OBJECT_ADDED = _kind("object-added")
-OBJECT_REMOVED = _kind("object-removed", FORWARD)
-OBJECT_RENAMED = _kind("object-renamed", BOTH)
-FIELD_ADDED = _kind("field-added")
-REQUIRED_FIELD_ADDED = _kind("required-field-added", BACKWARD)
-FIELD_REMOVED = _kind("field-removed", FORWARD)
-FIELD_RENAMED = _kind("field-renamed", BOTH)
-TYPE_NARROWED = _kind("type-narrowed", BACKWARD)
-TYPE_WIDENED = _kind("type-widened", FORWARD)
-TYPE_CHANGED = _kind("type-changed", BOTH)
-MADE_REQUIRED = _kind("field-made-required", BACKWARD)
-MADE_OPTIONAL = _kind("field-made-optional", FORWARD)
-KEY_ADDED = _kind("key-added", BACKWARD)
-KEY_REMOVED = _kind("key-removed", FORWARD)
-KEY_CHANGED = _kind("key-changed", BOTH)
-CONSTRAINT_TIGHTENED = _kind("constraint-tightened", BACKWARD)
-CONSTRAINT_LOOSENED = _kind("constraint-loosened", FORWARD)
-CONSTRAINT_CHANGED = _kind("constraint-changed", BOTH)
-
-# Meaning
-UNIT_CHANGED = _kind("unit-changed", BOTH)
-TIMEZONE_CHANGED = _kind("timezone-changed", BOTH)
-FORMAT_CHANGED = _kind("format-changed", BOTH)
-ENUM_VALUE_ADDED = _kind("enum-value-added", FORWARD)
-ENUM_VALUE_REMOVED = _kind("enum-value-removed", BACKWARD)
-DEFINITION_REWORDED = _kind("definition-reworded", bump=Bump.PATCH, review=True)
-
-# Promises
-SLO_LOOSENED = _kind("slo-loosened", BOTH, whole=True)
-SLO_TIGHTENED = _kind("slo-tightened")
-SLO_REWORDED = _kind("slo-reworded", review=True)
-RULE_ADDED = _kind("rule-added")
-RULE_TIGHTENED = _kind("rule-tightened")
-RULE_LOOSENED = _kind("rule-loosened", BOTH)
-RULE_DOWNGRADED = _kind("rule-downgraded", BOTH)
-RULE_REMOVED = _kind("rule-removed", BOTH)
-OWNER_REMOVED = _kind("owner-removed", BOTH)
-
-# Protections
-FIELD_DEPRECATED = _kind("field-deprecated")
-DEPRECATION_BACKDATED = _kind("deprecation-backdated", guard=True)
-MADE_EXPERIMENTAL = _kind("field-made-experimental", guard=True)
-POLICY_WEAKENED = _kind("policy-weakened", guard=True)
-CONSUMER_DROPPED = _kind("consumer-dropped", bump=Bump.PATCH, guard=True)
-CONTRACT_RETIRED = _kind("contract-retired", guard=True)
-
-LOCATION_CHANGED = _kind("location-changed", bump=Bump.PATCH, review=True)
-DETAIL_CHANGED = _kind("detail-changed", bump=Bump.PATCH)
+    breaks: frozenset[str] = frozenset()  # the directions of compatibility that it breaks
+    bump: Bump = Bump.MINOR  # the version bump that it needs where it does not count as breaking
+    affects_whole_object: bool = False  # it concerns every reader of the object, whichever field it names
+    needs_review: bool = False  # only a person can tell whether the meaning changed
+    removes_protection: bool = False  # it needs approval in every compatibility mode, but no major version
 
 
 @dataclass(frozen=True)
 class Change:
-    """`object` and `field` are the old side's names, where it has them."""
+    """One difference between two versions of a contract, and where it is.
 
-    kind: ChangeType
+    `object` and `field` are the names in the old contract, where it has them.
+    """
+
+    type: ChangeType
     message: str
     object: str | None = None
     field: str | None = None
-    line: int = 0  # on the new side
-    consumer: str | None = None  # the only one that it concerns
+    line: int = 0  # in the new contract
+    consumer: str | None = None  # set if the change concerns only this consumer
 
 
-Found = tuple[ChangeType, str]
+# A change's type and message, before its place in the contract is attached.
+Difference = tuple[ChangeType, str]
+
+CHANGE_TYPES: dict[str, ChangeType] = {}  # all that are defined below, by name
+
+
+def _define(name: str, breaks: frozenset[str] = frozenset(), bump: Bump = Bump.MINOR, **flags: bool) -> ChangeType:
+    """Create a change type, and list it in `CHANGE_TYPES`."""
+    return CHANGE_TYPES.setdefault(name, ChangeType(name, breaks, bump, **flags))
+
+
+# Changes to the structure of the data.
+CONTRACT_ADDED = _define("contract-added")
+CONTRACT_REMOVED = _define("contract-removed", BOTH)
+OBJECT_ADDED = _define("object-added")
+OBJECT_REMOVED = _define("object-removed", FORWARD)
+OBJECT_RENAMED = _define("object-renamed", BOTH)
+FIELD_ADDED = _define("field-added")
+REQUIRED_FIELD_ADDED = _define("required-field-added", BACKWARD)
+FIELD_REMOVED = _define("field-removed", FORWARD)
+FIELD_RENAMED = _define("field-renamed", BOTH)
+TYPE_NARROWED = _define("type-narrowed", BACKWARD)
+TYPE_WIDENED = _define("type-widened", FORWARD)
+TYPE_CHANGED = _define("type-changed", BOTH)
+MADE_REQUIRED = _define("field-made-required", BACKWARD)
+MADE_OPTIONAL = _define("field-made-optional", FORWARD)
+KEY_ADDED = _define("key-added", BACKWARD)
+KEY_REMOVED = _define("key-removed", FORWARD)
+KEY_CHANGED = _define("key-changed", BOTH)
+CONSTRAINT_TIGHTENED = _define("constraint-tightened", BACKWARD)
+CONSTRAINT_LOOSENED = _define("constraint-loosened", FORWARD)
+CONSTRAINT_CHANGED = _define("constraint-changed", BOTH)
+
+# Changes to what the values mean.
+UNIT_CHANGED = _define("unit-changed", BOTH)
+TIMEZONE_CHANGED = _define("timezone-changed", BOTH)
+FORMAT_CHANGED = _define("format-changed", BOTH)
+ENUM_VALUE_ADDED = _define("enum-value-added", FORWARD)
+ENUM_VALUE_REMOVED = _define("enum-value-removed", BACKWARD)
+DEFINITION_REWORDED = _define("definition-reworded", bump=Bump.PATCH, needs_review=True)
+
+# Changes to SLAs, quality rules and ownership.
+SLO_LOOSENED = _define("slo-loosened", BOTH, affects_whole_object=True)
+SLO_TIGHTENED = _define("slo-tightened")
+SLO_REWORDED = _define("slo-reworded", needs_review=True)
+RULE_ADDED = _define("rule-added")
+RULE_TIGHTENED = _define("rule-tightened")
+RULE_LOOSENED = _define("rule-loosened", BOTH)
+RULE_DOWNGRADED = _define("rule-downgraded", BOTH)
+RULE_REMOVED = _define("rule-removed", BOTH)
+OWNER_REMOVED = _define("owner-removed", BOTH)
+
+# Changes to what protects consumers from later changes.
+FIELD_DEPRECATED = _define("field-deprecated")
+DEPRECATION_BACKDATED = _define("deprecation-backdated", removes_protection=True)
+MADE_EXPERIMENTAL = _define("field-made-experimental", removes_protection=True)
+POLICY_WEAKENED = _define("policy-weakened", removes_protection=True)
+CONSUMER_DROPPED = _define("consumer-dropped", bump=Bump.PATCH, removes_protection=True)
+CONTRACT_RETIRED = _define("contract-retired", removes_protection=True)
+
+LOCATION_CHANGED = _define("location-changed", bump=Bump.PATCH, needs_review=True)
+DETAIL_CHANGED = _define("detail-changed", bump=Bump.PATCH)
+
+QUALITY_RULE_CHANGES = frozenset({RULE_ADDED, RULE_TIGHTENED, RULE_LOOSENED, RULE_DOWNGRADED, RULE_REMOVED})

@@ -1,176 +1,215 @@
-"""List every difference between two versions of a contract, without yet asking whether it is allowed."""
+"""List every difference between two versions of a contract.
+
+This module walks the contract, its objects and their fields, and attaches a place to each difference. Whether a
+change is allowed is decided later, in `policy`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import date
 
 from contract_ops.common.formatting import join_limited, quote_value
-from contract_ops.contracts.model import Contract, Field, Table, iter_field_paths
+from contract_ops.contracts.model import Contract, Field, ForeignKey, Table, iter_field_paths
 from contract_ops.governance.gate import change_types, fields, policy_changes, quality_and_slas
-from contract_ops.governance.gate.change_types import Change, Found
+from contract_ops.governance.gate.change_types import Change, ChangeType, Difference
 from contract_ops.governance.gate.pairing import Pairing
 
-_STRICTNESS = ("ignore", "warn", "fail")
+_UNDECLARED_FIELDS_SETTINGS = ("ignore", "warn", "fail")  # the loosest first
+_DESCRIPTIVE_ATTRIBUTES = ("name", "domain", "channel", "runbook", "alerting")
+_BEFORE_ANY_DATE = date.min + policy_changes.REVIEW_GRACE_PERIOD
 
 
-def compare_contracts(old: Contract, new: Contract, today: date = date.min + policy_changes.IN_REVIEW) -> list[Change]:
-    """Without `today`, no new deprecation counts as backdated."""
+def compare_contracts(old: Contract, new: Contract, today: date = _BEFORE_ANY_DATE) -> list[Change]:
+    """Return every change from one version of a contract to another.
+
+    Without `today`, no new deprecation counts as backdated.
+    """
     pairing = Pairing(old, new)
-    changes = [
-        Change(change_types.OBJECT_REMOVED, "the object was removed", t.name)
-        for t in old.tables
-        if t not in pairing.tables
-    ]
-    changes += [
-        Change(change_types.OBJECT_ADDED, "the object was added", t.name, line=t.line)
-        for t in new.tables
-        if t not in pairing.tables.values()
-    ]
-    for before, after in pairing.tables.items():
-        changes += _members(pairing, before.name, before.fields, after.fields, after.line, today)
-        changes += [Change(kind, words, before.name, line=after.line) for kind, words in _table(pairing, before, after)]
-        changes += _table_rules(pairing, before, after)
-    changes += [
-        *quality_and_slas.service_levels(pairing),
-        *quality_and_slas.window(pairing),
-        *quality_and_slas.dead_letters(pairing),
-    ]
-    changes += [*policy_changes.policy(old, new), *policy_changes.consumers(pairing)]
-    return changes + [Change(kind, words) for kind, words in _contract(old, new)]
+    changes = list(_find_removed_and_added_tables(pairing))
+    for old_table, new_table in pairing.tables.items():
+        changes += _compare_fields(pairing, old_table.name, old_table.fields, new_table.fields, new_table.line, today)
+        for change_type, message in _compare_table(pairing, old_table, new_table):
+            changes.append(Change(change_type, message, old_table.name, line=new_table.line))
+        changes += _compare_table_rules(pairing, old_table, new_table)
+        changes += _compare_foreign_keys(pairing, old_table, new_table)
+    changes += quality_and_slas.compare_slas(pairing)
+    changes += quality_and_slas.compare_window(pairing)
+    changes += quality_and_slas.compare_dead_letter_policy(old.dead_letter, new.dead_letter)
+    changes += policy_changes.compare_change_policy(old.change_policy, new.change_policy)
+    changes += policy_changes.compare_status(old.status, new.status)
+    changes += policy_changes.compare_consumers(pairing)
+    changes += [Change(change_type, message) for change_type, message in _compare_metadata(old, new)]
+    return changes
 
 
-def _members(
-    pairing: Pairing, table: str, old: Sequence[Field], new: Sequence[Field], line: int, today: date
+def _find_removed_and_added_tables(pairing: Pairing) -> Iterator[Change]:
+    """Yield a change for each object that only one version has."""
+    for table in pairing.old.tables:
+        if table not in pairing.tables:
+            yield Change(change_types.OBJECT_REMOVED, "the object was removed", table.name)
+    for table in pairing.new.tables:
+        if table not in pairing.tables.values():
+            yield Change(change_types.OBJECT_ADDED, "the object was added", table.name, line=table.line)
+
+
+def _compare_fields(
+    pairing: Pairing, object_name: str, old: Sequence[Field], new: Sequence[Field], parent_line: int, today: date
 ) -> Iterator[Change]:
-    for before in old:
-        if not (after := pairing.fields.get(before)):
-            yield Change(change_types.FIELD_REMOVED, "the field was removed", table, before.path, line)
+    """Yield the changes among sibling fields and their members. A removed field is reported at `parent_line`."""
+    notice_period = pairing.old.change_policy.notice_period
+    for old_field in old:
+        new_field = pairing.fields.get(old_field)
+        if not new_field:
+            yield Change(change_types.FIELD_REMOVED, "the field was removed", object_name, old_field.path, parent_line)
             continue
-        found = [each for rule in fields.RULES for each in rule(before, after)]
-        found += [each for _, each in quality_and_slas.quality(before.quality, after.quality, before.classified)]
-        found += policy_changes.lifecycle(before, after, today, pairing.old.change_policy.notice_period)
-        yield from (Change(kind, words, table, before.path, after.line) for kind, words in found)
-        if before.type == after.type:
-            yield from _members(pairing, table, before.members, after.members, after.line, today)
-    kept = {pairing.fields.get(each) for each in old}
-    for after in (each for each in new if each not in kept):
-        kind, words = (
-            (change_types.REQUIRED_FIELD_ADDED, "a required")
-            if after.required
-            else (change_types.FIELD_ADDED, "an optional")
-        )
-        yield Change(kind, f"{words} field was added", table, after.path, after.line)
-        # A field that arrives with its notice already served could be relied on today and removed tomorrow.
-        for kind, words in policy_changes.lifecycle(
-            Field(name="", path="", column=""), after, today, pairing.old.change_policy.notice_period
-        ):
-            if kind is change_types.DEPRECATION_BACKDATED:
-                yield Change(kind, words, table, after.path, after.line)
+        rule_changes = quality_and_slas.compare_rules(old_field.quality, new_field.quality, old_field.classified)
+        differences = [
+            *fields.compare_field(old_field, new_field),
+            *(difference for _, difference in rule_changes),
+            *policy_changes.compare_lifecycle(old_field.lifecycle, new_field.lifecycle, today, notice_period),
+        ]
+        for change_type, message in differences:
+            yield Change(change_type, message, object_name, old_field.path, new_field.line)
+        if old_field.type == new_field.type:
+            yield from _compare_fields(
+                pairing, object_name, old_field.members, new_field.members, new_field.line, today
+            )
+
+    kept = {pairing.fields.get(old_field) for old_field in old}
+    for new_field in new:
+        if new_field not in kept:
+            for change_type, message in _describe_added_field(new_field, today):
+                yield Change(change_type, message, object_name, new_field.path, new_field.line)
 
 
-def _table(pairing: Pairing, old: Table, new: Table) -> Iterator[Found]:
-    if (old.name, old.physical_name) != (new.name, new.physical_name):
-        yield (
-            change_types.OBJECT_RENAMED,
-            f"it was renamed to {quote_value(new.name if old.name != new.name else new.physical_name)}",
-        )
-    yield from fields.reworded(old.description, new.description)
-    before, after = _primary_key(old), _primary_key(new)
-    if {pairing.fields.get(each, each) for each in before} != set(after):
-        kind = (
-            change_types.KEY_CHANGED
-            if before and after
-            else change_types.KEY_ADDED
-            if after
-            else change_types.KEY_REMOVED
-        )
-        yield kind, f"the primary key went from {_paths(before)} to {_paths(after)}"
+def _describe_added_field(field: Field, today: date) -> Iterator[Difference]:
+    """Yield the addition of a field, and a second change if it arrives with a backdated deprecation."""
+    if field.required:
+        yield change_types.REQUIRED_FIELD_ADDED, "a required field was added"
+    else:
+        yield change_types.FIELD_ADDED, "an optional field was added"
+    yield from policy_changes.find_backdating_of_added_field(field.lifecycle, today)
+
+
+def _compare_table(pairing: Pairing, old: Table, new: Table) -> Iterator[Difference]:
+    """Yield the changes to an object's names, description, primary key and monitoring settings."""
+    if old.name != new.name:
+        yield change_types.OBJECT_RENAMED, f"it was renamed to {quote_value(new.name)}"
+    elif old.physical_name != new.physical_name:
+        yield change_types.OBJECT_RENAMED, f"it was renamed to {quote_value(new.physical_name)}"
+    yield from fields.compare_descriptions(old.description, new.description)
+    yield from _compare_primary_key(pairing, old, new)
     if old.undeclared_fields != new.undeclared_fields:
-        looser = _STRICTNESS.index(new.undeclared_fields) < _STRICTNESS.index(old.undeclared_fields)
-        yield (
-            change_types.RULE_DOWNGRADED if looser else change_types.RULE_TIGHTENED,
-            f"undeclaredFields went from {old.undeclared_fields} to {new.undeclared_fields}",
-        )
+        strictness = _UNDECLARED_FIELDS_SETTINGS.index
+        is_looser = strictness(new.undeclared_fields) < strictness(old.undeclared_fields)
+        change_type = change_types.RULE_DOWNGRADED if is_looser else change_types.RULE_TIGHTENED
+        yield change_type, f"undeclaredFields went from {old.undeclared_fields} to {new.undeclared_fields}"
     if bool(old.drift) != bool(new.drift):
-        yield (
-            (change_types.RULE_ADDED, "drift is now watched")
-            if new.drift
-            else (change_types.RULE_REMOVED, "drift is no longer watched")
-        )
+        yield from fields.compare_drift_enabled(bool(old.drift), bool(new.drift))
     elif (old.drift, old.runbook) != (new.drift, new.runbook):
         yield change_types.DETAIL_CHANGED, "its drift settings or its runbook changed"
 
 
-def _table_rules(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
-    """A rule that goes along with a field that it names is part of that field's change. A rename excuses nothing."""
-    gone = [f for f in old.fields if f not in pairing.fields]
-    names = {
-        was: now
-        for f in old.fields
-        if (after_it := pairing.fields.get(f))
-        for was, now in ((f.column, after_it.column), (f.name, after_it.name))
-        if was != now
-    }
-    asked = [rule if rule in new.quality else quality_and_slas.respelt(rule, names) for rule in old.quality]
-    for rule, (kind, words) in quality_and_slas.quality(asked, new.quality):
-        yield Change(
-            kind,
-            words,
-            old.name,
-            next((f.path for f in gone if quality_and_slas.rule_mentions_field(rule, f)), None),
-            new.line,
-        )
-    before, after = (
-        {
-            (tuple(pairing.same(f, side) for f in key.fields), tuple(pairing.same(t, side) for t in key.targets)): key
-            for key in table.foreign_keys
-        }
-        for table, side in ((old, pairing.old), (new, pairing.new))
-    )
-    for ours, theirs, side, kind, verb in (
-        (before, after, pairing.old, change_types.KEY_REMOVED, "removed"),
-        (after, before, pairing.new, change_types.KEY_ADDED, "added"),
-    ):
-        for key in (key for identity, key in ours.items() if identity not in theirs):
-            target = side.resolve(key.fields[0]) if len(key.fields) == 1 else None
-            yield Change(
-                kind,
-                f"the foreign key to {join_limited(key.targets)} was {verb}",
-                old.name,
-                target.field.path if target else None,
-                new.line,
-            )
+def _compare_primary_key(pairing: Pairing, old: Table, new: Table) -> Iterator[Difference]:
+    """Yield a change if the primary key is made of other fields. Their order and their names do not matter."""
+    old_key = _primary_key_fields(old)
+    new_key = _primary_key_fields(new)
+    if {pairing.fields.get(field, field) for field in old_key} == set(new_key):
+        return
+    message = f"the primary key went from {_describe_key(old_key)} to {_describe_key(new_key)}"
+    if not old_key:
+        yield change_types.KEY_ADDED, message
+    elif not new_key:
+        yield change_types.KEY_REMOVED, message
+    else:
+        yield change_types.KEY_CHANGED, message
 
 
-def _contract(old: Contract, new: Contract) -> Iterator[Found]:
+def _primary_key_fields(table: Table) -> list[Field]:
+    """Return the fields of an object's primary key, in the order in which they are declared."""
+    return [field for *_, field in iter_field_paths(table.fields) if field.key_position is not None]
+
+
+def _describe_key(key: Iterable[Field]) -> str:
+    """Return the paths of a key's fields for a message."""
+    return join_limited(field.path for field in key) or "none"
+
+
+def _compare_table_rules(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
+    """Yield the changes to an object's own quality rules.
+
+    A change to a rule that names a removed field is reported on that field, as part of its removal. A rule that only
+    follows a rename has not changed, but a rename excuses no other edit.
+    """
+    removed_fields = [field for field in old.fields if field not in pairing.fields]
+    new_names = _find_new_names(pairing, old)
+    old_rules = [
+        rule if rule in new.quality else quality_and_slas.rename_fields_in_rule(rule, new_names) for rule in old.quality
+    ]
+    for rule, (change_type, message) in quality_and_slas.compare_rules(old_rules, new.quality):
+        mentioned = (field.path for field in removed_fields if quality_and_slas.rule_mentions_field(rule, field))
+        yield Change(change_type, message, old.name, next(mentioned, None), new.line)
+
+
+def _find_new_names(pairing: Pairing, old: Table) -> dict[str, str]:
+    """Return the new name of each renamed top-level field and column of an object, by its old name."""
+    new_names = {}
+    for old_field in old.fields:
+        if new_field := pairing.fields.get(old_field):
+            if old_field.column != new_field.column:
+                new_names[old_field.column] = new_field.column
+            if old_field.name != new_field.name:
+                new_names[old_field.name] = new_field.name
+    return new_names
+
+
+def _compare_foreign_keys(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
+    """Yield a change for each foreign key that only one version of an object has."""
+
+    def change_to(key: ForeignKey, contract: Contract, change_type: ChangeType, verb: str) -> Change:
+        source = contract.resolve(key.fields[0]) if len(key.fields) == 1 else None
+        message = f"the foreign key to {join_limited(key.targets)} was {verb}"
+        return Change(change_type, message, old.name, source.field.path if source else None, new.line)
+
+    old_keys = _index_foreign_keys(pairing, old, pairing.old)
+    new_keys = _index_foreign_keys(pairing, new, pairing.new)
+    for identity, key in old_keys.items():
+        if identity not in new_keys:
+            yield change_to(key, pairing.old, change_types.KEY_REMOVED, "removed")
+    for identity, key in new_keys.items():
+        if identity not in old_keys:
+            yield change_to(key, pairing.new, change_types.KEY_ADDED, "added")
+
+
+def _index_foreign_keys(pairing: Pairing, table: Table, contract: Contract) -> dict[Hashable, ForeignKey]:
+    """Return an object's foreign keys by the fields at their two ends, which a rename does not change."""
+
+    def identify(references: tuple[str, ...]) -> tuple[object, ...]:
+        return tuple(pairing.identify(reference, contract) for reference in references)
+
+    return {(identify(key.fields), identify(key.targets)): key for key in table.foreign_keys}
+
+
+def _compare_metadata(old: Contract, new: Contract) -> Iterator[Difference]:
+    """Yield the changes to a contract's owner, purpose, servers and other details."""
     if old.owner and not new.owner:
         yield change_types.OWNER_REMOVED, "the contract no longer has an owner"
     elif (old.team, set(old.owners)) != (new.team, set(new.owners)):
         yield change_types.DETAIL_CHANGED, f"the owner is {quote_value(new.owner)}, or its members changed"
-    yield from fields.reworded(old.purpose, new.purpose)
-    now = {server.name: server for server in new.servers}
-    if moved := [server.name for server in old.servers if now.get(server.name) != server]:
-        yield (
-            change_types.LOCATION_CHANGED,
-            f"the server {join_limited(map(quote_value, moved))} changed or was removed",
-        )
-    details = [
-        name
-        for name in ("name", "domain", "channel", "runbook", "alerting")
-        if getattr(old, name) != getattr(new, name)
-    ]
-    details += ["schedule"] * (
-        (set(old.schedule.crons), old.schedule.timezone) != (set(new.schedule.crons), new.schedule.timezone)
-    )
-    details += ["servers"] * bool(now.keys() - {server.name for server in old.servers})
-    if details:
+    yield from fields.compare_descriptions(old.purpose, new.purpose)
+    new_servers = {server.name: server for server in new.servers}
+    if moved := [quote_value(server.name) for server in old.servers if new_servers.get(server.name) != server]:
+        yield change_types.LOCATION_CHANGED, f"the server {join_limited(moved)} changed or was removed"
+    if details := _list_changed_details(old, new):
         yield change_types.DETAIL_CHANGED, f"its {join_limited(details)} changed"
 
 
-def _primary_key(table: Table) -> list[Field]:
-    return [chain[-1] for chain in iter_field_paths(table.fields) if chain[-1].key_position is not None]
-
-
-def _paths(key: Iterable[Field]) -> str:
-    return join_limited(each.path for each in key) or "none"
+def _list_changed_details(old: Contract, new: Contract) -> list[str]:
+    """Return the names of the contract's changed details, which no consumer relies on."""
+    details = [name for name in _DESCRIPTIVE_ATTRIBUTES if getattr(old, name) != getattr(new, name)]
+    if set(old.schedule.crons) != set(new.schedule.crons) or old.schedule.timezone != new.schedule.timezone:
+        details.append("schedule")
+    if {server.name for server in new.servers} - {server.name for server in old.servers}:
+        details.append("servers")
+    return details

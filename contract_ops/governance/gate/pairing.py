@@ -1,90 +1,139 @@
-"""Tell which object or field of the new side is which of the old."""
+"""Match each object and field of the old contract with its counterpart in the new one, even across a rename."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import TypeVar
 
 from contract_ops.contracts.model import Contract, Field, Table
 
-SIMILAR = 0.6  # of two names, from which a field that went and one that came are taken for a rename
-MOST_CANDIDATES = 200  # pairs that are compared by name
+MIN_RENAME_SIMILARITY = 0.6  # of two names, for a removed field and an added one to count as a rename
+MAX_RENAME_CANDIDATES = 200  # pairs of names to compare; with more, no rename is guessed
 
 T = TypeVar("T")
 
 
-def paired(
-    old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]
-) -> tuple[list[tuple[T, T]], list[T], list[T]]:
-    """The pairs, by each key in turn; then what is left of each side. A key of None pairs with nothing."""
-    pairs, gone, come = [], list(old), list(new)
-    for key in keys:
-        waiting: dict[Hashable, list[T]] = {}
-        for each in come:
-            waiting.setdefault(key(each), []).append(each)
-        waiting.pop(None, None)
-        found = [(each, waiting[key(each)].pop(0)) for each in gone if waiting.get(key(each))]
-        taken = {id(each) for pair in found for each in pair[:1]}, {id(each) for _, each in found}
-        gone, come = (
-            [each for each in side if id(each) not in ids] for side, ids in zip((gone, come), taken, strict=True)
-        )
-        pairs += found
-    return pairs, gone, come
-
-
-@dataclass
 class Pairing:
-    old: Contract
-    new: Contract
-    tables: dict[Table, Table] = field(default_factory=dict)
-    fields: dict[Field, Field] = field(default_factory=dict)
+    """Two versions of a contract, with the objects and fields that are in both.
 
-    def __post_init__(self) -> None:
-        keys: list[Callable[[Table], Hashable]] = [lambda t: t.id, lambda t: t.name, lambda t: t.physical_name]
-        keys.append(lambda table: frozenset(each.name for each in table.fields) or None)
-        self.tables = dict(paired(self.old.tables, self.new.tables, *keys)[0])
-        for before, after in self.tables.items():
-            self._pair(before.fields, after.fields)
+    `tables` and `fields` map each old one to its new counterpart. One that was removed is not a key.
+    """
 
-    def _pair(self, old: Sequence[Field], new: Sequence[Field]) -> None:
-        # An Avro alias gives the old field's name as the new one's id.
-        keys: list[Callable[[Field], Hashable]] = [
-            lambda f: f.id,
-            lambda f: f.id or _name(f),
-            _name,
-            lambda f: f.column or None,
-        ]
-        pairs, gone, come = paired(old, new, *keys)
-        for before, after in (*pairs, *_renames(gone, come)):
-            self.fields[before] = after
-            if before.type == after.type:
-                self._pair(before.members, after.members)
+    def __init__(self, old: Contract, new: Contract) -> None:
+        self.old = old
+        self.new = new
+        table_pairs, _, _ = pair_by_keys(
+            old.tables,
+            new.tables,
+            lambda table: table.id,
+            lambda table: table.name,
+            lambda table: table.physical_name,
+            lambda table: frozenset(field.name for field in table.fields) or None,
+        )
+        self.tables: dict[Table, Table] = dict(table_pairs)
+        self.fields: dict[Field, Field] = {}
+        for old_table, new_table in table_pairs:
+            self._pair_fields(old_table.fields, new_table.fields)
 
-    def same(self, reference: str, side: Contract) -> object:
-        """What a reference means, such that both sides' references to one field are equal even after a rename."""
-        target = side.resolve(reference)
+    def identify(self, reference: str, contract: Contract) -> object:
+        """Return a value that is equal for the old and the new contract's references to one field.
+
+        That holds even after a rename. A reference that does not resolve in `contract` stands for itself.
+        """
+        target = contract.resolve(reference)
         return self.fields.get(target.field, target.field) if target else reference
 
+    def _pair_fields(self, old: Sequence[Field], new: Sequence[Field]) -> None:
+        """Record the pairs among two lists of sibling fields, and among their members."""
+        pairs, removed, added = pair_by_keys(
+            old,
+            new,
+            lambda field: field.id,
+            lambda field: field.id or _name_or_role(field),  # an Avro alias makes the old name the new field's id
+            _name_or_role,
+            lambda field: field.column or None,
+        )
+        for old_field, new_field in (*pairs, *_guess_renames(removed, added)):
+            self.fields[old_field] = new_field
+            if old_field.type == new_field.type:
+                self._pair_fields(old_field.members, new_field.members)
 
-def _name(each: Field) -> str:
-    return each.name or each.path[-3:]  # an array's item, or a map's key or value
+
+def pair_by_keys(
+    old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable]
+) -> tuple[list[tuple[T, T]], list[T], list[T]]:
+    """Pair old items with new ones, and return the pairs, the unpaired old items and the unpaired new items.
+
+    Each key is tried in turn on the items that are still unpaired. An item whose key is None pairs with nothing.
+    """
+    pairs: list[tuple[T, T]] = []
+    removed = list(old)
+    added = list(new)
+    for key in keys:
+        pairs_for_key, removed, added = _pair_by_key(removed, added, key)
+        pairs += pairs_for_key
+    return pairs, removed, added
 
 
-def _renames(gone: list[Field], come: list[Field]) -> list[tuple[Field, Field]]:
-    """Without ids: one of the same type, with a like name or the same definition, or the only one that fits."""
-    gone, found = [each for each in gone if each.lifecycle.stage != "deprecated"], []
-    alone = len(gone) == len(come) == 1
-    for before in gone if len(gone) * len(come) <= MOST_CANDIDATES else ():
-        alike = [each for each in come if each.type == before.type and not (each.id and before.id)]
-        scores = {each: SequenceMatcher(None, before.name.lower(), each.name.lower()).ratio() for each in alike}
-        best = max(alike, key=scores.__getitem__, default=None)
-        if best and (
-            scores[best] >= SIMILAR
-            or (before.description and before.description == best.description)
-            or (alone and (before.required, before.unit, before.enum) == (best.required, best.unit, best.enum))
-        ):
-            come = [each for each in come if each is not best]
-            found.append((before, best))
-    return found
+def _pair_by_key(
+    old: list[T], new: list[T], key: Callable[[T], Hashable]
+) -> tuple[list[tuple[T, T]], list[T], list[T]]:
+    """Pair the items whose keys are equal, in order, and return the pairs and what is left of each list."""
+    new_by_key: dict[Hashable, list[T]] = {}
+    for item in new:
+        new_by_key.setdefault(key(item), []).append(item)
+    new_by_key.pop(None, None)
+
+    pairs = []
+    unpaired_old = []
+    for item in old:
+        if candidates := new_by_key.get(key(item)):
+            pairs.append((item, candidates.pop(0)))
+        else:
+            unpaired_old.append(item)
+    paired_ids = {id(new_item) for _, new_item in pairs}  # by identity, as two rules may be equal
+    return pairs, unpaired_old, [item for item in new if id(item) not in paired_ids]
+
+
+def _name_or_role(field: Field) -> str:
+    """Return a field's name, or the end of its path for an array's item or a map's key or value, which have none."""
+    return field.name or field.path[-3:]
+
+
+def _guess_renames(removed: list[Field], added: list[Field]) -> list[tuple[Field, Field]]:
+    """Pair removed fields with the added fields that they were probably renamed to.
+
+    A deprecated field was expected to go, so it is never taken for a renamed one.
+    """
+    removed = [field for field in removed if field.lifecycle.stage != "deprecated"]
+    if len(removed) * len(added) > MAX_RENAME_CANDIDATES:
+        return []
+    is_only_pair = len(removed) == len(added) == 1
+    renames = []
+    for old_field in removed:
+        candidate = _most_similar(old_field, added)
+        if candidate and _looks_renamed(old_field, candidate, is_only_pair):
+            added = [field for field in added if field is not candidate]
+            renames.append((old_field, candidate))
+    return renames
+
+
+def _most_similar(old: Field, added: list[Field]) -> Field | None:
+    """Return the added field of the same type whose name is nearest. Two fields with different ids never match."""
+    candidates = [field for field in added if field.type == old.type and not (field.id and old.id)]
+    return max(candidates, key=lambda field: _name_similarity(old, field), default=None)
+
+
+def _looks_renamed(old: Field, new: Field, is_only_pair: bool) -> bool:
+    """Return whether two fields have similar names or the same description, or are the only pair and alike."""
+    if _name_similarity(old, new) >= MIN_RENAME_SIMILARITY:
+        return True
+    if old.description and old.description == new.description:
+        return True
+    return is_only_pair and (old.required, old.unit, old.enum) == (new.required, new.unit, new.enum)
+
+
+def _name_similarity(old: Field, new: Field) -> float:
+    """Return how alike two fields' names are, from 0 to 1, ignoring case."""
+    return SequenceMatcher(None, old.name.lower(), new.name.lower()).ratio()

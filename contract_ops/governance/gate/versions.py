@@ -1,8 +1,10 @@
-"""Load the two sides of a change, from files or from git, and pair their contracts."""
+"""Load the old and the new contracts, from files or from git, and evaluate each against its earlier version.
+
+Several major versions of one contract may be in service at once, so contracts are paired by id and major version.
+"""
 
 from __future__ import annotations
 
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,143 +14,156 @@ from pathlib import Path
 
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import ContractError, ContractOpsError
-from contract_ops.common.formatting import join_limited, quote_value, truncate
+from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.loader import DEFAULT_FOLDERS, is_contract_file, load_all
 from contract_ops.contracts.model import Consumer, Contract
-from contract_ops.governance.gate.policy import ContractChange, GateResult, added
-from contract_ops.governance.gate.policy_changes import UNWATCHED
+from contract_ops.governance.gate import git
+from contract_ops.governance.gate.policy import ContractChange, GateResult, evaluate_new_contract
+from contract_ops.governance.gate.policy_changes import INACTIVE_STATUSES
 
+# Gives the readers of a contract that audits have seen, but that it does not register.
 ObservedConsumerLookup = Callable[[Contract], Sequence[Consumer]]
 
 
 def load_from_files(paths: Sequence[Path]) -> list[Contract]:
-    """An empty folder is a side with no contracts."""
-    holding = [p for p in paths if not p.is_dir() or any(is_contract_file(f.relative_to(p)) for f in p.rglob("*"))]
-    found = load_all(holding) if holding else None
-    if found and found.errors:
-        raise ContractError(problem for error in found.errors for problem in error.problems)
-    return list(found.contracts) if found else []
+    """Load the contracts in these files and folders, and raise `ContractError` if any is invalid.
+
+    A folder with no contracts is not an error, as all of them may have been added or removed.
+    """
+    paths = [path for path in paths if not path.is_dir() or _has_contract_files(path)]
+    if not paths:
+        return []
+    loaded = load_all(paths)
+    if loaded.errors:
+        raise ContractError(problem for error in loaded.errors for problem in error.problems)
+    return list(loaded.contracts)
+
+
+def _has_contract_files(folder: Path) -> bool:
+    """Return whether a folder holds a contract file at any depth."""
+    return any(is_contract_file(file.relative_to(folder)) for file in folder.rglob("*"))
 
 
 def load_from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list[Contract]]:
-    """The contracts under these paths at a ref, and in the working tree. A path may be on one side only."""
-    commit, top = _commit(ref), Path(_git("rev-parse", "--show-toplevel").decode().strip()).resolve()
-    then = list(given) or [folder for folder in DEFAULT_FOLDERS if _listing(commit, top, folder)][:1]
-    now = list(given) or [folder for folder in DEFAULT_FOLDERS if folder.is_dir()][:1]
-    if not then and not now:
-        raise ContractOpsError("there is no data/contracts or contracts folder here; name a contract file or folder")
-    files: dict[Path, str] = {}
-    for path in dict.fromkeys([*then, *now]):
-        listing = _listing(commit, top, path)
-        if not listing and not path.exists():
-            raise ContractOpsError(f"{path} exists neither here nor at {quote_value(ref)}; check the path")
-        files |= listing
-    old, new = _at(ref, files), load_from_files([path for path in dict.fromkeys([*then, *now]) if path.exists()])
+    """Return the contracts under these paths at a git ref, and those in the working tree.
+
+    A path need exist in only one of the two. With no paths, the default folder of each is used.
+    """
+    commit = git.resolve_commit(ref)
+    root = git.find_repository_root()
+    paths = list(dict.fromkeys(given or _find_default_folders(commit, root)))
+    blob_ids = _list_blobs_under(paths, ref, commit, root)
+    old = _load_blobs(ref, blob_ids)
+    new = load_from_files([path for path in paths if path.exists()])
+
     # A contract that looks new may only have been moved here, from a file that is gone.
-    if unseen := {each.id for each in new} - {each.id for each in old}:
-        for name, blob in _listing(commit, top, top).items():
-            if name not in files and not (top / name).exists():
-                with suppress(ContractError):  # most YAML is no contract
-                    old += [each for each in _at(ref, {name: blob}) if each.id in unseen]
+    if new_ids := {contract.id for contract in new} - {contract.id for contract in old}:
+        deleted = _load_deleted_contracts(ref, commit, root, already_loaded=blob_ids)
+        old += [contract for contract in deleted if contract.id in new_ids]
     return old, new
 
 
-def _at(ref: str, files: dict[Path, str]) -> list[Contract]:
+def _find_default_folders(commit: str, root: Path) -> list[Path]:
+    """Return the default contracts folder at a commit and that of the working tree, or raise if neither has one."""
+    at_commit = [folder for folder in DEFAULT_FOLDERS if git.list_contract_blobs(commit, root, folder)]
+    in_working_tree = [folder for folder in DEFAULT_FOLDERS if folder.is_dir()]
+    if not at_commit and not in_working_tree:
+        raise ContractOpsError("there is no data/contracts or contracts folder here; name a contract file or folder")
+    return at_commit[:1] + in_working_tree[:1]
+
+
+def _list_blobs_under(paths: Sequence[Path], ref: str, commit: str, root: Path) -> dict[Path, str]:
+    """Return the blob ids of a commit's contract files under these paths. Raise if a path exists on neither side."""
+    blob_ids: dict[Path, str] = {}
+    for path in paths:
+        blob_ids_under_path = git.list_contract_blobs(commit, root, path)
+        if not blob_ids_under_path and not path.exists():
+            raise ContractOpsError(f"{path} exists neither here nor at {quote_value(ref)}; check the path")
+        blob_ids |= blob_ids_under_path
+    return blob_ids
+
+
+def _load_deleted_contracts(ref: str, commit: str, root: Path, already_loaded: dict[Path, str]) -> Iterator[Contract]:
+    """Yield the contracts of a commit, anywhere in the repository, whose files are gone from the working tree."""
+    for file, blob_id in git.list_contract_blobs(commit, root, root).items():
+        if file not in already_loaded and not (root / file).exists():
+            with suppress(ContractError):  # most YAML is no contract
+                yield from _load_blobs(ref, {file: blob_id})
+
+
+def _load_blobs(ref: str, blob_ids: dict[Path, str]) -> list[Contract]:
+    """Load contracts from git blobs, by way of a temporary folder. Errors name their file as `REF:PATH`."""
     with tempdirs.temporary_folder() as folder:
-        for name, content in zip(files, _blobs(list(files.values())), strict=True):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+        for file, content in zip(blob_ids, git.read_blobs(list(blob_ids.values())), strict=True):
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / file).write_bytes(content)
         try:
-            found = load_from_files([folder / name for name in files])
+            contracts = load_from_files([folder / file for file in blob_ids])
         except ContractError as error:
             raise ContractError(
-                replace(each, file=each.file.replace(f"{folder}/", f"{ref}:")) for each in error.problems
+                replace(problem, file=problem.file.replace(f"{folder}/", f"{ref}:")) for problem in error.problems
             ) from None
-        return [replace(each, path=each.path.relative_to(folder)) for each in found]
+        return [replace(contract, path=contract.path.relative_to(folder)) for contract in contracts]
 
 
 def evaluate_all(
-    old: Sequence[Contract], new: Sequence[Contract], today: date, mode: str | None, observed: ObservedConsumerLookup
+    old: Sequence[Contract],
+    new: Sequence[Contract],
+    today: date,
+    compatibility: str | None,
+    find_observed: ObservedConsumerLookup,
 ) -> list[GateResult]:
+    """Return the gate's result for each major version of each old or new contract, in the order of their ids."""
     if not old and not new:
         raise ContractOpsError("neither side holds a contract; a contract's file name ends in .yaml or .yml")
-    verdicts = []
-    for name in sorted({each.id for each in (*old, *new)}):
-        before, after = ({each.major: each for each in side if each.id == name} for side in (old, new))
-        fresh = sorted(after.keys() - before.keys())
-        standing = [approval for each in before.values() for approval in each.change_policy.approvals]
-        judging = partial(ContractChange, today=today, compatibility=mode, standing=standing)
-        for major, contract in sorted(before.items(), reverse=True):
-            following = major if major in after else min(fresh, key=lambda each: (each < major, each), default=None)
-            fresh = [each for each in fresh if each != following]
-            changed, successor = None if following is None else after[following], after[max(after)] if after else None
-            verdicts.append(
-                judging(contract, changed, successor=successor, observed_consumers=observed(contract)).evaluate()
-            )
-        for major in fresh:
-            if (base := max((each for each in before if each < major), default=None)) is None:
-                verdicts.append(added(after[major]))
-                continue
-            beside = base in after and after[base].status not in UNWATCHED
-            verdicts.append(
-                judging(before[base], after[major], beside=beside, observed_consumers=observed(before[base])).evaluate()
-            )
-    return verdicts
+    results: list[GateResult] = []
+    for contract_id in sorted({contract.id for contract in (*old, *new)}):
+        old_by_major = {contract.major: contract for contract in old if contract.id == contract_id}
+        new_by_major = {contract.major: contract for contract in new if contract.id == contract_id}
+        results += _evaluate_major_versions(old_by_major, new_by_major, today, compatibility, find_observed)
+    return results
 
 
-def _git(*arguments: str, given: bytes = b"") -> bytes:
-    try:
-        done = subprocess.run(["git", *arguments], input=given, capture_output=True, check=False)
-    except FileNotFoundError:
-        raise ContractOpsError("--against needs git, which is not installed; install it, or pass OLD and NEW") from None
-    if done.returncode:
-        raise ContractOpsError(
-            f"git {arguments[0]} failed: {truncate(done.stderr.decode(errors='replace').strip(), 300)}"
-        )
-    return done.stdout
+def _evaluate_major_versions(
+    old: dict[int, Contract],
+    new: dict[int, Contract],
+    today: date,
+    compatibility: str | None,
+    find_observed: ObservedConsumerLookup,
+) -> Iterator[GateResult]:
+    """Yield a result for each old major version of one contract, and then for each that was added beside them."""
+    approvals = [approval for contract in old.values() for approval in contract.change_policy.approvals]
+    propose = partial(ContractChange, today=today, compatibility=compatibility, existing_approvals=approvals)
+    latest = new[max(new)] if new else None
+    replacements, added_majors = _match_major_versions(old, new)
+    for major, replacement in replacements.items():
+        observed = find_observed(old[major])
+        yield propose(old[major], replacement, successor=latest, observed_consumers=observed).evaluate()
+    for major in added_majors:
+        previous = max((old_major for old_major in old if old_major < major), default=None)
+        if previous is None:
+            yield evaluate_new_contract(new[major])
+            continue
+        stays = previous in new and new[previous].status not in INACTIVE_STATUSES
+        observed = find_observed(old[previous])
+        yield propose(old[previous], new[major], keeps_old_version=stays, observed_consumers=observed).evaluate()
 
 
-def _commit(ref: str) -> str:
-    shallow = _git("rev-parse", "--is-shallow-repository").strip() == b"true"
-    try:
-        return _git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
-    except ContractOpsError:
-        branch = ref.removeprefix("origin/")
-        fetch = f"git fetch --depth=1 origin {branch}:{'refs/remotes/' if branch != ref else ''}{ref}"
-        if shallow:
-            command = (
-                fetch
-                if ref.replace("/", "").replace("-", "").replace(".", "").replace("_", "").isalnum()
-                else "git fetch --unshallow"
-            )
-            raise ContractOpsError(f"this shallow clone lacks {quote_value(ref)}; get it with: {command}") from None
-        known = _git("for-each-ref", "--format=%(refname:short)").decode(errors="replace").split()
-        raise ContractOpsError(
-            f"git knows no {quote_value(ref)}; fetch it, or use one of: {join_limited(known, 8)}"
-        ) from None
+def _match_major_versions(
+    old: dict[int, Contract], new: dict[int, Contract]
+) -> tuple[dict[int, Contract | None], list[int]]:
+    """Return what replaces each old major version, the highest first, and the new major versions that replace none.
 
-
-def _listing(commit: str, top: Path, path: Path) -> dict[Path, str]:
-    """The contract files at or under a path, from the top of the repository, with their blobs."""
-    if not path.resolve().is_relative_to(top):
-        raise ContractOpsError(f"{path} is outside this git repository; pass OLD and NEW instead")
-    above = (path.resolve(), *path.resolve().parents)
-    if nested := next((each for each in above if top in each.parents and (each / ".git").exists()), None):
-        raise ContractOpsError(f"{nested} is a git repository of its own; run the gate in it, or pass OLD and NEW")
-    inside, found = path.resolve().relative_to(top), {}
-    for entry in _git("--literal-pathspecs", "ls-tree", "-r", "-z", "--full-tree", commit, "--", str(inside)).split(
-        b"\0"
-    )[:-1]:
-        head, _, name = entry.decode(errors="surrogateescape").partition("\t")
-        if head.split()[1] == "blob" and (Path(name) == inside or is_contract_file(Path(name).relative_to(inside))):
-            found[Path(name)] = head.split()[2]
-    return found
-
-
-def _blobs(ids: Sequence[str]) -> Iterator[bytes]:
-    output, position = _git("cat-file", "--batch", given="".join(f"{each}\n" for each in ids).encode()), 0
-    for _ in ids:
-        start = output.index(b"\n", position) + 1
-        end = start + int(output[position:start].split()[2])
-        yield output[start:end]
-        position = end + 1
+    A major version that is gone is replaced by the next higher new one, or failing that by the lowest. If there is
+    none, it was removed, and its replacement is None.
+    """
+    unmatched = sorted(new.keys() - old.keys())
+    replacements: dict[int, Contract | None] = {}
+    for major in sorted(old, reverse=True):
+        if major in new or not unmatched:
+            replacements[major] = new.get(major)
+            continue
+        new_major = next((candidate for candidate in unmatched if candidate > major), unmatched[0])
+        unmatched.remove(new_major)
+        replacements[major] = new[new_major]
+    return replacements, unmatched

@@ -43,11 +43,11 @@ AWKWARD = [
 ]
 
 
-def changes(old, source, name=None):
-    return {change.kind.name for change in compare_contracts(old, overlay_schema(old, str(source), name)[0])}
+def change_names(old, source, name=None):
+    return {change.type.name for change in compare_contracts(old, overlay_schema(old, str(source), name)[0])}
 
 
-def imported(cli, name):
+def import_sample(cli, name):
     finished = cli("import", text(name, SAMPLES[name]), "-o", "c.yaml")
     assert finished.code == 0, finished.err
     return contract_ops.load("c.yaml")
@@ -55,12 +55,12 @@ def imported(cli, name):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_an_import_is_valid_odcs_and_equals_its_source(cli, name):
-    contract = imported(cli, name)
+    contract = import_sample(cli, name)
     jsonschema.validate(read_document(Path("c.yaml")), odcs_schema())
     first, second, *_ = contract.table("t").fields
     assert (first.type, second.enum) == ("integer", ("NO", "on"))
     assert is_schema_source(name)
-    assert changes(contract, name) == set()
+    assert change_names(contract, name) == set()
 
 
 @pytest.mark.parametrize(
@@ -78,14 +78,14 @@ def test_an_import_is_valid_odcs_and_equals_its_source(cli, name):
     ],
 )
 def test_a_break_in_the_schema_shows(cli, name, before, after):
-    old = imported(cli, name)
+    old = import_sample(cli, name)
     new, _ = overlay_schema(old, text(name, SAMPLES[name].replace(before, after)))
-    assert any(change.kind.breaks for change in compare_contracts(old, new))
+    assert any(change.type.breaks for change in compare_contracts(old, new))
 
 
 @pytest.mark.parametrize(("form", "file"), [("avro", "e.avsc"), ("json-schema", "e.json")])
 def test_overlaying_an_export_changes_nothing(cli, form, file):
-    imported(cli, "t.avsc")
+    import_sample(cli, "t.avsc")
     for path in ["c.yaml", write_contract(*AWKWARD, file="a.yaml"), *(ROOT / "data/contracts").glob("*.yaml")]:
         contract = contract_ops.load(path)
         for table in contract.tables:
@@ -95,7 +95,7 @@ def test_overlaying_an_export_changes_nothing(cli, form, file):
                 avro.schema.parse(finished.out)
             else:
                 jsonschema.Draft202012Validator.check_schema(json.loads(finished.out))
-            assert changes(contract, text(file, finished.out), table.name) == set(), path
+            assert change_names(contract, text(file, finished.out), table.name) == set(), path
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_a_contract_in_json_is_not_a_schema():
     ],
     ids=range(9),
 )
-def test_bad_input_names_the_file_and_the_fault(cli, name, content, words):
+def test_bad_input_names_the_file_and_the_error(cli, name, content, words):
     finished = cli("import", text(name, content))
     assert (finished.code, finished.out) == (2, "")
     assert name in finished.err
@@ -194,7 +194,7 @@ NESTED = '{"type": "object", "properties": {"x": {"type": "object" %s}}}'
 )
 def test_what_a_format_can_express_is_compared(cli, name, before, after, found):
     cli("import", text(name, before), "-o", "c.yaml")
-    assert changes(contract_ops.load("c.yaml"), text(name, after)) == {found}
+    assert change_names(contract_ops.load("c.yaml"), text(name, after)) == {found}
 
 
 def test_a_schema_as_people_save_it(cli):

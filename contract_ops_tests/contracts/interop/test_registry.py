@@ -51,7 +51,7 @@ def test_a_subject_is_read_with_its_references(url):
     ("path", "words"),
     [("/subjects/none", "404"), ("/subjects/moved", "redirects"), ("/subjects/odd", "not an Avro"), ("/x", "NAME")],
 )
-def test_faults_name_their_remedy(url, path, words):
+def test_errors_name_their_remedy(url, path, words):
     with pytest.raises(ContractOpsError, match=words):
         fetch_subject(url + path)
 

@@ -1,12 +1,14 @@
-"""A before and an after for each kind of change."""
+"""A before and an after for each type of change."""
 
 import random
+from dataclasses import replace
 from datetime import date
 
 import pytest
 
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.compare import compare_contracts
+from contract_ops.governance.gate.fields import compare_field
 from contract_ops_tests.building import DAILY, contract, custom, field, latency, own, query
 
 TODAY = date(2026, 3, 2)
@@ -21,11 +23,11 @@ def nulls(most, **more):
     return x(quality=[{"metric": "nullValues", "unit": "percent", "mustBeLessOrEqualTo": most, **more}])
 
 
-def life(**keys):
+def with_lifecycle(**keys):
     return x(ours={"lifecycle": keys})
 
 
-def promised(*arguments, **ours):
+def with_latency(*arguments, **ours):
     return {"fields": [AT], "slaProperties": latency(*arguments, customProperties=custom(**ours))}
 
 
@@ -37,7 +39,7 @@ def rows(**limit):
     return {"quality": [{"metric": "rowCount", **limit}]}
 
 
-def used(*names):
+def with_consumer_of(*names):
     return {"fields": [field("x"), field("y")], "ours": {"consumers": [{"name": "board", "uses": list(names)}]}}
 
 
@@ -85,16 +87,16 @@ CASES = [
     ("enum-value-added", x(enum=["a"]), x(enum=["b", "a"])),
     ("enum-value-removed", x(enum=["a", "b"]), x(enum=["a"])),
     ("definition-reworded", x(description="Gross."), x(description="Net.")),
-    ("slo-loosened", promised(6), promised(7)),
-    ("slo-loosened", promised(objective={"targetPercent": 99}), promised(objective={"targetPercent": 90})),
-    ("slo-reworded", promised(), promised(objective={"targetPercent": 5})),
-    ("slo-reworded", promised(), promised(calendar={"timezone": "Asia/Tokyo"})),
-    ("slo-loosened", promised(), promised(calendar={"days": ["mon"]})),
-    ("slo-loosened", promised(), {"fields": [AT]}),
+    ("slo-loosened", with_latency(6), with_latency(7)),
+    ("slo-loosened", with_latency(objective={"targetPercent": 99}), with_latency(objective={"targetPercent": 90})),
+    ("slo-reworded", with_latency(), with_latency(objective={"targetPercent": 5})),
+    ("slo-reworded", with_latency(), with_latency(calendar={"timezone": "Asia/Tokyo"})),
+    ("slo-loosened", with_latency(), with_latency(calendar={"days": ["mon"]})),
+    ("slo-loosened", with_latency(), {"fields": [AT]}),
     ("slo-loosened", sla("availability", "99.9%"), sla("availability", "99%")),
     ("slo-loosened", {"fields": [AT], "ours": {"window": DAILY}}, {"fields": [AT]}),
     ("slo-loosened", {"ours": {"deadLetter": {"maxRejectedPercent": 1}}}, {"ours": {"deadLetter": {}}}),
-    ("slo-tightened", promised(6), promised(5)),
+    ("slo-tightened", with_latency(6), with_latency(5)),
     ("slo-tightened", sla("timeOfAvailability", "09:00"), sla("timeOfAvailability", "09:00+01:00")),
     ("slo-reworded", sla("support", "weekdays"), sla("support", "mornings")),
     ("rule-added", {}, {"quality": [query("SELECT 0")]}),
@@ -111,19 +113,19 @@ CASES = [
     ("rule-removed", nulls(5), x()),
     ("rule-removed", x(), x(ours={"drift": False})),
     ("owner-removed", {}, {"team": {}}),
-    ("field-deprecated", x(), life(stage="deprecated", deprecatedOn="2026-03-01", sunsetOn="2026-04-01")),
-    ("deprecation-backdated", x(), life(deprecatedOn="2026-01-01", sunsetOn="2026-02-01")),
+    ("field-deprecated", x(), with_lifecycle(stage="deprecated", deprecatedOn="2026-03-01", sunsetOn="2026-04-01")),
+    ("deprecation-backdated", x(), with_lifecycle(deprecatedOn="2026-01-01", sunsetOn="2026-02-01")),
     (
         "deprecation-backdated",
-        life(deprecatedOn="2026-01-01", sunsetOn="2026-09-01"),
-        life(deprecatedOn="2026-01-01", sunsetOn="2026-03-01"),
+        with_lifecycle(deprecatedOn="2026-01-01", sunsetOn="2026-09-01"),
+        with_lifecycle(deprecatedOn="2026-01-01", sunsetOn="2026-03-01"),
     ),
-    ("field-made-experimental", x(), life(stage="experimental")),
+    ("field-made-experimental", x(), with_lifecycle(stage="experimental")),
     ("policy-weakened", {}, {"ours": {"changePolicy": {"compatibility": "backward"}}}),
     ("policy-weakened", {}, {"ours": {"changePolicy": {"noticePeriod": "P1D"}}}),
     ("policy-weakened", {}, {"ours": {"changePolicy": {"maturity": "ad-hoc"}}}),
-    ("consumer-dropped", used("t.x"), used("t.x") | {"ours": {}}),
-    ("consumer-dropped", used("t.x", "t.y"), used("t.x")),
+    ("consumer-dropped", with_consumer_of("t.x"), with_consumer_of("t.x") | {"ours": {}}),
+    ("consumer-dropped", with_consumer_of("t.x", "t.y"), with_consumer_of("t.x")),
     ("contract-retired", {}, {"status": "draft"}),
     ("location-changed", {}, {"path": "elsewhere.parquet"}),
     ("detail-changed", x(), x(ours={"unit": "cents"})),
@@ -135,7 +137,11 @@ CASES = [
     ("type-changed", x("array", physicalType="array<int>"), x("array", physicalType="text[]")),
     ("type-changed", x("object", physicalType="struct<a:int>"), x("object", physicalType="struct<b:int>")),
     ("field-removed", x(), {"fields": [field("x") | {"semanticType": "measure", "transformLogic": "1"}]}),
-    ("deprecation-backdated", life(deprecatedOn="2026-01-01"), life(deprecatedOn="2026-01-01", sunsetOn="2026-02-01")),
+    (
+        "deprecation-backdated",
+        with_lifecycle(deprecatedOn="2026-01-01"),
+        with_lifecycle(deprecatedOn="2026-01-01", sunsetOn="2026-02-01"),
+    ),
 ]
 SAME = [
     (x(ours={"unit": "EUR"}), x(ours={"unit": "eur"})),
@@ -148,32 +154,34 @@ SAME = [
     (x(description="Gross,  in\ncents."), x(description="Gross, in cents.")),
     (rows(mustBeGreaterThan=0), rows(mustBeGreaterOrEqualTo=1)),
     (
-        promised(24),
+        with_latency(24),
         {"fields": [AT], "slaProperties": [{"property": "freshness", "value": 1, "unit": "d", "element": "at"}]},
     ),
-    (used("t.x", "t.y"), used("y", "x")),
+    (with_consumer_of("t.x", "t.y"), with_consumer_of("y", "x")),
 ]
 
 
-def made(side):
+def build_contract(side):
     return contract(*side.get("fields", ()), **{key: value for key, value in side.items() if key != "fields"})
 
 
-@pytest.mark.parametrize(("kind", "before", "after"), CASES, ids=[case[0] for case in CASES])
-def test_each_change_is_one_finding_of_its_kind(kind, before, after):
-    assert [change.kind.name for change in compare_contracts(made(before), made(after), TODAY)] == [kind]
-    assert compare_contracts(made(after), made(after), TODAY) == []
+@pytest.mark.parametrize(("change_type", "before", "after"), CASES, ids=[case[0] for case in CASES])
+def test_each_change_is_reported_once_with_its_type(change_type, before, after):
+    assert [change.type.name for change in compare_contracts(build_contract(before), build_contract(after), TODAY)] == [
+        change_type
+    ]
+    assert compare_contracts(build_contract(after), build_contract(after), TODAY) == []
 
 
-def test_every_kind_has_a_case_and_is_documented(request):
-    assert set(change_types.ALL) - {case[0] for case in CASES} == {"contract-added", "contract-removed"}
+def test_every_change_type_has_a_case_and_is_documented(request):
+    assert set(change_types.CHANGE_TYPES) - {case[0] for case in CASES} == {"contract-added", "contract-removed"}
     manual = (request.config.rootpath / "docs/gate.md").read_text()
-    assert [name for name in change_types.ALL if f"`{name}`" not in manual] == []
+    assert [name for name in change_types.CHANGE_TYPES if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(("before", "after"), SAME)
 def test_spelling_is_no_change(before, after):
-    assert compare_contracts(made(before), made(after), TODAY) == []
+    assert compare_contracts(build_contract(before), build_contract(after), TODAY) == []
 
 
 def test_order_is_no_change():
@@ -186,3 +194,17 @@ def test_order_is_no_change():
         )
         == []
     )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change_type"),
+    [
+        ({}, {"maxWords": 3}, "constraint-tightened"),
+        ({"maxWords": 3}, {}, "constraint-loosened"),
+        ({"maxWords": 3}, {"maxWords": 4}, "constraint-changed"),
+    ],
+)
+def test_an_option_that_the_gate_does_not_know_is_still_reported(before, after, change_type):
+    (plain,) = contract(field("x")).tables[0].fields
+    differences = compare_field(replace(plain, options=before), replace(plain, options=after))
+    assert [found_type.name for found_type, _ in differences] == [change_type]

@@ -28,7 +28,7 @@ def repository(isolated):
     merge()
 
 
-def blocked(cli, *arguments):
+def blocking_changes(cli, *arguments):
     finished = cli("gate", "--against", "main", "--format", "json", *arguments)
     found = {c["rule"]: c["consumers"] for record in finished.records for c in record["changes"] if c["blocks"]}
     assert finished.code == bool(found)
@@ -37,18 +37,18 @@ def blocked(cli, *arguments):
 
 def test_renaming_a_used_column(cli):
     FILE.write_text(ORDERS.replace("name: status", "name: state").replace("orders.status", "orders.state"))
-    assert blocked(cli) == {"field-renamed": ["revenue-dashboard"]}
+    assert blocking_changes(cli) == {"field-renamed": ["revenue-dashboard"]}
 
 
 def test_changing_cents_to_euros(cli):
     FILE.write_text(ORDERS.replace("value: cents", "value: euros").replace("1.4.0", "2.0.0"))
-    assert blocked(cli) == {"unit-changed": ["revenue-dashboard"]}
+    assert blocking_changes(cli) == {"unit-changed": ["revenue-dashboard"]}
 
 
 @pytest.mark.parametrize("paths", [[], ["contracts"], [FILE]])
 def test_deleting_a_contract(cli, paths):
     git("rm", "-r", "contracts")
-    assert blocked(cli, *paths) == {"contract-removed": ["revenue-dashboard", "stock-forecast"]}
+    assert blocking_changes(cli, *paths) == {"contract-removed": ["revenue-dashboard", "stock-forecast"]}
 
 
 def test_moving_and_commenting_a_file_is_no_change(cli, monkeypatch):
@@ -63,16 +63,16 @@ def test_deprecate_wait_remove(cli):
 
     document = yaml.safe_load(ORDERS)
     (table,) = document["schema"]
-    (quantity,) = (each for each in table["properties"] if each["name"] == "quantity")
-    life = {"stage": "deprecated", "deprecatedOn": "2026-03-02", "sunsetOn": "2026-04-01"}
-    quantity["customProperties"] = [{"property": "lifecycle", "value": life}]
+    (quantity,) = (entry for entry in table["properties"] if entry["name"] == "quantity")
+    lifecycle = {"stage": "deprecated", "deprecatedOn": "2026-03-02", "sunsetOn": "2026-04-01"}
+    quantity["customProperties"] = [{"property": "lifecycle", "value": lifecycle}]
     FILE.write_text(yaml.safe_dump(document))
-    assert blocked(cli, "--as-of", "2026-03-02") == {}
+    assert blocking_changes(cli, "--as-of", "2026-03-02") == {}
     merge()
     table["properties"].remove(quantity)
     FILE.write_text(yaml.safe_dump(document | {"version": "2.0.0"}))
-    assert blocked(cli, "--as-of", "2026-03-20") == {"field-removed": ["stock-forecast"]}
-    assert blocked(cli, "--as-of", "2026-04-02") == {}
+    assert blocking_changes(cli, "--as-of", "2026-03-20") == {"field-removed": ["stock-forecast"]}
+    assert blocking_changes(cli, "--as-of", "2026-04-02") == {}
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_the_gate_imports_nothing_heavy():
 def test_moving_a_contract_does_not_make_it_new(cli, moved, paths):
     FILE.unlink()
     text(moved, ORDERS.replace("value: cents", "value: euros"))
-    assert blocked(cli, *paths) == {"unit-changed": ["revenue-dashboard"]}
+    assert blocking_changes(cli, *paths) == {"unit-changed": ["revenue-dashboard"]}
 
 
 def test_contracts_in_a_repository_of_their_own_are_refused(cli):

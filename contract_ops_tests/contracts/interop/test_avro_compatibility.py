@@ -1,4 +1,4 @@
-"""The gate's verdicts on Avro schemas, beside those of Apache Avro's own checker."""
+"""The gate's results on Avro schemas, compared with those of Apache Avro's own checker."""
 
 import json
 import random
@@ -54,7 +54,7 @@ def any_type(pick, name, depth):
 
 def any_record(pick, name="R", depth=0):
     fields = []
-    for letter in (each for each in "ab" if each == "a" or pick(f"{name} has", [0, 1])):
+    for letter in (letter for letter in "ab" if letter == "a" or pick(f"{name} has", [0, 1])):
         entry = column(letter, any_type(pick, name + letter, depth))
         if isinstance(entry["type"], list) and "null" in entry["type"] and pick(f"{name}{letter} default", [0, 1]):
             entry["default"] = None
@@ -62,7 +62,7 @@ def any_record(pick, name="R", depth=0):
     return record(*fields, name=name)
 
 
-def pair(seed):
+def random_schema_pair(seed):
     chance, answers = random.Random(seed), {}
 
     def pick(label, choices):
@@ -76,24 +76,28 @@ def pair(seed):
     return old, new
 
 
-def ours(old, new):
+def gate_breaks(old, new):
     before = to_contract(read_schema(text("old.avsc", json.dumps(old))))
     after, _ = overlay_schema(before, text("new.avsc", json.dumps(new)))
-    return {way for change in compare_contracts(before, after) for way in change.kind.breaks}
+    return {direction for change in compare_contracts(before, after) for direction in change.type.breaks}
 
 
-def avros(old, new):
-    old, new = (avro.schema.parse(json.dumps(each)) for each in (old, new))
+def avro_breaks(old, new):
+    old, new = (avro.schema.parse(json.dumps(schema)) for schema in (old, new))
     return {
-        way
-        for way, sides in (("backward", (new, old)), ("forward", (old, new)))
+        direction
+        for direction, sides in (("backward", (new, old)), ("forward", (old, new)))
         if ReaderWriterCompatibilityChecker().get_compatibility(*sides).compatibility
         is SchemaCompatibilityType.incompatible
     }
 
 
 def test_never_safe_where_avro_says_incompatible():
-    assert [(seed, missed) for seed in range(300) if (missed := avros(*pair(seed)) - ours(*pair(seed)))] == []
+    assert [
+        (seed, missed)
+        for seed in range(300)
+        if (missed := avro_breaks(*random_schema_pair(seed)) - gate_breaks(*random_schema_pair(seed)))
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -120,9 +124,9 @@ def test_never_safe_where_avro_says_incompatible():
     ],
 )
 def test_where_we_are_stricter_on_purpose(old, new, theirs, stricter):
-    assert avros(record(*old), record(*new)) == theirs
-    assert ours(record(*old), record(*new)) >= theirs | {stricter}
+    assert avro_breaks(record(*old), record(*new)) == theirs
+    assert gate_breaks(record(*old), record(*new)) >= theirs | {stricter}
 
 
 def test_an_optional_field_with_a_default_is_safe():
-    assert ours(record(column()), record(column(), column("b", ["null", "int"], default=None))) == set()
+    assert gate_breaks(record(column()), record(column(), column("b", ["null", "int"], default=None))) == set()

@@ -1,0 +1,69 @@
+"""Convert one object of a contract to a JSON Schema of draft 2020-12."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from contract_ops.contracts.interop import capabilities
+from contract_ops.contracts.interop.model import JSON_SCHEMA
+from contract_ops.contracts.model import Field, Table
+
+_FORMAT_BY_TEMPORAL_TYPE = {"timestamp": "date-time", "date": "date", "time": "time"}
+# The logical types that JSON Schema lacks. It knows the others by the same name.
+_JSON_TYPE_BY_LOGICAL_TYPE = {**dict.fromkeys(_FORMAT_BY_TEMPORAL_TYPE, "string"), "map": "object", "vector": "array"}
+
+
+def to_json_schema(table: Table) -> dict[str, Any]:
+    """Return the JSON Schema of one row of an object."""
+    document = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": table.name, "type": "object"}
+    if table.description:
+        document["description"] = table.description
+    return document | _object_keywords(table.fields, parent=None)
+
+
+def _object_keywords(fields: tuple[Field, ...], parent: Field | None) -> dict[str, Any]:
+    """Return `properties` and `required` for the fields that are stored."""
+    stored = [field for field in fields if not field.derived]
+    keywords: dict[str, Any] = {"properties": {field.column: _field_schema(field, parent) for field in stored}}
+    if required := [field.column for field in stored if capabilities.is_never_null(field, parent)]:
+        keywords["required"] = required
+    return keywords
+
+
+def _field_schema(field: Field, parent: Field | None) -> dict[str, Any]:
+    """Return the schema of one field's values."""
+    nullable = not capabilities.is_never_null(field, parent)
+    keywords = _type_keywords(field, nullable)
+    for option in capabilities.expressible_options(field, JSON_SCHEMA):
+        if option in field.options:
+            keywords[option] = field.options[option]
+    if field.enum and capabilities.can_express_enum(field, JSON_SCHEMA):
+        keywords["enum"] = [*field.enum, None] if nullable else list(field.enum)
+    if field.description:
+        keywords["description"] = field.description
+    if field.lifecycle.stage == "deprecated":
+        keywords["deprecated"] = True
+    return keywords | _member_keywords(field)
+
+
+def _type_keywords(field: Field, nullable: bool) -> dict[str, Any]:
+    """Return `type`, and `format` for a date or time in ISO 8601."""
+    if not field.type:
+        return {} if nullable else {"type": ["string", "number", "boolean", "object", "array"]}
+    json_type = _JSON_TYPE_BY_LOGICAL_TYPE.get(field.type, field.type)
+    keywords = {"type": [json_type, "null"] if nullable else json_type}
+    if field.type in _FORMAT_BY_TEMPORAL_TYPE and not capabilities.has_custom_time_format(field):
+        keywords["format"] = _FORMAT_BY_TEMPORAL_TYPE[field.type]
+    return keywords
+
+
+def _member_keywords(field: Field) -> dict[str, Any]:
+    """Return the keywords that describe what is inside a vector, an object, an array or a map."""
+    if field.type == "vector":
+        return {"items": {"type": "number"}}
+    if field.type == "object":
+        return _object_keywords(field.members, field)
+    if not field.members:
+        return {}
+    keyword = "items" if field.type == "array" else "additionalProperties"
+    return {keyword: _field_schema(field.members[-1], field)}
