@@ -1,170 +1,223 @@
-"""Find what makes a contract paperwork: what nobody would be told, and what cannot be enforced."""
+"""Find the weak spots of a valid contract, without reading data.
+
+The warnings are of two sorts: what would keep an alert from reaching anyone, such as a missing owner, and what cannot
+be enforced, such as limits that contradict each other.
+"""
 
 from __future__ import annotations
 
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
 from contract_ops.common.errors import ContractProblem
 from contract_ops.common.formatting import quote_value, suggest_alternative
-from contract_ops.contracts.model import NUMERIC_TYPES, Contract, Field, QualityRule, iter_field_paths, list_references
+from contract_ops.contracts.model import (
+    NUMERIC_TYPES,
+    Contract,
+    Field,
+    QualityRule,
+    Table,
+    iter_field_paths,
+    list_references,
+)
 from contract_ops.contracts.servers import unusable_reason
 from contract_ops.contracts.thresholds import Limit
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.plan import plan_rules
 
-Finding = tuple[int | None, str]
+_Warning = tuple[int | None, str]  # its line in the contract, if it has one, and its message
 
-_MONEY = {
-    "amount",
-    "balance",
-    "cents",
-    "cost",
-    "fare",
-    "fee",
-    "fees",
-    "price",
-    "refund",
-    "revenue",
-    "salary",
-    "subtotal",
-    "tax",
-    "total",
+_MONEY_WORDS = set("amount balance cents cost fare fee fees price refund revenue salary subtotal tax total".split())
+_NOT_MONEY_WORDS = set("count id items pct percent quantity rate ratio rows seconds time".split())
+_SIZE_OPTION_PAIRS = (("minLength", "maxLength"), ("minItems", "maxItems"), ("minProperties", "maxProperties"))
+_SMALLEST_TOLERANCE_PERCENT = Fraction(1, 1000)  # a limit that allows this share of rows means to tolerate some
+_PERCENT_STEP = Fraction(1, 10**12)  # finer than any percentage that a contract would state
+# For each option, whether a value violates its argument.
+_VIOLATES_OPTION: dict[str, Callable[[Any, Any], Any]] = {
+    "minimum": operator.lt,
+    "maximum": operator.gt,
+    "exclusiveMinimum": operator.le,
+    "exclusiveMaximum": operator.ge,
+    "minLength": lambda value, length: len(value) < length,
+    "maxLength": lambda value, length: len(value) > length,
+    "multipleOf": lambda value, step: Fraction(value) % Fraction(step) != 0,
+    "pattern": lambda value, pattern: _fails_pattern(value, pattern),
 }
-_NOT_MONEY = {"count", "id", "items", "pct", "percent", "quantity", "rate", "ratio", "rows", "seconds", "time"}
-_PAIRS = (("minLength", "maxLength"), ("minItems", "maxItems"), ("minProperties", "maxProperties"))
 
 
 def lint(contract: Contract) -> list[ContractProblem]:
-    findings = [*_unanswered(contract), *_unenforced(contract), *_unknown_uses(contract), *_unusable(contract)]
+    """Return a contract's warnings in the order of their lines, with those that were found when it was loaded."""
+    warnings = [
+        *_check_alert_details(contract),
+        *_check_window(contract),
+        *_check_rules_can_run(contract),
+        *_check_consumer_uses(contract),
+        *_check_servers(contract),
+    ]
     for table in contract.tables:
-        findings += _impossible(table.quality, "")
-        for field in (chain[-1] for chain in iter_field_paths(table.fields)):
-            findings += [
-                (field.line, f"'{field.path}' {fault}") for fault in (*_unitless(field), *_contradictions(field))
-            ]
-            findings += _impossible(field.quality, f" of '{field.path}'")
-    problems = [*contract.warnings, *(ContractProblem(str(contract.path), line, message) for line, message in findings)]
+        warnings += _check_table(table)
+    problems = [*contract.warnings, *(ContractProblem(str(contract.path), line, message) for line, message in warnings)]
     return sorted(problems, key=lambda problem: problem.line or 0)
 
 
-def _unanswered(contract: Contract) -> Iterator[Finding]:
+def _check_alert_details(contract: Contract) -> Iterator[_Warning]:
+    """Warn of what an alert would lack: an owner, a channel, a runbook, or the consumers who are affected."""
     if not contract.owner:
         yield None, "no owner is named, so an alert cannot say whose it is; add 'team'"
     if not contract.channel:
         yield None, "no Slack channel is named for alerts; add a 'support' entry with 'tool: slack'"
-    if any(not rule.runbook for rule in plan_rules(contract) if rule.table) or not (
-        contract.tables or contract.runbook
-    ):
+    has_rule_without_runbook = any(not rule.runbook for rule in plan_rules(contract) if rule.table)
+    if has_rule_without_runbook or not (contract.tables or contract.runbook):
         yield None, "no runbook covers every rule; add an 'authoritativeDefinitions' entry with 'type: runbook'"
     if not contract.consumers:
         yield None, "no consumer is registered, so nobody knows whom a break hurts; add the 'consumers' property"
-    timed = [t for t in contract.tables if t.drift and any(f.type in ("date", "timestamp") for f in t.fields)]
-    if timed and not contract.window:
-        yield timed[0].line, f"if '{timed[0].name}' grows, old rows will dilute any drift; add the 'window' property"
 
 
-def _unenforced(contract: Contract) -> Iterator[Finding]:
+def _check_window(contract: Contract) -> Iterator[_Warning]:
+    """Warn once if the contract has no window, although an object that is watched for drift has dated rows."""
+    if contract.window:
+        return
+    for table in contract.tables:
+        if table.drift and any(field.type in ("date", "timestamp") for field in table.fields):
+            yield table.line, f"if '{table.name}' grows, old rows will dilute any drift; add the 'window' property"
+            return
+
+
+def _check_rules_can_run(contract: Contract) -> Iterator[_Warning]:
+    """Warn of each rule that will be skipped or cannot be measured, whatever the data."""
     for rule in plan_rules(contract):
         if rule.unmeasured:
-            fate = "will be skipped" if rule.unmeasured.status == "skip" else "cannot be measured"
-            yield rule.line or None, f"{rule.id} {fate}: {rule.unmeasured.reason}"
+            consequence = "will be skipped" if rule.unmeasured.status == "skip" else "cannot be measured"
+            yield rule.line or None, f"{rule.id} {consequence}: {rule.unmeasured.reason}"
         elif rule.name == "sql" and contract.engine == "spark":
             yield rule.line or None, f"{rule.id} cannot be distributed on Spark; write it as a condition"
 
 
-def _unknown_uses(contract: Contract) -> Iterator[Finding]:
-    tables = [table.name for table in contract.tables]
+def _check_consumer_uses(contract: Contract) -> Iterator[_Warning]:
+    """Warn of each entry in a consumer's `uses` that names neither an object nor a field."""
+    object_names = [table.name for table in contract.tables]
     for consumer in contract.consumers:
-        for used in consumer.uses or ():
-            if used.removesuffix(".*") not in tables and not contract.resolve(used):
-                remedy = suggest_alternative(used, list_references(contract.tables))
-                yield (
-                    consumer.line,
-                    f"the consumer {quote_value(consumer.name)} uses the unknown field {quote_value(used)}; {remedy}",
-                )
+        for reference in consumer.uses or ():
+            if reference.removesuffix(".*") not in object_names and not contract.resolve(reference):
+                problem = f"the consumer {quote_value(consumer.name)} uses the unknown field {quote_value(reference)}"
+                yield consumer.line, f"{problem}; {suggest_alternative(reference, list_references(contract.tables))}"
 
 
-def _unusable(contract: Contract) -> Iterator[Finding]:
+def _check_servers(contract: Contract) -> Iterator[_Warning]:
+    """Warn of each server that cannot be read."""
     for server in contract.servers:
-        if fault := unusable_reason(server):
-            yield None, fault
+        if reason := unusable_reason(server):
+            yield None, reason
 
 
-def _unitless(field: Field) -> Iterator[str]:
-    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", field.name).lower()))
-    if field.type in NUMERIC_TYPES and not field.unit and words & _MONEY and not words & _NOT_MONEY:
+def _check_table(table: Table) -> Iterator[_Warning]:
+    """Warn of the problems in one object's quality rules and fields."""
+    yield from _check_limits_can_be_met(table.quality, field=None)
+    for *_, field in iter_field_paths(table.fields):
+        for check in (_check_unit, _check_bounds, _check_enum, _check_field_rules):
+            for problem in check(field):
+                yield field.line, f"'{field.path}' {problem}"
+        yield from _check_limits_can_be_met(field.quality, field)
+
+
+def _check_unit(field: Field) -> Iterator[str]:
+    """Yield a problem if a number's name suggests money, and it has no unit."""
+    snake_case_name = re.sub("(?<=[a-z])(?=[A-Z])", "_", field.name).lower()
+    words = set(re.findall("[a-z]+", snake_case_name))
+    if field.type in NUMERIC_TYPES and not field.unit and words & _MONEY_WORDS and not words & _NOT_MONEY_WORDS:
         yield "looks like money but has no unit, so cents could become euros unnoticed; add the 'unit' property"
 
 
-def _contradictions(field: Field) -> Iterator[str]:
-    options = field.options
-    for low in ("minimum", "exclusiveMinimum"):
-        for high in ("maximum", "exclusiveMaximum"):
-            if low in options and high in options:
-                touching = options[low] == options[high] and (low, high) != ("minimum", "maximum")
-                if options[low] > options[high] or touching:
-                    yield f"can hold no value, as its {low} and its {high} contradict each other; correct one"
-    for low, high in _PAIRS:
-        if options.get(low, 0) > options.get(high, options.get(low, 0)):
+def _check_bounds(field: Field) -> Iterator[str]:
+    """Yield a problem for each lower and upper bound of a field that leave no value between them."""
+    value_pairs = [(low, high) for low in ("minimum", "exclusiveMinimum") for high in ("maximum", "exclusiveMaximum")]
+    for low, high in (*value_pairs, *_SIZE_OPTION_PAIRS):
+        if low not in field.options or high not in field.options:
+            continue
+        is_exclusive = low == "exclusiveMinimum" or high == "exclusiveMaximum"
+        is_empty = operator.ge if is_exclusive else operator.gt
+        if is_empty(field.options[low], field.options[high]):
             yield f"can hold no value, as its {low} and its {high} contradict each other; correct one"
+
+
+def _check_enum(field: Field) -> Iterator[str]:
+    """Yield a problem for each value of a field's enum that one of its options forbids."""
     for value in field.enum or ():
-        if broken := next((name for name, limit in options.items() if _breaks(value, name, limit)), None):
-            yield f"allows {quote_value(value)} in its enum, which contradicts its {broken}; correct one"
-    never_null = field.required or field.key_position is not None
+        for option, argument in field.options.items():
+            if option in _VIOLATES_OPTION and _VIOLATES_OPTION[option](value, argument):
+                yield f"allows {quote_value(value)} in its enum, which contradicts its {option}; correct one"
+                break
+
+
+def _fails_pattern(value: str, pattern: str) -> bool:
+    """Return whether a value does not match a pattern. An invalid or too slow pattern shows nothing of the value."""
+    try:
+        return not compile_pattern(pattern).is_found_in(value)
+    except (ValueError, TimeoutError):
+        return False
+
+
+def _check_field_rules(field: Field) -> Iterator[str]:
+    """Yield a problem for each quality rule of a field that contradicts its `required`, `unique` or enum."""
     for rule in field.quality:
-        forbidden = never_null if rule.kind == "nullValues" else rule.kind == "duplicateValues" and field.unique
-        if (
-            forbidden
-            and rule.limit
-            and (rule.limit.is_met_by(Fraction(1, 1000) if rule.limit.percent else 1) or not rule.limit.is_met_by(0))
-        ):
-            what = "required" if rule.kind == "nullValues" else "unique"
-            yield f"is {what}, which contradicts the tolerance of its {rule.kind} rule; remove one"
-        valid = rule.arguments.get("validValues")
-        if valid and field.enum and not set(valid) & set(field.enum):
+        constraint = _constraint_forbidding(rule.kind, field)
+        if constraint and rule.limit and _tolerates_violations(rule.limit):
+            yield f"is {constraint}, which contradicts the tolerance of its {rule.kind} rule; remove one"
+        valid_values = rule.arguments.get("validValues")
+        if valid_values and field.enum and not set(valid_values) & set(field.enum):
             yield "can hold no value, as its enum and its validValues contradict each other; correct one"
 
 
-def _breaks(value: Any, option: str, limit: Any) -> bool:
-    match option:
-        case "minimum" | "maximum":
-            return bool(value < limit if option == "minimum" else value > limit)
-        case "exclusiveMinimum" | "exclusiveMaximum":
-            return bool(value <= limit if option == "exclusiveMinimum" else value >= limit)
-        case "minLength" | "maxLength":
-            return bool(len(value) < limit if option == "minLength" else len(value) > limit)
-        case "multipleOf":
-            return bool(Fraction(value) % Fraction(limit))
-        case "pattern":
-            try:
-                return not compile_pattern(limit).is_found_in(value)
-            except (ValueError, TimeoutError):
-                return False
-    return False
+def _constraint_forbidding(metric: str, field: Field) -> str | None:
+    """Return "required" or "unique" if a field is so, and thereby forbids all of what a metric counts."""
+    if metric == "nullValues" and (field.required or field.key_position is not None):
+        return "required"
+    if metric == "duplicateValues" and field.unique:
+        return "unique"
+    return None
 
 
-def _impossible(rules: tuple[QualityRule, ...], of: str) -> Iterator[Finding]:
-    """Limits on one metric that no count meets together."""
+def _tolerates_violations(limit: Limit) -> bool:
+    """Return whether a limit allows a few violations, or even demands some."""
+    fewest = _SMALLEST_TOLERANCE_PERCENT if limit.percent else 1
+    return limit.is_met_by(fewest) or not limit.is_met_by(0)
+
+
+def _check_limits_can_be_met(rules: tuple[QualityRule, ...], field: Field | None) -> Iterator[_Warning]:
+    """Warn of limits on one metric that no count or percentage can meet together."""
+    of_field = f" of '{field.path}'" if field else ""
+    for group in _group_by_metric(rules):
+        limits = [rule.limit for rule in group if rule.limit]
+        if not _can_meet_all(limits):
+            first = group[0]
+            problem = f"no data can meet the {first.kind} limits{of_field}, which contradict each other or any count"
+            yield first.line, f"{problem} ({' and '.join(map(str, limits))})"
+
+
+def _group_by_metric(rules: tuple[QualityRule, ...]) -> list[list[QualityRule]]:
+    """Group the rules that limit the same count in the same unit. SQL rules are left out, as they may give anything."""
     groups: dict[tuple[str, str, bool], list[QualityRule]] = {}
     for rule in rules:
         if rule.limit and rule.kind != "sql":
-            groups.setdefault((rule.kind, repr(dict(rule.arguments)), rule.limit.percent), []).append(rule)
-    for (kind, _, percent), group in groups.items():
-        limits = [rule.limit for rule in group if rule.limit]
-        if not any(all(limit.is_met_by(value) for limit in limits) for value in _candidates(limits, percent)):
-            wanted = " and ".join(map(str, limits))
-            yield (
-                group[0].line,
-                f"no data can meet the {kind} limits{of}, which contradict each other or any count ({wanted})",
-            )
+            metric = (rule.kind, repr(dict(rule.arguments)), rule.limit.percent)
+            groups.setdefault(metric, []).append(rule)
+    return list(groups.values())
 
 
-def _candidates(limits: list[Limit], percent: bool) -> list[Fraction]:
-    """If any value meets all the limits, one at or beside their bounds does."""
-    step = Fraction(1, 10**12) if percent else Fraction(1)
-    bounds = [Fraction(bound) if percent else Fraction(int(bound)) for limit in limits for bound in limit.bounds]
-    near = [Fraction(0), *(bound + offset for bound in bounds for offset in (-step, 0, step))]
-    return [value for value in near if value >= 0 and (value <= 100 or not percent)]
+def _can_meet_all(limits: list[Limit]) -> bool:
+    """Return whether some value meets all these limits, which are all on counts or all on percentages."""
+    return any(all(limit.is_met_by(value) for limit in limits) for value in _values_to_try(limits))
+
+
+def _values_to_try(limits: list[Limit]) -> list[Fraction]:
+    """Return zero and the possible values at and beside each bound. If any value meets all, one of these does."""
+    percent = limits[0].percent
+    bounds = [Fraction(bound if percent else int(bound)) for limit in limits for bound in limit.bounds]
+    step = _PERCENT_STEP if percent else Fraction(1)
+    values = [Fraction(0)]
+    for bound in bounds:
+        values += [bound - step, bound, bound + step]
+    return [value for value in values if value >= 0 and (value <= 100 or not percent)]

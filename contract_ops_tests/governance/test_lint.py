@@ -39,7 +39,7 @@ def nulls(**limit):
         ([field("x", pattern="(")], {}, "cannot be measured"),
     ],
 )
-def test_paperwork_warns_and_fails_only_when_strict(cli, fields, options, words):
+def test_a_weak_spot_warns_and_fails_only_when_strict(cli, fields, options, words):
     write_contract(*fields, **{"ours": CONSUMED} | options)
     finished = cli("lint", "c.yaml", "--format", "json")
     assert [(words in problem["message"], problem["severity"]) for problem in finished.records] == [(True, "warning")]

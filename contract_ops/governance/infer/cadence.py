@@ -1,4 +1,4 @@
-"""Find the column that dates a table's rows, and the window, volume and freshness that its past supports."""
+"""Find a table's time column, and the window, volume and freshness that its history supports."""
 
 from __future__ import annotations
 
@@ -6,89 +6,121 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 
 from contract_ops.common import sql
 from contract_ops.contracts.durations import parse_period
 from contract_ops.contracts.model import Field, ResolvedField, WindowSpec
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
+from contract_ops.governance.infer.headroom import HEADROOM_FACTOR
 from contract_ops.model.results import Window
 from contract_ops.rules.windows import windows_to_measure
 
-MIN_WINDOWS = 7
-HEADROOM = 2  # a limit lies this many times beyond the worst that was seen
+MIN_WINDOWS = 7  # of history, for a window to be proposed
 
 _PERIODS = ("P1D", "PT1H", "P1W", "P1M")  # in order of preference
-_FILLED = 0.6  # of the windows; a weekday feed fills 0.71 of days, less its holidays
+_MIN_SHARE_OF_WINDOWS_WITH_ROWS = 0.6  # a weekday feed fills 0.71 of days, less its holidays
+_MAX_TIME_AHEAD = timedelta(days=1)  # a column that runs further ahead of the clock holds plans or deadlines
+_EARLIEST_AS_OF = datetime(1000, 1, 1, tzinfo=UTC)  # leaves room to count windows backwards
+_MAX_FRESHNESS_IN_HOURS = timedelta(days=2)  # a longer limit is rounded to days
 _EVENT_WORDS = re.compile("creat|occur|event|load|ingest|record|placed|observ|time|_at$|^ts$", re.IGNORECASE)
-_OTHER_WORDS = re.compile("birth|dob|expir|due|until|updat|modif", re.IGNORECASE)
+_NOT_EVENT_WORDS = re.compile("expir|due|until|updat|modif", re.IGNORECASE)
+_BIRTH_WORDS = re.compile("birth|dob", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Cadence:
-    field: Field
-    every: str
+    """How regularly a table's rows arrive."""
+
+    time_column: Field
+    period: str  # the length of a window, in ISO 8601
     windows: list[Window]
-    rows: list[int]  # in each window
-    longest_gap: timedelta
+    row_counts: list[int]  # one for each window
+    longest_gap: timedelta  # between two rows
 
 
-def find_rhythm(relation: Relation) -> Cadence | None:
-    """Leaves the relation cut into the rhythm's windows."""
-    dated = [field for field in relation.table.fields if field.type in ("timestamp", "date")]
-    dated.sort(key=lambda f: (bool(_OTHER_WORDS.search(f.name)), f.type == "date", not _EVENT_WORDS.search(f.name)))
-    for field in (field for field in dated if not re.search("birth|dob", field.name, re.IGNORECASE)):
-        for every in _PERIODS:
-            if rhythm := _tried(relation, field, every):
-                return rhythm
+def find_cadence(relation: Relation) -> Cadence | None:
+    """Return the first time column and period that give enough windows with rows, or None if none do.
+
+    This leaves the relation's rows assigned to the windows of that period.
+    """
+    candidates = [
+        field
+        for field in relation.table.fields
+        if field.type in ("timestamp", "date") and not _BIRTH_WORDS.search(field.name)
+    ]
+    for field in sorted(candidates, key=_time_column_rank):
+        for period in _PERIODS:
+            if cadence := _try_period(relation, field, period):
+                return cadence
     return None
 
 
-def _tried(relation: Relation, field: Field, every: str) -> Cadence | None:
-    value, execute = relation.locate((field,)).cell.value, relation.connection.execute
-    first, last, undated = execute(
-        f"SELECT min(epoch_us({value})), max(epoch_us({value})), count(*) - count({value}) FROM {relation.sql}"
-    ).fetchall()[0]
-    # A column that runs far ahead of the clock holds plans or deadlines, not arrivals.
-    if first is None or undated or last / 1e6 > (datetime.now(UTC) + timedelta(days=1)).timestamp():
-        return None
-    windowing = WindowSpec(columns=(ResolvedField(relation.table, (field,)),), every=parse_period(every))
-    oldest, newest = sql.from_microseconds(first), sql.from_microseconds(last)
-    windows = [
-        w for w in windows_to_measure(windowing, max(newest, datetime(1000, 1, 1, tzinfo=UTC)), ()) if w.end > oldest
-    ]
-    if len(windows) < MIN_WINDOWS:
-        return None
-    relation.assign_windows(windowing, (field,), windows)
-    counts = dict(execute(f"SELECT {WINDOW}, count(*) FROM {relation.sql} GROUP BY ALL").fetchall())
-    rows = [counts.get(index, 0) for index in range(len(windows))]
-    if sum(map(bool, rows)) < _FILLED * len(rows):
-        return None
-    (gap,) = execute(
-        f"""SELECT max(gap) FROM (SELECT moment - lag(moment) OVER (ORDER BY moment) AS gap
-            FROM (SELECT DISTINCT epoch_us({value}) // 1000000 AS moment FROM {since_first_window(relation, field)}))"""
-    ).fetchall()[0]
-    if len(windows) > MIN_WINDOWS and oldest > windows[0].start:  # the data begins part of the way through this one
-        return Cadence(field, every, windows[1:], rows[1:], timedelta(seconds=gap))
-    return Cadence(field, every, windows, rows, timedelta(seconds=gap))
+def recent_rows_sql(relation: Relation, time_column: Field) -> str:
+    """Return a subquery for the rows from the start of the relation's first window on.
+
+    It selects by time, not by the window's number: DuckDB would prepare that whole search again for each file.
+    """
+    time_sql = relation.locate((time_column,)).cell.value
+    return f"(FROM {relation.sql} WHERE {time_sql} >= {sql.literal(relation.windows[0].start)})"
 
 
-def since_first_window(relation: Relation, field: Field) -> str:
-    """By time, not by the window's number: DuckDB would prepare that whole search again for each file."""
-    value = relation.locate((field,)).cell.value
-    return f"(FROM {relation.sql} WHERE {value} >= {sql.literal(relation.windows[0].start)})"
+def propose_freshness_limit(cadence: Cadence) -> timedelta:
+    """Return a freshness limit well beyond the longest gap between rows, in whole hours or days.
 
-
-def freshness_limit(rhythm: Cadence) -> timedelta:
-    """Timestamps do not show how long a load takes to arrive, so a whole window is allowed for that."""
-    hour, window = timedelta(hours=1), rhythm.windows[-1].end - rhythm.windows[-1].start
-    limit = HEADROOM * rhythm.longest_gap + window
-    step = timedelta(days=1) if limit > timedelta(days=2) else hour
+    Timestamps do not show how long a load takes to arrive, so a whole window is added for that.
+    """
+    last_window = cadence.windows[-1]
+    limit = HEADROOM_FACTOR * cadence.longest_gap + (last_window.end - last_window.start)
+    step = timedelta(days=1) if limit > _MAX_FRESHNESS_IN_HOURS else timedelta(hours=1)
     return math.ceil(limit / step) * step
 
 
-def rounded_out(value: float, upward: bool) -> Decimal:
-    """To two significant digits, away from the data."""
-    exact = Decimal(str(value))
-    step = Decimal(10) ** (exact.adjusted() - 1)
-    return (math.ceil(exact / step) if upward else math.floor(exact / step)) * step
+def _time_column_rank(field: Field) -> tuple[bool, bool, bool]:
+    """Return a sort key that puts first the fields that most likely say when a row came about."""
+    return bool(_NOT_EVENT_WORDS.search(field.name)), field.type == "date", not _EVENT_WORDS.search(field.name)
+
+
+def _try_period(relation: Relation, time_column: Field, period: str) -> Cadence | None:
+    """Return the cadence that a time column and a period give, or None if too few of its windows have rows."""
+    time_range = _find_time_range(relation, time_column)
+    if not time_range:
+        return None
+    oldest, newest = time_range
+    spec = WindowSpec(columns=(ResolvedField(relation.table, (time_column,)),), every=parse_period(period))
+    windows = [window for window in windows_to_measure(spec, max(newest, _EARLIEST_AS_OF), ()) if window.end > oldest]
+    if len(windows) < MIN_WINDOWS:
+        return None
+    relation.assign_windows(spec, (time_column,), windows)
+    row_counts = _count_rows_by_window(relation, len(windows))
+    if sum(map(bool, row_counts)) < _MIN_SHARE_OF_WINDOWS_WITH_ROWS * len(windows):
+        return None
+    # If the data begins part of the way through the first window, its count would understate the volume.
+    if len(windows) > MIN_WINDOWS and oldest > windows[0].start:
+        windows = windows[1:]
+        row_counts = row_counts[1:]
+    return Cadence(time_column, period, windows, row_counts, _find_longest_gap(relation, time_column))
+
+
+def _find_time_range(relation: Relation, field: Field) -> tuple[datetime, datetime] | None:
+    """Return a column's oldest and newest times, or None if it is empty, has nulls, or runs ahead of the clock."""
+    time_sql = relation.locate((field,)).cell.value
+    aggregates = f"min(epoch_us({time_sql})), max(epoch_us({time_sql})), count(*) - count({time_sql})"
+    oldest, newest, null_count = relation.connection.execute(f"SELECT {aggregates} FROM {relation.sql}").fetchall()[0]
+    if oldest is None or null_count or newest / 1e6 > (datetime.now(UTC) + _MAX_TIME_AHEAD).timestamp():
+        return None
+    return sql.from_microseconds(oldest), sql.from_microseconds(newest)
+
+
+def _count_rows_by_window(relation: Relation, window_count: int) -> list[int]:
+    """Return the number of rows in each of the windows that the relation's rows are assigned to."""
+    counts = dict(relation.connection.execute(f"SELECT {WINDOW}, count(*) FROM {relation.sql} GROUP BY ALL").fetchall())
+    return [counts.get(index, 0) for index in range(window_count)]
+
+
+def _find_longest_gap(relation: Relation, time_column: Field) -> timedelta:
+    """Return the longest time between two successive recent rows, in whole seconds."""
+    time_sql = relation.locate((time_column,)).cell.value
+    moments = f"SELECT DISTINCT epoch_us({time_sql}) // 1000000 AS moment FROM {recent_rows_sql(relation, time_column)}"
+    gaps = f"SELECT moment - lag(moment) OVER (ORDER BY moment) AS gap FROM ({moments})"
+    (seconds,) = relation.connection.execute(f"SELECT max(gap) FROM ({gaps})").fetchall()[0]
+    return timedelta(seconds=seconds)

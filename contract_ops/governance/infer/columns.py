@@ -1,4 +1,4 @@
-"""Find each column's logical type."""
+"""Infer each column's logical type, from the type that its file declares or from the text of its values."""
 
 from __future__ import annotations
 
@@ -9,130 +9,177 @@ from typing import Any
 from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import quote_value
-from contract_ops.contracts.model import TEMPORAL_TYPES, Field, Table
+from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, Table
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.tables import MAX_NESTING_DEPTH
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
 
-Property = dict[str, Any]  # in ODCS
+OdcsProperty = dict[str, Any]  # an entry of an object's `properties`, or some of its keys
 
-NULL_SPELLINGS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
-
-_SPELLED = ("integer", "number", "boolean", *TEMPORAL_TYPES)  # the narrowest first
-_JSON_TYPES = {"BIGINT": "integer", "UBIGINT": "integer", "DOUBLE": "number", "VARCHAR": "string", "BOOLEAN": "boolean"}
-# What the engine would read as a type, though its author did not mean one: codes such as 007 or +4930123456, and 2.0.
-_CODE = "[+-]?0[0-9].*|[+][0-9]{7,}|[0-9]{20,}"
-_NOT_MEANT_AS = {
-    "integer": f"{_CODE}|.*[.,]0{{1,2}}",
-    "number": _CODE,
+_NULL_SPELLINGS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
+_UNTYPED_FORMS = (ColumnForm.TEXT, ColumnForm.SHEET)
+_TYPES_IN_TEXT = ("integer", "number", "boolean", *TEMPORAL_TYPES)  # the narrowest first
+_LOGICAL_TYPE_BY_JSON_TYPE = {
+    "BIGINT": "integer",
+    "UBIGINT": "integer",
+    "DOUBLE": "number",
+    "VARCHAR": "string",
+    "BOOLEAN": "boolean",
+}
+# Text that the engine would read as a type, though its author did not mean one: codes such as 007 or +4930123456 are
+# not numbers, 2.0 is not an integer, and bare digits are not dates.
+_CODE_PATTERN = "[+-]?0[0-9].*|[+][0-9]{7,}|[0-9]{20,}"
+_LOOKALIKE_PATTERN_BY_TYPE = {
+    "integer": f"{_CODE_PATTERN}|.*[.,]0{{1,2}}",
+    "number": _CODE_PATTERN,
     "boolean": "",
     **dict.fromkeys(TEMPORAL_TYPES, "[0-9]+"),
 }
-_MAX_MEMBERS = 100  # an object with more keys is a map in all but name
+_NUMBER_OR_TIME_PATTERN = "[0-9 .,:/+APMTZ-]+"
+_MAX_OBJECT_MEMBERS = 100  # an object with more keys is a map in all but name
 
 
-def column_types(source: Source) -> dict[str, Property]:
-    """By name, with no `logicalType` where the values have no one type. Columns that some files lack are left out."""
-    places: dict[str, list[tuple[SourcePart, SourceColumn]]] = {}
+def infer_column_types(source: Source) -> dict[str, OdcsProperty]:
+    """Return each column's type by its name, with no `logicalType` where its values have no one type.
+
+    Columns that some files lack are left out, unless the format leaves out keys that have no value, as JSON does.
+    """
+    occurrences_by_name: dict[str, list[tuple[SourcePart, SourceColumn]]] = {}
     for part in source.parts:
         names = [column.name for column in part.columns]
         for column in part.columns:
             if names.count(column.name) > 1:
                 raise SourceError(f"{source.origin} has two columns named {quote_value(column.name)}; rename one")
-            places.setdefault(column.name, []).append((part, column))
+            occurrences_by_name.setdefault(column.name, []).append((part, column))
     return {
-        name: _typed(source, name, found)
-        for name, found in places.items()
-        if len(found) == len(source.parts) or source.parts[0].sparse
+        name: _infer_type(source, name, occurrences)
+        for name, occurrences in occurrences_by_name.items()
+        if len(occurrences) == len(source.parts) or source.parts[0].sparse
     }
 
 
-def _typed(source: Source, name: str, found: list[tuple[SourcePart, SourceColumn]]) -> Property:
-    shown = [_shown(source, part, column) for part, column in found]
-    kinds = {each.get("logicalType") for each in shown}
-    agreed = shown[0] if all(each == shown[0] for each in shown) else {}
-    if kinds == {"integer", "number"}:
+def infer_null_spellings(source: Source) -> list[str]:
+    """Return words such as NA, where they are all that keeps a text column from holding numbers or dates."""
+    spellings: set[str] = set()
+    source_with_nulls = replace(source, reader=replace(source.reader, null_values=_NULL_SPELLINGS))
+    for part in source.parts:
+        for column in part.columns:
+            if column.form is not ColumnForm.TEXT:
+                continue
+            is_null_word = sql.in_list(column.sql, _NULL_SPELLINGS)
+            query = f"SELECT DISTINCT {column.sql} FROM {part.relation} WHERE {is_null_word}"
+            new_words = {word for (word,) in source.connection.execute(query).fetchall()} - spellings
+            if new_words and _infer_from_text(source_with_nulls, column.name, _TYPES_IN_TEXT) in _TYPES_IN_TEXT:
+                spellings |= new_words
+    return sorted(spellings)
+
+
+def _infer_type(source: Source, name: str, occurrences: list[tuple[SourcePart, SourceColumn]]) -> OdcsProperty:
+    """Return one column's type, given the column in each part of the source that has it."""
+    stored_types = [_read_stored_type(source, part, column) for part, column in occurrences]
+    if {stored_type.get("logicalType") for stored_type in stored_types} == {"integer", "number"}:
         return {"logicalType": "number"}
-    if agreed != {"logicalType": "string"}:
-        return agreed
-    spelled = all(column.form in (ColumnForm.TEXT, ColumnForm.SHEET) for _, column in found)
-    kind = _spelled_type(source, name, _SPELLED if spelled else TEMPORAL_TYPES)
-    stored_as_text = kind in TEMPORAL_TYPES and any(column.form is ColumnForm.NATIVE for _, column in found)
-    return ({"logicalType": kind} if kind else {}) | ({"physicalType": "string"} if stored_as_text else {})
+    if any(stored_type != stored_types[0] for stored_type in stored_types):
+        return {}
+    if stored_types[0] != {"logicalType": "string"}:
+        return stored_types[0]
+    return _infer_text_type(source, name, forms={column.form for _, column in occurrences})
 
 
-def _shown(source: Source, part: SourcePart, column: SourceColumn) -> Property:
-    """The type that the file itself gives."""
+def _infer_text_type(source: Source, name: str, forms: set[ColumnForm]) -> OdcsProperty:
+    """Return the type of a text column. In a format that has numbers and booleans, text may only be a date or time."""
+    candidates = _TYPES_IN_TEXT if forms.issubset(_UNTYPED_FORMS) else TEMPORAL_TYPES
+    logical_type = _infer_from_text(source, name, candidates)
+    if not logical_type:
+        return {}
+    if logical_type in TEMPORAL_TYPES and ColumnForm.NATIVE in forms:
+        return {"logicalType": logical_type, "physicalType": "string"}
+    return {"logicalType": logical_type}
+
+
+def _read_stored_type(source: Source, part: SourcePart, column: SourceColumn) -> OdcsProperty:
+    """Return the type that the file itself gives a column, which for JSON is that of its values."""
     if column.form is ColumnForm.NATIVE and str(column.type) != "JSON":
-        return _native(column.type, 0)
-    if column.form in (ColumnForm.TEXT, ColumnForm.SHEET):
+        return _from_duckdb_type(column.type, depth=0)
+    if column.form in _UNTYPED_FORMS:
         return {"logicalType": "string"}
     query = f"SELECT json_group_structure({column.sql}) FROM {part.relation}"
-    return _structured(json.loads(source.connection.execute(query).fetchall()[0][0] or '"NULL"'), 0)
+    (structure,) = source.connection.execute(query).fetchall()[0]
+    return _from_json_structure(json.loads(structure), depth=0) if structure else {}
 
 
-def _native(kind: Any, depth: int) -> Property:
-    if kind.id in ("struct", "list", "array", "map"):
-        if depth >= MAX_NESTING_DEPTH:
-            return {}
-        members = [
-            (name, _native(child, depth + 1)) for name, child in kind.children if name != "size" or kind.id == "struct"
-        ]
-        if kind.id == "struct":
-            return {"logicalType": "object", "properties": [{"name": name, **member} for name, member in members]}
-        if kind.id == "map":
-            return {"logicalType": "map", "map": dict(members)} if all(member for _, member in members) else {}
-        return {"logicalType": "array"} | ({"items": members[0][1]} if members[0][1] else {})
-    logical = parse_physical_type(str(kind).replace("TIMESTAMPTZ_NS", "TIMESTAMPTZ")).logical
-    return ({"logicalType": logical} if logical else {}) | ({"physicalType": "binary"} if kind.id == "blob" else {})
+def _from_duckdb_type(duckdb_type: Any, depth: int) -> OdcsProperty:
+    """Convert a DuckDB type. One that nests deeper than a contract allows is left with no type."""
+    if duckdb_type.id in ("struct", "list", "array", "map"):
+        return _from_nested_duckdb_type(duckdb_type, depth) if depth < MAX_NESTING_DEPTH else {}
+    logical_type = parse_physical_type(str(duckdb_type).replace("TIMESTAMPTZ_NS", "TIMESTAMPTZ")).logical
+    declared = {"logicalType": logical_type} if logical_type else {}
+    if duckdb_type.id == "blob":
+        declared["physicalType"] = "binary"
+    return declared
 
 
-def _structured(structure: Any, depth: int) -> Property:
-    if isinstance(structure, str) or depth >= MAX_NESTING_DEPTH:
-        return {"logicalType": _JSON_TYPES[structure]} if str(structure) in _JSON_TYPES else {}
+def _from_nested_duckdb_type(duckdb_type: Any, depth: int) -> OdcsProperty:
+    """Convert a DuckDB struct, map, list or array."""
+    if duckdb_type.id == "struct":
+        properties = [{"name": name, **_from_duckdb_type(child, depth + 1)} for name, child in duckdb_type.children]
+        return {"logicalType": "object", "properties": properties}
+    if duckdb_type.id == "map":
+        key_and_value = {name: _from_duckdb_type(child, depth + 1) for name, child in duckdb_type.children}
+        return {"logicalType": "map", "map": key_and_value} if all(key_and_value.values()) else {}
+    _, item_type = duckdb_type.children[0]  # an array's second child is its size
+    return _array_of(_from_duckdb_type(item_type, depth + 1))
+
+
+def _from_json_structure(structure: Any, depth: int) -> OdcsProperty:
+    """Convert what DuckDB's `json_group_structure` returns: a type's name, a list of one item, or an object."""
+    if isinstance(structure, str):
+        logical_type = _LOGICAL_TYPE_BY_JSON_TYPE.get(structure)
+        return {"logicalType": logical_type} if logical_type else {}
+    if depth >= MAX_NESTING_DEPTH:
+        return {}
     if isinstance(structure, list):
-        items = _structured(structure[0], depth + 1)
-        return {"logicalType": "array"} | ({"items": items} if items else {})
-    members = [{"name": name, **_structured(member, depth + 1)} for name, member in structure.items()]
-    return {"logicalType": "object"} | ({"properties": members} if 0 < len(members) <= _MAX_MEMBERS else {})
+        return _array_of(_from_json_structure(structure[0], depth + 1))
+    if not 0 < len(structure) <= _MAX_OBJECT_MEMBERS:
+        return {"logicalType": "object"}
+    properties = [{"name": name, **_from_json_structure(member, depth + 1)} for name, member in structure.items()]
+    return {"logicalType": "object", "properties": properties}
 
 
-def _trial(source: Source, name: str, kinds: tuple[str, ...]) -> tuple[Relation, list[Field]]:
-    fields = [Field(name=kind, path=kind, column=name, type=kind) for kind in kinds]
-    lazily = replace(source, parts=[replace(part, should_materialize=False) for part in source.parts])
-    return Relation(lazily, Table(name="trial", physical_name="trial", fields=tuple(fields))), fields
+def _array_of(items: OdcsProperty) -> OdcsProperty:
+    """Return an array type, which declares its items if they have a type."""
+    return {"logicalType": "array", "items": items} if items else {"logicalType": "array"}
 
 
-def _spelled_type(source: Source, name: str, kinds: tuple[str, ...]) -> str | None:
-    """The first type that the engine reads every value as; None for a column with no values."""
-    relation, fields = _trial(source, name, kinds)
+def _infer_from_text(source: Source, name: str, candidates: tuple[str, ...]) -> str | None:
+    """Return the first candidate type that the engine reads all of a column's values as, or else "string".
 
-    def any_row(test: str) -> bool:
-        return bool(source.connection.execute(f"FROM {relation.sql} WHERE {test} LIMIT 1").fetchall())
+    Return None for a column with no values. Raise if its numbers or dates can be read in two ways.
+    """
+    relation = _relation_with_candidates(source, name, candidates)
 
-    first = relation.locate((fields[0],)).cell
-    if not any_row(f"NOT {first.null}"):
+    def has_row_where(condition: str) -> bool:
+        return bool(source.connection.execute(f"FROM {relation.sql} WHERE {condition} LIMIT 1").fetchall())
+
+    is_null = relation.locate((relation.table.fields[0],)).cell.null
+    if not has_row_where(f"NOT {is_null}"):
         return None
-    for field in fields:
-        cell, ambiguity = relation.locate((field,)).cell, relation.schema.fields[field].ambiguity
-        if ambiguity and not any_row(f"NOT {sql.full_match(cell.raw, '[0-9 .,:/+APMTZ-]+')}"):
-            cause, _, remedy = ambiguity.partition(";")
-            setting = "dayFirst=true" if "dayFirst" in remedy else "decimal=."
+    for field in relation.table.fields:
+        cell = relation.locate((field,)).cell
+        ambiguity = relation.schema.fields[field].ambiguity
+        if ambiguity and not has_row_where(f"NOT {sql.full_match(cell.raw, _NUMBER_OR_TIME_PATTERN)}"):
+            cause = ambiguity.partition(";")[0]  # its remedy is for a contract, and here there is none yet
+            setting = "decimal=." if field.type in NUMERIC_TYPES else "dayFirst=true"
             raise SourceError(f"{quote_value(name)} in {source.origin}: {cause}; say which, as in --reader {setting}")
-        if not any_row(f"{cell.wrong_type} OR {sql.full_match(cell.raw, _NOT_MEANT_AS[str(field.type)])}"):
+        is_lookalike = sql.full_match(cell.raw, _LOOKALIKE_PATTERN_BY_TYPE[str(field.type)])
+        if not has_row_where(f"{cell.wrong_type} OR {is_lookalike}"):
             return field.type
     return "string"
 
 
-def null_spellings(source: Source) -> list[str]:
-    """Words such as NA, where they are all that keeps a column from holding numbers or dates."""
-    found: set[str] = set()
-    with_nulls = replace(source, reader=replace(source.reader, null_values=NULL_SPELLINGS))
-    for part in source.parts:
-        for column in (column for column in part.columns if column.form is ColumnForm.TEXT):
-            query = f"SELECT DISTINCT {column.sql} FROM {part.relation} WHERE {sql.in_list(column.sql, NULL_SPELLINGS)}"
-            words = {word for (word,) in source.connection.execute(query).fetchall()}
-            if words - found and _spelled_type(with_nulls, column.name, _SPELLED) not in ("string", None):
-                found |= words
-    return sorted(found)
+def _relation_with_candidates(source: Source, name: str, candidates: tuple[str, ...]) -> Relation:
+    """Return a relation that reads one column as several fields, one of each candidate type."""
+    fields = tuple(Field(name=candidate, path=candidate, column=name, type=candidate) for candidate in candidates)
+    lazy_source = replace(source, parts=[replace(part, should_materialize=False) for part in source.parts])
+    return Relation(lazy_source, Table(name="trial", physical_name="trial", fields=fields))

@@ -1,4 +1,4 @@
-"""Put a whole contract together from observed data."""
+"""Put a whole draft contract together from observed data, as YAML with the evidence for each guess in a comment."""
 
 from __future__ import annotations
 
@@ -16,23 +16,19 @@ from contract_ops.common.formatting import format_duration, format_time, plurali
 from contract_ops.common.settings import load_settings
 from contract_ops.contracts.durations import to_largest_unit
 from contract_ops.contracts.loader import load_document
-from contract_ops.contracts.model import Contract
+from contract_ops.contracts.model import Contract, Field
 from contract_ops.contracts.servers import S3_SCHEMES
 from contract_ops.contracts.short_form import API_VERSION
 from contract_ops.contracts.yaml_reader import ParseError, parse_document, to_yaml_node
 from contract_ops.contracts.yaml_writer import CommentedValue, to_yaml
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.relation import Relation
-from contract_ops.governance.infer.cadence import (
-    HEADROOM,
-    MIN_WINDOWS,
-    Cadence,
-    find_rhythm,
-    freshness_limit,
-    rounded_out,
-)
-from contract_ops.governance.infer.columns import Property, column_types, null_spellings
-from contract_ops.governance.infer.rules import Evidence
+from contract_ops.governance.infer.cadence import MIN_WINDOWS, Cadence, find_cadence, propose_freshness_limit
+from contract_ops.governance.infer.columns import OdcsProperty, infer_column_types, infer_null_spellings
+from contract_ops.governance.infer.headroom import HEADROOM_FACTOR, round_limit_down, round_limit_up
+from contract_ops.governance.infer.keys import InferredKeys, infer_keys
+from contract_ops.governance.infer.observed_data import ObservedData
+from contract_ops.governance.infer.rules import propose_rules
 from contract_ops.sources.model import Source
 from contract_ops.sources.registry import detect_source_changes, open_table, unreadable_source_error
 from contract_ops.sources.retry import retry_once_if_changed
@@ -40,151 +36,186 @@ from contract_ops.sources.retry import retry_once_if_changed
 _HEADING = """\
 Inferred from {origin}. Each comment gives the evidence for a guess: review them all.
 To be alerted, add a team, a Slack channel and a runbook ('contract-ops lint' shows how), and make the status active."""
-_NO_RHYTHM = (
+_NO_CADENCE_NOTE = (
     f"\nNo column dates the rows over {MIN_WINDOWS} windows or more, so there is no window, volume or freshness rule."
 )
 
 
 def draft_contract(data: str, folder: Path, name: str | None, settings: list[str]) -> str:
-    """The YAML of a contract that will be saved in `folder`. `settings` are the reader's, each as KEY=VALUE."""
+    """Return the YAML of a contract inferred from the data at a path or address.
+
+    `folder` is where the contract will be saved. `name` is its object's, and comes from the path if it is not given.
+    `settings` are reader options, each as KEY=VALUE. If a file changes while it is read, it is read once more.
+    """
     with progress.step(data):
-        return retry_once_if_changed(lambda: _draft(data, folder, name or _name_of(data), _reader(settings)))
+        return retry_once_if_changed(
+            lambda: _read_and_infer(data, folder, name or _name_from_path(data), _parse_reader_options(settings))
+        )
 
 
-def _draft(data: str, folder: Path, name: str, reader: dict[str, Any]) -> str:
+def _read_and_infer(data: str, folder: Path, name: str, reader_options: dict[str, Any]) -> str:
+    """Open the data, a second time if it turns out to have its own words for null, and infer its contract."""
     opened: list[Source] = []
     with closing(connect(load_settings().memory_limit)) as connection, detect_source_changes(lambda: opened):
+
+        def open_source() -> Source:
+            contract = _provisional_contract(name, [], reader_options)
+            opened.append(open_table(connection, contract, contract.tables[0], contract.servers[0], data))
+            return opened[-1]
+
         try:
             with progress.step("reading"):
-                opened.append(_opened(connection, data, name, reader))
-                if "nullValues" not in reader and (words := null_spellings(_well_formed(opened[-1]))):
-                    reader["nullValues"] = words
-                    opened.append(_opened(connection, data, name, reader))
+                source = open_source()
+                if "nullValues" not in reader_options:
+                    _require_well_formed(source)
+                    if null_spellings := infer_null_spellings(source):
+                        reader_options["nullValues"] = null_spellings
+                        source = open_source()
             with progress.step("inferring rules"):
-                return _written(_well_formed(opened[-1]), name, _server(opened[-1], data, folder, reader))
+                _require_well_formed(source)
+                return _infer_yaml(source, name, _server_entry(source, data, folder, reader_options))
         except duckdb.Error as error:
             raise unreadable_source_error(data, error) from None
 
 
-def _name_of(data: str) -> str:
-    plain = [part for part in Path(os.path.abspath(data)).parts if not re.search(r"[*?\[=]", part)]  # noqa: PTH100 (keeps links)
-    return re.sub(r"\W+", "_", plain[-1].split(".")[0]).strip("_") or "data"
+def _name_from_path(data: str) -> str:
+    """Return an object's name from the last part of a path that is neither a glob nor a partition."""
+    parts = Path(os.path.abspath(data)).parts  # noqa: PTH100 (resolve() would follow links)
+    last_plain_part = [part for part in parts if not re.search(r"[*?\[=]", part)][-1]
+    return re.sub(r"\W+", "_", last_plain_part.split(".")[0]).strip("_") or "data"
 
 
-def _reader(settings: list[str]) -> dict[str, Any]:
-    reader: dict[str, Any] = {}
-    for key, _, value in (setting.partition("=") for setting in settings):
+def _parse_reader_options(settings: list[str]) -> dict[str, Any]:
+    """Return KEY=VALUE settings as the `reader` property of a server. `nullValues` may be repeated."""
+    options: dict[str, Any] = {}
+    for setting in settings:
+        key, _, value = setting.partition("=")
         if key == "nullValues":
-            reader.setdefault(key, []).append(value)
-        elif key in ("dayFirst", "sheet"):
+            options.setdefault(key, []).append(value)
+        elif key in ("dayFirst", "sheet"):  # a boolean or a number, as YAML reads it
             try:
-                reader[key] = parse_document(f"value: {value}")["value"]
+                options[key] = parse_document(f"value: {value}")["value"]
             except ParseError:
-                reader[key] = value
+                options[key] = value
         else:
-            reader[key] = value.replace("\\t", "\t")
-    return reader
+            options[key] = value.replace("\\t", "\t")
+    return options
 
 
-def _head(name: str) -> dict[str, Any]:
+def _document_header(name: str) -> dict[str, Any]:
+    """Return the keys with which the contract begins."""
     return {"apiVersion": API_VERSION, "kind": "DataContract", "id": name, "name": name, "version": "1.0.0"}
 
 
-def _loaded(name: str, properties: list[Property], reader: dict[str, Any]) -> Contract:
-    server = {"server": "data", "type": "custom", "customProperties": [{"property": "reader", "value": reader}]}
-    document = _head(name) | {"servers": [server], "schema": [{"name": name, "properties": properties}]}
+def _provisional_contract(name: str, properties: list[OdcsProperty], reader_options: dict[str, Any]) -> Contract:
+    """Load the least contract with which the data can be read. An error in it is reported as one in --reader."""
+    server = {"server": "data", "type": "custom", "customProperties": [{"property": "reader", "value": reader_options}]}
+    document = _document_header(name) | {"servers": [server], "schema": [{"name": name, "properties": properties}]}
     try:
         return load_document(to_yaml_node(document, 0), Path("--reader"))
     except ContractError as error:
         raise ContractOpsError(str(error)) from None
 
 
-def _opened(connection: duckdb.DuckDBPyConnection, data: str, name: str, reader: dict[str, Any]) -> Source:
-    empty = _loaded(name, [], reader)
-    return open_table(connection, empty, empty.tables[0], empty.servers[0], data)
-
-
-def _well_formed(source: Source) -> Source:
+def _require_well_formed(source: Source) -> None:
+    """Raise if any row of the source cannot be read."""
     if source.malformed_count:
-        first = source.malformed_samples[0].place
-        raise SourceError(
-            f"{pluralize(source.malformed_count, 'row')} cannot be read, first at {first}; mend the data and infer again"
-        )
-    return source
+        rows = pluralize(source.malformed_count, "row")
+        location = source.malformed_samples[0].place
+        raise SourceError(f"{rows} cannot be read, first at {location}; mend the data and infer again")
 
 
-def _server(source: Source, data: str, folder: Path, reader: dict[str, Any]) -> dict[str, Any]:
+def _server_entry(source: Source, data: str, folder: Path, reader_options: dict[str, Any]) -> dict[str, Any]:
+    """Return the contract's entry in `servers`. A relative path is made relative to the contract's folder."""
     path = data if Path(data).is_absolute() else Path(os.path.relpath(data, folder)).as_posix()
+    server: dict[str, Any] = {"server": "data"}
     if data.startswith(S3_SCHEMES):
-        place = {"type": "s3", "format": source.format, "location": data}
+        server |= {"type": "s3", "format": source.format, "location": data}
     elif source.format == "duckdb":
-        place = {"type": "duckdb", "database": path}
+        server |= {"type": "duckdb", "database": path}
     else:
-        place = {"type": "local", "format": source.format, "path": path}
-    noted = {
-        key: CommentedValue(value, "null in every column, text included") if key == "nullValues" else value
-        for key, value in reader.items()
-    }
-    return {"server": "data", **place} | (
-        {"customProperties": [{"property": "reader", "value": noted}]} if reader else {}
-    )
+        server |= {"type": "local", "format": source.format, "path": path}
+    if reader_options:
+        options = dict(reader_options)
+        if "nullValues" in options:
+            options["nullValues"] = CommentedValue(options["nullValues"], "null in every column, text included")
+        server["customProperties"] = [{"property": "reader", "value": options}]
+    return server
 
 
-def _written(source: Source, name: str, server: dict[str, Any]) -> str:
-    properties = [{"name": column, **kind} for column, kind in column_types(source).items()]
-    relation = Relation(source, _loaded(name, properties, {}).tables[0])
-    rhythm = find_rhythm(relation)
-    evidence = Evidence(relation, rhythm)
-    if not evidence.rows:
+def _infer_yaml(source: Source, name: str, server: dict[str, Any]) -> str:
+    """Infer the types, the cadence, the keys and the rules of an open source, and return the contract's YAML."""
+    properties = [{"name": column, **column_type} for column, column_type in infer_column_types(source).items()]
+    relation = Relation(source, _provisional_contract(name, properties, {}).tables[0])
+    cadence = find_cadence(relation)
+    observed = ObservedData(relation, cadence)
+    if not observed.recent_row_count:
         raise SourceError(f"{source.origin} has no rows to infer a contract from; use data that has some")
-    key, unique, key_evidence = evidence.keys()
-    for declared, field in zip(properties, relation.table.fields, strict=True):
-        if field.type:
-            declared["logicalType"] = CommentedValue(field.type, "every value is of this type")
-        else:
-            declared["name"] = CommentedValue(field.name, "its values are all null, or of mixed types")
-        if field in key:
-            declared["primaryKey"] = CommentedValue(True, key_evidence)
-            declared |= {"primaryKeyPosition": key.index(field) + 1} if len(key) > 1 else {}
-        elif field in unique:
-            declared["unique"] = CommentedValue(True, key_evidence)
-        declared |= evidence.rules(field, field in key or field in unique)
+    keys = infer_keys(observed)
+    for odcs_property, field in zip(properties, relation.table.fields, strict=True):
+        odcs_property |= _type_evidence(field)
+        odcs_property |= _key_declaration(field, keys)
+        odcs_property |= propose_rules(observed, field, is_key=field in keys.primary_key or field in keys.unique)
+
     table: dict[str, Any] = {"name": name, "logicalType": "object", "properties": properties}
-    document = _head(name) | {
+    document = _document_header(name) | {
         "status": CommentedValue("draft", "a draft is evaluated and recorded, but never alerts"),
         "servers": [server],
         "schema": [table],
     }
-    if rhythm:
-        table["quality"] = [_volume(rhythm)]
-        document |= _timing(rhythm, f"{name}.{rhythm.field.name}")
-    return to_yaml(document, _HEADING.format(origin=source.origin) + ("" if rhythm else _NO_RHYTHM))
+    heading = _HEADING.format(origin=source.origin)
+    if not cadence:
+        return to_yaml(document, heading + _NO_CADENCE_NOTE)
+    time_column = f"{name}.{cadence.time_column.name}"
+    table["quality"] = [_volume_rule(cadence)]
+    document["slaProperties"] = [_freshness_sla(cadence, time_column)]
+    document["customProperties"] = [_window_property(cadence, time_column)]
+    return to_yaml(document, heading)
 
 
-def _volume(rhythm: Cadence) -> dict[str, Any]:
-    fewest, most = min(rhythm.rows), max(rhythm.rows)
-    floor, ceiling = (
-        int(rounded_out(fewest / HEADROOM, upward=False)),
-        int(rounded_out(most * HEADROOM + 1, upward=True)),
-    )
-    evidence = f"from {fewest:,} to {most:,} rows in each of {len(rhythm.rows)} windows"
-    limit = (
-        {"mustBeBetween": CommentedValue([floor, ceiling], evidence)}
-        if fewest
-        else {"mustBeLessThan": CommentedValue(ceiling, evidence)}
-    )
-    return {"id": "volume", "metric": "rowCount", **limit}
+def _type_evidence(field: Field) -> OdcsProperty:
+    """Return a field's type with its comment, or else its name with a comment on why it has no type."""
+    if field.type:
+        return {"logicalType": CommentedValue(field.type, "every value is of this type")}
+    return {"name": CommentedValue(field.name, "its values are all null, or of mixed types")}
 
 
-def _timing(rhythm: Cadence, column: str) -> dict[str, Any]:
-    amount, unit = to_largest_unit(freshness_limit(rhythm))
-    gap = f"the longest gap between rows was {format_duration(rhythm.longest_gap)}; one window is added for loading"
-    filled = f"{sum(map(bool, rhythm.rows))} of the {len(rhythm.rows)} windows to {format_time(rhythm.windows[-1].end)} have rows"
-    return {
-        "slaProperties": [
-            {"property": "latency", "value": CommentedValue(amount, gap), "unit": unit, "element": column}
-        ],
-        "customProperties": [
-            {"property": "window", "value": {"column": column, "every": CommentedValue(rhythm.every, filled)}}
-        ],
-    }
+def _key_declaration(field: Field, keys: InferredKeys) -> OdcsProperty:
+    """Return what declares a field part of the primary key, or unique, if it is either."""
+    if field in keys.unique:
+        return {"unique": CommentedValue(True, keys.evidence)}
+    if field not in keys.primary_key:
+        return {}
+    declaration: OdcsProperty = {"primaryKey": CommentedValue(True, keys.evidence)}
+    if len(keys.primary_key) > 1:
+        declaration["primaryKeyPosition"] = keys.primary_key.index(field) + 1
+    return declaration
+
+
+def _volume_rule(cadence: Cadence) -> dict[str, Any]:
+    """Return a rule on the number of rows in a window. It has no lower limit if any window was empty."""
+    fewest = min(cadence.row_counts)
+    most = max(cadence.row_counts)
+    upper_limit = int(round_limit_up(most * HEADROOM_FACTOR + 1))
+    evidence = f"from {fewest:,} to {most:,} rows in each of {len(cadence.row_counts)} windows"
+    rule = {"id": "volume", "metric": "rowCount"}
+    if not fewest:
+        return {**rule, "mustBeLessThan": CommentedValue(upper_limit, evidence)}
+    lower_limit = int(round_limit_down(fewest / HEADROOM_FACTOR))
+    return {**rule, "mustBeBetween": CommentedValue([lower_limit, upper_limit], evidence)}
+
+
+def _freshness_sla(cadence: Cadence, time_column: str) -> dict[str, Any]:
+    """Return the entry of `slaProperties` that limits the age of the newest row."""
+    amount, unit = to_largest_unit(propose_freshness_limit(cadence))
+    gap = format_duration(cadence.longest_gap)
+    evidence = f"the longest gap between rows was {gap}; one window is added for loading"
+    return {"property": "latency", "value": CommentedValue(amount, evidence), "unit": unit, "element": time_column}
+
+
+def _window_property(cadence: Cadence, time_column: str) -> dict[str, Any]:
+    """Return the entry of `customProperties` that divides the rows into windows."""
+    windows_with_rows = sum(map(bool, cadence.row_counts))
+    end = format_time(cadence.windows[-1].end)
+    evidence = f"{windows_with_rows} of the {len(cadence.row_counts)} windows to {end} have rows"
+    return {"property": "window", "value": {"column": time_column, "every": CommentedValue(cadence.period, evidence)}}

@@ -32,16 +32,16 @@ def orders(days=21):
     )
 
 
-def inferred(cli, data, *more):
+def run_infer(cli, data, *more):
     finished = cli("infer", data, "-o", "contracts/new.yaml", "--force", *more)
     assert finished.code == 0, finished.err
     written = yaml.safe_load(Path("contracts/new.yaml").read_text())
-    if all("logicalType" in each for each in written["schema"][0]["properties"]):
+    if all("logicalType" in entry for entry in written["schema"][0]["properties"]):
         jsonschema.validate(
             written, json.loads(files("open_data_contract_standard").joinpath("schema.json").read_text())
         )
     loaded = contract_ops.load("contracts/new.yaml")
-    return loaded, {each.name: each for each in loaded.tables[0].fields}
+    return loaded, {field.name: field for field in loaded.tables[0].fields}
 
 
 @pytest.mark.parametrize("form", ["parquet", "csv", "jsonl", "duckdb"])
@@ -51,8 +51,8 @@ def test_it_proposes_what_the_data_shows_and_passes_on_it(cli, form):
         duckdb.connect("orders.duckdb").execute("CREATE TABLE orders AS FROM 'source.parquet'").close()
     else:
         duckdb.execute(f"COPY (FROM 'source.parquet') TO 'orders.{form}'")
-    loaded, fields = inferred(cli, f"orders.{form}")
-    assert [each.type for each in fields.values()] == [
+    loaded, fields = run_infer(cli, f"orders.{form}")
+    assert [field.type for field in fields.values()] == [
         "string",
         "timestamp",
         *["string"] * 4,
@@ -60,9 +60,9 @@ def test_it_proposes_what_the_data_shows_and_passes_on_it(cli, form):
         "number",
         "boolean",
     ]
-    assert [name for name, each in fields.items() if each.key_position is not None] == ["order_id"]
-    assert [name for name, each in fields.items() if not each.required] == ["email"]
-    assert {name: each.options["format"] for name, each in fields.items() if "format" in each.options} == {
+    assert [name for name, field in fields.items() if field.key_position is not None] == ["order_id"]
+    assert [name for name, field in fields.items() if not field.required] == ["email"]
+    assert {name: field.options["format"] for name, field in fields.items() if "format" in field.options} == {
         "order_id": "uuid",
         "currency": "iso4217",
         "email": "email",
@@ -87,22 +87,22 @@ def test_what_a_recent_window_broke_or_may_soon_break_is_not_proposed(cli):
     frame.loc[1001, "order_id"] = frame.order_id[0]
     frame.loc[1010:1020, "status"] = "returned"
     frame.to_parquet("orders.parquet")
-    _, fields = inferred(cli, "orders.parquet")
+    _, fields = run_infer(cli, "orders.parquet")
     assert (fields["quantity"].required, fields["order_id"].key_position, fields["status"].enum) == (False, None, None)
     assert "maximum" not in fields["counter"].options
 
 
 def test_too_few_windows_give_no_window(cli):
     orders(50).iloc[::500].to_csv("few.csv", index=False)
-    loaded, _ = inferred(cli, "few.csv")
+    loaded, _ = run_infer(cli, "few.csv")
     assert (loaded.window, loaded.slas, failures(contract_ops.check(loaded))) == (None, (), {})
 
 
 def test_a_composite_key_and_a_feed_with_empty_days(cli):
     days = pd.bdate_range(end="2026-03-02", periods=40).date
     parquet("stock.parquet", day=np.repeat(days, 5), shop=list("abcde") * 40)
-    loaded, fields = inferred(cli, "stock.parquet")
-    assert ([each.key_position for each in fields.values()], str(loaded.tables[0].quality[0].limit)) == (
+    loaded, fields = run_infer(cli, "stock.parquet")
+    assert ([field.key_position for field in fields.values()], str(loaded.tables[0].quality[0].limit)) == (
         [1, 2],
         "less than 11",
     )
@@ -111,7 +111,7 @@ def test_a_composite_key_and_a_feed_with_empty_days(cli):
 
 def test_nested_mixed_and_empty_columns(cli):
     text("e.jsonl", '{"a": {"b": [1]}, "mixed": 1, "none": null}\n{"a": {"b": [2.5], "c": "x"}, "mixed": "x"}\n')
-    loaded, fields = inferred(cli, "e.jsonl")
+    loaded, fields = run_infer(cli, "e.jsonl")
     assert (fields["a"].members[0].members[0].type, fields["mixed"].type, fields["none"].type) == ("number", None, None)
     assert failures(contract_ops.check(loaded)) == {}
 
@@ -120,7 +120,7 @@ def test_null_spellings_are_found_and_ambiguity_is_asked_about(cli):
     text("r.csv", "n;day\n1;01/02/2026\nNA;03/04/2026\n")
     asked = cli("infer", "r.csv")
     assert (asked.code, "--reader dayFirst=true" in asked.err) == (2, True)
-    loaded, fields = inferred(cli, "r.csv", "--reader", "dayFirst=true")
+    loaded, fields = run_infer(cli, "r.csv", "--reader", "dayFirst=true")
     assert (fields["n"].type, fields["day"].type, loaded.servers[0].reader.null_values) == ("integer", "date", ("NA",))
     assert failures(contract_ops.check(loaded)) == {}
 
@@ -141,7 +141,7 @@ def test_an_existing_file_is_kept(cli):
 def test_a_contract_from_real_flights_holds_on_the_weeks_that_follow(cli):
     flights = pd.read_parquet(ROOT / "data/samples/flights.parquet")
     flights[flights.scheduled_at < "2013-09-13"].to_parquet("flights.parquet")
-    loaded, _ = inferred(cli, "flights.parquet")
+    loaded, _ = run_infer(cli, "flights.parquet")
     flights.to_parquet("flights.parquet")
     monitor = contract_ops.Monitor(loaded, ":memory:")
     monitor.run(as_of="2013-10-28")
