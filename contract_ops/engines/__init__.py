@@ -1,1 +1,13 @@
-"""Measure data against a contract's rules, on DuckDB, on Spark or in plain Python."""
+"""Measure data against a contract's rules. Engines only count; `contract_ops.rules` decides what passes.
+
+One evaluation goes through these modules:
+
+1. `data_location` says where the data is, and `interface.MeasureRequest` adds the rules and the windows.
+2. `registry` chooses an `interface.Engine`: `duckdb` on this machine, or `spark` on a cluster.
+3. `pushdown` works out which columns and rows the sources may leave unread.
+4. The engine opens each table, compares its columns with the contract, and counts its rows (`row_counts`).
+5. `scan_plan` decides which rules to measure in which windows, and reuses unchanged windows (`window_cache`).
+6. The engine scans the data, following `foreign_keys` to other tables, and returns `Measurements`.
+
+`python` stands apart: it validates one record at a time, with no database, and does not implement `Engine`.
+"""

@@ -1,4 +1,9 @@
-"""Work out which rows and columns of a table its rules need, so that the rest can go unread."""
+"""Work out which rows and columns of a table its rules need, so that the rest can go unread.
+
+Most rules look only at the measured windows. Rows older than the first window, called early rows, matter only to keys,
+to freshness, and to the rules on the time column itself. `plan_selection` tells a source what it may leave out, and
+`prunable_time_range` tells a scan which of the remaining rows it may skip.
+"""
 
 from __future__ import annotations
 
@@ -11,70 +16,114 @@ from contract_ops.model.results import Window
 from contract_ops.rules.rule import MeasureKind, Rule
 from contract_ops.sources.model import Selection, normalize_name
 
-_ANY_ZONE = timedelta(days=2)  # more than a stored time or date can differ from the instant that it stands for
-_EARLIEST = datetime(1000, 1, 1, tzinfo=UTC)  # leaves -infinity, which is no time, to be read
-_KEPT_BY_ANY_TIME = ("type", "physicalType", "required", "nullValues")
-_LOWER, _UPPER = ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")
+_ANY_ZONE_MARGIN = timedelta(days=2)  # more than a stored time or date can differ from the instant that it stands for
+_EARLIEST_PRUNABLE_TIME = datetime(1000, 1, 1, tzinfo=UTC)  # leaves -infinity, which is no valid time, to be read
+
+# The row rules that allow rows to be skipped. One that is not listed here sees every row, which is always correct.
+_RULES_THAT_ANY_TIME_PASSES = ("type", "physicalType", "required", "nullValues")
+_LOWER_BOUND_RULES = ("minimum", "exclusiveMinimum")
+_UPPER_BOUND_RULES = ("maximum", "exclusiveMaximum")
+_PRUNABLE_RULES = (*_RULES_THAT_ANY_TIME_PASSES, *_LOWER_BOUND_RULES, *_UPPER_BOUND_RULES)
 
 
 def plan_selection(contract: Contract, table: Table, rules: Sequence[Rule], windows: Sequence[Window]) -> Selection:
-    """`rules` are all of the contract's, as those of other objects may read this one."""
-    queries = [rule for rule in rules if rule.kind is MeasureKind.SQL]
-    columns = None if queries else frozenset(normalize_name(field.column) for field in table.fields)
-    clock = comparable_time_column(contract, table) if windows else None
-    whole = [rule for rule in rules if rule.table is table and not rule.windowed]
-    if clock is None or any(rule.kind is MeasureKind.CONDITION for rule in whole) or _is_queried(table, queries):
+    """Return the columns and rows of a table that a source has to read.
+
+    `rules` are all of the contract's, as the rules of other objects may read this one.
+    """
+    has_sql_rule = any(rule.kind is MeasureKind.SQL for rule in rules)  # a query may name an undeclared column
+    columns = None if has_sql_rule else frozenset(normalize_name(field.column) for field in table.fields)
+    time_column = comparable_time_column(contract, table) if windows else None
+    if time_column is None or _needs_every_row(table, rules):
         return Selection(columns)
-    early = frozenset(normalize_name(field.column) for field in _early_fields(contract, table, rules, clock))
+    early_fields = _fields_needed_in_early_rows(contract, table, rules, time_column)
     return Selection(
-        columns, normalize_name(clock.column), windows[0].start - time_zone_margin(clock), early, clock.type == "date"
+        columns,
+        time_column=normalize_name(time_column.column),
+        start=windows[0].start - time_zone_margin(time_column),
+        early_row_columns=frozenset(normalize_name(field.column) for field in early_fields),
+        expects_dates=time_column.type == "date",
     )
 
 
 def comparable_time_column(contract: Contract, table: Table) -> Field | None:
-    """The window's column, if its stored values can be compared with a time as they are."""
+    """Return a table's time column, if its stored values can be compared with a time as they are."""
     column = contract.window.time_column_of(table) if contract.window else None
     if column is None or len(column.field_path) > 1 or column.field.options.get("format", ISO_8601) != ISO_8601:
         return None
     return column.field
 
 
-def prunable_time_range(clock: Field, rules: Sequence[Rule], windows: Sequence[Window]) -> tuple[datetime, datetime]:
-    """Stored times from the first to before the second are in no window, and break no rule that `is_quiet`."""
-    own = [rule for rule in rules if rule.field is clock]
-    lows = (min(_instant(rule.argument), windows[0].start) + _ANY_ZONE for rule in own if rule.name in _LOWER)
-    highs = (max(_instant(rule.argument), _EARLIEST) - _ANY_ZONE for rule in own if rule.name in _UPPER)
-    return max([_EARLIEST, *lows]), min([windows[0].start - time_zone_margin(clock), *highs])
+def prunable_time_range(
+    time_column: Field, rules: Sequence[Rule], windows: Sequence[Window]
+) -> tuple[datetime, datetime]:
+    """Return the range `[start, end)` of stored times whose rows can be skipped.
+
+    Such rows are in no window, and break no rule for which `can_skip_old_rows` is true.
+    """
+    start = _EARLIEST_PRUNABLE_TIME
+    end = windows[0].start - time_zone_margin(time_column)
+    for rule in rules:
+        if rule.field is not time_column:
+            continue
+        # Each bound is clamped first, so that adding the margin cannot overflow a datetime.
+        if rule.name in _LOWER_BOUND_RULES:
+            start = max(start, min(_as_datetime(rule.argument), windows[0].start) + _ANY_ZONE_MARGIN)
+        elif rule.name in _UPPER_BOUND_RULES:
+            end = min(end, max(_as_datetime(rule.argument), _EARLIEST_PRUNABLE_TIME) - _ANY_ZONE_MARGIN)
+    return start, end
 
 
-def can_skip_old_rows(rule: Rule, clock: Field | None) -> bool:
-    return clock is not None and rule.field is clock and rule.name in (*_KEPT_BY_ANY_TIME, *_LOWER, *_UPPER)
+def can_skip_old_rows(rule: Rule, time_column: Field | None) -> bool:
+    """Return whether every row in the `prunable_time_range` is known to pass a rule."""
+    return time_column is not None and rule.field is time_column and rule.name in _PRUNABLE_RULES
 
 
-def _instant(bound: date) -> datetime:
+def time_zone_margin(time_column: Field) -> timedelta:
+    """Return how far a stored value of the time column, read as UTC, may be from the instant that it stands for."""
+    is_utc = time_column.type == "timestamp" and "defaultTimezone" not in time_column.options
+    return timedelta() if is_utc else _ANY_ZONE_MARGIN
+
+
+def _as_datetime(bound: date) -> datetime:
+    """Return a bound as an instant, taking a date as its midnight in UTC."""
     return bound if isinstance(bound, datetime) else datetime.combine(bound, time(), UTC)
 
 
-def time_zone_margin(clock: Field) -> timedelta:
-    return timedelta() if clock.type == "timestamp" and "defaultTimezone" not in clock.options else _ANY_ZONE
+def _needs_every_row(table: Table, rules: Sequence[Rule]) -> bool:
+    """Return whether the contract's own SQL may read any column of a table outside the measured windows."""
+    for rule in rules:
+        if rule.table is table:
+            if rule.kind is MeasureKind.CONDITION and not rule.windowed:
+                return True
+        elif rule.kind is MeasureKind.SQL and _may_mention(rule.argument["query"], table):
+            return True
+    return False
 
 
-def _is_queried(table: Table, queries: Sequence[Rule]) -> bool:
-    texts = (rule.argument["query"].casefold() for rule in queries if rule.table is not table)
-    names = (table.name.casefold(), table.physical_name.casefold(), "${")  # a variable may stand for any name
-    return any(name in text for text in texts for name in names)
+def _may_mention(query: str, table: Table) -> bool:
+    """Return whether a query's text may name a table. A variable may stand for any name."""
+    return any(name.casefold() in query.casefold() for name in (table.name, table.physical_name, "${"))
 
 
-def _early_fields(contract: Contract, table: Table, rules: Sequence[Rule], clock: Field) -> Iterator[Field]:
+def _fields_needed_in_early_rows(
+    contract: Contract, table: Table, rules: Sequence[Rule], time_column: Field
+) -> Iterator[Field]:
+    """Yield the columns of a table that some rule reads in rows older than the first window."""
     for rule in rules:
         if rule.kind is MeasureKind.FOREIGN_KEY:
             targets = (contract.resolve(target) for target in rule.argument)
             yield from (target.field_path[0] for target in targets if target and target.table is table)
-        if rule.table is not table:
-            continue
-        if rule.kind is MeasureKind.KEY:
-            yield from (clock, *(chain[0] for chain in rule.key_paths))
-        elif rule.kind is MeasureKind.FRESHNESS and rule.field is not clock:
-            yield rule.field_path[0]
-        elif rule.kind is MeasureKind.ROWS and not rule.windowed and rule.name not in _KEPT_BY_ANY_TIME:
-            yield clock
+        elif rule.table is table:
+            yield from _own_fields_needed_in_early_rows(rule, time_column)
+
+
+def _own_fields_needed_in_early_rows(rule: Rule, time_column: Field) -> list[Field]:
+    """Return the columns that a rule reads in the early rows of its own table."""
+    if rule.kind is MeasureKind.KEY:
+        return [time_column, *(field_path[0] for field_path in rule.key_paths)]
+    if rule.kind is MeasureKind.FRESHNESS and rule.field is not time_column:
+        return [rule.field_path[0]]
+    if rule.kind is MeasureKind.ROWS and not rule.windowed and rule.name not in _RULES_THAT_ANY_TIME_PASSES:
+        return [time_column]  # in a windowed table, only the time column's row rules cover all rows
+    return []

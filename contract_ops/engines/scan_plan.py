@@ -1,4 +1,4 @@
-"""What is left to measure in one table, once its columns and its census are known, and what follows from them alone."""
+"""Decide which rules to measure in which windows of one table, and fill in the measurements that need no scan."""
 
 from __future__ import annotations
 
@@ -7,94 +7,143 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from contract_ops.common.formatting import quote_value
-from contract_ops.contracts.model import Contract, FieldPath, Table
-from contract_ops.engines.duckdb.row_counts import WindowRowCounts
+from contract_ops.contracts.model import Contract, Field, FieldPath, Table
+from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.model.measurements import CachedWindow, ObservedSchema, TableMeasurements, Unmeasured, ViolationCount
 from contract_ops.model.results import Window
 from contract_ops.rules.rule import Rule
 
 
 class ScanPlan:
-    """It holds no connection, so a cluster's driver can make it for the whole table and send it to each task."""
+    """What is left to scan in one table, once its columns and row counts are known.
+
+    A rule is left out if a column that it needs is absent or unreadable, and a window if its cached measurements still
+    hold. A plan holds no connection, so a cluster's driver can make it for the whole table and send it to each task.
+    """
 
     def __init__(
         self,
         contract: Contract,
         table: Table,
         rules: Sequence[Rule],
-        shape: ObservedSchema,
-        census: WindowRowCounts,
+        schema: ObservedSchema,
+        row_counts: WindowRowCounts,
         windows: Sequence[Window],
-        earlier: Mapping[Window, CachedWindow] | None,
+        cached_windows: Mapping[Window, CachedWindow] | None,
     ) -> None:
-        """With `earlier`, what history remembers of the windows, the table is profiled too."""
-        self.schema, self.row_counts, self.windows, self.all_rules = shape, census, windows, rules
-        self.time_column = contract.window.time_column_of(table) if contract.window and windows else None
-        self.blocked = {rule.id: why for rule in rules if (why := self.blocking_reason(rule, rule.needed_paths))}
-        self.rules = [rule for rule in rules if not rule.unmeasured and rule.id not in self.blocked]
-        self.should_profile = earlier is not None and not (
-            self.time_column and unreadable_field_reason(shape, [self.time_column.field_path])
-        )
-        self.cacheable_rules: set[Rule] = set()
-        self.cache_keys: dict[Window, str] = {}
-        self.cache_hits: dict[Window, CachedWindow] = {}
-        if earlier is not None and windows:
-            from contract_ops.engines import window_cache
-
-            self.cacheable_rules = {rule for rule in self.rules if window_cache.is_cacheable(rule, contract)}
-            self.cache_keys = window_cache.compute_cache_keys(contract, table, shape, census, windows)
-            self.cache_hits = window_cache.find_hits(self.cache_keys, earlier, list(self.cacheable_rules))
+        """`cached_windows` is None if there is no history. With a history, the table is profiled too."""
+        self.schema = schema
+        self.row_counts = row_counts
+        self.windows = windows
+        self._time_column = contract.window.time_column_of(table) if contract.window and windows else None
+        self._all_rules = rules
+        self._blocked = self._find_blocked_rules()
+        self.rules = [rule for rule in rules if not rule.unmeasured and rule.id not in self._blocked]
+        self.should_profile = cached_windows is not None and self._can_read_time_column()
+        self._cacheable_rules: set[Rule] = set()
+        self._cache_keys: dict[Window, str] = {}
+        self._cache_hits: dict[Window, CachedWindow] = {}
+        if cached_windows is not None and windows:
+            self._look_up_cache(contract, table, cached_windows)
 
     def windows_to_scan(self, rule: Rule | None) -> tuple[int, ...]:
-        """The windows in which a rule, or else the profile, has to be measured."""
-        reused = self.cache_hits if rule is None or rule in self.cacheable_rules else {}
+        """Return the indexes of the windows in which a rule has to be measured, or with None, to be profiled."""
+        reused = self._cache_hits if rule is None or rule in self._cacheable_rules else {}
         return tuple(index for index, window in enumerate(self.windows) if window not in reused)
 
-    def blocking_reason(self, rule: Rule, needs: Sequence[FieldPath]) -> Unmeasured | None:
+    def blocking_reason(self, rule: Rule, needed_paths: Sequence[FieldPath]) -> Unmeasured | None:
+        """Return why a rule that reads these fields cannot be measured, or None if the schema allows it.
+
+        An unreadable field is an error of its `type` rule alone, and the other rules that need it are skipped.
+        """
         if rule.unmeasured:
             return None
-        if rule.name == "present":  # it is the rule that reports its own field's absence
-            needs = [chain[:-1] for chain in needs]
-        why = unreadable_field_reason(
-            self.schema, [*needs, *([self.time_column.field_path] if self.time_column and rule.windowed else [])]
-        )
-        reports_it = rule.name == "type" and rule.field and self.schema.fields[rule.field].ambiguity
-        return replace(why, status="skip") if why and not reports_it else why
+        if rule.name == "present":  # it reports its own field's absence, so it needs only the field's parents
+            needed_paths = [field_path[:-1] for field_path in needed_paths]
+        if self._time_column and rule.windowed:
+            needed_paths = [*needed_paths, self._time_column.field_path]
+        reason = unreadable_field_reason(self.schema, needed_paths)
+        if reason is None or self._reports_ambiguity(rule):
+            return reason
+        return replace(reason, status="skip")
 
     def empty_measurements(self) -> TableMeasurements:
+        """Return the table's schema and row counts, with no rule measured yet."""
         return TableMeasurements(self.schema, self.row_counts.by_window(self.windows), self.row_counts.rows_before)
 
-    def complete(self, into: TableMeasurements) -> None:
-        """Add everything that took no scan."""
-        if self.cache_keys:
-            from contract_ops.engines import window_cache as recall
+    def complete(self, output: TableMeasurements) -> None:
+        """Add to a scan's output what took no scan: cached windows, blocked rules and rows that lack a column."""
+        if self._cache_keys:
+            from contract_ops.engines import window_cache
 
-            recall.restore(into, self.cache_hits)
-            into.cached_windows = recall.build_entries(into, self.cache_keys, list(self.cacheable_rules))
-        into.measurements |= {(rule, slot): why for rule, why in self.blocked.items() for slot in (None, *self.windows)}
-        for present in self.rules:
-            if present.name == "present" and present.field and not self.schema.is_missing(present.field):
-                self._count_absence(present, into)
+            window_cache.restore(output, self._cache_hits)
+            output.cached_windows = window_cache.build_entries(output, self._cache_keys, self._cacheable_rules)
+        for rule_id, reason in self._blocked.items():
+            output.measurements |= {(rule_id, window_key): reason for window_key in (None, *self.windows)}
+        for rule in self.rules:
+            if rule.name == "present" and rule.field and not self.schema.is_missing(rule.field):
+                self._count_rows_without_column(rule, rule.field, output)
 
-    def _count_absence(self, present: Rule, into: TableMeasurements) -> None:
-        """A window whose rows all come from files without a column is not judged on it."""
-        parts, lacking = self.schema.fields[present.field_path[-1]].absent_parts, Counter[int]()
-        if not parts:
+    def _find_blocked_rules(self) -> dict[str, Unmeasured]:
+        """Return, by rule id, why each rule that needs an absent or unreadable field cannot be measured."""
+        reasons = {rule.id: self.blocking_reason(rule, rule.needed_paths) for rule in self._all_rules}
+        return {rule_id: reason for rule_id, reason in reasons.items() if reason}
+
+    def _can_read_time_column(self) -> bool:
+        """Return whether the time column is present and readable, or is not needed."""
+        return self._time_column is None or not unreadable_field_reason(self.schema, [self._time_column.field_path])
+
+    def _reports_ambiguity(self, rule: Rule) -> bool:
+        """Return whether this is the `type` rule of a field whose values can be read in two ways."""
+        return bool(rule.name == "type" and rule.field and self.schema.fields[rule.field].ambiguity)
+
+    def _look_up_cache(self, contract: Contract, table: Table, cached_windows: Mapping[Window, CachedWindow]) -> None:
+        """Find the windows whose cached measurements still hold."""
+        from contract_ops.engines import window_cache  # slow to import, and a plain check never needs it
+
+        self._cacheable_rules = {rule for rule in self.rules if window_cache.is_cacheable(rule, contract)}
+        self._cache_keys = window_cache.compute_cache_keys(contract, table, self.schema, self.row_counts, self.windows)
+        self._cache_hits = window_cache.find_hits(self._cache_keys, cached_windows, self._cacheable_rules)
+
+    def _count_rows_without_column(self, present_rule: Rule, field: Field, output: TableMeasurements) -> None:
+        """Measure a `present` rule in each window, for a column that only some files lack.
+
+        Where all of a window's rows come from such files, the rules that need the column are skipped in that window.
+        """
+        absent_parts = self.schema.fields[field].absent_parts
+        if not absent_parts:
             return
-        for each in self.row_counts.by_file:
-            lacking[each.window] += each.rows * (each.part in parts)
-        why = Unmeasured(f"the column {quote_value(present.field_path[-1].path)} is absent", "skip")
-        affected = [r for r in self.all_rules if r.windowed and any(present.field in chain for chain in r.needed_paths)]
+        rows_without = Counter[int]()
+        for count in self.row_counts.by_file:
+            if count.part in absent_parts:
+                rows_without[count.window] += count.rows
+        dependent_rules = self._windowed_rules_needing(field)
         for index, window in enumerate(self.windows):
-            into.measurements[present.id, window] = ViolationCount(lacking[index], into.row_counts[window])
-            if lacking[index] == into.row_counts[window] > 0:
-                into.measurements |= {(rule.id, window): why for rule in affected}
+            rows = output.row_counts[window]
+            output.measurements[present_rule.id, window] = ViolationCount(rows_without[index], rows)
+            if rows > 0 and rows_without[index] == rows:
+                output.measurements |= {(rule.id, window): _absent_column_reason(field) for rule in dependent_rules}
+
+    def _windowed_rules_needing(self, field: Field) -> list[Rule]:
+        """Return the windowed rules that read a field or one of its members."""
+        return [
+            rule
+            for rule in self._all_rules
+            if rule.windowed and any(field in field_path for field_path in rule.needed_paths)
+        ]
 
 
-def unreadable_field_reason(shape: ObservedSchema, needs: Sequence[FieldPath]) -> Unmeasured | None:
-    for field in (field for chain in needs for field in chain):
-        if shape.is_missing(field):
-            return Unmeasured(f"the column {quote_value(field.path)} is absent", "skip")
-        if ambiguity := shape.fields[field].ambiguity:
-            return Unmeasured(f"{quote_value(field.path)} in {shape.origin} cannot be read: {ambiguity}")
+def unreadable_field_reason(schema: ObservedSchema, field_paths: Sequence[FieldPath]) -> Unmeasured | None:
+    """Return why the first absent or ambiguous field along these paths cannot be read, or None if all can."""
+    for field_path in field_paths:
+        for field in field_path:
+            if schema.is_missing(field):
+                return _absent_column_reason(field)
+            if ambiguity := schema.fields[field].ambiguity:
+                return Unmeasured(f"{quote_value(field.path)} in {schema.origin} cannot be read: {ambiguity}")
     return None
+
+
+def _absent_column_reason(field: Field) -> Unmeasured:
+    """Return the reason for skipping a rule that needs a column which the data lacks."""
+    return Unmeasured(f"the column {quote_value(field.path)} is absent", "skip", column_absent=True)

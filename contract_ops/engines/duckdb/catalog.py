@@ -1,4 +1,4 @@
-"""The tables of one evaluation, each opened once on one private connection."""
+"""Open the tables of one evaluation, each once, on one private connection."""
 
 from __future__ import annotations
 
@@ -17,6 +17,11 @@ from contract_ops.sources.registry import open_table, raise_if_changed, unreadab
 
 
 class Catalog:
+    """Opens a contract's tables, and those that its foreign keys refer to, as typed relations.
+
+    A table that could not be opened is not tried again: the same error is raised each time that it is asked for.
+    """
+
     def __init__(
         self,
         connection: duckdb.DuckDBPyConnection,
@@ -25,63 +30,84 @@ class Catalog:
         with_undeclared: bool,
         with_rejects: bool = False,
     ) -> None:
-        self.connection, self.contract, self.location = connection, contract, location
-        self.with_undeclared, self.with_rejects = with_undeclared, with_rejects
+        """Start with no table open.
+
+        With `with_undeclared`, relations keep the columns that the contract does not name. With `with_rejects`, sources
+        keep every malformed record, and not only a count and a few samples.
+        """
+        self.connection = connection
+        self.contract = contract
+        self.location = location
         self.foreign_keys = ForeignKeyResolver(contract, location)
-        self.selections: Mapping[Table, Selection] = {}
+        self.selections: Mapping[Table, Selection] = {}  # what is needed of each table; one with no entry is read whole
         self.listings: Mapping[Table, FileListing] = {}  # for a task that reads only some of the files
-        self.progress: dict[Table, TopicProgress] = {}
+        self.topic_progress: dict[Table, TopicProgress] = {}
+        self._with_undeclared = with_undeclared
+        self._keep_malformed = with_rejects
         self._opened: dict[tuple[Table, bool], Relation | SourceError] = {}
 
     @property
     def sources(self) -> list[Source]:
-        return [each.source for each in self._opened.values() if isinstance(each, Relation)]
+        """The source of every table that is open."""
+        return [opened.source for opened in self._opened.values() if isinstance(opened, Relation)]
 
     @property
     def files(self) -> list[str]:
+        """The path of every file behind the open tables."""
         return [str(file.path) for source in self.sources for file in source.files]
 
-    def open(self, table: Table, other: Contract | None = None, whole: bool = False) -> Relation:
-        """With `whole`, a topic is read from its start. Raises SourceError."""
-        key = table, whole and table.name in self.location.offsets
+    def open(self, table: Table, other_contract: Contract | None = None, from_start: bool = False) -> Relation:
+        """Return a table's relation, opening it on first use. Raises SourceError.
+
+        `other_contract` is the table's contract, if that is not this catalog's. With `from_start`, a topic is read from
+        its first message and not from the stored offsets.
+        """
+        ignore_offsets = from_start and table.name in self.location.offsets
+        key = (table, ignore_offsets)
         if key not in self._opened:
             try:
-                self._opened[key] = self._open(table, other, key[1])
+                self._opened[key] = self._open_relation(table, other_contract, ignore_offsets)
             except SourceError as error:
                 self._opened[key] = error
-        if isinstance(opened := self._opened[key], SourceError):
+        opened = self._opened[key]
+        if isinstance(opened, SourceError):
             raise opened
         return opened
 
-    def _open(self, table: Table, other: Contract | None, whole: bool) -> Relation:
-        origin = self.foreign_keys.location_of(other) if other else self.location
-        batch = (origin.batches or {}).get(table.name)
-        if batch is None and origin.server_error:
-            raise SourceError(origin.server_error)
-        if batch is None and origin.server and origin.server.type == "kafka":
-            from contract_ops.sources.kafka.topic import read_topic
+    def open_foreign_key_target(self, targets: Sequence[str]) -> tuple[Relation, list[FieldPath]]:
+        """Return the relation and the fields that a foreign key refers to. Raises ValueError or SourceError."""
+        contract, table, field_paths = self.foreign_keys.resolve(targets)
+        other_contract = None if contract is self.contract else contract
+        return self.open(table, other_contract, from_start=True), field_paths
 
-            stored = {} if whole else origin.offsets.get(table.name, {})
-            source, progress = read_topic(self.connection, table, origin.server, stored, origin.until)
-            if not whole:
-                self.progress[table] = progress
-        else:
-            source = open_table(
-                self.connection,
-                other or self.contract,
-                table,
-                origin.server,
-                batch,
-                self.with_rejects,
-                self.selections.get(table),
-                self.listings.get(table),
-            )
+    def _open_relation(self, table: Table, other_contract: Contract | None, ignore_offsets: bool) -> Relation:
+        """Open a table's source, and cast its columns to their declared types."""
+        source = self._open_source(table, other_contract, ignore_offsets)
         try:
-            return Relation(source, table, self.with_undeclared and not other)
+            return Relation(source, table, self._with_undeclared and not other_contract)
         except duckdb.Error as error:
             raise_if_changed(source)
             raise unreadable_source_error(source.origin, error) from None
 
-    def open_foreign_key_target(self, targets: Sequence[str]) -> tuple[Relation, list[FieldPath]]:
-        contract, table, fields = self.foreign_keys.resolve(targets)
-        return self.open(table, None if contract is self.contract else contract, whole=True), fields
+    def _open_source(self, table: Table, other_contract: Contract | None, ignore_offsets: bool) -> Source:
+        """Open a table's batch, or else its topic, files or database table on the server."""
+        location = self.foreign_keys.location_of(other_contract) if other_contract else self.location
+        batch = location.batch_for(table)
+        if batch is None and location.server and location.server.type == "kafka":
+            from contract_ops.sources.kafka.topic import read_topic
+
+            offsets = {} if ignore_offsets else location.offsets.get(table.name, {})
+            source, progress = read_topic(self.connection, table, location.server, offsets, location.until)
+            if not ignore_offsets:
+                self.topic_progress[table] = progress
+            return source
+        return open_table(
+            self.connection,
+            other_contract or self.contract,
+            table,
+            location.server,
+            batch,
+            self._keep_malformed,
+            self.selections.get(table),
+            self.listings.get(table),
+        )

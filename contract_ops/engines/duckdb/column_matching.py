@@ -1,4 +1,4 @@
-"""Match declared fields to the names that the data has."""
+"""Match declared fields to the column names that the data has."""
 
 from __future__ import annotations
 
@@ -12,32 +12,52 @@ from contract_ops.sources.model import normalize_name
 
 @dataclass(frozen=True)
 class ColumnMatches:
-    candidates: dict[Field, list[int]]  # a field is there if it has exactly one
+    """Which columns each field's name matches, and which match no field, as indexes into the data's columns."""
+
+    candidates: dict[Field, list[int]]  # a field is present if it has exactly one
     undeclared: list[int]
 
 
 def match_columns(fields: Sequence[Field], names: Sequence[str]) -> ColumnMatches:
-    """An exact name wins. Otherwise case and outer spaces do not matter, unless two names then fit."""
+    """Find the columns that each field may be.
+
+    An exact name wins. Otherwise case and outer spaces do not matter, so several columns may match one field.
+    """
+    declared_names = {field.column for field in fields}
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
-    claimed = {field.column for field in fields}
     for index, name in enumerate(names):
-        (exact.setdefault(name, []) if name in claimed else loose.setdefault(normalize_name(name), [])).append(index)
+        if name in declared_names:
+            exact.setdefault(name, []).append(index)
+        else:
+            loose.setdefault(normalize_name(name), []).append(index)
     candidates = {field: exact.get(field.column) or loose.get(normalize_name(field.column), []) for field in fields}
-    taken = {index for indexes in candidates.values() for index in indexes}
-    return ColumnMatches(candidates, [index for index in range(len(names)) if index not in taken])
+    matched = {index for indexes in candidates.values() for index in indexes}
+    return ColumnMatches(candidates, [index for index in range(len(names)) if index not in matched])
 
 
 def guess_renamed_column(
-    field: Field, matching: ColumnMatches, names: Sequence[str], fitting: Sequence[int]
+    field: Field, matches: ColumnMatches, names: Sequence[str], compatible: Sequence[int]
 ) -> str | None:
-    """Of the undeclared columns whose type fits, the one that took an absent field's place."""
-    fields = list(matching.candidates)
+    """Return the undeclared column that an absent field was probably renamed to, if there is one.
+
+    `compatible` lists the undeclared columns whose type can hold the field. A similar name wins; then the column in
+    the field's position; then the only undeclared column, if this is the only absent field.
+    """
+    if similar := closest_match(field.column, (names[index] for index in compatible)):
+        return similar
+    expected = _expected_index(field, matches)
+    if expected in compatible:
+        return names[expected]
+    absent_fields = sum(not indexes for indexes in matches.candidates.values())
+    if compatible and absent_fields == 1 and len(matches.undeclared) == 1:
+        return names[compatible[0]]
+    return None
+
+
+def _expected_index(field: Field, matches: ColumnMatches) -> int:
+    """Return where a field's column would be: after that of the field before it, or else at its declared position."""
+    fields = list(matches.candidates)
     position = fields.index(field)
-    previous = matching.candidates[fields[position - 1]] if position else [-1]
-    in_place = [index for index in fitting if index == (previous[0] + 1 if previous else position)]
-    only = len(matching.undeclared) == 1 and sum(not found for found in matching.candidates.values()) == 1
-    by_place = in_place or (fitting if only else ())
-    return closest_match(field.column, (names[index] for index in fitting)) or (
-        names[by_place[0]] if by_place else None
-    )
+    previous_columns = matches.candidates[fields[position - 1]] if position else []
+    return previous_columns[0] + 1 if previous_columns else position

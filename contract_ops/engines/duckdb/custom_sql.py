@@ -1,4 +1,8 @@
-"""Measure the rules that a contract writes in SQL: conditions and queries."""
+"""Measure the rules that a contract writes in SQL.
+
+A condition is an expression that each row must meet, and is counted in a scan like a row rule. A query returns one
+number, and is run once for each window. Both are inspected by the `sandbox` first.
+"""
 
 from __future__ import annotations
 
@@ -12,78 +16,125 @@ from contract_ops.common import sql
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
-from contract_ops.engines.duckdb.sandbox import ReferencedNames, RejectedSqlError, expand_sql
+from contract_ops.engines.duckdb.sandbox import (
+    ReferencedNames,
+    RejectedSqlError,
+    expand_sql,
+    inspect_condition,
+    inspect_query,
+)
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
 from contract_ops.model.measurements import Measurement, SqlMetric, Unmeasured, WindowKey
 from contract_ops.rules.rule import Rule
 
-WindowTimes = Mapping[WindowKey, datetime]  # what `now()` is in each window
+WindowTimes = Mapping[WindowKey, datetime]  # what `now()` stands for in each window
 
 
-def referenced_fields(table: Table, reach: ReferencedNames) -> list[FieldPath]:
-    _refuse_rivals(reach.columns, [(field.name.lower(), field.name) for field in table.fields], "fields")
-    return [(field,) for field in table.fields if {field.name.lower(), field.column.lower()} & reach.columns]
+def inspect_condition_rule(relation: Relation, rule: Rule) -> ReferencedNames:
+    """Return the names that a condition uses. Raises RejectedSqlError if it is not allowed."""
+    return inspect_condition(relation.connection, expand_sql(rule.argument["expression"], rule, "NULL"))
 
 
-def referenced_tables(tables: Sequence[Table], reach: ReferencedNames) -> list[Table]:
-    names = [(name.lower(), table.name) for table in tables for name in (table.name, table.physical_name)]
-    _refuse_rivals(reach.tables, names, "objects")
-    found = [table for table in tables if {table.name.lower(), table.physical_name.lower()} & reach.tables]
-    for table in found:
-        referenced_fields(table, reach)
-    return found
+def inspect_query_rule(relation: Relation, rule: Rule, tables: Sequence[Table]) -> ReferencedNames:
+    """Return the names that a SQL rule uses. Raises RejectedSqlError unless it is one SELECT over these tables."""
+    table_names = [name for table in tables for name in (table.physical_name, table.name)]
+    return inspect_query(relation.connection, expand_sql(rule.argument["query"], rule, "NULL"), table_names)
 
 
-def _refuse_rivals(used: set[str], owners: Sequence[tuple[str, str]], what: str) -> None:
-    """SQL ignores case, so DuckDB would quietly take the first of `a` and `A` for both."""
+def referenced_fields(table: Table, names: ReferencedNames) -> list[FieldPath]:
+    """Return the columns of a table that some SQL names. Raises RejectedSqlError if a name is ambiguous."""
+    _reject_ambiguous_fields(table, names)
+    return [(field,) for field in table.fields if {field.name.lower(), field.column.lower()} & names.columns]
+
+
+def referenced_tables(tables: Sequence[Table], names: ReferencedNames) -> list[Table]:
+    """Return the tables that some SQL names. Raises RejectedSqlError if a table's or a column's name is ambiguous."""
+    spellings = [(name.lower(), table.name) for table in tables for name in (table.name, table.physical_name)]
+    _reject_ambiguous_names(names.tables, spellings, "objects")
+    referenced = [table for table in tables if {table.name.lower(), table.physical_name.lower()} & names.tables]
+    for table in referenced:
+        _reject_ambiguous_fields(table, names)
+    return referenced
+
+
+def with_declared_names(relation: Relation, rows: str | None = None) -> str:
+    """Return a subquery for a relation, or some `rows` of it, that also has its columns under their declared names."""
+    columns = ", ".join(["*", *_named_columns(relation)])
+    return f"(SELECT {columns} FROM {rows or relation.sql}) AS {sql.identifier(relation.table.name)}"
+
+
+def condition_aggregate(
+    rule: Rule, relation: Relation, names: ReferencedNames, as_of_by_window: WindowTimes
+) -> RuleAggregate:
+    """Return the aggregate that counts the rows for which a condition is false. A null is no violation.
+
+    Raises RejectedSqlError if the condition is not boolean.
+    """
+    now = sql.literal(as_of_by_window[None])
+    if rule.windowed:
+        window_times = sql.array(as_of_by_window[window] for window in relation.windows)
+        now = f"coalesce({window_times}[{WINDOW} + 1], {now})"
+    expression = f"({expand_sql(rule.argument['expression'], rule, now)}\n)"  # the newline ends a trailing comment
+    result_type = relation.connection.sql(f"SELECT {expression} FROM {with_declared_names(relation)}").types[0]
+    if str(result_type) != "BOOLEAN":
+        raise RejectedSqlError("a condition must come out true or false, as in 'total >= 0'")
+    shown_paths = [rule.field_path] if rule.field_path else referenced_fields(relation.table, names)
+    sample_values = {}
+    for field_path in shown_paths:
+        if not field_path[-1].contains_classified:
+            location = relation.locate(field_path)
+            sample_values[field_path[-1].path] = location.first_match(location.cell.raw, "TRUE")
+    return RuleAggregate(rule, f"NOT {expression}", sample_values)
+
+
+def measure_query(
+    scanner: Scanner, rule: Rule, other_relations: Sequence[Relation], as_of_by_window: WindowTimes
+) -> None:
+    """Run a SQL rule in each of its windows. Its own table shows one window at a time, and the others all rows."""
+    relation = scanner.relation
+    for other in other_relations:
+        _create_views(other, other.sql)
+    for window_key, window_index in scanner.windows_for(rule).items():
+        _create_views(relation, relation.sql if window_index is None else scanner.rows_in_windows((window_index,)))
+        query = expand_sql(rule.argument["query"], rule, sql.literal(as_of_by_window[window_key]))
+        rows = relation.connection.execute(query).fetchmany(2)  # enough to see that there is more than one
+        scanner.output.measurements[rule.id, window_key] = _read_metric(rows, scanner.output.row_counts[window_key])
+
+
+def _reject_ambiguous_fields(table: Table, names: ReferencedNames) -> None:
+    """Raise RejectedSqlError if some SQL uses a name that several of a table's fields have, ignoring case."""
+    _reject_ambiguous_names(names.columns, [(field.name.lower(), field.name) for field in table.fields], "fields")
+
+
+def _reject_ambiguous_names(used: set[str], spellings: Sequence[tuple[str, str]], noun: str) -> None:
+    """Raise RejectedSqlError if a used name could mean several things, given as (lower-case spelling, name) pairs.
+
+    SQL ignores case, so DuckDB would quietly take the first of `a` and `A` for both.
+    """
     for name in sorted(used):
-        if len(rivals := sorted({owner for spelled, owner in owners if spelled == name})) > 1:
+        meanings = sorted({meaning for spelling, meaning in spellings if spelling == name})
+        if len(meanings) > 1:
             raise RejectedSqlError(
-                f"in SQL, {quote_value(name)} could be any of the {what} {join_limited(map(quote_value, rivals))}; "
+                f"in SQL, {quote_value(name)} could be any of the {noun} {join_limited(map(quote_value, meanings))}; "
                 "give one another 'name', and keep its name in the data as 'physicalName'"
             )
 
 
-def with_declared_names(relation: Relation, rows: str | None = None) -> str:
-    """The typed relation, or some rows of it, with its columns under their declared names as well."""
-    named = (f"{value} AS {sql.identifier(name)}" for name, value in relation.named_columns().items())
-    return f"(SELECT {', '.join(['*', *named])} FROM {rows or relation.sql}) AS {sql.identifier(relation.table.name)}"
+def _named_columns(relation: Relation) -> list[str]:
+    """Return a SELECT list of a relation's columns, as a contract's own SQL sees them."""
+    return [f"{expression} AS {sql.identifier(name)}" for name, expression in relation.named_columns().items()]
 
 
-def condition_aggregate(rule: Rule, relation: Relation, reach: ReferencedNames, clock: WindowTimes) -> RuleAggregate:
-    now = sql.literal(clock[None])
-    if rule.windowed:
-        now = f"coalesce({sql.array(clock[window] for window in relation.windows)}[{WINDOW} + 1], {now})"
-    expression = f"({expand_sql(rule.argument['expression'], rule, now)}\n)"
-    if str(relation.connection.sql(f"SELECT {expression} FROM {with_declared_names(relation)}").types[0]) != "BOOLEAN":
-        raise RejectedSqlError("a condition must come out true or false, as in 'total >= 0'")
-    about = [rule.field_path] if rule.field_path else referenced_fields(relation.table, reach)
-    located = {chain[-1].path: relation.locate(chain) for chain in about if not chain[-1].contains_classified}
-    return RuleAggregate(
-        rule, f"NOT {expression}", {path: each.first_match(each.cell.raw, "TRUE") for path, each in located.items()}
-    )
-
-
-def measure_query(scanner: Scanner, rule: Rule, others: Sequence[Relation], clock: WindowTimes) -> None:
-    """The rule's own object shows one window at a time, and the others all their rows."""
-    for other in others:
-        _expose(other, other.sql)
-    for slot, index in scanner.windows_for(rule).items():
-        _expose(scanner.relation, scanner.relation.sql if index is None else scanner.rows_in_windows((index,)))
-        query = expand_sql(rule.argument["query"], rule, sql.literal(clock[slot]))
-        rows = scanner.relation.connection.execute(query).fetchmany(2)
-        scanner.output.measurements[rule.id, slot] = _answer(rows, scanner.output.row_counts[slot])
-
-
-def _expose(relation: Relation, rows: str) -> None:
-    columns = ", ".join(f"{value} AS {sql.identifier(name)}" for name, value in relation.named_columns().items()) or "1"
+def _create_views(relation: Relation, rows: str) -> None:
+    """Make some rows of a relation visible to a SQL rule, under the table's declared and physical names."""
+    columns = ", ".join(_named_columns(relation)) or "1"
     for name in {relation.table.physical_name, relation.table.name}:
-        relation.connection.execute(
-            f"CREATE OR REPLACE TEMP VIEW {sql.identifier(name)} AS SELECT {columns} FROM {rows}"
-        )
+        view = sql.identifier(name)
+        relation.connection.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS SELECT {columns} FROM {rows}")
 
 
-def _answer(rows: list[tuple[object, ...]], table_rows: int) -> Measurement:
+def _read_metric(rows: list[tuple[object, ...]], table_rows: int) -> Measurement:
+    """Return the one number that a query gave, or why its result is of no use."""
     if len(rows) > 1 or (rows and len(rows[0]) > 1):
         return Unmeasured("the query must return one row with one value; aggregate it, as with count(*)")
     value = rows[0][0] if rows else None

@@ -1,4 +1,4 @@
-"""Rules that compare rows with each other: repeated keys, and references with no match."""
+"""Measure the rules that compare rows with each other: duplicate keys, and foreign keys with no match."""
 
 from __future__ import annotations
 
@@ -15,105 +15,140 @@ from contract_ops.engines.duckdb.scan import Scanner
 from contract_ops.rules.rule import Rule
 from contract_ops.sources.model import unique_sql_name
 
-_SORTED_FROM = 500_000  # rows; fewer are grouped sooner than NumPy is imported
-_LISTED = 1_000_000  # repeated hashes; more are left for DuckDB to find, as it can spill them
+_MIN_ROWS_TO_SORT_HASHES = 500_000  # DuckDB groups fewer in less time than NumPy takes to import
+_MAX_LISTED_HASHES = 1_000_000  # more duplicates are left for DuckDB to find, as it can spill them to disk
 
 
 @dataclass(frozen=True)
 class KeyRows:
-    """A relation with one key in each row. A key inside an array gives a row for each item."""
+    """A subquery with one key in each row. A key inside an array gives a row for each item."""
 
     sql: str
-    cells: list[Cell]
-    values: list[str]
+    cells: list[Cell]  # one for each field of the key
+    values: list[str]  # what is compared of each: its typed value, or its text if it has no declared type
     in_array: bool
 
     def missing_predicate(self, rule: Rule) -> str:
-        nulls = [f"coalesce({cell.null}, TRUE)" for cell in self.cells]
-        return f"({(' OR ' if rule.name == 'primaryKey' else ' AND ').join(nulls)})"
+        """Return SQL for whether a row has no key: a null in any field of a primary key, or in all of another key."""
+        operator = " OR " if rule.name == "primaryKey" else " AND "
+        return f"({operator.join(f'coalesce({cell.null}, TRUE)' for cell in self.cells)})"
 
     def comparable_predicate(self, rule: Rule) -> str:
-        return f"NOT {self.missing_predicate(rule)} AND NOT coalesce({' OR '.join(cell.wrong_type for cell in self.cells)}, FALSE)"
+        """Return SQL for whether a row has a key that can be compared: not missing, and not of the wrong type."""
+        wrong_type = " OR ".join(cell.wrong_type for cell in self.cells)
+        return f"NOT {self.missing_predicate(rule)} AND NOT coalesce({wrong_type}, FALSE)"
+
+    def complete_predicate(self) -> str:
+        """Return SQL for whether every field of a row's key has a value."""
+        return " AND ".join(f"{value} IS NOT NULL" for value in self.values)
+
+    def sample_values(self, rule: Rule) -> list[tuple[str, str]]:
+        """Return the path and the SQL text of each field of the key that a sample may show."""
+        return [
+            (field_path[-1].path, cell.raw)
+            for field_path, cell in zip(rule.key_paths, self.cells, strict=True)
+            if not field_path[-1].contains_classified
+        ]
 
 
-def select_keys(relation: Relation, chains: Sequence[FieldPath], rows: str | None = None) -> KeyRows:
-    located = [relation.locate(chain) for chain in chains]
-    in_array = located[0].cell_list is not None
-    rows, cells = rows or relation.sql, [each.cell for each in located]
+def select_keys(relation: Relation, key_paths: Sequence[FieldPath], rows: str | None = None) -> KeyRows:
+    """Return the keys that these fields make, in all of a relation or in the subquery `rows`."""
+    locations = [relation.locate(field_path) for field_path in key_paths]
+    rows = rows or relation.sql
+    cells = [location.cell for location in locations]
+    in_array = locations[0].cell_list is not None
     if in_array:
         items = ", ".join(
-            f"unnest({each.map_cells(each.cell.to_struct())}) AS key{i}" for i, each in enumerate(located)
+            f"unnest({location.map_cells(location.cell.to_struct())}) AS key{index}"
+            for index, location in enumerate(locations)
         )
         rows = f"(SELECT {WINDOW}, {ROW_POSITION}, {items} FROM {rows})"
-        cells = [Cell.from_struct(f"key{i}") for i in range(len(located))]
-    values = [cell.value if chain[-1].type else cell.raw for cell, chain in zip(cells, chains, strict=True)]
+        cells = [Cell.from_struct(f"key{index}") for index in range(len(locations))]
+    values = [
+        cell.value if field_path[-1].type else cell.raw for cell, field_path in zip(cells, key_paths, strict=True)
+    ]
     return KeyRows(rows, cells, values, in_array)
 
 
-def _record(scanner: Scanner, rule: Rule, keys: KeyRows, selections: Sequence[str]) -> None:
-    """Each selection is what follows the SELECT list of a query for offending keys."""
-    shown = {
-        chain[-1].path: cell.raw
-        for chain, cell in zip(rule.key_paths, keys.cells, strict=True)
-        if not chain[-1].contains_classified
-    }
-    columns = ", ".join([WINDOW, ROW_POSITION, *(f"{raw} AS shown{i}" for i, raw in enumerate(shown.values()))])
-    offenders = " UNION ALL ".join(f"SELECT {columns} {selection}" for selection in selections)
-    if keys.in_array:
-        offenders = f"SELECT DISTINCT ON ({ROW_POSITION}) * FROM ({offenders}) ORDER BY ALL"
-    scanner.count_violations(rule, f"({offenders})", {name: f"shown{i}" for i, name in enumerate(shown)})
-
-
 def measure_duplicates(scanner: Scanner, rule: Rule) -> None:
-    """The first row with a key, by window and then by position, is in the right; the rest are surplus."""
+    """Count the rows that repeat an earlier row's key, and for a primary key also those that lack one.
+
+    The first row with a key, by window and then by position, is valid.
+    """
     keys = select_keys(scanner.relation, rule.key_paths)
-    key, lacking, compared = ", ".join(keys.values), keys.missing_predicate(rule), keys.comparable_predicate(rule)
+    key = ", ".join(keys.values)
+    comparable = keys.comparable_predicate(rule)
     # Hashes find the few candidates in little memory, and the real values then decide.
-    hashes = f"SELECT hash({key}) AS hash FROM {keys.sql} WHERE {compared}"
-    is_repeated = duplicate_predicate(scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows)
-    surplus = f"""FROM {keys.sql} WHERE {compared} AND {is_repeated}
-        QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY {WINDOW} NULLS FIRST, {ROW_POSITION}) > 1"""
-    _record(
-        scanner, rule, keys, [surplus, f"FROM {keys.sql} WHERE {lacking}"] if rule.name == "primaryKey" else [surplus]
-    )
+    hashes = f"SELECT hash({key}) AS hash FROM {keys.sql} WHERE {comparable}"
+    is_candidate = duplicate_predicate(scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows)
+    is_repeat = f"row_number() OVER (PARTITION BY {key} ORDER BY {WINDOW} NULLS FIRST, {ROW_POSITION}) > 1"
+    from_clauses = [f"FROM {keys.sql} WHERE {comparable} AND {is_candidate} QUALIFY {is_repeat}"]
+    if rule.name == "primaryKey":
+        from_clauses.append(f"FROM {keys.sql} WHERE {keys.missing_predicate(rule)}")
+    _count_violations(scanner, rule, keys, from_clauses)
 
 
-def duplicate_predicate(connection: DuckDBPyConnection, value: str, hashes: str, rows: int = _SORTED_FROM) -> str:
-    """SQL for whether a value is one that the query `hashes` gives more than once."""
-    if rows >= _SORTED_FROM:
+def duplicate_predicate(
+    connection: DuckDBPyConnection, hash_sql: str, hashes_query: str, rows: int = _MIN_ROWS_TO_SORT_HASHES
+) -> str:
+    """Return SQL for whether a hash is one that `hashes_query` gives more than once.
+
+    `rows` is the size of the table, which is taken to be large if it is not given.
+    """
+    if rows >= _MIN_ROWS_TO_SORT_HASHES:
         from contract_ops.engines.duckdb.duplicate_hashes import find_duplicate_hashes
 
-        found = find_duplicate_hashes(connection, hashes)
-        if not len(found):
+        duplicates = find_duplicate_hashes(connection, hashes_query)
+        if not len(duplicates):
             return "FALSE"
-        if len(found) <= _LISTED:
-            table, listed = unique_sql_name(), sql.literal(",".join(map(str, found.tolist())))
+        if len(duplicates) <= _MAX_LISTED_HASHES:
+            table = unique_sql_name()
+            listed = sql.literal(",".join(map(str, duplicates.tolist())))
             connection.execute(f"CREATE TEMP TABLE {table} AS SELECT CAST(unnest(split({listed}, ',')) AS UBIGINT)")
-            return f"{value} IN (FROM {table})"
-    return f"{value} IN ({hashes} GROUP BY ALL HAVING count(*) > 1)"
+            return f"{hash_sql} IN (FROM {table})"
+    return f"{hash_sql} IN ({hashes_query} GROUP BY ALL HAVING count(*) > 1)"
 
 
 def measure_orphans(scanner: Scanner, rule: Rule, parent: Relation, targets: Sequence[FieldPath]) -> None:
-    keys, selection = select_orphans(scanner.relation, rule, parent, targets, scanner.rows_for(rule))
-    _record(scanner, rule, keys, [selection])
+    """Count the rows whose foreign key matches no row of the parent table."""
+    keys, from_clause = select_orphans(scanner.relation, rule, parent, targets, scanner.rows_for(rule))
+    _count_violations(scanner, rule, keys, [from_clause])
 
 
-def can_compare_as_values(chain: FieldPath, target: FieldPath) -> bool:
-    """Whether a reference and its target are compared as values. Otherwise they are compared as text."""
-    kinds = {chain[-1].type, target[-1].type}
-    return len(kinds) == 1 or kinds == set(NUMERIC_TYPES)
+def can_compare_as_values(field_path: FieldPath, target: FieldPath) -> bool:
+    """Return whether a foreign key's field and its target have comparable types. If not, their texts are compared."""
+    types = {field_path[-1].type, target[-1].type}
+    return len(types) == 1 or types == set(NUMERIC_TYPES)
 
 
 def select_orphans(
     relation: Relation, rule: Rule, parent: Relation, targets: Sequence[FieldPath], rows: str | None = None
 ) -> tuple[KeyRows, str]:
-    """As in SQL, a reference with a null part refers to nothing and is not judged."""
-    keys, known = select_keys(relation, rule.key_paths, rows), select_keys(parent, targets)
-    ours, theirs = [], []
-    for index, (chain, target) in enumerate(zip(rule.key_paths, targets, strict=True)):
-        alike = can_compare_as_values(chain, target)
-        ours.append(keys.values[index] if alike else keys.cells[index].raw)
-        theirs.append(f"{known.values[index] if alike else known.cells[index].raw} AS target{index}")
-    joined = " AND ".join(f"{value} = target{index}" for index, value in enumerate(ours))
-    complete = " AND ".join(f"{value} IS NOT NULL" for value in keys.values)
-    return keys, f"FROM {keys.sql} ANTI JOIN (SELECT {', '.join(theirs)} FROM {known.sql}) ON {joined} WHERE {complete}"
+    """Return a foreign key's values, and a FROM clause for those that match no row of the parent table.
+
+    As in SQL, a foreign key with a null in any field refers to nothing, and is no orphan.
+    """
+    keys = select_keys(relation, rule.key_paths, rows)
+    parent_keys = select_keys(parent, targets)
+    parent_columns = []
+    join_conditions = []
+    for index, (field_path, target) in enumerate(zip(rule.key_paths, targets, strict=True)):
+        as_values = can_compare_as_values(field_path, target)
+        child_value = keys.values[index] if as_values else keys.cells[index].raw
+        parent_value = parent_keys.values[index] if as_values else parent_keys.cells[index].raw
+        parent_columns.append(f"{parent_value} AS target{index}")
+        join_conditions.append(f"{child_value} = target{index}")
+    parent_rows = f"(SELECT {', '.join(parent_columns)} FROM {parent_keys.sql})"
+    join = f"ANTI JOIN {parent_rows} ON {' AND '.join(join_conditions)}"
+    return keys, f"FROM {keys.sql} {join} WHERE {keys.complete_predicate()}"
+
+
+def _count_violations(scanner: Scanner, rule: Rule, keys: KeyRows, from_clauses: Sequence[str]) -> None:
+    """Measure a rule from FROM clauses that give its violating keys. A row counts once, however many it has."""
+    texts = dict(keys.sample_values(rule))
+    aliases = {path: f"shown{index}" for index, path in enumerate(texts)}
+    columns = ", ".join([WINDOW, ROW_POSITION, *(f"{texts[path]} AS {alias}" for path, alias in aliases.items())])
+    violations = " UNION ALL ".join(f"SELECT {columns} {from_clause}" for from_clause in from_clauses)
+    if keys.in_array:
+        violations = f"SELECT DISTINCT ON ({ROW_POSITION}) * FROM ({violations}) ORDER BY ALL"
+    scanner.count_violations(rule, f"({violations})", aliases)

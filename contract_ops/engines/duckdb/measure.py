@@ -1,146 +1,132 @@
-"""Measure a contract's rules on this machine."""
+"""Measure a contract's rules on this machine. This is the DuckDB engine's entry point."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from datetime import datetime
+from typing import TYPE_CHECKING
 
 from contract_ops.common import progress
 from contract_ops.common.errors import SourceError
-from contract_ops.contracts.model import Contract, Table
-from contract_ops.engines.data_location import DataLocation
+from contract_ops.contracts.model import Table
 from contract_ops.engines.duckdb import sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.connection import connect, reusable_database
-from contract_ops.engines.duckdb.row_counts import WindowRowCounts
 from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, translate_read_errors
+from contract_ops.engines.interface import Engine, MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
-from contract_ops.engines.scan_plan import ScanPlan
-from contract_ops.model.measurements import (
-    Measurements,
-    ObservedSchema,
-    TableMeasurements,
-    Unmeasured,
-    WindowCache,
-    WindowKey,
-)
-from contract_ops.model.results import Window
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.model.measurements import Measurements, Unmeasured
+from contract_ops.rules.rule import MeasureKind
 from contract_ops.sources.registry import raise_if_changed
 from contract_ops.sources.retry import SourceChangedError
 
-_ATTEMPTS = 2
-NOT_COVERED = Unmeasured("this object is not part of what was checked", "skip")
+if TYPE_CHECKING:
+    from contract_ops.common.settings import Settings
+
+# These lock the database down or may read files, so they cannot share it with later evaluations.
+_KINDS_NEEDING_OWN_DATABASE = {MeasureKind.SQL, MeasureKind.CONDITION, MeasureKind.FOREIGN_KEY}
 
 
-@dataclass(frozen=True, kw_only=True)
-class MeasureRequest:
-    contract: Contract
-    rules: Sequence[Rule]
-    location: DataLocation
-    as_of: datetime
-    now: datetime  # the real clock, by which rows are dated in the future
-    windows: Sequence[Window] = ()
-    window_cache: WindowCache | None = None  # with a history, which also asks for profiles
-    sql_timeout: float = 60
-    memory_limit: int | None = None
+class DuckDBEngine(Engine):
+    """Measures in this process, with DuckDB."""
 
-    @property
-    def as_of_by_window(self) -> Mapping[WindowKey, datetime]:
-        """The time at which each window is judged: an older one as it closed, the newest now."""
-        windowing = self.contract.window
-        times: dict[WindowKey, datetime] = {w: w.end + windowing.delay for w in self.windows[:-1] if windowing}
-        return times | dict.fromkeys([None, *self.windows[-1:]], self.as_of)
+    def __init__(self, settings: Settings) -> None:
+        """Take the settings, as every engine does. This one needs only the limits that each request carries."""
 
-    def rules_of(self, table: Table) -> list[Rule]:
-        return [rule for rule in self.rules if rule.table is table]
+    def measure(self, request: MeasureRequest) -> Measurements:
+        """Measure every rule of the request.
 
-    def plan_scan(self, table: Table, shape: ObservedSchema, census: WindowRowCounts) -> ScanPlan:
-        windows = self.windows if self.contract.window and self.contract.window.time_column_of(table) else ()
-        earlier = None if self.window_cache is None else self.window_cache.get(table.name, {})
-        return ScanPlan(self.contract, table, self.rules_of(table), shape, census, windows, earlier)
-
-    @contextmanager
-    def open_catalog(self) -> Iterator[Catalog]:
-        methods = {rule.kind for rule in self.rules}
-        reusable = self.location.is_in_memory and not methods & {
-            MeasureKind.SQL,
-            MeasureKind.CONDITION,
-            MeasureKind.FOREIGN_KEY,
-        }
-        reusable &= self.memory_limit is None
-        with closing(reusable_database.session() if reusable else connect(self.memory_limit)) as connection:
-            catalog = Catalog(connection, self.contract, self.location, MeasureKind.SQL in methods)
-            catalog.selections = {
-                table: plan_selection(self.contract, table, self.rules, self.windows) for table in self.contract.tables
-            }
-            yield catalog
+        Retry once if a source file changes during the scan, as that says nothing about the quality of the data.
+        """
+        attempt = _Attempt(request)
+        attempt.run()
+        if attempt.source_changed:
+            attempt = _Attempt(request)
+            attempt.run()
+        return attempt.measurements
 
 
-def measure(request: MeasureRequest) -> Measurements:
-    """A file that is replaced in the middle is no fault of its producer's, so that is tried again."""
-    for _ in range(_ATTEMPTS):
-        measured, moved = _attempt(request)
-        if not moved:
-            break
-    return measured
+class _Attempt:
+    """One try at measuring a request, on one connection."""
 
+    def __init__(self, request: MeasureRequest) -> None:
+        self.request = request
+        self.measurements = request.initial_measurements()
+        self.source_changed = False
+        self._runs: dict[Table, TableRun] = {}  # of the tables that could be read so far
 
-def _attempt(request: MeasureRequest) -> tuple[Measurements, bool]:
-    moved = False
-    measured: dict[str, TableMeasurements | Unmeasured] = {table.name: NOT_COVERED for table in request.contract.tables}
+    def run(self) -> None:
+        """Measure the built-in rules of every table, and then the contract's own SQL.
+
+        The SQL comes last because no more data can be opened once the sandbox is locked.
+        """
+        with open_catalog(self.request) as catalog:
+            for table in self.request.tables:
+                with self._isolate_source_errors(table), progress.step(table.name):
+                    self._runs[table] = _measure_built_in_rules(self.request, catalog, table)
+            with run_sandboxed(catalog, list(self._runs.values()), self.request.sql_timeout):
+                for table, run in list(self._runs.items()):
+                    with self._isolate_source_errors(table), progress.step(f"{table.name}: running the contract's SQL"):
+                        run.measure_custom_sql()
+                        raise_if_changed(*(relation.source for relation in run.relations_read))
+            for table, run in self._runs.items():
+                output = run.scanner.output
+                output.topic_progress = catalog.topic_progress.get(table)
+                run.plan.complete(output)
+                self.measurements[table.name] = output
 
     @contextmanager
-    def costing(table: Table) -> Iterator[None]:
-        nonlocal moved
+    def _isolate_source_errors(self, table: Table) -> Iterator[None]:
+        """Record a table as unmeasured if its source fails, so that the other tables are still measured."""
         try:
             yield
         except SourceError as error:
-            moved |= isinstance(error, SourceChangedError)
-            measured[table.name] = Unmeasured(str(error))
-            runs.pop(table, None)
-
-    runs: dict[Table, TableRun] = {}
-    with request.open_catalog() as catalog:
-        for table in filter(request.location.covers, request.contract.tables):
-            with costing(table), progress.step(table.name):
-                runs[table] = _built_in(request, catalog, table)
-        with run_sandboxed(catalog, list(runs.values()), request.sql_timeout):
-            for table, run in list(runs.items()):
-                with costing(table), progress.step(f"{table.name}: running the contract's SQL"):
-                    run.measure_custom_sql()
-                    raise_if_changed(*(relation.source for relation in run.relations_read))
-        for table, run in runs.items():
-            measured[table.name] = into = run.scanner.output
-            into.topic_progress = catalog.progress.get(table)
-            run.plan.complete(into)
-    return measured, moved
-
-
-def _built_in(request: MeasureRequest, catalog: Catalog, table: Table) -> TableRun:
-    with progress.step("reading"):
-        relation, census = open_and_count(catalog, table, request.rules_of(table), request.windows)
-    run = TableRun(
-        catalog, relation, census, request.plan_scan(table, relation.schema, census), request.as_of_by_window
-    )
-    with progress.step("checking rules"):
-        run.measure_built_in(run.plan.rules, request.now)
-    if run.plan.should_profile:
-        from contract_ops.engines.duckdb.profiling.profiler import Profiler
-
-        with translate_read_errors(relation), progress.step("profiling"):
-            tallies = Profiler(run.scanner, request.contract).accumulate()
-            run.scanner.output.profiles = {slot: tally.finish() for slot, tally in tallies}
-    return run
+            if isinstance(error, SourceChangedError):
+                self.source_changed = True
+            self.measurements[table.name] = Unmeasured(str(error))
+            self._runs.pop(table, None)
 
 
 @contextmanager
-def run_sandboxed(catalog: Catalog, runs: Sequence[TableRun], seconds: float) -> Iterator[None]:
-    if not any(run.conditions or run.queries for run in runs):
+def open_catalog(request: MeasureRequest) -> Iterator[Catalog]:
+    """Open a connection for a request, and yield a catalog that reads only what the request's rules need."""
+    kinds = {rule.kind for rule in request.rules}
+    can_reuse_database = (
+        request.location.is_in_memory and request.memory_limit is None and not kinds & _KINDS_NEEDING_OWN_DATABASE
+    )
+    connection = reusable_database.open_session() if can_reuse_database else connect(request.memory_limit)
+    with closing(connection):
+        catalog = Catalog(connection, request.contract, request.location, with_undeclared=MeasureKind.SQL in kinds)
+        catalog.selections = {
+            table: plan_selection(request.contract, table, request.rules, request.windows)
+            for table in request.contract.tables
+        }
+        yield catalog
+
+
+@contextmanager
+def run_sandboxed(catalog: Catalog, runs: Sequence[TableRun], timeout_seconds: float) -> Iterator[None]:
+    """Lock the connection down and limit each statement's time, if any of the runs has custom SQL to measure."""
+    if not any(run.has_custom_sql for run in runs):
         yield
         return
     sandbox.lock_down(catalog.connection, catalog.files)
-    with sandbox.time_limit(catalog.connection, seconds):
+    with sandbox.time_limit(catalog.connection, timeout_seconds):
         yield
+
+
+def _measure_built_in_rules(request: MeasureRequest, catalog: Catalog, table: Table) -> TableRun:
+    """Open a table, measure all its rules but those written in SQL, and profile it if there is a history."""
+    with progress.step("reading"):
+        relation, row_counts = open_and_count(catalog, table, request.rules_of(table), request.windows)
+    plan = request.plan_scan(table, relation.schema, row_counts)
+    run = TableRun(catalog, relation, row_counts, plan, request.as_of_by_window)
+    with progress.step("checking rules"):
+        run.measure_built_in(plan.rules, request.now)
+    if plan.should_profile:
+        from contract_ops.engines.duckdb.profiling.profiler import Profiler  # imports NumPy and Arrow, which is slow
+
+        with translate_read_errors(relation), progress.step("profiling"):
+            accumulators = Profiler(run.scanner, request.contract).accumulate()
+            run.scanner.output.profiles = {window_key: accumulator.finish() for window_key, accumulator in accumulators}
+    return run

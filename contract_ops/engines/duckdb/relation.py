@@ -1,4 +1,9 @@
-"""One table as a single typed relation, however many files and schemas it is spread over."""
+"""Present one table as a single typed view, however many files and schemas it is spread over.
+
+A source gives a table as parts: groups of files with the same columns. `casting` turns each part's columns into cells
+of the declared types, and `Relation` unites the parts. Every row also carries its position and its window, so that
+rules can be counted by window and samples can say where they are. Rules reach a field's SQL through `Relation.locate`.
+"""
 
 from __future__ import annotations
 
@@ -21,207 +26,275 @@ from contract_ops.model.results import Window
 from contract_ops.sources.model import ColumnForm, Source, SourcePart, normalize_name, unique_sql_name
 
 # The engine's own columns begin with #, which keeps them apart from the data's.
-PART, FILE, ROW, WINDOW = '"#part"', '"#file"', '"#row"', '"#window"'
+PART = '"#part"'  # an index into the source's parts
+FILE = '"#file"'  # an index into that part's files
+ROW = '"#row"'  # the row's number in its file
+WINDOW = '"#window"'  # an index into the relation's windows; null for a row with no valid time
 ROW_POSITION = f"{PART}, {FILE}, {ROW}"
-_STORED_TIME = '"#time"'  # the window's column as the files hold it, which is what their statistics describe
-_CONSTANTS = ("TRUE", "FALSE", Cell.zoned)
+_STORED_TIME = '"#time"'  # the time column as the files hold it, which is what their statistics describe
+
 BEFORE_FIRST_WINDOW = -1  # the window index of rows older than every window that was asked for
+_CONSTANT_EXPRESSIONS = ("TRUE", "FALSE", Cell.zoned)  # not worth storing when a part is materialized
 
 
 @dataclass(frozen=True)
 class FieldLocation:
-    """Where a field's cells are: one in each row, or a list of them."""
+    """The SQL that reaches a field: one cell in each row, or a list of cells if the field is inside an array or map."""
 
     cell: Cell
-    cell_list: str | None = None  # then `cell` describes one item of this list, called `item`
+    cell_list: str | None = None  # if set, `cell` describes one item of this list, which it calls `item`
 
-    def any_cell(self, test: str) -> str:
-        return test if self.cell_list is None else f"len(list_filter({self.cell_list}, lambda item: {test})) > 0"
+    def any_cell(self, predicate: str) -> str:
+        """Return SQL for whether a predicate on `cell` holds for any of a row's cells."""
+        if self.cell_list is None:
+            return predicate
+        return f"len(list_filter({self.cell_list}, lambda item: {predicate})) > 0"
 
-    def map_cells(self, value: str) -> str:
-        return value if self.cell_list is None else f"list_transform({self.cell_list}, lambda item: {value})"
+    def map_cells(self, expression: str) -> str:
+        """Return SQL for an expression on `cell`, which gives a list if the row has a list of cells."""
+        if self.cell_list is None:
+            return expression
+        return f"list_transform({self.cell_list}, lambda item: {expression})"
 
-    def first_match(self, value: str, test: str) -> str:
-        return (
-            value
-            if self.cell_list is None
-            else f"list_transform(list_filter({self.cell_list}, lambda item: {test}), lambda item: {value})[1]"
-        )
+    def first_match(self, expression: str, predicate: str) -> str:
+        """Return SQL for an expression on a row's only cell, or on the first in its list that meets the predicate."""
+        if self.cell_list is None:
+            return expression
+        matching = f"list_filter({self.cell_list}, lambda item: {predicate})"
+        return f"list_transform({matching}, lambda item: {expression})[1]"
 
 
 class Relation:
+    """A table's data as a DuckDB view in the declared types, with `schema` saying how it differs from the contract.
+
+    `sql` is a subquery for all its rows. `pruned_sql` leaves out the old rows that `assign_windows` was told can be
+    skipped. `time_column` is set only if that column is stored in a way that lets DuckDB skip rows by it.
+    """
+
     def __init__(self, source: Source, table: Table, with_undeclared: bool = False) -> None:
-        self.source, self.table, self.connection = source, table, source.connection
-        self.schema = ObservedSchema(
-            origin=source.origin,
-            parts=len(source.parts),
-            files=sum(len(part.labels) for part in source.parts),
-            fields={chain[-1]: ObservedField() for chain in iter_field_paths(table.fields)},
-            malformed=source.malformed_count,
-            malformed_samples=tuple(source.malformed_samples),
-        )
+        self.source = source
+        self.table = table
+        self.connection = source.connection
+        self.schema = _initial_schema(source, table)
         self.windows: Sequence[Window] = ()
-        self._positions = {field: index for index, field in enumerate(table.fields)}
         self.undeclared_columns: dict[str, str] = {}  # the SQL of each column that the contract does not name
         self.well_typed_fields = set(table.fields)  # those that no part can hold a value of the wrong type for
-        readers = [PartCaster(source, index, self.schema) for index in range(len(source.parts))]
-        columns = [self._columns(reader, with_undeclared) for reader in readers]
-        self.time_column = _plain_clock(table, readers, source.selection.time_column)
-        for reader, own in zip(readers, columns, strict=True):
-            own |= {_STORED_TIME: reader.columns[self.time_column].sql} if self.time_column else {}
-        selects = [self._select(part, own) for part, own in zip(source.parts, columns, strict=True)]
-        self._typed = unique_sql_name()
-        self.connection.execute(f"CREATE TEMP VIEW {self._typed} AS {self._united(selects)}")
-        self.sql = f"(SELECT *, 0 AS {WINDOW} FROM {self._typed})"
-        self.pruned_sql = self.sql  # without the rows that `cut` was told are quiet, where they can be skipped
+        self._positions = {field: position for position, field in enumerate(table.fields)}
 
-    def _columns(self, reader: PartCaster, with_undeclared: bool) -> dict[str, str]:
-        columns = {PART: str(reader.index), FILE: reader.part.file_index_sql, ROW: reader.part.row_number_sql}
-        for position, (field, cell) in enumerate(
-            zip(self.table.fields, reader.cast_fields(self.table.fields), strict=True)
-        ):
-            if not reader.is_always_well_typed(field, cell):
-                self.well_typed_fields.discard(field)
-            columns |= {f'"#{position}{member}"': value for member, value in cell.members().items()}
-        for name, raw in reader.undeclared_columns.items() if with_undeclared else ():
-            alias = self.undeclared_columns.setdefault(name, f'"#extra{len(self.undeclared_columns)}"')
-            columns[alias] = raw.sql if raw.form is ColumnForm.NATIVE else raw.text
-        return columns
+        casters = [PartCaster(source, index, self.schema) for index in range(len(source.parts))]
+        columns_by_part = [self._cast_part(caster, with_undeclared) for caster in casters]
+        self.time_column = _find_native_time_column(table, casters, source.selection.time_column)
+        selects = []
+        for caster, columns in zip(casters, columns_by_part, strict=True):
+            if self.time_column:
+                columns[_STORED_TIME] = caster.columns[self.time_column].sql
+            selects.append(self._select_part(caster.part, columns))
 
-    def _select(self, part: SourcePart, columns: dict[str, str]) -> str:
-        relation = part.relation
-        if part.should_materialize:  # each distinct expression is computed once, and kept
-            varying = dict.fromkeys(value for value in columns.values() if value not in _CONSTANTS)
-            kept = {value: f"k{index}" for index, value in enumerate(varying)}
-            relation = self.source.stage(f"SELECT {', '.join(f'{v} AS {k}' for v, k in kept.items())} FROM {relation}")
-            columns = {name: kept.get(value, value) for name, value in columns.items()}
-        return f"SELECT {', '.join(f'{value} AS {name}' for name, value in columns.items())} FROM {relation}"
-
-    def _united(self, selects: list[str]) -> str:
-        if len(selects) == 1:
-            return selects[0]
-        bound = [self.connection.sql(select) for select in selects]
-        types = [dict(zip(part.columns, map(str, part.types), strict=True)) for part in bound]
-        casts: list[list[str]] = [[] for _ in selects]
-        for column in dict.fromkeys(column for part in types for column in part):
-            stored = [part.get(column, "") for part in types]
-            for own, old, new in zip(casts, stored, lossless_union_types(stored), strict=True):
-                own += [f"CAST({sql.identifier(column)} AS {new}) AS {sql.identifier(column)}"] * (old != new)
-        return " UNION ALL BY NAME ".join(
-            f"SELECT * REPLACE ({', '.join(own)}) FROM ({select})" if own else select
-            for select, own in zip(selects, casts, strict=True)
-        )
+        self._view = unique_sql_name()
+        self.connection.execute(f"CREATE TEMP VIEW {self._view} AS {self._union(selects)}")
+        self.sql = f"(SELECT *, 0 AS {WINDOW} FROM {self._view})"
+        self.pruned_sql = self.sql
 
     def assign_windows(
         self,
-        windowing: WindowSpec,
-        column: FieldPath,
+        window_spec: WindowSpec,
+        time_path: FieldPath,
         windows: Sequence[Window],
-        quiet: tuple[datetime, datetime] | None = None,
+        prunable_range: tuple[datetime, datetime] | None = None,
     ) -> None:
-        """Number each row by its window."""
-        edges: list[object] = [*(window.start for window in windows), windows[-1].end]
-        if column[-1].type == "date":  # a date names a day of the window's own calendar
-            zone = ZoneInfo(windowing.timezone)
-            edges = [
-                edge.astimezone(zone).replace(tzinfo=ZoneInfo("UTC")) for edge in edges if isinstance(edge, datetime)
-            ]
-        value = self.locate(column).cell.value
-        index = _search(value, edges, BEFORE_FIRST_WINDOW, len(windows))
+        """Give each row the index of its window, by the field at `time_path`.
+
+        Older rows get `BEFORE_FIRST_WINDOW`, and newer ones the number of windows. Rows whose stored time is in
+        `prunable_range` are left out of `pruned_sql`.
+        """
+        edges = [*(window.start for window in windows), windows[-1].end]
+        if time_path[-1].type == "date":  # a date names a day of the window's own calendar
+            zone = ZoneInfo(window_spec.timezone)
+            edges = [edge.astimezone(zone).replace(tzinfo=ZoneInfo("UTC")) for edge in edges]
+        time = self.locate(time_path).cell.value
+        index = _binary_search_sql(time, edges, BEFORE_FIRST_WINDOW, len(windows))
         self.windows = windows
-        self.sql = f"(SELECT *, CASE WHEN {value} IS NOT NULL THEN {index} END AS {WINDOW} FROM {self._typed})"
+        self.sql = f"(SELECT *, CASE WHEN {time} IS NOT NULL THEN {index} END AS {WINDOW} FROM {self._view})"
         self.pruned_sql = self.sql
-        if quiet:
-            low, high = map(sql.literal, quiet)
-            outside = f"{_STORED_TIME} IS NULL OR {_STORED_TIME} < {low} OR {_STORED_TIME} >= {high}"
+        if prunable_range:
+            start, end = map(sql.literal, prunable_range)
+            outside = f"{_STORED_TIME} IS NULL OR {_STORED_TIME} < {start} OR {_STORED_TIME} >= {end}"
             self.pruned_sql = f"(FROM {self.sql} WHERE {outside})"
 
-    def time_filter(self, first: int, last: int) -> str:
-        """A test that the rows of these windows pass, and that a row group's statistics can answer."""
+    def time_filter(self, first_window: int, last_window: int) -> str:
+        """Return a predicate that all rows of these windows meet, and that a row group's statistics can answer."""
         if not self.time_column:
             return "TRUE"
-        start, end = (
-            self.windows[first].start - time_zone_margin(self.time_column),
-            self.windows[last].end + time_zone_margin(self.time_column),
-        )
+        margin = time_zone_margin(self.time_column)
+        start = self.windows[first_window].start - margin
+        end = self.windows[last_window].end + margin
         return f"{_STORED_TIME} >= {sql.literal(start)} AND {_STORED_TIME} < {sql.literal(end)}"
 
-    def locate(self, chain: FieldPath) -> FieldLocation:
-        position = self._positions[chain[0]]
-        cell, many = Cell.from_members(lambda member: f'"#{position}{member}"'), None
-        for parent, child in pairwise(chain):
-            member = f"['m{parent.members.index(child)}']"
+    def locate(self, field_path: FieldPath) -> FieldLocation:
+        """Return the SQL that reaches a field, at any depth."""
+        position = self._positions[field_path[0]]
+        cell = Cell.from_members(lambda member: _cell_column(position, member))
+        cell_list = None
+        for parent, child in pairwise(field_path):
+            subscript = f"['m{parent.members.index(child)}']"
             if parent.type == "object":
-                cell = Cell.from_struct(cell.value + member)
-            else:
-                items = f"list_transform({cell.value}, lambda inner_item: inner_item{member})"
-                many = items if many is None else f"flatten(list_transform({many}, lambda item: {items}))"
-                cell = Cell.from_struct("item")
-        return FieldLocation(cell, many)
-
-    @cached_property
-    def _types(self) -> dict[str, str]:
-        bound = self.connection.sql(f"FROM {self._typed}")
-        return {sql.identifier(name): str(kind) for name, kind in zip(bound.columns, bound.types, strict=True)}
+                cell = Cell.from_struct(cell.value + subscript)
+                continue
+            items = f"list_transform({cell.value}, lambda inner_item: inner_item{subscript})"
+            cell_list = items if cell_list is None else f"flatten(list_transform({cell_list}, lambda item: {items}))"
+            cell = Cell.from_struct("item")
+        return FieldLocation(cell, cell_list)
 
     def type_of(self, cell: Cell) -> str:
-        """The DuckDB type of a column's values. Empty for a member of one."""
-        return self._types.get(cell.value, "")
+        """Return the DuckDB type of a column's values, or an empty string for a nested field."""
+        return self._column_types.get(cell.value, "")
 
     def named_columns(self) -> dict[str, str]:
-        """The columns as a contract's own SQL sees them: typed, under their declared and their physical names."""
-        columns = {field.name: _plain(field, self.locate((field,)).cell, 0) for field in self.table.fields}
-        aliases = [(field.column, columns[field.name]) for field in self.table.fields]
-        taken = set(map(normalize_name, columns))
-        return columns | {
-            name: value
-            for name, value in [*aliases, *self.undeclared_columns.items()]
-            if normalize_name(name) not in taken
-        }
+        """Return the columns as a contract's own SQL sees them: typed, under their declared and physical names."""
+        columns = {field.name: _unwrap_cells(field, self.locate((field,)).cell, 0) for field in self.table.fields}
+        physical_names = [(field.column, columns[field.name]) for field in self.table.fields]
+        declared_names = set(map(normalize_name, columns))
+        for name, expression in [*physical_names, *self.undeclared_columns.items()]:
+            if normalize_name(name) not in declared_names:
+                columns[name] = expression
+        return columns
 
     def describe_row(self, part_index: int, file_index: int, row: int) -> str:
+        """Return a row's position as a sample shows it, such as `orders.csv line 7`."""
         part = self.source.parts[part_index]
         return f"{part.labels[file_index]} {part.row_noun} {row}".lstrip()
 
     def verify_readable(self) -> None:
-        """Decode every declared value, which raises if the data itself is at fault."""
-        raws = [self.locate((field,)).cell.raw for field in self.table.fields]
-        self.connection.execute(f"SELECT bit_xor(hash({', '.join([ROW, *raws])})) FROM {self._typed}").fetchall()
+        """Decode every declared value, which raises a DuckDB error if the data itself is damaged."""
+        texts = [self.locate((field,)).cell.raw for field in self.table.fields]
+        self.connection.execute(f"SELECT bit_xor(hash({', '.join([ROW, *texts])})) FROM {self._view}").fetchall()
+
+    @cached_property
+    def _column_types(self) -> dict[str, str]:
+        """The DuckDB type of each column of the view, by its quoted name."""
+        return self._describe(f"FROM {self._view}")
+
+    def _describe(self, query: str) -> dict[str, str]:
+        """Return the DuckDB type of each column of a query, by its quoted name, without running the query."""
+        bound = self.connection.sql(query)
+        return {sql.identifier(name): str(kind) for name, kind in zip(bound.columns, bound.types, strict=True)}
+
+    def _cast_part(self, caster: PartCaster, with_undeclared: bool) -> dict[str, str]:
+        """Return the SQL of each of the view's columns in one part, and note which fields may be badly typed there."""
+        columns = {PART: str(caster.index), FILE: caster.part.file_index_sql, ROW: caster.part.row_number_sql}
+        cells = caster.cast_fields(self.table.fields)
+        for position, (field, cell) in enumerate(zip(self.table.fields, cells, strict=True)):
+            if not caster.is_always_well_typed(field, cell):
+                self.well_typed_fields.discard(field)
+            columns |= {_cell_column(position, member): expression for member, expression in cell.members().items()}
+        if with_undeclared:
+            for name, raw in caster.undeclared_columns.items():
+                alias = self.undeclared_columns.setdefault(name, f'"#extra{len(self.undeclared_columns)}"')
+                columns[alias] = raw.sql if raw.form is ColumnForm.NATIVE else raw.text
+        return columns
+
+    def _select_part(self, part: SourcePart, columns: dict[str, str]) -> str:
+        """Return a query for one part's typed rows, storing them first if reading the part twice would cost more."""
+        if not part.should_materialize:
+            return _select(columns, part.relation)
+        # Each distinct expression is computed and stored once.
+        varying = dict.fromkeys(
+            expression for expression in columns.values() if expression not in _CONSTANT_EXPRESSIONS
+        )
+        aliases = {expression: f"k{index}" for index, expression in enumerate(varying)}
+        stored = self.source.stage(_select({alias: expression for expression, alias in aliases.items()}, part.relation))
+        return _select({name: aliases.get(expression, expression) for name, expression in columns.items()}, stored)
+
+    def _union(self, selects: list[str]) -> str:
+        """Return one query for the rows of all parts, cast where the union would otherwise round a column."""
+        if len(selects) == 1:
+            return selects[0]
+        casts_by_part = _casts_for_union([self._describe(select) for select in selects])
+        return " UNION ALL BY NAME ".join(
+            f"SELECT * REPLACE ({', '.join(casts)}) FROM ({select})" if casts else select
+            for select, casts in zip(selects, casts_by_part, strict=True)
+        )
 
 
-def _plain_clock(table: Table, readers: Sequence[PartCaster], name: str | None) -> Field | None:
-    """The field of that name, if every part stores it in one type, all of whose finite values are of the field's."""
+def _initial_schema(source: Source, table: Table) -> ObservedSchema:
+    """Return a schema with what the source knows of itself, for the casters to fill in field by field."""
+    return ObservedSchema(
+        origin=source.origin,
+        parts=len(source.parts),
+        files=sum(len(part.labels) for part in source.parts),
+        fields={field_path[-1]: ObservedField() for field_path in iter_field_paths(table.fields)},
+        malformed=source.malformed_count,
+        malformed_samples=tuple(source.malformed_samples),
+    )
+
+
+def _cell_column(position: int, member: str) -> str:
+    """Return the name of the view's column for one member of a declared column's cell."""
+    return f'"#{position}{member}"'
+
+
+def _select(columns: dict[str, str], relation: str) -> str:
+    """Return a SELECT of expressions, which are given by their aliases."""
+    return f"SELECT {', '.join(f'{expression} AS {alias}' for alias, expression in columns.items())} FROM {relation}"
+
+
+def _casts_for_union(types_by_part: Sequence[dict[str, str]]) -> list[list[str]]:
+    """Return, for each part, the casts that its columns need so that uniting the parts drops no fractions."""
+    casts_by_part: list[list[str]] = [[] for _ in types_by_part]
+    for column in dict.fromkeys(column for types in types_by_part for column in types):
+        old_types = [types.get(column, "") for types in types_by_part]
+        for casts, old, new in zip(casts_by_part, old_types, lossless_union_types(old_types), strict=True):
+            if old != new:
+                casts.append(f"CAST({column} AS {new}) AS {column}")
+    return casts_by_part
+
+
+def _find_native_time_column(table: Table, casters: Sequence[PartCaster], name: str | None) -> Field | None:
+    """Return the field with this column name, if every part stores it in the same, suitable date or time type."""
     field = next((field for field in table.fields if normalize_name(field.column) == name), None)
-    kinds = {reader.columns[field].kind for reader in readers} if field else set()
-    if field is None or len(kinds) != 1:
+    if field is None:
         return None
-    as_dates = kinds == {"date"} and (field.type == "date" or field.accepts_dates)
-    as_times = field.type == "timestamp" and kinds <= {*NAIVE_KINDS, "timestamp with time zone"}
-    return field if as_dates or as_times else None
+    kinds = {caster.columns[field].kind for caster in casters}
+    return field if len(kinds) == 1 and _holds_only_valid_times(kinds.pop(), field) else None
 
 
-def _search(value: str, edges: list[object], low: int, high: int) -> str:
-    """A binary search as SQL: the index of the last edge at or below the value."""
+def _holds_only_valid_times(kind: str | None, field: Field) -> bool:
+    """Return whether every finite value of a native type is a valid value of a date or timestamp field."""
+    if kind == "date":
+        return field.type == "date" or field.accepts_dates
+    return field.type == "timestamp" and kind in (*NAIVE_KINDS, "timestamp with time zone")
+
+
+def _binary_search_sql(value: str, edges: Sequence[datetime], low: int, high: int) -> str:
+    """Return SQL for the index, from `low` to `high`, of the last edge at or below a value."""
     if low == high:
         return str(low)
     middle = (low + high + 1) // 2
-    below, above = _search(value, edges, low, middle - 1), _search(value, edges, middle, high)
+    below = _binary_search_sql(value, edges, low, middle - 1)
+    above = _binary_search_sql(value, edges, middle, high)
     return f"CASE WHEN {value} < {sql.literal(edges[middle])} THEN {below} ELSE {above} END"
 
 
-def _plain(field: Field, cell: Cell, depth: int) -> str:
+def _unwrap_cells(field: Field, cell: Cell, depth: int) -> str:
+    """Return SQL for a field's value as an ordinary struct, list, map or scalar, with no cells inside it.
+
+    `depth` counts the enclosing lists, to keep their lambda variables apart.
+    """
     if field.type == "object":
         members = {
-            m.name: _plain(m, Cell.from_struct(f"{cell.value}['m{i}']"), depth) for i, m in enumerate(field.members)
+            member.name: _unwrap_cells(member, Cell.from_struct(f"{cell.value}['m{index}']"), depth)
+            for index, member in enumerate(field.members)
         }
         return f"CASE WHEN {cell.value} IS NOT NULL THEN {sql.struct(members) if members else cell.raw} END"
-    if field.type in ("array", "vector", "map"):
-        sides = [
-            _plain(m, Cell.from_struct(f"u{depth}['m{i}']"), depth + 1) for i, m in enumerate(element_fields(field))
-        ]
-        if field.type != "map":
-            return f"list_transform({cell.value}, lambda u{depth}: {sides[0]})"
-        keyed = f"list_filter({cell.value}, lambda u{depth}: {sides[0]} IS NOT NULL)"
-        entry = sql.struct({"key": sides[0], "value": sides[1]})
-        return f"map_from_entries(list_transform({keyed}, lambda u{depth}: {entry}))"
-    return cell.value
+    if field.type not in ("array", "vector", "map"):
+        return cell.value
+    item = f"u{depth}"
+    elements = [
+        _unwrap_cells(element, Cell.from_struct(f"{item}['m{index}']"), depth + 1)
+        for index, element in enumerate(element_fields(field))
+    ]
+    if field.type != "map":
+        return f"list_transform({cell.value}, lambda {item}: {elements[0]})"
+    entries_with_key = f"list_filter({cell.value}, lambda {item}: {elements[0]} IS NOT NULL)"
+    entry = sql.struct({"key": elements[0], "value": elements[1]})
+    return f"map_from_entries(list_transform({entries_with_key}, lambda {item}: {entry}))"

@@ -1,4 +1,8 @@
-"""Run the SQL that a contract brings: one SELECT, over that contract's objects, with a time limit."""
+"""Confine the SQL that a contract brings to one SELECT, over that contract's objects, with a time limit.
+
+There are two defences. `inspect_query` and `inspect_condition` check DuckDB's syntax tree before anything runs, and
+`lock_down` then cuts the connection off from every file that is not the contract's data.
+"""
 
 from __future__ import annotations
 
@@ -17,121 +21,77 @@ from contract_ops.common.formatting import quote_value, truncate
 from contract_ops.contracts.variables import substitute_variables
 from contract_ops.rules.rule import Rule
 
-_TABLE_FUNCTIONS = ("unnest", "range", "generate_series", "json_each", "json_tree")
-_BARRED = re.compile(r"getenv|getvariable|current_setting|nextval|write_log|json_serialize_\w+|sleep\w*|pg_sleep")
-_QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|--[^\n]*|/\*.*?\*/"""
-_NOW = re.compile(
-    rf"{_QUOTED}|(?<![\w.])(?:(now\s*\(\s*\)|current_timestamp\b(?:\s*\(\s*\))?)|(today\s*\(\s*\)|current_date\b(?:\s*\(\s*\))?))",
-    re.IGNORECASE | re.DOTALL,
+_ALLOWED_TABLE_FUNCTIONS = ("unnest", "range", "generate_series", "json_each", "json_tree")
+_FORBIDDEN_FUNCTIONS = re.compile(
+    r"getenv|getvariable|current_setting|nextval|write_log|json_serialize_\w+|sleep\w*|pg_sleep"
 )
-_PLACEHOLDER = re.compile(r'("?)\$?\{(?:(object|table|model)|property|column|field)\}\1')
+_BEYOND_ONE_ROW = re.compile(r'"class": "(SUBQUERY|WINDOW|STAR)"')  # in a syntax tree, as JSON
+
+_QUOTED_OR_COMMENT = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|--[^\n]*|/\*.*?\*/"""
+_NOW = r"now\s*\(\s*\)|current_timestamp\b(?:\s*\(\s*\))?"
+_TODAY = r"today\s*\(\s*\)|current_date\b(?:\s*\(\s*\))?"
+# Strings, quoted names and comments match too, so that a call inside one is passed over.
+_TIME_FUNCTION = re.compile(
+    rf"{_QUOTED_OR_COMMENT}|(?<![\w.])(?:(?P<now>{_NOW})|(?P<today>{_TODAY}))", re.IGNORECASE | re.DOTALL
+)
+_PLACEHOLDER = re.compile(r'(?P<quote>"?)\$?\{(?:(?P<table>object|table|model)|property|column|field)\}(?P=quote)')
+
+_MAX_SYNTAX_ERROR_CHARACTERS = 200
+_MAX_ERROR_CHARACTERS = 300
 
 
 class RejectedSqlError(Exception):
-    """SQL that will not be run, or that gave no usable answer."""
+    """A contract's SQL will not be run. The message tells its author why."""
 
 
 @dataclass
 class ReferencedNames:
-    """The names that a query mentions, in lower case."""
+    """The names that some SQL mentions, in lower case."""
 
     tables: set[str] = field(default_factory=set)
     columns: set[str] = field(default_factory=set)
 
 
 def expand_sql(text: str, rule: Rule, now: str) -> str:
-    """With its placeholders and variables filled in, and with `now()` standing for the time that is judged."""
-    assert rule.table
+    """Fill in a rule's placeholders and variables, and make `now()` and `today()` follow the SQL expression `now`.
 
-    def placeholder(found: re.Match[str]) -> str:
-        if found[2]:
-            return sql.identifier(rule.table.name if rule.table else "")
-        if not rule.field_path or any(each.type != "object" for each in rule.field_path[:-1]):
-            raise RejectedSqlError(
-                "{property} stands for the field that the rule is under, outside any array; name the column"
-            )
-        return ".".join(sql.identifier(each.name) for each in rule.field_path)
-
+    Raises RejectedSqlError if a placeholder or a variable has no value.
+    """
+    text = _PLACEHOLDER.sub(lambda placeholder: _fill_placeholder(placeholder, rule), text)
     try:
-        text = substitute_variables(_PLACEHOLDER.sub(placeholder, text), os.environ)
+        text = substitute_variables(text, os.environ)
     except ValueError as error:
         raise RejectedSqlError(str(error)) from None
-    return _NOW.sub(lambda found: f"({now})" if found[1] else f"CAST({now} AS DATE)" if found[2] else found[0], text)
+    return _TIME_FUNCTION.sub(lambda call: _replace_time_function(call, now), text)
 
 
-def inspect_query(connection: duckdb.DuckDBPyConnection, query: str, tables: Sequence[str]) -> ReferencedNames:
-    reach = ReferencedNames()
-    _walk(_parsed(connection, query), frozenset(), {name.lower() for name in tables}, reach)
-    return reach
+def inspect_query(connection: duckdb.DuckDBPyConnection, query: str, table_names: Sequence[str]) -> ReferencedNames:
+    """Return the names that a query uses. Raises RejectedSqlError unless it is one SELECT over these tables."""
+    inspector = _TreeInspector(table_names)
+    inspector.walk(_parse_select(connection, query))
+    return inspector.names
 
 
 def inspect_condition(connection: duckdb.DuckDBPyConnection, expression: str) -> ReferencedNames:
-    """It is parsed bare, so that no bracket in it can close one of the scan's."""
-    node, bare, reach = (
-        _parsed(connection, f"SELECT {expression}\n"),
-        _parsed(connection, "SELECT 1"),
-        ReferencedNames(),
-    )
-    alone = node.keys() == bare.keys() and node["from_table"]["type"] == "EMPTY" and len(node["select_list"]) == 1
-    if not alone or re.search(r'"class": "(SUBQUERY|WINDOW|STAR)"', json.dumps(node)):
+    """Return the names that a condition uses. Raises RejectedSqlError unless it is one expression about one row.
+
+    It is parsed with no brackets around it, so that no bracket in it can close one of the scan's.
+    """
+    tree = _parse_select(connection, f"SELECT {expression}\n")
+    has_no_clauses = tree.keys() == _parse_select(connection, "SELECT 1").keys()
+    is_one_expression = has_no_clauses and tree["from_table"]["type"] == "EMPTY" and len(tree["select_list"]) == 1
+    if not is_one_expression or _BEYOND_ONE_ROW.search(json.dumps(tree)):
         raise RejectedSqlError("a condition is one expression about one row; use a SQL rule for anything more")
-    _walk(node, frozenset(), set(), reach)
-    return reach
-
-
-def _parsed(connection: duckdb.DuckDBPyConnection, query: str) -> Any:
-    serialized = f"SELECT json_serialize_sql({sql.literal(query)}, skip_null := true, skip_empty := true)"
-    try:
-        tree = json.loads(connection.execute(serialized).fetchall()[0][0])
-    except RecursionError:
-        raise RejectedSqlError("the SQL nests too deeply; simplify it") from None
-    if tree.get("error_type") == "parser":
-        raise RejectedSqlError(
-            f"the SQL is not valid in DuckDB's dialect: {truncate(tree['error_message'].splitlines()[0], 200)}"
-        )
-    if tree["error"] or len(tree.get("statements", ())) != 1:
-        raise RejectedSqlError("a contract's SQL must be a single SELECT")
-    return tree["statements"][0]["node"]
-
-
-def _walk(node: Any, local: frozenset[str], allowed: set[str], reach: ReferencedNames) -> None:
-    if isinstance(node, list):
-        for item in node:
-            _walk(item, local, allowed, reach)
-    elif isinstance(node, dict):
-        for entry in node.get("cte_map", {}).get("map", ()):  # each sees those before it
-            _walk(entry["value"], local, allowed, reach)
-            local |= {entry["key"].lower()}
-        _inspect(node, local, allowed, reach)
-        for key, child in node.items():
-            if key != "cte_map":
-                recurs = key == "right" and node.get("type") == "RECURSIVE_CTE_NODE"
-                _walk(child, local | {node["cte_name"].lower()} if recurs else local, allowed, reach)
-
-
-def _inspect(node: dict[str, Any], local: frozenset[str], allowed: set[str], reach: ReferencedNames) -> None:
-    kind = node.get("type")
-    if kind == "BASE_TABLE":
-        name = ".".join(node["qualified_name"]["path"])
-        if "schema_name" in node or name.lower() not in local | allowed:
-            raise RejectedSqlError(
-                f"{quote_value(name)} is not an object of this contract; write {{object}}, or an object's name"
-            )
-        reach.tables |= {name.lower()} - local
-    elif kind == "TABLE_FUNCTION" and (name := node["function"].get("function_name", "")) not in _TABLE_FUNCTIONS:
-        raise RejectedSqlError(
-            f"{truncate(name)}() is not allowed: a contract's SQL reads only that contract's objects"
-        )
-    elif kind == "FUNCTION" and _BARRED.fullmatch(name := node.get("function_name", "").lower()):
-        raise RejectedSqlError(f"{name}() is not allowed: a contract's SQL reads only that contract's objects")
-    elif kind == "SHOW_REF" or (isinstance(kind, str) and kind.endswith("_QUERY_NODE")):
-        raise RejectedSqlError("a contract's SQL must be a single SELECT")
-    elif kind == "COLUMN_REF":
-        reach.columns |= {name.lower() for name in node["column_names"]}
+    inspector = _TreeInspector(table_names=())
+    inspector.walk(tree)
+    return inspector.names
 
 
 def lock_down(connection: duckdb.DuckDBPyConnection, files: Sequence[str]) -> None:
-    """A second line of defence behind the inspection. It cannot be undone, so all data is opened first."""
+    """Forbid a connection all access to the outside, except to these files.
+
+    This cannot be undone, so all data has to be opened first.
+    """
     readable = sql.array({*files, *map(sql.escape_glob, files)})
     connection.execute(
         f"""SET allowed_paths = {readable}; SET enable_external_access = false;
@@ -141,6 +101,7 @@ def lock_down(connection: duckdb.DuckDBPyConnection, files: Sequence[str]) -> No
 
 @contextmanager
 def time_limit(connection: duckdb.DuckDBPyConnection, seconds: float) -> Iterator[None]:
+    """Interrupt any statement in the block that runs for longer than this."""
     connection.execute(f"SET max_execution_time = {max(round(seconds * 1000), 1)}")
     try:
         yield
@@ -148,16 +109,119 @@ def time_limit(connection: duckdb.DuckDBPyConnection, seconds: float) -> Iterato
         connection.execute("SET max_execution_time = 0")
 
 
-def describe_error(error: Exception, secret: bool) -> str:
-    """Why a rule could not be measured. An error at run time may quote a value, which a classified field's may not."""
+def describe_error(error: Exception, has_classified_fields: bool) -> str:
+    """Return why a rule's SQL failed, in one line for the user.
+
+    An error at run time may quote a value, so its text is withheld if the contract classifies any field.
+    """
     if isinstance(error, RejectedSqlError):
         return str(error)
-    if lack := tempdirs.as_resource_error(error):
-        return str(lack)
+    if resource_error := tempdirs.as_resource_error(error):
+        return str(resource_error)
     if isinstance(error, duckdb.InterruptException):
         return "it ran past its time limit; simplify it, or raise the setting sql_timeout"
-    if slow_pattern := re.search("TimeoutError: (.*)", str(error)):
-        return slow_pattern[1]
-    if secret and not isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.ParserException):
+    # DuckDB passes on an exception from a Python function, such as a slow pattern's, only as text.
+    if timeout := re.search("TimeoutError: (.*)", str(error)):
+        return timeout[1]
+    failed_before_reading = isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.ParserException)
+    if has_classified_fields and not failed_before_reading:
         return f"it failed on a value ({type(error).__name__}); the details are withheld, as they may be classified"
-    return truncate(str(error).splitlines()[0], 300)
+    return truncate(str(error).splitlines()[0], _MAX_ERROR_CHARACTERS)
+
+
+def _fill_placeholder(placeholder: re.Match[str], rule: Rule) -> str:
+    """Return the quoted name that `{object}` or `{property}`, or a synonym, stands for in a rule."""
+    assert rule.table
+    if placeholder["table"]:
+        return sql.identifier(rule.table.name)
+    if not rule.field_path or any(parent.type != "object" for parent in rule.field_path[:-1]):
+        raise RejectedSqlError(
+            "{property} stands for the field that the rule is under, outside any array; name the column"
+        )
+    return ".".join(sql.identifier(step.name) for step in rule.field_path)
+
+
+def _replace_time_function(call: re.Match[str], now: str) -> str:
+    """Return what takes the place of a match of `_TIME_FUNCTION`."""
+    if call["now"]:
+        return f"({now})"
+    if call["today"]:
+        return f"CAST({now} AS DATE)"
+    return call[0]
+
+
+def _parse_select(connection: duckdb.DuckDBPyConnection, query: str) -> Any:
+    """Return DuckDB's syntax tree of a query. Raises RejectedSqlError unless it is one valid SELECT."""
+    serialize = f"SELECT json_serialize_sql({sql.literal(query)}, skip_null := true, skip_empty := true)"
+    try:
+        tree = json.loads(connection.execute(serialize).fetchall()[0][0])
+    except RecursionError:
+        raise RejectedSqlError("the SQL nests too deeply; simplify it") from None
+    if tree.get("error_type") == "parser":
+        reason = truncate(tree["error_message"].splitlines()[0], _MAX_SYNTAX_ERROR_CHARACTERS)
+        raise RejectedSqlError(f"the SQL is not valid in DuckDB's dialect: {reason}")
+    if tree["error"] or len(tree.get("statements", ())) != 1:
+        raise RejectedSqlError("a contract's SQL must be a single SELECT")
+    return tree["statements"][0]["node"]
+
+
+class _TreeInspector:
+    """Walks a syntax tree, collects the names in it, and raises RejectedSqlError at anything that is not allowed."""
+
+    def __init__(self, table_names: Sequence[str]) -> None:
+        self.names = ReferencedNames()
+        self._allowed_tables = {name.lower() for name in table_names}
+
+    def walk(self, node: Any, cte_names: frozenset[str] = frozenset()) -> None:
+        """Inspect a node and all below it. `cte_names` are the common table expressions that are in scope."""
+        if isinstance(node, list):
+            for item in node:
+                self.walk(item, cte_names)
+        elif isinstance(node, dict):
+            for cte in node.get("cte_map", {}).get("map", ()):  # each sees only those before it
+                self.walk(cte["value"], cte_names)
+                cte_names |= {cte["key"].lower()}
+            self._inspect(node, cte_names)
+            for key, child in node.items():
+                if key == "right" and node.get("type") == "RECURSIVE_CTE_NODE":  # the recursive half sees itself
+                    self.walk(child, cte_names | {node["cte_name"].lower()})
+                elif key != "cte_map":
+                    self.walk(child, cte_names)
+
+    def _inspect(self, node: dict[str, Any], cte_names: frozenset[str]) -> None:
+        """Inspect one node, without its children."""
+        node_type = node.get("type")
+        if node_type == "BASE_TABLE":
+            self._inspect_table(node, cte_names)
+        elif node_type == "TABLE_FUNCTION":
+            _check_table_function(node["function"].get("function_name", ""))
+        elif node_type == "FUNCTION":
+            _check_function(node.get("function_name", "").lower())
+        elif node_type == "SHOW_REF" or (isinstance(node_type, str) and node_type.endswith("_QUERY_NODE")):
+            raise RejectedSqlError("a contract's SQL must be a single SELECT")
+        elif node_type == "COLUMN_REF":
+            self.names.columns |= {name.lower() for name in node["column_names"]}
+
+    def _inspect_table(self, node: dict[str, Any], cte_names: frozenset[str]) -> None:
+        """Note a reference to a table, which must be an object of the contract or a common table expression."""
+        name = ".".join(node["qualified_name"]["path"])
+        if "schema_name" in node or name.lower() not in cte_names | self._allowed_tables:
+            raise RejectedSqlError(
+                f"{quote_value(name)} is not an object of this contract; write {{object}}, or an object's name"
+            )
+        if name.lower() not in cte_names:
+            self.names.tables.add(name.lower())
+
+
+def _check_table_function(name: str) -> None:
+    """Raise RejectedSqlError unless a table function is one of the few that read nothing."""
+    if name not in _ALLOWED_TABLE_FUNCTIONS:
+        raise RejectedSqlError(
+            f"{truncate(name)}() is not allowed: a contract's SQL reads only that contract's objects"
+        )
+
+
+def _check_function(name: str) -> None:
+    """Raise RejectedSqlError if a scalar function reaches outside the data, or has a side effect."""
+    if _FORBIDDEN_FUNCTIONS.fullmatch(name):
+        raise RejectedSqlError(f"{name}() is not allowed: a contract's SQL reads only that contract's objects")

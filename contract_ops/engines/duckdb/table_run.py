@@ -1,4 +1,7 @@
-"""Measure one table's rules. A failure to measure is a value, and costs only the rules that it touches."""
+"""Measure one table's rules, by handing each to the code for its kind.
+
+A failure to measure is recorded as `Unmeasured`, and costs only the rules that it touches.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,14 @@ from datetime import datetime
 import duckdb
 
 from contract_ops.common.errors import SourceError
-from contract_ops.contracts.model import FieldPath, Table
+from contract_ops.contracts.model import Table
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys, sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.relation import Relation
-from contract_ops.engines.duckdb.row_counts import WindowRowCounts, count_rows_by_window
+from contract_ops.engines.duckdb.row_counts import count_rows_by_window
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
 from contract_ops.engines.pushdown import prunable_time_range
+from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.model.results import Window
 from contract_ops.rules.rule import MeasureKind, Rule
@@ -24,6 +28,7 @@ from contract_ops.sources.registry import raise_if_changed, unreadable_source_er
 
 @contextmanager
 def translate_read_errors(relation: Relation) -> Iterator[None]:
+    """Turn a DuckDB error into a SourceError, which says that the source has changed or cannot be read."""
     try:
         yield
     except duckdb.Error as error:
@@ -34,86 +39,118 @@ def translate_read_errors(relation: Relation) -> Iterator[None]:
 def open_and_count(
     catalog: Catalog, table: Table, rules: Sequence[Rule], windows: Sequence[Window]
 ) -> tuple[Relation, WindowRowCounts]:
-    """The table, cut into windows if it has them. Raises SourceError."""
-    relation, windowing = catalog.open(table), catalog.contract.window
-    if windowing and windows and (column := windowing.time_column_of(table)):
-        quiet = prunable_time_range(relation.time_column, rules, windows) if relation.time_column else None
-        relation.assign_windows(windowing, column.field_path, windows, quiet)
+    """Open a table, assign its rows to windows if it has a time column, and count them. Raises SourceError."""
+    relation = catalog.open(table)
+    window_spec = catalog.contract.window
+    if window_spec and windows and (time_column := window_spec.time_column_of(table)):
+        prunable = prunable_time_range(relation.time_column, rules, windows) if relation.time_column else None
+        relation.assign_windows(window_spec, time_column.field_path, windows, prunable)
     with translate_read_errors(relation):
         return relation, count_rows_by_window(relation)
 
 
 class TableRun:
-    """Measures the built-in rules first, and keeps the contract's own SQL for the sandbox."""
+    """Measures one table in two phases: the built-in rules, and then, in the sandbox, the contract's own SQL.
+
+    The measurements collect in `scanner.output`.
+    """
 
     def __init__(
         self,
         catalog: Catalog,
         relation: Relation,
-        census: WindowRowCounts,
-        agenda: ScanPlan,
-        clock: custom_sql.WindowTimes,
-    ):
-        self.catalog, self.relation, self.plan, self.as_of_by_window = catalog, relation, agenda, clock
-        secret = any(field.contains_classified for table in catalog.contract.tables for field in table.fields)
-        self.scanner = Scanner(relation, census, agenda, secret)
+        row_counts: WindowRowCounts,
+        plan: ScanPlan,
+        as_of_by_window: custom_sql.WindowTimes,
+    ) -> None:
+        self.catalog = catalog
+        self.relation = relation
+        self.plan = plan
+        self.as_of_by_window = as_of_by_window
+        has_classified_fields = any(
+            field.contains_classified for table in catalog.contract.tables for field in table.fields
+        )
+        self.scanner = Scanner(relation, row_counts, plan, has_classified_fields)
         self.relations_read = [relation]  # and every table that its rules refer to
-        self.conditions: list[RuleAggregate] = []
-        self.queries: list[tuple[Rule, list[Relation]]] = []
+        self._conditions: list[RuleAggregate] = []
+        self._queries: list[tuple[Rule, list[Relation]]] = []  # each SQL rule, with the other tables that it reads
+
+    @property
+    def has_custom_sql(self) -> bool:
+        """Whether any condition or query is waiting for `measure_custom_sql`."""
+        return bool(self._conditions or self._queries)
 
     def measure_built_in(self, rules: Sequence[Rule], now: datetime) -> None:
+        """Measure the built-in rules, and check and queue those that are written in SQL. Raises SourceError."""
         with translate_read_errors(self.relation):
-            self.scanner.scan(
-                aggregates.row_aggregates([rule for rule in rules if rule.kind is MeasureKind.ROWS], self.relation)
-            )
+            row_rules = [rule for rule in rules if rule.kind is MeasureKind.ROWS]
+            self.scanner.scan(aggregates.row_aggregates(row_rules, self.relation))
             for rule in rules:
-                with self._isolated(rule):
-                    self._measure_alone(rule, now)
+                with self._isolate_errors(rule):
+                    self._measure_or_queue(rule, now)
             self.scanner.add_primary_keys_to_samples()
-
-    def _measure_alone(self, rule: Rule, now: datetime) -> None:
-        connection, table = self.relation.connection, self.relation.table
-        if rule.kind is MeasureKind.FRESHNESS:
-            aggregates.measure_freshness(self.scanner, rule, self.as_of_by_window[None], now)
-        elif rule.kind is MeasureKind.KEY:
-            keys.measure_duplicates(self.scanner, rule)
-        elif rule.kind is MeasureKind.FOREIGN_KEY:
-            parent, targets = self.catalog.open_foreign_key_target(rule.argument)
-            if why := unreadable_field_reason(parent.schema, targets):
-                raise ValueError(why.reason)
-            self.relations_read.append(parent)
-            keys.measure_orphans(self.scanner, rule, parent, targets)
-        elif rule.kind is MeasureKind.CONDITION:
-            reach = sandbox.inspect_condition(connection, sandbox.expand_sql(rule.argument["expression"], rule, "NULL"))
-            if not self._is_blocked(rule, custom_sql.referenced_fields(table, reach)):
-                self.conditions.append(custom_sql.condition_aggregate(rule, self.relation, reach, self.as_of_by_window))
-        elif rule.kind is MeasureKind.SQL:
-            tables = self.catalog.contract.tables
-            names = [name for each in tables for name in (each.physical_name, each.name)]
-            reach = sandbox.inspect_query(connection, sandbox.expand_sql(rule.argument["query"], rule, "NULL"), names)
-            if not self._is_blocked(rule, custom_sql.referenced_fields(table, reach)):
-                others = [other for other in custom_sql.referenced_tables(tables, reach) if other is not table]
-                self.queries.append((rule, [self.catalog.open(other) for other in others]))
-                self.relations_read += self.queries[-1][1]
 
     def measure_custom_sql(self) -> None:
+        """Measure the queued conditions and queries. The caller locks the sandbox first."""
         with translate_read_errors(self.relation):
-            self.scanner.scan(self.conditions, lambda rows: custom_sql.with_declared_names(self.relation, rows))
+            self.scanner.scan(self._conditions, lambda rows: custom_sql.with_declared_names(self.relation, rows))
             self.scanner.add_primary_keys_to_samples()
-        for rule, others in self.queries:
-            with self._isolated(rule):
-                custom_sql.measure_query(self.scanner, rule, others, self.as_of_by_window)
+        for rule, other_relations in self._queries:
+            with self._isolate_errors(rule):
+                custom_sql.measure_query(self.scanner, rule, other_relations, self.as_of_by_window)
+
+    def _measure_or_queue(self, rule: Rule, now: datetime) -> None:
+        """Handle a rule that is not part of the shared scan. Kinds that need no query of their own are ignored."""
+        match rule.kind:
+            case MeasureKind.FRESHNESS:
+                aggregates.measure_freshness(self.scanner, rule, self.as_of_by_window[None], now)
+            case MeasureKind.KEY:
+                keys.measure_duplicates(self.scanner, rule)
+            case MeasureKind.FOREIGN_KEY:
+                self._measure_foreign_key(rule)
+            case MeasureKind.CONDITION:
+                self._queue_condition(rule)
+            case MeasureKind.SQL:
+                self._queue_query(rule)
+
+    def _measure_foreign_key(self, rule: Rule) -> None:
+        """Open the table that a foreign key refers to, and count the rows that have no match in it."""
+        parent, targets = self.catalog.open_foreign_key_target(rule.argument)
+        if unreadable := unreadable_field_reason(parent.schema, targets):
+            raise ValueError(unreadable.reason)
+        self.relations_read.append(parent)
+        keys.measure_orphans(self.scanner, rule, parent, targets)
+
+    def _queue_condition(self, rule: Rule) -> None:
+        """Check that a condition is allowed and can be measured, and keep it for the sandbox."""
+        names = custom_sql.inspect_condition_rule(self.relation, rule)
+        if not self._skip_if_blocked(rule, names):
+            self._conditions.append(custom_sql.condition_aggregate(rule, self.relation, names, self.as_of_by_window))
+
+    def _queue_query(self, rule: Rule) -> None:
+        """Check that a SQL rule is allowed and can be measured, open its tables, and keep it for the sandbox."""
+        tables = self.catalog.contract.tables
+        names = custom_sql.inspect_query_rule(self.relation, rule, tables)
+        if self._skip_if_blocked(rule, names):
+            return
+        other_tables = [table for table in custom_sql.referenced_tables(tables, names) if table is not rule.table]
+        other_relations = [self.catalog.open(table) for table in other_tables]
+        self._queries.append((rule, other_relations))
+        self.relations_read += other_relations
+
+    def _skip_if_blocked(self, rule: Rule, names: sandbox.ReferencedNames) -> bool:
+        """Record a rule as unmeasured if its SQL names an absent or unreadable column, and return whether it does."""
+        reason = self.plan.blocking_reason(rule, custom_sql.referenced_fields(self.relation.table, names))
+        if reason:
+            self.scanner.record_unmeasured(rule, reason)
+        return reason is not None
 
     @contextmanager
-    def _isolated(self, rule: Rule) -> Iterator[None]:
+    def _isolate_errors(self, rule: Rule) -> Iterator[None]:
+        """Record a rule as unmeasured if measuring it fails, so that the other rules are still measured."""
         try:
             yield
         except (duckdb.Error, sandbox.RejectedSqlError) as error:
             self.scanner.record_error(rule, error)
         except (SourceError, ValueError) as error:
             self.scanner.record_unmeasured(rule, self.catalog.foreign_keys.explain_error(error))
-
-    def _is_blocked(self, rule: Rule, needs: Sequence[FieldPath]) -> bool:
-        if why := self.plan.blocking_reason(rule, needs):
-            self.scanner.record_unmeasured(rule, why)
-        return bool(why)

@@ -1,17 +1,21 @@
-"""Measure a contract on a cluster, in two rounds: learn what each table is like, then count."""
+"""Measure a contract on a Spark cluster. This is the Spark engine's entry point, and runs on the driver.
+
+Each table takes two rounds of tasks: a survey of its columns and row counts, from which one scan plan is made for the
+whole table, and then the measuring itself.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.contracts.variables import CONTRACT_VARIABLE_PREFIX
-from contract_ops.engines.duckdb.measure import NOT_COVERED, MeasureRequest
 from contract_ops.engines.foreign_keys import ForeignKeyResolver
+from contract_ops.engines.interface import Engine, MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
 from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.engines.spark import jobs, tasks
@@ -25,148 +29,236 @@ from contract_ops.sources.model import FileListing, SourceFile
 from contract_ops.sources.registry import list_files
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
 
-_SHARE_BYTES = 256 * 2**20
-_FEWEST_SHARES = 8
-_LOCALLY = "run this contract with the engine 'duckdb'"
-_WHOLE_QUERY = Unmeasured(f"a SQL rule cannot be distributed; write it as a condition, or {_LOCALLY}")
+    from contract_ops.common.settings import Settings
 
-
-def measure(request: MeasureRequest, master: str | None) -> Measurements:
-    cluster = _Cluster(request, master)
-    measured: dict[str, TableMeasurements | Unmeasured] = {table.name: NOT_COVERED for table in request.contract.tables}
-    for table in filter(request.location.covers, request.contract.tables):
-        try:
-            measured[table.name] = cluster.measure(table)
-        except SourceError as error:
-            measured[table.name] = Unmeasured(str(error))
-    return measured
+_MAX_SPLIT_BYTES = 256 * 2**20  # a target, as a file is never divided
+_MIN_SPLITS = 8  # also a target, so that a small table still uses several executors
+_USE_DUCKDB = "run this contract with the engine 'duckdb'"
+_SQL_NOT_DISTRIBUTED = Unmeasured(f"a SQL rule cannot be distributed; write it as a condition, or {_USE_DUCKDB}")
 
 
-class _Cluster:
+class SparkEngine(Engine):
+    """Measures plain files on a Spark cluster. Other sources, and SQL rules, come back unmeasured."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._master = settings.spark_master
+
+    def measure(self, request: MeasureRequest) -> Measurements:
+        """Measure every rule of the request, one table after another."""
+        run = _ClusterRun(request, self._master)
+        measurements = request.initial_measurements()
+        for table in request.tables:
+            try:
+                measurements[table.name] = run.measure_table(table)
+            except SourceError as error:
+                measurements[table.name] = Unmeasured(str(error))
+        return measurements
+
+
+class _SurveyedTable(NamedTuple):
+    """A table's splits, and what the first round found in them."""
+
+    splits: list[FileSplit]
+    merged: MergedSchema
+
+
+class _ParentTable(NamedTuple):
+    """The splits of the table that a foreign key refers to, and the fields that it refers to."""
+
+    splits: list[FileSplit]
+    targets: list[FieldPath]
+
+
+class _ClusterRun:
+    """Runs the Spark jobs of one request. Each table is surveyed once, even if foreign keys refer to it too."""
+
     def __init__(self, request: MeasureRequest, master: str | None) -> None:
-        self.request, self.master = request, master
-        self.references = ForeignKeyResolver(request.contract, request.location)
-        self._surveyed: dict[Table, tuple[list[FileSplit], MergedSchema]] = {}
+        self._request = request
+        self._master = master
+        self._foreign_keys = ForeignKeyResolver(request.contract, request.location)
+        self._surveyed: dict[Table, _SurveyedTable] = {}
 
-    def survey(self, request: MeasureRequest, table: Table) -> tuple[list[FileSplit], MergedSchema]:
+    def measure_table(self, table: Table) -> TableMeasurements:
+        """Survey and measure one table. Raises SourceError."""
+        splits, merged = self._survey(self._request, table)
+        plan = self._request.plan_scan(table, merged.schema, merged.row_counts)
+        parents, unmeasured = self._follow_foreign_keys(plan)
+        unmeasured |= {rule: _SQL_NOT_DISTRIBUTED for rule in plan.rules if rule.kind is MeasureKind.SQL}
+        task_plan = TaskPlan(plan, merged.part_numbers, {rule: parent.targets for rule, parent in parents.items()})
+        output = plan.empty_measurements()
+        spark = get_session(self._master)
+        with translate_spark_errors(), jobs.run_tasks(spark, tasks.measure_split, splits, task_plan) as (results, keys):
+            _record_split_measurements(output, merged, results)
+            for rule, summary_rows in _find_key_violations(spark, plan, keys, parents).items():
+                _record_key_violations(output, plan, merged, rule, summary_rows)
+            _record_profiles(output, plan, results, keys)
+        for rule, reason in unmeasured.items():
+            output.measurements |= {(rule.id, window_key): reason for window_key in (None, *plan.windows)}
+        plan.complete(output)
+        return output
+
+    def _survey(self, request: MeasureRequest, table: Table) -> _SurveyedTable:
+        """Return a table's survey, running it on first use.
+
+        If one split finds a column ambiguous and others show how it is written, it is run again with their settings.
+        """
         if table not in self._surveyed:
-            listing = _listing(request, table)
-            shares, whole = self._survey(request, table, listing)
-            server, agreed = request.location.server, whole.agreed_settings()
-            if server and agreed and any(field.ambiguity for field in whole.schema.fields.values()):
-                origin = replace(request.location, server=replace(server, reader=replace(server.reader, **agreed)))
-                shares, whole = self._survey(replace(request, location=origin), table, listing)
-            self._surveyed[table] = shares, whole
+            listing = _list_table_files(request, table)
+            surveyed = self._run_survey(request, table, listing)
+            if settled_request := _with_agreed_settings(request, surveyed.merged):
+                surveyed = self._run_survey(settled_request, table, listing)
+            self._surveyed[table] = surveyed
         return self._surveyed[table]
 
-    def _survey(
-        self, request: MeasureRequest, table: Table, listing: FileListing
-    ) -> tuple[list[FileSplit], MergedSchema]:
-        sent = replace(request, window_cache=None, location=replace(request.location, batches=None, server_error=None))
-        wanted = plan_selection(request.contract, table, request.rules, request.windows)
-        nulls = request.location.server.reader.null_values if request.location.server else ()
-        early = (
-            ()
-            if wanted.early_row_columns or listing.format == "parquet"
-            else early_partition_times(listing.files, table, wanted, nulls)
-        )
-        variables = {name: value for name, value in os.environ.items() if name.startswith(CONTRACT_VARIABLE_PREFIX)}
-        shares = [
-            FileSplit(sent, table, each, number, variables) for number, each in enumerate(_divided(listing, early))
-        ]
-        spark = get_session(self.master)
-        with translate_spark_errors(), jobs.run_tasks(spark, tasks.survey_split, shares) as (surveys, _):
-            return shares, MergedSchema(table, surveys)
+    def _run_survey(self, request: MeasureRequest, table: Table, listing: FileListing) -> _SurveyedTable:
+        """Divide a table's files into splits, and run the first round on them."""
+        splits = _make_splits(request, table, listing)
+        spark = get_session(self._master)
+        with translate_spark_errors(), jobs.run_tasks(spark, tasks.survey_split, splits) as (surveys, _):
+            return _SurveyedTable(splits, MergedSchema(table, surveys))
 
-    def measure(self, table: Table) -> TableMeasurements:
-        shares, whole = self.survey(self.request, table)
-        agenda = self.request.plan_scan(table, whole.schema, whole.row_counts)
-        given_up = {rule: _WHOLE_QUERY for rule in agenda.rules if rule.kind is MeasureKind.SQL}
+    def _follow_foreign_keys(self, plan: ScanPlan) -> tuple[dict[Rule, _ParentTable], dict[Rule, Unmeasured]]:
+        """Return the parent table of each foreign key that can be followed, and the reason for each that cannot."""
         parents = {}
-        for rule in (rule for rule in agenda.rules if rule.kind is MeasureKind.FOREIGN_KEY):
-            try:
-                parents[rule] = self._parent(rule)
-            except (ValueError, SourceError) as error:
-                given_up[rule] = self.references.explain_error(error)
-        orders = TaskPlan(agenda, whole.parts, {rule: targets for rule, (_, targets) in parents.items()})
-        into, spark = agenda.empty_measurements(), get_session(self.master)
-        with translate_spark_errors(), jobs.run_tasks(spark, tasks.measure_split, shares, orders) as (found, keys):
-            for at in dict.fromkeys(at for each in found for at in each.outcomes):
-                own = [each.outcomes[at] for each in found if at in each.outcomes]
-                into.measurements[at] = whole.outcome(own, into.row_counts[at[1]])
-            numbers = [number for number, rule in enumerate(agenda.rules) if rule.kind is MeasureKind.KEY]
-            offenders = jobs.find_duplicates(keys, numbers) if numbers else []
-            for rule, (theirs, targets) in parents.items():
-                numbers.append(number := agenda.rules.index(rule))
-                with jobs.run_tasks(spark, tasks.list_target_keys, theirs, number, rule.key_paths, targets) as (
-                    _,
-                    known,
-                ):
-                    offenders += jobs.find_orphans(keys, number, known)
-            for number in numbers:
-                _record(into, agenda, whole, agenda.rules[number], [row for row in offenders if row["rule"] == number])
-            _profile(into, agenda, found, keys)
-        into.measurements |= {
-            (rule.id, slot): why for rule, why in given_up.items() for slot in (None, *agenda.windows)
-        }
-        agenda.complete(into)
-        return into
+        unmeasured = {}
+        for rule in plan.rules:
+            if rule.kind is MeasureKind.FOREIGN_KEY:
+                try:
+                    parents[rule] = self._survey_parent(rule)
+                except (ValueError, SourceError) as error:
+                    unmeasured[rule] = self._foreign_keys.explain_error(error)
+        return parents, unmeasured
 
-    def _parent(self, rule: Rule) -> tuple[list[FileSplit], list[FieldPath]]:
-        contract, table, targets = self.references.resolve(rule.argument)
-        request = self.request
+    def _survey_parent(self, rule: Rule) -> _ParentTable:
+        """Survey the table that a foreign key refers to. Raises ValueError or SourceError if it cannot be used."""
+        contract, table, targets = self._foreign_keys.resolve(rule.argument)
+        request = self._request
         if contract is not request.contract:
-            request = replace(
-                request, contract=contract, location=self.references.location_of(contract), rules=(), windows=()
-            )
-        shares, whole = self.survey(request, table)
-        if why := unreadable_field_reason(whole.schema, targets):
-            raise ValueError(why.reason)
-        return shares, targets
+            location = self._foreign_keys.location_of(contract)
+            request = replace(request, contract=contract, location=location, rules=(), windows=())
+        splits, merged = self._survey(request, table)
+        if unreadable := unreadable_field_reason(merged.schema, targets):
+            raise ValueError(unreadable.reason)
+        return _ParentTable(splits, targets)
 
 
-def _listing(request: MeasureRequest, table: Table) -> FileListing:
-    origin = request.location
-    batch = (origin.batches or {}).get(table.name)
-    if batch is None and origin.server_error:
-        raise SourceError(origin.server_error)
-    listing = None if origin.is_topic else list_files(request.contract, table, origin.server, batch)
+def _list_table_files(request: MeasureRequest, table: Table) -> FileListing:
+    """List a table's files. Raises SourceError if its data is not in plain files."""
+    location = request.location
+    batch = location.batch_for(table)
+    listing = None if location.is_topic else list_files(request.contract, table, location.server, batch)
     if listing is None:
-        raise SourceError(f"only plain files can be distributed, and '{table.name}' is not in any; {_LOCALLY}")
+        raise SourceError(f"only plain files can be distributed, and '{table.name}' is not in any; {_USE_DUCKDB}")
     return listing
 
 
-def _divided(listing: FileListing, early: Collection[SourceFile]) -> list[FileListing]:
-    """Into runs of whole files, in their order, of about one size. Early partitions stay in one, which prunes them."""
-    goal = min(_SHARE_BYTES, sum(file.size for file in listing.files if file not in early) // _FEWEST_SHARES)
-    last_early = max((index for index, file in enumerate(listing.files) if file in early), default=-1)
-    runs: list[list[SourceFile]] = [[]]
-    size = 0
-    for index, file in enumerate(listing.files):
-        if index > last_early and size > 0 and size + file.size // 2 > goal and file.size:
-            runs.append([])
-            size = 0
-        runs[-1].append(file)
-        size += file.size
-    return [replace(listing, files=tuple(files)) for files in runs]
+def _with_agreed_settings(request: MeasureRequest, merged: MergedSchema) -> MeasureRequest | None:
+    """Return the request with the reader settings that the splits agree on, or None if that would not help."""
+    server = request.location.server
+    settings = merged.agreed_settings()
+    if not (server and settings and any(observed.ambiguity for observed in merged.schema.fields.values())):
+        return None
+    server = replace(server, reader=replace(server.reader, **settings))
+    return replace(request, location=replace(request.location, server=server))
 
 
-def _record(into: TableMeasurements, agenda: ScanPlan, whole: MergedSchema, rule: Rule, rows: Sequence[Any]) -> None:
-    names = [chain[-1].path for chain in rule.key_paths if not chain[-1].contains_classified]
-    slots: dict[WindowKey, Sequence[Any]] = {None: rows}
+def _make_splits(request: MeasureRequest, table: Table, listing: FileListing) -> list[FileSplit]:
+    """Divide a table's files among tasks, each with a copy of the request without what only the driver needs."""
+    task_location = replace(request.location, batches=None, server_error=None)
+    task_request = replace(request, window_cache=None, location=task_location)
+    variables = {name: value for name, value in os.environ.items() if name.startswith(CONTRACT_VARIABLE_PREFIX)}
+    groups = _group_files(listing.files, _find_prunable_files(request, table, listing))
+    return [
+        FileSplit(task_request, table, replace(listing, files=tuple(files)), index, variables)
+        for index, files in enumerate(groups)
+    ]
+
+
+def _find_prunable_files(request: MeasureRequest, table: Table, listing: FileListing) -> Collection[SourceFile]:
+    """Return the files whose partition folders show that they are too old for the source to read."""
+    selection = plan_selection(request.contract, table, request.rules, request.windows)
+    if selection.early_row_columns or listing.format == "parquet":
+        return ()
+    server = request.location.server
+    return early_partition_times(listing.files, table, selection, server.reader.null_values if server else ())
+
+
+def _group_files(files: Sequence[SourceFile], prunable: Collection[SourceFile]) -> list[list[SourceFile]]:
+    """Divide files, in their order, into groups of about the same size.
+
+    The prunable files all stay in the first group, whose task then prunes them as one machine would.
+    """
+    target_bytes = min(_MAX_SPLIT_BYTES, sum(file.size for file in files if file not in prunable) // _MIN_SPLITS)
+    last_prunable = max((index for index, file in enumerate(files) if file in prunable), default=-1)
+    groups: list[list[SourceFile]] = [[]]
+    group_bytes = 0
+    for index, file in enumerate(files):
+        if index > last_prunable and _should_start_group(group_bytes, file.size, target_bytes):
+            groups.append([])
+            group_bytes = 0
+        groups[-1].append(file)
+        group_bytes += file.size
+    return groups
+
+
+def _should_start_group(group_bytes: int, file_bytes: int, target_bytes: int) -> bool:
+    """Return whether most of the next file would lie past the target. No group may consist of empty files alone."""
+    return group_bytes > 0 and file_bytes > 0 and group_bytes + file_bytes // 2 > target_bytes
+
+
+def _record_split_measurements(
+    output: TableMeasurements, merged: MergedSchema, results: Sequence[SplitMeasurements]
+) -> None:
+    """Merge and record the measurements that each task made on its own."""
+    for key in dict.fromkeys(key for result in results for key in result.measurements):
+        _, window_key = key
+        by_split = [result.measurements[key] for result in results if key in result.measurements]
+        output.measurements[key] = merged.merge_measurements(by_split, output.row_counts[window_key])
+
+
+def _find_key_violations(
+    spark: SparkSession, plan: ScanPlan, keys: DataFrame, parents: Mapping[Rule, _ParentTable]
+) -> dict[Rule, list[Any]]:
+    """Compare keys across splits, and return the summary rows of each unique key and foreign key."""
+    unique_keys = {index: rule for index, rule in enumerate(plan.rules) if rule.kind is MeasureKind.KEY}
+    duplicates = jobs.find_duplicates(keys, list(unique_keys)) if unique_keys else []
+    violations = {rule: [row for row in duplicates if row["rule"] == index] for index, rule in unique_keys.items()}
+    for rule, parent in parents.items():
+        index = plan.rules.index(rule)
+        arguments = (index, rule.key_paths, parent.targets)
+        with jobs.run_tasks(spark, tasks.list_target_keys, parent.splits, *arguments) as (_, target_keys):
+            violations[rule] = jobs.find_orphans(keys, index, target_keys)
+    return violations
+
+
+def _record_key_violations(
+    output: TableMeasurements, plan: ScanPlan, merged: MergedSchema, rule: Rule, summary_rows: Sequence[Any]
+) -> None:
+    """Record the measurements of a unique key or a foreign key, from its summary rows."""
+    sample_names = [field_path[-1].path for field_path in rule.key_paths if not field_path[-1].contains_classified]
+    by_window: dict[WindowKey, Sequence[Any]] = {None: summary_rows}
     if rule.windowed:
-        slots = {window: [row for row in rows if row["window"] == i] for i, window in enumerate(agenda.windows)}
-    into.measurements |= {
-        (rule.id, slot): whole.offenders(own, names, into.row_counts[slot]) for slot, own in slots.items()
-    }
+        by_window = {
+            window: [row for row in summary_rows if row["window"] == index] for index, window in enumerate(plan.windows)
+        }
+    for window_key, rows in by_window.items():
+        count = merged.count_key_violations(rows, sample_names, output.row_counts[window_key])
+        output.measurements[rule.id, window_key] = count
 
 
-def _profile(into: TableMeasurements, agenda: ScanPlan, found: Sequence[SplitMeasurements], keys: DataFrame) -> None:
-    repeats = jobs.count_duplicate_rows(keys) if found[0].tallies else {}
-    for slot, tally in found[0].tallies.items():
-        for other in found[1:]:
-            tally.merge(other.tallies[slot])
-        tally.repeats = repeats.get(agenda.windows.index(slot) if slot else 0, 0)
-        into.profiles[slot] = tally.finish()
+def _record_profiles(
+    output: TableMeasurements, plan: ScanPlan, results: Sequence[SplitMeasurements], keys: DataFrame
+) -> None:
+    """Merge the tasks' accumulators, and record each window's profile."""
+    first, *others = results
+    if not first.accumulators:
+        return
+    duplicate_rows = jobs.count_duplicate_rows(keys)
+    for window_key, accumulator in first.accumulators.items():
+        for other in others:
+            accumulator.merge(other.accumulators[window_key])
+        window_index = plan.windows.index(window_key) if window_key else 0
+        accumulator.duplicate_rows = duplicate_rows.get(window_index, 0)
+        output.profiles[window_key] = accumulator.finish()

@@ -1,4 +1,4 @@
-"""Run a task for each share, and compare the keys that they give in Spark's shuffle."""
+"""Run a task for each split on Spark, and compare the keys that the tasks give in Spark's shuffle."""
 
 from __future__ import annotations
 
@@ -16,83 +16,104 @@ from contract_ops.model.measurements import MAX_SAMPLES
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row, SparkSession
 
-_PLACE = ("part", "share", "file", "row", "own_part")
+# A task's output is its keys, and then one row that holds only its split and its pickled result.
+_OUTPUT_COLUMNS = KEY_COLUMNS | {"result": "binary"}
+_ARROW_TYPES = {
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "string": pa.string(),
+    "array<string>": pa.list_(pa.string()),
+    "binary": pa.binary(),
+}
+_POSITION_COLUMNS = ("part", "split", "file", "row", "own_part")  # these order rows as one machine would
 
 
 @contextmanager
 def run_tasks(
-    spark: SparkSession, task: Callable[..., TaskOutput], shares: Sequence[FileSplit], *arguments: object
+    spark: SparkSession, task: Callable[..., TaskOutput], splits: Sequence[FileSplit], *arguments: object
 ) -> Iterator[tuple[list[Any], DataFrame]]:
-    """What each task returned, and the keys that they all gave. Raises the SourceError of any."""
+    """Run a task on each split, and yield their results, in order, with a data frame of all the keys that they gave.
+
+    The keys stay on the executors' disks until the block ends. If a task raised SourceError, it is raised here.
+    """
     from pyspark import StorageLevel
 
-    def run(numbers: Any) -> Iterator[Any]:
+    def run_partition(batches: Any) -> Iterator[Any]:
         from pyspark import TaskContext
 
         context = TaskContext.get()
-        for number in (number for batch in numbers for number in batch["id"].to_pylist()):
-            yield from _with_result(number, task(shares[number], context.cpus() if context else 1, *arguments))
+        cores = context.cpus() if context else 1
+        for batch in batches:
+            for index in batch["id"].to_pylist():
+                yield from _encode_output(index, task(splits[index], cores, *arguments))
 
-    rows = spark.range(len(shares), numPartitions=len(shares)).mapInArrow(run, f"{KEY_COLUMNS}, result binary")
-    rows.persist(StorageLevel.DISK_ONLY)
+    schema = ", ".join(f"{name} {spark_type}" for name, spark_type in _OUTPUT_COLUMNS.items())
+    output = spark.range(len(splits), numPartitions=len(splits)).mapInArrow(run_partition, schema)
+    output.persist(StorageLevel.DISK_ONLY)
     try:
-        returned = rows.where("result IS NOT NULL").select("share", "result").collect()
-        results = [pickle.loads(row["result"]) for row in sorted(returned, key=lambda row: row["share"])]
+        result_rows = output.where("result IS NOT NULL").select("split", "result").collect()
+        results = [pickle.loads(row["result"]) for row in sorted(result_rows, key=lambda row: row["split"])]
         for result in results:
             if isinstance(result, SourceError):
                 raise result
-        yield results, rows.where("result IS NULL").drop("result")
+        yield results, output.where("result IS NULL").drop("result")
     finally:
-        rows.unpersist()
+        output.unpersist()
 
 
-def _with_result(share: int, batches: TaskOutput) -> Iterator[Any]:
-    """A task's batches, and then a row with what it returned. A fault in the data is no reason for Spark to retry."""
+def find_duplicates(keys: DataFrame, rule_indexes: Sequence[int]) -> list[Row]:
+    """Summarize the rows that repeat an earlier row's key, by window and then by position, or that have no key."""
+    from pyspark.sql import Window, functions
+
+    keys = keys.where(keys["rule"].isin(*rule_indexes))
+    nth = functions.row_number().over(Window.partitionBy("rule", "key").orderBy("window", *_POSITION_COLUMNS))
+    duplicates = keys.where("key IS NOT NULL").withColumn("nth", nth).where("nth > 1").drop("nth")
+    return _summarize(duplicates.unionByName(keys.where("key IS NULL")))
+
+
+def find_orphans(keys: DataFrame, rule_index: int, target_keys: DataFrame) -> list[Row]:
+    """Summarize the rows whose foreign key is not among the target keys."""
+    return _summarize(keys.where(f"rule = {rule_index}").join(target_keys.select("key").distinct(), "key", "left_anti"))
+
+
+def count_duplicate_rows(keys: DataFrame) -> dict[int, int]:
+    """Return how many rows equal an earlier row of their window, by window index."""
+    from pyspark.sql import functions
+
+    duplicates = functions.count("key") - functions.count_distinct("key")
+    by_window = keys.where(f"rule = {ROW_HASH_RULE}").groupBy("window").agg(duplicates)
+    return {row[0]: row[1] for row in by_window.collect()}
+
+
+def _encode_output(split_index: int, output: TaskOutput) -> Iterator[Any]:
+    """Yield a task's batches of keys, and then a row with what it returned.
+
+    A SourceError is passed on as the result, as an error in the data is no reason for Spark to retry the task.
+    """
     from pyspark import cloudpickle
 
-    kinds = {"int": pa.int32(), "long": pa.int64(), "string": pa.string(), "array<string>": pa.list_(pa.string())}
-    columns = (column.split() for column in KEY_COLUMNS.split(", "))
-    schema = pa.schema([*((name, kinds[kind]) for name, kind in columns), ("result", pa.binary())])
+    schema = pa.schema([(name, _ARROW_TYPES[spark_type]) for name, spark_type in _OUTPUT_COLUMNS.items()])
     try:
         while True:
-            batch = next(batches)
+            batch = next(output)
             yield batch.append_column("result", pa.nulls(len(batch), pa.binary())).cast(schema)
     except StopIteration as end:
         result = end.value
     except SourceError as error:
         result = error
-    yield pa.RecordBatch.from_pylist([{"share": share, "result": cloudpickle.dumps(result)}], schema)  # type: ignore[no-untyped-call]
+    pickled = cloudpickle.dumps(result)  # type: ignore[no-untyped-call]
+    yield pa.RecordBatch.from_pylist([{"split": split_index, "result": pickled}], schema)
 
 
-def find_duplicates(keys: DataFrame, rules: Sequence[int]) -> list[Row]:
-    """The first row with a key, by window and then by position, is in the right. One with no key is not."""
+def _summarize(violations: DataFrame) -> list[Row]:
+    """Collect the first few violating rows of each rule and window, each with the `count` of them all.
+
+    A row counts once, however many of its keys are in violation.
+    """
     from pyspark.sql import Window, functions
 
-    keys = keys.where(keys["rule"].isin(*rules))
-    nth = functions.row_number().over(Window.partitionBy("rule", "key").orderBy("window", *_PLACE))
-    repeats = keys.where("key IS NOT NULL").withColumn("nth", nth).where("nth > 1").drop("nth")
-    return _summarised(repeats.unionByName(keys.where("key IS NULL")))
-
-
-def find_orphans(keys: DataFrame, rule: int, targets: DataFrame) -> list[Row]:
-    return _summarised(keys.where(f"rule = {rule}").join(targets.select("key").distinct(), "key", "left_anti"))
-
-
-def count_duplicate_rows(keys: DataFrame) -> dict[int, int]:
-    """By window."""
-    from pyspark.sql import functions
-
-    repeats = functions.count("key") - functions.count_distinct("key")
-    return {row[0]: row[1] for row in keys.where(f"rule = {ROW_HASH_RULE}").groupBy("window").agg(repeats).collect()}
-
-
-def _summarised(offenders: DataFrame) -> list[Row]:
-    """The first few of each rule in each window, with the `count` of them all. A row counts once for all its keys."""
-    from pyspark.sql import Window, functions
-
-    rows = offenders.groupBy("rule", "window", *_PLACE).agg(functions.min("shown").alias("shown"))
+    rows = violations.groupBy("rule", "window", *_POSITION_COLUMNS).agg(functions.min("sample").alias("sample"))
     group = Window.partitionBy("rule", "window")
-    ranked = rows.withColumns(
-        {"count": functions.count("*").over(group), "nth": functions.row_number().over(group.orderBy(*_PLACE))}
-    )
-    return ranked.where(f"nth <= {MAX_SAMPLES}").collect()
+    count = functions.count("*").over(group)
+    nth = functions.row_number().over(group.orderBy(*_POSITION_COLUMNS))
+    return rows.withColumns({"count": count, "nth": nth}).where(f"nth <= {MAX_SAMPLES}").collect()

@@ -1,4 +1,4 @@
-"""Reach a Spark cluster in the ways that Spark's own users do."""
+"""Reach a Spark cluster in the ways that Spark's own users do, and report its errors."""
 
 from __future__ import annotations
 
@@ -15,21 +15,26 @@ from contract_ops.common.formatting import truncate
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-_CONFIGURED_BY = ("SPARK_REMOTE", "SPARK_CONF_DIR", "SPARK_HOME", "PYSPARK_SUBMIT_ARGS", "PYSPARK_GATEWAY_PORT")
+# If any of these is set, Spark's own configuration chooses the cluster.
+_SPARK_VARIABLES = ("SPARK_REMOTE", "SPARK_CONF_DIR", "SPARK_HOME", "PYSPARK_SUBMIT_ARGS", "PYSPARK_GATEWAY_PORT")
+_MAX_CAUSE_CHARACTERS = 300
 
 
 def get_session(master: str | None) -> SparkSession:
-    """The process's session if it has one. With no cluster named anywhere, Spark runs here, on loopback."""
+    """Return the process's Spark session, starting one if there is none.
+
+    If no cluster is named, either by `master` or in the environment, Spark runs on this machine, on loopback.
+    """
     with require_extra("Spark", "spark"):
         from pyspark.sql import SparkSession
     if active := SparkSession.getActiveSession():
         return active
     builder = SparkSession.builder.appName("contract-ops").config("spark.log.level", "ERROR")
-    if master is None and not any(map(os.environ.get, _CONFIGURED_BY)):
+    if master is None and not any(map(os.environ.get, _SPARK_VARIABLES)):
         master = "local[*]"
     if master:
         builder = builder.master(master).config("spark.ui.enabled", "false")
-    if master and master.startswith("local"):
+    if master and master.startswith("local"):  # Spark takes these two only from the environment
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     with translate_spark_errors("check that Java 17 or later is installed, and the setting spark_master"):
@@ -40,6 +45,7 @@ def get_session(master: str | None) -> SparkSession:
 def translate_spark_errors(
     remedy: str = "see the executors' logs; each needs this version of contract-ops",
 ) -> Iterator[None]:
+    """Turn an error from Spark into a one-line SourceError that ends with a remedy."""
     from py4j.protocol import Py4JError
     from pyspark.errors import PySparkException
 
@@ -48,6 +54,11 @@ def translate_spark_errors(
             warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # only Arrow is used
             yield
     except (Py4JError, PySparkException, ConnectionError) as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-        cause = next((line for line in lines if "Error: " in line or "Exception: " in line), lines[0])
-        raise SourceError(f"Spark could not measure it ({truncate(cause, 300)}); {remedy}") from None
+        cause = truncate(_find_cause(error), _MAX_CAUSE_CHARACTERS)
+        raise SourceError(f"Spark could not measure it ({cause}); {remedy}") from None
+
+
+def _find_cause(error: Exception) -> str:
+    """Return the line of a Java or Python stack trace that names the error, or else its first line."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    return next((line for line in lines if "Error: " in line or "Exception: " in line), lines[0])

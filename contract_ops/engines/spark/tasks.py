@@ -1,169 +1,217 @@
-"""What one task does with its share of a table's files. This runs on the executors, and knows nothing of Spark."""
+"""Do the work of one task on its split of a table's files. This runs on the executors, and knows nothing of Spark.
+
+A task is a generator. It yields Arrow batches of keys, for Spark to compare across splits, and returns a small result
+for the driver.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from contract_ops.common import sql
 from contract_ops.contracts.model import NUMERIC_TYPES, FieldPath, Table
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.keys import KeyRows, can_compare_as_values, select_keys
-from contract_ops.engines.duckdb.measure import MeasureRequest, run_sandboxed
+from contract_ops.engines.duckdb.measure import open_catalog, run_sandboxed
 from contract_ops.engines.duckdb.profiling.profiler import Profiler, WindowAccumulator
 from contract_ops.engines.duckdb.relation import FILE, PART, ROW, WINDOW, Relation
-from contract_ops.engines.duckdb.row_counts import WindowRowCounts
-from contract_ops.engines.duckdb.scan import sample_texts_sql
+from contract_ops.engines.duckdb.samples import sample_texts_sql
+from contract_ops.engines.duckdb.scan import Scanner
 from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, translate_read_errors
+from contract_ops.engines.interface import MeasureRequest
+from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan
 from contract_ops.model.measurements import Measurement, ObservedSchema, WindowKey
 from contract_ops.rules.rule import MeasureKind, Rule
-from contract_ops.sources.model import FileListing
+from contract_ops.sources.model import FileListing, SourcePart
 from contract_ops.sources.registry import raise_if_changed
 
-# What a task gives to the shuffle. `part` is numbered across the table, and `own_part` within the share.
-KEY_COLUMNS = (
-    "rule int, key string, window int, part int, share int, own_part int, file long, row long, shown array<string>"
-)
-ROW_HASH_RULE = -1  # in place of a rule's number, for the hashes by which a profile counts repeated rows
+# The columns that a task yields, with their Spark types.
+KEY_COLUMNS = {
+    "rule": "int",  # an index into the scan plan's rules
+    "key": "string",
+    "window": "int",
+    "part": "int",  # numbered across the table
+    "split": "int",
+    "own_part": "int",  # numbered within the split
+    "file": "long",
+    "row": "long",
+    "sample": "array<string>",
+}
+ROW_HASH_RULE = -1  # in place of a rule's index, for the hashes by which a profile counts duplicate rows
 _BATCH_ROWS = 100_000
+_KINDS_MEASURED_PER_SPLIT = (MeasureKind.ROWS, MeasureKind.FRESHNESS, MeasureKind.CONDITION)
 
 TaskOutput = Generator[Any, None, Any]
 
 
 @dataclass(frozen=True)
 class FileSplit:
+    """Some of a table's files, with all that one task needs to read them."""
+
     request: MeasureRequest
     table: Table
     listing: FileListing
-    number: int
+    index: int
     variables: Mapping[str, str]  # those that a contract's SQL may use, which an executor would not have
 
     @contextmanager
     def open(self, cores: int) -> Iterator[tuple[Catalog, Relation, WindowRowCounts]]:
+        """Open and count the split's files. Raises SourceError if they cannot be read, or change while open."""
         os.environ.update(self.variables)
-        with self.request.open_catalog() as catalog:
+        with open_catalog(self.request) as catalog:
             catalog.connection.execute(f"SET threads = {cores}")
             catalog.listings = {self.table: self.listing}
-            relation, census = open_and_count(
-                catalog, self.table, self.request.rules_of(self.table), self.request.windows
-            )
+            rules = self.request.rules_of(self.table)
+            relation, row_counts = open_and_count(catalog, self.table, rules, self.request.windows)
             with translate_read_errors(relation):
-                yield catalog, relation, census
+                yield catalog, relation, row_counts
             raise_if_changed(relation.source)
 
 
 @dataclass(frozen=True)
 class SplitSurvey:
-    """A share's columns and rows, and for each of its parts what it is like, its files, and its word for a row."""
+    """What the first round finds in one split. Each list has an entry for each of the split's parts."""
 
     schema: ObservedSchema
     row_counts: WindowRowCounts
-    layouts: list[str]
-    labels: list[tuple[str, ...]]
-    row_words: list[str]
+    layouts: list[str]  # equal for parts that have the same columns
+    labels: list[tuple[str, ...]]  # how messages name the files
+    row_nouns: list[str]  # such as "row" or "line"
 
 
 @dataclass(frozen=True)
 class TaskPlan:
-    """What the driver has settled for the whole table."""
+    """What the driver has decided for the whole table, and sends to each task of the second round."""
 
     scan_plan: ScanPlan
-    parts: Sequence[Sequence[int]]  # for each share, its parts' numbers
-    targets: Mapping[Rule, Sequence[FieldPath]]  # of the references that can be followed
+    part_numbers: Sequence[Sequence[int]]  # for each split, the number of each of its parts in the whole table
+    foreign_key_targets: Mapping[Rule, Sequence[FieldPath]]  # of the foreign keys that can be followed
 
 
 @dataclass(frozen=True)
 class SplitMeasurements:
-    outcomes: dict[tuple[str, WindowKey], Measurement] = field(default_factory=dict)
-    tallies: dict[WindowKey, WindowAccumulator] = field(default_factory=dict)
+    """What the second round can count within one split."""
+
+    measurements: dict[tuple[str, WindowKey], Measurement]
+    accumulators: dict[WindowKey, WindowAccumulator]
 
 
-def survey_split(share: FileSplit, cores: int) -> TaskOutput:
-    yield from ()
-    with share.open(cores) as (_, relation, census):
+class _KeyQuery(NamedTuple):
+    """The SQL for the keys that one rule sends to the shuffle."""
+
+    rule_index: int
+    key: str
+    sample_values: list[str]
+    rows: str
+
+
+def survey_split(split: FileSplit, cores: int) -> TaskOutput:
+    """Return a split's `SplitSurvey`."""
+    yield from ()  # it has no keys to give, but every task is a generator
+    with split.open(cores) as (_, relation, row_counts):
         parts = relation.source.parts
-        layouts = [repr([(each.name, each.form, str(each.type)) for each in part.columns]) for part in parts]
-        return SplitSurvey(relation.schema, census, layouts, [p.labels for p in parts], [p.row_noun for p in parts])
-
-
-def measure_split(share: FileSplit, cores: int, orders: TaskPlan) -> TaskOutput:
-    """Gives the keys for the shuffle, and returns what could be counted here."""
-    request, agenda, found = share.request, orders.scan_plan, SplitMeasurements()
-    with share.open(cores) as (catalog, relation, census):
-        run = TableRun(catalog, relation, census, agenda, request.as_of_by_window)
-        run.measure_built_in(
-            [r for r in agenda.rules if r.kind in (MeasureKind.ROWS, MeasureKind.FRESHNESS, MeasureKind.CONDITION)],
-            request.now,
+        return SplitSurvey(
+            schema=relation.schema,
+            row_counts=row_counts,
+            layouts=[_describe_layout(part) for part in parts],
+            labels=[part.labels for part in parts],
+            row_nouns=[part.row_noun for part in parts],
         )
-        selects = [
-            _keyed(
-                number, rule, select_keys(relation, rule.key_paths, run.scanner.rows_for(rule)), orders.targets[rule]
-            )
-            if rule.kind is MeasureKind.FOREIGN_KEY
-            else _keyed(number, rule, select_keys(relation, rule.key_paths))
-            for number, rule in enumerate(agenda.rules)
-            if rule.kind is MeasureKind.KEY or rule in orders.targets
-        ]
-        if agenda.should_profile:
+
+
+def measure_split(split: FileSplit, cores: int, task_plan: TaskPlan) -> TaskOutput:
+    """Yield a split's keys and row hashes, and return its `SplitMeasurements`."""
+    request = split.request
+    plan = task_plan.scan_plan
+    with split.open(cores) as (catalog, relation, row_counts):
+        run = TableRun(catalog, relation, row_counts, plan, request.as_of_by_window)
+        run.measure_built_in([rule for rule in plan.rules if rule.kind in _KINDS_MEASURED_PER_SPLIT], request.now)
+        queries = list(_key_queries(run.scanner, task_plan))
+        accumulators = {}
+        if plan.should_profile:
             profiler = Profiler(run.scanner, request.contract)
-            found.tallies.update(profiler.accumulate(count_repeats=False))
-            selects.append((ROW_HASH_RULE, f"CAST({profiler.row_hash} AS VARCHAR)", [], profiler.rows))
-        for select in selects:
-            yield from _batches(relation, share.number, orders.parts[share.number], *select)
+            accumulators = dict(profiler.accumulate(count_duplicates=False))
+            queries.append(_KeyQuery(ROW_HASH_RULE, f"CAST({profiler.row_hash_sql} AS VARCHAR)", [], profiler.rows_sql))
+        for query in queries:
+            yield from _read_keys(relation, split.index, task_plan.part_numbers[split.index], query)
         with run_sandboxed(catalog, [run], request.sql_timeout):
             run.measure_custom_sql()
-        return replace(found, outcomes=run.scanner.output.measurements)
+        return SplitMeasurements(run.scanner.output.measurements, accumulators)
 
 
 def list_target_keys(
-    share: FileSplit, cores: int, number: int, chains: Sequence[FieldPath], targets: Sequence[FieldPath]
+    split: FileSplit, cores: int, rule_index: int, key_paths: Sequence[FieldPath], targets: Sequence[FieldPath]
 ) -> TaskOutput:
-    """Gives the keys that the reference with this number may refer to."""
-    with share.open(cores) as (_, relation, _):
-        keys, parts = select_keys(relation, targets), range(len(relation.source.parts))
-        yield from _batches(relation, share.number, parts, number, _key(keys, targets, chains), [], keys.sql)
+    """Yield the keys, in a split of the parent table, that a foreign key may refer to."""
+    with split.open(cores) as (_, relation, _):
+        keys = select_keys(relation, targets)
+        query = _KeyQuery(rule_index, _key_text_sql(keys, targets, key_paths), [], keys.sql)
+        yield from _read_keys(relation, split.index, range(len(relation.source.parts)), query)
 
 
-def _keyed(
-    number: int, rule: Rule, keys: KeyRows, targets: Sequence[FieldPath] = ()
-) -> tuple[int, str, list[str], str]:
-    """A row that lacks its primary key gives a null."""
-    shown = [
-        cell.raw for chain, cell in zip(rule.key_paths, keys.cells, strict=True) if not chain[-1].contains_classified
-    ]
-    key = _key(keys, rule.key_paths, targets or rule.key_paths)
-    if targets:
-        return number, key, shown, f"{keys.sql} WHERE {' AND '.join(f'{value} IS NOT NULL' for value in keys.values)}"
-    wanted = keys.comparable_predicate(rule) + (
-        f" OR {keys.missing_predicate(rule)}" if rule.name == "primaryKey" else ""
-    )
-    return number, f"CASE WHEN {keys.comparable_predicate(rule)} THEN {key} END", shown, f"{keys.sql} WHERE {wanted}"
+def _describe_layout(part: SourcePart) -> str:
+    """Return a text that is equal for parts whose columns have the same names, forms and types."""
+    return repr([(column.name, column.form, str(column.type)) for column in part.columns])
 
 
-def _key(keys: KeyRows, chains: Sequence[FieldPath], others: Sequence[FieldPath]) -> str:
-    """Text that is equal exactly where the values are, whichever types the shares hold them in."""
-    members = []
-    for cell, value, chain, other in zip(keys.cells, keys.values, chains, others, strict=True):
-        text = f"CAST({value} AS VARCHAR)" if can_compare_as_values(chain, other) else cell.raw
-        if can_compare_as_values(chain, other) and chain[-1].type in NUMERIC_TYPES:
-            wide = f"coalesce(try_cast({text} AS DECIMAL(38, 18)), 0)"
-            exact = f"contains({text}, 'e') AND CAST(CAST({wide} AS VARCHAR) AS DOUBLE) = {value}"
-            text = f"CASE WHEN {value} = 0 THEN '0' WHEN {exact} THEN CAST({wide} AS VARCHAR) ELSE {text} END"
-            text = rf"regexp_replace({text}, '\.0*$|(\.[0-9]*[1-9])0+$', '\1')"
-        members.append(text)
-    return f"CAST(to_json([{', '.join(members)}]) AS VARCHAR)"
+def _key_queries(scanner: Scanner, task_plan: TaskPlan) -> Iterator[_KeyQuery]:
+    """Yield a query for each unique key, and for each foreign key that can be followed."""
+    for rule_index, rule in enumerate(task_plan.scan_plan.rules):
+        if rule.kind is MeasureKind.KEY:
+            yield _unique_key_query(rule_index, rule, select_keys(scanner.relation, rule.key_paths))
+        elif rule in task_plan.foreign_key_targets:
+            keys = select_keys(scanner.relation, rule.key_paths, scanner.rows_for(rule))
+            yield _foreign_key_query(rule_index, rule, keys, task_plan.foreign_key_targets[rule])
 
 
-def _batches(
-    relation: Relation, share: int, parts: Sequence[int], rule: int, key: str, shown: list[str], rows: str
-) -> Iterator[Any]:
-    query = f"""SELECT CAST({rule} AS INTEGER) AS rule, {key} AS key, CAST({WINDOW} AS INTEGER) AS "window",
-            CAST({sql.array(parts)}[{PART} + 1] AS INTEGER) AS part, CAST({share} AS INTEGER) AS share,
-            CAST({PART} AS INTEGER) AS own_part, CAST({FILE} AS BIGINT) AS file, CAST({ROW} AS BIGINT) AS "row",
-            {sample_texts_sql(shown)} AS shown
-        FROM {rows}"""
-    yield from relation.connection.sql(query).to_arrow_reader(_BATCH_ROWS)
+def _unique_key_query(rule_index: int, rule: Rule, keys: KeyRows) -> _KeyQuery:
+    """Return the query for a unique or primary key. A row that lacks its primary key gives a null."""
+    comparable = keys.comparable_predicate(rule)
+    wanted = f"{comparable} OR {keys.missing_predicate(rule)}" if rule.name == "primaryKey" else comparable
+    key = f"CASE WHEN {comparable} THEN {_key_text_sql(keys, rule.key_paths, rule.key_paths)} END"
+    return _KeyQuery(rule_index, key, [text for _, text in keys.sample_values(rule)], f"{keys.sql} WHERE {wanted}")
+
+
+def _foreign_key_query(rule_index: int, rule: Rule, keys: KeyRows, targets: Sequence[FieldPath]) -> _KeyQuery:
+    """Return the query for a foreign key. A key with a null in any field refers to nothing, and is left out."""
+    key = _key_text_sql(keys, rule.key_paths, targets)
+    rows = f"{keys.sql} WHERE {keys.complete_predicate()}"
+    return _KeyQuery(rule_index, key, [text for _, text in keys.sample_values(rule)], rows)
+
+
+def _key_text_sql(keys: KeyRows, key_paths: Sequence[FieldPath], compared_with: Sequence[FieldPath]) -> str:
+    """Return SQL for a key as text that is equal exactly where the values are, whichever types the splits use."""
+    texts = []
+    for cell, value, field_path, other in zip(keys.cells, keys.values, key_paths, compared_with, strict=True):
+        if not can_compare_as_values(field_path, other):
+            texts.append(cell.raw)
+        elif field_path[-1].type in NUMERIC_TYPES:
+            texts.append(_canonical_number_sql(value))
+        else:
+            texts.append(f"CAST({value} AS VARCHAR)")
+    return f"CAST(to_json([{', '.join(texts)}]) AS VARCHAR)"
+
+
+def _canonical_number_sql(value: str) -> str:
+    """Return SQL for a number as text with no trailing zeros or signed zero, and no exponent if a decimal holds it."""
+    text = f"CAST({value} AS VARCHAR)"
+    as_decimal = f"CAST(coalesce(try_cast({text} AS DECIMAL(38, 18)), 0) AS VARCHAR)"
+    can_drop_exponent = f"contains({text}, 'e') AND CAST({as_decimal} AS DOUBLE) = {value}"
+    digits = f"CASE WHEN {value} = 0 THEN '0' WHEN {can_drop_exponent} THEN {as_decimal} ELSE {text} END"
+    return rf"regexp_replace({digits}, '\.0*$|(\.[0-9]*[1-9])0+$', '\1')"
+
+
+def _read_keys(relation: Relation, split_index: int, part_numbers: Sequence[int], query: _KeyQuery) -> Iterator[Any]:
+    """Run a key query, and yield its rows as Arrow batches with the `KEY_COLUMNS`."""
+    select = f"""SELECT CAST({query.rule_index} AS INTEGER) AS rule, {query.key} AS key,
+            CAST({WINDOW} AS INTEGER) AS "window", CAST({sql.array(part_numbers)}[{PART} + 1] AS INTEGER) AS part,
+            CAST({split_index} AS INTEGER) AS split, CAST({PART} AS INTEGER) AS own_part,
+            CAST({FILE} AS BIGINT) AS file, CAST({ROW} AS BIGINT) AS "row",
+            {sample_texts_sql(query.sample_values)} AS "sample"
+        FROM {query.rows}"""
+    yield from relation.connection.sql(select).to_arrow_reader(_BATCH_ROWS)

@@ -1,4 +1,4 @@
-"""What each verdict must be, worked out row by row in plain Python. It shares no code with the engine."""
+"""What each result must be, worked out row by row in plain Python. It shares no code with the engine."""
 
 import ipaddress
 import math
@@ -49,7 +49,7 @@ def walk(node, path="t", reach=lambda row: [row]):
     for step, child, inside in members(node):
 
         def values(row, inside=inside):
-            return [each for value in reach(row) if is_a(node, value) for each in inside(value)]
+            return [item for value in reach(row) if is_a(node, value) for item in inside(value)]
 
         yield path + step, child, values
         yield from walk(child, path + step, values)
@@ -127,7 +127,7 @@ class Oracle:
         self.rows = [row for row, at in times if at and start <= at < end]
         self.before = [row for row, at in times if not at or at < start]
 
-    def verdicts(self):
+    def results(self):
         """The status and value of each result about `t`, by its id."""
         found = {"t.source": ("pass", len(self.all)), "t.wellFormed": ("pass", 0), "t.undeclared": ("pass", 0)}
         for path, (node, values) in self.fields.items():
@@ -182,7 +182,7 @@ class Oracle:
             return rows_with(lambda value: is_a(node, value) and not keep(value))
 
         def among(options):
-            return lambda value: exact(value) in [declared(node, each) for each in options if each is not None]
+            return lambda value: exact(value) in [declared(node, option) for option in options if option is not None]
 
         yield "type", {}, rows_with(lambda value: value is not None and not is_a(node, value))
         if node.get("required"):

@@ -24,7 +24,7 @@ from contract_ops_tests.engines.duckdb.oracle import BOUNDS, OPERATORS, File, Or
 
 FILES, FRAMES = ("parquet", "csv", "jsonl"), ("arrow", "polars", "pandas")
 NAMES = ("a", "order", "first name", "größe", "o'q\"")
-# Few values, so that they repeat and fall on bounds. The times lie on and beside the ends of the judged window.
+# Few values, so that they repeat and fall on bounds. The times lie on and beside the ends of the evaluated window.
 VALUES = {
     "string": ["a", "A", "", "ab", "NA", "007", "O'Hare", "ü😀", "a\n", "10.0.0.1"],
     "integer": [0, 1, 2, -3, 128, 2**53 + 1],
@@ -159,23 +159,25 @@ class Case:
 @st.composite
 def cases(draw, form):
     declared = [draw(fields(name)) for name in draw(some(NAMES))]
-    scalars = [each for each in declared if each["logicalType"] in VALUES]
+    scalars = [column for column in declared if column["logicalType"] in VALUES]
     rules, links = [{"id": "n", "metric": "rowCount", **draw(limits(percent=False))}], []
     if len(scalars) > 1:
-        together = {"properties": [each["name"] for each in scalars]}
+        together = {"properties": [column["name"] for column in scalars]}
         rules.append({"id": "pair", "metric": "duplicateValues", "arguments": together, **draw(limits())})
-    if len(linked := [each for each in scalars if each["logicalType"] in PARENTS[0]]) > 1:
-        sides = {"from": [f"t.{each['name']}" for each in linked], "to": [f"u.{f['logicalType']}" for f in linked]}
+    if len(linked := [column for column in scalars if column["logicalType"] in PARENTS[0]]) > 1:
+        sides = {"from": [f"t.{column['name']}" for column in linked], "to": [f"u.{f['logicalType']}" for f in linked]}
         links.append({"id": "link", **sides})
     window = form in FILES and draw(pick([None, None, "UTC", "Europe/Berlin"]))
     declared.append(field("at", "timestamp", required=True))
     files, schemas = [], []
     for _ in range(draw(st.integers(1, 3 if form in FILES else 1))):
-        kept = [each for each in declared if form == "jsonl" or each["name"] == "at" or draw(st.integers(0, 7)) < 7]
-        columns = {each["name"]: stored(draw, each, form) for each in draw(st.permutations(kept))}
+        kept = [
+            column for column in declared if form == "jsonl" or column["name"] == "at" or draw(st.integers(0, 7)) < 7
+        ]
+        columns = {column["name"]: stored(draw, column, form) for column in draw(st.permutations(kept))}
         row = st.fixed_dictionaries({name: values for name, (_, values) in columns.items()})
         size = draw(pick([4, 6, 2, 1, 0]))
-        rows = [dict(each) for each in draw(st.lists(row, min_size=size, max_size=size))]
+        rows = [dict(drawn) for drawn in draw(st.lists(row, min_size=size, max_size=size))]
         files.append(File(list(columns), rows))
         schemas.append(pa.schema({name: arrow for name, (arrow, _) in columns.items()}))
     made = document(
@@ -211,7 +213,7 @@ def as_frame(form, table):
     return pl.from_arrow(table) if form == "polars" else table
 
 
-def checked(case):
+def check_case(case):
     """The results about `t`."""
     with tempfile.TemporaryDirectory(dir=".") as name:
         folder, batch = Path(name), None
@@ -236,7 +238,7 @@ def share(divisor):
 @given(data=st.data())
 def test_the_engine_agrees_with_the_oracle(form, data):
     case = data.draw(cases(form))
-    results, expected = checked(case), Oracle(case.document, case.files, PARENTS, NOW).verdicts()
+    results, expected = check_case(case), Oracle(case.document, case.files, PARENTS, NOW).results()
     found = {r.id: (r.status, r.value) for r in results}
     assert found.keys() == expected.keys()
     assert not [(r.id, found[r.id], expected[r.id], r.message) for r in results if found[r.id] != expected[r.id]]
@@ -268,7 +270,7 @@ def with_only(made, declaration):
 @share(10)
 @given(case=pick([*FILES, "arrow"]).flatmap(cases))
 def test_a_shared_scan_equals_separate_scans(case):
-    def verdict(result):
+    def summary(result):
         return (
             result.status,
             result.value,
@@ -276,9 +278,9 @@ def test_a_shared_scan_equals_separate_scans(case):
             [(sample.place[-5:], sample.values) for sample in result.samples],
         )
 
-    together, apart = {r.id: verdict(r) for r in checked(case)}, {}
+    together, apart = {r.id: summary(r) for r in check_case(case)}, {}
     for declaration in declarations(case.document):
-        alone = {r.id: verdict(r) for r in checked(replace(case, document=with_only(case.document, declaration)))}
+        alone = {r.id: summary(r) for r in check_case(replace(case, document=with_only(case.document, declaration)))}
         assert alone == {name: together[name] for name in alone}
         apart |= alone
     assert apart == together
@@ -292,5 +294,5 @@ def test_every_declared_rule_gives_one_result_with_an_id_of_its_own(case, unread
         node["quality"] = rules * 2
     implied = sum(1 + ("name" in node) for node in nodes(case.document)[1:])  # `type` and `present`
     of_the_table = len(("source", "wellFormed", "undeclared"))
-    ids = [result.id for result in checked(replace(case, files=[], schemas=[]) if unreadable else case)]
+    ids = [result.id for result in check_case(replace(case, files=[], schemas=[]) if unreadable else case)]
     assert len(ids) == len(set(ids)) == of_the_table + implied + len(list(declarations(case.document)))

@@ -27,8 +27,8 @@ AT = field("at", "timestamp")
 COUNT = [{"metric": "rowCount", "mustBeGreaterThan": 0}]
 
 
-def freshness(values, declared=AT, promise=None, as_of=NOW):
-    report = check(declared, slaProperties=promise or latency(), data={"at": values}, as_of=as_of)
+def freshness(values, declared=AT, sla=None, as_of=NOW):
+    report = check(declared, slaProperties=sla or latency(), data={"at": values}, as_of=as_of)
     return report.results[-1]
 
 
@@ -51,8 +51,8 @@ def test_a_timestamp_without_a_zone_is_in_the_fields_zone_else_utc(far_from_utc)
 
 def test_freshness_is_the_age_of_the_newest_row():
     limit = [{"property": "freshness", "value": 1.5, "unit": "h"}]
-    assert freshness([NOW - DAY, NOW - 1.5 * HOUR], promise=limit).status == "pass"
-    late = freshness([NOW - 1.5 * HOUR - timedelta(seconds=1)], promise=limit)
+    assert freshness([NOW - DAY, NOW - 1.5 * HOUR], sla=limit).status == "pass"
+    late = freshness([NOW - 1.5 * HOUR - timedelta(seconds=1)], sla=limit)
     assert (late.status, late.value, late.expected) == ("fail", 5401, "at most 1 h 30 min old")
 
 
@@ -74,19 +74,19 @@ def test_freshness_fails_when_every_timestamp_is_null():
 
 def test_frequency_and_time_of_availability():
     daily = [{"property": "frequency", "value": 1, "unit": "d"}]
-    assert [freshness([NOW - hours * HOUR], promise=daily).status for hours in (24, 25)] == ["pass", "fail"]
+    assert [freshness([NOW - hours * HOUR], sla=daily).status for hours in (24, 25)] == ["pass", "fail"]
     assert [freshness([date(2026, m, d)], field("at", "date"), daily).status for m, d in ((3, 1), (2, 28))] == [
         "pass",
         "fail",
     ]
     by_nine = [{"property": "timeOfAvailability", "value": "09:00+01:00"}]
     yesterdays = [NOW - DAY]
-    assert [freshness(yesterdays, promise=by_nine, as_of=NOW + h * HOUR).status for h in (1, 3)] == ["pass", "fail"]
-    assert freshness([NOW], promise=by_nine, as_of=NOW + 3 * HOUR).status == "pass"
+    assert [freshness(yesterdays, sla=by_nine, as_of=NOW + h * HOUR).status for h in (1, 3)] == ["pass", "fail"]
+    assert freshness([NOW], sla=by_nine, as_of=NOW + 3 * HOUR).status == "pass"
 
 
-def test_a_promise_about_an_unknown_field_is_an_error():
-    assert freshness([NOW], promise=latency(element="t.att")).status == "error"
+def test_an_sla_about_an_unknown_field_is_an_error():
+    assert freshness([NOW], sla=latency(element="t.att")).status == "error"
 
 
 @pytest.mark.parametrize(("day", "hours"), [(date(2026, 3, 29), 23), (date(2026, 10, 25), 25), (date(2026, 6, 1), 24)])
@@ -114,7 +114,7 @@ def test_a_window_closes_after_its_delay_and_excludes_its_end():
     assert (open_.window.end, result(open_, "rowCount").status) == (MIDNIGHT - DAY, "fail")
 
 
-def test_check_judges_the_newest_window_but_schema_and_freshness_on_everything():
+def test_check_evaluates_the_newest_window_but_schema_and_freshness_on_everything():
     parquet("lake/old.parquet", at=[NOW - 5 * DAY, NOW - DAY], x=[-1, 1])
     parquet("lake/new.parquet", at=[NOW - HOUR], x=[-1], extra=[1])
     report = check(AT, field("x", "integer", minimum=0), path="lake", slaProperties=latency(), ours={"window": DAILY})
@@ -136,7 +136,7 @@ def test_a_key_that_repeats_an_earlier_windows_is_a_duplicate_in_the_later_one()
     assert (found.value, found.samples[0].place) == (1, "t.parquet row 1")
 
 
-def test_the_window_columns_own_rules_are_judged_on_every_row():
+def test_the_window_columns_own_rules_are_evaluated_on_every_row():
     text("t.csv", "at,x\n2026-03-01 10:00,1\n,2\nyesterday,3\n")
     report = check(
         field("at", "timestamp", required=True), field("x", "integer", maximum=1), path="t.csv", ours={"window": DAILY}

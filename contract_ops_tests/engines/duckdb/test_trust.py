@@ -96,7 +96,7 @@ def test_sql_has_a_time_limit(monkeypatch):
     assert ("time limit" in result(report, "sql").message, result(report, "required").status) == (True, "fail")
 
 
-def test_now_is_the_time_that_is_judged():
+def test_now_is_the_time_that_is_evaluated():
     rules = [
         own("condition", expression="\"at\" > NOW() - INTERVAL 1 HOUR AND 'now()' <> ''"),
         query("SELECT day(current_date)", mustBe=2),
@@ -194,13 +194,13 @@ def test_text_stays_text_in_slack_and_markdown(slack):
     assert (r"\<b\>\|" in page, "<b>" in page, "](https://example.com" in page) == (True, False, False)
 
 
-@pytest.mark.parametrize("fault", [500, "drop", "invalid_auth"])
+@pytest.mark.parametrize("error", [500, "drop", "invalid_auth"])
 @pytest.mark.parametrize("by_webhook", [False, True])
-def test_slacks_credentials_reach_no_log_and_no_history(cli, slack, caplog, monkeypatch, by_webhook, fault):
+def test_slacks_credentials_reach_no_log_and_no_history(cli, slack, caplog, monkeypatch, by_webhook, error):
     if by_webhook:
         monkeypatch.delenv("SLACK_BOT_TOKEN")
         monkeypatch.setenv("SLACK_WEBHOOK_URL", slack.webhook_url)
-    slack.script = [fault]
+    slack.script = [error]
     parquet(x=["b"])
     finished = cli("run", write_contract(field("x", enum=["a"])))
     with duckdb.connect(".contract-ops/history.duckdb") as store:

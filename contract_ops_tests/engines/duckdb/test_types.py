@@ -66,7 +66,7 @@ def test_leading_zeros_stay_in_text():
         ("object", [[1]]),
     ],
 )
-def test_parquet_is_judged_by_its_own_types(kind, values):
+def test_parquet_is_evaluated_by_its_own_types(kind, values):
     assert failures(check(field("x", kind), data=parquet(x=values))) == {"x.type": 1}
 
 
@@ -113,13 +113,13 @@ def test_one_physical_type_in_two_spellings_is_equal(stored, same, other):
     assert result(check(field("x", None, physicalType=other), data=path), "physicalType").status != "pass"
 
 
-def test_a_physical_type_is_judged_by_the_values_where_a_file_has_none():
+def test_a_physical_type_is_evaluated_by_the_values_where_a_file_has_none():
     assert in_csv(field("x", physicalType="varchar(2)"), "ab", "abc") == {"x.physicalType": 1}
     assert in_csv(field("x", "integer", physicalType="smallint"), 32767, 32768) == {"x.physicalType": 1}
     assert in_csv(field("x", "number", physicalType="decimal(3,1)"), "99.9", "100", "0.25") == {"x.physicalType": 2}
 
 
-def test_a_uuid_and_a_length_are_judged_by_the_values_too():
+def test_a_uuid_and_a_length_are_evaluated_by_the_values_too():
     good = "123e4567-e89b-12d3-a456-426614174000"
     assert in_csv(field("x", physicalType="uuid"), good, "abc", "") == {"x.physicalType": 1}
     assert in_csv(field("x", "integer", physicalType="varchar(2)"), 12, 123) == {"x.physicalType": 1}

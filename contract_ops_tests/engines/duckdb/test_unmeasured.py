@@ -129,7 +129,7 @@ def test_a_key_that_a_json_record_lacks_is_null():
     }
 
 
-def test_files_of_one_glob_are_each_judged_by_their_own_types_and_named():
+def test_files_of_one_glob_are_each_evaluated_by_their_own_types_and_named():
     parquet("lake/a.parquet", x=[1], y=["a"], z=["a"])
     parquet("lake/b.parquet", x=["2"])
     parquet("lake/c.parquet", z=["c"], y=["c"], x=[2.5])

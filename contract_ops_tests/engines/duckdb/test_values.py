@@ -10,7 +10,7 @@ from contract_ops_tests.building import check, failures, field, own, query, resu
 from contract_ops_tests.engines.duckdb.writing import in_csv, metric
 
 
-def test_only_the_rules_about_nulls_judge_a_null():
+def test_only_the_rules_about_nulls_evaluate_a_null():
     rules = [metric("nullValues"), metric("missingValues"), metric("duplicateValues")]
     rules += [metric("invalidValues", arguments={"validValues": ["a"]}), own("condition", expression="x = 'a'")]
     strict = field(
@@ -55,7 +55,7 @@ def test_a_tuple_is_ignored_only_if_wholly_null():
     assert failures(check(field("a"), field("b"), quality=[rule], data=data)) == {"duplicateValues": 1}
 
 
-def test_a_primary_key_is_judged_on_the_whole_tuple():
+def test_a_primary_key_is_evaluated_on_the_whole_tuple():
     keys = field("a", primaryKey=True), field("b", "integer", primaryKey=True)
     assert failures(check(*keys, data={"a": ["x", "x", "y"], "b": [1, 2, 1]})) == {}
     assert failures(check(*keys, data={"a": ["x", "x", "y", "y"], "b": [1, 1, None, None]})) == {"primaryKey": 3}

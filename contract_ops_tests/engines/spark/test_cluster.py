@@ -29,26 +29,26 @@ from contract_ops_tests.building import (
 pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.usefixtures("spark")]
 
 
-def both(cli):
+def check_on_both_engines(cli):
     """The results by id, once they are known to be alike."""
-    local, spread = (
+    local, distributed = (
         cli("check", "c.yaml", "--as-of", NOW.isoformat(), "--format", "json", "--engine", engine)
         for engine in ("duckdb", "spark")
     )
-    assert (spread.records, spread.code) == (local.records, local.code)
-    return {result["id"].removeprefix("t."): result for result in spread.records[0]["results"]}
+    assert (distributed.records, distributed.code) == (local.records, local.code)
+    return {result["id"].removeprefix("t."): result for result in distributed.records[0]["results"]}
 
 
 def test_a_run_records_the_same_reports_and_profiles(monkeypatch):
-    chance = random.Random(1)
+    rng = random.Random(1)
     for number in range(4):
         columns = {
-            "at": [None if i == 7 else MIDNIGHT - chance.randrange(1, 90) * HOUR for i in range(60)],
-            "id": [None if i == 3 else chance.randrange(900) for i in range(60)],
-            "price": [round(chance.lognormvariate(3, 1) - 3, 2) for _ in range(60)],
-            "kind": chance.choices(["a", "b", "B ", None], [9, 9, 1, 1], k=60),
-            "tags": [[chance.randrange(3000) for _ in range(chance.randrange(3))] for _ in range(60)],
-            "buyer": [chance.randrange(12) for _ in range(60)],
+            "at": [None if i == 7 else MIDNIGHT - rng.randrange(1, 90) * HOUR for i in range(60)],
+            "id": [None if i == 3 else rng.randrange(900) for i in range(60)],
+            "price": [round(rng.lognormvariate(3, 1) - 3, 2) for _ in range(60)],
+            "kind": rng.choices(["a", "b", "B ", None], [9, 9, 1, 1], k=60),
+            "tags": [[rng.randrange(3000) for _ in range(rng.randrange(3))] for _ in range(60)],
+            "buyer": [rng.randrange(12) for _ in range(60)],
         }
         parquet(f"t/{number}.parquet", **{k: v for k, v in columns.items() if (number, k) != (2, "kind")})
     Path("t/4.parquet").write_bytes(Path("t/0.parquet").read_bytes())
@@ -91,7 +91,7 @@ def test_keys_are_compared_by_value_whichever_type_holds_them(cli):
     parquet("t/1.parquet", x=decimals, a=["a", "b", "null", None, "c"], b=[",b", None, "b", None, None])
     pairs = {"metric": "duplicateValues", "mustBe": 0, "arguments": {"properties": ["a", "b"]}}
     write_contract(field("x", "number", unique=True), field("a"), field("b"), quality=[pairs], path="t/*.parquet")
-    results = both(cli)
+    results = check_on_both_engines(cli)
     assert (results["x.unique"]["value"], results["duplicateValues"]["value"]) == (4, 1)
 
 
@@ -100,7 +100,7 @@ def test_one_file_settles_how_another_writes_dates_and_bad_lines_are_counted(cli
     text("t/1.csv", "")
     text("t/2.csv", "day;n\n13/02/2026;x\n01/02/2026;5\n")
     write_contract(field("day", "date", unique=True, minimum="2026-02-01"), field("n", "integer"), path="t/*.csv")
-    results = both(cli)
+    results = check_on_both_engines(cli)
     assert [results[name]["value"] for name in ("day.unique", "day.minimum", "n.type", "wellFormed")] == [1, 0, 1, 1]
 
 
@@ -109,7 +109,7 @@ def test_early_partitions_are_pruned_alike(cli):
         text(f"t/at={(MIDNIGHT - days_ago * DAY).date()}/0.json", json.dumps({"n": -days_ago}))
     fields = field("at", "date"), field("n", "integer", minimum=0)
     write_contract(*fields, path="t/*/*.json", ours={"window": DAILY}, slaProperties=latency(30))
-    assert "not read" in both(cli)["source"]["message"]
+    assert "not read" in check_on_both_engines(cli)["source"]["message"]
 
 
 def test_what_cannot_be_distributed_or_read_alike_says_so(cli):
@@ -123,9 +123,9 @@ def test_what_cannot_be_distributed_or_read_alike_says_so(cli):
     assert "cannot be distributed" in cli("lint", "c.yaml").out
 
 
-def test_a_damaged_file_is_an_error_and_no_verdict(cli):
+def test_a_damaged_file_is_an_error_and_not_a_failure(cli):
     parquet("t/0.parquet", n=[1])
     Path("t/1.parquet").write_bytes(Path("t/0.parquet").read_bytes()[:-9])
     write_contract(field("n", "integer"), path="t/*.parquet")
-    results = both(cli)
+    results = check_on_both_engines(cli)
     assert (results["source"]["status"], results["n.type"]["status"]) == ("error", "skip")

@@ -1,15 +1,19 @@
-"""Type one part's values as its contract declares them, at every depth, and note how the part differs from it."""
+"""Cast one part's columns to their declared types, at every depth, and note how the part differs from the contract.
+
+An object becomes a struct of its members' cells, named `m0`, `m1` and so on. An array or a vector becomes a list of
+structs with each item's cell in `m0`, and a map the same with the key in `m0` and the value in `m1`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from contract_ops.common import sql
-from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, TEMPORAL_TYPES, Field
+from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.engines.duckdb.casting import datetimes, numbers
+from contract_ops.engines.duckdb.casting.booleans import parse_boolean
 from contract_ops.engines.duckdb.casting.expressions import (
     NULL_VALUE,
     AmbiguousValueError,
@@ -19,302 +23,289 @@ from contract_ops.engines.duckdb.casting.expressions import (
     maybe_blank_predicate,
     trim_spaces,
 )
-from contract_ops.engines.duckdb.column_matching import guess_renamed_column, match_columns
+from contract_ops.engines.duckdb.casting.format_detection import FormatDetector
+from contract_ops.engines.duckdb.casting.native_types import can_hold, has_physical_kind, is_json_in_text
+from contract_ops.engines.duckdb.column_matching import ColumnMatches, guess_renamed_column, match_columns
 from contract_ops.model.measurements import ObservedSchema, StoredType
 from contract_ops.sources.model import ColumnForm, Source, SourcePart
 
-_TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
-_TEXT_KINDS = ("varchar", "enum", "uuid")
-_MAX_KEYS = 1000  # of a nested JSON object, beyond which it is a map in all but name
+_MAX_JSON_KEYS = 1000  # of a nested JSON object, beyond which it is a map in all but name
 
-Setting = TypeVar("Setting", str, bool)
+# These stand for elements that the contract does not describe, so they have no entry in the observed schema.
+_UNTYPED_ELEMENT = Field(name="", path="", column="")
+_VECTOR_COMPONENT = replace(_UNTYPED_ELEMENT, type="number")
 
-ANY = Field(name="", path="", column="")
-_COMPONENT = replace(ANY, type="number")
+_SettingValue = TypeVar("_SettingValue", str, bool)
+_NamedValues = list[tuple[str, RawValue]]  # a part's columns or an object's members; a name may occur twice
 
 
 def element_fields(field: Field) -> tuple[Field, ...]:
-    """The members of an array, a map or a vector, whether or not the contract describes them."""
-    return field.members or (_COMPONENT if field.type == "vector" else ANY,)
+    """Return the members of an array, a map or a vector, whether or not the contract describes them."""
+    return field.members or (_VECTOR_COMPONENT if field.type == "vector" else _UNTYPED_ELEMENT,)
 
 
 class PartCaster:
-    def __init__(self, source: Source, index: int, shape: ObservedSchema) -> None:
-        self.source, self.index, self.schema = source, index, shape
+    """Builds the typed cells of one part of a source, and records what it finds there in the table's schema."""
+
+    def __init__(self, source: Source, index: int, schema: ObservedSchema) -> None:
+        self.source = source
+        self.index = index
+        self.schema = schema
         self.part: SourcePart = source.parts[index]
-        self.marks = cache(lambda raw: numbers.count_decimal_marks(raw, self.survey))
-        self.orders = cache(lambda raw: datetimes.count_date_orders(raw, self.survey))
-        self.columns: dict[Field, RawValue] = {}
+        self.columns: dict[Field, RawValue] = {}  # this and the next are set by `cast_fields`
         self.undeclared_columns: dict[str, RawValue] = {}
+        self._detector = FormatDetector(source, self.part)
         self._stored_types = {column.sql: column.stored_type for column in self.part.columns}
-        self._as_stored: dict[str, str] = {}  # the SQL of JSON values before their nulls were made null
+        self._original_json: dict[str, str] = {}  # the SQL of JSON values before their nulls were normalized
 
     def cast_fields(self, fields: Sequence[Field]) -> list[Cell]:
-        named = [(c.name, RawValue(c.sql, c.form, self.part.relation, c.type)) for c in self.part.columns]
-        if any(field.contains_classified for field in fields) and self._lacks_header(fields):
-            named = [
-                (f"column {n}" if name in self.part.header else name, raw) for n, (name, raw) in enumerate(named, 1)
-            ]
-        self.columns, self.undeclared_columns = self._matched(fields, named, "", self.part.sparse)
-        return [self._cell(field, self.columns[field]) for field in fields]
+        """Return a cell for each of the table's declared columns. An absent column gives a null cell."""
+        columns = self._named_columns(fields)
+        self.columns, self.undeclared_columns = self._match(fields, columns, "", self.part.sparse)
+        return [self._cast(field, self.columns[field]) for field in fields]
 
     def is_always_well_typed(self, field: Field, cell: Cell) -> bool:
-        """Whether the cell has a value wherever the column has one, so that none can be of the wrong type."""
+        """Return whether a column's cast cannot fail, so that none of its values can be of the wrong type."""
         raw = self.columns[field]
-        same = (raw.text, f"({raw.sql})", f"({numbers.cast_to_bigint(raw)})")
-        return raw.form in (ColumnForm.NATIVE, ColumnForm.TEXT) and cell.value in same
+        infallible_casts = (raw.text, f"({raw.sql})", f"({numbers.cast_to_bigint(raw)})")
+        return raw.form in (ColumnForm.NATIVE, ColumnForm.TEXT) and cell.value in infallible_casts
 
-    def _lacks_header(self, fields: Sequence[Field]) -> bool:
-        """Then what was taken for the names may be a row of values, which messages must not quote."""
-        own = self.part.header
-        return bool(own) and not any(match_columns(fields, own).candidates.values())
+    def _named_columns(self, fields: Sequence[Field]) -> _NamedValues:
+        """Return the part's columns with their names.
 
-    def survey(self, raw: RawValue, aggregates: list[str]) -> list[Any]:
-        query = f"SELECT {', '.join(aggregates)} FROM {raw.scope}"
-        return list(self.source.connection.execute(query).fetchall()[0]) if raw.scope else [None] * len(aggregates)
+        A header that matches no field may be a row of values. Messages must not quote those if any is classified, so
+        the columns are then numbered instead.
+        """
+        hide_header = any(field.contains_classified for field in fields) and self._has_unrecognized_header(fields)
+        columns = []
+        for number, column in enumerate(self.part.columns, 1):
+            name = f"column {number}" if hide_header and column.name in self.part.header else column.name
+            columns.append((name, RawValue(column.sql, column.form, self.part.relation, column.type)))
+        return columns
 
-    def _matched(
-        self, fields: Sequence[Field], named: list[tuple[str, RawValue]], above: str, sparse: bool
+    def _has_unrecognized_header(self, fields: Sequence[Field]) -> bool:
+        """Return whether the part took its column names from a row in which no field's name is found."""
+        return bool(self.part.header) and not any(match_columns(fields, self.part.header).candidates.values())
+
+    def _match(
+        self, fields: Sequence[Field], values: _NamedValues, path_prefix: str, sparse: bool
     ) -> tuple[dict[Field, RawValue], dict[str, RawValue]]:
-        names = [name for name, _ in named]
-        matching, found = match_columns(fields, names), {}
-        for field, candidates in matching.candidates.items():
-            found[field] = self._prepared(field, named[candidates[0]][1]) if len(candidates) == 1 else NULL_VALUE
-            if len(candidates) > 1 or not (candidates or sparse or field.derived):
-                shape = self.schema.fields[field]
-                shape.absent_from += self.part.labels
-                shape.absent_parts.append(self.index)
-                shape.conflicting_columns = shape.conflicting_columns or tuple(names[index] for index in candidates)
-                fitting = [index for index in matching.undeclared if _fits(field, named[index][1])]
-                shape.renamed_to = shape.renamed_to or guess_renamed_column(field, matching, names, fitting)
-        extra = dict(named[index] for index in matching.undeclared)
-        if fields:
-            self.schema.undeclared_columns += [
-                above + name for name in extra if above + name not in self.schema.undeclared_columns
-            ]
-        return found, extra
+        """Return each field's value, and the undeclared values by name. Absent and undeclared names are recorded.
 
-    def _prepared(self, field: Field, raw: RawValue) -> RawValue:
-        """The same value, with every spelling of null made null and JSON seen as JSON."""
-        stored_as_json = bool(field.physical and "JSON" in field.physical.kinds)
-        if raw.form is ColumnForm.NATIVE:
-            if raw.kind == "null":
-                return NULL_VALUE
-            if str(raw.type) != "JSON" or (stored_as_json and field.type == "string"):
-                if field in self.schema.fields:
-                    fits = _fits(field, raw)
-                    self.schema.fields[field].stored_types.append(
-                        StoredType(
-                            self.index,
-                            self.part.labels,
-                            self._stored_types.get(raw.sql) or str(raw.type),
-                            fits,
-                            self.part.exact_types,
-                        )
-                    )
-                return (
-                    replace(raw, form=ColumnForm.TEXT)
-                    if stored_as_json and raw.kind == "varchar" and field.type in NESTED_TYPES
-                    else raw
-                )
-            raw = replace(raw, form=ColumnForm.JSON)
-        stored = raw.sql
+        With `sparse`, as in JSON, a field that no record has is null and not absent.
+        """
+        matches = match_columns(fields, [name for name, _ in values])
+        matched = {}
+        for field, candidates in matches.candidates.items():
+            if len(candidates) == 1:
+                _, raw = values[candidates[0]]
+                matched[field] = self._normalize(field, raw)
+                continue
+            matched[field] = NULL_VALUE
+            may_be_absent = sparse or field.derived
+            if candidates or not may_be_absent:
+                self._record_absent(field, matches, values)
+        undeclared = dict(values[index] for index in matches.undeclared)
+        if fields:
+            self._record_undeclared([path_prefix + name for name in undeclared])
+        return matched, undeclared
+
+    def _record_absent(self, field: Field, matches: ColumnMatches, values: _NamedValues) -> None:
+        """Record that a field matches no column of this part, or several, and what it may have been renamed to."""
+        names = [name for name, _ in values]
+        observed = self.schema.fields[field]
+        observed.absent_from += self.part.labels
+        observed.absent_parts.append(self.index)
+        if not observed.conflicting_columns:
+            observed.conflicting_columns = tuple(names[index] for index in matches.candidates[field])
+        if not observed.renamed_to:
+            compatible = [index for index in matches.undeclared if can_hold(values[index][1], field)]
+            observed.renamed_to = guess_renamed_column(field, matches, names, compatible)
+
+    def _record_undeclared(self, paths: Sequence[str]) -> None:
+        """Record the undeclared columns or members that no earlier part had."""
+        self.schema.undeclared_columns += [path for path in paths if path not in self.schema.undeclared_columns]
+
+    def _record_stored_type(self, field: Field, raw: RawValue) -> None:
+        """Record the native type in which this part stores a field."""
+        if field in self.schema.fields:
+            type_name = self._stored_types.get(raw.sql) or str(raw.type)
+            stored = StoredType(self.index, self.part.labels, type_name, can_hold(raw, field), self.part.exact_types)
+            self.schema.fields[field].stored_types.append(stored)
+
+    def _record_setting(self, field: Field, setting: str, value: _SettingValue | None) -> _SettingValue | None:
+        """Record a reader setting that a field's text is read with, and return its value."""
+        if value is not None and field in self.schema.fields:
+            self.schema.fields[field].reader_settings.add((setting, value))
+        return value
+
+    def _normalize(self, field: Field, raw: RawValue) -> RawValue:
+        """Return a value ready to be cast: in the form that it is to be read in, and with real nulls."""
+        if raw.form is not ColumnForm.NATIVE:
+            return self._normalize_nulls(field, raw)
+        if raw.kind == "null":
+            return NULL_VALUE
+        wants_json_text = field.type == "string" and has_physical_kind(field, "JSON")
+        if str(raw.type) == "JSON" and not wants_json_text:
+            return self._normalize_nulls(field, replace(raw, form=ColumnForm.JSON))
+        self._record_stored_type(field, raw)
+        return replace(raw, form=ColumnForm.TEXT) if is_json_in_text(raw, field) else raw
+
+    def _normalize_nulls(self, field: Field, raw: RawValue) -> RawValue:
+        """Make null a JSON null, a blank where no string is expected, and any of the reader's null values."""
+        original_sql = raw.sql
         if raw.form is ColumnForm.JSON:
             raw = raw.null_if(f"json_type({raw.sql}) = 'NULL'")
-        elif (
-            field.type not in ("string", None) and self.survey(raw, [f"bool_or({maybe_blank_predicate(raw.text)})"])[0]
-        ):
-            raw = raw.null_if(blank_predicate(raw.text))  # only then, as every use of the value repeats the test
-        nulls = self.source.reader.null_values
-        raw = raw.null_if(sql.in_list(trim_spaces(raw.text), nulls)) if nulls else raw
+        elif field.type not in ("string", None) and self._may_have_blanks(raw):
+            raw = raw.null_if(blank_predicate(raw.text))  # only where needed, as every use of the value repeats it
+        if null_values := self.source.reader.null_values:
+            raw = raw.null_if(sql.in_list(trim_spaces(raw.text), null_values))
         if raw.form is ColumnForm.JSON:
-            self._as_stored[raw.sql] = stored
+            self._original_json[raw.sql] = original_sql
         return raw
 
-    def _cell(self, field: Field, raw: RawValue) -> Cell:
-        usable = raw if _fits(field, raw) else NULL_VALUE
-        cell = Cell("NULL", f"({raw.sql} IS NULL)", raw.text)
+    def _may_have_blanks(self, raw: RawValue) -> bool:
+        """Scan a text column, and return whether any of its values may be blank."""
+        (found,) = self._detector.run_aggregates(raw, [f"bool_or({maybe_blank_predicate(raw.text)})"])
+        return bool(found)
+
+    def _cast(self, field: Field, raw: RawValue) -> Cell:
+        """Return a field's cell. It has no values if the column's type cannot hold them, or if they are ambiguous."""
+        usable = raw if can_hold(raw, field) else NULL_VALUE
+        cell = Cell(value="NULL", null=f"({raw.sql} IS NULL)", raw=raw.text)
         try:
             if field.type in TEMPORAL_TYPES:
-                return self._time(field, usable, cell)
-            value = self._value(field, usable)
+                return self._cast_time(field, usable, cell)
+            value = self._cast_value(field, usable)
             return replace(cell, value=value if value == cell.raw else f"({value})")
         except AmbiguousValueError as ambiguity:
             if field in self.schema.fields:
                 self.schema.fields[field].ambiguity = str(ambiguity)
-            return replace(cell, value=self._cell(field, NULL_VALUE).value)
+            return replace(cell, value=self._cast(field, NULL_VALUE).value)
 
-    def _value(self, field: Field, raw: RawValue) -> str:
+    def _cast_value(self, field: Field, raw: RawValue) -> str:
+        """Return SQL for the typed value of any field but a date or time."""
         if field.type in NUMERIC_TYPES:
-            if raw.form is ColumnForm.NATIVE:
-                return numbers.cast_native_number(raw, field.type == "integer")
-            return numbers.parse_number(
-                raw,
-                field.type == "integer",
-                self.marks(raw),
-                lambda: self._noted(field, "decimal", self._mark(raw)),
-                self.survey,
-            )
+            return self._cast_number(field, raw)
         if field.type == "boolean":
-            return _boolean(raw)
+            return parse_boolean(raw)
         if field.type == "string":
             return raw.written_text if raw.form is ColumnForm.JSON else raw.text
         if field.type is None:
             return raw.sql if raw.form is ColumnForm.NATIVE else raw.text
         if raw.form in (ColumnForm.TEXT, ColumnForm.SHEET):
             raw = replace(raw, sql=f"try_cast({raw.text} AS JSON)", form=ColumnForm.JSON)
-        return self._object(field, raw) if field.type == "object" else self._list(field, raw)
+        return self._cast_object(field, raw) if field.type == "object" else self._cast_collection(field, raw)
 
-    def _noted(self, field: Field, setting: str, value: Setting | None) -> Setting | None:
-        if value is not None and field in self.schema.fields:
-            self.schema.fields[field].reader_settings.add((setting, value))
-        return value
+    def _cast_number(self, field: Field, raw: RawValue) -> str:
+        """Return SQL for the value of an integer or number field."""
+        is_integer = field.type == "integer"
+        if raw.form is ColumnForm.NATIVE:
+            return numbers.cast_native_number(raw, is_integer)
 
-    def _siblings(self, kinds: Sequence[str]) -> list[RawValue]:
-        plain = (
-            (field, raw)
-            for field, raw in self.columns.items()
-            if "format" not in field.options or field.type in NUMERIC_TYPES
-        )
-        return [raw for field, raw in plain if field.type in kinds and raw.form is not ColumnForm.NATIVE]
+        def detect_mark() -> str | None:
+            return self._record_setting(field, "decimal", self._detector.detect_decimal_mark(raw, self.columns))
 
-    def _mark(self, raw: RawValue) -> str | None:
-        """The setting, else what the column shows, else what the file's other numbers or its separator show."""
-        own = self.marks(raw)
-        if settled := self.source.reader.decimal or own.evident_mark:
-            return settled
-        shown = {self.marks(other).evident_mark for other in self._siblings(NUMERIC_TYPES)} - {None}
-        if len(shown) == 1:
-            return shown.pop()
-        return "." if self.part.comma_separated and own.either == own.either_with_point else None
+        counts = self._detector.decimal_mark_counts(raw)
+        return numbers.parse_number(raw, is_integer, counts, detect_mark, self._detector.run_aggregates)
 
-    def _day_first(self, raw: RawValue) -> bool | None:
-        for settled in (self.source.reader.day_first, self.orders(raw).evident_day_first):
-            if settled is not None:
-                return settled
-        shown = {self.orders(other).evident_day_first for other in self._siblings(("date", "timestamp"))} - {None}
-        return shown.pop() if len(shown) == 1 else None
-
-    def _time(self, field: Field, raw: RawValue, cell: Cell) -> Cell:
+    def _cast_time(self, field: Field, raw: RawValue, cell: Cell) -> Cell:
+        """Fill in the cell of a date, time or timestamp field."""
         if datetimes.is_native_time(raw, field):
             value, zoned = datetimes.cast_native_time(raw, field)
             return replace(cell, value=f"({value})", zoned=zoned)
-        orders = self.orders(raw) if field.type != "time" else datetimes.DateOrderCounts()
-        value, zoned, misspelt = datetimes.parse_time(
-            raw, field, orders, lambda: self._noted(field, "day_first", self._day_first(raw))
-        )
+
+        def detect_day_first() -> bool | None:
+            return self._record_setting(field, "day_first", self._detector.detect_day_first(raw, self.columns))
+
+        counts = datetimes.DateOrderCounts() if field.type == "time" else self._detector.date_order_counts(raw)
+        value, zoned, misspelt = datetimes.parse_time(raw, field, counts, detect_day_first)
         return replace(cell, value=f"({value})", zoned=f"({zoned})", misspelt=misspelt)
 
-    def _object(self, field: Field, raw: RawValue) -> str:
-        """A struct of the members' cells, and of `keys`: the names of the members that are set."""
-        if raw.kind == "struct":
-            named = [
-                (name, replace(raw, sql=f"struct_extract_at({raw.sql}, {index})", type=kind))
-                for index, (name, kind) in enumerate(raw.type.children, 1)
-            ]
-            whole = f"{raw.sql} IS NOT NULL"
-            set_keys = ", ".join(
-                f"CASE WHEN {member.sql} IS NOT NULL THEN {sql.literal(name)} END" for name, member in named
-            )
-            keys = f"list_filter([{set_keys}], lambda k: k IS NOT NULL)"
-        else:
-            raw = (
-                replace(raw, sql=f"to_json({raw.sql})", form=ColumnForm.JSON) if raw.form is ColumnForm.NATIVE else raw
-            )
-            # A null is no object however it is spelled, and testing for it again would double the SQL at each level.
-            raw = replace(raw, sql=self._as_stored.get(raw.sql, raw.sql))
-            named = [
-                (key, replace(raw, sql=f"json_extract({raw.sql}, {sql.literal(sql.json_pointer(key))})"))
-                for key in self._keys(field, raw)
-            ]
-            unrepeated = f"list_transform([json_keys({raw.sql})], lambda k: list_unique(k) = len(k))[1]"
-            whole = f"json_type({raw.sql}) = 'OBJECT' AND {unrepeated}"
-            set_entries = f"list_filter({_json_entries(raw)}, lambda k: k['value'] IS NOT NULL)"
-            keys = f"list_transform({set_entries}, lambda k: k['key'])"
-        found, _ = self._matched(field.members, named, f"{field.path}.", raw.kind != "struct")
-        members = {
-            f"m{index}": self._cell(member, found[member]).to_struct() for index, member in enumerate(field.members)
+    def _cast_object(self, field: Field, raw: RawValue) -> str:
+        """Return SQL for a struct of an object's cells, which also lists in `keys` the members that are not null."""
+        is_struct = raw.kind == "struct"
+        values, is_object, keys = _read_struct(raw) if is_struct else self._read_json_object(field, raw)
+        matched, _ = self._match(field.members, values, f"{field.path}.", sparse=not is_struct)
+        cells = {
+            f"m{index}": self._cast(member, matched[member]).to_struct() for index, member in enumerate(field.members)
         }
-        return f"CASE WHEN {whole} THEN {sql.struct({'keys': keys, **members})} END"
+        return f"CASE WHEN {is_object} THEN {sql.struct({'keys': keys, **cells})} END"
 
-    def _keys(self, field: Field, raw: RawValue) -> list[str]:
+    def _read_json_object(self, field: Field, raw: RawValue) -> tuple[_NamedValues, str, str]:
+        """Return a JSON object's members, SQL for whether it is valid, and SQL for its keys that are not null."""
+        raw = _as_json(raw)
+        # A null is no object however it is spelled, and testing for it again would double the SQL at each level.
+        raw = replace(raw, sql=self._original_json.get(raw.sql, raw.sql))
+        members = [
+            (key, replace(raw, sql=f"json_extract({raw.sql}, {sql.literal(sql.json_pointer(key))})"))
+            for key in self._find_json_keys(field, raw)
+        ]
+        has_unique_keys = f"list_transform([json_keys({raw.sql})], lambda k: list_unique(k) = len(k))[1]"
+        is_object = f"json_type({raw.sql}) = 'OBJECT' AND {has_unique_keys}"
+        set_entries = f"list_filter({_json_entries(raw)}, lambda k: k['value'] IS NOT NULL)"
+        return members, is_object, f"list_transform({set_entries}, lambda k: k['key'])"
+
+    def _find_json_keys(self, field: Field, raw: RawValue) -> list[str]:
+        """Scan a column of JSON objects, and return the keys that occur in it, with the declared ones first."""
         if not (raw.scope and field.members):
             return []
-        declared = sql.in_list("key", (member.column for member in field.members))
+        is_declared = sql.in_list("key", (member.column for member in field.members))
         query = f"""SELECT DISTINCT key FROM (SELECT unnest(json_keys({raw.sql})) AS key FROM {raw.scope})
-                    ORDER BY NOT {declared}, key LIMIT {_MAX_KEYS}"""
+                    ORDER BY NOT {is_declared}, key LIMIT {_MAX_JSON_KEYS}"""
         return [key for (key,) in self.source.connection.execute(query).fetchall()]
 
-    def _list(self, field: Field, raw: RawValue) -> str:
-        """A list with a struct of cells for each item, or for each key and value."""
-        item = f"e{raw.depth}"
-        if raw.form is ColumnForm.NATIVE and raw.kind != "struct":
-            kinds = [kind for _, kind in raw.type.children]
-            items = f"map_entries({raw.sql})" if field.type == "map" else raw.sql
-        else:
-            raw = (
-                replace(raw, sql=f"to_json({raw.sql})", form=ColumnForm.JSON) if raw.form is ColumnForm.NATIVE else raw
-            )
-            kinds = [None, None]
-            items = _json_entries(raw) if field.type == "map" else f"try_cast({raw.sql} AS JSON[])"
-        inner = RawValue(
-            item,
-            raw.form,
-            raw.scope and f"(SELECT unnest({items}) AS {item} FROM {raw.scope})",
-            kinds[0],
-            raw.depth + 1,
-        )
-        sides = [inner]
-        if field.type == "map":
-            key_form = ColumnForm.TEXT if raw.form is ColumnForm.JSON else raw.form  # JSON spells every key as text
-            sides = [
-                replace(inner, sql=f"{item}['key']", form=key_form),
-                replace(inner, sql=f"{item}['value']", type=kinds[1]),
-            ]
-        members = zip(element_fields(field), sides, strict=True)
-        cells = {
-            f"m{i}": self._cell(member, self._prepared(member, side)).to_struct()
-            for i, (member, side) in enumerate(members)
-        }
-        typed = f"list_transform({items}, lambda {item}: {sql.struct(cells)})"
-        if field.type == "vector":
+    def _cast_collection(self, field: Field, raw: RawValue) -> str:
+        """Return SQL for an array, vector or map, as a list with a struct of cells for each item or entry."""
+        variable = f"e{raw.depth}"
+        items, elements = _read_collection(field, raw, variable)
+        cells = {}
+        for index, (member, element) in enumerate(zip(element_fields(field), elements, strict=True)):
+            cells[f"m{index}"] = self._cast(member, self._normalize(member, element)).to_struct()
+        typed = f"list_transform({items}, lambda {variable}: {sql.struct(cells)})"
+        if field.type == "vector":  # one component that is no number makes the whole vector the wrong type
             return f"CASE WHEN len(list_filter({typed}, lambda c: c['m0']['value'] IS NULL)) = 0 THEN {typed} END"
         return typed
 
 
+def _read_struct(raw: RawValue) -> tuple[_NamedValues, str, str]:
+    """Return a native struct's members, SQL for whether it is valid, and SQL for its keys that are not null."""
+    members = [
+        (name, replace(raw, sql=f"struct_extract_at({raw.sql}, {position})", type=member_type))
+        for position, (name, member_type) in enumerate(raw.type.children, 1)
+    ]
+    keys = ", ".join(f"CASE WHEN {member.sql} IS NOT NULL THEN {sql.literal(name)} END" for name, member in members)
+    return members, f"{raw.sql} IS NOT NULL", f"list_filter([{keys}], lambda k: k IS NOT NULL)"
+
+
+def _read_collection(field: Field, raw: RawValue, variable: str) -> tuple[str, list[RawValue]]:
+    """Return SQL for a collection as a list, and the elements of the item called `variable`.
+
+    An item of an array or a vector is one element, and an entry of a map is two: its key and its value.
+    """
+    is_map = field.type == "map"
+    if raw.form is ColumnForm.NATIVE and raw.kind != "struct":
+        element_types = [element_type for _, element_type in raw.type.children]
+        items = f"map_entries({raw.sql})" if is_map else raw.sql
+    else:
+        raw = _as_json(raw)
+        element_types = [None, None]
+        items = _json_entries(raw) if is_map else f"try_cast({raw.sql} AS JSON[])"
+    scope = raw.scope and f"(SELECT unnest({items}) AS {variable} FROM {raw.scope})"
+    item = RawValue(variable, raw.form, scope, element_types[0], raw.depth + 1)
+    if not is_map:
+        return items, [item]
+    key_form = ColumnForm.TEXT if raw.form is ColumnForm.JSON else raw.form  # JSON spells every key as text
+    key = replace(item, sql=f"{variable}['key']", form=key_form)
+    value = replace(item, sql=f"{variable}['value']", type=element_types[1])
+    return items, [key, value]
+
+
+def _as_json(raw: RawValue) -> RawValue:
+    """Return a native value converted to JSON, and any other as it is."""
+    return replace(raw, sql=f"to_json({raw.sql})", form=ColumnForm.JSON) if raw.form is ColumnForm.NATIVE else raw
+
+
 def _json_entries(raw: RawValue) -> str:
+    """Return SQL for a JSON object as a list of structs, each with a `key` and a `value`."""
     return f"map_entries(try_cast({raw.sql} AS MAP(VARCHAR, JSON)))"
-
-
-def _boolean(raw: RawValue) -> str:
-    if raw.form is ColumnForm.NATIVE:
-        return raw.sql
-    if raw.form is ColumnForm.JSON:
-        return f"CASE WHEN json_type({raw.sql}) = 'BOOLEAN' THEN {raw.text} = 'true' END"
-    word = f"lower({trim_spaces(raw.text)})"
-    usual = f"WHEN {raw.text} = 'false' THEN FALSE WHEN {raw.text} = 'true' THEN TRUE"
-    return f"CASE {usual} WHEN {sql.in_list(word, _TRUE)} THEN TRUE WHEN {sql.in_list(word, _FALSE)} THEN FALSE END"
-
-
-_NATIVE_HOLDERS: dict[str, Callable[[RawValue, Field], bool]] = {
-    "string": lambda raw, field: raw.kind in _TEXT_KINDS or (raw.kind == "blob" and _is_binary(field)),
-    "boolean": lambda raw, _: raw.kind == "boolean",
-    **dict.fromkeys(NUMERIC_TYPES, lambda raw, _: raw.kind in numbers.NUMBER_KINDS),
-    **dict.fromkeys(TEMPORAL_TYPES, lambda raw, field: raw.kind == "varchar" or datetimes.is_native_time(raw, field)),
-    **dict.fromkeys(("array", "vector"), lambda raw, _: raw.kind in ("list", "array")),
-    **dict.fromkeys(("object", "map"), lambda raw, _: raw.kind in ("struct", "map")),
-}
-
-
-def _is_binary(field: Field) -> bool:
-    return field.options.get("format") == "binary" or bool(field.physical and "BLOB" in field.physical.kinds)
-
-
-def _fits(field: Field, raw: RawValue) -> bool:
-    """Whether the column's own type, if it has one, can hold the field's."""
-    if raw.form is not ColumnForm.NATIVE or field.type is None:
-        return True
-    holds_json = (
-        field.type in NESTED_TYPES and raw.kind == "varchar" and bool(field.physical and "JSON" in field.physical.kinds)
-    )
-    return holds_json or _NATIVE_HOLDERS[field.type](raw, field)

@@ -1,10 +1,11 @@
-"""Read dates, times and timestamps. A timestamp comes out in UTC, without a zone."""
+"""Build the SQL that reads dates, times and timestamps. A timestamp comes out in UTC, without a zone."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 from zoneinfo import available_timezones
 
 from contract_ops.common import sql
@@ -22,168 +23,257 @@ from contract_ops.engines.duckdb.casting.expressions import AmbiguousValueError,
 from contract_ops.sources.model import ColumnForm
 
 NAIVE_KINDS = ("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns")
-ZONED_KINDS = ("timestamp with time zone", "timestamptz_ns", "time with time zone")
+_ZONED_TIMESTAMP_KINDS = ("timestamp with time zone", "timestamptz_ns")
+_ZONED_KINDS = (*_ZONED_TIMESTAMP_KINDS, "time with time zone")
+_TIME_OF_DAY_KINDS = ("time", "time_ns", "time with time zone")
 _UTC_NAMES = ("UTC", "Etc/UTC", "GMT", "Etc/GMT")
+_MICROSECONDS_PER_DAY = 86_400_000_000
+_DEFAULT_YEAR = 1972  # for a format with no year; a leap year, so that 29 February is valid
 
 
 @dataclass(frozen=True)
 class DateOrderCounts:
-    """How many of a column's values show the day first, show the month first, or could be either."""
+    """How many of a column's values show the day first, show the month first, or could be read either way."""
 
-    day: int = 0
-    month: int = 0
+    day_first: int = 0
+    month_first: int = 0
     either: int = 0
     unusual: int = 0  # anything but ISO 8601
     all_local: bool = False  # every value is in ISO 8601, with no zone
 
     @property
     def evident_day_first(self) -> bool | None:
-        return self.day >= self.month if self.day or self.month else None
+        """Whether most of the unambiguous values have the day first, or None if there are none."""
+        return self.day_first >= self.month_first if self.day_first or self.month_first else None
 
 
-def count_date_orders(raw: RawValue, survey: RunAggregates) -> DateOrderCounts:
-    text = trim_spaces(raw.written_text)
-    others = f"CASE WHEN NOT {sql.full_match(raw.written_text, ISO_LOCAL)} THEN {sql.full_match(raw.written_text, ISO_ZONED)} END"
-    zoned = survey(raw, [f"histogram({others})"])[0] or {}
-    if not (unusual := zoned.get(False, 0)):
-        return DateOrderCounts(all_local=not zoned)
+class _Parser(NamedTuple):
+    """The SQL that reads one way of writing a date or time."""
+
+    matches: str  # whether a text is written in this way
+    value: str
+    zoned: str  # whether the text states its zone
+
+
+def count_date_orders(raw: RawValue, run_aggregates: RunAggregates) -> DateOrderCounts:
+    """Scan a text column, and count its values by the order of day and month that they show."""
+    written = raw.written_text
+    # Null for ISO 8601 with no zone, true for ISO 8601 with one, and false for anything else.
+    is_zoned_iso = f"CASE WHEN NOT {sql.full_match(written, ISO_LOCAL)} THEN {sql.full_match(written, ISO_ZONED)} END"
+    histogram = run_aggregates(raw, [f"histogram({is_zoned_iso})"])[0] or {}
+    unusual = histogram.get(False, 0)
+    if not unusual:
+        return DateOrderCounts(all_local=not histogram)
+    text = trim_spaces(written)
     first, second = (
         f"try_cast(regexp_extract({text}, '^([0-9]+)[-/.]([0-9]+)', {group}) AS INTEGER)" for group in (1, 2)
     )
-    numeric = sql.full_match(text, BY_DAY_FIRST[True])
+    is_numeric_date = sql.full_match(text, BY_DAY_FIRST[True])
     # 24/01/15 may as well begin with its year, so it does not show that the day comes first.
-    whole_year = f"regexp_matches({text}, '^[0-9]+([-/][0-9]+[-/][0-9]{{4}}|[.])')"
-    day, month, either = survey(
+    ends_with_year = f"regexp_matches({text}, '^[0-9]+([-/][0-9]+[-/][0-9]{{4}}|[.])')"
+    day_first, month_first, either = run_aggregates(
         raw,
         [
-            f"count_if({numeric} AND {first} BETWEEN 13 AND 31 AND {second} <= 12 AND {whole_year})",
-            f"count_if({numeric} AND {second} BETWEEN 13 AND 31 AND {first} <= 12)",
-            f"count_if({numeric} AND {first} <> {second} AND {second} <= 12 AND {first} <= 31)",
+            f"count_if({is_numeric_date} AND {first} BETWEEN 13 AND 31 AND {second} <= 12 AND {ends_with_year})",
+            f"count_if({is_numeric_date} AND {second} BETWEEN 13 AND 31 AND {first} <= 12)",
+            f"count_if({is_numeric_date} AND {first} <> {second} AND {second} <= 12 AND {first} <= 31)",
         ],
     )
-    return DateOrderCounts(day or 0, month or 0, either or 0, unusual)
+    return DateOrderCounts(day_first or 0, month_first or 0, either or 0, unusual)
 
 
 def is_native_time(raw: RawValue, field: Field) -> bool:
-    kind = raw.kind or ""
+    """Return whether a column has a date or time type of its own that suits a field."""
     if field.type == "time":
-        return kind in ("time", "time_ns", "time with time zone")
-    dates = field.type == "date" or field.accepts_dates
-    return kind in NAIVE_KINDS or kind in ZONED_KINDS[:2] or (dates and kind == "date")
+        return raw.kind in _TIME_OF_DAY_KINDS
+    if raw.kind == "date":
+        return field.type == "date" or field.accepts_dates
+    return raw.kind in (*NAIVE_KINDS, *_ZONED_TIMESTAMP_KINDS)
 
 
 def cast_native_time(raw: RawValue, field: Field) -> tuple[str, str]:
-    """The value, and whether it states its zone."""
-    zoned = raw.kind in ZONED_KINDS
+    """Return SQL for the value of a date or time column, and for whether it states its zone."""
+    is_zoned = raw.kind in _ZONED_KINDS
     if field.type == "time":
-        value = f"CAST(timezone('UTC', {raw.sql}) AS TIME)" if zoned else f"CAST({raw.sql} AS TIME)"
+        value = f"CAST(timezone('UTC', {raw.sql}) AS TIME)" if is_zoned else f"CAST({raw.sql} AS TIME)"
     else:
-        moment = f"CAST({raw.sql} AS TIMESTAMPTZ)" if zoned else raw.sql
-        value = f"make_timestamp(epoch_us({moment}))"  # null for `infinity`
-        value = value if zoned and field.type == "timestamp" else _from_local(value, field)
-    return value, sql.literal(zoned)
+        instant = f"CAST({raw.sql} AS TIMESTAMPTZ)" if is_zoned else raw.sql
+        value = f"make_timestamp(epoch_us({instant}))"  # null for `infinity`
+        if not (is_zoned and field.type == "timestamp"):
+            value = _from_local_time(value, field)
+    return value, sql.literal(is_zoned)
 
 
 def parse_time(
-    raw: RawValue, field: Field, orders: DateOrderCounts, settle: Callable[[], bool | None]
+    raw: RawValue, field: Field, counts: DateOrderCounts, detect_day_first: Callable[[], bool | None]
 ) -> tuple[str, str, str]:
-    """The value, whether it states its zone, and whether it breaks the declared format."""
-    text, declared = trim_spaces(raw.written_text), field.options.get("format")
-    spellings: list[str] = []
-    if declared and declared != ISO_8601:
-        spellings = [date_format_to_regex(declared)]
-    elif field.type == "time":
-        spellings = [TIME_OF_DAY]
-    elif orders.unusual:
-        spellings = [ISO_BASIC] if declared else [*UNAMBIGUOUS, BY_DAY_FIRST[_day_first(orders, settle)]]
-    readings = [_composed(text, regex, field) for regex in spellings]
-    if field.type != "time" and declared in (None, ISO_8601):
-        readings[:0] = _iso(text if orders.unusual else raw.written_text, field)
-        if orders.all_local:
-            readings = [(f"{raw.written_text} IS NOT NULL", *readings[0][1:])]
-    misspelt = (
-        f"({raw.written_text} IS NOT NULL AND NOT ({' OR '.join(when for when, _, _ in readings)}))"
-        if declared
-        else "FALSE"
-    )
-    if raw.form is ColumnForm.SHEET:
-        real = f"CASE WHEN {raw.sql}['typed'] THEN {raw.text} END"
-        readings += [_composed(real, TIME_OF_DAY, field)] if field.type == "time" else _iso(real, field)
-    value = " ".join(f"WHEN {when} THEN {then}" for when, then, _ in readings)
-    zoned = " ".join(f"WHEN {when} THEN {then}" for when, _, then in readings)
-    return f"CASE {value} END", f"CASE {zoned} END" if "timezone" in field.options else "FALSE", misspelt
+    """Return SQL for a text's date or time, for whether it states its zone, and for whether it breaks its format.
+
+    `detect_day_first` gives the order of day and month, and is called only if that matters. If it gives None, this
+    raises AmbiguousValueError.
+    """
+    parsers = _text_parsers(raw, field, counts, detect_day_first)
+    misspelt = "FALSE"
+    if field.options.get("format"):
+        any_matches = " OR ".join(parser.matches for parser in parsers)
+        misspelt = f"({raw.written_text} IS NOT NULL AND NOT ({any_matches}))"
+    if raw.form is ColumnForm.SHEET:  # a real date cell comes as ISO 8601, whatever the declared format
+        date_cell = f"CASE WHEN {raw.sql}['typed'] THEN {raw.text} END"
+        if field.type == "time":
+            parsers.append(_regex_parser(date_cell, TIME_OF_DAY, field))
+        else:
+            parsers += _iso_parsers(date_cell, field)
+    value_cases = " ".join(f"WHEN {parser.matches} THEN {parser.value}" for parser in parsers)
+    zoned_cases = " ".join(f"WHEN {parser.matches} THEN {parser.zoned}" for parser in parsers)
+    zoned = f"CASE {zoned_cases} END" if "timezone" in field.options else "FALSE"
+    return f"CASE {value_cases} END", zoned, misspelt
 
 
-def _day_first(orders: DateOrderCounts, settle: Callable[[], bool | None]) -> bool:
-    settled = settle() if orders.day or orders.month or orders.either else True
-    if settled is None:
+def _text_parsers(
+    raw: RawValue, field: Field, counts: DateOrderCounts, detect_day_first: Callable[[], bool | None]
+) -> list[_Parser]:
+    """Return the parsers to try on a column's text, in order. Those that no value needs are left out, for speed."""
+    text = trim_spaces(raw.written_text)
+    parsers = [_regex_parser(text, regex, field) for regex in _choose_regexes(field, counts, detect_day_first)]
+    if field.type == "time" or field.options.get("format") not in (None, ISO_8601):
+        return parsers
+    local, zoned = _iso_parsers(text if counts.unusual else raw.written_text, field)
+    if counts.all_local:
+        return [local._replace(matches=f"{raw.written_text} IS NOT NULL")]
+    return [local, zoned, *parsers]
+
+
+def _choose_regexes(field: Field, counts: DateOrderCounts, detect_day_first: Callable[[], bool | None]) -> list[str]:
+    """Return regular expressions for the ways in which a column may be written, apart from extended ISO 8601."""
+    declared_format = field.options.get("format")
+    if declared_format and declared_format != ISO_8601:
+        return [date_format_to_regex(declared_format)]
+    if field.type == "time":
+        return [TIME_OF_DAY]
+    if not counts.unusual:
+        return []
+    if declared_format:
+        return [ISO_BASIC]
+    return [*UNAMBIGUOUS, BY_DAY_FIRST[_require_day_first(counts, detect_day_first)]]
+
+
+def _require_day_first(counts: DateOrderCounts, detect_day_first: Callable[[], bool | None]) -> bool:
+    """Return whether to read the day first. Raises AmbiguousValueError if that matters and is unknown."""
+    day_first = detect_day_first() if counts.day_first or counts.month_first or counts.either else True
+    if day_first is None:
         raise AmbiguousValueError(
             "a date such as 01/02/2026 may be in January or February, and the file does not show which; "
             "set 'dayFirst' in the server's reader property, or declare the field's 'format'"
         )
-    return settled
+    return day_first
 
 
-def _from_local(local: str, field: Field) -> str:
+def _from_local_time(local: str, field: Field) -> str:
+    """Return SQL for a field's value from a timestamp with no zone. For a date, anything but midnight gives null."""
     if field.type == "date":
-        return f"CASE WHEN epoch_us({local}) % 86400000000 = 0 THEN CAST({local} AS DATE) END"
-    return local if field.timezone in _UTC_NAMES else _in_utc(local, sql.literal(field.timezone))
+        return f"CASE WHEN epoch_us({local}) % {_MICROSECONDS_PER_DAY} = 0 THEN CAST({local} AS DATE) END"
+    return local if field.timezone in _UTC_NAMES else _to_utc(local, sql.literal(field.timezone))
 
 
-def _in_utc(local: str, zone: str) -> str:
+def _to_utc(local: str, zone: str) -> str:
+    """Return SQL that converts a timestamp in a named zone to UTC."""
     return f"make_timestamp(epoch_us(timezone({zone}, {local})))"
 
 
-def _iso(text: str, field: Field) -> list[tuple[str, str, str]]:
-    """Readings, each as (when it applies, the value, whether it is zoned). These are the fast ones."""
-    local = _from_local(f"try_cast({text} AS TIMESTAMP)", field)
+def _iso_parsers(text: str, field: Field) -> tuple[_Parser, _Parser]:
+    """Return the parsers for ISO 8601 without a zone and with one. They are fast, as they use DuckDB's own casts."""
+    local = _from_local_time(f"try_cast({text} AS TIMESTAMP)", field)
     if field.type == "date":
-        zoned = _from_local(f"try_cast(regexp_extract({text}, '^{ISO_LOCAL}') AS TIMESTAMP)", field)
+        zoned = _from_local_time(f"try_cast(regexp_extract({text}, '^{ISO_LOCAL}') AS TIMESTAMP)", field)
     else:
         zoned = f"make_timestamp(epoch_us(try_cast({text} AS TIMESTAMPTZ)))"
-    return [(sql.full_match(text, ISO_LOCAL), local, "FALSE"), (sql.full_match(text, ISO_ZONED), zoned, "TRUE")]
-
-
-def _composed(text: str, regex: str, field: Field) -> tuple[str, str, str]:
-    """The reading that puts a value together from a regular expression's named groups."""
-    groups = re.findall(r"\(\?P<(\w+)>", regex)
-
-    def part(name: str) -> str:
-        return f"p['{name}']" if name in groups else "''"
-
-    def amount(name: str, default: int = 0) -> str:
-        return f"coalesce(try_cast({part(name)} AS INTEGER), {default})"
-
-    century = (
-        f"CASE WHEN length({part('year')}) <> 2 THEN 0 WHEN {amount('year')} >= {PIVOT_YEAR} THEN 1900 ELSE 2000 END"
+    return (
+        _Parser(sql.full_match(text, ISO_LOCAL), local, "FALSE"),
+        _Parser(sql.full_match(text, ISO_ZONED), zoned, "TRUE"),
     )
-    named_month = f"list_position({sql.array(name[:3] for name in MONTHS)}, lower(left({part('month')}, 3)))"
-    year, month = f"{amount('year', 1972)} + {century}", f"coalesce({named_month}, {amount('month', 1)})"
-    day = f"try(make_date({year}, {month}, {amount('day', 1)}))"
-    if "ordinal" in groups:
-        nth = f"{day} + ({amount('ordinal')} - 1)"
-        day = f"CASE WHEN year({nth}) = {year} THEN {nth} END"
-    hour = f"""CASE WHEN {part("half")} = '' THEN {amount("hour")} WHEN {amount("hour")} BETWEEN 1 AND 12
-        THEN {amount("hour")} % 12 + 12 * CAST(lower({part("half")}) = 'pm' AS INTEGER) END"""
-    seconds = f"CAST({hour} AS BIGINT) * 3600 + {amount('minute')} * 60 + {amount('second')}"
-    clock = f"to_microseconds(({seconds}) * 1000000 + CAST(rpad({part('fraction')}, 6, '0') AS BIGINT))"
-    local = f"(CASE WHEN {hour} < 24 AND {amount('minute')} < 60 AND {amount('second')} < 60 THEN {day} + {clock} END)"
-    shift = f"rpad(replace({part('offset')}, ':', ''), 5, '0')"
-    minutes = f"coalesce(try_cast({shift}[:3] AS INTEGER) * 60 + try_cast({shift}[1] || {shift}[4:] AS INTEGER), 0)"
-    zoned = f"{part('offset')} <> ''"
-    if field.type == "time":
-        value = f"CAST({local} - to_minutes({minutes}) AS TIME)"
-    elif field.type == "date":
-        value = _from_local(local, field)
-    else:
-        value = f"CASE WHEN {zoned} THEN {local} - to_minutes({minutes}) ELSE {_from_local(local, field)} END"
-        if "zone" in groups:
-            value = f"CASE WHEN {_known_zone(part('zone'))} THEN {_in_utc(local, part('zone'))} END"
-    parts = f"[regexp_extract({text}, {sql.literal(f'^(?:{regex})$')}, {sql.array(groups)})]"
-    states_zone = "TRUE" if "zone" in groups else f"list_transform({parts}, lambda p: {zoned})[1]"
-    return sql.full_match(text, regex), f"list_transform({parts}, lambda p: {value})[1]", states_zone
 
 
-def _known_zone(name: str) -> str:
+def _regex_parser(text: str, regex: str, field: Field) -> _Parser:
+    """Return the parser that puts a value together from a regular expression's named groups."""
+    groups = _RegexGroups(regex)
+    # A list of one item lets a lambda name the extracted groups, so that the expression runs once.
+    extracted = f"[regexp_extract({text}, {sql.literal(f'^(?:{regex})$')}, {sql.array(groups.names)})]"
+    value = f"list_transform({extracted}, lambda p: {groups.value_sql(field)})[1]"
+    zoned = "TRUE" if "zone" in groups.names else f"list_transform({extracted}, lambda p: {groups.has_offset_sql()})[1]"
+    return _Parser(sql.full_match(text, regex), value, zoned)
+
+
+class _RegexGroups:
+    """Builds SQL on a struct called `p`, which holds what the named groups of a date or time pattern captured."""
+
+    def __init__(self, regex: str) -> None:
+        self.names: list[str] = re.findall(r"\(\?P<(\w+)>", regex)
+
+    def value_sql(self, field: Field) -> str:
+        """Return SQL for the field's value, which is null for a date, time or zone that does not exist."""
+        local = self._local_timestamp()
+        in_utc = f"{local} - to_minutes({self._offset_minutes()})"
+        if field.type == "time":
+            return f"CAST({in_utc} AS TIME)"
+        if field.type == "date":
+            return _from_local_time(local, field)
+        if "zone" in self.names:
+            zone = self._text("zone")
+            return f"CASE WHEN {_known_zone_predicate(zone)} THEN {_to_utc(local, zone)} END"
+        return f"CASE WHEN {self.has_offset_sql()} THEN {in_utc} ELSE {_from_local_time(local, field)} END"
+
+    def has_offset_sql(self) -> str:
+        """Return SQL for whether the text gave an offset from UTC."""
+        return f"{self._text('offset')} <> ''"
+
+    def _text(self, name: str) -> str:
+        """Return SQL for a group's text, which is empty if the pattern has no such group."""
+        return f"p['{name}']" if name in self.names else "''"
+
+    def _number(self, name: str, default: int = 0) -> str:
+        """Return SQL for a group as an integer, or the default if it is none."""
+        return f"coalesce(try_cast({self._text(name)} AS INTEGER), {default})"
+
+    def _date(self) -> str:
+        """Return SQL for the date. The year may have two digits, the month a name, and the day be one of the year."""
+        century = f"""CASE WHEN length({self._text("year")}) <> 2 THEN 0
+            WHEN {self._number("year")} >= {PIVOT_YEAR} THEN 1900 ELSE 2000 END"""
+        year = f"{self._number('year', _DEFAULT_YEAR)} + {century}"
+        abbreviations = sql.array(name[:3] for name in MONTHS)
+        named_month = f"list_position({abbreviations}, lower(left({self._text('month')}, 3)))"
+        month = f"coalesce({named_month}, {self._number('month', 1)})"
+        date = f"try(make_date({year}, {month}, {self._number('day', 1)}))"
+        if "ordinal" not in self.names:
+            return date
+        day_of_year = f"{date} + ({self._number('ordinal')} - 1)"
+        return f"CASE WHEN year({day_of_year}) = {year} THEN {day_of_year} END"
+
+    def _hour(self) -> str:
+        """Return SQL for the hour on a 24-hour clock."""
+        hour = self._number("hour")
+        am_or_pm = self._text("half")
+        return f"""CASE WHEN {am_or_pm} = '' THEN {hour} WHEN {hour} BETWEEN 1 AND 12
+            THEN {hour} % 12 + 12 * CAST(lower({am_or_pm}) = 'pm' AS INTEGER) END"""
+
+    def _local_timestamp(self) -> str:
+        """Return SQL for the date and time as they are written, before any zone is applied."""
+        hour = self._hour()
+        minute = self._number("minute")
+        second = self._number("second")
+        seconds = f"CAST({hour} AS BIGINT) * 3600 + {minute} * 60 + {second}"
+        microseconds = f"CAST(rpad({self._text('fraction')}, 6, '0') AS BIGINT)"
+        time_of_day = f"to_microseconds(({seconds}) * 1000000 + {microseconds})"
+        return f"(CASE WHEN {hour} < 24 AND {minute} < 60 AND {second} < 60 THEN {self._date()} + {time_of_day} END)"
+
+    def _offset_minutes(self) -> str:
+        """Return SQL for the offset from UTC in minutes, which is 0 for `Z` or none."""
+        offset = f"rpad(replace({self._text('offset')}, ':', ''), 5, '0')"  # +HHMM
+        hours = f"try_cast({offset}[:3] AS INTEGER)"
+        signed_minutes = f"try_cast({offset}[1] || {offset}[4:] AS INTEGER)"
+        return f"coalesce({hours} * 60 + {signed_minutes}, 0)"
+
+
+def _known_zone_predicate(name: str) -> str:
+    """Return SQL for whether a text is `UTC` or the name of a region's time zone."""
     zones = sorted(zone for zone in available_timezones() if "/" in zone or zone == "UTC")
     return f"list_contains({sql.array(zones)}, {name})"

@@ -1,4 +1,4 @@
-"""Read numbers exactly, whichever decimal mark and thousands separator a file shows that it uses."""
+"""Build the SQL that reads numbers exactly, whichever decimal mark and thousands separator a file uses."""
 
 from __future__ import annotations
 
@@ -10,29 +10,27 @@ from contract_ops.common import sql
 from contract_ops.engines.duckdb.casting.expressions import AmbiguousValueError, RawValue, RunAggregates, trim_spaces
 from contract_ops.sources.model import ColumnForm
 
-INTEGER_KINDS = ("tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger")
-WIDE_INTEGER_KINDS = ("ubigint", "hugeint", "uhugeint")
-NUMBER_KINDS = (*INTEGER_KINDS, *WIDE_INTEGER_KINDS, "float", "double", "decimal")
+_INTEGER_KINDS = ("tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger")
+_WIDE_INTEGER_KINDS = ("ubigint", "hugeint", "uhugeint")
+NUMBER_KINDS = (*_INTEGER_KINDS, *_WIDE_INTEGER_KINDS, "float", "double", "decimal")
 
-_GAPS = " '\u2019\u00a0\u202f"  # group thousands beside either mark
-_LAKHS = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 12,34,567, as in India
-_PLAIN = r"[+-]?[0-9]+(?:\.[0-9]+)?"
-_WHOLE = r"[+-]?[0-9]+(?:\.0*)?"
-_UNUSUAL = 5  # added to the reading of a number that is not plain
-_BIGINT_DIGITS, _DECIMAL_DIGITS = 18, 38
-# More decimals than this, in no more digits than a float prints, is a float that was written out.
-_DECIMAL_PLACES, _FLOAT_DIGITS = 12, 17
-_DECIMAL = re.compile(r"DECIMAL\(([0-9]+), ?([0-9]+)\)")
-_WHOLE_DIGITS = {"BIGINT": 19, "HUGEINT": _DECIMAL_DIGITS}
+_NEUTRAL_SEPARATORS = " '\u2019\u00a0\u202f"  # spaces and apostrophes, which group thousands beside either mark
+_LAKH_GROUPS = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 12,34,567, as in India
+_PLAIN_NUMBER = r"[+-]?[0-9]+(?:\.[0-9]+)?"
+_PLAIN_BUT_AMBIGUOUS = "[+-]?[1-9][0-9]{0,2}[.][0-9]{3}"  # 1.234, whose point may group thousands
+_WHOLE_NUMBER = r"[+-]?[0-9]+(?:\.0*)?"
 
+_MAX_BIGINT_CHARACTERS = 18  # any integer that is written in no more fits a BIGINT
+_MAX_DECIMAL_DIGITS = 38
+# More decimal places than this, in no more digits than a float prints, show floats that were written out.
+_MAX_EXACT_PLACES = 12
+_MAX_FLOAT_DIGITS = 17
+_DECIMAL_TYPE = re.compile(r"DECIMAL\(([0-9]+), ?([0-9]+)\)")
+_INTEGER_TYPE_DIGITS = {"BIGINT": 19, "HUGEINT": _MAX_DECIMAL_DIGITS}
 
-def _spelling(mark: str) -> str:
-    # One separator throughout, so that 1 234,567 can only have a decimal comma.
-    groups = [f"[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+" for group in (_GAPS, "," if mark == "." else ".")]
-    grouped = "|".join([*groups, _LAKHS] if mark == "." else groups)
-    fraction = f"(?:[{mark}][0-9]*)?"
-    digits = f"(?:{grouped}){fraction}|(?:[0-9]+{fraction}|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-    return f"[+\u2212-]?(?:{digits})|(?i:[+-]?(?:nan|inf|infinity))"
+# The codes by which SQL says which decimal marks a value can be read with.
+_NO_MARK, _POINT_ONLY, _COMMA_ONLY, _EITHER_WITHOUT_POINT, _EITHER_WITH_POINT = range(5)
+_UNUSUAL_OFFSET = 5  # added to the code of a value that is not a plain number
 
 
 @dataclass(frozen=True)
@@ -42,44 +40,47 @@ class DecimalMarkCounts:
     point: int = 0
     comma: int = 0
     either: int = 0
-    either_with_point: int = 0
-    unusual: int = 0  # anything but plain digits with a point
+    either_with_point: int = 0  # those of `either` that contain a point, such as 1.234
+    unusual: int = 0  # anything but plain digits with an optional sign and point
 
     @property
     def evident_mark(self) -> str | None:
-        return None if not (self.point or self.comma) else "." if self.point >= self.comma else ","
+        """The mark that most of the unambiguous values have, or None if there are none."""
+        if not (self.point or self.comma):
+            return None
+        return "." if self.point >= self.comma else ","
 
 
-def count_decimal_marks(raw: RawValue, survey: RunAggregates) -> DecimalMarkCounts:
+def count_decimal_marks(raw: RawValue, run_aggregates: RunAggregates) -> DecimalMarkCounts:
+    """Scan a text column, and count its values by the decimal marks that they can be read with."""
     if raw.form not in (ColumnForm.TEXT, ColumnForm.SHEET):
         return DecimalMarkCounts()
-    text = raw.written_text
-    point, comma = (sql.full_match(trim_spaces(text), _spelling(mark)) for mark in ".,")
-    plain = sql.full_match(text, _PLAIN)
-    dotted = f"contains({text}, '.')"
-    # 1: point only, 2: comma only, 3 and 4: either. Plain numbers are the bulk, so they are told apart cheaply.
-    grouped = f"{text} LIKE '%.___' AND {sql.full_match(text, '[+-]?[1-9][0-9]{0,2}[.][0-9]{3}')}"
-    reading = f"""CASE WHEN {plain} THEN CASE WHEN NOT {dotted} THEN 0 WHEN {grouped} THEN 4 ELSE 1 END
-        WHEN {text} IS NOT NULL THEN {_UNUSUAL} + CASE WHEN NOT ({dotted} OR contains({text}, ',')) THEN 0
-            WHEN {point} AND {comma} THEN 3 + CAST({dotted} AS INTEGER) WHEN {point} THEN 1 WHEN {comma} THEN 2 ELSE 0
-        END END"""
-    readings = survey(raw, [f"histogram({reading})"])[0] or {}
-    _, points, commas, undotted, either = (readings.get(n, 0) + readings.get(n + _UNUSUAL, 0) for n in range(5))
-    unusual = sum(count for n, count in readings.items() if n >= _UNUSUAL)
-    return DecimalMarkCounts(points, commas, undotted + either, either, unusual)
+    histogram = run_aggregates(raw, [f"histogram({_mark_code_sql(raw.written_text)})"])[0] or {}
+
+    def count(code: int) -> int:
+        return int(histogram.get(code, 0) + histogram.get(code + _UNUSUAL_OFFSET, 0))
+
+    return DecimalMarkCounts(
+        point=count(_POINT_ONLY),
+        comma=count(_COMMA_ONLY),
+        either=count(_EITHER_WITHOUT_POINT) + count(_EITHER_WITH_POINT),
+        either_with_point=count(_EITHER_WITH_POINT),
+        unusual=sum(values for code, values in histogram.items() if code >= _UNUSUAL_OFFSET),
+    )
 
 
 def cast_to_bigint(raw: RawValue) -> str:
-    """So that a condition's arithmetic does not overflow."""
+    """Return SQL for a native integer as a BIGINT, so that a condition's arithmetic does not overflow."""
     return f"CAST({raw.sql} AS BIGINT)"
 
 
-def cast_native_number(raw: RawValue, integer: bool) -> str:
-    if raw.kind in INTEGER_KINDS:
+def cast_native_number(raw: RawValue, is_integer: bool) -> str:
+    """Return SQL for a numeric column's value. For an integer field, a value with a fraction gives null."""
+    if raw.kind in _INTEGER_KINDS:
         return cast_to_bigint(raw)
-    if raw.kind in WIDE_INTEGER_KINDS:
+    if raw.kind in _WIDE_INTEGER_KINDS:
         return f"try_cast({raw.sql} AS HUGEINT)"
-    if integer:
+    if is_integer:
         target = "HUGEINT" if raw.kind == "decimal" else "BIGINT"
         return f"CASE WHEN {raw.sql} = trunc({raw.sql}) THEN try_cast({raw.sql} AS {target}) END"
     # Through text, so that a 32-bit 0.1 is 0.1.
@@ -87,71 +88,146 @@ def cast_native_number(raw: RawValue, integer: bool) -> str:
 
 
 def parse_number(
-    raw: RawValue, integer: bool, marks: DecimalMarkCounts, settle: Callable[[], str | None], survey: RunAggregates
+    raw: RawValue,
+    is_integer: bool,
+    counts: DecimalMarkCounts,
+    detect_mark: Callable[[], str | None],
+    run_aggregates: RunAggregates,
 ) -> str:
-    """`settle` gives the decimal mark from outside the column, and is asked only if it matters."""
+    """Return SQL that reads a text, JSON or spreadsheet value as a number, in a type that holds the whole column.
+
+    `detect_mark` gives the decimal mark, and is called only if that matters. If it gives None, this raises
+    AmbiguousValueError.
+    """
     if raw.form is ColumnForm.JSON:
         digits = f"CASE WHEN json_type({raw.sql}) IN ('BIGINT', 'UBIGINT', 'DOUBLE') THEN {raw.text} END"
     else:
-        mark = settle() if marks.point or marks.comma or marks.either else "."
-        if mark is None:
-            raise AmbiguousValueError(
-                "a number such as 1.234 or 1,234 may be about one or about a thousand, and nothing shows which; "
-                "set 'decimal' to '.' or ',' in the server's reader property"
-            )
-        digits = _normalised(trim_spaces(raw.written_text), mark)
-        if mark == ".":
-            usual = f"CASE WHEN {sql.full_match(raw.written_text, _PLAIN)} THEN {raw.written_text} ELSE {digits} END"
-            digits = usual if marks.unusual else raw.written_text
-        if raw.form is ColumnForm.SHEET:
-            is_number = f"{raw.sql}['typed'] AND try_cast({raw.text} AS DOUBLE) IS NOT NULL"
-            digits = f"CASE WHEN {is_number} THEN {raw.text} ELSE {digits} END"
-    if integer:
-        (longest,) = survey(raw, [f"max(length({raw.text}))"])
-        target = "BIGINT" if (longest or 0) <= _BIGINT_DIGITS else "HUGEINT"
-        if raw.form is ColumnForm.TEXT and marks == DecimalMarkCounts():  # every value is a sign and digits
-            return f"try_cast({digits} AS {target})"
-        return f"CASE WHEN {sql.full_match(digits, _WHOLE)} THEN try_cast({digits} AS {target}) END"
-    lettered = (marks.unusual or raw.form is not ColumnForm.TEXT) and survey(
-        raw, [f"bool_or({_lettered(raw, digits)})"]
-    )[0]
-    return f"try_cast({digits} AS {'DOUBLE' if lettered else _exact_type(raw, digits, survey)})"
-
-
-def _lettered(raw: RawValue, digits: str) -> str:
-    """An exponent, NaN or infinity, which only a float holds."""
-    return f"CASE WHEN regexp_matches({raw.text}, '[a-zA-Z]') THEN {digits} IS NOT NULL END"
-
-
-def _normalised(text: str, mark: str) -> str:
-    kept, dropped = f"{mark}\u2212", _GAPS + ("," if mark == "." else ".")
-    translated = f"translate({text}, {sql.literal(kept + dropped)}, '.-')"
-    return f"CASE WHEN {sql.full_match(text, _spelling(mark))} THEN {translated} END"
-
-
-def _exact_type(raw: RawValue, digits: str, survey: RunAggregates) -> str:
-    """The narrowest DECIMAL that holds every value, so that 0.1 * 3 is 0.3; DOUBLE where none does."""
-    point = f"instr({digits}, '.')"
-    whole, places = survey(
-        raw,
-        [
-            f"max(coalesce(nullif({point}, 0) - 1, strlen({digits})))",
-            f"max(strlen({digits}) - nullif({point}, 0))",
-        ],
-    )
-    whole, places = max(whole or 0, 1), places or 0
-    significant = f"max(length(ltrim(replace({digits}, '.', ''), '+-0')))"
-    if whole + places > _DECIMAL_DIGITS or (
-        places > _DECIMAL_PLACES and survey(raw, [significant])[0] <= _FLOAT_DIGITS
-    ):
-        return "DOUBLE"
-    return f"DECIMAL({whole + places}, {places})"
+        digits = _digits_sql(raw, counts, _require_mark(counts, detect_mark))
+    if is_integer:
+        return _parse_integer(raw, digits, counts, run_aggregates)
+    may_have_letters = counts.unusual or raw.form is not ColumnForm.TEXT
+    if may_have_letters and _has_float_syntax(raw, digits, run_aggregates):
+        return f"try_cast({digits} AS DOUBLE)"
+    return f"try_cast({digits} AS {_narrowest_exact_type(raw, digits, run_aggregates)})"
 
 
 def lossless_union_types(types: Sequence[str]) -> list[str]:
-    """The types to unite one column's parts in. Where no DECIMAL holds them all, DuckDB would drop the fractions."""
-    sizes = [(int(digits), int(places)) for kind in types for digits, places in _DECIMAL.findall(kind)]
-    sizes += [(digits, 0) for name, digits in _WHOLE_DIGITS.items() if any(name in kind for kind in types)]
-    whole, places = max((d - p for d, p in sizes), default=0), max((p for _, p in sizes), default=0)
-    too_wide = len(set(types)) > 1 and whole + places > _DECIMAL_DIGITS
-    return [_DECIMAL.sub("DOUBLE", kind) if too_wide else kind for kind in types]
+    """Return the types to cast one column's parts to before uniting them.
+
+    Where no DECIMAL holds them all, DuckDB would drop the fractions, so each DECIMAL in them becomes a DOUBLE.
+    """
+    if len(set(types)) > 1 and _digits_to_hold(types) > _MAX_DECIMAL_DIGITS:
+        return [_DECIMAL_TYPE.sub("DOUBLE", type_name) for type_name in types]
+    return list(types)
+
+
+def _digits_to_hold(types: Sequence[str]) -> int:
+    """Return the precision of a DECIMAL that holds every decimal and integer in these types, which may be nested."""
+    whole_digits = [0]
+    places = [0]
+    for type_name in types:
+        for precision, scale in _DECIMAL_TYPE.findall(type_name):
+            whole_digits.append(int(precision) - int(scale))
+            places.append(int(scale))
+        whole_digits += [digits for name, digits in _INTEGER_TYPE_DIGITS.items() if name in type_name]
+    return max(whole_digits) + max(places)
+
+
+def _thousands_separator(mark: str) -> str:
+    """Return whichever of the point and the comma is not the decimal mark."""
+    return "," if mark == "." else "."
+
+
+def _number_regex(mark: str) -> str:
+    """Return a regular expression for every way of writing a number with this decimal mark."""
+    # One kind of separator throughout, so that 1 234,567 can only have a decimal comma.
+    groupings = [
+        f"[1-9][0-9]{{0,2}}(?:[{separators}][0-9]{{3}})+"
+        for separators in (_NEUTRAL_SEPARATORS, _thousands_separator(mark))
+    ]
+    if mark == ".":
+        groupings.append(_LAKH_GROUPS)
+    fraction = f"(?:[{mark}][0-9]*)?"
+    grouped = f"(?:{'|'.join(groupings)}){fraction}"
+    ungrouped = f"(?:[0-9]+{fraction}|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+    return f"[+\u2212-]?(?:{grouped}|{ungrouped})|(?i:[+-]?(?:nan|inf|infinity))"
+
+
+def _mark_code_sql(text: str) -> str:
+    """Return SQL for the code of the decimal marks that a text can be read with."""
+    has_point = f"contains({text}, '.')"
+    # Plain numbers are the bulk, so they are told apart cheaply.
+    is_ambiguous = f"{text} LIKE '%.___' AND {sql.full_match(text, _PLAIN_BUT_AMBIGUOUS)}"
+    plain_code = f"""CASE WHEN NOT {has_point} THEN {_NO_MARK}
+        WHEN {is_ambiguous} THEN {_EITHER_WITH_POINT} ELSE {_POINT_ONLY} END"""
+    reads_with_point = sql.full_match(trim_spaces(text), _number_regex("."))
+    reads_with_comma = sql.full_match(trim_spaces(text), _number_regex(","))
+    unusual_code = f"""CASE WHEN NOT ({has_point} OR contains({text}, ',')) THEN {_NO_MARK}
+        WHEN {reads_with_point} AND {reads_with_comma} THEN {_EITHER_WITHOUT_POINT} + CAST({has_point} AS INTEGER)
+        WHEN {reads_with_point} THEN {_POINT_ONLY} WHEN {reads_with_comma} THEN {_COMMA_ONLY} ELSE {_NO_MARK} END"""
+    return f"""CASE WHEN {sql.full_match(text, _PLAIN_NUMBER)} THEN {plain_code}
+        WHEN {text} IS NOT NULL THEN {_UNUSUAL_OFFSET} + {unusual_code} END"""
+
+
+def _require_mark(counts: DecimalMarkCounts, detect_mark: Callable[[], str | None]) -> str:
+    """Return the decimal mark to read a column with. Raises AmbiguousValueError if it matters and is unknown."""
+    mark = detect_mark() if counts.point or counts.comma or counts.either else "."
+    if mark is None:
+        raise AmbiguousValueError(
+            "a number such as 1.234 or 1,234 may be about one or about a thousand, and nothing shows which; "
+            "set 'decimal' to '.' or ',' in the server's reader property"
+        )
+    return mark
+
+
+def _digits_sql(raw: RawValue, counts: DecimalMarkCounts, mark: str) -> str:
+    """Return SQL for a text or spreadsheet value as text that DuckDB can cast, or null if it is no number."""
+    text = raw.written_text
+    digits = _normalize_sql(trim_spaces(text), mark)
+    if mark == ".":  # plain numbers need no rewriting
+        is_plain = sql.full_match(text, _PLAIN_NUMBER)
+        digits = f"CASE WHEN {is_plain} THEN {text} ELSE {digits} END" if counts.unusual else text
+    if raw.form is ColumnForm.SHEET:
+        is_number_cell = f"{raw.sql}['typed'] AND try_cast({raw.text} AS DOUBLE) IS NOT NULL"
+        digits = f"CASE WHEN {is_number_cell} THEN {raw.text} ELSE {digits} END"
+    return digits
+
+
+def _normalize_sql(text: str, mark: str) -> str:
+    """Return SQL that rewrites a number with a point, an ASCII minus and no separators. Other text gives null."""
+    replaced = f"{mark}\u2212"
+    dropped = _NEUTRAL_SEPARATORS + _thousands_separator(mark)
+    translated = f"translate({text}, {sql.literal(replaced + dropped)}, '.-')"
+    return f"CASE WHEN {sql.full_match(text, _number_regex(mark))} THEN {translated} END"
+
+
+def _parse_integer(raw: RawValue, digits: str, counts: DecimalMarkCounts, run_aggregates: RunAggregates) -> str:
+    """Return SQL that casts normalized digits to an integer, or gives null if they have a fraction."""
+    (longest,) = run_aggregates(raw, [f"max(length({raw.text}))"])
+    target = "BIGINT" if (longest or 0) <= _MAX_BIGINT_CHARACTERS else "HUGEINT"
+    if raw.form is ColumnForm.TEXT and counts == DecimalMarkCounts():  # every value is a sign and digits
+        return f"try_cast({digits} AS {target})"
+    return f"CASE WHEN {sql.full_match(digits, _WHOLE_NUMBER)} THEN try_cast({digits} AS {target}) END"
+
+
+def _has_float_syntax(raw: RawValue, digits: str, run_aggregates: RunAggregates) -> bool:
+    """Scan a column, and return whether it has an exponent, a NaN or an infinity, which only a float holds."""
+    is_number_with_letters = f"CASE WHEN regexp_matches({raw.text}, '[a-zA-Z]') THEN {digits} IS NOT NULL END"
+    return bool(run_aggregates(raw, [f"bool_or({is_number_with_letters})"])[0])
+
+
+def _narrowest_exact_type(raw: RawValue, digits: str, run_aggregates: RunAggregates) -> str:
+    """Return the narrowest DECIMAL that holds every value, so that 0.1 * 3 is 0.3, or DOUBLE if none is suitable."""
+    point_position = f"nullif(instr({digits}, '.'), 0)"
+    whole_digits, places = run_aggregates(
+        raw, [f"max(coalesce({point_position} - 1, strlen({digits})))", f"max(strlen({digits}) - {point_position})"]
+    )
+    places = places or 0
+    precision = max(whole_digits or 0, 1) + places
+    if precision > _MAX_DECIMAL_DIGITS:
+        return "DOUBLE"
+    if places > _MAX_EXACT_PLACES:
+        (significant_digits,) = run_aggregates(raw, [f"max(length(ltrim(replace({digits}, '.', ''), '+-0')))"])
+        if significant_digits <= _MAX_FLOAT_DIGITS:
+            return "DOUBLE"
+    return f"DECIMAL({precision}, {places})"

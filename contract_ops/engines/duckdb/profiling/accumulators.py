@@ -1,4 +1,8 @@
-"""Running counts from which a field's profile is cut. They do not depend on the order of the rows."""
+"""Keep running counts of one field's values, from which its profile is made.
+
+Every accumulator can `add` a batch, `merge` another of its kind, and `finish` as a profile. The result does not depend
+on the order of the rows or on how they were batched.
+"""
 
 from __future__ import annotations
 
@@ -15,274 +19,313 @@ from numpy.typing import NDArray
 
 from contract_ops.common.formatting import truncate
 from contract_ops.engines.duckdb.arrow_numpy import to_arrow, to_numpy, to_numpy_filled
+from contract_ops.engines.duckdb.profiling.rounding import blur, count_sorted_values, drop_low_bits
 from contract_ops.engines.duckdb.profiling.text_patterns import count_forms
 from contract_ops.model.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, FieldProfile, FloatArray
 
 MAX_DISTINCT = 200_000  # past this, numbers are rounded and labels are no longer counted one by one
-BUCKETS = 128  # puts a KS distance within about 0.01 of the raw values'
-TIME_BUCKETS = 16
-COMMON_VALUES = 24
-COMMON_LABELS = 150
-COMMON_FORMS = 40
-SEGMENTS = 30
-HASHED_LABELS = 256  # so few that a hash identifies no value
 
-_WAITING = 64  # batches
-_ROUNDING_STEP = 4  # bits
-_BLURRED_BITS = 47  # of 52, leaving steps of about 2%
-_BLURRED_LOG = 0.02
-_LOG_STEPS = 1e6  # logarithms are summed as integers, as a float sum depends on its order
-_BLURRED_GROUP = 10  # rows; the sum of fewer would come close to showing a classified value
+# How much a profile keeps.
+NUMBER_BUCKETS = 128  # puts a KS distance within about 0.01 of the raw values'
+TIME_BUCKETS = 16
+MAX_COMMON_VALUES = 24
+MAX_COMMON_LABELS = 150
+MAX_COMMON_FORMS = 40
+MAX_SEGMENTS = 30
+LABEL_HASH_BUCKETS = 256  # so few that a classified label's hash identifies no value
+
+_MAX_PENDING_BATCHES = 64
+_ROUNDING_STEP_BITS = 4
+_LOG_SCALE = 1e6  # logarithms are summed as integers, as a float sum depends on its order
+_BLURRED_LOG_STEP = 0.02  # about 2%, like the steps of a blurred distribution
+_MIN_BLURRED_GROUP_ROWS = 10  # the sum of fewer would come close to showing a classified value
+_MAX_MAGNITUDE = 1e300  # so that dividing by the finest grain cannot overflow
+_GRAIN_TOLERANCE = 1e-7  # allows for the float error of that division
+_HOURS_PER_DAY = 24
+_SECONDS_PER_HOUR = 3600
+_NO_GROUP = -1
+
+_LabelCounts = tuple[Any, NDArray[np.int64]]  # an Arrow column of distinct labels, and the rows that have each
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """A label for each row of a batch, as an index into `labels`; -1 where it is null."""
+    """The group of each row of a batch, as an index into `labels`, or -1 for none."""
 
     labels: list[str]
     codes: NDArray[np.int64]
 
     @classmethod
-    def of(cls, column: Any, hashed: bool = False) -> Grouping:
+    def by_label(cls, column: Any, hashed: bool = False) -> Grouping:
+        """Group rows by a text column. If it has too many distinct values, no row is in a group."""
         encoded = column.dictionary_encode()
         if len(encoded.dictionary) > MAX_DISTINCT:
-            return cls([], np.full(len(column), -1))
-        labels = [_hashed(label) if hashed else truncate(str(label)) for label in encoded.dictionary.to_pylist()]
-        return cls(labels, to_numpy_filled(encoded.indices, np.int32, -1).astype(np.int64))
+            return cls([], np.full(len(column), _NO_GROUP))
+        labels = [_hash_label(label) if hashed else truncate(str(label)) for label in encoded.dictionary.to_pylist()]
+        return cls(labels, to_numpy_filled(encoded.indices, np.int32, _NO_GROUP).astype(np.int64))
 
     @classmethod
-    def of_hours(cls, seconds: Any) -> Grouping:
-        times = to_numpy_filled(seconds, np.float64, np.nan)
-        dated = np.isfinite(times)
-        return cls([str(hour) for hour in range(24)], np.where(dated, _hours(np.where(dated, times, 0)), -1))
+    def by_hour(cls, column: Any) -> Grouping:
+        """Group rows by the hour of the day, from a column of seconds since 1970."""
+        seconds = to_numpy_filled(column, np.float64, np.nan)
+        has_time = np.isfinite(seconds)
+        hours = _hour_of_day(np.where(has_time, seconds, 0))
+        return cls([str(hour) for hour in range(_HOURS_PER_DAY)], np.where(has_time, hours, _NO_GROUP))
 
 
-Groupings = Mapping[str, Grouping]  # by the name that their sums have in a profile
+Groupings = Mapping[str, Grouping]  # by the name that their sums have in a profile: `segments` or `by_hour`
 
 
 class NumericAccumulator:
+    """Counts each distinct number exactly, and rounds them ever more coarsely once there are too many."""
+
     def __init__(self) -> None:
-        self._waiting: list[Distribution] = []
-        self.dropped_bits = 0
-        self.grains = np.zeros(len(NUMBER_GRAINS), dtype=np.int64)
-        self.sizes: dict[str, Counter[str]] = defaultdict(Counter)
-        self.logs: dict[str, Counter[str]] = defaultdict(Counter)
+        self._pending: list[Distribution] = []  # batches that are not yet combined
+        self._dropped_bits = 0  # how coarsely the values are rounded
+        self._grain_counts = np.zeros(len(NUMBER_GRAINS), dtype=np.int64)
+        # By grouping and then by label: the number of non-zero values, and their scaled sum of log|x|.
+        self._group_sizes: dict[str, Counter[str]] = defaultdict(Counter)
+        self._group_log_sums: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, column: Any, groupings: Groupings) -> None:
+        """Count a batch of doubles, leaving out nulls, NaNs and infinities."""
         numbers = to_numpy_filled(column, np.float64, np.nan)
         finite = np.isfinite(numbers)
-        ascending = (numbers if finite.all() else numbers[finite]) + 0.0  # adding zero makes -0.0 plain
+        ascending = (numbers if finite.all() else numbers[finite]) + 0.0  # adding zero turns -0.0 into 0.0
         ascending.sort()
-        batch = _runs(ascending)
+        batch = count_sorted_values(ascending)
         self._count_grains(batch.values, batch.counts)
-        self._absorb(batch)
+        self._append(batch)
         if groupings:
-            used = finite & (numbers != 0)
-            logs = np.round(np.log(np.abs(np.where(used, numbers, 1))) * _LOG_STEPS)
-            for name, grouping in groupings.items():
-                codes = (grouping.codes + 1) * used
-                sizes, sums = np.bincount(codes)[1:], np.bincount(codes, logs)[1:]
-                for code in np.flatnonzero(sizes).tolist():
-                    self.sizes[name][grouping.labels[code]] += int(sizes[code])
-                    self.logs[name][grouping.labels[code]] += int(sums[code])
+            self._add_to_groups(numbers, finite & (numbers != 0), groupings)
 
     def merge(self, other: NumericAccumulator) -> None:
-        self.grains += other.grains
-        self.dropped_bits = max(self.dropped_bits, other.dropped_bits)
-        for batch in other._waiting:
-            self._absorb(batch)
-        for ours, theirs in ((self.sizes, other.sizes), (self.logs, other.logs)):
-            for name, counts in theirs.items():
-                ours[name].update(counts)
+        """Add what another accumulator has counted."""
+        self._grain_counts += other._grain_counts
+        self._dropped_bits = max(self._dropped_bits, other._dropped_bits)
+        for batch in other._pending:
+            self._append(batch)
+        for name, sizes in other._group_sizes.items():
+            self._group_sizes[name].update(sizes)
+        for name, log_sums in other._group_log_sums.items():
+            self._group_log_sums[name].update(log_sums)
 
-    def _sums(self, name: str, blurred: bool) -> dict[str, tuple[int, float]]:
-        fewest = _BLURRED_GROUP if blurred else 1
-        sizes = _commonest(self.sizes[name], SEGMENTS).items()
-        sums = {label: (size, self.logs[name][label] / _LOG_STEPS) for label, size in sizes if size >= fewest}
-        if blurred:  # where every row is alike, an exact mean is the value itself
-            return {
-                label: (size, (logs / size // _BLURRED_LOG + 0.5) * _BLURRED_LOG * size)
-                for label, (size, logs) in sums.items()
-            }
+    def finish(self, base: FieldProfile) -> FieldProfile:
+        """Return `base` with the numbers' distribution, commonest values, grains and sums by group."""
+        distribution = self._combine()
+        is_exact = not self._dropped_bits
+        return replace(
+            base,
+            count=int(distribution.total),
+            distinct=len(distribution.values) if is_exact else None,
+            distribution=(blur(distribution) if base.blurred else distribution).compress(NUMBER_BUCKETS),
+            common=_commonest_repeated_values(distribution) if is_exact and not base.blurred else Distribution(),
+            grains=tuple(self._grain_counts.tolist()),
+            segments=self._group_sums("segments", base.blurred),
+            by_hour=self._group_sums("by_hour", base.blurred),
+        )
+
+    def _add_to_groups(self, numbers: FloatArray, has_log: NDArray[np.bool_], groupings: Groupings) -> None:
+        """Add the logarithms of the finite, non-zero numbers to the sums of their rows' groups."""
+        logs = np.round(np.log(np.abs(np.where(has_log, numbers, 1))) * _LOG_SCALE)
+        for name, grouping in groupings.items():
+            bins = (grouping.codes + 1) * has_log  # bin 0 takes the rows with no group or no logarithm
+            sizes = np.bincount(bins)[1:]
+            log_sums = np.bincount(bins, logs)[1:]
+            for code in np.flatnonzero(sizes).tolist():
+                self._group_sizes[name][grouping.labels[code]] += int(sizes[code])
+                self._group_log_sums[name][grouping.labels[code]] += int(log_sums[code])
+
+    def _group_sums(self, name: str, blurred: bool) -> dict[str, tuple[int, float]]:
+        """Return the size and the sum of log|x| of each of a grouping's largest groups."""
+        min_rows = _MIN_BLURRED_GROUP_ROWS if blurred else 1
+        sums = {}
+        for label, size in _commonest(self._group_sizes[name], MAX_SEGMENTS).items():
+            if size < min_rows:
+                continue
+            log_sum = self._group_log_sums[name][label] / _LOG_SCALE
+            if blurred:  # where every row is alike, an exact mean is the value itself
+                log_sum = (log_sum / size // _BLURRED_LOG_STEP + 0.5) * _BLURRED_LOG_STEP * size
+            sums[label] = (size, log_sum)
         return sums
 
     def _count_grains(self, values: FloatArray, counts: FloatArray) -> None:
-        values = np.clip(values, -1e300, 1e300)
+        """Count the values that are multiples of each grain, such as 100 or 0.01."""
+        values = np.clip(values, -_MAX_MAGNITUDE, _MAX_MAGNITUDE)
         for index, grain in enumerate(NUMBER_GRAINS):
             remainders = values / grain
             remainders -= np.rint(remainders)
-            self.grains[index] += int(counts.sum(where=np.abs(remainders, out=remainders) < 1e-7))
+            self._grain_counts[index] += int(counts.sum(where=np.abs(remainders, out=remainders) < _GRAIN_TOLERANCE))
 
-    def _absorb(self, batch: Distribution) -> None:
-        self._waiting.append(_rounded(batch, self.dropped_bits))
-        if _is_backlog([len(each.values) for each in self._waiting]):
-            self._settle()
+    def _append(self, batch: Distribution) -> None:
+        """Add a batch to those that are pending, and combine them if enough have piled up."""
+        self._pending.append(drop_low_bits(batch, self._dropped_bits))
+        if _is_worth_combining([len(pending.values) for pending in self._pending]):
+            self._combine()
 
-    def _settle(self) -> Distribution:
-        parts = [_rounded(each, self.dropped_bits) for each in self._waiting] or [Distribution()]
-        values, counts = (np.concatenate(side) for side in zip(*((p.values, p.counts) for p in parts), strict=True))
+    def _combine(self) -> Distribution:
+        """Combine the pending batches into one, rounded until it has few enough values, and return it."""
+        batches = [drop_low_bits(batch, self._dropped_bits) for batch in self._pending] or [Distribution()]
+        values = np.concatenate([batch.values for batch in batches])
+        counts = np.concatenate([batch.counts for batch in batches])
         order = np.argsort(values, kind="stable")  # which is quick on runs that are already sorted
-        seen = _runs(values[order], counts[order])
-        while len(seen.values) > MAX_DISTINCT:
-            self.dropped_bits += _ROUNDING_STEP
-            seen = _rounded(seen, self.dropped_bits)
-        self._waiting = [seen]
-        return seen
-
-    def finish(self, blank: FieldProfile) -> FieldProfile:
-        seen = self._settle()
-        exact = not self.dropped_bits
-        commonest = np.sort(np.argsort(-seen.counts, kind="stable")[:COMMON_VALUES])
-        commonest = commonest[seen.counts[commonest] > 1]
-        return replace(
-            blank,
-            count=int(seen.total),
-            distinct=len(seen.values) if exact else None,
-            distribution=(_blurred(seen) if blank.blurred else seen).compress(BUCKETS),
-            common=Distribution(seen.values[commonest], seen.counts[commonest])
-            if exact and not blank.blurred
-            else Distribution(),
-            grains=tuple(self.grains.tolist()),
-            segments=self._sums("segments", blank.blurred),
-            by_hour=self._sums("by_hour", blank.blurred),
-        )
+        combined = count_sorted_values(values[order], counts[order])
+        while len(combined.values) > MAX_DISTINCT:
+            self._dropped_bits += _ROUNDING_STEP_BITS
+            combined = drop_low_bits(combined, self._dropped_bits)
+        self._pending = [combined]
+        return combined
 
 
 class TimeAccumulator(NumericAccumulator):
-    """Takes seconds since 1970 on the field's own clock."""
+    """Counts dates and times, which it takes as seconds since 1970 in the field's own time zone."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.grains = np.zeros(len(TIME_GRAINS), dtype=np.int64)
-        self.hours = np.zeros(24, dtype=np.int64)
+        self._grain_counts = np.zeros(len(TIME_GRAINS), dtype=np.int64)
+        self._hour_counts = np.zeros(_HOURS_PER_DAY, dtype=np.int64)
 
     def add(self, column: Any, groupings: Groupings) -> None:
+        """Count a batch of times. They are not summed by group."""
         super().add(column, {})
 
     def merge(self, other: NumericAccumulator) -> None:
+        """Add what another accumulator of times has counted."""
         assert isinstance(other, TimeAccumulator)
         super().merge(other)
-        self.hours += other.hours
+        self._hour_counts += other._hour_counts
+
+    def finish(self, base: FieldProfile) -> FieldProfile:
+        """Return `base` with the times' grains and hours, and their distribution unless they are classified."""
+        distribution = self._combine()
+        return replace(
+            base,
+            count=int(distribution.total),
+            distinct=None if self._dropped_bits else len(distribution.values),
+            distribution=Distribution() if base.blurred else distribution.compress(TIME_BUCKETS),
+            grains=tuple(self._grain_counts.tolist()),
+            hours=tuple(self._hour_counts.tolist()),
+        )
 
     def _count_grains(self, values: FloatArray, counts: FloatArray) -> None:
-        self.grains += [int(counts.sum(where=np.floor(values / grain) * grain == values)) for grain in TIME_GRAINS]
-        self.hours += np.bincount(_hours(values), counts, 24).astype(np.int64)
-
-    def finish(self, blank: FieldProfile) -> FieldProfile:
-        seen = self._settle()
-        return replace(
-            blank,
-            count=int(seen.total),
-            distinct=None if self.dropped_bits else len(seen.values),
-            distribution=Distribution() if blank.blurred else seen.compress(TIME_BUCKETS),
-            grains=tuple(self.grains.tolist()),
-            hours=tuple(self.hours.tolist()),
-        )
+        """Count the times that fall on a whole day, hour, minute or second, and those in each hour of the day."""
+        self._grain_counts += [
+            int(counts.sum(where=np.floor(values / grain) * grain == values)) for grain in TIME_GRAINS
+        ]
+        self._hour_counts += np.bincount(_hour_of_day(values), counts, _HOURS_PER_DAY).astype(np.int64)
 
 
 class LabelAccumulator:
+    """Counts each distinct text until there are too many, and always counts the texts' forms."""
+
     def __init__(self) -> None:
-        self.count = 0
-        self.forms: Counter[str] = Counter()
-        self._waiting: list[tuple[Any, NDArray[np.int64]]] | None = []  # labels and their counts, unless too many
+        self._count = 0
+        self._forms: Counter[str] = Counter()
+        self._pending: list[_LabelCounts] | None = []  # batches that are not yet combined; None once there are too many
 
     def add(self, column: Any, groupings: Groupings) -> None:
+        """Count a batch of texts, leaving out nulls."""
         column = column.drop_null()
-        self.count += len(column)
-        if self._waiting is None:
-            self.forms.update(count_forms(column))
+        self._count += len(column)
+        if self._pending is None:
+            self._forms.update(count_forms(column))
             return
-        counted = pc.value_counts(column)
-        labels, counts = counted.field("values"), to_numpy(counted.field("counts"), np.int64)
-        self.forms.update(count_forms(labels, counts))
-        self._absorb([(labels, counts)] if len(labels) <= MAX_DISTINCT else None)
+        value_counts = pc.value_counts(column)
+        labels = value_counts.field("values")
+        counts = to_numpy(value_counts.field("counts"), np.int64)
+        self._forms.update(count_forms(labels, counts))
+        self._extend([(labels, counts)] if len(labels) <= MAX_DISTINCT else None)
 
     def merge(self, other: LabelAccumulator) -> None:
-        self.count += other.count
-        self.forms.update(other.forms)
-        self._absorb(other._waiting)
+        """Add what another accumulator has counted."""
+        self._count += other._count
+        self._forms.update(other._forms)
+        self._extend(other._pending)
 
-    def _absorb(self, batches: list[tuple[Any, NDArray[np.int64]]] | None) -> None:
-        self._waiting = None if self._waiting is None or batches is None else self._waiting + batches
-        if _is_backlog([len(labels) for labels, _ in self._waiting or ()]):
-            self._settle()
+    def finish(self, base: FieldProfile) -> FieldProfile:
+        """Return `base` with the commonest labels, hashed if they are classified, and the commonest forms."""
+        self._combine()
+        kept: Counter[str] = Counter()
+        for labels, counts in self._pending or ():
+            if len(labels) > MAX_COMMON_LABELS and not base.blurred:
+                labels, counts = _commonest_labels(labels, counts)
+            for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
+                kept[_hash_label(label) if base.blurred else truncate(label)] += count
+        return replace(
+            base,
+            count=self._count,
+            distinct=None if self._pending is None else sum(len(labels) for labels, _ in self._pending),
+            labels=_commonest(kept, LABEL_HASH_BUCKETS),
+            forms=_commonest(self._forms, MAX_COMMON_FORMS),
+        )
 
-    def _settle(self) -> None:
-        if self._waiting and len(self._waiting) > 1:
-            labels, counts = zip(*self._waiting, strict=True)
+    def _extend(self, batches: list[_LabelCounts] | None) -> None:
+        """Add batches to those that are pending. None means that there were too many labels, which ends the count."""
+        if self._pending is None or batches is None:
+            self._pending = None
+            return
+        self._pending = self._pending + batches
+        if _is_worth_combining([len(labels) for labels, _ in self._pending]):
+            self._combine()
+
+    def _combine(self) -> None:
+        """Combine the pending batches into one, or give the labels up if there are too many."""
+        if self._pending and len(self._pending) > 1:
+            labels, counts = zip(*self._pending, strict=True)
             encoded = pa.concat_arrays(labels).dictionary_encode()
             sums = np.bincount(to_numpy(encoded.indices, np.int32), np.concatenate(counts)).astype(np.int64)
-            self._waiting = [(encoded.dictionary, sums)] if len(sums) <= MAX_DISTINCT else None
-
-    def finish(self, blank: FieldProfile) -> FieldProfile:
-        self._settle()
-        shown: Counter[str] = Counter()
-        for labels, counts in self._waiting or ():
-            if len(labels) > COMMON_LABELS and not blank.blurred:
-                both = pa.RecordBatch.from_arrays([to_arrow(counts), labels], ["count", "label"])
-                best = pc.select_k_unstable(both, COMMON_LABELS, [("count", "descending"), ("label", "ascending")])
-                labels, counts = labels.take(best), counts[to_numpy(best, np.int64)]
-            for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
-                shown[_hashed(label) if blank.blurred else truncate(label)] += count
-        return replace(
-            blank,
-            count=self.count,
-            distinct=None if self._waiting is None else sum(len(labels) for labels, _ in self._waiting),
-            labels=_commonest(shown, HASHED_LABELS),
-            forms=_commonest(self.forms, COMMON_FORMS),
-        )
+            self._pending = [(encoded.dictionary, sums)] if len(sums) <= MAX_DISTINCT else None
 
 
 class NestedAccumulator:
-    """For an object, an array or a map, whose members have their own profiles."""
+    """Counts only how many objects, arrays or maps there are, as their members have profiles of their own."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self._count = 0
 
     def add(self, column: pa.Array, groupings: Groupings) -> None:
-        self.count += len(column) - column.null_count
+        """Count a batch's values that are not null."""
+        self._count += len(column) - column.null_count
 
     def merge(self, other: NestedAccumulator) -> None:
-        self.count += other.count
+        """Add what another accumulator has counted."""
+        self._count += other._count
 
-    def finish(self, blank: FieldProfile) -> FieldProfile:
-        return replace(blank, count=self.count)
+    def finish(self, base: FieldProfile) -> FieldProfile:
+        """Return `base` with the number of values."""
+        return replace(base, count=self._count)
 
 
-def _is_backlog(sizes: list[int]) -> bool:
-    """Batches wait until they are worth the cost of merging them."""
-    return len(sizes) > _WAITING or sum(sizes) > 2 * MAX_DISTINCT
+def _is_worth_combining(batch_sizes: list[int]) -> bool:
+    """Return whether enough batches, or enough values, are pending to be worth the cost of combining them."""
+    return len(batch_sizes) > _MAX_PENDING_BATCHES or sum(batch_sizes) > 2 * MAX_DISTINCT
 
 
 def _commonest(counts: Counter[str], limit: int) -> dict[str, int]:
+    """Return the largest counts, with ties broken by label so that the choice is always the same."""
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:limit])
 
 
-def _hashed(label: str) -> str:
-    return f"#{zlib.crc32(label.encode()) % HASHED_LABELS}"
+def _commonest_labels(labels: Any, counts: NDArray[np.int64]) -> _LabelCounts:
+    """Choose the commonest labels as `_commonest` would, but in Arrow, as there may be very many."""
+    batch = pa.RecordBatch.from_arrays([to_arrow(counts), labels], ["count", "label"])
+    indexes = pc.select_k_unstable(batch, MAX_COMMON_LABELS, [("count", "descending"), ("label", "ascending")])
+    return labels.take(indexes), counts[to_numpy(indexes, np.int64)]
 
 
-def _rounded(distribution: Distribution, bits: int) -> Distribution:
-    """Towards zero, by dropping a float's last bits. Coarser roundings nest, so their order does not matter."""
-    if not bits or not len(distribution.values):
-        return distribution
-    return _runs((distribution.values.view(np.int64) >> bits << bits).view(np.float64), distribution.counts)
+def _commonest_repeated_values(distribution: Distribution) -> Distribution:
+    """Return the commonest of the numbers that occur more than once."""
+    indexes = np.sort(np.argsort(-distribution.counts, kind="stable")[:MAX_COMMON_VALUES])
+    indexes = indexes[distribution.counts[indexes] > 1]
+    return Distribution(distribution.values[indexes], distribution.counts[indexes])
 
 
-def _runs(ascending: FloatArray, counts: FloatArray | None = None) -> Distribution:
-    if not len(ascending):
-        return Distribution()
-    starts = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
-    sums = np.diff(starts, append=len(ascending)) if counts is None else np.add.reduceat(counts, starts)
-    return Distribution(ascending[starts], sums.astype(float))
+def _hash_label(label: str) -> str:
+    """Return what a profile stores in place of a classified label."""
+    return f"#{zlib.crc32(label.encode()) % LABEL_HASH_BUCKETS}"
 
 
-def _hours(seconds: FloatArray) -> NDArray[np.int64]:
-    hours = np.floor(seconds / 3600).astype(np.int64)
-    return hours - hours // 24 * 24  # NumPy's remainder is several times slower
-
-
-def _blurred(distribution: Distribution) -> Distribution:
-    """Each number moves to a point inside its 2% step that no one would have written."""
-    steps = _rounded(distribution, _BLURRED_BITS)
-    return Distribution(steps.values * (1 + np.pi / 400), steps.counts)
+def _hour_of_day(seconds: FloatArray) -> NDArray[np.int64]:
+    """Return the hour, from 0 to 23, of times given as seconds since 1970."""
+    hours = np.floor(seconds / _SECONDS_PER_HOUR).astype(np.int64)
+    return hours - hours // _HOURS_PER_DAY * _HOURS_PER_DAY  # NumPy's remainder is several times slower

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +18,14 @@ from contract_ops.contracts.model import (
     Contract,
     Field,
     FieldPath,
+    Table,
     iter_field_paths,
 )
 from contract_ops.engines.duckdb.arrow_numpy import to_numpy
 from contract_ops.engines.duckdb.duplicate_hashes import MAX_HASHES_IN_MEMORY, DuplicateHashFinder
 from contract_ops.engines.duckdb.profiling.accumulators import (
     Grouping,
+    Groupings,
     LabelAccumulator,
     NestedAccumulator,
     NumericAccumulator,
@@ -31,13 +33,18 @@ from contract_ops.engines.duckdb.profiling.accumulators import (
 )
 from contract_ops.engines.duckdb.relation import WINDOW
 from contract_ops.engines.duckdb.scan import Scanner
+from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.model.measurements import WindowKey
 from contract_ops.model.profiles import FieldProfile, Profile, ProfileKind
 from contract_ops.rules.rule import MeasureKind
 from contract_ops.sources.arrow_batches import group_batches
 
-_BATCH_CELLS = 8_000_000
-_TALLIES: dict[ProfileKind, type[NumericAccumulator | LabelAccumulator | NestedAccumulator]] = {
+_BATCH_CELLS = 8_000_000  # rows times columns, which bounds a batch's memory
+_EXTRA_COLUMNS = 4  # an allowance for the window, the row's hash and its segment
+_MIN_BATCH_ROWS = 2048
+_SMALL_BATCH_DIVISOR = 8  # batches are joined until they have this fraction of the full size
+
+_ACCUMULATORS: dict[ProfileKind, type[NumericAccumulator | LabelAccumulator | NestedAccumulator]] = {
     "number": NumericAccumulator,
     "time": TimeAccumulator,
     "label": LabelAccumulator,
@@ -45,147 +52,203 @@ _TALLIES: dict[ProfileKind, type[NumericAccumulator | LabelAccumulator | NestedA
 }
 
 
-def _kind(field: Field) -> ProfileKind:
-    if field.type in NUMERIC_TYPES:
-        return "number"
-    return "time" if field.type in TEMPORAL_TYPES else "nested" if field.type in NESTED_TYPES else "label"
-
-
 @dataclass
 class WindowAccumulator:
+    """The running counts of one window: an accumulator for each profiled field, and the window's own totals."""
+
     fields: list[Field]
-    clock: str | None
-    hash_segments: bool
+    hour_field_path: str | None  # the timestamp by whose hour numbers are summed
+    hash_segments: bool  # whether the field that segments the rows is classified
     rows: int = 0
-    repeats: int = 0  # which only all the rows together can show, so merging leaves it alone
-    checksum: int = 0
+    duplicate_rows: int = 0  # which only all the rows together can show, so merging leaves it alone
+    checksum: int = 0  # the sum of the rows' hashes, which does not depend on their order
 
     def __post_init__(self) -> None:
-        self.tallies = [_TALLIES[_kind(each)]() for each in self.fields]
-        self.sizes = np.zeros((len(self.fields), 2), dtype=np.int64)  # cells, and null cells
+        self._accumulators = [_ACCUMULATORS[_profile_kind(field)]() for field in self.fields]
+        self._cell_counts = np.zeros((len(self.fields), 2), dtype=np.int64)  # each field's cells, and its null cells
 
     def add(self, batch: Any) -> None:
+        """Count a batch of this window's rows, which has the columns that `Profiler` selects."""
         self.rows += len(batch)
         self.checksum += int(to_numpy(batch["hash"], np.uint64).sum())
-        groupings = {}
-        if "segments" in batch.schema.names:
-            groupings["segments"] = Grouping.of(batch["segments"], hashed=self.hash_segments)
-        if self.clock:
-            position = next(index for index, each in enumerate(self.fields) if each.path == self.clock)
-            groupings["by_hour"] = Grouping.of_hours(batch[f"value{position}"])
-        for index, tally in enumerate(self.tallies):
-            values, nulls = batch[f"value{index}"], batch[f"null{index}"]
+        groupings = self._group_rows(batch)
+        for index, accumulator in enumerate(self._accumulators):
+            values = batch[f"value{index}"]
+            nulls = batch[f"null{index}"]
             in_array = hasattr(values, "flatten")
             if in_array:
-                values, nulls = values.flatten(), nulls.flatten()
-            self.sizes[index] += (len(nulls) - nulls.null_count, nulls.true_count)
-            tally.add(values, {} if in_array else groupings)
+                values = values.flatten()
+                nulls = nulls.flatten()
+            self._cell_counts[index] += (len(nulls) - nulls.null_count, nulls.true_count)
+            accumulator.add(values, {} if in_array else groupings)
 
     def merge(self, other: WindowAccumulator) -> None:
+        """Add what another accumulator has counted of the same window."""
         self.rows += other.rows
         self.checksum += other.checksum
-        self.sizes += other.sizes
-        for ours, theirs in zip(self.tallies, other.tallies, strict=True):
+        self._cell_counts += other._cell_counts
+        for ours, theirs in zip(self._accumulators, other._accumulators, strict=True):
             ours.merge(theirs)  # type: ignore[arg-type]
 
     def finish(self) -> Profile:
+        """Return the window's profile."""
         profiles = {}
-        for each, tally, (rows, nulls) in zip(self.fields, self.tallies, self.sizes.tolist(), strict=True):
-            blank = FieldProfile(
-                kind=_kind(each), rows=rows, nulls=nulls, count=0, unit=each.unit, blurred=each.classified
+        cell_counts = self._cell_counts.tolist()
+        for field, accumulator, (cells, nulls) in zip(self.fields, self._accumulators, cell_counts, strict=True):
+            base = FieldProfile(
+                kind=_profile_kind(field), rows=cells, nulls=nulls, count=0, unit=field.unit, blurred=field.classified
             )
-            profiles[each.path] = tally.finish(blank)
+            profiles[field.path] = accumulator.finish(base)
         digest = f"{self.rows:016x}{self.checksum % 2**64:016x}"
-        return Profile(rows=self.rows, repeats=self.repeats, digest=digest, fields=profiles, clock=self.clock)
+        return Profile(
+            rows=self.rows, repeats=self.duplicate_rows, digest=digest, fields=profiles, clock=self.hour_field_path
+        )
+
+    def _group_rows(self, batch: Any) -> Groupings:
+        """Group a batch's rows by segment and by hour, where the table has a field for that."""
+        groupings = {}
+        if "segments" in batch.schema.names:
+            groupings["segments"] = Grouping.by_label(batch["segments"], hashed=self.hash_segments)
+        if self.hour_field_path:
+            position = [field.path for field in self.fields].index(self.hour_field_path)
+            groupings["by_hour"] = Grouping.by_hour(batch[f"value{position}"])
+        return groupings
 
 
 class Profiler:
+    """Streams the windows of one table that are not cached, and feeds each window's rows to its accumulator.
+
+    `slots` holds those windows by their index, and `rows_sql` is a subquery for their rows.
+    """
+
     def __init__(self, scanner: Scanner, contract: Contract) -> None:
-        self.relation, self.contract, agenda = scanner.relation, contract, scanner.plan
-        table, shape, due = self.relation.table, agenda.schema, agenda.windows_to_scan(None)
-        tested = {rule.field for rule in agenda.rules if rule.kind is MeasureKind.PROFILE}
-        self.profiled = [
-            chain
-            for chain in iter_field_paths(table.fields)
-            if (chain[-1] in tested or (table.drift and chain[-1].drift))
-            and not any(each.derived or shape.is_missing(each) or shape.fields[each].ambiguity for each in chain)
-        ]
-        self.segment = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
-        self.clock = next((chain for chain in self.profiled if len(chain) == 1 and chain[0].type == "timestamp"), None)
-        self.slots: dict[int, WindowKey] = (
-            {index: agenda.windows[index] for index in due} if agenda.windows else {0: None}
-        )
-        self.sizes = scanner.output.row_counts
-        self.rows = scanner.rows_in_windows(due) if agenda.windows else self.relation.sql
+        plan = scanner.plan
+        table = scanner.relation.table
+        self._relation = scanner.relation
+        self._contract = contract
+        self._row_counts = scanner.output.row_counts
+        self._field_paths = _choose_fields(table, plan)
+        self._segment_path = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
+        self.slots: dict[int, WindowKey] = {0: None}
+        self.rows_sql = self._relation.sql
+        if plan.windows:
+            indexes = plan.windows_to_scan(None)
+            self.slots = {index: plan.windows[index] for index in indexes}
+            self.rows_sql = scanner.rows_in_windows(indexes)
 
     @property
-    def row_hash(self) -> str:
-        """A number is hashed as a double, as its exact type may depend on which files were read with it."""
-        cells = [(each, self.relation.locate((each,)).cell) for each in self.relation.table.fields]
-        values = (f"{f'CAST({c.value} AS DOUBLE)' if f.type == 'number' else c.value}, {c.null}" for f, c in cells)
-        return f"hash(hash({', '.join(values) or '0'}))"
+    def row_hash_sql(self) -> str:
+        """SQL for a hash of a row's declared columns.
 
-    def accumulate(self, count_repeats: bool = True) -> Iterator[tuple[WindowKey, WindowAccumulator]]:
-        """Each window as soon as its last row is in, so that data in time order holds few in memory."""
-        fields, clock = [chain[-1] for chain in self.profiled], self.clock[0].path if self.clock else None
-        tallies = {
-            i: WindowAccumulator(fields, clock, bool(self.segment and self.segment[-1].contains_classified))
-            for i in self.slots
-        }
-        hashes = {index: DuplicateHashFinder(MAX_HASHES_IN_MEMORY // len(tallies)) for index in tallies}
+        A number is hashed as a double, as its exact type may depend on which files were read with it.
+        """
+        hashed = []
+        for field in self._relation.table.fields:
+            cell = self._relation.locate((field,)).cell
+            hashed += [f"CAST({cell.value} AS DOUBLE)" if field.type == "number" else cell.value, cell.null]
+        return f"hash(hash({', '.join(hashed) or '0'}))"
 
-        def complete(index: int) -> tuple[WindowKey, WindowAccumulator]:
-            tallies[index].repeats = sum(map(len, hashes.pop(index).drain_duplicates()))
-            return self.slots[index], tallies.pop(index)
+    def accumulate(self, count_duplicates: bool = True) -> Iterator[tuple[WindowKey, WindowAccumulator]]:
+        """Scan the table, and yield each window with its filled accumulator.
 
-        query = f"SELECT {', '.join(self._columns())} FROM {self.rows}"
-        size = max(_BATCH_CELLS // (len(fields) + 4), 2048)
-        for batch in _joined(self.relation.connection.sql(query).to_arrow_reader(size), size // 8) if tallies else ():
-            for index, rows in _by_window(batch):
-                if index not in tallies:  # the data has changed since its census, which the caller will find
+        A window is yielded as soon as its last row is in, so that data in time order holds few in memory.
+        """
+        if not self.slots:
+            return
+        accumulators = {index: self._new_accumulator() for index in self.slots}
+        finders = {index: DuplicateHashFinder(MAX_HASHES_IN_MEMORY // len(self.slots)) for index in self.slots}
+
+        def close_window(index: int) -> tuple[WindowKey, WindowAccumulator]:
+            accumulators[index].duplicate_rows = sum(map(len, finders.pop(index).drain_duplicates()))
+            return self.slots[index], accumulators.pop(index)
+
+        for batch in self._read_batches():
+            for index, rows in _split_by_window(batch):
+                if index not in accumulators:  # the data has changed since it was counted, which the caller will find
                     continue
-                tallies[index].add(rows)
-                if count_repeats:
-                    hashes[index].add(to_numpy(rows["hash"], np.uint64))
-                if tallies[index].rows == self.sizes[self.slots[index]]:
-                    yield complete(index)
-        yield from map(complete, list(tallies))
+                accumulators[index].add(rows)
+                if count_duplicates:
+                    finders[index].add(to_numpy(rows["hash"], np.uint64))
+                if accumulators[index].rows == self._row_counts[self.slots[index]]:
+                    yield close_window(index)
+        yield from map(close_window, list(accumulators))
 
-    def _columns(self) -> Iterator[str]:
+    def _new_accumulator(self) -> WindowAccumulator:
+        """Return an empty accumulator for one window. Numbers are summed by the hour of the first timestamp column."""
+        columns = [field_path[0] for field_path in self._field_paths if len(field_path) == 1]
+        return WindowAccumulator(
+            fields=[field_path[-1] for field_path in self._field_paths],
+            hour_field_path=next((column.path for column in columns if column.type == "timestamp"), None),
+            hash_segments=bool(self._segment_path and self._segment_path[-1].contains_classified),
+        )
+
+    def _read_batches(self) -> Iterator[Any]:
+        """Yield the rows to profile as Arrow batches of a bounded size."""
+        query = f"SELECT {', '.join(self._select_list())} FROM {self.rows_sql}"
+        batch_rows = max(_BATCH_CELLS // (len(self._field_paths) + _EXTRA_COLUMNS), _MIN_BATCH_ROWS)
+        batches = self._relation.connection.sql(query).to_arrow_reader(batch_rows)
+        # DuckDB ends a batch with each file, however small, and each batch has a fixed cost here.
+        for group in group_batches(batches, batch_rows // _SMALL_BATCH_DIVISOR):
+            yield group[0] if len(group) == 1 else pa.concat_batches(group)
+
+    def _select_list(self) -> Iterator[str]:
+        """Yield the scan's columns: the window, the row's hash, its segment, and each field's value and null flag."""
         yield f'CAST({WINDOW} AS INTEGER) AS "window"'
-        yield f"{self.row_hash} AS hash"
-        if self.segment and not (located := self.relation.locate(self.segment)).cell_list:
-            yield f"{located.cell.raw} AS segments"
-        for index, chain in enumerate(self.profiled):
-            located = self.relation.locate(chain)
-            value = self._value(chain, located.cell.value)
-            yield f"{located.map_cells(value)} AS value{index}"
-            yield f"{located.map_cells(located.cell.null)} AS null{index}"
+        yield f"{self.row_hash_sql} AS hash"
+        if self._segment_path:
+            segment = self._relation.locate(self._segment_path)
+            if not segment.cell_list:
+                yield f"{segment.cell.raw} AS segments"
+        for index, field_path in enumerate(self._field_paths):
+            location = self._relation.locate(field_path)
+            yield f"{location.map_cells(self._value_sql(field_path[-1], location.cell.value))} AS value{index}"
+            yield f"{location.map_cells(location.cell.null)} AS null{index}"
 
-    def _value(self, chain: FieldPath, value: str) -> str:
-        field, windowing = chain[-1], self.contract.window
-        match _kind(field):
+    def _value_sql(self, field: Field, value: str) -> str:
+        """Return SQL for a field's value in the type that its accumulator takes."""
+        match _profile_kind(field):
             case "label":
                 return f"CAST({value} AS VARCHAR)"
             case "number":
                 return f"CAST({value} AS DOUBLE)"
             case "nested":
                 return f"CASE WHEN {value} IS NOT NULL THEN TRUE END"
-        zone = field.options.get("defaultTimezone") or (windowing.timezone if windowing else "UTC")
-        local = field.type == "timestamp" and zone not in ("UTC", "Etc/UTC")
-        return f"epoch(timezone({sql.literal(zone)}, timezone('UTC', {value})))" if local else f"epoch({value})"
+        window_spec = self._contract.window
+        zone = field.options.get("defaultTimezone") or (window_spec.timezone if window_spec else "UTC")
+        if field.type == "timestamp" and zone not in ("UTC", "Etc/UTC"):
+            return f"epoch(timezone({sql.literal(zone)}, timezone('UTC', {value})))"
+        return f"epoch({value})"
 
 
-def _joined(batches: Iterable[Any], rows: int) -> Iterator[Any]:
-    """DuckDB ends a batch with each file, however small, and each batch has a fixed cost here."""
-    return (group[0] if len(group) == 1 else pa.concat_batches(group) for group in group_batches(batches, rows))
+def _profile_kind(field: Field) -> ProfileKind:
+    """Return the kind of profile that a field gets. Strings, booleans and untyped fields are labels."""
+    if field.type in NUMERIC_TYPES:
+        return "number"
+    if field.type in TEMPORAL_TYPES:
+        return "time"
+    return "nested" if field.type in NESTED_TYPES else "label"
 
 
-def _by_window(batch: Any) -> Iterator[tuple[int, Any]]:
+def _choose_fields(table: Table, plan: ScanPlan) -> list[FieldPath]:
+    """Return the fields to profile: those that drift detection or a rule looks at, and that can be read."""
+    with_rules = {rule.field for rule in plan.rules if rule.kind is MeasureKind.PROFILE}
+    chosen = []
+    for field_path in iter_field_paths(table.fields):
+        is_wanted = field_path[-1] in with_rules or (table.drift and field_path[-1].drift)
+        is_derived = any(field.derived for field in field_path)
+        if is_wanted and not is_derived and not unreadable_field_reason(plan.schema, [field_path]):
+            chosen.append(field_path)
+    return chosen
+
+
+def _split_by_window(batch: Any) -> Iterator[tuple[int, Any]]:
+    """Yield the index and the rows of each window that a batch has rows in."""
     windows = to_numpy(batch["window"], np.int32)
-    sizes = np.bincount(windows)
-    indexes, sizes = np.flatnonzero(sizes), sizes[sizes > 0]
-    if (windows[1:] < windows[:-1]).any():
+    is_sorted = not (windows[1:] < windows[:-1]).any()
+    if not is_sorted:
         batch = batch.take(pc.sort_indices(batch["window"]))
-    for index, end, size in zip(indexes.tolist(), np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
-        yield index, batch.slice(end - size, size)
+    start = 0
+    for index, size in enumerate(np.bincount(windows).tolist()):
+        if size:
+            yield index, batch.slice(start, size)
+            start += size

@@ -1,0 +1,78 @@
+"""The `Engine` protocol, and the request that every engine takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from contract_ops.contracts.model import Contract, Table
+from contract_ops.engines.data_location import DataLocation
+from contract_ops.engines.row_counts import WindowRowCounts
+from contract_ops.engines.scan_plan import ScanPlan
+from contract_ops.model.measurements import (
+    Measurements,
+    ObservedSchema,
+    TableMeasurements,
+    Unmeasured,
+    WindowCache,
+    WindowKey,
+)
+from contract_ops.model.results import Window
+from contract_ops.rules.rule import Rule
+
+_NOT_COVERED = Unmeasured("this object is not part of what was checked", "skip")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureRequest:
+    """What an engine is asked to measure. It holds no connection, so it can be sent to another machine."""
+
+    contract: Contract
+    rules: Sequence[Rule]
+    location: DataLocation
+    as_of: datetime  # the time that the evaluation stands at, which may be in the past
+    now: datetime  # the real time, by which rows count as dated in the future
+    windows: Sequence[Window] = ()  # oldest first; empty to measure the data whole
+    window_cache: WindowCache | None = None  # None without a history; any other value also asks for profiles
+    sql_timeout: float = 60  # seconds, for each statement that runs the contract's own SQL
+    memory_limit: int | None = None  # MB
+
+    @property
+    def as_of_by_window(self) -> Mapping[WindowKey, datetime]:
+        """The time at which each window is evaluated: when it closed, or `as_of` for the newest and the whole data."""
+        times: dict[WindowKey, datetime] = {}
+        if window_spec := self.contract.window:
+            times = {window: window.end + window_spec.delay for window in self.windows[:-1]}
+        return times | dict.fromkeys([None, *self.windows[-1:]], self.as_of)
+
+    @property
+    def tables(self) -> list[Table]:
+        """The objects to measure, in the contract's order."""
+        return [table for table in self.contract.tables if self.location.covers(table)]
+
+    def rules_of(self, table: Table) -> list[Rule]:
+        """Return the rules that belong to one object."""
+        return [rule for rule in self.rules if rule.table is table]
+
+    def initial_measurements(self) -> dict[str, TableMeasurements | Unmeasured]:
+        """Return the measurements that an engine starts from, in which every object is skipped until it is measured."""
+        return {table.name: _NOT_COVERED for table in self.contract.tables}
+
+    def plan_scan(self, table: Table, schema: ObservedSchema, row_counts: WindowRowCounts) -> ScanPlan:
+        """Plan the scan of one object, once its columns and row counts are known."""
+        has_time_column = self.contract.window and self.contract.window.time_column_of(table)
+        windows = self.windows if has_time_column else ()
+        cached_windows = None if self.window_cache is None else self.window_cache.get(table.name, {})
+        return ScanPlan(self.contract, table, self.rules_of(table), schema, row_counts, windows, cached_windows)
+
+
+class Engine(Protocol):
+    """Something that measures a contract's rules. `registry` lists the implementations."""
+
+    def measure(self, request: MeasureRequest) -> Measurements:
+        """Measure every rule of the request, and return an entry for each object of its contract.
+
+        An object or a rule that cannot be measured does not raise: it comes back as `Unmeasured`, with the reason.
+        """
