@@ -1,4 +1,7 @@
-"""Choose the part of history that a field is judged against."""
+"""Select the part of history that a field is compared with, and forecast statistics from it.
+
+"Window" here stands for any observation: a table that has no windows is observed once for each batch.
+"""
 
 from __future__ import annotations
 
@@ -11,152 +14,226 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from contract_ops.drift.findings import EXPLAINED, HOLDING, UNEXPLAINED
-from contract_ops.drift.forecast import Band, Timeline, angle
+from contract_ops.drift.findings import MIN_EXPLAINED_SCORE, MIN_UNEXPLAINED_SCORE, PERSISTENT_TOLERANCE
+from contract_ops.drift.forecast import PredictionInterval, Timeline
 from contract_ops.drift.seasonality import Seasonality
-from contract_ops.model.profiles import WHOLE_TABLE, DriftState, FieldProfile, FloatArray, Observation
+from contract_ops.drift.shares import arcsine_transform, share_sigma
+from contract_ops.model.profiles import WHOLE_TABLE, DriftState, FieldProfile, Observation
 
-MIN_BASELINE_WINDOWS = 14  # windows: two of each weekday
-BASELINE_WINDOWS = (
-    90  # windows, or as many as there are in KEPT_SPAN, so that hourly ones have peers in two earlier weeks
-)
-MIN_BASELINE_SPAN, MAX_BASELINE_WINDOWS = timedelta(days=15), 400
-PERSISTENT_AFTER_WINDOWS = 2  # windows after which a finding is held more easily than it was raised
-MIN_ROWS = 12  # rows
-SHARE_FLOOR = 0.012  # the least spread of a share's angle: about a point near 50%, however many rows there are
+MIN_BASELINE_WINDOWS = 14  # two of each weekday
+BASELINE_WINDOWS = 90  # about three months of daily windows
+MIN_BASELINE_SPAN = timedelta(days=15)  # more are taken to cover this, so that hourly ones have peers in two weeks
+MAX_BASELINE_WINDOWS = 400  # bounds the work for windows that are shorter still
+PERSISTENT_AFTER_WINDOWS = 2  # from then on, a finding is kept more easily than it was raised
+MIN_ROWS = 12  # fewer say little about a field
+NEW_LEVEL_PENALTY = 2  # n windows after an accepted change sigma grows by sqrt(1 + this / n): the level is a guess
 
 T = TypeVar("T")
 
 
-def remembered(figure: Callable[[FieldProfile], T]) -> Callable[[FieldProfile], T]:
-    """Compute a profile's figure once, and keep it on the profile as `cached_property` would."""
-    name = f"{figure.__module__}.{figure.__name__}"
+def cached_on_profile(compute: Callable[[FieldProfile], T]) -> Callable[[FieldProfile], T]:
+    """Decorate a function of a profile so that its result is kept on the profile, as `cached_property` would."""
+    cache_key = f"{compute.__module__}.{compute.__name__}"
 
-    @wraps(figure)
-    def recall(profile: FieldProfile) -> T:
-        found: T | None = profile.__dict__.get(name)
-        if found is None:
-            found = profile.__dict__[name] = figure(profile)
-        return found
+    @wraps(compute)
+    def cached(profile: FieldProfile) -> T:
+        value: T | None = profile.__dict__.get(cache_key)
+        if value is None:
+            value = profile.__dict__[cache_key] = compute(profile)
+        return value
 
-    return recall
-
-
-@lru_cache(maxsize=32)
-def _timeline(times: tuple[datetime, ...], calendar: Seasonality) -> Timeline:
-    return Timeline(tuple(map(calendar.seconds, times)))
+    return cached
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """A field, or with the path `TABLE` the rows as a whole: now, and in the windows that count as normal."""
+    """One field in the current window, and the earlier windows that count as normal for it.
+
+    With the path `WHOLE_TABLE` it is about the rows as a whole, and has no field profiles.
+    """
 
     path: str
     current: Observation
-    windows: Sequence[Observation]
-    calendar: Seasonality
-    tolerance: float = 1.0
-    suspects: Sequence[Observation] = ()  # the windows of a finding that held until now
-    held: DriftState | None = None  # and its mark
-    accepted: datetime | None = None  # where the latest accepted change began
-    forecast_for: datetime | None = None  # if not for the current window's own time
+    windows: Sequence[Observation]  # oldest first
+    seasonality: Seasonality
+    tolerance: float = 1.0  # multiplies the thresholds
+    open_state: DriftState | None = None  # of a finding that held until the last window, and is not accepted
+    open_windows: Sequence[Observation] = ()  # the windows since that finding began
+    accepted_since: datetime | None = None  # when the latest accepted change began
+    forecast_time: datetime | None = None  # the time to forecast for, if not the current window's own
 
     @classmethod
-    def of(
-        cls, path: str, current: Observation, history: Sequence[Observation], calendar: Seasonality, tolerance: float
+    def select(
+        cls, path: str, current: Observation, history: Sequence[Observation], seasonality: Seasonality, tolerance: float
     ) -> Baseline:
-        """Leave out findings, holidays, and all that came before a change of unit or the last but one acceptance."""
-        windows: list[Observation] = []
-        changes: list[datetime] = []
-        covering: DriftState | None = None
-        meaning = _meaning(current, path)
-        for each in reversed(history):
-            if path != WHOLE_TABLE and path not in each.profile.fields:
-                continue
-            if _meaning(each, path) != meaning or (len(changes) > 1 and each.at < changes[1]):
-                break
-            if not covering or each.at < covering.since:
-                covering = each.drift_states.get(path)
-                changes += [covering.since] if covering and covering.accepted else []
-            if covering.accepted if covering else not calendar.is_holiday(each):
-                windows.append(each)
-            if len(windows) >= BASELINE_WINDOWS and (
-                len(windows) >= MAX_BASELINE_WINDOWS or windows[0].at - each.at >= MIN_BASELINE_SPAN
-            ):
-                break
-        last = history[-1].drift_states.get(path) if history else None
-        held = last if last and not last.accepted and _meaning(history[-1], path) == meaning else None
-        suspects = (
-            [each for each in history if each.at >= held.since and _meaning(each, path) == meaning] if held else []
-        )
-        tolerance *= HOLDING if len(suspects) >= PERSISTENT_AFTER_WINDOWS else 1
-        return cls(path, current, windows[::-1], calendar, tolerance, suspects, held, changes[0] if changes else None)
+        """Build a field's baseline from the table's history, which is oldest first."""
+        windows, accepted_since = _select_normal_windows(path, current, history, seasonality)
+        open_state, open_windows = _find_open_finding(path, current, history)
+        if len(open_windows) >= PERSISTENT_AFTER_WINDOWS:
+            tolerance *= PERSISTENT_TOLERANCE
+        return cls(path, current, windows, seasonality, tolerance, open_state, open_windows, accepted_since)
 
-    def instead(self, other: Observation) -> Baseline:
-        """As if an earlier window's profile had come about now, on its own day of the week."""
-        weeks = timedelta(weeks=-((other.at - self.current.at) // timedelta(weeks=1)))
-        windows = [each for each in self.windows if each is not other]
-        return replace(self, current=other, windows=windows, suspects=(), held=None, forecast_for=other.at + weeks)
+    def with_current(self, earlier: Observation) -> Baseline:
+        """Return the baseline as if an earlier window's profile had come about now, on its own day of the week."""
+        whole_weeks_since = -((earlier.at - self.current.at) // timedelta(weeks=1))
+        return replace(
+            self,
+            current=earlier,
+            windows=[window for window in self.windows if window is not earlier],
+            open_state=None,
+            open_windows=(),
+            forecast_time=earlier.at + timedelta(weeks=whole_weeks_since),
+        )
 
     @cached_property
-    def filled(self) -> Baseline:
-        """Without the windows in which the field has no value."""
-        windows = [each for each in self.windows if each.profile.fields[self.path].count]
+    def without_empty_windows(self) -> Baseline:
+        """This baseline without the windows in which the field has no value."""
+        windows = [window for window in self.windows if window.profile.fields[self.path].count]
         return self if len(windows) == len(self.windows) else replace(self, windows=windows)
 
+    @property
+    def can_compare_values(self) -> bool:
+        """Whether the field has values now, and had some in enough normal windows."""
+        return bool(self.profile.count) and len(self.without_empty_windows.windows) >= MIN_BASELINE_WINDOWS
+
     @cached_property
-    def is_telling(self) -> bool:
-        """Whether this window has the rows to show that a fault is over. A quiet night or weekend has not."""
-        usual = np.median([each.profile.rows for each in self.windows]) if self.windows else 0
-        return bool(self.current.profile.rows >= max(min(MIN_ROWS, usual), 1))
+    def can_show_recovery(self) -> bool:
+        """Whether the current window has the rows to show that a finding is over. A quiet night or weekend has not."""
+        usual_rows = np.median([window.profile.rows for window in self.windows]) if self.windows else 0
+        return bool(self.current.profile.rows >= max(min(MIN_ROWS, usual_rows), 1))
 
     @property
-    def explained(self) -> float:
-        return EXPLAINED * self.tolerance
+    def threshold(self) -> float:
+        """The score that a finding with a known cause needs."""
+        return MIN_EXPLAINED_SCORE * self.tolerance
 
     @property
-    def unexplained(self) -> float:
-        return UNEXPLAINED * self.tolerance
+    def unexplained_threshold(self) -> float:
+        """The score that a finding with no known cause needs."""
+        return MIN_UNEXPLAINED_SCORE * self.tolerance
 
     @property
-    def now(self) -> FieldProfile:
+    def profile(self) -> FieldProfile:
+        """The field's profile in the current window."""
         return self.current.profile.fields[self.path]
 
     @cached_property
-    def past(self) -> list[FieldProfile]:
-        return [each.profile.fields[self.path] for each in self.windows]
+    def past_profiles(self) -> list[FieldProfile]:
+        """The field's profile in each normal window."""
+        return [window.profile.fields[self.path] for window in self.windows]
 
     @cached_property
-    def first(self) -> int:
-        """The first window since the accepted change, or 0."""
-        return next((i for i, each in enumerate(self.windows) if self.accepted and each.at >= self.accepted), 0)
+    def change_index(self) -> int:
+        """The index of the first window since the latest accepted change, or 0 if there is none."""
+        if not self.accepted_since:
+            return 0
+        return next((i for i, window in enumerate(self.windows) if window.at >= self.accepted_since), 0)
+
+    @property
+    def windows_since_change(self) -> Sequence[Observation]:
+        """The normal windows since the latest accepted change, or all of them if there is none."""
+        return self.windows[self.change_index :]
+
+    @property
+    def profiles_since_change(self) -> list[FieldProfile]:
+        """The field's profile in each of `windows_since_change`."""
+        return self.past_profiles[self.change_index :]
 
     @cached_property
     def timeline(self) -> Timeline:
-        return _timeline((*(each.at for each in self.windows), self.forecast_for or self.current.at), self.calendar)
+        """The times of the normal windows, and the time to forecast for."""
+        times = (*(window.at for window in self.windows), self.forecast_time or self.current.at)
+        return _build_timeline(times, self.seasonality)
 
     @cached_property
-    def thinness(self) -> float:
-        """How much noisier than usual the figures are for having fewer values behind them."""
-        return float(np.sqrt(max(np.median([each.count for each in self.past]) / max(self.now.count, 1), 1)))
+    def noise_factor(self) -> float:
+        """How much noisier than usual the current statistics are, for having fewer values behind them. At least 1."""
+        usual_count = np.median([profile.count for profile in self.past_profiles])
+        return float(np.sqrt(max(usual_count / max(self.profile.count, 1), 1)))
 
-    def band(self, history: ArrayLike, floor: ArrayLike, widening: float = 1.0) -> Band:
-        """From a row of figures for each window. After an acceptance, older windows give rhythm but not level."""
-        figures = np.array(history, dtype=float).reshape(len(self.windows), -1)
-        if self.first:
-            figures = self.timeline.joined(figures, self.first)
-            widening *= float(np.sqrt(1 + 2 / (len(figures) - self.first)))
-        return self.timeline.band(figures, floor, widening)
+    def predict(self, history: ArrayLike, min_sigma: ArrayLike, sigma_factor: float = 1.0) -> PredictionInterval:
+        """Forecast statistics for the current window, given a row of them for each normal window.
 
-    def shares(self, history: ArrayLike, rows: ArrayLike) -> Band:
-        """The band of shares' angles, for a window in which they are shares of this many rows."""
-        return self.band(angle(history), share_noise(rows))
+        Windows from before an accepted change contribute their seasonal pattern, but not their level.
+        """
+        statistics = np.array(history, dtype=float).reshape(len(self.windows), -1)
+        if self.change_index:
+            statistics = self.timeline.align_levels(statistics, self.change_index)
+            sigma_factor *= float(np.sqrt(1 + NEW_LEVEL_PENALTY / (len(statistics) - self.change_index)))
+        return self.timeline.predict(statistics, min_sigma, sigma_factor)
+
+    def predict_shares(self, history: ArrayLike, rows: ArrayLike) -> PredictionInterval:
+        """Forecast the arcsine transforms of shares, for a window in which they are shares of this many rows."""
+        return self.predict(arcsine_transform(history), share_sigma(rows))
 
 
-def share_noise(rows: ArrayLike) -> FloatArray:
-    return np.asarray(np.hypot(0.5 / np.sqrt(np.maximum(rows, 1)), SHARE_FLOOR))
+@lru_cache(maxsize=32)
+def _build_timeline(times: tuple[datetime, ...], seasonality: Seasonality) -> Timeline:
+    """Return the timeline of these times. It is cached because most fields of a table have the same windows."""
+    return Timeline(tuple(map(seasonality.local_seconds, times)))
 
 
-def _meaning(observation: Observation, path: str) -> object:
-    field = observation.profile.fields.get(path)
-    return field and (field.kind, field.unit, field.blurred)
+def _select_normal_windows(
+    path: str, current: Observation, history: Sequence[Observation], seasonality: Seasonality
+) -> tuple[list[Observation], datetime | None]:
+    """Return the windows that count as normal, oldest first, and when the latest accepted change began.
+
+    Holidays and windows with a finding that is not accepted are left out. So is all that came before a change of the
+    field's kind, unit or classification, or before the last but one accepted change.
+    """
+    windows: list[Observation] = []  # newest first, as are the changes
+    accepted_changes: list[datetime] = []
+    covering_state: DriftState | None = None  # a state covers every window back to its `since`
+    signature = _field_signature(current, path)
+    for window in reversed(history):
+        if not window_has_path(window, path):
+            continue
+        is_before_two_changes = len(accepted_changes) > 1 and window.at < accepted_changes[1]
+        if is_before_two_changes or _field_signature(window, path) != signature:
+            break
+        if not covering_state or window.at < covering_state.since:
+            covering_state = window.drift_states.get(path)
+            if covering_state and covering_state.accepted:
+                accepted_changes.append(covering_state.since)
+        is_normal = covering_state.accepted if covering_state else not seasonality.is_holiday(window)
+        if is_normal:
+            windows.append(window)
+        if _is_baseline_full(windows, window.at):
+            break
+    return windows[::-1], next(iter(accepted_changes), None)
+
+
+def _is_baseline_full(newest_first: Sequence[Observation], reached: datetime) -> bool:
+    """Return whether these windows are enough, now that history has been read back to the time `reached`."""
+    if len(newest_first) < BASELINE_WINDOWS:
+        return False
+    return len(newest_first) >= MAX_BASELINE_WINDOWS or newest_first[0].at - reached >= MIN_BASELINE_SPAN
+
+
+def _find_open_finding(
+    path: str, current: Observation, history: Sequence[Observation]
+) -> tuple[DriftState | None, list[Observation]]:
+    """Return the state of the last window's finding and the windows since it began, unless it has been accepted."""
+    signature = _field_signature(current, path)
+    state = history[-1].drift_states.get(path) if history else None
+    if not state or state.accepted or _field_signature(history[-1], path) != signature:
+        return None, []
+    return state, [
+        window for window in history if window.at >= state.since and _field_signature(window, path) == signature
+    ]
+
+
+def window_has_path(window: Observation, path: str) -> bool:
+    """Return whether a window has a profile of this field. Every window has one of the whole table."""
+    return path == WHOLE_TABLE or path in window.profile.fields
+
+
+def profile_signature(profile: FieldProfile) -> tuple[str, str | None, bool]:
+    """Return what two profiles of a field must share to be comparable: their kind, unit and blurring."""
+    return profile.kind, profile.unit, profile.blurred
+
+
+def _field_signature(window: Observation, path: str) -> tuple[str, str | None, bool] | None:
+    """Return the signature of a field's profile in a window, or None if the window has none."""
+    profile = window.profile.fields.get(path)
+    return profile_signature(profile) if profile else None

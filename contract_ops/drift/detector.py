@@ -1,201 +1,156 @@
-"""Judge a table's profile against its history: find each field's cause, and report one event once."""
+"""Compare a table's profile with its history, and report each event once.
+
+`detect_drift` diagnoses the rows and each field separately. It then groups the findings that are one event, excuses
+those that the calendar accounts for, and works out the state that each field carries to its next window.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime
 
 import numpy as np
 
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, PERSISTENT_AFTER_WINDOWS, Baseline
-from contract_ops.drift.causes import (
-    categories,
-    linear_transforms,
-    nulls,
-    precision,
-    small_shifts,
-    timezone,
-    unexplained,
-    volume,
-)
-from contract_ops.drift.causes.categories import Labels
-from contract_ops.drift.causes.column_swap import swaps
-from contract_ops.drift.findings import DriftFinding
-from contract_ops.drift.numeric_features import Numbers
+from contract_ops.drift.baseline import PERSISTENT_AFTER_WINDOWS, Baseline
+from contract_ops.drift.causes.column_swap import detect_swaps
+from contract_ops.drift.causes.diagnosis import diagnose, extract_features
+from contract_ops.drift.excuses import Excuse, are_similar, find_calendar_excuse, find_new_normal_excuse
+from contract_ops.drift.findings import Cause, DriftFinding
 from contract_ops.drift.seasonality import Seasonality
 from contract_ops.model.profiles import WHOLE_TABLE, DriftState, Observation
 
-BRIEF = timedelta(days=4)  # a weekly or monthly peak is over within this; a fault that recurs need not be
-HOLIDAY = "which a holiday can account for"
-OVER_AFTER = 3  # clean windows, after which a finding that had lasted is over
-ALIKE = 1.5  # the factor within which two estimates are the same peak
+CLEAN_WINDOWS_TO_RECOVER = 3  # for a persistent finding, so that one miss does not let the fault into the baseline
+MIN_LOST_ROWS_SHARE = 0.5  # a label that has gone is the cause of a drop in volume if it held this part of the loss
+_CAUSES_OF_FEW_MISSING_ROWS = (Cause.CATEGORY_GONE, Cause.UNEXPLAINED)  # all that a few missing rows can account for
 
 
 @dataclass(frozen=True)
 class DriftOutcome:
+    """The conclusion about one field, or about the rows as a whole, in the current window."""
+
     baseline: Baseline
     finding: DriftFinding | None = None
     part_of: str | None = None  # the path whose finding accounts for this one
-    excuse: str | None = None  # why the finding is no fault
-    mark: DriftState | None = None
+    excuse: Excuse | None = None  # why the finding is not a failure
+    mark: DriftState | None = None  # the state to be stored with the window
 
 
 def detect_drift(
     current: Observation,
     history: Sequence[Observation],
     paths: Collection[str],
-    calendar: Seasonality,
+    seasonality: Seasonality,
     tolerance: float,
 ) -> dict[str, DriftOutcome]:
-    """By path, for the table and these fields. `history` is oldest first, and holds only what came before."""
-    baselines = {path: Baseline.of(path, current, history, calendar, tolerance) for path in (WHOLE_TABLE, *paths)}
-    with np.errstate(all="ignore"):  # a figure that does not exist is NaN, and scores 0
-        fields = {path: field for path, each in baselines.items() if (field := _values(each))}
-        found = {path: finding for path, each in baselines.items() if (finding := _finding(each, fields.get(path)))}
-        part_of = {}
-        for path, other, finding in swaps(fields, found):
-            found[path] = found[other] = finding
-            part_of[other] = path
-        excuses = {path: _excuse(baselines[path], finding, history) for path, finding in found.items()}
-        part_of |= _accounted_for({path: each for path, each in found.items() if path not in part_of})
-        return {
-            path: _outcome(each, found.get(path), part_of.get(path), excuses.get(part_of.get(path, path)))
-            for path, each in baselines.items()
-        }
+    """Return the outcome for `WHOLE_TABLE` and for each of these fields, by path.
+
+    `history` is oldest first, and holds only what came before `current`.
+    """
+    baselines = {
+        path: Baseline.select(path, current, history, seasonality, tolerance) for path in (WHOLE_TABLE, *paths)
+    }
+    with np.errstate(all="ignore"):  # a statistic that does not exist is NaN, and scores 0
+        findings, part_of = _find_changes(baselines)
+        excuses = {path: find_calendar_excuse(baselines[path], finding, history) for path, finding in findings.items()}
+        outcomes = {}
+        for path, baseline in baselines.items():
+            if finding := findings.get(path):
+                main_path = part_of.get(path, path)
+                outcomes[path] = _conclude(baseline, finding, part_of.get(path), excuses[main_path])
+            else:
+                outcomes[path] = DriftOutcome(baseline, mark=_carry_state(baseline))
+        return outcomes
 
 
-def has_values_to_judge(baseline: Baseline) -> bool:
-    return bool(baseline.now.count) and len(baseline.filled.windows) >= MIN_BASELINE_WINDOWS
+def _find_changes(baselines: Mapping[str, Baseline]) -> tuple[dict[str, DriftFinding], dict[str, str]]:
+    """Return the findings by path and, for each that is part of another's event, that other's path."""
+    features_by_path = {}
+    findings = {}
+    for path, baseline in baselines.items():
+        if features := extract_features(baseline):
+            features_by_path[path] = features
+        if finding := diagnose(baseline, features):
+            findings[path] = finding
+    part_of = {}
+    for path, other_path, finding in detect_swaps(features_by_path, findings):
+        findings[path] = findings[other_path] = finding
+        part_of[other_path] = path
+    part_of |= _group_by_row_change({path: finding for path, finding in findings.items() if path not in part_of})
+    return findings, part_of
 
 
-def _values(baseline: Baseline) -> Numbers | Labels | None:
-    if baseline.path == WHOLE_TABLE or not has_values_to_judge(baseline):
-        return None
-    kind = baseline.now.kind
-    return Numbers(baseline.filled) if kind == "number" else Labels(baseline.filled) if kind == "label" else None
+def _group_by_row_change(findings: Mapping[str, DriftFinding]) -> dict[str, str]:
+    """Map each finding that merely follows from extra or missing rows to the path of the finding about those rows.
 
-
-def _finding(baseline: Baseline, field: Numbers | Labels | None) -> DriftFinding | None:
-    """The first cause that holds, the more specific ones first."""
-    if len(baseline.windows) < MIN_BASELINE_WINDOWS:
-        return None
-    if baseline.path == WHOLE_TABLE:
-        return volume.duplicates(baseline) or volume.volume(baseline) or volume.decline(baseline)
-    if not baseline.now.rows:
-        return None
-    found, filled = None, baseline.filled
-    if isinstance(field, Numbers):
-        found = (
-            nulls.placeholder(field)
-            or (None if precision.is_ever_constant(filled) else precision.stuck(filled))
-            or precision.rounding(field)
-            or precision.segment_scale(field)
-            or linear_transforms.conversion(field)
-            or precision.stuck(filled)
-        )
-    elif isinstance(field, Labels) and field.are_categories:
-        found = (
-            categories.relabel(field)
-            or precision.stuck(filled)
-            or categories.new_category(field)
-            or categories.category_gone(field)
-        )
-    elif baseline.now.kind == "time" and has_values_to_judge(baseline):
-        found = timezone.timezone(filled)
-    if found and not found.natural:
-        return found
-    found = nulls.null_jump(baseline) or nulls.null_filled(baseline) or nulls.null_creep(baseline) or found
-    if isinstance(field, Numbers):
-        return (
-            found or small_shifts.pooled_scale(field) or unexplained.unexplained(unexplained.of_numbers(field), filled)
-        )
-    if isinstance(field, Labels):
-        return found or unexplained.unexplained(unexplained.of_labels(field), filled)
-    if baseline.now.kind == "time" and has_values_to_judge(baseline):
-        return found or unexplained.unexplained(unexplained.of_times(filled), filled)
-    return found
-
-
-def _accounted_for(found: dict[str, DriftFinding]) -> dict[str, str]:
-    """Other rows than usual change the mix in every field. So one finding about rows stands for all natural ones."""
-    table = found.get(WHOLE_TABLE)
-    gone = {path: each.estimate or 0 for path, each in found.items() if each.cause == "category_gone"}
-    main = max(gone, key=gone.__getitem__, default=None)
-    if table and not (main and table.cause == "volume_drop" and gone[main] >= (1 - (table.estimate or 0)) / 2):
-        main = WHOLE_TABLE
-    if main is None:
+    Other rows than usual change the mix in every field, so one finding stands for all that may be natural.
+    """
+    main_path = _find_row_change(findings)
+    if main_path is None:
         return {}
-    vague = ("category_gone", "unexplained")  # all that a few missing rows can account for
     return {
-        path: main for path, each in found.items() if path != main and each.natural and (table or each.cause in vague)
+        path: main_path
+        for path, finding in findings.items()
+        if path != main_path
+        and finding.may_be_natural
+        and (WHOLE_TABLE in findings or finding.cause in _CAUSES_OF_FEW_MISSING_ROWS)
     }
 
 
-def _excuse(baseline: Baseline, finding: DriftFinding, history: Sequence[Observation]) -> str | None:
-    calendar, current = baseline.calendar, baseline.current
-    if not finding.natural:
+def _find_row_change(findings: Mapping[str, DriftFinding]) -> str | None:
+    """Return the path of the finding that best says which rows changed: the table's, or a gone label's."""
+    gone_shares = {
+        path: finding.estimate or 0 for path, finding in findings.items() if finding.cause is Cause.CATEGORY_GONE
+    }
+    gone_path = max(gone_shares, key=gone_shares.__getitem__, default=None)
+    table_finding = findings.get(WHOLE_TABLE)
+    if not table_finding:
+        return gone_path
+    if gone_path and table_finding.cause is Cause.VOLUME_DROP:
+        lost_share = 1 - (table_finding.estimate or 0)
+        if gone_shares[gone_path] >= lost_share * MIN_LOST_ROWS_SHARE:
+            return gone_path
+    return WHOLE_TABLE
+
+
+def _carry_state(baseline: Baseline) -> DriftState | None:
+    """Return the state of a window that has no finding: an acceptance stays, and an open finding counts down."""
+    if accepted := _accepted_state(baseline):
+        return accepted
+    state = baseline.open_state
+    if not state or not baseline.can_show_recovery:
+        return state
+    if len(baseline.open_windows) < PERSISTENT_AFTER_WINDOWS or state.clean + 1 >= CLEAN_WINDOWS_TO_RECOVER:
         return None
-    if calendar.is_holiday(current):
-        return HOLIDAY
-    if volume.is_collapse(finding) or (baseline.held and current.at - baseline.held.since >= BRIEF):
-        return None
-
-    def happened(windows: Sequence[Observation]) -> bool:
-        return any(_was_alike(baseline, finding, each, history) for each in windows)
-
-    if happened(calendar.a_month_before(current, history)):
-        return "as at this point of last month"
-    if all(happened(calendar.weeks_before(weeks, current, history)) for weeks in (1, 2)):
-        return "as at this point of the last two weeks"
-    return None
+    return replace(state, clean=state.clean + 1)
 
 
-def _was_alike(baseline: Baseline, finding: DriftFinding, then: Observation, history: Sequence[Observation]) -> bool:
-    """Whether that window, had it come now, would have had the same finding; and it passed by itself."""
-    path = baseline.path
-    marks = [
-        (each.at, mark)
-        for each in history
-        if (mark := each.drift_states.get(path)) and mark.since <= then.at <= each.at
-    ]
-    if (path != WHOLE_TABLE and path not in then.profile.fields) or any(at - mark.since >= BRIEF for at, mark in marks):
-        return False
-    other = replace(baseline.instead(then), tolerance=baseline.tolerance / 2)
-    earlier = _finding(other, _values(other))
-    if not earlier or earlier.cause != finding.cause:
-        return False
-    return _alike(earlier.estimate, finding.estimate) if finding.estimate else _alike(earlier.score, finding.score)
+def _conclude(
+    baseline: Baseline, finding: DriftFinding, part_of: str | None, calendar_excuse: Excuse | None
+) -> DriftOutcome:
+    """Return the outcome of a window that has a finding: accepted, excused, the new normal, or a failure."""
+    estimate = None if finding.estimate is None else float(finding.estimate)
+    accepted = _accepted_state(baseline)
+    if accepted and accepted.cause == finding.cause and are_similar(accepted.estimate, estimate):
+        return DriftOutcome(baseline, finding, excuse=Excuse.ACCEPTED, mark=accepted)
+    if calendar_excuse:
+        kept_state = baseline.open_state if calendar_excuse is Excuse.HOLIDAY else None
+        return DriftOutcome(baseline, finding, excuse=calendar_excuse, mark=kept_state)
+    state = DriftState(finding.cause.value, _start_of_finding(baseline, finding), estimate)
+    if excuse := find_new_normal_excuse(baseline, finding, state.since, is_part_of_another=bool(part_of)):
+        return DriftOutcome(baseline, finding, excuse=excuse, mark=replace(state, accepted=True))
+    return DriftOutcome(baseline, finding, part_of, mark=state)
 
 
-def _alike(a: float | None, b: float | None) -> bool:
-    return a == b or bool(a and b and 1 / ALIKE <= a / b <= ALIKE)
+def _accepted_state(baseline: Baseline) -> DriftState | None:
+    """Return the current window's state from when it was last evaluated, if that has been accepted."""
+    state = baseline.current.drift_states.get(baseline.path)
+    return state if state and state.accepted else None
 
 
-def _carried(baseline: Baseline) -> DriftState | None:
-    """The mark of a window with no finding. One miss must not teach the baseline a fault that has lasted."""
-    held = baseline.held
-    if not held or not baseline.is_telling:
-        return held
-    over = len(baseline.suspects) < PERSISTENT_AFTER_WINDOWS or held.clean + 1 >= OVER_AFTER
-    return None if over else replace(held, clean=held.clean + 1)
-
-
-def _outcome(baseline: Baseline, finding: DriftFinding | None, part_of: str | None, excuse: str | None) -> DriftOutcome:
-    current = baseline.current
-    earlier = current.drift_states.get(baseline.path)  # from when this window was last judged
-    if not finding:
-        return DriftOutcome(baseline, mark=earlier if earlier and earlier.accepted else _carried(baseline))
-    held = baseline.held
-    goes_on = held and (held.cause == finding.cause or not held.clean)
-    since = held.since if held and goes_on else finding.since or current.at
-    mark = DriftState(finding.cause, since, None if finding.estimate is None else float(finding.estimate))
-    if earlier and earlier.accepted and earlier.cause == finding.cause and _alike(earlier.estimate, mark.estimate):
-        return DriftOutcome(baseline, finding, excuse="which is accepted as the new normal", mark=earlier)
-    if excuse:
-        return DriftOutcome(baseline, finding, excuse=excuse, mark=held if excuse == HOLIDAY else None)
-    if baseline.path == WHOLE_TABLE and not part_of and volume.is_new_level(baseline, finding):
-        excuse = "which has lasted, and is now the normal volume"
-    if finding.cause == "timezone" and mark.estimate in (1, -1) and baseline.calendar.clocks_changed_before(since):
-        excuse = "as the clocks have just changed"
-    return DriftOutcome(baseline, finding, None if excuse else part_of, excuse, replace(mark, accepted=bool(excuse)))
+def _start_of_finding(baseline: Baseline, finding: DriftFinding) -> datetime:
+    """Return when a finding began. It continues the open one if it has the same cause, or follows with no gap."""
+    state = baseline.open_state
+    if state and (state.cause == finding.cause or not state.clean):
+        return state.since
+    return finding.since or baseline.current.at

@@ -1,4 +1,8 @@
-"""The classical distances between a window and its baseline, computed from profiles."""
+"""The classical distances between a window and its baseline, computed from profiles.
+
+A profile holds counts, not raw values, so SciPy's two-sample tests mostly do not apply. SciPy is imported only where it
+is used, as that is slow.
+"""
 
 from __future__ import annotations
 
@@ -8,73 +12,104 @@ import numpy as np
 
 from contract_ops.model.profiles import Distribution, FieldProfile, FloatArray, merge_label_counts
 
-PSI_BINS = 10  # the baseline's deciles, as in credit scoring
-PSI_FLOOR = 1e-4  # stands in for an empty bin, whose logarithm would be infinite
+NUMBER_BINS = 10  # the baseline's deciles, as in credit scoring
+MIN_PSI_SHARE = 1e-4  # stands in for an empty bin, whose logarithm would be infinite
+_MIN_BIN_ROWS = 1e-6  # less than this is the rounding error of an empty bin
 
 
-def distance(method: str, current: FieldProfile, baseline: Sequence[FieldProfile]) -> float:
-    """For chi-square, its p-value."""
-    if method in ("ks", "wasserstein"):
-        usual = Distribution.merge(profile.distribution for profile in baseline)
-        return (ks if method == "ks" else wasserstein)(current.distribution, usual)
-    now, before = binned(current, baseline)
-    return {"psi": psi, "jensen-shannon": jensen_shannon, "chi-square": chi_square}[method](now, before)
+def compute_distance(method: str, current: FieldProfile, baseline: Sequence[FieldProfile]) -> float:
+    """Return the distance between a profile and its baseline by this method. For chi-square it is the p-value."""
+    if method == "ks":
+        return ks_distance(current.distribution, _merge_distributions(baseline))
+    if method == "wasserstein":
+        return wasserstein_distance(current.distribution, _merge_distributions(baseline))
+    compare = {
+        "psi": population_stability_index,
+        "jensen-shannon": jensen_shannon_distance,
+        "chi-square": chi_square_p_value,
+    }[method]
+    return compare(*count_in_bins(current, baseline))
 
 
-def ks(a: Distribution, b: Distribution) -> float:
+def ks_distance(a: Distribution, b: Distribution) -> float:
+    """Return the Kolmogorov-Smirnov statistic: the largest gap between two cumulative distributions."""
     points = np.concatenate([a.values, b.values])
     return float(np.abs(a.cdf(points) - b.cdf(points)).max())
 
 
-def wasserstein(a: Distribution, b: Distribution) -> float:
+def wasserstein_distance(a: Distribution, b: Distribution) -> float:
+    """Return the area between two cumulative distributions, in the unit of their values."""
     points = np.union1d(a.values, b.values)
     return float(np.abs(a.cdf(points) - b.cdf(points))[:-1] @ np.diff(points))
 
 
-def binned(current: FieldProfile, baseline: Sequence[FieldProfile]) -> tuple[FloatArray, FloatArray]:
-    """Counts in the same bins: numbers by the baseline's deciles, times by hour, labels by value."""
-    if current.kind == "number":
-        usual = Distribution.merge(profile.distribution for profile in baseline)
-        edges = np.unique(usual.quantile(np.arange(1, PSI_BINS) / PSI_BINS))
-        if len(edges) == 1:  # a nearly constant baseline: tell values below it from the constant itself
-            edges = np.array([np.nextafter(edges[0], -np.inf), edges[0]])
-        now, before = (
-            np.diff(d.cdf(edges), prepend=0, append=1).clip(0) * d.total for d in (current.distribution, usual)
-        )
-    elif current.kind == "time":
-        now, before = (
-            np.array(current.hours, float),
-            np.sum([profile.hours for profile in baseline], axis=0, dtype=float),
-        )
-    else:
-        usual_labels = merge_label_counts(baseline)
-        names = sorted(usual_labels.keys() | current.labels.keys())
-        now = np.array([*(current.labels.get(name, 0) for name in names), current.count], float)
-        before = np.array([*(usual_labels[name] for name in names), sum(p.count for p in baseline)], float)
-        now[-1] -= now[:-1].sum()  # labels too rare to have been kept share the last bin
-        before[-1] -= before[:-1].sum()
-    used = now + before > 1e-6
-    return now[used], before[used]
-
-
-def psi(now: FloatArray, before: FloatArray) -> float:
-    p, q = (np.maximum(counts / counts.sum(), PSI_FLOOR) for counts in (now, before))
+def population_stability_index(current: FloatArray, usual: FloatArray) -> float:
+    """Return the PSI of two samples' counts in the same bins."""
+    p = np.maximum(current / current.sum(), MIN_PSI_SHARE)
+    q = np.maximum(usual / usual.sum(), MIN_PSI_SHARE)
     return float((p - q) @ np.log(p / q))
 
 
-def jensen_shannon(now: FloatArray, before: FloatArray) -> float:
-    """The distance in base 2, which runs from 0 to 1."""
+def jensen_shannon_distance(current: FloatArray, usual: FloatArray) -> float:
+    """Return the Jensen-Shannon distance of two samples' counts, in base 2, which runs from 0 to 1.
+
+    SciPy's `jensenshannon` returns NaN where rounding makes the divergence of equal distributions negative.
+    """
     from scipy.special import rel_entr
 
-    p, q = now / now.sum(), before / before.sum()
-    divergence = (rel_entr(p, (p + q) / 2) + rel_entr(q, (p + q) / 2)).sum() / 2
+    p = current / current.sum()
+    q = usual / usual.sum()
+    mixture = (p + q) / 2
+    divergence = (rel_entr(p, mixture) + rel_entr(q, mixture)).sum() / 2
     return float(np.sqrt(max(divergence, 0) / np.log(2)))
 
 
-def chi_square(now: FloatArray, before: FloatArray) -> float:
-    """The p-value of Pearson's test that both samples have one distribution."""
-    from scipy.special import chdtrc
+def chi_square_p_value(current: FloatArray, usual: FloatArray) -> float:
+    """Return the p-value of Pearson's test that two samples' counts come from one distribution."""
+    from scipy.stats import chi2_contingency
 
-    observed = np.array([now, before])
-    expected = np.outer(observed.sum(axis=1), observed.sum(axis=0)) / observed.sum()
-    return float(chdtrc(len(now) - 1, ((observed - expected) ** 2 / expected).sum())) if len(now) > 1 else 1.0
+    return float(chi2_contingency([current, usual], correction=False).pvalue)
+
+
+def count_in_bins(current: FieldProfile, baseline: Sequence[FieldProfile]) -> tuple[FloatArray, FloatArray]:
+    """Return the current and the baseline's counts in the same bins, without the bins that are empty in both.
+
+    Numbers are binned by the baseline's deciles, times by the hour of the day, and labels by value.
+    """
+    if current.kind == "number":
+        current_counts, usual_counts = _count_by_decile(current.distribution, _merge_distributions(baseline))
+    elif current.kind == "time":
+        current_counts = np.array(current.hours, float)
+        usual_counts = np.sum([profile.hours for profile in baseline], axis=0, dtype=float)
+    else:
+        current_counts, usual_counts = _count_by_label(current, baseline)
+    is_used = current_counts + usual_counts > _MIN_BIN_ROWS
+    return current_counts[is_used], usual_counts[is_used]
+
+
+def _count_by_decile(current: Distribution, usual: Distribution) -> tuple[FloatArray, FloatArray]:
+    """Return the counts of both distributions between the deciles of the usual one."""
+    edges = np.unique(usual.quantile(np.arange(1, NUMBER_BINS) / NUMBER_BINS))
+    if len(edges) == 1:  # a nearly constant baseline: tell values below it from the constant itself
+        edges = np.array([np.nextafter(edges[0], -np.inf), edges[0]])
+
+    def count(distribution: Distribution) -> FloatArray:
+        return np.asarray(np.diff(distribution.cdf(edges), prepend=0, append=1).clip(0) * distribution.total)
+
+    return count(current), count(usual)
+
+
+def _count_by_label(current: FieldProfile, baseline: Sequence[FieldProfile]) -> tuple[FloatArray, FloatArray]:
+    """Return both sides' counts of each label. Labels too rare to have been kept in a profile share a last bin."""
+    usual_by_label = merge_label_counts(baseline)
+    labels = sorted(usual_by_label.keys() | current.labels.keys())
+    current_counts = [current.labels.get(label, 0) for label in labels]
+    usual_counts = [usual_by_label[label] for label in labels]
+    current_counts.append(current.count - sum(current_counts))
+    usual_counts.append(sum(profile.count for profile in baseline) - sum(usual_counts))
+    return np.array(current_counts, float), np.array(usual_counts, float)
+
+
+def _merge_distributions(profiles: Sequence[FieldProfile]) -> Distribution:
+    """Return the values of several profiles as one distribution."""
+    return Distribution.merge(profile.distribution for profile in profiles)

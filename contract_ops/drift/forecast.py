@@ -1,4 +1,10 @@
-"""Forecast a figure from its own past, and say in spreads how far a value lies from the forecast."""
+"""Forecast statistics from their own past, and score new values against the forecasts.
+
+Several running medians are backtested on each statistic's history, and the one that has erred least gives the forecast.
+Its past errors give a robust sigma, in which a new value's distance from the forecast is a z-score.
+
+A history is an array with a row for each window and a column for each statistic. NaN stands for a missing value.
+"""
 
 from __future__ import annotations
 
@@ -10,120 +16,161 @@ from numpy.typing import ArrayLike, NDArray
 
 from contract_ops.model.profiles import FloatArray
 
-HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
+HOUR_SECONDS = 3600
+DAY_SECONDS = 24 * HOUR_SECONDS
+WEEK_SECONDS = 7 * DAY_SECONDS
 
-BACKTESTS = 56  # eight weeks of daily forecasts: enough for a 90th percentile, and recent enough to follow a season
-LONG, MIDDLE, SHORT = 28, 7, 3  # windows in each running median
-PEERS = 4  # earlier windows at the same point of the day or the week
-STALE = 4  # windows missed, after which the latest few no longer say where a figure stands
-ERROR_QUANTILE = 0.9  # so one window in ten can be wild without widening the band
-NORMAL_QUANTILE = 1.645  # of a normal error's size, which makes a spread comparable to a standard deviation
-RECORD = 2.0  # a value is unprecedented when it is this many times as far out as the past's extreme
-DOUBT = 8  # with n backtests a spread grows by sqrt(1 + DOUBT / n), as few errors understate the next one
+# The lengths of the running medians. With daily windows they follow a month, a week and the last few days.
+LONG_TERM_WINDOWS = 28
+MEDIUM_TERM_WINDOWS = 7
+SHORT_TERM_WINDOWS = 3
 
-Indexes = NDArray[np.intp]
+BACKTEST_WINDOWS = 56  # eight weeks of days: enough for a 90th percentile, and recent enough to follow a season
+MAX_PEERS = 4  # earlier windows at the same point of the day or the week
+STALE_AFTER_WINDOWS = 4  # after a longer gap, the latest few windows no longer say where a statistic stands
+ERROR_QUANTILE = 0.9  # so that one window in ten can be wild without widening the prediction interval
+NORMAL_ERROR_QUANTILE = 1.645  # that quantile of |N(0, 1)|, which makes a robust sigma like a standard deviation
+MAX_ERROR_FACTOR = 3  # errors are capped at this many typical ones, so that one wild window does not pick the method
+EXTREME_FACTOR = 2.0  # a value is unprecedented when it is this many times as far out as the past's extreme
+SMALL_SAMPLE_PENALTY = 8  # with n backtests sigma grows by sqrt(1 + this / n), as few errors understate the next one
+_MIN_SIGMA = 1e-300  # avoids dividing by zero
+
+IndexArray = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
-class Band:
-    """One entry for each figure. A figure with no past is NaN, and scores 0."""
+class PredictionInterval:
+    """The forecast and robust sigma of each statistic. A statistic with no past is NaN, and scores 0."""
 
     centre: FloatArray
-    spread: FloatArray
-    low: FloatArray  # the extremes of the past
-    high: FloatArray
+    sigma: FloatArray
+    past_min: FloatArray
+    past_max: FloatArray
 
-    def score(self, values: ArrayLike) -> FloatArray:
-        scores = (np.asarray(values) - self.centre) / self.spread
+    def z_score(self, values: ArrayLike) -> FloatArray:
+        """Return each value's signed distance from its forecast, in robust sigmas."""
+        scores = (np.asarray(values) - self.centre) / self.sigma
         return np.asarray(np.where(np.isnan(scores), 0.0, scores))
 
-    def unprecedented(self, values: ArrayLike) -> FloatArray:
-        """The score, or 0 unless the value is much further from the centre than any of the past."""
-        away = np.asarray(values) - self.centre
-        beyond = (away > RECORD * (self.high - self.centre)) | (away < RECORD * (self.low - self.centre))
-        return np.asarray(np.where(beyond, self.score(values), 0.0))
+    def unprecedented_z_score(self, values: ArrayLike) -> FloatArray:
+        """Return the z-score of each value that is much further from the forecast than any past one, and else 0."""
+        deviation = np.asarray(values) - self.centre
+        is_above = deviation > EXTREME_FACTOR * (self.past_max - self.centre)
+        is_below = deviation < EXTREME_FACTOR * (self.past_min - self.centre)
+        return np.asarray(np.where(is_above | is_below, self.z_score(values), 0.0))
 
 
 class Timeline:
-    """When the past windows ended and, last, the present one: in seconds on the contract's own clock."""
+    """The times of the past windows and, last, of the current one, with the forecasts that depend on them.
+
+    Times are the windows' ends, in seconds on the contract's local clock. In an array of window indexes, -1 means "no
+    such window", and selects the row of NaN that `append_nan_row` adds to a history.
+    """
 
     def __init__(self, times: tuple[float, ...]) -> None:
         self.times = np.array(times)
-        self.now = len(times) - 1
-        self.step = max(float(np.median(np.diff(self.times))), 1.0) if self.now else DAY
-        self.stale = self.now > 0 and times[-1] - times[-2] > STALE * self.step
-        self.tested = np.arange(max(self.now - BACKTESTS, min(SHORT, self.now)), self.now + 1)
+        self._current = len(times) - 1
+        self.step_seconds = max(float(np.median(np.diff(self.times))), 1.0) if self._current else DAY_SECONDS
+        self._is_stale = self._current > 0 and times[-1] - times[-2] > STALE_AFTER_WINDOWS * self.step_seconds
+        first_backtest = max(self._current - BACKTEST_WINDOWS, min(SHORT_TERM_WINDOWS, self._current))
+        self._targets = np.arange(first_backtest, self._current + 1)  # the windows to forecast
 
-    def latest(self, count: int, of: Indexes) -> Indexes:
-        """For each window, those just before it; -1 where there is none."""
-        return np.asarray(np.maximum(of[:, None] - np.arange(1, count + 1), -1))
+    @property
+    def is_intraday(self) -> bool:
+        """Whether windows usually come more often than twice a day."""
+        return self.step_seconds < DAY_SECONDS / 2
 
     @cached_property
-    def peers(self) -> list[Indexes]:
-        """For each cycle and each window, the earlier ones at the same point of the cycle."""
-        apart = self.times[:, None] - self.times
-        found = []
-        for cycle in (WEEK, DAY):
-            if cycle >= 2 * self.step:
-                alike = (apart > cycle / 2) & (np.abs((apart + cycle / 2) % cycle - cycle / 2) < self.step / 2)
-                found.append(np.sort(np.where(alike, np.arange(len(self.times)), -1), axis=1)[:, -PEERS:])
-        return found
+    def peers(self) -> list[IndexArray]:
+        """For the weekly and then the daily cycle, each window's latest predecessors at the same point of the cycle.
 
-    def forecasts(self, history: FloatArray) -> FloatArray:
-        """By method, tested window and figure. Each forecast uses only what came before its window."""
-        padded = np.vstack([history, np.full(history.shape[1], np.nan)])
-        long = median(padded[self.latest(LONG, self.tested)])
-        methods = [long, *(median(padded[peers[self.tested]]) for peers in self.peers)]
-        if not self.stale:
-            level = median(padded[self.latest(MIDDLE, np.arange(self.now + 1))])
-            methods.append(median(padded[self.latest(SHORT, self.tested)]))
-            methods += [level[self.tested] + median((padded - level)[peers[self.tested]]) for peers in self.peers]
-        return np.asarray(np.where(np.isnan(methods), long, methods))
+        A cycle that is shorter than two windows is left out.
+        """
+        lag = self.times[:, None] - self.times
+        peers_by_cycle = []
+        for cycle in (WEEK_SECONDS, DAY_SECONDS):
+            if cycle >= 2 * self.step_seconds:
+                phase_gap = np.abs((lag + cycle / 2) % cycle - cycle / 2)
+                is_peer = (lag > cycle / 2) & (phase_gap < self.step_seconds / 2)
+                indexes = np.sort(np.where(is_peer, np.arange(len(self.times)), -1), axis=1)
+                peers_by_cycle.append(indexes[:, -MAX_PEERS:])
+        return peers_by_cycle
 
-    def band(self, history: FloatArray, floor: ArrayLike, widening: float = 1.0) -> Band:
-        """The forecast of the method that has erred least, with no less spread than `floor`."""
-        forecasts = self.forecasts(history)
-        errors = np.abs(history[self.tested[:-1]] - forecasts[:, :-1])
-        best = np.nansum(np.minimum(errors, 3 * quantile(errors[:1], ERROR_QUANTILE)[:, None]), axis=1).argmin(axis=0)
-        figures = np.arange(history.shape[1])
-        tests = np.maximum(np.isfinite(errors[0]).sum(axis=0), 1)
-        spread = quantile(errors, ERROR_QUANTILE)[best, figures] / NORMAL_QUANTILE * np.sqrt(1 + DOUBT / tests)
-        return Band(
-            centre=forecasts[best, -1, figures],
-            spread=np.fmax(np.fmax(spread * widening, floor), 1e-300),
-            low=np.fmin.reduce(history),
-            high=np.fmax.reduce(history),
+    def predict(self, history: FloatArray, min_sigma: ArrayLike, sigma_factor: float = 1.0) -> PredictionInterval:
+        """Forecast each statistic for the current window, by the method that has erred least on it.
+
+        The robust sigma is multiplied by `sigma_factor`, and then raised to at least `min_sigma`.
+        """
+        forecasts = self._forecast_by_every_method(history)
+        errors = np.abs(history[self._targets[:-1]] - forecasts[:, :-1])
+        error_cap = MAX_ERROR_FACTOR * nan_quantile(errors[:1], ERROR_QUANTILE)[:, None]
+        best_method = np.nansum(np.minimum(errors, error_cap), axis=1).argmin(axis=0)
+        statistics = np.arange(history.shape[1])
+        backtests = np.maximum(np.isfinite(errors[0]).sum(axis=0), 1)
+        typical_error = nan_quantile(errors, ERROR_QUANTILE)[best_method, statistics]
+        sigma = typical_error / NORMAL_ERROR_QUANTILE * np.sqrt(1 + SMALL_SAMPLE_PENALTY / backtests)
+        return PredictionInterval(
+            centre=forecasts[best_method, -1, statistics],
+            sigma=np.fmax(np.fmax(sigma * sigma_factor, min_sigma), _MIN_SIGMA),
+            past_min=np.fmin.reduce(history),
+            past_max=np.fmax.reduce(history),
         )
 
-    def joined(self, history: FloatArray, first: int) -> FloatArray:
-        """The history, with what came before window `first` moved to the level of what came from it on."""
-        old = np.vstack([history[:first], np.full(history.shape[1], np.nan)])
-        expected = np.broadcast_to(median(old[None, -MIDDLE - 1 :]), history[first:].shape)
+    def align_levels(self, history: FloatArray, change_index: int) -> FloatArray:
+        """Return the history with the windows before `change_index` shifted to the level of those from it on."""
+        before, after = history[:change_index], history[change_index:]
+        padded = append_nan_row(before)
+        expected = np.broadcast_to(nan_median(padded[None, -MEDIUM_TERM_WINDOWS - 1 :]), after.shape)
         for peers in reversed(self.peers):
-            alike = median(old[np.where(peers[first:-1] < first, peers[first:-1], -1)])
-            expected = np.where(np.isnan(alike), expected, alike)
-        return np.vstack([history[:first] + median((history[first:] - expected)[None]), history[first:]])
+            peers_of_after = peers[change_index:-1]
+            seasonal = nan_median(padded[np.where(peers_of_after < change_index, peers_of_after, -1)])
+            expected = np.where(np.isnan(seasonal), expected, seasonal)
+        return np.vstack([before + nan_median((after - expected)[None]), after])
+
+    def _forecast_by_every_method(self, history: FloatArray) -> FloatArray:
+        """Return forecasts indexed by method, target window and statistic. Each uses only what came before its window.
+
+        The methods are the long-term median, the median of peers, the short-term median, and the recent level plus the
+        peers' seasonal effect. Where a method has no data, the long-term median stands in.
+        """
+        padded = append_nan_row(history)
+        long_term = nan_median(padded[_preceding(self._targets, LONG_TERM_WINDOWS)])
+        methods = [long_term, *(nan_median(padded[peers[self._targets]]) for peers in self.peers)]
+        if not self._is_stale:
+            methods.append(nan_median(padded[_preceding(self._targets, SHORT_TERM_WINDOWS)]))
+            level = nan_median(padded[_preceding(np.arange(self._current + 1), MEDIUM_TERM_WINDOWS)])
+            for peers in self.peers:
+                seasonal_effect = nan_median((padded - level)[peers[self._targets]])
+                methods.append(level[self._targets] + seasonal_effect)
+        return np.asarray(np.where(np.isnan(methods), long_term, methods))
 
 
-def quantile(values: FloatArray, share: float) -> FloatArray:
-    """Along the second of three axes, ignoring NaN. NumPy's own is some fifty times slower on small arrays."""
+def _preceding(windows: IndexArray, count: int) -> IndexArray:
+    """Return, for each window, the indexes of the `count` windows just before it, with -1 where there is none."""
+    return np.asarray(np.maximum(windows[:, None] - np.arange(1, count + 1), -1))
+
+
+def append_nan_row(history: FloatArray) -> FloatArray:
+    """Return the history with a last row of NaN, which the index -1 selects."""
+    return np.vstack([history, np.full(history.shape[1], np.nan)])
+
+
+def nan_quantile(values: FloatArray, share: float) -> FloatArray:
+    """Return the quantile along the second of three axes, ignoring NaN.
+
+    `np.nanquantile` is some fifty times slower on small arrays.
+    """
     if not values.shape[1]:
         return np.full(values.shape[::2], np.nan)
     ordered = np.sort(values, axis=1)
     position = np.maximum((~np.isnan(ordered)).sum(axis=1) - 1, 0) * share
-    rows, columns = np.arange(ordered.shape[0])[:, None], np.arange(ordered.shape[2])
-    below, above = (ordered[rows, side(position).astype(np.intp), columns] for side in (np.floor, np.ceil))
+    rows = np.arange(ordered.shape[0])[:, None]
+    columns = np.arange(ordered.shape[2])
+    below = ordered[rows, np.floor(position).astype(np.intp), columns]
+    above = ordered[rows, np.ceil(position).astype(np.intp), columns]
     return np.asarray(below + (above - below) * (position % 1))
 
 
-def median(values: FloatArray) -> FloatArray:
-    return quantile(values, 0.5)
-
-
-def angle(share: ArrayLike) -> FloatArray:
-    """The arcsine of the root, on which a share of n rows has the noise 0.5 / sqrt(n) whatever its size."""
-    return np.asarray(np.arcsin(np.sqrt(np.clip(share, 0, 1))))
-
-
-def share_of(angles: ArrayLike) -> FloatArray:
-    return np.asarray(np.sin(np.clip(angles, 0, np.pi / 2)) ** 2)
+def nan_median(values: FloatArray) -> FloatArray:
+    """Return the median along the second of three axes, ignoring NaN."""
+    return nan_quantile(values, 0.5)

@@ -1,4 +1,4 @@
-"""Word the detector's outcome for one field as the parts of its result."""
+"""Turn a drift outcome into the status, message and values of its result."""
 
 from __future__ import annotations
 
@@ -7,64 +7,89 @@ from typing import Any
 
 from contract_ops.common.formatting import pluralize
 from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline
-from contract_ops.drift.causes.volume import keeps_old_rows
-from contract_ops.drift.detector import HOLIDAY, DriftOutcome, has_values_to_judge
+from contract_ops.drift.causes.volume import is_cumulative_table
+from contract_ops.drift.detector import DriftOutcome
+from contract_ops.drift.excuses import Excuse
+from contract_ops.drift.findings import Cause, DriftFinding
+from contract_ops.drift.units import round_significant
 from contract_ops.model.profiles import WHOLE_TABLE, DriftState, Observation
 
-_DILUTED = "; this table keeps its old rows, which dilute any drift, so declare a 'window'"
+_MAX_REPORTED_SCORE = 1e6  # a statistic that has never varied gives a score that may be infinite
+_CUMULATIVE_TABLE_ADVICE = "; this table keeps its old rows, which dilute any drift, so declare a 'window'"
 
 
-def describe_outcome(outcome: DriftOutcome, table: str, history: Sequence[Observation]) -> dict[str, Any]:
+def describe_outcome(outcome: DriftOutcome, object_name: str, history: Sequence[Observation]) -> dict[str, Any]:
+    """Return the fields of the `Result` that reports an outcome."""
     baseline, finding = outcome.baseline, outcome.finding
-    name, noun = (
-        baseline.path or table,
-        "window" if baseline.current.windowed or (history and history[-1].windowed) else "run",
-    )
-    advice = _DILUTED if baseline.path == WHOLE_TABLE and keeps_old_rows(baseline) else ""
     if not finding:
-        if why := _unjudged(baseline, noun):
-            return {"status": "skip", "message": why + advice}
-        message = f"in line with {pluralize(len(baseline.windows), f'earlier {noun}')}"
-        return {"status": "pass", "message": message + advice, "value": 0}
+        return _describe_no_finding(baseline, history)
+    subject = baseline.path or object_name
     if outcome.excuse:
-        status = "skip" if outcome.excuse == HOLIDAY else "pass"
-        return {
-            "status": status,
-            "message": f"{name} {finding.seen}, {outcome.excuse}",
-            "value": None if status == "skip" else 0,
-        }
+        message = f"{subject} {finding.observed}, {outcome.excuse.value}"
+        if outcome.excuse is Excuse.HOLIDAY:
+            return {"status": "skip", "message": message, "value": None}
+        return {"status": "pass", "message": message, "value": 0}
     if outcome.part_of is not None:
-        message = f"it changed too, which is part of the finding on {outcome.part_of or table}"
-        return {"status": "skip", "message": message, "cause": "swap" if finding.cause == "swap" else None}
+        message = f"it changed too, which is part of the finding on {outcome.part_of or object_name}"
+        cause = Cause.SWAP.value if finding.cause is Cause.SWAP else None
+        return {"status": "skip", "message": message, "cause": cause}
     assert outcome.mark
-    reading = f"consistent with {finding.reading}" if finding.reading else "no known cause fits, so look at the source"
+    since = _format_since(baseline, outcome.mark, history)
     return {
         "status": "fail",
-        "severity": "error" if finding.reading else "warning",
-        "message": f"{name} {finding.seen}{_since(baseline, outcome.mark, history)}: {reading}{advice}",
-        "value": round(min(float(finding.score), 1e6), 1),
-        "cause": finding.cause,
-        "estimate": None if finding.estimate is None else float(f"{finding.estimate:.6g}"),
+        "severity": "error" if finding.interpretation else "warning",
+        "message": f"{subject} {finding.observed}{since}: {_format_interpretation(finding)}{_format_advice(baseline)}",
+        "value": round(min(float(finding.score), _MAX_REPORTED_SCORE), 1),
+        "cause": finding.cause.value,
+        "estimate": None if finding.estimate is None else round_significant(finding.estimate, 6),
     }
 
 
-def _unjudged(baseline: Baseline, noun: str) -> str | None:
-    if baseline.path != WHOLE_TABLE and not baseline.now.rows:
+def _describe_no_finding(baseline: Baseline, history: Sequence[Observation]) -> dict[str, Any]:
+    """Return the fields of a pass, or of a skip if drift could not have been seen."""
+    is_windowed = baseline.current.windowed or (history and history[-1].windowed)
+    noun = "window" if is_windowed else "run"
+    if reason := _skip_reason(baseline, noun):
+        return {"status": "skip", "message": reason + _format_advice(baseline)}
+    message = f"in line with {pluralize(len(baseline.windows), f'earlier {noun}')}"
+    return {"status": "pass", "message": message + _format_advice(baseline), "value": 0}
+
+
+def _skip_reason(baseline: Baseline, noun: str) -> str | None:
+    """Return why the lack of a finding says nothing, or None if it is a pass. `noun` is "window" or "run"."""
+    is_field = baseline.path != WHOLE_TABLE
+    if is_field and not baseline.profile.rows:
         return "there are no rows to judge"
-    if baseline.held and not baseline.is_telling:
+    if baseline.open_state and not baseline.can_show_recovery:
         return "there are too few rows to tell whether the last finding is over"
     known = len(baseline.windows)
-    if baseline.path != WHOLE_TABLE and known >= MIN_BASELINE_WINDOWS and not has_values_to_judge(baseline):
-        if not baseline.now.count:
-            return None if baseline.now.nulls == baseline.now.rows else "there are no values of the declared type"
-        known = len(baseline.filled.windows)
-    if known < MIN_BASELINE_WINDOWS:
-        return f"still learning: it has {known} of the {MIN_BASELINE_WINDOWS} earlier {noun}s that it needs, so {MIN_BASELINE_WINDOWS - known} more"
+    if is_field and known >= MIN_BASELINE_WINDOWS:
+        profile = baseline.profile
+        if not profile.count:
+            return None if profile.nulls == profile.rows else "there are no values of the declared type"
+        known = len(baseline.without_empty_windows.windows)
+    needed = MIN_BASELINE_WINDOWS
+    if known < needed:
+        return f"still learning: it has {known} of the {needed} earlier {noun}s that it needs, so {needed - known} more"
     return None
 
 
-def _since(baseline: Baseline, mark: DriftState, history: Sequence[Observation]) -> str:
-    first = next((each for each in (*history, baseline.current) if each.at == mark.since), None)
-    start = baseline.calendar.start(first) if first else mark.since.astimezone(baseline.calendar.zone)
-    hour = f" {start:%H:%M}" if baseline.timeline.step < 86400 / 2 else ""
-    return f" since {start.day} {start:%B}{hour}"
+def _format_interpretation(finding: DriftFinding) -> str:
+    """Return the clause that says what may have happened."""
+    if finding.interpretation:
+        return f"consistent with {finding.interpretation}"
+    return "no known cause fits, so look at the source"
+
+
+def _format_advice(baseline: Baseline) -> str:
+    """Return the advice to declare a window if the table needs one, and else an empty string."""
+    return _CUMULATIVE_TABLE_ADVICE if baseline.path == WHOLE_TABLE and is_cumulative_table(baseline) else ""
+
+
+def _format_since(baseline: Baseline, state: DriftState, history: Sequence[Observation]) -> str:
+    """Return when a finding began, as " since 11 May", with the time of day if windows are short."""
+    seasonality = baseline.seasonality
+    first = next((window for window in (*history, baseline.current) if window.at == state.since), None)
+    start = seasonality.local_start(first) if first else state.since.astimezone(seasonality.zone)
+    time_of_day = f" {start:%H:%M}" if baseline.timeline.is_intraday else ""
+    return f" since {start.day} {start:%B}{time_of_day}"

@@ -1,4 +1,4 @@
-"""Factors between everyday units, by which a change of scale gets its name."""
+"""Factors between everyday units, by which a change of scale is recognised and described."""
 
 from __future__ import annotations
 
@@ -25,34 +25,51 @@ _CONVERSIONS = {
     3.281: ("metres", "feet"),
     25.4: ("inches", "millimetres"),
 }
-FACTORS = tuple(factor**power for factor in _CONVERSIONS for power in (1, -1))
-TAX_OR_FEE = 1.35  # the most by which gross and net amounts commonly differ
+KNOWN_FACTORS = tuple(factor**power for factor in _CONVERSIONS for power in (1, -1))
+MAX_TAX_OR_FEE_FACTOR = 1.35  # the most by which gross and net amounts commonly differ
+POWER_OF_TEN_WEIGHT = 0.5  # multiplies the distance to a power of ten, as those conversions are the likeliest
+_FACTOR_TOLERANCE = 1e-3  # relative; the table's factors have four digits
+_SHOWN_AS_FRACTION_BELOW = 0.2  # "1/100 of" reads better than "0.01 times"
 
 
-def nearest_factor(estimate: float, margin: float) -> float:
-    """A known factor within `margin` of the estimate's logarithm, a power of ten for choice; or the estimate."""
-    near = [factor for factor in FACTORS if abs(math.log(factor / estimate)) <= margin]
-    return min(near, key=lambda f: abs(math.log(f / estimate)) * (0.5 if _is_decimal(f) else 1), default=estimate)
+def nearest_known_factor(estimate: float, log_margin: float) -> float:
+    """Return the nearest known factor within a margin of the estimate's logarithm, or else the estimate itself."""
+
+    def weighted_distance(factor: float) -> float:
+        weight = POWER_OF_TEN_WEIGHT if _is_power_of_ten(factor) else 1
+        return abs(math.log(factor / estimate)) * weight
+
+    candidates = [factor for factor in KNOWN_FACTORS if abs(math.log(factor / estimate)) <= log_margin]
+    return min(candidates, key=weighted_distance, default=estimate)
 
 
-def times(factor: float) -> str:
-    """Goes before "its usual size"."""
+def format_factor(factor: float) -> str:
+    """Format a factor to go before "its usual size": "100 times", "1/100 of"."""
     if factor >= 1:
-        return f"{format_number(float(f'{factor:.4g}'))} times"
-    return f"1/{format_number(float(f'{1 / factor:.3g}'))} of" if factor < 0.2 else f"{factor:.3g} times"
+        return f"{format_number(round_significant(factor, 4))} times"
+    if factor < _SHOWN_AS_FRACTION_BELOW:
+        return f"1/{format_number(round_significant(1 / factor, 3))} of"
+    return f"{factor:.3g} times"
 
 
-def reading(factor: float) -> str:
+def interpret_factor(factor: float) -> str:
+    """Return what may have multiplied values by this factor: "cents becoming whole units"."""
     for known, (coarse, fine) in _CONVERSIONS.items():
-        if math.isclose(factor, known, rel_tol=1e-3):
+        if math.isclose(factor, known, rel_tol=_FACTOR_TOLERANCE):
             return f"{coarse} becoming {fine}"
-        if math.isclose(factor, 1 / known, rel_tol=1e-3):
+        if math.isclose(factor, 1 / known, rel_tol=_FACTOR_TOLERANCE):
             return f"{fine} becoming {coarse}"
-    if 1 / TAX_OR_FEE <= factor <= TAX_OR_FEE:
+    if 1 / MAX_TAX_OR_FEE_FACTOR <= factor <= MAX_TAX_OR_FEE_FACTOR:
         change = "gross becoming net" if factor < 1 else "net becoming gross"
         return f"{change}, another currency or a change of prices"
     return "another unit or currency"
 
 
-def _is_decimal(factor: float) -> bool:
+def round_significant(value: float, digits: int) -> float:
+    """Round a number to this many significant digits."""
+    return float(f"{value:.{digits}g}")
+
+
+def _is_power_of_ten(factor: float) -> bool:
+    """Return whether a factor is a whole power of ten, such as 100 or 0.001."""
     return math.isclose(math.log10(factor), round(math.log10(factor)), abs_tol=1e-9)

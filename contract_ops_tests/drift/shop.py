@@ -53,7 +53,7 @@ def deliver(days, change=lambda frame, day: frame, **options):
 
 
 def monitored(days, change=lambda frame, day: frame, *names, store=":memory:", **options):
-    """A monitor that has judged this many daily windows."""
+    """A monitor that has evaluated this many daily windows."""
     deliver(days, change)
     monitor = contract_ops.Monitor(terms(*names, **options), store)
     if days > 90:

@@ -17,7 +17,7 @@ def monitor(tmp_path_factory):
         return monitored(DAYS)
 
 
-def judged(monitor, change):
+def evaluate_batch(monitor, change):
     return monitor.run(change(orders(DAYS)), as_of=end_of(DAYS), record=False)
 
 
@@ -31,7 +31,7 @@ def every(step, values):
 
 def test_clean_days_are_quiet(monitor):
     assert alarms(monitor) == {}
-    report = judged(monitor, lambda frame: frame)
+    report = evaluate_batch(monitor, lambda frame: frame)
     assert {r.status for r in report.results if r.rule == "drift"} == {"pass"}
 
 
@@ -62,7 +62,7 @@ def test_clean_days_are_quiet(monitor):
     ],
 )
 def test_a_change_of_meaning_is_one_error_with_its_cause(monitor, name, edit, cause, estimate):
-    report = judged(monitor, column(name, edit))
+    report = evaluate_batch(monitor, column(name, edit))
     assert findings(report) == {name: cause}
     found = result(report, "drift", name)
     assert (found.severity, found.estimate, report.status) == ("error", estimate, "fail")
@@ -84,12 +84,12 @@ def test_a_change_of_meaning_is_one_error_with_its_cause(monitor, name, edit, ca
     ],
 )
 def test_one_event_is_one_finding(monitor, change, expected):
-    assert findings(judged(monitor, change)) == expected
+    assert findings(evaluate_batch(monitor, change)) == expected
 
 
 @pytest.mark.parametrize(("a", "b"), [("total", "margin"), ("country", "status")])
 def test_exchanged_columns_are_one_finding_that_names_both(monitor, a, b):
-    report = judged(monitor, lambda f: f.assign(**{a: f[b], b: f[a]}))
+    report = evaluate_batch(monitor, lambda f: f.assign(**{a: f[b], b: f[a]}))
     ((name, cause),) = findings(report).items()
     assert cause == "swap"
     assert a in result(report, "drift", name).message and b in result(report, "drift", name).message
@@ -108,18 +108,18 @@ def test_exchanged_columns_are_one_finding_that_names_both(monitor, a, b):
     ],
 )
 def test_a_change_with_no_known_cause_warns(monitor, name, edit):
-    report = judged(monitor, column(name, edit))
+    report = evaluate_batch(monitor, column(name, edit))
     assert (findings(report), report.status) == ({name: "unexplained"}, "warn")
 
 
 def test_the_sentence_says_what_and_since_when(monitor):
-    found = result(judged(monitor, column("price", lambda s: s / 100)), "drift", "price")
+    found = result(evaluate_batch(monitor, column("price", lambda s: s / 100)), "drift", "price")
     assert found.message == "price is 1/100 of its usual size since 11 May: consistent with cents becoming whole units"
     assert found.to_dict()["cause"] == "scale"
 
 
-def test_judging_without_recording_leaves_no_trace(monitor):
+def test_evaluating_without_recording_leaves_no_trace(monitor):
     before = len(monitor.history())
-    judged(monitor, column("price", lambda s: s / 100))
+    evaluate_batch(monitor, column("price", lambda s: s / 100))
     assert len(monitor.history()) == before
-    assert findings(judged(monitor, lambda frame: frame)) == {}
+    assert findings(evaluate_batch(monitor, lambda frame: frame)) == {}

@@ -1,1 +1,1 @@
-"""One detector for each known cause of drift."""
+"""One detector for each known cause of drift. `diagnosis` lists them in the order in which they are tried."""

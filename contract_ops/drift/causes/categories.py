@@ -1,118 +1,107 @@
-"""Labels that appear, vanish or are renamed."""
+"""Detect labels that appear, vanish or are renamed."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-
-import numpy as np
+from collections.abc import Iterable, Mapping
 
 from contract_ops.common.formatting import join_limited, quote_value
-from contract_ops.drift.baseline import BASELINE_WINDOWS, MIN_BASELINE_WINDOWS, Baseline, remembered, share_noise
-from contract_ops.drift.findings import DriftFinding, percent
-from contract_ops.drift.forecast import LONG, angle
-from contract_ops.drift.known_values import LEARNING
-from contract_ops.model.profiles import FieldProfile, FloatArray
+from contract_ops.drift.baseline import BASELINE_WINDOWS
+from contract_ops.drift.findings import Cause, DriftFinding, format_percent
+from contract_ops.drift.label_features import MIN_LABEL_SHARE, LabelFeatures, character_class
+from contract_ops.drift.shares import score_share
 
-COVERED = 0.9  # where the commonest labels hold less of the rows, the field is an identifier or free text
-LEAST_SHARE = 0.02  # of the rows; rarer labels come and go unremarked
-FEWEST = 3  # rows with a new label
-FEWEST_DUE = 12  # rows that a label was due to have; none coming by chance then has odds of 1 in 160,000
-MATCHED = 0.5  # new labels replace lost ones if they hold at least this part of their share
+MIN_NEW_LABEL_ROWS = 3  # one or two may be typing errors
+MIN_REPLACED_SHARE = 0.5  # new labels replace lost ones if they hold at least this part of their share
+MAX_NAMED_LABELS = 3  # in a message
 
-
-@remembered
-def coverage(profile: FieldProfile) -> float:
-    return sum(profile.labels.values()) / profile.count
+# Some fields get new labels all the time, so the share of new ones must stand out from the most that the past had.
+MIN_RELABEL_FACTOR = 1.5  # times that most; a small margin will do, as labels have gone too
+MIN_NEW_CATEGORY_FACTOR = 4  # times that most, where none has gone
+MIN_NEW_CATEGORY_EXTRA_ROWS = 10  # and this many rows above it, which matters in a small window
 
 
-@remembered
-def _names(profile: FieldProfile) -> frozenset[str]:
-    return frozenset(profile.labels)
-
-
-def shares(profiles: Sequence[FieldProfile], names: Sequence[str], of: str = "labels") -> FloatArray:
-    return np.array([[getattr(each, of).get(name, 0) / each.count for name in names] for each in profiles])
-
-
-class Labels:
-    def __init__(self, baseline: Baseline) -> None:
-        self.baseline, self.profile = baseline, baseline.now
-        self.known: set[str] = set()
-        self.past_novelty: list[float] = []
-        past = baseline.past[-BASELINE_WINDOWS:]
-        for index, each in enumerate(past):
-            new = _names(each) - self.known
-            if index >= max(LEARNING, len(past) // 3) and each is not baseline.past[baseline.first]:
-                self.past_novelty.append(sum(each.labels[label] for label in new) / each.count)
-            self.known |= new
-        self.are_categories = bool(np.median([coverage(each) for each in past]) >= COVERED)
-
-    @cached_property
-    def new(self) -> dict[str, float]:
-        return {
-            label: rows / self.profile.count for label, rows in self.profile.labels.items() if label not in self.known
-        }
-
-    @cached_property
-    def gone(self) -> dict[str, float]:
-        """Labels that every recent window had and this one lacks, with the share that they were due."""
-        recent = self.baseline.past[-LONG:]
-        steady = sorted(frozenset.intersection(*map(_names, recent[-MIN_BASELINE_WINDOWS:])) - _names(self.profile))
-        if not steady or coverage(self.profile) < COVERED:
-            return {}
-        history = shares(recent, steady)
-        due, least = np.median(history, axis=0), history.min(axis=0)
-        # A label that has come close to nothing before, as one that arrives in bursts does, may reach it.
-        missed = (
-            (due >= LEAST_SHARE)
-            & (due * self.profile.count >= FEWEST_DUE * self.baseline.tolerance)
-            & (least >= due / 5)
-        )
-        return {label: float(share) for label, share, lost in zip(steady, due, missed, strict=True) if lost}
-
-    def score(self, share: float) -> float:
-        return float(angle(share) / share_noise(self.profile.count))
-
-    def named(self, labels: Mapping[str, float]) -> str:
-        if self.profile.blurred:
-            return "a value" if len(labels) == 1 else "several values"
-        return join_limited((quote_value(label) for label in sorted(labels, key=lambda label: -labels[label])), 3)
-
-
-def relabel(field: Labels) -> DriftFinding | None:
-    new, gone = sum(field.new.values()), sum(field.gone.values())
-    if not gone or new < MATCHED * gone or new < 1.5 * max(field.past_novelty, default=1):
+def detect_relabel(field: LabelFeatures) -> DriftFinding | None:
+    """Detect new labels that have taken the place of ones that are gone."""
+    new_share = sum(field.new_labels.values())
+    gone_share = sum(field.gone_labels.values())
+    if not gone_share or new_share < MIN_REPLACED_SHARE * gone_share:
         return None
-    respelt = {label.strip().casefold() for label in field.new} >= {label.strip().casefold() for label in field.gone}
-    seen = f"has {field.named(field.new)} in place of {field.named(field.gone)}, in {percent(new)} of rows"
+    if new_share < MIN_RELABEL_FACTOR * max(field.past_new_shares, default=1):
+        return None
+    is_respelling = _normalise(field.new_labels) >= _normalise(field.gone_labels)
+    new_names = _format_labels(field, field.new_labels)
+    gone_names = _format_labels(field, field.gone_labels)
     return DriftFinding(
-        "relabel", field.score(new), seen, "a change of case or padding" if respelt else "a renaming", new
+        Cause.RELABEL,
+        score_share(new_share, field.profile.count),
+        observed=f"has {new_names} in place of {gone_names}, in {format_percent(new_share)} of rows",
+        interpretation="a change of case or padding" if is_respelling else "a renaming",
+        estimate=new_share,
     )
 
 
-def new_category(field: Labels) -> DriftFinding | None:
-    """More rows have new labels than in any past window. Labels of a kind never seen need no such margin."""
-    share, tolerance = sum(field.new.values()), field.baseline.tolerance
-    if share < LEAST_SHARE * tolerance or round(share * field.profile.count) < FEWEST:
+def detect_new_category(field: LabelFeatures) -> DriftFinding | None:
+    """Detect that far more rows have new labels than in any past window.
+
+    Labels whose kind of characters the field has never had need no such margin.
+    """
+    share = sum(field.new_labels.values())
+    rows = field.profile.count
+    if share < MIN_LABEL_SHARE * field.baseline.tolerance or round(share * rows) < MIN_NEW_LABEL_ROWS:
         return None
-    usual = max(field.past_novelty, default=1)
-    kinds = {form.split()[0] for each in field.baseline.past[-BASELINE_WINDOWS:] for form in each.forms}
-    foreign = sum(rows for form, rows in field.profile.forms.items() if form.split()[0] not in kinds)
-    if (
-        foreign < share * field.profile.count / 2
-        and share < max(4 * usual, usual + 10 / field.profile.count * (usual > 0)) * tolerance
-    ):
+    mostly_look_familiar = _count_rows_of_new_character_classes(field) < share * rows / 2
+    if mostly_look_familiar and share < _min_unusual_new_share(field):
         return None
-    seen = f"has {field.named(field.new)}, never seen before, in {percent(share)} of rows"
-    return DriftFinding("new_category", field.score(share), seen, "a new code that readers may not handle", share)
+    names = _format_labels(field, field.new_labels)
+    return DriftFinding(
+        Cause.NEW_CATEGORY,
+        score_share(share, rows),
+        observed=f"has {names}, never seen before, in {format_percent(share)} of rows",
+        interpretation="a new code that readers may not handle",
+        estimate=share,
+    )
 
 
-def category_gone(field: Labels) -> DriftFinding | None:
-    share = sum(field.gone.values())
+def detect_category_gone(field: LabelFeatures) -> DriftFinding | None:
+    """Detect that labels which every recent window had are missing."""
+    share = sum(field.gone_labels.values())
     if not share:
         return None
-    seen = f"no longer has {field.named(field.gone)}, usually {percent(share)} of rows"
     return DriftFinding(
-        "category_gone", field.score(share), seen, "a source or a filter dropping those rows", share, True
+        Cause.CATEGORY_GONE,
+        score_share(share, field.profile.count),
+        observed=f"no longer has {_format_labels(field, field.gone_labels)}, usually {format_percent(share)} of rows",
+        interpretation="a source or a filter dropping those rows",
+        estimate=share,
+        may_be_natural=True,
     )
+
+
+def _min_unusual_new_share(field: LabelFeatures) -> float:
+    """Return the share of rows with new labels from which it stands out from the field's past."""
+    past_most = max(field.past_new_shares, default=1)
+    if not past_most:
+        return 0.0
+    by_factor = MIN_NEW_CATEGORY_FACTOR * past_most
+    by_rows = past_most + MIN_NEW_CATEGORY_EXTRA_ROWS / field.profile.count
+    return max(by_factor, by_rows) * field.baseline.tolerance
+
+
+def _count_rows_of_new_character_classes(field: LabelFeatures) -> int:
+    """Count the rows whose kind of characters, such as digits or upper case, no normal window had."""
+    past = field.baseline.past_profiles[-BASELINE_WINDOWS:]
+    known_classes = {character_class(form) for profile in past for form in profile.forms}
+    return sum(rows for form, rows in field.profile.forms.items() if character_class(form) not in known_classes)
+
+
+def _normalise(labels: Iterable[str]) -> set[str]:
+    """Return the labels without their case and padding."""
+    return {label.strip().casefold() for label in labels}
+
+
+def _format_labels(field: LabelFeatures, shares: Mapping[str, float]) -> str:
+    """Name the commonest of these labels. Those of a classified field are not named."""
+    if field.profile.blurred:
+        return "a value" if len(shares) == 1 else "several values"
+    commonest_first = sorted(shares, key=lambda label: -shares[label])
+    return join_limited(map(quote_value, commonest_first), MAX_NAMED_LABELS)

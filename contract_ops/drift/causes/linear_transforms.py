@@ -1,4 +1,8 @@
-"""Causes that change every number alike. Each is a hypothesis: undoing it must restore the usual distribution."""
+"""Detect changes that affect every number alike: a change of sign, of scale or of offset.
+
+Each candidate is a hypothesis that x has become `factor * x + shift`. Undoing it must restore the usual distribution,
+and the hypothesis that leaves the least unexplained is the finding.
+"""
 
 from __future__ import annotations
 
@@ -10,109 +14,186 @@ import numpy as np
 
 from contract_ops.common.formatting import format_number
 from contract_ops.drift import units
-from contract_ops.drift.findings import RESTORED, DriftFinding
-from contract_ops.drift.known_values import commonest
-from contract_ops.drift.numeric_features import LEVELS, NEGATIVE, SIZE, Numbers, grain_of
-from contract_ops.model.profiles import Distribution
+from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding
+from contract_ops.drift.known_values import most_common_values
+from contract_ops.drift.numeric_features import LOG_MEAN, NEGATIVE_SHARE, QUANTILES, NumericFeatures, coarsest_grain
+from contract_ops.model.profiles import Distribution, FloatArray
 
-FEWEST = 12  # values; in fewer, only an unmistakable factor is believed
-CANDIDATES = 4  # commonest values of now and of the past, whose ratios and differences are tried
-UNFAMILIAR = 4.0  # the misfit that counts as much as every value being unknown
-FREEDOM = 1.5  # the misfit that a hypothesis is charged for a parameter that was fitted to this window
-REGAINED = 0.1  # the share of values that undoing must make known again, if the distribution does not fit better
-LOST = 0.3  # a hypothesis is refuted if undoing it makes this share of the values unknown
-UNMISTAKABLE = 8.0  # a factor that no season, holiday or mix of rows brings about
-LEAST_FACTOR = 1.03  # closer to 1, a ratio of two common values is more likely a neighbouring value than a conversion
+MIN_VALUES = 12  # with fewer, only a change of unit is believed
+MIN_UNIT_CHANGE_FACTOR = 8.0  # a factor that no season, holiday or mix of rows brings about
+MIN_FACTOR = 1.03  # closer to 1, a ratio of two common values is more likely a neighbouring value than a conversion
+MAX_FACTOR_ERROR_SIGMAS = 4  # a candidate factor must be about the one by which the values have grown
+CANDIDATE_VALUES = 4  # the commonest values, current and past, whose ratios and differences are tried
+_MAX_LOG_FACTOR = math.log(1e100)  # undoing more would overflow
+
+# The misfit that may be left once a hypothesis is undone.
+MAX_MISFIT = 2 * MAX_NORMAL_SCORE  # at the very most
+MIN_MISFIT_REDUCTION = 2  # it must have shrunk by this factor
+LARGE_MISFIT_REDUCTION = 10  # and by this one, if it is still above `MAX_NORMAL_SCORE`
+MIN_REGAINED_SEEN_SHARE = 0.1  # neither is needed if undoing makes this share of the values known again
+MAX_LOST_SEEN_SHARE = 0.3  # a hypothesis is refuted if undoing it makes this share of the values unknown
+
+# What a hypothesis is charged beside its misfit.
+FITTED_PARAMETER_PENALTY = 1.5  # for a parameter that was fitted to this window
+UNSEEN_VALUES_PENALTY = 4.0  # if every value is unknown once it is undone
+_MIN_COST = 1e-9  # for any hypothesis, so that a cost is always positive
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """That each value x has become `factor * x + shift`."""
+    """The hypothesis that each value x has become `factor * x + shift`, and the finding to report if it holds."""
 
     finding: DriftFinding
     factor: float = 1.0
     shift: float = 0.0
 
     @property
-    def freedom(self) -> float:
-        """Of two that fit alike, the one with less to choose is the likelier."""
-        return 0.0 if self.factor == -1 else FREEDOM / 2 if self.factor in units.FACTORS else FREEDOM
+    def complexity_penalty(self) -> float:
+        """The charge for its freedom to fit. Of two hypotheses that fit alike, the one with less to choose wins."""
+        if self.factor == -1:
+            return 0.0
+        if self.factor in units.KNOWN_FACTORS:
+            return FITTED_PARAMETER_PENALTY / 2
+        return FITTED_PARAMETER_PENALTY
 
-    def undone(self, now: Distribution) -> Distribution:
-        order = slice(None, None, 1 if self.factor > 0 else -1)
-        return Distribution(((now.values - self.shift) / self.factor)[order].round(12), now.counts[order])
+    def undo(self, distribution: Distribution) -> Distribution:
+        """Return the distribution as it would have been without the change."""
+        ascending = slice(None, None, 1 if self.factor > 0 else -1)
+        values = (distribution.values - self.shift) / self.factor
+        return Distribution(values[ascending].round(12), distribution.counts[ascending])
 
 
-def conversion(field: Numbers) -> DriftFinding | None:
-    """The hypothesis that restores the field best, if any has the evidence and does restore it."""
-    strange, bar = field.strange, field.baseline.explained
-    if max(strange, np.abs(field.scores).max()) < bar:
+def detect_linear_transform(field: NumericFeatures) -> DriftFinding | None:
+    """Detect a change of sign, scale or offset: the hypothesis that has the evidence, and restores the field best."""
+    threshold = field.baseline.threshold
+    if max(field.novelty_score, np.abs(field.z_scores).max()) < threshold:
         return None
-    hypotheses = [*sign_flip(field, strange), *scale(field, strange), *offset(field, strange)]
-    if field.profile.count < FEWEST:
-        hypotheses = [each for each in hypotheses if each.finding.cause == "scale" and not each.finding.natural]
-    costs = [(cost, each.finding) for each in hypotheses if each.finding.score >= bar and (cost := _cost(field, each))]
-    return min(costs, key=lambda pair: pair[0])[1] if costs else None
+    hypotheses = [_propose_sign_flip(field), *_propose_scales(field), *_propose_offsets(field)]
+    if field.profile.count < MIN_VALUES:
+        hypotheses = [hypothesis for hypothesis in hypotheses if _is_unit_change(hypothesis.finding)]
+    costed_findings = []
+    for hypothesis in hypotheses:
+        if hypothesis.finding.score >= threshold and (cost := _residual_cost(field, hypothesis)):
+            costed_findings.append((cost, hypothesis.finding))
+    return min(costed_findings, key=lambda pair: pair[0])[1] if costed_findings else None
 
 
-def sign_flip(field: Numbers, strange: float) -> Iterator[Hypothesis]:
-    score = max(strange, abs(field.scores[NEGATIVE]), np.abs(field.scores[LEVELS]).max())
-    reading = "a reversed convention, such as debits and credits exchanged"
-    yield Hypothesis(DriftFinding("sign_flip", score, "has the opposite of its usual sign", reading, -1.0), factor=-1.0)
-
-
-def scale(field: Numbers, strange: float) -> Iterator[Hypothesis]:
-    grown, spread = field.outline[SIZE] - field.band.centre[SIZE], field.band.spread[SIZE]
-    if not abs(grown) < math.log(1e100):
-        return
-    factors = [units.nearest_factor(math.exp(grown), RESTORED * spread), float(f"{math.exp(grown):.3g}")]
-    if strange >= field.baseline.explained:
-        ratios = np.divide.outer(commonest(field.now, CANDIDATES), field.vocabulary.commonest(CANDIDATES))
-        factors += [*units.FACTORS, *(float(f"{r:.{digits}g}") for r in ratios[ratios > 0] for digits in (2, 5))]
-    for factor in dict.fromkeys(factors):
-        size = max(factor, 1 / factor)
-        if size >= (UNMISTAKABLE if field.is_counter else LEAST_FACTOR) and abs(math.log(factor) - grown) < 4 * spread:
-            yield Hypothesis(scaled(factor, max(strange, abs(field.scores[SIZE])), size < UNMISTAKABLE), factor=factor)
-
-
-def scaled(factor: float, score: float, natural: bool) -> DriftFinding:
+def scale_finding(factor: float, score: float, may_be_natural: bool) -> DriftFinding:
+    """Build the finding that a field's values have been multiplied by a factor."""
     return DriftFinding(
-        "scale", score, f"is {units.times(factor)} its usual size", units.reading(factor), factor, natural
+        Cause.SCALE,
+        score,
+        observed=f"is {units.format_factor(factor)} its usual size",
+        interpretation=units.interpret_factor(factor),
+        estimate=factor,
+        may_be_natural=may_be_natural,
     )
 
 
-def offset(field: Numbers, strange: float) -> Iterator[Hypothesis]:
+def _is_unit_change(finding: DriftFinding) -> bool:
+    """Return whether a finding is a change of scale that is too large to be natural."""
+    return finding.cause is Cause.SCALE and not finding.may_be_natural
+
+
+def _propose_sign_flip(field: NumericFeatures) -> Hypothesis:
+    """Return the hypothesis that every value has changed its sign."""
+    finding = DriftFinding(
+        Cause.SIGN_FLIP,
+        max(field.novelty_score, abs(field.z_scores[NEGATIVE_SHARE]), np.abs(field.z_scores[QUANTILES]).max()),
+        observed="has the opposite of its usual sign",
+        interpretation="a reversed convention, such as debits and credits exchanged",
+        estimate=-1.0,
+    )
+    return Hypothesis(finding, factor=-1.0)
+
+
+def _propose_scales(field: NumericFeatures) -> Iterator[Hypothesis]:
+    """Yield a hypothesis for each plausible factor by which the values may have been multiplied."""
+    log_growth = field.statistics[LOG_MEAN] - field.interval.centre[LOG_MEAN]
+    if np.isnan(log_growth) or abs(log_growth) >= _MAX_LOG_FACTOR:
+        return
+    sigma = field.interval.sigma[LOG_MEAN]
+    growth = math.exp(log_growth)
+    factors = [units.nearest_known_factor(growth, MAX_NORMAL_SCORE * sigma), units.round_significant(growth, 3)]
+    if field.has_novel_values:
+        factors += [*units.KNOWN_FACTORS, *_ratios_of_common_values(field)]
+    min_magnitude = MIN_UNIT_CHANGE_FACTOR if field.is_counter else MIN_FACTOR
+    score = max(field.novelty_score, abs(field.z_scores[LOG_MEAN]))
+    for factor in dict.fromkeys(factors):
+        magnitude = max(factor, 1 / factor)
+        if magnitude >= min_magnitude and abs(math.log(factor) - log_growth) < MAX_FACTOR_ERROR_SIGMAS * sigma:
+            finding = scale_finding(factor, score, may_be_natural=magnitude < MIN_UNIT_CHANGE_FACTOR)
+            yield Hypothesis(finding, factor=factor)
+
+
+def _propose_offsets(field: NumericFeatures) -> Iterator[Hypothesis]:
+    """Yield a hypothesis for each plausible constant that may have been added. A counter moves by itself."""
     if field.is_counter:
         return
-    moved, weights = (
-        (field.outline - field.band.centre)[LEVELS],
-        field.band.spread[LEVELS].min() / field.band.spread[LEVELS],
-    )
-    mean, grain = float(np.average(moved, weights=weights**2)), grain_of(field.profile)
-    shifts = [round(mean / grain) * grain if grain else mean]
-    if strange >= field.baseline.explained:
-        mine, usual = (
-            np.append(each, 0) for each in (commonest(field.now, CANDIDATES), field.vocabulary.commonest(CANDIDATES))
+    moves = (field.statistics - field.interval.centre)[QUANTILES]
+    sigmas = field.interval.sigma[QUANTILES]
+    mean_move = float(np.average(moves, weights=(sigmas.min() / sigmas) ** 2))
+    grain = coarsest_grain(field.profile)
+    shifts = [round(mean_move / grain) * grain if grain else mean_move]
+    if field.has_novel_values:
+        shifts += _differences_of_common_values(field)
+    # The quantiles are evidence only if all have moved the same way, and then the second furthest counts.
+    aligned_scores = np.sort(field.z_scores[QUANTILES] * np.sign(mean_move))
+    score = max(field.novelty_score, aligned_scores[-2] if aligned_scores[0] > 0 else 0)
+    for shift in dict.fromkeys(units.round_significant(exact, 10) for exact in shifts if exact):
+        direction = "higher" if shift > 0 else "lower"
+        finding = DriftFinding(
+            Cause.OFFSET,
+            score,
+            observed=f"is {format_number(abs(shift))} {direction} than usual across its range",
+            interpretation="a constant added or removed, such as a fee, or another zero point",
+            estimate=shift,
+            may_be_natural=True,
         )
-        shifts += np.subtract.outer(mine, usual).ravel().tolist()
-    steady = np.sort(field.scores[LEVELS] * np.sign(mean))
-    for shift in dict.fromkeys(float(f"{each:.10g}") for each in shifts if each):
-        seen = f"is {format_number(abs(shift))} {'higher' if shift > 0 else 'lower'} than usual across its range"
-        score = max(strange, steady[-2] if steady[0] > 0 else 0)
-        reading = "a constant added or removed, such as a fee, or another zero point"
-        yield Hypothesis(DriftFinding("offset", score, seen, reading, shift, natural=True), shift=shift)
+        yield Hypothesis(finding, shift=shift)
 
 
-def _cost(field: Numbers, hypothesis: Hypothesis) -> float | None:
-    """What is left to explain once it is undone; None if that is too much."""
-    undone, vocabulary = hypothesis.undone(field.now), field.vocabulary
-    misfit, before = field.misfit(undone), field.misfit(field.now)
-    rounding = min(grain_of(field.profile), 1) / 2 / hypothesis.factor if hypothesis.finding.cause == "scale" else 0
-    known, known_before = vocabulary.familiarity(undone, rounding), vocabulary.familiarity(field.now)
+def _common_values(field: NumericFeatures) -> tuple[FloatArray, FloatArray]:
+    """Return the commonest values other than zero of the current window, and those of the past."""
+    return most_common_values(field.distribution, CANDIDATE_VALUES), field.known_values.most_common(CANDIDATE_VALUES)
+
+
+def _ratios_of_common_values(field: NumericFeatures) -> list[float]:
+    """Return the positive ratios of current to past common values, each rounded both coarsely and finely."""
+    ratios = np.divide.outer(*_common_values(field))
+    return [units.round_significant(ratio, digits) for ratio in ratios[ratios > 0] for digits in (2, 5)]
+
+
+def _differences_of_common_values(field: NumericFeatures) -> list[float]:
+    """Return the differences between current and past common values, with zero among both."""
+    current, past = _common_values(field)
+    return list(np.subtract.outer(np.append(current, 0), np.append(past, 0)).ravel().tolist())
+
+
+def _residual_cost(field: NumericFeatures, hypothesis: Hypothesis) -> float | None:
+    """Return how much is left to explain once a hypothesis is undone, or None if that refutes it."""
+    known = field.known_values
+    undone = hypothesis.undo(field.distribution)
+    margin = field.rounding_margin(hypothesis.factor) if hypothesis.finding.cause is Cause.SCALE else 0
     if field.profile.blurred:
-        known = known_before = 0.0
-    by_values = known >= known_before + REGAINED and known >= 1 - LOST and field.strange >= field.baseline.explained
-    allowed = 2 * RESTORED if by_values else min(max(RESTORED, before / 10), 2 * RESTORED, before / 2)
-    if misfit > allowed or known < known_before - LOST:
+        seen_before = seen_after = 0.0
+    else:
+        seen_before = known.seen_share(field.distribution)
+        seen_after = known.seen_share(undone, margin)
+    restores_known_values = (
+        field.has_novel_values
+        and seen_after >= seen_before + MIN_REGAINED_SEEN_SHARE
+        and seen_after >= 1 - MAX_LOST_SEEN_SHARE
+    )
+    misfit = field.score_misfit(undone)
+    max_misfit = MAX_MISFIT if restores_known_values else _max_misfit_by_fit(field.score_misfit(field.distribution))
+    if misfit > max_misfit or seen_after < seen_before - MAX_LOST_SEEN_SHARE:
         return None
-    return 1e-9 + misfit + hypothesis.freedom + UNFAMILIAR * (1 - known + vocabulary.trespass(undone, rounding))
+    unseen_share = 1 - seen_after + known.out_of_range_share(undone, margin)
+    return _MIN_COST + misfit + hypothesis.complexity_penalty + UNSEEN_VALUES_PENALTY * unseen_share
+
+
+def _max_misfit_by_fit(misfit_before: float) -> float:
+    """Return the misfit that may be left by a hypothesis whose only evidence is that the distribution fits better."""
+    near_normal = max(MAX_NORMAL_SCORE, misfit_before / LARGE_MISFIT_REDUCTION)
+    return min(near_normal, MAX_MISFIT, misfit_before / MIN_MISFIT_REDUCTION)

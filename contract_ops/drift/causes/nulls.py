@@ -1,117 +1,186 @@
-"""Nulls that appear, and nulls that are filled in."""
+"""Detect nulls that appear, and nulls that are filled in.
+
+A field's companions are the fields whose nulls come and go with its own, for one reason such as a cancellation. They
+show how many nulls were to be expected in the current window.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
 from contract_ops.common.formatting import format_number, pluralize
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, MIN_ROWS, Baseline, share_noise
-from contract_ops.drift.findings import DriftFinding, percent
-from contract_ops.drift.forecast import SHORT, angle, share_of
-from contract_ops.drift.numeric_features import Numbers
+from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, MIN_ROWS, Baseline
+from contract_ops.drift.findings import Cause, DriftFinding, format_percent
+from contract_ops.drift.forecast import SHORT_TERM_WINDOWS
+from contract_ops.drift.numeric_features import NumericFeatures
+from contract_ops.drift.shares import arcsine_transform, inverse_arcsine_transform, score_share, share_sigma
 from contract_ops.model.profiles import FieldProfile, FloatArray
 
-LEAST_RISE = 0.05  # of all rows
-CREEP = 0.2  # above the most that the oldest windows had
-FEWEST = 3  # rows
-TOGETHER = 0.9  # fields whose null shares correlate like this are null for one reason, such as a cancellation
-OVERWHELMING = 2 / 3  # a share of nulls that is reported even when such fields rise together
+MIN_AFFECTED_ROWS = 3  # one or two nulls or placeholders are stray rows
+MIN_NULL_RISE = 0.05  # as a share of all rows
+MIN_PAST_PEAK_RATIO = 0.8  # a share that is well below the most that a normal window has had is no jump
+MIN_GRADUAL_RISE = 0.2  # above the most that the oldest windows had
+MIN_COMPANION_CORRELATION = 0.9  # of two fields' shares of nulls
+ALWAYS_REPORTED_NULL_SHARE = 2 / 3  # from here on, a jump is reported even if the companions rise with it
+MIN_EXPECTED_NULLS_FACTOR = 1.5  # times the most that a companion has had while this field had none
+
 PLACEHOLDERS = (0, -1, -9, -99, -999, -9999, 99, 999, 9999, 99999, 999999)
+MIN_PLACEHOLDER_GAP_STEPS = 3  # its distance from every other value, in usual steps between known values
+MAX_OTHERS_OUT_OF_RANGE_SHARE = 0.5  # if more of the other values have left the range too, the whole field has moved
 
 
-def null_jump(baseline: Baseline) -> DriftFinding | None:
-    now, history = _share(baseline.now), _history(baseline, baseline.path)
-    if baseline.now.nulls < FEWEST or now < np.nanmin(history, initial=1) + LEAST_RISE:
+def detect_null_jump(baseline: Baseline) -> DriftFinding | None:
+    """Detect a sudden rise in the share of nulls that the field's companions do not share."""
+    share = _null_share(baseline.profile)
+    history = _past_null_shares(baseline, baseline.path)
+    if baseline.profile.nulls < MIN_AFFECTED_ROWS or share < np.nanmin(history, initial=1) + MIN_NULL_RISE:
         return None
-    band = baseline.shares(history, baseline.now.rows)
-    score, usual = float(band.score(angle(now))[0]), float(share_of(band.centre)[0])
-    for path in _companions(baseline, history) if now < OVERWHELMING and now - usual >= LEAST_RISE else ():
-        excess = baseline.band(history - _history(baseline, path), share_noise(baseline.now.rows) / 2)
-        score = float(excess.score(now - _share(baseline.current.profile.fields[path]))[0])
-        if score < baseline.explained or now - _share(baseline.current.profile.fields[path]) < LEAST_RISE:
+    interval = baseline.predict_shares(history, baseline.profile.rows)
+    score = float(interval.z_score(arcsine_transform(share))[0])
+    usual = float(inverse_arcsine_transform(interval.centre)[0])
+    has_risen = share - usual >= MIN_NULL_RISE
+    if not has_risen or share <= np.nanmax(history) * MIN_PAST_PEAK_RATIO:
+        return None
+    companions = _find_companions(baseline, history) if share < ALWAYS_REPORTED_NULL_SHARE else []
+    for companion in companions:
+        excess, score = _excess_over_companion(baseline, history, companion)
+        if score < baseline.threshold or excess < MIN_NULL_RISE:
             return None
-    if score < baseline.explained or now - usual < LEAST_RISE or now <= np.nanmax(history) * 0.8:
+    if score < baseline.threshold:
         return None
-    seen = f"is null in {percent(now)} of rows, against a usual {percent(usual)}"
-    return DriftFinding("null_jump", score, seen, "a failed join or lookup, or a source that no longer sends it", now)
-
-
-def null_creep(baseline: Baseline) -> DriftFinding | None:
-    """A rise too gradual for any one window to show: the last few against the oldest that are kept."""
-    history = _history(baseline, baseline.path)[baseline.first :]
-    history, now = history[np.isfinite(history)], _share(baseline.now)
-    if len(history) < MIN_BASELINE_WINDOWS + SHORT or baseline.now.nulls < MIN_ROWS:
-        return None
-    then, lately = history[:MIN_BASELINE_WINDOWS], min(now, *history[-SHORT:]) if not baseline.held else now
-    if lately - then.max() < CREEP:
-        return None
-    usual = float(np.median(then))
-    score = float((angle(now) - angle(usual)) / max(angle(then).std(), float(share_noise(baseline.now.rows))))
-    seen = f"is null in {percent(now)} of rows, up little by little from {percent(usual)}"
-    return (
-        DriftFinding("null_jump", score, seen, "more and more sources no longer sending it", now)
-        if score >= baseline.explained
-        else None
+    return DriftFinding(
+        Cause.NULL_JUMP,
+        score,
+        observed=f"is null in {format_percent(share)} of rows, against a usual {format_percent(usual)}",
+        interpretation="a failed join or lookup, or a source that no longer sends it",
+        estimate=share,
     )
 
 
-def null_filled(baseline: Baseline) -> DriftFinding | None:
-    """No null is left, though the field's own past or a field that is null along with it says that some were due."""
-    now, history = baseline.now, _history(baseline, baseline.path)
-    if now.nulls or not np.nanmax(history, initial=0):
+def detect_gradual_null_rise(baseline: Baseline) -> DriftFinding | None:
+    """Detect a rise too gradual for any one window to show, by comparing the last few windows with the oldest kept."""
+    history = _past_null_shares(baseline, baseline.path)[baseline.change_index :]
+    history = history[np.isfinite(history)]
+    if len(history) < MIN_BASELINE_WINDOWS + SHORT_TERM_WINDOWS or baseline.profile.nulls < MIN_ROWS:
         return None
-    band = baseline.shares(history, now.rows)
-    score, usual = (
-        -float(band.unprecedented(0)[0] or band.score(0)[0] * (np.nanmin(history) > 0)),
-        share_of(band.centre)[0],
+    share = _null_share(baseline.profile)
+    oldest = history[:MIN_BASELINE_WINDOWS]
+    recent_least = share if baseline.open_state else min(share, *history[-SHORT_TERM_WINDOWS:])
+    if recent_least - oldest.max() < MIN_GRADUAL_RISE:
+        return None
+    usual = float(np.median(oldest))
+    sigma = max(arcsine_transform(oldest).std(), float(share_sigma(baseline.profile.rows)))
+    score = float((arcsine_transform(share) - arcsine_transform(usual)) / sigma)
+    if score < baseline.threshold:
+        return None
+    return DriftFinding(
+        Cause.NULL_JUMP,
+        score,
+        observed=f"is null in {format_percent(share)} of rows, up little by little from {format_percent(usual)}",
+        interpretation="more and more sources no longer sending it",
+        estimate=share,
     )
-    for path in _companions(baseline, history):
-        theirs = _history(baseline, path)
-        due = baseline.current.profile.fields[path].nulls * np.nansum(history) / np.nansum(theirs)
-        unmatched = np.nanmax(theirs[history == 0], initial=0) * now.rows
-        score = max(score, float(2 * np.sqrt(due)) if due > 1.5 * unmatched else 0)
-    if score < baseline.explained:
-        return None
-    seen = f"has no nulls, against a usual {percent(usual)}"
-    return DriftFinding("null_filled", score, seen, "missing values being replaced by a default")
 
 
-def placeholder(field: Numbers) -> DriftFinding | None:
-    """No null is left, and several rows hold a telling number that the field has never had."""
-    baseline, values, counts = field.baseline, field.now.values, field.now.counts
-    if field.profile.nulls or field.profile.blurred or not any(each.nulls for each in baseline.past):
+def detect_filled_nulls(baseline: Baseline) -> DriftFinding | None:
+    """Detect that no null is left, though the field's own past or a companion says that some were to be expected."""
+    history = _past_null_shares(baseline, baseline.path)
+    if baseline.profile.nulls or not np.nanmax(history, initial=0):
         return None
-    low, high = field.vocabulary.values[[0, -1]]
-    new = np.isin(values, PLACEHOLDERS) & ((values < low) | (values > high)) & (counts >= FEWEST)
-    if new.sum() != 1:
+    interval = baseline.predict_shares(history, baseline.profile.rows)
+    has_always_had_nulls = np.nanmin(history) > 0
+    z_scores = interval.z_score(0) if has_always_had_nulls else interval.unprecedented_z_score(0)
+    score = -float(z_scores[0])
+    for companion in _find_companions(baseline, history):
+        score = max(score, _score_missing_nulls(baseline, history, companion))
+    if score < baseline.threshold:
         return None
-    value, rows, rest = float(values[new][0]), int(counts[new][0]), values[~new]
-    # A value that merely continues the range, such as the first frost, has neighbours as far out as itself.
-    if len(rest) and np.abs(rest - value).min() <= 3 * np.median(np.diff(field.vocabulary.values) if high > low else 0):
-        return None
-    if np.mean((rest < low) | (rest > high)) > 0.5 if len(rest) else False:
-        return None
-    seen = f"has no nulls, and {format_number(value)} in {pluralize(rows, 'row')}, a value that it never had"
-    score = max(float(angle(rows / field.profile.count) / share_noise(field.profile.count)), baseline.explained)
-    return DriftFinding("null_filled", score, seen, f"missing values being written as {format_number(value)}", value)
+    usual = inverse_arcsine_transform(interval.centre)[0]
+    return DriftFinding(
+        Cause.NULL_FILLED,
+        score,
+        observed=f"has no nulls, against a usual {format_percent(usual)}",
+        interpretation="missing values being replaced by a default",
+    )
 
 
-def _share(profile: FieldProfile | None) -> float:
+def detect_null_placeholder(field: NumericFeatures) -> DriftFinding | None:
+    """Detect that no null is left, and several rows hold a number such as -999 that the field has never had."""
+    baseline, profile = field.baseline, field.profile
+    if profile.nulls or profile.blurred or not any(earlier.nulls for earlier in baseline.past_profiles):
+        return None
+    values, counts = field.distribution.values, field.distribution.counts
+    low, high = field.known_values.values[[0, -1]]
+    is_candidate = np.isin(values, PLACEHOLDERS) & ((values < low) | (values > high)) & (counts >= MIN_AFFECTED_ROWS)
+    if is_candidate.sum() != 1:
+        return None
+    placeholder = float(values[is_candidate][0])
+    rows = int(counts[is_candidate][0])
+    if _continues_range(placeholder, values[~is_candidate], field.known_values.values):
+        return None
+    shown = format_number(placeholder)
+    return DriftFinding(
+        Cause.NULL_FILLED,
+        max(score_share(rows / profile.count, profile.count), baseline.threshold),
+        observed=f"has no nulls, and {shown} in {pluralize(rows, 'row')}, a value that it never had",
+        interpretation=f"missing values being written as {shown}",
+        estimate=placeholder,
+    )
+
+
+def _continues_range(value: float, other_values: FloatArray, known_values: FloatArray) -> bool:
+    """Return whether a new extreme is a real value, like the first frost's 0, as others have moved out too."""
+    if not len(other_values):
+        return False
+    low, high = known_values[[0, -1]]
+    usual_step = np.median(np.diff(known_values)) if high > low else 0
+    has_neighbour = np.abs(other_values - value).min() <= MIN_PLACEHOLDER_GAP_STEPS * usual_step
+    out_of_range_share = np.mean((other_values < low) | (other_values > high))
+    return bool(has_neighbour or out_of_range_share > MAX_OTHERS_OUT_OF_RANGE_SHARE)
+
+
+def _excess_over_companion(baseline: Baseline, history: FloatArray, companion: str) -> tuple[float, float]:
+    """Return by how much the field's share of nulls exceeds a companion's, and the z-score of that excess."""
+    excess = _null_share(baseline.profile) - _null_share(baseline.current.profile.fields[companion])
+    past_excess = history - _past_null_shares(baseline, companion)
+    interval = baseline.predict(past_excess, share_sigma(baseline.profile.rows) / 2)
+    return excess, float(interval.z_score(excess)[0])
+
+
+def _score_missing_nulls(baseline: Baseline, history: FloatArray, companion: str) -> float:
+    """Return the z-score of having no nulls, given how many a companion has."""
+    companion_history = _past_null_shares(baseline, companion)
+    companion_nulls = baseline.current.profile.fields[companion].nulls
+    expected_nulls = companion_nulls * np.nansum(history) / np.nansum(companion_history)
+    most_unmatched_nulls = np.nanmax(companion_history[history == 0], initial=0) * baseline.profile.rows
+    if expected_nulls > MIN_EXPECTED_NULLS_FACTOR * most_unmatched_nulls:
+        return float(2 * np.sqrt(expected_nulls))  # the root of a Poisson count has a sigma of one half
+    return 0.0
+
+
+def _find_companions(baseline: Baseline, history: FloatArray) -> list[str]:
+    """Return the paths of the fields that have nulls now, and whose nulls have come and gone with this field's."""
+    return [
+        path
+        for path, profile in baseline.current.profile.fields.items()
+        if path != baseline.path and profile.nulls and _are_correlated(history, _past_null_shares(baseline, path))
+    ]
+
+
+def _are_correlated(a: FloatArray, b: FloatArray) -> bool:
+    """Return whether two histories vary, and do so together, in enough windows where both are known."""
+    both_known = np.isfinite(a + b)
+    a, b = a[both_known], b[both_known]
+    if len(a) < MIN_BASELINE_WINDOWS or not np.ptp(a) or not np.ptp(b):
+        return False
+    return bool(np.corrcoef(a, b)[0, 1] >= MIN_COMPANION_CORRELATION)
+
+
+def _past_null_shares(baseline: Baseline, path: str) -> FloatArray:
+    """Return a field's share of nulls in each of the baseline's windows."""
+    return np.array([_null_share(window.profile.fields.get(path)) for window in baseline.windows])
+
+
+def _null_share(profile: FieldProfile | None) -> float:
+    """Return the share of rows that are null, or NaN if there are no rows."""
     return profile.nulls / profile.rows if profile and profile.rows else np.nan
-
-
-def _history(baseline: Baseline, path: str) -> FloatArray:
-    return np.array([_share(each.profile.fields.get(path)) for each in baseline.windows])
-
-
-def _companions(baseline: Baseline, history: FloatArray) -> list[str]:
-    """The fields that have nulls now, and whose nulls have come and gone with this one's."""
-    found = []
-    for path, profile in baseline.current.profile.fields.items():
-        if path != baseline.path and profile.nulls:
-            theirs = _history(baseline, path)
-            both = np.isfinite(history + theirs)
-            varies = both.sum() >= MIN_BASELINE_WINDOWS and np.ptp(history[both]) and np.ptp(theirs[both])
-            if varies and np.corrcoef(history[both], theirs[both])[0, 1] >= TOGETHER:
-                found.append(path)
-    return found

@@ -1,131 +1,129 @@
-"""Causes that lose a number's detail, or change only some rows."""
+"""Detect values that have lost their detail: rounded, or stuck at one value."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from contract_ops.common.formatting import format_number, quote_value
-from contract_ops.drift import units
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline
-from contract_ops.drift.causes.linear_transforms import UNMISTAKABLE
-from contract_ops.drift.findings import RESTORED, DriftFinding, percent
-from contract_ops.drift.forecast import angle, median, share_of
+from contract_ops.drift.causes.linear_transforms import MIN_UNIT_CHANGE_FACTOR
+from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding, format_percent
+from contract_ops.drift.label_features import LabelFeatures
 from contract_ops.drift.numeric_features import (
-    DIVERSITY,
-    LEAST_SIZE,
-    LEVELS,
-    SIZE,
-    Numbers,
-    grain_of,
+    LOG_MEAN,
+    MIN_GRAIN_SHARE,
+    QUANTILES,
+    ZERO_SHARE,
+    NumericFeatures,
+    coarsest_grain,
+    count_nonzero,
     grain_shares,
-    nonzero,
 )
+from contract_ops.drift.shares import arcsine_transform, inverse_arcsine_transform
 from contract_ops.model.profiles import NUMBER_GRAINS, FieldProfile
 
-DOMINANT = 0.8  # a value that usually has more of the rows will at times have them all
-FEWEST = 12  # values; with fewer, all being alike or round is too often chance
-FEWEST_IN_SEGMENT, LEAST_SEGMENT = 5, 0.01  # rows, and their share; a smaller segment may be one odd order
-SEGMENT_FACTOR = 20  # segments are small and so erratic: fog takes nine tenths from one airport's visibility
-OFTEN_CONSTANT = 2  # a field that has been constant at this many different values is set once per load
+MIN_STUCK_VALUES = 12  # with fewer, all being alike is too often chance
+MAX_DOMINANT_SHARE = 0.8  # a value that usually has more of the rows will at times have them all
+MIN_PER_LOAD_CONSTANTS = 2  # a field that has been constant at this many different values is set once per load
+STUCK_THRESHOLD_FACTOR = 0.6  # a lower score will do, as a share cannot rise above 100% to earn a higher one
+
+MIN_ROUNDED_VALUES = 6  # other than zero; with fewer, all being round is too often chance
+MAX_ROUND_WINDOW_SHARE = 0.05  # if more of the past windows were as round as this one, that is normal
+MAX_ROUNDED_QUANTILE_SCORE = 2 * MAX_NORMAL_SCORE  # rounding moves a quantile by one grain at most, beside its noise
 
 
-def is_ever_constant(baseline: Baseline) -> bool:
-    return any(each.distinct == 1 for each in baseline.past)
+def detect_stuck_for_first_time(field: NumericFeatures) -> DriftFinding | None:
+    """Detect a stuck value in a field that has never been constant.
 
-
-def stuck(baseline: Baseline) -> DriftFinding | None:
-    """For numbers and labels."""
-    now = baseline.now
-    if now.distinct != 1 or now.count < FEWEST:
+    A field that has been constant is left to the later detectors, as its constant may have changed its unit.
+    """
+    if any(profile.distinct == 1 for profile in field.baseline.past_profiles):
         return None
-    constants = {_top(each)[0] for each in baseline.past if each.distinct == 1 and each.count >= now.count / 2}
-    value = _top(now)[0]
-    if value in constants or len(constants) >= OFTEN_CONSTANT or all(each.distinct == 1 for each in baseline.past):
+    return detect_stuck(field)
+
+
+def detect_stuck(field: NumericFeatures | LabelFeatures) -> DriftFinding | None:
+    """Detect that every row has the same number or label, where that is not usual."""
+    baseline, current = field.baseline, field.profile
+    if current.distinct != 1 or current.count < MIN_STUCK_VALUES:
         return None
-    if constants:  # it is constant at times, but never at this value: how many rows does any other value reach?
-        shares = [_top(each, but=next(iter(constants)))[1] for each in baseline.past]
-    else:
-        shares = [_top(each)[1] for each in baseline.past]
-    score = float(baseline.shares(shares, now.count).score(angle(1))[0])
-    if score < baseline.explained * 0.6 or np.median(shares) > DOMINANT:
+    past = baseline.past_profiles
+    value, _ = _commonest_value(current)
+    past_constants = _find_past_constants(past, min_count=current.count / 2)
+    is_set_per_load = len(past_constants) >= MIN_PER_LOAD_CONSTANTS or all(profile.distinct == 1 for profile in past)
+    if value in past_constants or is_set_per_load:
         return None
-    shown = "one value" if now.blurred else quote_value(value) if isinstance(value, str) else format_number(value)
-    estimate = None if now.blurred or isinstance(value, str) else value
-    return DriftFinding("stuck", score, f"is {shown} in every row", "a default or a frozen feed", estimate)
-
-
-def rounding(field: Numbers) -> DriftFinding | None:
-    grain, rows = grain_of(field.profile), nonzero(field.profile)
-    if not grain or rows < FEWEST / 2:
+    # If the field is at times constant at another value, what matters is how many rows any value but that one reaches.
+    usual_constant = next(iter(past_constants), None)
+    top_shares = [_commonest_value(profile, excluding=usual_constant)[1] for profile in past]
+    score = float(baseline.predict_shares(top_shares, current.count).z_score(arcsine_transform(1))[0])
+    if score < baseline.threshold * STUCK_THRESHOLD_FACTOR or np.median(top_shares) > MAX_DOMINANT_SHARE:
         return None
-    history = np.array([grain_shares(each)[NUMBER_GRAINS.index(grain)] for each in field.baseline.past])
-    if np.mean(history >= 0.99) > 0.05:
+    return _stuck_finding(value, score, current.blurred)
+
+
+def detect_rounding(field: NumericFeatures) -> DriftFinding | None:
+    """Detect that every value is a multiple of a coarser grain than usual, and is otherwise where it was."""
+    grain = coarsest_grain(field.profile)
+    nonzero_rows = count_nonzero(field.profile)
+    if not grain or nonzero_rows < MIN_ROUNDED_VALUES:
         return None
-    band = field.baseline.shares(history, rows)
-    score = float(band.score(angle(1))[0])
-    moved = np.abs(field.outline - field.band.centre)[LEVELS] - grain
-    in_place = np.median(moved / field.band.spread[LEVELS]) < 2 * RESTORED
-    if score < field.baseline.explained or not in_place or _multiplied(field):
+    grain_index = NUMBER_GRAINS.index(grain)
+    history = np.array([grain_shares(profile)[grain_index] for profile in field.baseline.past_profiles])
+    if np.mean(history >= MIN_GRAIN_SHARE) > MAX_ROUND_WINDOW_SHARE:
         return None
-    seen = f"holds only multiples of {format_number(grain)}, as {percent(share_of(band.centre)[0])} of its values usually are"
-    return DriftFinding("rounding", score, seen, "rounding, or a narrower type", grain)
-
-
-def _multiplied(field: Numbers) -> bool:
-    """Whether small values became round by growing: rounding would have turned them into zeros."""
-    grown = field.outline[SIZE] - field.band.centre[SIZE]
-    return bool(grown > math.log(UNMISTAKABLE) and abs(field.scores[-1]) < RESTORED)
-
-
-def segment_scale(field: Numbers) -> DriftFinding | None:
-    """One segment's size has moved against the others' by an unmistakable factor."""
-    now = field.profile.segments
-    labels = [
-        label for label, (rows, _) in now.items() if rows >= max(FEWEST_IN_SEGMENT, LEAST_SEGMENT * field.profile.count)
-    ]
-    if not labels or len(now) < 2 or field.is_counter:
+    interval = field.baseline.predict_shares(history, nonzero_rows)
+    score = float(interval.z_score(arcsine_transform(1))[0])
+    if score < field.baseline.threshold or not _has_stayed_in_place(field, grain) or _was_multiplied(field):
         return None
-    last = field.baseline.past[-1]
-    if all(abs(_mean(field.profile, label) - _mean(last, label)) < math.log(SEGMENT_FACTOR) / 2 for label in labels):
-        return None
-    sizes = np.array([[_mean(each, label) for label in now] for each in (*field.settled, field.profile)])
-    moved = sizes - np.nan_to_num(median(sizes[None, :-1]), nan=field.band.centre[SIZE])
-    rows = np.array([rows for rows, _ in now.values()])
-    worst = int(np.argmax(np.abs(moved[-1]) * np.isin(list(now), labels)))
-    rest = float(np.average(np.delete(moved[-1], worst), weights=np.delete(rows, worst)))
-    grown, past = moved[-1, worst] - rest, moved[:-1, worst][np.isfinite(moved[:-1, worst])]
-    noise = np.nan_to_num(field.band.centre[DIVERSITY]) / math.sqrt(rows[worst])
-    # A segment with little past may be anything that the field's values are.
-    own = past.std() if len(past) >= MIN_BASELINE_WINDOWS / 2 else np.nan_to_num(field.band.centre[DIVERSITY])
-    spread = max(own, noise, LEAST_SIZE * 10)
-    score = abs(grown) / spread
-    if (
-        abs(grown) < math.log(SEGMENT_FACTOR)
-        or abs(rest) > abs(grown) / 2
-        or not score >= field.baseline.explained * 0.8
-    ):
-        return None
-    label = list(now)[worst]
-    factor = units.nearest_factor(float(f"{math.exp(min(max(grown, -200), 200)):.3g}"), RESTORED * spread)
-    where = "in one segment" if label.startswith("#") else f"in the segment {quote_value(label)}"
-    seen = f"is {units.times(factor)} its usual size {where}"
-    return DriftFinding("segment_scale", score, seen, f"{units.reading(factor)} for those rows only", factor)
-
-
-def _mean(profile: FieldProfile, label: str) -> float:
-    rows, logs = profile.segments.get(label, (1, np.nan))
-    return logs / rows
-
-
-def _top(profile: FieldProfile, but: object = None) -> tuple[str | float, float]:
-    """The commonest value, and its share."""
-    values = profile.distribution
-    counts: Mapping[Any, float] = profile.labels or dict(
-        zip(values.values.tolist(), values.counts.tolist(), strict=True)
+    usual = format_percent(inverse_arcsine_transform(interval.centre)[0])
+    return DriftFinding(
+        Cause.ROUNDING,
+        score,
+        observed=f"holds only multiples of {format_number(grain)}, as {usual} of its values usually are",
+        interpretation="rounding, or a narrower type",
+        estimate=grain,
     )
-    value = max((each for each in counts if each != but), key=counts.__getitem__, default="")
-    return value, counts.get(value, 0) / profile.count
+
+
+def _has_stayed_in_place(field: NumericFeatures, grain: float) -> bool:
+    """Return whether the quantiles have moved no further than rounding to this grain would move them."""
+    excess_move = np.abs(field.statistics - field.interval.centre)[QUANTILES] - grain
+    return bool(np.median(excess_move / field.interval.sigma[QUANTILES]) < MAX_ROUNDED_QUANTILE_SCORE)
+
+
+def _was_multiplied(field: NumericFeatures) -> bool:
+    """Return whether small values became round by growing. Rounding would have turned them into zeros."""
+    log_growth = field.statistics[LOG_MEAN] - field.interval.centre[LOG_MEAN]
+    return bool(log_growth > math.log(MIN_UNIT_CHANGE_FACTOR) and abs(field.z_scores[ZERO_SHARE]) < MAX_NORMAL_SCORE)
+
+
+def _stuck_finding(value: str | float, score: float, is_classified: bool) -> DriftFinding:
+    """Build the finding of a stuck value, which is not named if the field is classified."""
+    estimate = None
+    if is_classified:
+        shown = "one value"
+    elif isinstance(value, str):
+        shown = quote_value(value)
+    else:
+        shown = format_number(value)
+        estimate = value
+    return DriftFinding(Cause.STUCK, score, f"is {shown} in every row", "a default or a frozen feed", estimate)
+
+
+def _find_past_constants(past: Sequence[FieldProfile], min_count: float) -> set[str | float]:
+    """Return the values at which the field has been constant, in windows with at least `min_count` values."""
+    return {_commonest_value(profile)[0] for profile in past if profile.distinct == 1 and profile.count >= min_count}
+
+
+def _commonest_value(profile: FieldProfile, excluding: str | float | None = None) -> tuple[str | float, float]:
+    """Return a profile's commonest label or number, and its share of the values."""
+    numbers = profile.distribution
+    counts: Mapping[Any, float] = profile.labels or dict(
+        zip(numbers.values.tolist(), numbers.counts.tolist(), strict=True)
+    )
+    commonest = max((value for value in counts if value != excluding), key=counts.__getitem__, default="")
+    return commonest, counts.get(commonest, 0) / profile.count

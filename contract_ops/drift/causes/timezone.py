@@ -1,110 +1,190 @@
-"""Timestamps that have moved by whole hours."""
+"""Detect timestamps that have moved by whole hours.
+
+There are three kinds of evidence: the busy hours of the day, the first and last timestamps, and the daily cycle of the
+numeric fields in the same rows. The strongest counts.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from contract_ops.common.formatting import pluralize
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline, remembered
-from contract_ops.drift.findings import RESTORED, DriftFinding
-from contract_ops.drift.forecast import DAY, HOUR, LONG, MIDDLE, RECORD, median, quantile
-from contract_ops.model.profiles import FieldProfile, FloatArray
+from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline, cached_on_profile
+from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding
+from contract_ops.drift.forecast import (
+    DAY_SECONDS,
+    ERROR_QUANTILE,
+    EXTREME_FACTOR,
+    HOUR_SECONDS,
+    LONG_TERM_WINDOWS,
+    MEDIUM_TERM_WINDOWS,
+    append_nan_row,
+    nan_median,
+    nan_quantile,
+)
+from contract_ops.model.profiles import FieldProfile, FloatArray, Profile
 
-FEWEST = 24  # timestamps
-RHYTHMIC_FIELDS = 20  # numeric fields whose daily course is read; more would only repeat the evidence
-WILDEST = 6.0  # spreads; no one step of a daily course counts for more
+MIN_TIMESTAMPS = 24  # one for each hour
+
+# With a shift undone the hours must look usual: within this many typical distances, plus this much sampling noise.
+MAX_RESTORED_DISTANCE_FACTOR = 1.5
+MAX_RESTORED_DISTANCE_SIGMAS = 5
+
+MIN_ENDS_SIGMA_HOURS = 0.1  # so that a shift of one hour scores 10, however punctual the feed is
+
+MAX_CYCLE_FIELDS = 20  # numeric fields whose daily cycle is read; more would only repeat the evidence
+MAX_EMPTY_HOURS = 2  # with more, rows do not come evenly, and the busy hours are the better evidence
+MIN_KNOWN_STEPS_SHARE = 0.5  # of a field's past hourly steps; with fewer, its cycle is not known
+STEP_ERROR_QUANTILE = 0.8  # of a step's past deviations, which serves as its robust sigma
+MAX_STEP_SCORE = 6.0  # no one step of a daily cycle counts for more
+MIN_CYCLE_GAIN_SIGMA = 1  # in log-likelihood, below which two fits do not differ
+_MIN_STEP_SIGMA = 1e-9  # avoids dividing by zero
+
 _ROTATIONS = (np.arange(24)[:, None] + np.arange(24)) % 24  # row k undoes a shift of k hours
 
 
-@remembered
+class _Shift(NamedTuple):
+    """A shift that some evidence suggests, and the score of that evidence."""
+
+    score: float
+    hours: int
+
+
+_NO_SHIFT = _Shift(0.0, 0)
+
+
+def detect_timezone_shift(baseline: Baseline) -> DriftFinding | None:
+    """Detect that a field's timestamps fall a whole number of hours earlier or later in the day than usual."""
+    if baseline.profile.count < MIN_TIMESTAMPS:
+        return None
+    shift = max(_shift_of_busy_hours(baseline), _shift_of_first_and_last(baseline), _shift_of_daily_cycle(baseline))
+    if shift.score < baseline.threshold:
+        return None
+    hours = (shift.hours + 11) % 24 - 11  # from -11 to 12
+    direction = "later" if hours > 0 else "earlier"
+    return DriftFinding(
+        Cause.TIMEZONE,
+        shift.score,
+        observed=f"is {pluralize(abs(hours), 'hour')} {direction} in the day than usual",
+        interpretation="another time zone, or daylight saving time" if abs(hours) == 1 else "another time zone",
+        estimate=hours,
+        may_be_natural=True,
+    )
+
+
+@cached_on_profile
 def hour_roots(profile: FieldProfile) -> FloatArray:
-    """The roots of each hour's share. Distances between these are Hellinger's, in which every hour is as noisy."""
+    """Return the square root of each hour's share of the timestamps.
+
+    Distances between these are Hellinger's, in which every hour is equally noisy.
+    """
     return np.asarray(np.sqrt(np.array(profile.hours) / profile.count))
 
 
-def usual_hours(baseline: Baseline) -> FloatArray:
-    """For each past window and then the present one, the hours of its peers, or else of all recent windows."""
-    roots = np.array([hour_roots(each) for each in baseline.past])
-    if baseline.first:
-        return np.asarray(np.broadcast_to(roots[baseline.first :].mean(axis=0), (len(roots) + 1, 24)))
-    usual = np.broadcast_to(roots[-LONG:].mean(axis=0), (len(roots) + 1, 24))
-    padded = np.vstack([roots, np.full(24, np.nan)])
+def hour_roots_sigma(profile: FieldProfile) -> float:
+    """Return the sampling noise of each of a profile's `hour_roots`."""
+    return float(0.5 / np.sqrt(profile.count))
+
+
+def usual_hour_roots(baseline: Baseline) -> FloatArray:
+    """Return the expected `hour_roots` of each normal window and, last, of the current one.
+
+    They are those of the window's peers in the week or the day if that fits the past better, and else the recent mean.
+    """
+    roots = np.array([hour_roots(profile) for profile in baseline.past_profiles])
+    shape = (len(roots) + 1, 24)
+    if baseline.change_index:
+        return np.asarray(np.broadcast_to(roots[baseline.change_index :].mean(axis=0), shape))
+    usual = np.broadcast_to(roots[-LONG_TERM_WINDOWS:].mean(axis=0), shape)
+    padded = append_nan_row(roots)
     for peers in baseline.timeline.peers:
-        alike = median(padded[peers])
-        alike = np.where(np.isnan(alike), usual, alike)
-        usual = min(usual, alike, key=lambda each: np.linalg.norm(each[:-1] - roots, axis=1).mean())
+        seasonal = nan_median(padded[peers])
+        seasonal = np.where(np.isnan(seasonal), usual, seasonal)
+        usual = min(usual, seasonal, key=lambda expected: np.linalg.norm(expected[:-1] - roots, axis=1).mean())
     return np.asarray(usual)
 
 
-def timezone(baseline: Baseline) -> DriftFinding | None:
-    if baseline.now.count < FEWEST:
-        return None
-    score, shift = max(_by_busy_hours(baseline), _by_ends(baseline), _by_daily_course(baseline))
-    if score < baseline.explained:
-        return None
-    hours = (shift + 11) % 24 - 11
-    seen = f"is {pluralize(abs(hours), 'hour')} {'later' if hours > 0 else 'earlier'} in the day than usual"
-    reading = "another time zone" + (", or daylight saving time" if abs(hours) == 1 else "")
-    return DriftFinding("timezone", score, seen, reading, hours, natural=True)
+def _shift_of_busy_hours(baseline: Baseline) -> _Shift:
+    """Find a rotation that brings the hours closer to the usual ones, by far more than it would in any past window."""
+    roots = np.array([hour_roots(profile) for profile in (*baseline.profiles_since_change, baseline.profile)])
+    usual = usual_hour_roots(baseline)[baseline.change_index :, None]
+    distances = np.linalg.norm(roots[:, _ROTATIONS] - usual, axis=2)  # by window and rotation
+    hours = int(distances[-1].argmin())
+    gains = distances[:, 0] - distances[:, hours]
+    past_gains, gain = gains[:-1], gains[-1]
+    sigma = hour_roots_sigma(baseline.profile)
+    typical_distance = np.quantile(distances[:-1, 0], ERROR_QUANTILE)
+    max_distance = typical_distance * MAX_RESTORED_DISTANCE_FACTOR + MAX_RESTORED_DISTANCE_SIGMAS * sigma
+    if gain < sigma or distances[-1, hours] > max_distance or gain < EXTREME_FACTOR * past_gains.max():
+        return _NO_SHIFT
+    return _Shift(float((gain - np.median(past_gains)) / max(past_gains.std(), sigma)), hours)
 
 
-def _by_busy_hours(baseline: Baseline) -> tuple[float, int]:
-    """Rotating the hours brings them closer to the usual ones, by far more than it would have in any past window."""
-    roots = np.array([hour_roots(each) for each in (*baseline.past[baseline.first :], baseline.now)])
-    distances = np.linalg.norm(roots[:, _ROTATIONS] - usual_hours(baseline)[baseline.first :, None], axis=2)
-    shift = int(distances[-1].argmin())
-    gains = distances[:, 0] - distances[:, shift]
-    noise = 0.5 / np.sqrt(baseline.now.count)
-    unusual = distances[-1, shift] > np.quantile(distances[:-1, 0], 0.9) * 1.5 + 5 * noise
-    if gains[-1] < noise or unusual or gains[-1] < RECORD * gains[:-1].max():
-        return 0.0, 0
-    return float((gains[-1] - np.median(gains[:-1])) / max(gains[:-1].std(), noise)), shift
+def _shift_of_first_and_last(baseline: Baseline) -> _Shift:
+    """Find a shift of the first and the last timestamp alike, which shows even where rows cover the day evenly."""
+    if baseline.profile.blurred:
+        return _NO_SHIFT
+    profiles = (*baseline.profiles_since_change[-LONG_TERM_WINDOWS:], baseline.profile)
+    ends = np.array([profile.distribution.values[[0, -1]] for profile in profiles])
+    # In hours from -12 to 12, against the times of day in the last normal window.
+    moves = ((ends - ends[-2] + DAY_SECONDS / 2) % DAY_SECONDS - DAY_SECONDS / 2) / HOUR_SECONDS
+    hours = round(moves[-1].mean())
+    sigma = max(np.quantile(np.abs(moves[:-1]), ERROR_QUANTILE), MIN_ENDS_SIGMA_HOURS)
+    if len(moves) > MEDIUM_TERM_WINDOWS and np.abs(moves[-1] - hours).max() <= MAX_NORMAL_SCORE * sigma:
+        return _Shift(abs(hours) / sigma, hours)
+    return _NO_SHIFT
 
 
-def _by_ends(baseline: Baseline) -> tuple[float, int]:
-    """A batch that covers the whole day evenly still begins and ends at its usual times."""
-    profiles = (*baseline.past[baseline.first :][-LONG:], baseline.now)
-    if baseline.now.blurred:
-        return 0.0, 0
-    ends = np.array([each.distribution.values[[0, -1]] for each in profiles])
-    moved = ((ends - ends[-2] + DAY / 2) % DAY - DAY / 2) / HOUR
-    shift, spread = round(moved[-1].mean()), max(np.quantile(np.abs(moved[:-1]), 0.9), 0.1)
-    steady = len(moved) > MIDDLE and np.abs(moved[-1] - shift).max() <= RESTORED * spread
-    return (abs(shift) / spread, shift) if steady else (0.0, 0)
-
-
-@remembered
-def _steps(profile: FieldProfile) -> FloatArray:
-    """How the size of a numeric field changes into each hour of the day from the hour before."""
-    sums = np.array([profile.by_hour.get(str(hour), (1, np.nan)) for hour in range(24)])
-    sizes = sums[:, 1] / sums[:, 0]
-    return np.asarray(sizes - np.roll(sizes, 1))
-
-
-def _by_daily_course(baseline: Baseline) -> tuple[float, int]:
-    """Where rows come evenly, as from sensors, the numbers in them still rise and fall with the time of day."""
+def _shift_of_daily_cycle(baseline: Baseline) -> _Shift:
+    """Find a shift in how numeric fields rise and fall during the day, where rows come evenly, as from sensors."""
     current = baseline.current.profile
-    windows = [each.profile for each in baseline.windows[baseline.first :][-2 * LONG :]]
-    if current.clock != baseline.path or (min(baseline.now.hours) == 0 and baseline.now.hours.count(0) > 2):
-        return 0.0, 0
-    paths = [path for path, each in current.fields.items() if each.by_hour and all(path in w.fields for w in windows)]
-    if len(windows) < MIN_BASELINE_WINDOWS or not paths:
-        return 0.0, 0
-    steps = np.array([[_steps(each.fields[path]) for each in (*windows, current)] for path in paths[:RHYTHMIC_FIELDS]])
-    steps = steps[np.isfinite(steps[:, :-1]).mean(axis=(1, 2)) > 0.5]
-    usual = median(steps[:, :-1])[:, None, None]
-    spread = quantile(np.abs(steps[:, :-1] - usual[:, 0]), 0.8)[:, None, None] + 1e-9
+    if current.clock != baseline.path or baseline.profile.hours.count(0) > MAX_EMPTY_HOURS:
+        return _NO_SHIFT
+    past = [window.profile for window in baseline.windows_since_change[-2 * LONG_TERM_WINDOWS :]]
+    steps = _collect_hourly_steps(past, current)
+    if steps is None:
+        return _NO_SHIFT
+    usual = nan_median(steps[:, :-1])[:, None, None]
+    sigma = nan_quantile(np.abs(steps[:, :-1] - usual[:, 0]), STEP_ERROR_QUANTILE)[:, None, None] + _MIN_STEP_SIGMA
 
-    def gains(of: FloatArray) -> FloatArray:
-        scores = (of[:, :, _ROTATIONS] - usual) / spread
-        surprise = np.nansum(np.log1p(np.minimum(scores**2, WILDEST**2) / 2), axis=(0, 3))
-        return np.asarray(surprise[:, :1] - surprise)
+    gains = _gains_by_rotation(steps[:, -1:], usual, sigma)[0]
+    hours = int(gains.argmax())
+    if gains[hours] <= MAX_NORMAL_SCORE:
+        return _NO_SHIFT
+    past_gains = _gains_by_rotation(steps[:, :-1], usual, sigma)
+    if gains[hours] <= EXTREME_FACTOR * past_gains.max():
+        return _NO_SHIFT
+    gain_sigma = max(past_gains[:, hours].std(), MIN_CYCLE_GAIN_SIGMA)
+    return _Shift(float((gains[hours] - np.median(past_gains[:, hours])) / gain_sigma), hours)
 
-    now = gains(steps[:, -1:])[0]
-    shift = int(now.argmax())
-    if now[shift] <= RESTORED:
-        return 0.0, 0
-    past = gains(steps[:, :-1])
-    if now[shift] <= RECORD * past.max():
-        return 0.0, 0
-    return float((now[shift] - np.median(past[:, shift])) / max(past[:, shift].std(), 1)), shift
+
+def _collect_hourly_steps(past: Sequence[Profile], current: Profile) -> FloatArray | None:
+    """Return the numeric fields' `_hourly_steps` by field, window (the current last) and hour; None if too few."""
+    paths = [
+        path
+        for path, field in current.fields.items()
+        if field.by_hour and all(path in earlier.fields for earlier in past)
+    ]
+    if len(past) < MIN_BASELINE_WINDOWS or not paths:
+        return None
+    tables = (*past, current)
+    steps = np.array([[_hourly_steps(table.fields[path]) for table in tables] for path in paths[:MAX_CYCLE_FIELDS]])
+    return np.asarray(steps[np.isfinite(steps[:, :-1]).mean(axis=(1, 2)) > MIN_KNOWN_STEPS_SHARE])
+
+
+def _gains_by_rotation(steps: FloatArray, usual: FloatArray, sigma: FloatArray) -> FloatArray:
+    """Return, by window and rotation, how much better the steps fit the usual ones when rotated than as they are."""
+    scores = (steps[:, :, _ROTATIONS] - usual) / sigma
+    loss = np.nansum(np.log1p(np.minimum(scores**2, MAX_STEP_SCORE**2) / 2), axis=(0, 3))  # Cauchy's, for heavy tails
+    return np.asarray(loss[:, :1] - loss)
+
+
+@cached_on_profile
+def _hourly_steps(profile: FieldProfile) -> FloatArray:
+    """Return how a numeric field's mean of log|x| changes into each hour of the day from the hour before."""
+    counts_and_sums = np.array([profile.by_hour.get(str(hour), (1, np.nan)) for hour in range(24)])
+    log_means = counts_and_sums[:, 1] / counts_and_sums[:, 0]
+    return np.asarray(log_means - np.roll(log_means, 1))

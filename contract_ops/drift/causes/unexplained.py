@@ -1,113 +1,57 @@
-"""The general test: any figure of a profile that is far outside all of its own past, whatever the reason."""
+"""The general test: detect any statistic of a profile that is far outside all of its own past, whatever the reason.
+
+Each kind of field has a list of anomalies to look for. The one with the highest score becomes the finding.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from contract_ops.common.formatting import format_duration, format_number, quote_value
-from contract_ops.drift.baseline import Baseline, remembered
-from contract_ops.drift.causes.categories import Labels, shares
-from contract_ops.drift.causes.timezone import hour_roots, usual_hours
-from contract_ops.drift.findings import RESTORED, DriftFinding, percent
-from contract_ops.drift.forecast import DAY, LONG, angle, share_of
-from contract_ops.drift.numeric_features import LEVELS, NEGATIVE, QUANTILES, SIZE, Numbers, grain_shares, nonzero
+from contract_ops.drift.baseline import Baseline, cached_on_profile
+from contract_ops.drift.causes.timezone import hour_roots, hour_roots_sigma, usual_hour_roots
+from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding, format_percent
+from contract_ops.drift.forecast import DAY_SECONDS, MEDIUM_TERM_WINDOWS
+from contract_ops.drift.label_features import LabelFeatures, character_class, form_length, form_shares, label_shares
+from contract_ops.drift.numeric_features import (
+    LOG_MEAN,
+    LOG_STD,
+    LOWEST_QUANTILE,
+    NEGATIVE_SHARE,
+    QUANTILE_LEVELS,
+    QUANTILES,
+    ZERO_SHARE,
+    NumericFeatures,
+    count_nonzero,
+    grain_shares,
+)
+from contract_ops.drift.shares import arcsine_transform, inverse_arcsine_transform
 from contract_ops.model.profiles import NUMBER_GRAINS, FieldProfile, FloatArray
 
-FEWEST = 20  # values; fewer have no shape
-LEAST_CHANGE = 0.03  # of the rows
-WATCHED_LABELS = 12  # the commonest of now, and those of the last window
-FAR = 10  # times the whole usual range, beyond either end of it
-ARTIFICIAL = 0.5  # multiplies the threshold for what nature hardly does: piles of one value, new digits, new spellings
+MIN_VALUES = 20  # fewer have no distribution to speak of
+MIN_SHARE_CHANGE = 0.03  # of the rows; a smaller change is not worth a warning, however certain it is
 
-Departure = tuple[float, str]  # a score, as a part of what its figure needs; and what was seen
+# The threshold is lower for patterns that rarely occur naturally. It is multiplied by one of these.
+ARTIFICIAL_THRESHOLD_FACTOR = 0.5  # a spike at one value, new digits, new spellings
+UNCOMMON_THRESHOLD_FACTOR = ARTIFICIAL_THRESHOLD_FACTOR**0.5  # halfway: another mix of categories, signs or zeros
 
+MIN_OUTLIER_RANGES = 10  # an outlier is this many times the whole usual range beyond either end of it
+MIN_OUTLIER_ROWS = 3  # one or two may be typing errors
+MAX_WATCHED_LABELS = 12  # the commonest of the current window, and as many of the last normal one
+MAX_USUAL_NEW_SHARE = 0.5  # where more rows usually have new labels, such as a load's id, no label has a usual share
+MIN_HOURS_DISTANCE_FACTOR = 1.5  # times the furthest that a past window's hours were from the usual ones
+MIN_HOURS_DISTANCE_SIGMA = 0.02  # however many rows there are
+MIN_AGE_SIGMA_SECONDS = DAY_SECONDS / 16  # so that eight sigmas are half a day, however punctual the feed is
+_MAX_SHOWN_SECONDS = 1e13  # a timedelta can hold this
 
-def unexplained(departures: Iterator[Departure], baseline: Baseline) -> DriftFinding | None:
-    if baseline.now.count < FEWEST:
-        return None
-    score, seen = max(departures, default=(0.0, ""))
-    return DriftFinding("unexplained", score, seen, natural=True) if score >= baseline.unexplained else None
-
-
-def of_numbers(field: Numbers) -> Iterator[Departure]:
-    baseline, profile = field.baseline, field.profile
-    yield from _piled(field)
-    grains = [f"that are multiples of {format_number(grain)}" for grain in NUMBER_GRAINS]
-    history = [grain_shares(each) for each in (*baseline.past, profile)]
-    if field.is_counter:
-        return
-    yield from _shares(baseline, history, grains, ARTIFICIAL, nonzero(profile))
-    yield field.strange, "no longer keeps to the values that it has always taken"
-    low, high = field.vocabulary.values[[0, -1]]
-    reach = FAR * ((high - low) or abs(high))
-    far = float(field.now.counts[(field.now.values < low - reach) | (field.now.values > high + reach)].sum())
-    if far >= max(3, LEAST_CHANGE * profile.count) and high > low:
-        yield (
-            baseline.unexplained * (1 + far / profile.count),
-            f"has {percent(far / profile.count)} of its values far outside its usual range",
-        )
-    scores = np.abs(field.band.unprecedented(field.outline))
-    if np.abs(field.scores[LEVELS]).max() >= RESTORED:
-        edges = np.unique(field.usual.quantile(QUANTILES))
-        above = [1 - each.distribution.cdf(edges) for each in (*baseline.past, profile)]
-        names = ["above a usual level" if profile.blurred else f"above {format_number(edge)}" for edge in edges]
-        yield from _shares(baseline, above, names, together=True)
-    if field.usual.counts.max() < field.usual.total / 2:  # otherwise a few rows decide the sizes
-        yield scores[SIZE : SIZE + 2].max(), "has values of an unusual mix of sizes"
-    for figure, name in enumerate(("below zero", "at zero"), NEGATIVE):
-        now, usual = share_of([field.outline[figure], field.band.centre[figure]])
-        crossing = figure == NEGATIVE and not usual and abs(field.scores[0]) < baseline.explained  # a first frost
-        if abs(now - usual) >= LEAST_CHANGE and not crossing:
-            yield scores[figure] / ARTIFICIAL**0.5, _worded(name, now, usual)
-
-
-def of_labels(field: Labels) -> Iterator[Departure]:
-    baseline, profiles = field.baseline, [*field.baseline.past, field.profile]
-    forms = _commonest(profiles[-2:], "forms")
-    if not field.are_categories or field.new:
-        kinds = sorted({form.split()[0] for form in forms})
-        history = shares(profiles, forms, "forms")
-        by_kind = history @ np.array([[form.split()[0] == kind for kind in kinds] for form in forms])
-        yield from _shares(baseline, by_kind, [_KINDS[kind] for kind in kinds], ARTIFICIAL)
-        # An identifier that counts up gains a digit one day.
-        lengths = [int(form.split()[1]) for form in forms]
-        if max(lengths) - min(lengths) > 1:
-            yield from _shares(baseline, history, [f"that are {n} characters long" for n in lengths], together=True)
-    if field.are_categories and np.median(field.past_novelty or [1]) < 0.5:
-        labels = _commonest(profiles[-2:], "labels")
-        names = ["at one value" if field.profile.blurred else f"at {quote_value(label)}" for label in labels]
-        yield from _shares(baseline, shares(profiles, labels), names, ARTIFICIAL**0.5, together=True)
-    else:
-        distinct = [(each.distinct or np.nan) / each.count for each in profiles]
-        yield from _shares(baseline, distinct, ["that differ from each other"])
-
-
-def of_times(baseline: Baseline) -> Iterator[Departure]:
-    profiles = [*baseline.past, baseline.now]
-    units = [f"on a whole {unit}" for unit in ("day", "hour", "minute", "second")]
-    if baseline.timeline.step >= DAY / 2 or not baseline.current.windowed:
-        yield from _shares(baseline, [np.array(each.grains) / each.count for each in profiles], units, ARTIFICIAL)
-        distances = np.linalg.norm(np.array([hour_roots(each) for each in profiles]) - usual_hours(baseline), axis=1)
-        past = distances[baseline.first : -1]
-        if len(past) > LONG / 4 and distances[-1] > 1.5 * past.max():
-            spread = max(past.std(), 0.5 / np.sqrt(baseline.now.count), 0.02) * baseline.thinness
-            yield (distances[-1] - np.median(past)) / spread / ARTIFICIAL, "falls in unusual hours of the day"
-    if not baseline.now.blurred:
-        ends = np.array([each.at.timestamp() for each in (*baseline.windows, baseline.current)])
-        ages = ends[:, None] - np.array([_quantiles(each) for each in profiles])
-        band = baseline.band(ages[:-1], DAY / 16, baseline.thinness)
-        scores = band.unprecedented(ages[-1])
-        worst = int(np.abs(scores).argmax())
-        moved = format_duration(timedelta(seconds=min(abs(ages[-1, worst] - band.centre[worst]), 1e13)))
-        yield abs(scores[worst]), f"has values that are {moved} {'older' if scores[worst] > 0 else 'newer'} than usual"
-
-
-_KINDS = {
+_TRAIT_BY_CHARACTER_CLASS = {
     "padded": "with space around them",
     "digits": "made of digits",
     "upper": "in upper case",
@@ -116,60 +60,251 @@ _KINDS = {
 }
 
 
-def _shares(
-    baseline: Baseline,
-    history: ArrayLike,
-    names: Sequence[str],
-    ease: float = 1.0,
-    rows: float | None = None,
-    together: bool = False,
-) -> Iterator[Departure]:
-    """The last row of `history` is the present window's.
+class _Anomaly(NamedTuple):
+    """One statistic's departure from its past."""
 
-    Shares that belong `together` take the widest spread among them: rows that come in bursts can swell any of them.
+    score: float  # a z-score, divided by the threshold factor of its pattern
+    observed: str
+
+
+def detect_in_numbers(field: NumericFeatures) -> DriftFinding | None:
+    """Detect an unexplained change in a numeric field. In a counter, whose values always move, only a spike counts."""
+    anomalies = [_spike_anomalies(field)]
+    if not field.is_counter:
+        anomalies += [
+            _grain_anomalies(field),
+            _exact_value_anomalies(field),
+            _quantile_anomalies(field),
+            _magnitude_anomalies(field),
+            _sign_anomalies(field),
+        ]
+    return _worst_as_finding(field.baseline, chain(*anomalies))
+
+
+def detect_in_labels(field: LabelFeatures) -> DriftFinding | None:
+    """Detect an unexplained change in the spelling or the frequencies of a field's labels."""
+    return _worst_as_finding(field.baseline, chain(_form_anomalies(field), _frequency_anomalies(field)))
+
+
+def detect_in_times(baseline: Baseline) -> DriftFinding | None:
+    """Detect an unexplained change in the precision, the hours of the day or the age of timestamps."""
+    anomalies = []
+    if not (baseline.current.windowed and baseline.timeline.is_intraday):
+        anomalies += [_time_grain_anomalies(baseline), _hour_of_day_anomalies(baseline)]
+    if not baseline.profile.blurred:
+        anomalies.append(_age_anomalies(baseline))
+    return _worst_as_finding(baseline, chain(*anomalies))
+
+
+def _worst_as_finding(baseline: Baseline, anomalies: Iterable[_Anomaly]) -> DriftFinding | None:
+    """Return the anomaly with the highest score as a finding, if that reaches the threshold."""
+    if baseline.profile.count < MIN_VALUES:
+        return None
+    worst = max(anomalies, default=None)
+    if worst and worst.score >= baseline.unexplained_threshold:
+        return DriftFinding(Cause.UNEXPLAINED, worst.score, worst.observed, may_be_natural=True)
+    return None
+
+
+def _spike_anomalies(field: NumericFeatures) -> Iterator[_Anomaly]:
+    """Look for a cap, a floor or a default: more rows at the highest, the lowest or the commonest value.
+
+    The share must be unusual both for that position and for that exact value, and the lower of the two scores counts.
     """
-    every = np.array(history, dtype=float).reshape(-1, len(names))
-    past = every[baseline.first : -1]
-    if not (np.fmax(every[-1] - np.fmax.reduce(past), np.fmin.reduce(past) - every[-1]) >= LEAST_CHANGE / 2).any():
-        return
-    band = baseline.shares(every[:-1], baseline.now.count if rows is None else rows)
-    if together:
-        band = replace(band, spread=np.full_like(band.spread, band.spread.max()))
-    scores = np.abs(band.unprecedented(angle(every[-1]))) / baseline.thinness**0.5
-    for name, score, now, usual in zip(names, scores, every[-1], share_of(band.centre), strict=True):
-        if abs(now - usual) >= LEAST_CHANGE:
-            yield float(score / ease), _worded(name, now, usual)
-
-
-def _worded(trait: str, now: float, usual: float) -> str:
-    return f"has {percent(now)} of its values {trait}, against a usual {percent(usual)}"
-
-
-def _piled(field: Numbers) -> Iterator[Departure]:
-    """A cap, a floor or a default: more rows at one value than that value, or any in its place, has had."""
-    profiles, baseline = (*field.baseline.past, field.profile), field.baseline
-    places = {"highest": -1, "lowest": 0, "commonest": int(field.now.counts.argmax())}
-    for index, (name, place) in enumerate(places.items()):
-        by_place = _shares(baseline, [_piles(each)[index] for each in profiles], [name], ARTIFICIAL)
-        for score, _ in by_place if _piles(field.profile)[index] > _piles(profiles[-2])[index] else ():
-            value = field.now.values[place]
-            history = [
-                each.distribution.counts[each.distribution.values == value].sum() / each.count for each in profiles
-            ]
+    baseline = field.baseline
+    profiles = _all_profiles(baseline)
+    positions = {"highest": -1, "lowest": 0, "commonest": int(field.distribution.counts.argmax())}
+    for index, (name, position) in enumerate(positions.items()):
+        position_shares = [_spike_shares(profile)[index] for profile in profiles]
+        if position_shares[-1] <= position_shares[-2]:
+            continue
+        for by_position in _share_anomalies(baseline, position_shares, [name], ARTIFICIAL_THRESHOLD_FACTOR):
+            value = field.distribution.values[position]
+            value_shares = [_share_at_value(profile, value) for profile in profiles]
             trait = f"at its {name} value" + ("" if field.profile.blurred else f" of {format_number(value)}")
-            yield from ((min(score, other), seen) for other, seen in _shares(baseline, history, [trait], ARTIFICIAL))
+            for by_value in _share_anomalies(baseline, value_shares, [trait], ARTIFICIAL_THRESHOLD_FACTOR):
+                yield _Anomaly(min(by_position.score, by_value.score), by_value.observed)
 
 
-@remembered
-def _piles(profile: FieldProfile) -> FloatArray:
+def _grain_anomalies(field: NumericFeatures) -> Iterator[_Anomaly]:
+    """Look for more or fewer round numbers than usual."""
+    traits = [f"that are multiples of {format_number(grain)}" for grain in NUMBER_GRAINS]
+    shares = [grain_shares(profile) for profile in _all_profiles(field.baseline)]
+    rows = count_nonzero(field.profile)
+    yield from _share_anomalies(field.baseline, shares, traits, ARTIFICIAL_THRESHOLD_FACTOR, rows=rows)
+
+
+def _exact_value_anomalies(field: NumericFeatures) -> Iterator[_Anomaly]:
+    """Look for values that the field does not take: between its known ones, or far outside their range."""
+    yield _Anomaly(field.novelty_score, "no longer keeps to the values that it has always taken")
+    low, high = field.known_values.values[[0, -1]]
+    margin = MIN_OUTLIER_RANGES * (high - low)
+    values = field.distribution.values
+    outliers = float(field.distribution.counts[(values < low - margin) | (values > high + margin)].sum())
+    if high > low and outliers >= max(MIN_OUTLIER_ROWS, MIN_SHARE_CHANGE * field.profile.count):
+        share = outliers / field.profile.count
+        score = field.baseline.unexplained_threshold * (1 + share)
+        yield _Anomaly(score, f"has {format_percent(share)} of its values far outside its usual range")
+
+
+def _quantile_anomalies(field: NumericFeatures) -> Iterator[_Anomaly]:
+    """Look for an unusual share of values above one of the usual quantiles, if any quantile has moved."""
+    if np.abs(field.z_scores[QUANTILES]).max() < MAX_NORMAL_SCORE:
+        return
+    edges = np.unique(field.usual_distribution.quantile(QUANTILE_LEVELS))
+    shares = [1 - profile.distribution.cdf(edges) for profile in _all_profiles(field.baseline)]
+    traits = ["above a usual level" if field.profile.blurred else f"above {format_number(edge)}" for edge in edges]
+    yield from _share_anomalies(field.baseline, shares, traits, use_widest_sigma=True)
+
+
+def _magnitude_anomalies(field: NumericFeatures) -> Iterator[_Anomaly]:
+    """Look for an unusual mean or standard deviation of log|x|.
+
+    Where one value has half of the rows this is left out, as a few rows would decide it.
+    """
+    usual = field.usual_distribution
+    if usual.counts.max() < usual.total / 2:
+        scores = np.abs(field.interval.unprecedented_z_score(field.statistics))
+        yield _Anomaly(scores[[LOG_MEAN, LOG_STD]].max(), "has values of an unusual mix of sizes")
+
+
+def _sign_anomalies(field: NumericFeatures) -> Iterator[_Anomaly]:
+    """Look for an unusual share of negative values or of zeros.
+
+    The first negative values are no anomaly if the lowest quantile has only drifted across zero, as in a first frost.
+    """
+    scores = np.abs(field.interval.unprecedented_z_score(field.statistics))
+    is_low_end_normal = abs(field.z_scores[LOWEST_QUANTILE]) < field.baseline.threshold
+    for statistic, trait in ((NEGATIVE_SHARE, "below zero"), (ZERO_SHARE, "at zero")):
+        current, usual = inverse_arcsine_transform([field.statistics[statistic], field.interval.centre[statistic]])
+        has_drifted_across_zero = statistic == NEGATIVE_SHARE and not usual and is_low_end_normal
+        if abs(current - usual) >= MIN_SHARE_CHANGE and not has_drifted_across_zero:
+            yield _Anomaly(scores[statistic] / UNCOMMON_THRESHOLD_FACTOR, _describe_share(trait, current, usual))
+
+
+def _form_anomalies(field: LabelFeatures) -> Iterator[_Anomaly]:
+    """Look for labels with unusual kinds of characters, or of unusual lengths, unless all are known categories."""
+    if field.is_categorical and not field.new_labels:
+        return
+    baseline = field.baseline
+    profiles = _all_profiles(baseline)
+    forms = _watched_keys(profiles[-2].forms, profiles[-1].forms)
+    shares = form_shares(profiles, forms)
+
+    classes = sorted(set(map(character_class, forms)))
+    membership = np.array([[character_class(form) == name for name in classes] for form in forms])
+    traits = [_TRAIT_BY_CHARACTER_CLASS[name] for name in classes]
+    yield from _share_anomalies(baseline, shares @ membership, traits, ARTIFICIAL_THRESHOLD_FACTOR)
+
+    lengths = list(map(form_length, forms))
+    if max(lengths) - min(lengths) > 1:  # an identifier that counts up gains a digit one day
+        traits = [f"that are {length} characters long" for length in lengths]
+        yield from _share_anomalies(baseline, shares, traits, use_widest_sigma=True)
+
+
+def _frequency_anomalies(field: LabelFeatures) -> Iterator[_Anomaly]:
+    """Look for an unusual share of one category or, where labels do not recur, of distinct values."""
+    baseline = field.baseline
+    profiles = _all_profiles(baseline)
+    if field.is_categorical and np.median(field.past_new_shares or [1]) < MAX_USUAL_NEW_SHARE:
+        labels = _watched_keys(profiles[-2].labels, profiles[-1].labels)
+        traits = ["at one value" if field.profile.blurred else f"at {quote_value(label)}" for label in labels]
+        shares = label_shares(profiles, labels)
+        yield from _share_anomalies(baseline, shares, traits, UNCOMMON_THRESHOLD_FACTOR, use_widest_sigma=True)
+    else:
+        distinct_shares = [(profile.distinct or np.nan) / profile.count for profile in profiles]
+        yield from _share_anomalies(baseline, distinct_shares, ["that differ from each other"])
+
+
+def _time_grain_anomalies(baseline: Baseline) -> Iterator[_Anomaly]:
+    """Look for more or fewer timestamps than usual on a whole day, hour, minute or second."""
+    traits = [f"on a whole {unit}" for unit in ("day", "hour", "minute", "second")]
+    shares = [np.array(profile.grains) / profile.count for profile in _all_profiles(baseline)]
+    yield from _share_anomalies(baseline, shares, traits, ARTIFICIAL_THRESHOLD_FACTOR)
+
+
+def _hour_of_day_anomalies(baseline: Baseline) -> Iterator[_Anomaly]:
+    """Look for timestamps whose hours of the day are much further from the usual ones than in any past window."""
+    roots = np.array([hour_roots(profile) for profile in _all_profiles(baseline)])
+    distances = np.linalg.norm(roots - usual_hour_roots(baseline), axis=1)
+    past, current = distances[baseline.change_index : -1], distances[-1]
+    if len(past) > MEDIUM_TERM_WINDOWS and current > MIN_HOURS_DISTANCE_FACTOR * past.max():
+        sigma = max(past.std(), hour_roots_sigma(baseline.profile), MIN_HOURS_DISTANCE_SIGMA) * baseline.noise_factor
+        score = (current - np.median(past)) / sigma / ARTIFICIAL_THRESHOLD_FACTOR
+        yield _Anomaly(score, "falls in unusual hours of the day")
+
+
+def _age_anomalies(baseline: Baseline) -> Iterator[_Anomaly]:
+    """Look for timestamps that are unusually old or new at the end of their window."""
+    ends = np.array([window.at.timestamp() for window in (*baseline.windows, baseline.current)])
+    ages = ends[:, None] - np.array([_time_quantiles(profile) for profile in _all_profiles(baseline)])
+    interval = baseline.predict(ages[:-1], MIN_AGE_SIGMA_SECONDS, baseline.noise_factor)
+    scores = interval.unprecedented_z_score(ages[-1])
+    worst = int(np.abs(scores).argmax())
+    gap = timedelta(seconds=min(abs(ages[-1, worst] - interval.centre[worst]), _MAX_SHOWN_SECONDS))
+    direction = "older" if scores[worst] > 0 else "newer"
+    yield _Anomaly(abs(scores[worst]), f"has values that are {format_duration(gap)} {direction} than usual")
+
+
+def _share_anomalies(
+    baseline: Baseline,
+    shares: ArrayLike,
+    traits: Sequence[str],
+    threshold_factor: float = 1.0,
+    *,
+    rows: float | None = None,
+    use_widest_sigma: bool = False,
+) -> Iterator[_Anomaly]:
+    """Score the share of values that have each trait against its past, and yield those that have changed noticeably.
+
+    `shares` has a column for each trait, and a row for each normal window and then the current one. `rows` is what the
+    current shares are shares of, by default all values. Use the widest sigma for shares that divide the same rows among
+    them, as rows that come in bursts can swell any of them.
+    """
+    table = np.array(shares, dtype=float).reshape(-1, len(traits))
+    past, current = table[baseline.change_index : -1], table[-1]
+    beyond_past = np.fmax(current - np.fmax.reduce(past), np.fmin.reduce(past) - current)
+    if not (beyond_past >= MIN_SHARE_CHANGE / 2).any():
+        return
+    interval = baseline.predict_shares(table[:-1], baseline.profile.count if rows is None else rows)
+    if use_widest_sigma:
+        interval = replace(interval, sigma=np.full_like(interval.sigma, interval.sigma.max()))
+    scores = np.abs(interval.unprecedented_z_score(arcsine_transform(current))) / baseline.noise_factor**0.5
+    usual_shares = inverse_arcsine_transform(interval.centre)
+    for trait, score, share, usual in zip(traits, scores, current, usual_shares, strict=True):
+        if abs(share - usual) >= MIN_SHARE_CHANGE:
+            yield _Anomaly(float(score / threshold_factor), _describe_share(trait, share, usual))
+
+
+def _describe_share(trait: str, current: float, usual: float) -> str:
+    """Say how many values have a trait, now and usually."""
+    return f"has {format_percent(current)} of its values {trait}, against a usual {format_percent(usual)}"
+
+
+def _all_profiles(baseline: Baseline) -> list[FieldProfile]:
+    """Return the field's profile in each normal window and, last, in the current one."""
+    return [*baseline.past_profiles, baseline.profile]
+
+
+def _watched_keys(last: Mapping[str, int], current: Mapping[str, int]) -> list[str]:
+    """Return the commonest labels or forms of two windows, each once. A profile keeps them commonest first."""
+    return list(dict.fromkeys([*list(last)[:MAX_WATCHED_LABELS], *list(current)[:MAX_WATCHED_LABELS]]))
+
+
+def _share_at_value(profile: FieldProfile, value: float) -> float:
+    """Return the share of a profile's values that equal this one."""
+    distribution = profile.distribution
+    return float(distribution.counts[distribution.values == value].sum() / profile.count)
+
+
+@cached_on_profile
+def _spike_shares(profile: FieldProfile) -> FloatArray:
+    """Return the shares of the highest, the lowest and the commonest value."""
     counts = profile.distribution.counts
     return np.asarray(np.array([counts[-1], counts[0], counts.max()]) / profile.count)
 
 
-@remembered
-def _quantiles(profile: FieldProfile) -> FloatArray:
+@cached_on_profile
+def _time_quantiles(profile: FieldProfile) -> FloatArray:
+    """Return an early, the middle and a late timestamp, in seconds."""
     return profile.distribution.quantile([0.1, 0.5, 0.9])
-
-
-def _commonest(profiles: Sequence[FieldProfile], of: str) -> list[str]:
-    return list(dict.fromkeys(name for each in profiles for name in list(getattr(each, of))[:WATCHED_LABELS]))

@@ -1,127 +1,197 @@
-"""Findings about a table's rows as a whole."""
+"""Detect changes in a table's rows as a whole: too few, too many, or repeated."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from contract_ops.common.formatting import pluralize
 from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline
-from contract_ops.drift.findings import DriftFinding, percent
-from contract_ops.drift.forecast import DAY, LONG, MIDDLE, WEEK, Band, angle, share_of
-from contract_ops.model.profiles import Profile
+from contract_ops.drift.findings import Cause, DriftFinding, format_percent
+from contract_ops.drift.forecast import (
+    DAY_SECONDS,
+    LONG_TERM_WINDOWS,
+    MEDIUM_TERM_WINDOWS,
+    WEEK_SECONDS,
+    PredictionInterval,
+)
+from contract_ops.drift.shares import arcsine_transform, inverse_arcsine_transform
+from contract_ops.model.profiles import FloatArray, Profile
 
-LEAST_DROP, LEAST_JUMP = 0.62, 1.7  # of the usual rows; an undeclared public holiday often takes a third away
-LEAST_VOLUME = 0.02  # the least spread of the logarithm of rows
-LEAST_REPEATS, FEWEST_REPEATS = 0.02, 3  # as a share of rows above the usual, and in rows
-CUT_SHORT = 0.25  # the share of rows usually still to come after this load's last one
-ADOPTED_AFTER = 7  # windows at a steady new volume, after which it is the normal one
-COLLAPSE = 10  # a fall by more than this factor, or a rise by more than its square
-DECLINE = 0.2  # of the volume of up to three months ago
-VOLUME_CAUSES = ("volume_drop", "volume_jump")
-GROWING = 0.9  # a batch that is larger than the last this often is a table that keeps its old rows
+VOLUME_CAUSES = (Cause.VOLUME_DROP, Cause.VOLUME_JUMP)
+
+MIN_REPEATED_SHARE = 0.02  # of the rows, above what chance gives
+MIN_REPEATED_ROWS = 3  # one or two equal rows may be a coincidence
+FIRST_REPEATS_SCORE = 10  # times the root of their number, where rows have never repeated: far above any threshold
+
+MAX_DROP_RATIO = 0.62  # to the usual rows; an undeclared public holiday often takes a third away
+MIN_JUMP_RATIO = 1.7  # about the same factor, upwards
+DROP_THRESHOLD_FACTOR = 0.8  # a drop needs a lower score than a jump, as lost rows do more harm
+MIN_LOG_ROWS_SIGMA = 0.02  # so that five sigmas are a change of 10%, however steady the table is
+COUNT_NOISE_FACTOR = 1.3  # times a Poisson count's noise, as real rows do not arrive independently
+
+MIN_CUT_SHORT_SHARE = 0.25  # of rows that usually come after this load's last hour
+MIN_TIMESTAMPS = 28  # with fewer, the last hours of the day may be empty by chance
+MIN_LATER_WINDOW_SHARE = 0.97  # of past windows that had rows after that hour: nearly all
+
+MAX_DECLINE_RATIO = 0.2  # to the volume of up to three months ago
+MIN_ROWS_BEFORE_DECLINE = 56  # in a window; a fifth of fewer is too few to tell from noise
+
+NEW_LEVEL_AFTER_WINDOWS = 7  # at a steady new volume, after which it is the normal one
+NEW_LEVEL_AFTER_SECONDS = WEEK_SECONDS - DAY_SECONDS / 2  # hourly windows wait a week too: a low day is an outage
+MIN_ADOPTABLE_RATIO, MAX_ADOPTABLE_RATIO = 0.1, 100  # beyond these a feed has collapsed or exploded, not changed
+MIN_GROWING_SHARE = 0.9  # a batch that is larger than the last this often is a table that keeps its old rows
 
 
-def duplicates(baseline: Baseline) -> DriftFinding | None:
-    now = baseline.current.profile
-    share = _repeated(now)
-    if now.repeats < FEWEST_REPEATS or share < LEAST_REPEATS:
+def detect_duplicates(baseline: Baseline) -> DriftFinding | None:
+    """Detect that more rows than usual repeat an earlier one."""
+    current = baseline.current.profile
+    share = _repeated_share(current)
+    if current.repeats < MIN_REPEATED_ROWS or share < MIN_REPEATED_SHARE:
         return None
-    history = np.array([_repeated(each.profile) for each in baseline.windows])
-    band = baseline.shares(history, now.rows)
-    usual = float(share_of(band.centre)[0])
-    # Where rows never repeat, sampling cannot make them; where they do by chance, more rows make more repeats.
-    score = float(band.score(angle(share))[0]) if np.nanmax(history, initial=0) else 10 * math.sqrt(now.repeats)
-    by_chance = usual * max(now.rows / max(np.median([each.profile.rows for each in baseline.windows]), 1), 1)
-    if score < baseline.explained or share - min(by_chance, (1 + usual) / 2 - 2 * LEAST_REPEATS) < LEAST_REPEATS:
+    history = np.array([_repeated_share(window.profile) for window in baseline.windows])
+    interval = baseline.predict_shares(history, current.rows)
+    usual = float(inverse_arcsine_transform(interval.centre)[0])
+    if np.nanmax(history, initial=0):
+        score = float(interval.z_score(arcsine_transform(share))[0])
+    else:  # where rows never repeat, sampling cannot make them
+        score = FIRST_REPEATS_SCORE * math.sqrt(current.repeats)
+    if score < baseline.threshold or share - _repeated_share_by_chance(baseline, usual) < MIN_REPEATED_SHARE:
         return None
-    seen = f"has {percent(share)} of its rows repeating an earlier one, against a usual {percent(usual)}"
-    return DriftFinding("duplicates", score, seen, "a load that ran twice, or a join that fans out", share)
-
-
-def volume(baseline: Baseline) -> DriftFinding | None:
-    rows, timeline = baseline.current.profile.rows, baseline.timeline
-    if timeline.step < DAY / 2 and timeline.times[-1] - timeline.times[0] < WEEK + DAY:
-        return None  # no weekend has been seen through yet
-    band = _volume_band(baseline)
-    usual, score = math.expm1(band.centre[0]), float(band.score(math.log1p(rows))[0])
-    ratio = rows / max(usual, 1)
-    seen = f"has {pluralize(rows, 'row')}, against a usual {round(usual):,}"
-    if score >= baseline.explained and ratio >= LEAST_JUMP:
-        return DriftFinding("volume_jump", score, seen, "a backfill, a new source or a join that fans out", ratio, True)
-    missing, last = _still_to_come(baseline)
-    if missing >= CUT_SHORT * baseline.tolerance and score < 0:
-        seen += f", and none after {last + 1:02}:00"
-        return DriftFinding(
-            "volume_drop", max(-score, baseline.explained), seen, "a load that was cut short", ratio, True
-        )
-    if -score >= baseline.explained * 0.8 and ratio <= LEAST_DROP:
-        return DriftFinding("volume_drop", -score, seen, "a partial load or a new filter", ratio, True)
-    return None
-
-
-def decline(baseline: Baseline) -> DriftFinding | None:
-    """A fall too gradual for any one window to show: the last week against the oldest weeks that are kept."""
-    windows = [*baseline.windows[baseline.first :], *baseline.suspects, baseline.current]
-    rows = [each.profile.rows for each in windows]
-    if baseline.timeline.step < DAY / 2 or len(rows) < MIN_BASELINE_WINDOWS + 2 * MIDDLE:
-        return None
-    then, now = float(np.mean(rows[:MIN_BASELINE_WINDOWS])), float(np.mean(rows[-MIDDLE:]))
-    if then < 4 * MIN_BASELINE_WINDOWS or max(np.sort(rows[-MIDDLE:])[-2], rows[-1]) > DECLINE * then or not rows[-1]:
-        return None
-    seen = f"has about {pluralize(round(now), 'row')} a window, down little by little from {round(then):,}"
     return DriftFinding(
-        "volume_drop", baseline.explained * DECLINE * then / now, seen, "sources dropping out", now / then
+        Cause.DUPLICATES,
+        score,
+        observed=(
+            f"has {format_percent(share)} of its rows repeating an earlier one, against a usual {format_percent(usual)}"
+        ),
+        interpretation="a load that ran twice, or a join that fans out",
+        estimate=share,
     )
 
 
-def is_collapse(finding: DriftFinding) -> bool:
-    """No rhythm and no lapse of time makes this normal; only `accept` does."""
-    return finding.cause in VOLUME_CAUSES and not 1 / COLLAPSE <= (finding.estimate or 0) <= COLLAPSE * COLLAPSE
+def detect_volume_change(baseline: Baseline) -> DriftFinding | None:
+    """Detect a jump or a drop in the number of rows, or a load that stopped before the day's end."""
+    timeline = baseline.timeline
+    if timeline.is_intraday and timeline.times[-1] - timeline.times[0] < WEEK_SECONDS + DAY_SECONDS:
+        return None  # no weekend has been seen through yet
+    rows = baseline.current.profile.rows
+    interval = _predict_log_rows(baseline)
+    usual = math.expm1(interval.centre[0])
+    z_score = float(interval.z_score(math.log1p(rows))[0])
+    ratio = rows / max(usual, 1)
+    observed = f"has {pluralize(rows, 'row')}, against a usual {round(usual):,}"
+
+    if z_score >= baseline.threshold and ratio >= MIN_JUMP_RATIO:
+        interpretation = "a backfill, a new source or a join that fans out"
+        return DriftFinding(Cause.VOLUME_JUMP, z_score, observed, interpretation, ratio, may_be_natural=True)
+    missing_share, last_hour = _share_after_last_hour(baseline)
+    if missing_share >= MIN_CUT_SHORT_SHARE * baseline.tolerance and z_score < 0:
+        score = max(-z_score, baseline.threshold)
+        observed += f", and none after {last_hour + 1:02}:00"
+        return DriftFinding(Cause.VOLUME_DROP, score, observed, "a load that was cut short", ratio, may_be_natural=True)
+    if -z_score >= baseline.threshold * DROP_THRESHOLD_FACTOR and ratio <= MAX_DROP_RATIO:
+        interpretation = "a partial load or a new filter"
+        return DriftFinding(Cause.VOLUME_DROP, -z_score, observed, interpretation, ratio, may_be_natural=True)
+    return None
+
+
+def detect_gradual_decline(baseline: Baseline) -> DriftFinding | None:
+    """Detect a fall too gradual for any one window to show, by comparing the last week with the oldest weeks kept."""
+    windows = [*baseline.windows_since_change, *baseline.open_windows, baseline.current]
+    rows = [window.profile.rows for window in windows]
+    if baseline.timeline.is_intraday or len(rows) < MIN_BASELINE_WINDOWS + 2 * MEDIUM_TERM_WINDOWS:
+        return None
+    recent_rows = rows[-MEDIUM_TERM_WINDOWS:]
+    old_mean = float(np.mean(rows[:MIN_BASELINE_WINDOWS]))
+    recent_mean = float(np.mean(recent_rows))
+    recent_peak = max(np.sort(recent_rows)[-2], rows[-1])  # one busy window is ignored, unless it is the current one
+    if old_mean < MIN_ROWS_BEFORE_DECLINE or recent_peak > MAX_DECLINE_RATIO * old_mean or not rows[-1]:
+        return None
+    return DriftFinding(
+        Cause.VOLUME_DROP,
+        baseline.threshold * MAX_DECLINE_RATIO * old_mean / recent_mean,
+        observed=(
+            f"has about {pluralize(round(recent_mean), 'row')} a window, down little by little from {round(old_mean):,}"
+        ),
+        interpretation="sources dropping out",
+        estimate=recent_mean / old_mean,
+    )
+
+
+def is_extreme_change(finding: DriftFinding) -> bool:
+    """Return whether the volume has changed so much that neither season nor time makes it normal, but only `accept`."""
+    return finding.cause in VOLUME_CAUSES and not MIN_ADOPTABLE_RATIO <= (finding.estimate or 0) <= MAX_ADOPTABLE_RATIO
 
 
 def is_new_level(baseline: Baseline, finding: DriftFinding) -> bool:
-    """Whether the volume has been off for long enough to be the new normal."""
-    run = [*baseline.suspects, baseline.current]
-    # Hourly windows wait a week too: a day of low volume is an outage, not a new normal.
-    lasted = len(run) > ADOPTED_AFTER and (run[-1].at - run[0].at).total_seconds() >= WEEK - DAY / 2
-    steady = np.mean([each.profile.rows > 0 for each in run]) > 0.5 and _still_to_come(baseline)[0] < CUT_SHORT
-    return bool(finding.cause in VOLUME_CAUSES and finding.natural and not is_collapse(finding) and lasted and steady)
+    """Return whether a change of volume has lasted long enough, with complete loads, to be the new normal."""
+    if finding.cause not in VOLUME_CAUSES or not finding.may_be_natural or is_extreme_change(finding):
+        return False
+    windows = [*baseline.open_windows, baseline.current]
+    seconds = (windows[-1].at - windows[0].at).total_seconds()
+    if len(windows) <= NEW_LEVEL_AFTER_WINDOWS or seconds < NEW_LEVEL_AFTER_SECONDS:
+        return False
+    most_have_rows = sum(window.profile.rows > 0 for window in windows) > len(windows) / 2
+    missing_share, _ = _share_after_last_hour(baseline)
+    return most_have_rows and missing_share < MIN_CUT_SHORT_SHARE
 
 
-def keeps_old_rows(baseline: Baseline) -> bool:
+def is_cumulative_table(baseline: Baseline) -> bool:
+    """Return whether a table without windows seems to keep its old rows, as nearly every run has more."""
     if baseline.current.windowed or len(baseline.windows) < MIN_BASELINE_WINDOWS / 2:
         return False
-    return bool(np.mean(np.diff([each.profile.rows for each in baseline.windows[-LONG:]]) > 0) >= GROWING)
+    growth = np.diff([window.profile.rows for window in baseline.windows[-LONG_TERM_WINDOWS:]])
+    return bool(np.mean(growth > 0) >= MIN_GROWING_SHARE)
 
 
-def _volume_band(baseline: Baseline) -> Band:
-    history = np.log1p([each.profile.rows for each in baseline.windows])
-    band = baseline.band(history, LEAST_VOLUME)
-    counting = np.exp(-band.centre / 2)  # a count of n varies by sqrt(n) even when nothing changes
-    return Band(band.centre, np.maximum(band.spread, 1.3 * counting), band.low, band.high)
+def _predict_log_rows(baseline: Baseline) -> PredictionInterval:
+    """Forecast log(1 + rows) for the current window."""
+    history = np.log1p([window.profile.rows for window in baseline.windows])
+    interval = baseline.predict(history, MIN_LOG_ROWS_SIGMA)
+    poisson_sigma = np.exp(-interval.centre / 2)  # a count of n varies by sqrt(n) even when nothing changes
+    return replace(interval, sigma=np.maximum(interval.sigma, COUNT_NOISE_FACTOR * poisson_sigma))
 
 
-def _still_to_come(baseline: Baseline) -> tuple[float, int]:
-    """The share of rows that nearly every past window had after the last hour that this one has; and that hour."""
-    now = baseline.current.profile
-    clock = now.fields.get(now.clock or "")
-    past = [each.profile.fields.get(now.clock or "") for each in baseline.windows[baseline.first :][-2 * LONG :]]
-    hours = np.array([each.hours for each in past if each and each.count and each.kind == "time"])
-    if (
-        not clock
-        or clock.count < 2 * MIN_BASELINE_WINDOWS
-        or len(hours) < MIN_BASELINE_WINDOWS
-        or baseline.timeline.step < DAY / 2
-    ):
+def _share_after_last_hour(baseline: Baseline) -> tuple[float, int]:
+    """Return the share of rows that usually come after the last hour in which this window has any, and that hour.
+
+    The share is 0 unless nearly every past window had later rows, and this one has rows only in the usual hours.
+    """
+    time_column = baseline.current.profile.clock or ""
+    times = baseline.current.profile.fields.get(time_column)
+    past_hours = _past_rows_by_hour(baseline, time_column)
+    if not times or times.count < MIN_TIMESTAMPS:
         return 0.0, 0
-    last = int(np.flatnonzero(clock.hours)[-1])
-    later = hours[:, last + 1 :].sum(axis=1) / hours.sum(axis=1)
-    usual = hours.sum(axis=0) / hours.sum()
-    began_as_usual = usual[np.array(clock.hours) > 0].min() > 0 and np.count_nonzero(clock.hours) > 1
-    return (float(np.median(later)) if began_as_usual and np.mean(later > 0) >= 0.97 else 0.0), last
+    if len(past_hours) < MIN_BASELINE_WINDOWS or baseline.timeline.is_intraday:
+        return 0.0, 0
+    active_hours = np.flatnonzero(times.hours)
+    last_hour = int(active_hours[-1])
+    later_shares = past_hours[:, last_hour + 1 :].sum(axis=1) / past_hours.sum(axis=1)
+    began_as_usual = len(active_hours) > 1 and past_hours.sum(axis=0)[active_hours].min() > 0
+    if began_as_usual and np.mean(later_shares > 0) >= MIN_LATER_WINDOW_SHARE:
+        return float(np.median(later_shares)), last_hour
+    return 0.0, last_hour
 
 
-def _repeated(profile: Profile) -> float:
+def _past_rows_by_hour(baseline: Baseline, time_column: str) -> FloatArray:
+    """Return the rows in each hour of the day, for each recent normal window that has timestamps in this column."""
+    windows = baseline.windows_since_change[-2 * LONG_TERM_WINDOWS :]
+    profiles = (window.profile.fields.get(time_column) for window in windows)
+    return np.array([profile.hours for profile in profiles if profile and profile.count and profile.kind == "time"])
+
+
+def _repeated_share_by_chance(baseline: Baseline, usual_share: float) -> float:
+    """Return the share of repeated rows that chance accounts for, as more rows than usual make more repeats.
+
+    It is capped just below the share that loading a usual window twice would give.
+    """
+    usual_rows = float(np.median([window.profile.rows for window in baseline.windows]))
+    growth = max(baseline.current.profile.rows / max(usual_rows, 1), 1)
+    return min(usual_share * growth, (1 + usual_share) / 2 - 2 * MIN_REPEATED_SHARE)
+
+
+def _repeated_share(profile: Profile) -> float:
+    """Return the share of rows that repeat an earlier one, or NaN if there are no rows."""
     return profile.repeats / profile.rows if profile.rows else np.nan

@@ -58,7 +58,7 @@ def test_a_constant_that_changes_its_unit_is_caught():
 def test_a_table_that_keeps_its_rows_is_quiet_and_is_told_to_declare_a_window():
     monitor = contract_ops.Monitor(terms(window=None), ":memory:")
     for day in range(24):
-        report = monitor.run(pd.concat(orders(each, 100) for each in range(day + 5)), as_of=end_of(day + 4))
+        report = monitor.run(pd.concat(orders(earlier, 100) for earlier in range(day + 5)), as_of=end_of(day + 4))
         assert findings(report) == {}
     assert "declare a 'window'" in next(r.message for r in report.results if r.id == "t.drift")
 
@@ -107,7 +107,7 @@ ODD = st.sampled_from([0.0, -0.0, 1.0, -1.0, 1e308, -1e308, 5e-324, 1e-300, 0.1,
 def test_extreme_numbers_give_strict_json(usual, last, classified):
     days = [(usual if day < 22 else last) * 15 for day in range(23)]
     times = [end_of(day) - timedelta(hours=1) for day, values in enumerate(days) for _ in values]
-    values = [value for each in days for value in each]
+    values = [value for day_values in days for value in day_values]
     pd.DataFrame({"at": times, "total": values, "margin": values[::-1]}).to_parquet("t.parquet")
     extra = {"total": {"classification": "restricted"}} if classified else {}
     report = contract_ops.Monitor(terms("at", "total", "margin", extra=extra), ":memory:").run(as_of=end_of(22))

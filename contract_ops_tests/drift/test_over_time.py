@@ -31,7 +31,7 @@ def test_a_fault_stays_reported_for_longer_than_any_baseline():
     assert "since 26 April" in result(monitor.run(as_of=end_of(140)), "drift", "price").message
 
 
-def test_a_past_incident_neither_lingers_nor_widens_the_band():
+def test_a_past_incident_neither_lingers_nor_widens_the_prediction_interval():
     def change(frame, day):
         return edited("weight", lambda s: s * 1.1, [45])(
             edited("weight", lambda s: s * 100, range(20, 40))(frame, day), day
@@ -76,7 +76,7 @@ def test_whatever_is_accepted_is_quiet_afterwards(cli, name, edit):
     assert list(alarms(monitor)) == [20]
 
 
-def test_an_accepted_batch_passes_when_it_is_judged_again(cli):
+def test_an_accepted_batch_passes_when_it_is_evaluated_again(cli):
     monitor = contract_ops.Monitor(terms("price", "id", window=None), "h.duckdb")
     for day in range(16):
         report = monitor.run(in_units([15])(orders(day), day), as_of=end_of(day))
@@ -146,7 +146,7 @@ def test_sensitivity_moves_the_threshold(sensitivity, caught):
     assert bool(alarms(monitored(30, change, "at", "total", drift={"sensitivity": sensitivity}))) == caught
 
 
-def test_check_with_a_store_judges_a_batch_before_it_is_published(cli):
+def test_check_with_a_store_evaluates_a_batch_before_it_is_published(cli):
     monitored(20, store="h.duckdb")
     for change, code in ((in_units([]), 0), (in_units([20]), 1)):
         change(orders(20), 20).to_parquet("batch.parquet")
