@@ -1,1 +1,1 @@
-"""What people read: the terminal, Markdown and links."""
+"""Render results and contract health: for terminals, Dagster's Markdown, HTML, CI systems and OpenMetrics."""

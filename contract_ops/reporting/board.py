@@ -1,4 +1,4 @@
-"""The words of the board's cells, for Dagster and for the report alike."""
+"""The text of the status board's cells, which Dagster and the HTML report share."""
 
 from __future__ import annotations
 
@@ -9,32 +9,48 @@ from contract_ops.common.formatting import pluralize
 from contract_ops.model.results import WORST_FIRST, Result
 from contract_ops.model.status import ContractStatus
 
-_STATES = {"error": "not measured", "fail": "failing", "warn": "with warnings", "pass": "passing"}
+_STATUS_WORDS = {"error": "not measured", "fail": "failing", "warn": "with warnings", "pass": "passing"}
 
 
-def format_headline(standings: Sequence[ContractStatus]) -> str:
-    counts = Counter(each.status for each in standings)
-    parts = ", ".join(f"{counts[status]:,} {_STATES[status]}" for status in WORST_FIRST if counts[status])
-    return f"{pluralize(len(standings), 'contract')}: {parts}" if parts else "No contract has been evaluated"
+def format_headline(contracts: Sequence[ContractStatus]) -> str:
+    """Count the contracts by status: "3 contracts: 1 failing, 2 passing"."""
+    counts = Counter(contract.status for contract in contracts)
+    parts = ", ".join(f"{counts[status]:,} {_STATUS_WORDS[status]}" for status in WORST_FIRST if counts[status])
+    return f"{pluralize(len(contracts), 'contract')}: {parts}" if parts else "No contract has been evaluated"
 
 
-def display_names(standings: Sequence[ContractStatus]) -> list[str]:
-    """An id, with its major version and its server where the id alone is not enough."""
-    shared = Counter(each.stream.contract for each in standings)
-    streams = (each.stream for each in standings)
-    return [s.contract if shared[s.contract] == 1 else f"{s.contract}@{s.major} {s.server}".strip() for s in streams]
+def display_names(contracts: Sequence[ContractStatus]) -> list[str]:
+    """Return each contract's id, with its major version and its server where the id alone is ambiguous."""
+    keys = [contract.stream for contract in contracts]
+    id_counts = Counter(key.contract for key in keys)
+    return [
+        key.contract if id_counts[key.contract] == 1 else f"{key.contract}@{key.major} {key.server}".strip()
+        for key in keys
+    ]
 
 
 def format_failure(result: Result) -> str:
-    what = result.cause.replace("_", " ") if result.cause and result.rule == "drift" else result.rule
-    return f"{result.field or result.object or 'contract'}: {'absent' if what == 'present' else what}"
+    """Say in a few words what fails: "price: scale", "email: absent"."""
+    if result.rule == "drift" and result.cause:
+        problem = result.cause.replace("_", " ")
+    elif result.rule == "present":
+        problem = "absent"
+    else:
+        problem = result.rule
+    return f"{result.field or result.object or 'contract'}: {problem}"
 
 
-def format_budget_left(standing: ContractStatus) -> str:
-    left = standing.lowest_budget.value if standing.lowest_budget else None
-    return "" if left is None else f"{int(left)}% left" if left > 0 else "spent"
+def format_budget_left(contract: ContractStatus, suffix: str = " left") -> str:
+    """Say how much is left of the contract's lowest error budget. The text is empty if it has none."""
+    budget = contract.lowest_budget
+    if not budget or budget.value is None:
+        return ""
+    return f"{int(budget.value)}%{suffix}" if budget.value > 0 else "spent"
 
 
-def format_incident_state(standing: ContractStatus) -> str:
-    incident = standing.incident
-    return f"{incident.state(standing.mutes)}, {incident.opened_at.day} {incident.opened_at:%b}" if incident else ""
+def format_incident_state(contract: ContractStatus) -> str:
+    """Return the state of the contract's open incident and the day it opened. The text is empty if it has none."""
+    incident = contract.incident
+    if not incident:
+        return ""
+    return f"{incident.state(contract.mutes)}, {incident.opened_at.day} {incident.opened_at:%b}"

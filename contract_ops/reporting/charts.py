@@ -1,4 +1,8 @@
-"""Small SVG charts. Their mid-tones read on white and on near-black, and shapes say all that colours do."""
+"""Draw small SVG charts.
+
+Their mid-tone colours can be read on white and on near-black, and shapes say everything that the colours do. Positions
+are in pixels from the top left corner.
+"""
 
 from __future__ import annotations
 
@@ -12,123 +16,226 @@ from contract_ops.model.results import Health
 from contract_ops.reporting.terminal import escape_control_chars
 
 WIDTH, HEIGHT = 380, 128
-INK, LINE, BAD, GOOD, DOUBTFUL = "#7b8494", "#4f83e3", "#e5484d", "#30a46c", "#d99a00"
+GREY, BLUE, RED, GREEN, AMBER = "#7b8494", "#4f83e3", "#e5484d", "#30a46c", "#d99a00"
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 44, WIDTH - 18, 22, HEIGHT - 18
-_WIDE = 30  # positive values that span more than this factor get a log scale
-_BARS: dict[Health, tuple[str, int]] = {
-    "pass": (GOOD, 5),
-    "warn": (DOUBTFUL, 10),
-    "fail": (BAD, 16),
-    "error": (BAD, 16),
+_LEFT, _RIGHT, _TOP, _BOTTOM = 44, WIDTH - 18, 22, HEIGHT - 18  # the plot's edges, which leave room for labels
+_PADDING = 5  # between those edges and the line, and between the axis and its labels
+_LINE_HEIGHT = 16  # of a label
+_CHAR_WIDTH = 6.2  # on average
+_MAX_TITLE_CHARS = 34  # leaves room for the legend
+_MAX_BIN_LABELS = 8  # more would overlap
+_MIN_BIN_LABEL_CHARS = 3
+_MAX_BAR_HEIGHT_RATIO = 200  # a bar that is this many times lower than the tallest would not show, and is left out
+_MAX_LINEAR_RANGE_FACTOR = 30  # positive values that span more than this factor get a log scale
+_MAX_MAGNITUDE = 1e300  # the difference of two such values is still a float
+_SHOW_HOURS_WITHIN = timedelta(days=3)  # a shorter history is labelled with times of day
+
+_STRIP_HEIGHT, _STRIP_DAY_WIDTH = 16, 4
+_STRIP_BARS: dict[Health | None, tuple[str, int]] = {  # a day's colour and height; None is a day without a run
+    None: (GREY, 1),
+    "pass": (GREEN, 5),
+    "warn": (AMBER, 10),
+    "fail": (RED, _STRIP_HEIGHT),
+    "error": (RED, _STRIP_HEIGHT),
 }
 
-
-def abbreviate_number(value: float) -> str:
-    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if size * 10 <= abs(value) < size * 1000 or (size > 1e3 and size <= abs(value) < size * 1000):
-            return f"{value / size:.3g}{letter}"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e4 else f"{value:.3g}"
+_Point = tuple[datetime, float, bool]  # a time, its value, and whether it failed
+_Scale = Callable[[float], int]  # from a value to a position
 
 
 def history_chart(
-    title: str,
-    points: Sequence[tuple[datetime, float, bool]],
-    limits: Sequence[float] = (),
-    usual: tuple[float, float] | None = None,
+    title: str, points: Sequence[_Point], limits: Sequence[float] = (), usual: tuple[float, float] | None = None
 ) -> str:
-    """A line over time, with a cross at each failure; and dashed limits, or the usual range as a band."""
-    every = [max(min(value, 1e300), -1e300) for value in (*(value for _, value, _ in points), *limits, *(usual or ()))]
-    low, high = min(every), max(every)
-    wide = usual is not None and low > 0 and high / low > _WIDE
-    y = _scale(low if usual else min(low, 0), high, _BOTTOM - 5, _TOP + 5, wide)
-    first, last = points[0][0], points[-1][0]
-    x = _scale(first.timestamp(), last.timestamp(), _LEFT + 5, _RIGHT - 5)
-    parts = [
-        _text(_LEFT - 5, y(value) + 4, abbreviate_number(value), "end")
-        for value in {low if usual else min(low, 0), high}
-    ]
+    """Draw a line over time, with a cross at each failure, dashed limits, and the usual range as a band.
+
+    There must be at least one point. The vertical axis includes zero unless a usual range is given.
+    """
+    low, high = _value_range(points, limits, usual)
+    is_log_scale = usual is not None and low > 0 and high / low > _MAX_LINEAR_RANGE_FACTOR
+    if not usual:
+        low = min(low, 0)
+    y = _make_scale(low, high, _BOTTOM - _PADDING, _TOP + _PADDING, is_log_scale)
+
+    elements = [_value_label(value, y) for value in {low, high}]
     if usual:
-        top, bottom = y(usual[1]) - 2, y(usual[0]) + 2
-        parts.append(f'<path d="M{_LEFT} {top}H{_RIGHT}V{bottom}H{_LEFT}z" fill="{INK}" opacity=".25"/>')
-    parts += [f'<path d="M{_LEFT} {y(limit)}H{_RIGHT}" stroke="{INK}" stroke-dasharray="5 3"/>' for limit in limits]
-    parts += [
-        _text(_LEFT - 5, y(v) + 4, abbreviate_number(v), "end") for v in limits if _TOP + 16 < y(v) < _BOTTOM - 16
-    ]
-    places = [(x(at.timestamp()), y(value), failed) for at, value, failed in points]
-    line = "".join(f"{'L' if i else 'M'}{a} {b}" for i, (a, b, _) in enumerate(places)) + "h.1"
-    parts.append(f'<path d="{line}" fill="none" stroke="{LINE}" stroke-width="1.6" stroke-linecap="round"/>')
-    crosses = "".join(f"M{a - 3} {b - 3}l6 6m0-6l-6 6" for a, b, failed in places if failed)
-    parts.append(f'<path d="{crosses}" stroke="{BAD}" stroke-width="2"/>' if crosses else "")
-    hours = " %H:%M" if last - first < timedelta(days=3) else ""
-    ends = {first: (_LEFT, "start"), last: (_RIGHT, "end")}
-    parts += [_text(place, HEIGHT - 4, f"{at.day} {at:%b{hours}}", anchor) for at, (place, anchor) in ends.items()]
-    key = ["\u00d7 failing"] * bool(crosses) + ["- - limit"] * bool(limits) + ["band: usual"] * bool(usual)
-    return _chart(title + ", log scale" * wide, "   ".join(key), parts)
+        elements.append(_usual_band(usual, y))
+    elements += _limit_lines(limits, y)
+    elements += _line_with_crosses(points, y)
+    elements += _time_labels(first=points[0][0], last=points[-1][0])
+    if is_log_scale:
+        title += ", log scale"
+    return _frame_chart(title, _history_legend(points, limits, usual), elements)
 
 
-def comparison_chart(title: str, names: Sequence[str | float], usual: Sequence[float], now: Sequence[float]) -> str:
-    """Filled bars for the usual shares, and outlined ones for the present."""
-    most, step = max(*usual, *now), (_RIGHT - _LEFT) / len(names)
-    y, gap = _scale(0, most, _BOTTOM, _TOP + 2), step / 12
+def comparison_chart(title: str, bins: Sequence[str | float], usual: Sequence[float], current: Sequence[float]) -> str:
+    """Draw two bars for each bin: a filled one for its usual share, and an outlined one for its current share."""
+    largest = max(*usual, *current)
+    bin_width = (_RIGHT - _LEFT) / len(bins)
+    gap = bin_width / 12
+    bar_width = bin_width / 2 - gap
+    y = _make_scale(0, largest, _BOTTOM, _TOP + 2)
 
     def bars(shares: Sequence[float], offset: float) -> str:
         return "".join(
-            f"M{_LEFT + index * step + offset:.1f} {_BOTTOM}V{y(share)}h{step / 2 - gap:.1f}V{_BOTTOM}"
+            f"M{_LEFT + index * bin_width + offset:.1f} {_BOTTOM}V{y(share)}h{bar_width:.1f}V{_BOTTOM}"
             for index, share in enumerate(shares)
-            if share > most / 200
+            if share > largest / _MAX_BAR_HEIGHT_RATIO
         )
 
-    parts = [
-        _text(_LEFT - 5, _TOP + 8, f"{100 * most:.0f}%", "end"),
-        f'<path d="{bars(usual, gap / 2)}" fill="{INK}" opacity=".6"/>',
-        f'<path d="{bars(now, step / 2)}" fill="none" stroke="{BAD}" stroke-width="1.4"/>',
+    elements = [
+        _text(_LEFT - _PADDING, _TOP + 8, f"{100 * largest:.0f}%", "end"),
+        f'<path d="{bars(usual, gap / 2)}" fill="{GREY}" opacity=".6"/>',
+        f'<path d="{bars(current, bin_width / 2)}" fill="none" stroke="{RED}" stroke-width="1.4"/>',
+        *_bin_labels(bins, bin_width),
     ]
-    every = math.ceil(len(names) / 8) + (len(names) > 8)
-    for index, name in list(enumerate(names))[::every]:
-        label = truncate(name, max(int(step * every / 6.2), 3)) if isinstance(name, str) else abbreviate_number(name)
-        parts.append(_text(round(_LEFT + (index + 0.5) * step), HEIGHT - 4, label, "middle"))
-    return _chart(title, "filled: usual   outlined: now", parts)
+    return _frame_chart(title, "filled: usual   outlined: now", elements)
 
 
 def status_strip(days: Mapping[date, Health], length: int) -> str:
-    """A bar for each day up to the last: low for a pass, middling for a warning, tall for a failure."""
-    last, paths = max(days, default=date.max), dict.fromkeys([(INK, 1), *_BARS.values()], "")
+    """Draw a bar for each of the last `length` days: low for a pass, middling for a warning, tall for a failure."""
+    last_day = max(days, default=date.max)
+    path_by_bar = dict.fromkeys(_STRIP_BARS.values(), "")  # all bars of one look share a path, which keeps it small
     for index in range(length):
-        status = days.get(last - timedelta(days=length - 1 - index))
-        colour, height = _BARS[status] if status else (INK, 1)
-        paths[colour, height] += f"M{4 * index + 1.5} 16v-{height}"
-    drawn = "".join(
-        f'<path d="{path}" stroke="{colour}" stroke-width="3"/>' for (colour, _), path in paths.items() if path
+        day = last_day - timedelta(days=length - 1 - index)
+        colour, height = _STRIP_BARS[days.get(day)]
+        path_by_bar[colour, height] += f"M{_STRIP_DAY_WIDTH * index + 1.5} {_STRIP_HEIGHT}v-{height}"
+    body = "".join(
+        f'<path d="{path}" stroke="{colour}" stroke-width="3"/>' for (colour, _), path in path_by_bar.items() if path
     )
-    return _svg(4 * length, 16, status_strip_label(days), drawn)
+    return _svg(_STRIP_DAY_WIDTH * length, _STRIP_HEIGHT, status_strip_label(days), body)
 
 
 def status_strip_label(days: Mapping[date, Health]) -> str:
-    return f"failed on {sum(status in ('fail', 'error') for status in days.values())} of {len(days)} days"
+    """Return the text that stands for a status strip where it cannot be seen."""
+    failed_days = sum(status in ("fail", "error") for status in days.values())
+    return f"failed on {failed_days} of {len(days)} days"
 
 
-def _scale(low: float, high: float, start: int, end: int, log: bool = False) -> Callable[[float], int]:
-    def place(value: float) -> int:
-        a, b, v = (math.log(each) if log else each for each in (low, high, max(min(value, high), low)))
-        return round(start + (end - start) * ((v - a) / (b - a) if b > a else 0.5))
+def abbreviate_number(value: float) -> str:
+    """Format a number for an axis: "0.25", "1,500", "25k", "1.2M"."""
+    magnitude = abs(value)
+    if 1e9 <= magnitude < 1e12:
+        return f"{value / 1e9:.3g}G"
+    if 1e6 <= magnitude < 1e9:
+        return f"{value / 1e6:.3g}M"
+    if 1e4 <= magnitude < 1e6:
+        return f"{value / 1e3:.3g}k"
+    if 100 <= magnitude < 1e4:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
 
-    return place
+
+def _value_range(
+    points: Sequence[_Point], limits: Sequence[float], usual: tuple[float, float] | None
+) -> tuple[float, float]:
+    """Return the least and the greatest of all the values that a history chart shows."""
+    values = [*(value for _, value, _ in points), *limits, *(usual or ())]
+    clamped = [max(min(value, _MAX_MAGNITUDE), -_MAX_MAGNITUDE) for value in values]
+    return min(clamped), max(clamped)
 
 
-def _text(x: int, y: int, words: str, anchor: str = "start", more: str = "") -> str:
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}"{more}>{escape(escape_control_chars(words))}</text>'
+def _value_label(value: float, y: _Scale) -> str:
+    """Draw a value's label on the vertical axis."""
+    return _text(_LEFT - _PADDING, y(value) + 4, abbreviate_number(value), "end")
 
 
-def _chart(title: str, key: str, parts: Sequence[str]) -> str:
-    head = _text(0, 12, truncate(title, 34), more=' font-weight="600"') + _text(
-        _RIGHT, 12, key, "end", ' xml:space="preserve"'
-    )
-    axis = f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="{INK}" opacity=".5"/>'
-    group = f'<g font-family="system-ui,sans-serif" font-size="11" fill="{INK}">{head}{axis}{"".join(parts)}</g>'
-    return _svg(WIDTH, HEIGHT, title, group)
+def _usual_band(usual: tuple[float, float], y: _Scale) -> str:
+    """Draw the usual range as a band, which is a little wider so that a range of one value shows too."""
+    top = y(usual[1]) - 2
+    bottom = y(usual[0]) + 2
+    return f'<path d="M{_LEFT} {top}H{_RIGHT}V{bottom}H{_LEFT}z" fill="{GREY}" opacity=".25"/>'
+
+
+def _limit_lines(limits: Sequence[float], y: _Scale) -> list[str]:
+    """Draw a dashed line at each limit, with a label unless that would overlap one at an end of the axis."""
+    lines = [f'<path d="M{_LEFT} {y(limit)}H{_RIGHT}" stroke="{GREY}" stroke-dasharray="5 3"/>' for limit in limits]
+    labels = [_value_label(limit, y) for limit in limits if _TOP + _LINE_HEIGHT < y(limit) < _BOTTOM - _LINE_HEIGHT]
+    return lines + labels
+
+
+def _line_with_crosses(points: Sequence[_Point], y: _Scale) -> list[str]:
+    """Draw the line through the points, and a cross at each one that failed."""
+    x = _make_scale(points[0][0].timestamp(), points[-1][0].timestamp(), _LEFT + _PADDING, _RIGHT - _PADDING)
+    vertices = []
+    crosses = ""
+    for time, value, has_failed in points:
+        left, top = x(time.timestamp()), y(value)
+        vertices.append(f"{left} {top}")
+        if has_failed:
+            crosses += f"M{left - 3} {top - 3}l6 6m0-6l-6 6"
+    line = f"M{'L'.join(vertices)}h.1"  # the last tiny step makes a single point show as a dot
+    elements = [f'<path d="{line}" fill="none" stroke="{BLUE}" stroke-width="1.6" stroke-linecap="round"/>']
+    if crosses:
+        elements.append(f'<path d="{crosses}" stroke="{RED}" stroke-width="2"/>')
+    return elements
+
+
+def _time_labels(first: datetime, last: datetime) -> list[str]:
+    """Draw the labels at both ends of the time axis, or only at its right end if they are the same time."""
+    pattern = "%b %H:%M" if last - first < _SHOW_HOURS_WITHIN else "%b"
+    placements = {first: (_LEFT, "start"), last: (_RIGHT, "end")}
+    return [_text(x, HEIGHT - 4, f"{time.day} {time:{pattern}}", anchor) for time, (x, anchor) in placements.items()]
+
+
+def _history_legend(points: Sequence[_Point], limits: Sequence[float], usual: tuple[float, float] | None) -> str:
+    """Return the legend of the marks that a history chart has."""
+    entries = []
+    if any(has_failed for _, _, has_failed in points):
+        entries.append("\u00d7 failing")
+    if limits:
+        entries.append("- - limit")
+    if usual:
+        entries.append("band: usual")
+    return "   ".join(entries)
+
+
+def _bin_labels(bins: Sequence[str | float], bin_width: float) -> list[str]:
+    """Draw a label under each bin or, if there are many, under evenly spaced ones."""
+    stride = 1 if len(bins) <= _MAX_BIN_LABELS else math.ceil(len(bins) / _MAX_BIN_LABELS) + 1
+    max_chars = max(int(bin_width * stride / _CHAR_WIDTH), _MIN_BIN_LABEL_CHARS)
+    labels = []
+    for index in range(0, len(bins), stride):
+        name = bins[index]
+        label = truncate(name, max_chars) if isinstance(name, str) else abbreviate_number(name)
+        labels.append(_text(round(_LEFT + (index + 0.5) * bin_width), HEIGHT - 4, label, "middle"))
+    return labels
+
+
+def _make_scale(low: float, high: float, start: int, end: int, is_log: bool = False) -> _Scale:
+    """Return a function that maps values from `low` to `high` onto positions from `start` to `end`.
+
+    Values outside the range are placed at its ends. If the range is one value, that is placed in the middle.
+    """
+
+    def transform(value: float) -> float:
+        return math.log(value) if is_log else value
+
+    def position(value: float) -> int:
+        span = transform(high) - transform(low)
+        offset = transform(max(min(value, high), low)) - transform(low)
+        fraction = offset / span if span > 0 else 0.5
+        return round(start + (end - start) * fraction)
+
+    return position
+
+
+def _text(x: int, y: int, text: str, anchor: str = "start", attributes: str = "") -> str:
+    """Draw a text, which is escaped. Further `attributes` must start with a space."""
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}"{attributes}>{escape(escape_control_chars(text))}</text>'
+
+
+def _frame_chart(title: str, legend: str, elements: Sequence[str]) -> str:
+    """Return a whole chart: these elements with a title, a legend and axes."""
+    title_text = _text(0, 12, truncate(title, _MAX_TITLE_CHARS), attributes=' font-weight="600"')
+    legend_text = _text(_RIGHT, 12, legend, "end", attributes=' xml:space="preserve"')
+    axes = f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="{GREY}" opacity=".5"/>'
+    content = "".join([title_text, legend_text, axes, *elements])
+    body = f'<g font-family="system-ui,sans-serif" font-size="11" fill="{GREY}">{content}</g>'
+    return _svg(WIDTH, HEIGHT, title, body)
 
 
 def _svg(width: int, height: int, label: str, body: str) -> str:
+    """Return an SVG image with a label for screen readers."""
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" aria-label="{escape(escape_control_chars(label))}">{body}</svg>'
+    aria_label = escape(escape_control_chars(label))
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img" aria-label="{aria_label}">{body}</svg>'

@@ -1,4 +1,4 @@
-"""Users' text as Markdown."""
+"""Put text from contracts and data into Markdown safely."""
 
 from __future__ import annotations
 
@@ -9,18 +9,24 @@ from urllib.parse import quote
 from contract_ops.reporting.dagster_names import is_web_url
 from contract_ops.reporting.terminal import escape_control_chars
 
+# Markdown's punctuation, and what makes a bare address a link: the colon of "https://" and the dot of "www.".
+_MARKUP = re.compile(r"([\\`*_{}\[\]<>()#+!|~&$@]|:(?=/)|(?<=www)\.)")
+
 
 def escape_markdown(value: str) -> str:
-    """Users' text, with nothing in it left to be taken for markup or a link."""
-    return re.sub(
-        r"([\\`*_{}\[\]<>()#+!|~&$@]|:(?=/)|(?<=www)\.)", r"\\\1", escape_control_chars(" ".join(value.split()))
-    )
+    """Return text on one line, with nothing left in it that could be taken for markup or a link."""
+    one_line = " ".join(value.split())
+    return _MARKUP.sub(r"\\\1", escape_control_chars(one_line))
 
 
 def markdown_link(label: str, url: str) -> str:
-    return f"[{label}]({quote(url, safe=':/?#&=%+,;@')})" if is_web_url(url) else f"{label}: {escape_markdown(url)}"
+    """Return a link to a web address. Any other address is shown as text after the label, which is not escaped."""
+    if not is_web_url(url):
+        return f"{label}: {escape_markdown(url)}"
+    return f"[{label}]({quote(url, safe=':/?#&=%+,;@')})"
 
 
 def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Its cells are Markdown already."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headers, ["---"] * len(headers), *rows])
+    """Return a table of these cells, which must be Markdown already."""
+    rule = ["---"] * len(headers)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headers, rule, *rows])

@@ -1,4 +1,4 @@
-"""A result, with what its history adds."""
+"""A result together with what its history adds to it."""
 
 from __future__ import annotations
 
@@ -12,19 +12,26 @@ from contract_ops.model.results import Result
 
 @dataclass(frozen=True)
 class Explanation:
+    """A result, since when it has been failing, and its charts."""
+
     result: Result
     since: datetime | None = None
     charts: Sequence[str] = ()  # SVG
 
     @property
     def headline(self) -> str:
+        """The result's subject and message, as a sentence."""
         result = self.result
-        named = result.rule == "drift" and result.status == "fail"
-        sentence = result.message if named else f"{result.subject}: {result.message}"
+        message_names_subject = result.rule == "drift" and result.status == "fail"
+        sentence = result.message if message_names_subject else f"{result.subject}: {result.message}"
         return sentence if sentence.endswith(("?", ".")) else f"{sentence}."
 
     @property
     def context(self) -> str:
-        expected = f"Expected: {self.result.expected}. " if self.result.expected else ""
-        dated = self.since and " since " not in self.result.message
-        return (expected + (f"Failing since {format_time(self.since)}." if self.since and dated else "")).strip()
+        """The sentences that follow the headline: what was expected, and since when it has failed."""
+        sentences = []
+        if self.result.expected:
+            sentences.append(f"Expected: {self.result.expected}.")
+        if self.since and not self.result.message_states_start:
+            sentences.append(f"Failing since {format_time(self.since)}.")
+        return " ".join(sentences)

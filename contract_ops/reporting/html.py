@@ -1,4 +1,4 @@
-"""Contract health as one HTML page that needs nothing else."""
+"""Render contract health as one self-contained HTML page, from the template `page.html.jinja`."""
 
 from __future__ import annotations
 
@@ -19,48 +19,56 @@ from contract_ops.reporting.incidents import format_optional_duration
 from contract_ops.reporting.scorecard import score_teams
 from contract_ops.reporting.terminal import format_result_counts, format_window
 
+# The functions that the template may call, by the names that it uses.
+_TEMPLATE_HELPERS = {
+    "format_budget_left": board.format_budget_left,
+    "format_failure": board.format_failure,
+    "format_incident_state": board.format_incident_state,
+    "format_optional_duration": format_optional_duration,
+    "format_result_counts": format_result_counts,
+    "format_time": format_time,
+    "format_window": format_window,
+    "is_web_url": is_web_url,
+    "join_limited": join_limited,
+    "status_strip": charts.status_strip,
+}
+
 
 def render_page(
-    standings: Sequence[ContractStatus],
-    explained: Mapping[HistoryKey, Mapping[str, Explanation]],
+    contracts: Sequence[ContractStatus],
+    explanations: Mapping[HistoryKey, Mapping[str, Explanation]],
     incidents: Sequence[Incident],
     gate: GateHistory,
     now: datetime,
     days: int,
 ) -> str:
+    """Return the page: the status board, the teams' scorecard, the incidents, the gate, and a section per contract.
+
+    Every contract must have a report. `explanations` holds, by result id, the results that get charts. `incidents` are
+    those of the last `days` days, oldest first.
+    """
     environment = Environment(
         loader=PackageLoader("contract_ops.reporting", ""),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=_blank,
-    )
-    helpers = (
-        format_time,
-        join_limited,
-        format_optional_duration,
-        is_web_url,
-        format_result_counts,
-        format_window,
-        charts.status_strip,
-        board.format_failure,
-        board.format_budget_left,
-        board.format_incident_state,
+        finalize=_blank_if_none,
     )
     return environment.get_template("page.html.jinja").render(
-        {helper.__name__: helper for helper in helpers},
-        headline=board.format_headline(standings),
-        rows=list(zip(board.display_names(standings), standings, strict=True)),
-        explained=explained,
+        _TEMPLATE_HELPERS,
+        headline=board.format_headline(contracts),
+        named_contracts=list(zip(board.display_names(contracts), contracts, strict=True)),
+        explanations=explanations,
         incidents=incidents[::-1],
-        mutes={each.stream: each.mutes for each in standings},
-        scores=score_teams(standings, incidents),
+        mutes={contract.stream: contract.mutes for contract in contracts},
+        scores=score_teams(contracts, incidents),
         gate=gate,
         now=now,
         days=days,
     )
 
 
-def _blank(value: Any) -> Any:
+def _blank_if_none(value: Any) -> Any:
+    """Return an empty string for None, which Jinja would print as "None"."""
     return "" if value is None else value

@@ -1,9 +1,9 @@
-"""Incidents for a terminal, and as JSON."""
+"""Render incidents for a terminal, and as JSON."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from rich.console import RenderableType
@@ -13,10 +13,11 @@ from contract_ops.model.incidents import Incident, Mute
 from contract_ops.model.results import HistoryKey, format_iso
 from contract_ops.reporting.terminal import new_table, safe_text, status_badge
 
+_MAX_SHOWN_CHECKS = 3  # in one row of the table
+
 
 def incident_to_dict(incident: Incident, mutes: list[Mute]) -> dict[str, Any]:
-    times = {name: getattr(incident, name) for name in ("opened_at", "acknowledged_at", "escalated_at", "resolved_at")}
-    spans = {name: getattr(incident, name) for name in ("time_to_acknowledge", "time_to_resolve")}
+    """Return an incident as it appears in JSON output. `mutes` are its contract's, and durations are in seconds."""
     return {
         "id": incident.id,
         "contract": incident.stream.contract,
@@ -25,39 +26,68 @@ def incident_to_dict(incident: Incident, mutes: list[Mute]) -> dict[str, Any]:
         "owner": incident.terms.owner,
         "state": incident.state(mutes),
         "status": incident.worst,
-        **{name: time and format_iso(time) for name, time in times.items()},
+        "opened_at": format_iso(incident.opened_at),
+        "acknowledged_at": _iso_or_none(incident.acknowledged_at),
+        "escalated_at": _iso_or_none(incident.escalated_at),
+        "resolved_at": _iso_or_none(incident.resolved_at),
         "acknowledged_by": incident.acknowledged_by,
-        **{name: None if length is None else length.total_seconds() for name, length in spans.items()},
+        "time_to_acknowledge": _seconds_or_none(incident.time_to_acknowledge),
+        "time_to_resolve": _seconds_or_none(incident.time_to_resolve),
         "failures": [failure.id for failure in incident.causes],
         "mutes": [
             {"rule": mute.rule, "until": format_iso(mute.until), "reason": mute.reason, "by": mute.by}
-            for mute in ([] if incident.resolved_at else mutes)
+            for mute in _applicable_mutes(incident, mutes)
         ],
     }
 
 
-def format_optional_duration(length: timedelta | None) -> str:
-    return "" if length is None else format_duration(length)
-
-
 def render_incidents(incidents: Sequence[Incident], mutes: Mapping[HistoryKey, list[Mute]]) -> RenderableType:
-    made = new_table("Contract", "State", "Worst", "Opened", "To acknowledge", "To resolve", "Checks")
-    for each in incidents:
-        state, checks = each.state(mutes[each.stream]), join_limited((failure.id for failure in each.causes), 3)
-        for mute in [] if each.resolved_at else mutes[each.stream]:
-            checks += f"; {mute.rule or 'all'} muted until {format_time(mute.until)}: {mute.reason}"
-        answered = (
-            f"{format_optional_duration(each.time_to_acknowledge)}, by {each.acknowledged_by}"
-            if each.acknowledged_by
-            else ""
+    """Return a table with a row for each incident. `mutes` must have an entry for each one's contract."""
+    table = new_table("Contract", "State", "Worst", "Opened", "To acknowledge", "To resolve", "Checks")
+    for incident in incidents:
+        contract_mutes = mutes[incident.stream]
+        table.add_row(
+            safe_text(incident.terms.name),
+            incident.state(contract_mutes),
+            status_badge(incident.worst),
+            format_time(incident.opened_at),
+            safe_text(_format_acknowledgement(incident)),
+            format_optional_duration(incident.time_to_resolve),
+            safe_text(_format_checks(incident, contract_mutes)),
         )
-        made.add_row(
-            safe_text(each.terms.name),
-            state,
-            status_badge(each.worst),
-            format_time(each.opened_at),
-            safe_text(answered),
-            format_optional_duration(each.time_to_resolve),
-            safe_text(checks),
-        )
-    return made
+    return table
+
+
+def format_optional_duration(duration: timedelta | None) -> str:
+    """Format a duration for a table's cell, which is empty for None."""
+    return "" if duration is None else format_duration(duration)
+
+
+def _format_acknowledgement(incident: Incident) -> str:
+    """Say how soon an incident was acknowledged, and by whom, if it was."""
+    if not incident.acknowledged_by:
+        return ""
+    return f"{format_optional_duration(incident.time_to_acknowledge)}, by {incident.acknowledged_by}"
+
+
+def _format_checks(incident: Incident, mutes: list[Mute]) -> str:
+    """List the rules that caused an incident, and then what is muted."""
+    parts = [join_limited((failure.id for failure in incident.causes), _MAX_SHOWN_CHECKS)]
+    for mute in _applicable_mutes(incident, mutes):
+        parts.append(f"{mute.rule or 'all'} muted until {format_time(mute.until)}: {mute.reason}")
+    return "; ".join(parts)
+
+
+def _applicable_mutes(incident: Incident, mutes: list[Mute]) -> list[Mute]:
+    """Return the contract's present mutes for an open incident, and none for a resolved one."""
+    return [] if incident.resolved_at else mutes
+
+
+def _iso_or_none(time: datetime | None) -> str | None:
+    """Return a time in ISO 8601, or None for None."""
+    return None if time is None else format_iso(time)
+
+
+def _seconds_or_none(duration: timedelta | None) -> float | None:
+    """Return a duration in seconds, or None for None."""
+    return None if duration is None else duration.total_seconds()

@@ -1,4 +1,4 @@
-"""Contract health in the OpenMetrics text format."""
+"""Render contract health in the OpenMetrics text format."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.registry import Collector
 
-from contract_ops.model.results import WORST_FIRST
+from contract_ops.model.results import WORST_FIRST, Result
 from contract_ops.model.status import ContractStatus
 
-_HELP = {
+_HELP_BY_METRIC = {
     "status": "1 for the status of the newest report, and 0 for the others.",
     "last_run_timestamp_seconds": "When the newest report was judged.",
     "incident_open": "1 while the contract has an open incident.",
@@ -26,41 +26,60 @@ _HELP = {
     "unknown_ratio": "The share of the objective's window that was not measured.",
 }
 
-
-def render_openmetrics(standings: Sequence[ContractStatus]) -> str:
-    return str(generate_latest(_Health(standings)).decode())  # type: ignore[no-untyped-call]
+_Sample = tuple[str, dict[str, str], float]  # a metric's name without its prefix, its own labels, and its value
 
 
-class _Health(Collector):
-    def __init__(self, standings: Sequence[ContractStatus]) -> None:
-        self.standings = standings
+def render_openmetrics(contracts: Sequence[ContractStatus]) -> str:
+    """Return the gauges of these contracts, each of which must have a report."""
+    return str(generate_latest(_HealthCollector(contracts)).decode())  # type: ignore[no-untyped-call]
+
+
+class _HealthCollector(Collector):
+    """Gives contracts' samples to the Prometheus client, which formats them."""
+
+    def __init__(self, contracts: Sequence[ContractStatus]) -> None:
+        self._contracts = contracts
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        families = {name: GaugeMetricFamily(f"contract_ops_{name}", words) for name, words in _HELP.items()}
-        for each in self.standings:
-            common = {"contract": each.stream.contract, "major": str(each.stream.major), "server": each.stream.server}
-            for name, labels, value in _samples(each):
-                families[name].add_sample(families[name].name, common | labels, value)
+        """Return the metrics that have any sample, each labelled with its contract, major version and server."""
+        families = {name: GaugeMetricFamily(f"contract_ops_{name}", text) for name, text in _HELP_BY_METRIC.items()}
+        for contract in self._contracts:
+            key = contract.stream
+            contract_labels = {"contract": key.contract, "major": str(key.major), "server": key.server}
+            for name, labels, value in _contract_samples(contract):
+                family = families[name]
+                family.add_sample(family.name, contract_labels | labels, value)
         return (family for family in families.values() if family.samples)
 
 
-def _samples(standing: ContractStatus) -> Iterator[tuple[str, dict[str, str], float]]:
-    assert standing.report
-    report, counts = standing.report, Counter(result.status for result in standing.report.results)
-    yield from (("status", {"status": str(status)}, float(status == report.status)) for status in WORST_FIRST)
+def _contract_samples(contract: ContractStatus) -> Iterator[_Sample]:
+    """Yield the samples of a contract's latest report, and of its results that were not skipped."""
+    report = contract.report
+    assert report
+    for health in WORST_FIRST:
+        yield "status", {"status": health}, float(health == report.status)
     yield "last_run_timestamp_seconds", {}, report.as_of.timestamp()
-    yield "incident_open", {}, float(standing.incident is not None)
-    yield from (("results", {"status": status}, counts[status]) for status in ("pass", "fail", "error", "skip"))
-    for result in (result for result in report.results if result.status != "skip"):
-        labels = {"id": result.id, "rule": result.rule}
-        yield "rule_failing", labels, float(result.status != "pass")
-        if result.rule == "source" and result.rows is not None:
-            yield "rows", {"object": result.object or ""}, result.rows
-        if result.value is None:
-            continue
-        yield "rule_value", labels, result.value
-        if result.rule == "freshness":
-            yield "freshness_seconds", {"id": result.id}, result.value
-        elif result.rule == "errorBudget":
-            yield "error_budget_remaining_ratio", {"id": result.id}, result.value / 100
-            yield from ((f"{name}_ratio", {"id": result.id}, value / 100) for name, value in result.figures.items())
+    yield "incident_open", {}, float(contract.incident is not None)
+    counts = Counter(result.status for result in report.results)
+    for status in ("pass", "fail", "error", "skip"):
+        yield "results", {"status": status}, counts[status]
+    for result in report.results:
+        if result.status != "skip":
+            yield from _result_samples(result)
+
+
+def _result_samples(result: Result) -> Iterator[_Sample]:
+    """Yield the samples of one result. Percentages become ratios."""
+    labels = {"id": result.id, "rule": result.rule}
+    yield "rule_failing", labels, float(result.status != "pass")
+    if result.rule == "source" and result.rows is not None:
+        yield "rows", {"object": result.object or ""}, result.rows
+    if result.value is None:
+        return
+    yield "rule_value", labels, result.value
+    if result.rule == "freshness":
+        yield "freshness_seconds", {"id": result.id}, result.value
+    elif result.rule == "errorBudget":
+        yield "error_budget_remaining_ratio", {"id": result.id}, result.value / 100
+        for name, percent in result.figures.items():
+            yield f"{name}_ratio", {"id": result.id}, percent / 100

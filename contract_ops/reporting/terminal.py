@@ -1,11 +1,14 @@
-"""Reports and health for a terminal."""
+"""Render reports and contract health for a terminal.
+
+Text from contracts and data goes through `safe_text`, so that neither Rich nor the terminal interprets it.
+"""
 
 from __future__ import annotations
 
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -15,118 +18,148 @@ from rich.text import Text
 from contract_ops.common.formatting import format_duration, format_time, join_limited, quote_value
 from contract_ops.model.results import WORST_FIRST, HistoryKey, Report, Result, Sample, Window
 
-_STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "error": "bold magenta", "skip": "dim"}
-_SHOWN_PROBLEMS = 3
+_STATUS_STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "error": "bold magenta", "skip": "dim"}
+_STATUS_WORDS = {"error": "not measured", "fail": "failed", "warn": "warned", "pass": "passed", "skip": "skipped"}
+_CONTROL_CATEGORIES = ("Cc", "Cf", "Cs")  # Unicode's control characters, format characters and surrogates
+_MAX_SHOWN_PROBLEMS = 3  # in one row of a table
+_MAX_SHOWN_SKIPPED_IDS = 2  # for each reason, unless the report is verbose
 
 
 def escape_control_chars(text: str) -> str:
-    """Control characters from data or contracts, which a terminal would obey, are spelled out."""
+    """Spell out the control characters in a text, which a terminal would otherwise obey."""
     return "".join(
         character.encode("unicode_escape").decode()
-        if unicodedata.category(character) in ("Cc", "Cf", "Cs")
+        if unicodedata.category(character) in _CONTROL_CATEGORIES
         else character
         for character in text
     )
 
 
+def join_safe_lines(texts: Iterable[str]) -> str:
+    """Join texts into lines, with the control characters in each spelled out."""
+    return "\n".join(map(escape_control_chars, texts))
+
+
 def safe_text(text: str, style: str = "") -> Text:
+    """Return text that Rich prints literally, with its control characters spelled out."""
     return Text(escape_control_chars(text), style)
 
 
 def status_badge(status: str) -> Text:
-    return Text(status.upper(), _STYLES[status])
+    """Return a status in capitals and in its colour."""
+    return Text(status.upper(), _STATUS_STYLES[status])
 
 
 def new_table(*headers: str) -> Table:
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    """Return an empty table in the project's style, whose cells wrap and are never cut off."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
-        made.add_column(header, overflow="fold")
-    return made
+        table.add_column(header, overflow="fold")
+    return table
 
 
 def format_window(window: Window | None) -> str:
-    return f"{format_time(window.start).removesuffix(' UTC')} to {format_time(window.end)}" if window else "all rows"
+    """Return a window's start and end in UTC, or "all rows" for None."""
+    if not window:
+        return "all rows"
+    return f"{format_time(window.start).removesuffix(' UTC')} to {format_time(window.end)}"
 
 
 def format_sample(sample: Sample) -> str:
-    values, key = (
-        ", ".join(f"{name} = {quote_value(v)}" for name, v in side.items()) for side in (sample.values, sample.key)
-    )
-    return sample.place + (f" ({key})" if key else "") + (f": {values}" if values else "")
+    """Describe a failing row: its place, its key in brackets, and the values that break the rule."""
+    text = sample.place
+    if sample.key:
+        text += f" ({_format_fields(sample.key)})"
+    if sample.values:
+        text += f": {_format_fields(sample.values)}"
+    return text
+
+
+def format_result_counts(report: Report) -> str:
+    """Count a report's results, worst first: "1 failed, 20 passed, 2 skipped"."""
+    counts = Counter("skip" if result.status == "skip" else result.health for result in report.results)
+    return ", ".join(f"{counts[status]:,} {word}" for status, word in _STATUS_WORDS.items() if counts[status])
 
 
 def render_report(report: Report, verbose: bool = False) -> RenderableType:
-    """Failures first, then why anything was skipped, then a count of the rest."""
-    heading = Text.assemble(status_badge(report.status), "  ", safe_text(f"{report.contract} {report.version}", "bold"))
+    """Render one report: its problems, its passes if verbose, why anything was skipped, and a count of its results."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(justify="right", no_wrap=True)
     grid.add_column(overflow="fold")
     for result in report.problems:
         grid.add_row(status_badge(result.health), safe_text(result.id, "bold"))
-        for label, text in _details(result):
+        for label, text in _problem_details(result):
             grid.add_row(Text(label, "dim"), safe_text(text))
         grid.add_row()
-    skipped: dict[str, list[str]] = {}
     for result in report.results:
-        if result.status == "skip":
-            skipped.setdefault(result.message, []).append(result.id)
-        elif verbose and result.status == "pass":
+        if verbose and result.status == "pass":
             grid.add_row(status_badge("pass"), safe_text(f"{result.id}: {result.message}"))
-    for reason, ids in skipped.items():
-        grid.add_row(
-            status_badge("skip"), safe_text(f"{join_limited(ids, len(ids) if verbose else 2)}: {reason}", "dim")
-        )
-    body: list[RenderableType] = [Text(), grid] if grid.row_count else []
-    return Group(
-        heading + safe_text(f"  {format_window(report.window)}"), *body, Text(format_result_counts(report)), Text()
-    )
+    for line in _describe_skips(report, verbose):
+        grid.add_row(status_badge("skip"), safe_text(line, "dim"))
+
+    title = Text.assemble(status_badge(report.status), "  ", safe_text(f"{report.contract} {report.version}", "bold"))
+    heading = title + safe_text(f"  {format_window(report.window)}")
+    blank_line = Text()
+    body: list[RenderableType] = [blank_line, grid] if grid.row_count else []
+    return Group(heading, *body, Text(format_result_counts(report)), blank_line)
 
 
-def _details(result: Result) -> Iterator[tuple[str, str]]:
+def render_status(latest_reports: Mapping[HistoryKey, Report], now: datetime) -> RenderableType:
+    """Render a table of each contract's latest report, worst first."""
+    table = new_table("Status", "Contract", "Checked", "Findings")
+    id_counts = Counter(history_key.contract for history_key in latest_reports)
+    for history_key, report in sorted(latest_reports.items(), key=lambda item: WORST_FIRST.index(item[1].status)):
+        name = report.contract
+        if id_counts[history_key.contract] > 1:
+            name += f" {report.version} {history_key.server}"
+        age = now - report.as_of
+        checked = "just now" if age < timedelta(minutes=1) else f"{format_duration(age)} ago"
+        table.add_row(status_badge(report.status), safe_text(name), checked, _summarise_problems(report))
+    return table
+
+
+def render_history(reports: Sequence[Report]) -> RenderableType:
+    """Render a table of one contract's reports, in the order given."""
+    table = new_table("As of", "Window from", "Status", "Findings")
+    for report in reports:
+        start = format_time(report.window.start) if report.window else ""
+        table.add_row(format_time(report.as_of), start, status_badge(report.status), _summarise_problems(report))
+    return table
+
+
+def _format_fields(values: Mapping[str, object]) -> str:
+    """List fields with their values: "id = '7', name = null"."""
+    return ", ".join(f"{name} = {quote_value(value)}" for name, value in values.items())
+
+
+def _problem_details(result: Result) -> Iterator[tuple[str, str]]:
+    """Yield the label and the text of each line under a problem's id."""
     if result.expected:
         yield "expected", result.expected
     yield "found" if result.status == "fail" else "because", result.message
     for index, sample in enumerate(result.samples):
-        yield "" if index else "rows", format_sample(sample)
+        yield "rows" if index == 0 else "", format_sample(sample)
     if result.runbook:
         yield "runbook", result.runbook
 
 
-def format_result_counts(report: Report) -> str:
-    counts = Counter("skip" if result.status == "skip" else result.health for result in report.results)
-    words = {"error": "not measured", "fail": "failed", "warn": "warned", "pass": "passed", "skip": "skipped"}
-    return ", ".join(f"{counts[key]:,} {word}" for key, word in words.items() if counts[key])
+def _describe_skips(report: Report, verbose: bool) -> Iterator[str]:
+    """Yield a line for each reason for which rules were skipped, with the ids of those rules."""
+    ids_by_reason: dict[str, list[str]] = {}
+    for result in report.results:
+        if result.status == "skip":
+            ids_by_reason.setdefault(result.message, []).append(result.id)
+    for reason, ids in ids_by_reason.items():
+        limit = len(ids) if verbose else _MAX_SHOWN_SKIPPED_IDS
+        yield f"{join_limited(ids, limit)}: {reason}"
 
 
-def _problems(report: Report) -> Text:
-    lines = [f"{result.subject}: {result.message}" for result in report.problems[:_SHOWN_PROBLEMS]]
-    if len(report.problems) > _SHOWN_PROBLEMS:
-        lines.append(f"and {len(report.problems) - _SHOWN_PROBLEMS:,} more")
-    return Text("\n").join(map(safe_text, lines)) if lines else Text(format_result_counts(report), "dim")
-
-
-def render_status(newest: Mapping[HistoryKey, Report], now: datetime) -> RenderableType:
-    made = new_table("Status", "Contract", "Checked", "Findings")
-    several = Counter(stream.contract for stream in newest)
-    for stream, report in sorted(newest.items(), key=lambda pair: WORST_FIRST.index(pair[1].status)):
-        name = report.contract + (f" {report.version} {stream.server}" if several[stream.contract] > 1 else "")
-        age = now - report.as_of
-        made.add_row(
-            status_badge(report.status),
-            safe_text(name),
-            "just now" if age.total_seconds() < 60 else f"{format_duration(age)} ago",
-            _problems(report),
-        )
-    return made
-
-
-def render_history(reports: Sequence[Report]) -> RenderableType:
-    made = new_table("As of", "Window from", "Status", "Findings")
-    for report in reports:
-        start = format_time(report.window.start) if report.window else ""
-        made.add_row(format_time(report.as_of), start, status_badge(report.status), _problems(report))
-    return made
-
-
-def join_safe_lines(texts: Iterable[str]) -> str:
-    return "\n".join(map(escape_control_chars, texts))
+def _summarise_problems(report: Report) -> Text:
+    """Return a table's cell with a report's first problems, or with a count of its results if it has none."""
+    problems = report.problems
+    if not problems:
+        return Text(format_result_counts(report), "dim")
+    lines = [f"{result.subject}: {result.message}" for result in problems[:_MAX_SHOWN_PROBLEMS]]
+    if len(problems) > _MAX_SHOWN_PROBLEMS:
+        lines.append(f"and {len(problems) - _MAX_SHOWN_PROBLEMS:,} more")
+    return Text("\n").join(map(safe_text, lines))

@@ -20,11 +20,11 @@ MARKUP = '<img src=x onerror="alert(1)"> **b** "q" \\ \n'
 @pytest.fixture
 def marked_up(cli):
     fields = field(MARKUP, enum=["ok"], description=MARKUP), field("at", "timestamp")
-    promise = latency(customProperties=custom(objective={"targetPercent": 99}))
+    sla = latency(customProperties=custom(objective={"targetPercent": 99}))
     runbook = [{"type": "runbook", "url": "javascript:alert(1)"}]
     consumers = {"consumers": [{"name": MARKUP}]}
     top = {"team": {"name": MARKUP}, "description": {"purpose": MARKUP}, "authoritativeDefinitions": runbook}
-    write_contract(*fields, id=f"c{MARKUP}".strip(), slaProperties=promise, ours=consumers, **top)
+    write_contract(*fields, id=f"c{MARKUP}".strip(), slaProperties=sla, ours=consumers, **top)
     parquet(**{MARKUP: [MARKUP], "at": [NOW]})
     for hours in (1, 2):
         assert cli("run", "c.yaml", "--as-of", (NOW + hours * HOUR).isoformat()).code == 1
