@@ -1,4 +1,7 @@
-"""The code location that `workspace.yaml` loads: the contracts in CONTRACT_OPS_PATHS, else the default folder's."""
+"""The Dagster code location that `workspace.yaml` loads.
+
+It holds the contracts in the files and folders that CONTRACT_OPS_PATHS lists, or else those in the default folder.
+"""
 
 import os
 

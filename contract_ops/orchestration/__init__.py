@@ -1,4 +1,7 @@
-"""Contracts as Dagster assets, checks and schedules."""
+"""Run contracts as Dagster assets, checks and schedules. This is the only package that imports Dagster.
+
+A docstring on a function that Dagster decorates becomes its description in the UI, so most of those have none.
+"""
 
 from contract_ops.orchestration.builder import build_definitions
 from contract_ops.orchestration.checks import contract_checks

@@ -1,4 +1,4 @@
-"""One asset for each contract, and one for each contract file that does not load."""
+"""Build one asset for each contract, and one for each contract file that does not load."""
 
 import re
 import zlib
@@ -12,70 +12,85 @@ from contract_ops.common.errors import ContractError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import AGE_RULES, Report
-from contract_ops.model.status import ContractSummary
-from contract_ops.orchestration.boundary_assets import boundaries
+from contract_ops.model.status import ColumnSummary, ContractSummary
+from contract_ops.orchestration.boundary_assets import build_boundary_assets
 from contract_ops.orchestration.checks import check_specs, run_asset_checks
-from contract_ops.orchestration.lineage import group_of
-from contract_ops.reporting import escaping, markdown
+from contract_ops.orchestration.lineage import asset_group
 from contract_ops.reporting.dagster_names import is_web_url, to_identifier
+from contract_ops.reporting.escaping import escape_markdown
+from contract_ops.reporting.markdown import contract_description
 from contract_ops.reporting.terminal import format_result_counts, format_window
 from contract_ops.rules.row_level import rejection_rate_rule
 from contract_ops.rules.rule import Rule
 
-
-def definition_name(asset: str, role: str) -> str:
-    """For ops, jobs and schedules, whose names take no hyphen: `a-b` and `a_b` must stay apart."""
-    checksum = f"_{zlib.crc32(asset.encode()) % 0x10000:04x}" if "_" in asset else ""
-    return f"{role}_{asset.replace('-', '_')}{checksum}"
+_EMAIL_ADDRESS = re.compile(r"[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,}", re.ASCII)
+_MAX_SHOWN_PROBLEMS = 20  # of a contract that does not load; the run's failure has them all
 
 
-def contract_asset(
+def definition_name(asset_name: str, role: str) -> str:
+    """Return the name of an asset's op, job or schedule, which starts with its `role`.
+
+    These names take no hyphen, so a name with an underscore gains a checksum that keeps `a-b` and `a_b` apart.
+    """
+    name = f"{role}_{asset_name.replace('-', '_')}"
+    return f"{name}_{_short_checksum(asset_name)}" if "_" in asset_name else name
+
+
+def build_contract_asset(
     contract: Contract,
     rules: Sequence[Rule],
     summary: ContractSummary,
     upstream: Sequence[dg.AssetKey],
     settings: Settings,
 ) -> dg.AssetsDefinition:
+    """Build a contract's asset with its checks and, if it declares `deadLetter`, the assets of its split rows.
+
+    They are one step, which evaluates the contract once for whichever of them are selected.
+    """
     key = dg.AssetKey.from_user_string(summary.asset)
-    spec = dg.AssetSpec(
+    group = asset_group(contract)
+    contract_spec = dg.AssetSpec(
         key,
         deps=sorted(upstream),
-        description=markdown.contract_description(contract.id, summary),
-        group_name=group_of(contract),
-        owners=_owners(contract),
-        metadata=_terms(summary),
+        description=contract_description(contract.id, summary),
+        group_name=group,
+        owners=_asset_owners(contract),
+        metadata=_definition_metadata(summary),
         skippable=True,
     )
-
-    splits = boundaries(contract, key, settings)
+    boundaries = build_boundary_assets(contract, key, settings)
+    boundary_specs = [spec for boundary in boundaries for spec in boundary.specs(group)]
+    boundary_rules = [rejection_rate_rule(contract, boundary.table) for boundary in boundaries]
 
     @dg.multi_asset(
         name=definition_name(key.path[-1], "contract"),
-        specs=[spec, *(each for split in splits for each in split.specs(group_of(contract)))],
-        check_specs=check_specs(
-            contract, [*rules, *(rejection_rate_rule(contract, each.table) for each in splits)], key
-        ),
+        specs=[contract_spec, *boundary_specs],
+        check_specs=check_specs(contract, [*rules, *boundary_rules], key),
         can_subset=True,
     )
-    def monitored(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        checked = any("rejectionRate" in each.name for each in context.selected_asset_check_keys)
-        divided = [each.run(context.selected_asset_keys, checked) for each in splits]
-        report, checks = run_asset_checks(
-            contract, settings, key, context.selected_asset_check_keys, extra_results=[rate for rate, _ in divided]
-        )
+    def evaluate(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+        selected_checks = context.selected_asset_check_keys
+        is_rate_checked = any("rejectionRate" in check.name for check in selected_checks)
+        rejection_rates = []
+        split_materializations = []
+        for boundary in boundaries:
+            rate, materializations = boundary.split_rows(context.selected_asset_keys, is_rate_checked)
+            rejection_rates.append(rate)
+            split_materializations += materializations
+        report, checks = run_asset_checks(contract, settings, key, selected_checks, extra_results=rejection_rates)
         if key in context.selected_asset_keys:
-            yield dg.MaterializeResult(asset_key=key, metadata=_figures(report))
-        yield from (each for _, written in divided for each in written)
+            yield dg.MaterializeResult(asset_key=key, metadata=_run_metadata(report))
+        yield from split_materializations
         yield from checks
 
-    return monitored
+    return evaluate
 
 
-def broken_asset(error: ContractError) -> dg.AssetsDefinition:
-    name = (
-        f"broken_{to_identifier(Path(error.file).name.split('.')[0])}_{zlib.crc32(error.file.encode()) % 0x10000:04x}"
-    )
-    problems = "\n".join(f"- {escaping.escape_markdown(str(problem))}" for problem in error.problems[:20])
+def build_broken_asset(error: ContractError) -> dg.AssetsDefinition:
+    """Build the asset that stands for a contract file which does not load. Its one check and its run always fail."""
+    stem = Path(error.file).name.split(".")[0]
+    name = f"broken_{to_identifier(stem)}_{_short_checksum(error.file)}"
+    problems = "\n".join(f"- {escape_markdown(str(problem))}" for problem in error.problems[:_MAX_SHOWN_PROBLEMS])
 
     @dg.asset(
         name=name,
@@ -84,48 +99,57 @@ def broken_asset(error: ContractError) -> dg.AssetsDefinition:
         check_specs=[dg.AssetCheckSpec("loads", asset=name)],
         output_required=False,
     )
-    def broken() -> Iterator[dg.AssetCheckResult]:
+    def report_error() -> Iterator[dg.AssetCheckResult]:
         yield dg.AssetCheckResult(passed=False, description=problems)
         raise dg.Failure(str(error))
 
-    return broken
+    return report_error
 
 
-def _owners(contract: Contract) -> list[str]:
-    addresses = [
-        owner for owner in contract.owners if re.fullmatch(r"[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,}", owner, re.ASCII)
-    ]
+def _short_checksum(text: str) -> str:
+    """Return four hexadecimal digits that tell similar names apart."""
+    return f"{zlib.crc32(text.encode()) % 0x10000:04x}"
+
+
+def _asset_owners(contract: Contract) -> list[str]:
+    """Return a contract's owners in the two forms that Dagster accepts: "team:name", and email addresses."""
+    addresses = [owner for owner in contract.owners if _EMAIL_ADDRESS.fullmatch(owner)]
     team = contract.team or (None if addresses else contract.owner)
-    return [*([f"team:{to_identifier(team)}"] if team else []), *addresses]
+    return [f"team:{to_identifier(team)}", *addresses] if team else addresses
 
 
-def _terms(summary: ContractSummary) -> dict[str, Any]:
-    columns = [
-        dg.TableColumn(
-            column.name,
-            f"{column.type} ({column.unit})" if column.unit else column.type,
-            escaping.escape_markdown(f"({column.stage}) " * (column.stage != "stable") + (column.description or "")),
-            dg.TableColumnConstraints(nullable=not column.required, unique=column.unique),
-        )
-        for column in summary.columns
-    ]
-    terms: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(columns), "version": summary.version}
+def _definition_metadata(summary: ContractSummary) -> dict[str, Any]:
+    """Return the metadata of a contract's asset: its columns, version and runbook."""
+    schema = dg.TableSchema([_table_column(column) for column in summary.columns])
+    metadata: dict[str, Any] = {"dagster/column_schema": schema, "version": summary.version}
     if summary.runbook:
-        terms["runbook"] = dg.MetadataValue.url(summary.runbook) if is_web_url(summary.runbook) else summary.runbook
-    return terms
+        metadata["runbook"] = dg.MetadataValue.url(summary.runbook) if is_web_url(summary.runbook) else summary.runbook
+    return metadata
 
 
-def _figures(report: Report) -> dict[str, Any]:
-    """Dagster plots the numbers."""
-    figures: dict[str, Any] = {
+def _table_column(column: ColumnSummary) -> dg.TableColumn:
+    """Describe a field for Dagster's column schema, with its unit after its type, and its stage unless it is stable."""
+    stage = "" if column.stage == "stable" else f"({column.stage}) "
+    return dg.TableColumn(
+        column.name,
+        f"{column.type} ({column.unit})" if column.unit else column.type,
+        escape_markdown(stage + (column.description or "")),
+        dg.TableColumnConstraints(nullable=not column.required, unique=column.unique),
+    )
+
+
+def _run_metadata(report: Report) -> dict[str, Any]:
+    """Return the metadata of one materialization. Dagster plots the numbers in it over time."""
+    metadata: dict[str, Any] = {
         "status": report.status,
         "results": format_result_counts(report),
         "window": format_window(report.window),
     }
-    if rows := [result.rows for result in report.results if result.rule == "source" and result.rows is not None]:
-        figures["dagster/row_count"] = sum(rows)
-    if ages := [r.value for r in report.results if r.rule in AGE_RULES and r.value is not None]:
-        figures["freshness, hours"] = round(max(ages) / 3600, 2)
-    if judged := [result.status == "pass" for result in report.results if result.status != "skip"]:
-        figures["pass rate, %"] = round(100 * sum(judged) / len(judged), 1)
-    return figures
+    results = report.results
+    if row_counts := [result.rows for result in results if result.rule == "source" and result.rows is not None]:
+        metadata["dagster/row_count"] = sum(row_counts)
+    if ages := [result.value for result in results if result.rule in AGE_RULES and result.value is not None]:
+        metadata["freshness, hours"] = round(max(ages) / 3600, 2)
+    if statuses := [result.status for result in results if result.status != "skip"]:
+        metadata["pass rate, %"] = round(100 * statuses.count("pass") / len(statuses), 1)
+    return metadata

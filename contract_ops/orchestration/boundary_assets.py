@@ -1,6 +1,6 @@
-"""For a contract with `deadLetter`: an asset of each object's accepted rows, and one of its dead letters."""
+"""The assets of a contract with `deadLetter`: for each object, one of its accepted rows and one of its dead letters."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,59 +11,69 @@ from contract_ops.common.errors import ContractOpsError, SourceError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, Table
 from contract_ops.model.results import Result
-from contract_ops.reporting import escaping
 from contract_ops.reporting.dagster_names import to_identifier
+from contract_ops.reporting.escaping import escape_markdown
 from contract_ops.rules.results import make_result
 from contract_ops.rules.row_level import rejection_rate_rule
 
 
 @dataclass(frozen=True)
 class BoundaryAssets:
+    """The two assets into which one object's rows are split. Each is a Parquet file in the boundary folder."""
+
     contract: Contract
     table: Table
-    parent: dg.AssetKey
+    contract_key: dg.AssetKey
     settings: Settings
 
-    def key(self, role: str) -> dg.AssetKey:
-        middle = f"_{to_identifier(self.table.name)}" if len(self.contract.tables) > 1 else ""
-        return dg.AssetKey([*self.parent.path[:-1], f"{self.parent.path[-1]}{middle}_{role}"])
+    @property
+    def accepted_key(self) -> dg.AssetKey:
+        """The key of the asset of accepted rows."""
+        return self._key("accepted")
 
-    def path(self, role: str) -> Path:
-        return Path(self.settings.boundary_folder, f"{self.key(role).path[-1]}.parquet")
+    @property
+    def dead_letters_key(self) -> dg.AssetKey:
+        """The key of the asset of dead letters."""
+        return self._key("dead_letters")
 
-    def specs(self, group: str) -> Iterator[dg.AssetSpec]:
-        name = escaping.escape_markdown(self.table.name)
-        for role, words in {
-            "accepted": f"The rows of {name} that keep the contract.",
-            "dead_letters": f"The rows of {name} that do not.",
-        }.items():
-            yield dg.AssetSpec(
-                self.key(role),
-                deps=[self.parent],
-                description=words,
+    def specs(self, group: str) -> list[dg.AssetSpec]:
+        """Return the specs of both assets, which depend on the contract's."""
+        name = escape_markdown(self.table.name)
+        descriptions = {
+            self.accepted_key: f"The rows of {name} that keep the contract.",
+            self.dead_letters_key: f"The rows of {name} that do not.",
+        }
+        return [
+            dg.AssetSpec(
+                key,
+                deps=[self.contract_key],
+                description=description,
                 group_name=group,
                 skippable=True,
-                metadata={"dagster/uri": str(self.path(role))},
+                metadata={"dagster/uri": str(self._path(key))},
             )
+            for key, description in descriptions.items()
+        ]
 
-    def run(self, selected: Collection[dg.AssetKey], checked: bool) -> tuple[Result, list[dg.MaterializeResult[None]]]:
-        """The rejection rate, and what was written. Accepted rows that are held back are not materialized."""
+    def split_rows(
+        self, selected: Collection[dg.AssetKey], is_rate_checked: bool
+    ) -> tuple[Result, list[dg.MaterializeResult[None]]]:
+        """Split the object's rows if the run needs it, and return the rejection rate and the assets' materializations.
+
+        Accepted rows that are held back are not materialized. An error is returned in the rate's result, not raised.
+        """
         from contract_ops.boundary.split import split_to_files
 
-        rule, accepted, letters = (
-            rejection_rate_rule(self.contract, self.table),
-            self.key("accepted"),
-            self.key("dead_letters"),
-        )
-        if not (checked or accepted in selected or letters in selected):
+        rule = rejection_rate_rule(self.contract, self.table)
+        if not (is_rate_checked or self.accepted_key in selected or self.dead_letters_key in selected):
             return make_result(rule, "skip", "the rows were not split in this run"), []
         try:
-            outcome = split_to_files(
+            split = split_to_files(
                 self.contract,
                 None,
                 self.table.name,
-                self.path("accepted"),
-                self.path("dead_letters"),
+                self._path(self.accepted_key),
+                self._path(self.dead_letters_key),
                 self.settings,
                 datetime.now(UTC),
             )
@@ -71,19 +81,29 @@ class BoundaryAssets:
             return make_result(rule, "skip", "the source could not be read"), []
         except (ContractOpsError, OSError) as error:
             return make_result(rule, "error", f"the rows could not be split: {error}"), []
-        written = {letters: outcome.counts["rejected"]} | (
-            {} if outcome.blockers else {accepted: outcome.counts["accepted"]}
-        )
-        return outcome.rejection_rate, [
+        rows_written = {self.dead_letters_key: split.counts["rejected"]}
+        if not split.blockers:
+            rows_written[self.accepted_key] = split.counts["accepted"]
+        return split.rejection_rate, [
             dg.MaterializeResult(asset_key=key, metadata={"dagster/row_count": rows})
-            for key, rows in written.items()
+            for key, rows in rows_written.items()
             if key in selected
         ]
 
+    def _key(self, suffix: str) -> dg.AssetKey:
+        """Return the contract's key with a suffix, which includes the object's name if the contract has several."""
+        *prefix, name = self.contract_key.path
+        if len(self.contract.tables) > 1:
+            name += f"_{to_identifier(self.table.name)}"
+        return dg.AssetKey([*prefix, f"{name}_{suffix}"])
 
-def boundaries(contract: Contract, parent: dg.AssetKey, settings: Settings) -> list[BoundaryAssets]:
-    return [
-        BoundaryAssets(contract, table, parent, settings)
-        for table in contract.tables
-        if contract.dead_letter and table.fields
-    ]
+    def _path(self, key: dg.AssetKey) -> Path:
+        """Return the file that holds one of the two assets."""
+        return Path(self.settings.boundary_folder, f"{key.path[-1]}.parquet")
+
+
+def build_boundary_assets(contract: Contract, contract_key: dg.AssetKey, settings: Settings) -> list[BoundaryAssets]:
+    """Return the pair of assets of each object that has fields, or none if the contract has no `deadLetter`."""
+    if not contract.dead_letter:
+        return []
+    return [BoundaryAssets(contract, table, contract_key, settings) for table in contract.tables if table.fields]

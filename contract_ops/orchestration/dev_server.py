@@ -17,17 +17,18 @@ from pathlib import Path
 import dagster as dg
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.settings import STATE_FOLDER, Settings
-from contract_ops.orchestration.builder import build_definitions
+from contract_ops.common.settings import STATE_FOLDER, Settings, load_settings
+from contract_ops.orchestration.builder import CHECK_JOB_ROLE, build_definitions_with_settings
 from contract_ops.orchestration.health import HEALTH_JOB
 from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
 
 PATHS_VARIABLE = "CONTRACT_OPS_PATHS"
 HOST = "127.0.0.1"
 
-_START_SECONDS = 180
-_STOP_SECONDS = 15
-_INSTANCE = """\
+_START_TIMEOUT_SECONDS = 180
+_STOP_TIMEOUT_SECONDS = 15
+_QUIET_RUN_CONFIG = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_INSTANCE_YAML = """\
 telemetry:
   enabled: false
 nux:
@@ -41,85 +42,97 @@ run_monitoring:
 
 
 class DevServer:
+    """A `dagster dev` process for these contracts. `home` names its own folder within the state folder."""
+
     def __init__(self, paths: Sequence[Path], settings: Settings, port: int, home: str = "dagster") -> None:
-        self.paths, self.settings, self.port = [path.resolve() for path in paths], settings, port
+        self.paths = [path.resolve() for path in paths]
+        self.settings = settings
+        self.port = port
         self.home = (STATE_FOLDER / home).resolve()
         self.url = f"http://{HOST}:{port}"
 
     def serve(self, say: Callable[[str], None], run_first: bool = False) -> None:
-        """Returns when interrupted."""
+        """Start Dagster, and return when interrupted. `say` prints a message for the user.
+
+        With `run_first`, check every contract at once, and open the board in a browser if there is a desktop. Raise
+        `ContractOpsError` if the port is in use, or if Dagster does not start or stops by itself.
+        """
         if self._is_listening():
             raise ContractOpsError(f"port {self.port} is in use; choose another with --port")
-        self._prepare()
+        self._prepare_home()
         log = self.home / "dagster.log"
         say(f"\nStarting Dagster; its log is {log}")
-        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(stop, signal.default_int_handler)
-        with suppress(KeyboardInterrupt), self._dagster(log) as process:
+        for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(stop_signal, signal.default_int_handler)
+        with suppress(KeyboardInterrupt), self._start_dagster(log) as process:
             if run_first:
                 self._run_every_job()
-            deadline = time.monotonic() + _START_SECONDS
-            while not self._is_listening() and process.poll() is None and time.monotonic() < deadline:
-                time.sleep(0.2)
-            if self._is_listening():
-                board = check_url(self.url, HEALTH_ASSET, BOARD_CHECK)
-                say(f"Dagster is at {self.url}, and Ctrl-C stops it. Contract health:\n{board}")
-                if run_first and sys.stdout.isatty() and (sys.platform != "linux" or "DISPLAY" in os.environ):
-                    webbrowser.open(board)
+            if self._wait_until_listening(process):
+                board_url = check_url(self.url, HEALTH_ASSET, BOARD_CHECK)
+                say(f"Dagster is at {self.url}, and Ctrl-C stops it. Contract health:\n{board_url}")
+                if run_first and _can_open_browser():
+                    webbrowser.open(board_url)
                 while process.poll() is None:
                     time.sleep(0.5)
             raise ContractOpsError(f"Dagster stopped or did not start; see {log}")
 
-    def _prepare(self) -> None:
-        """The instance's settings are the user's to edit once they exist."""
+    def _prepare_home(self) -> None:
+        """Write Dagster's configuration and create its databases. Once `dagster.yaml` exists, it is the user's."""
         self.home.mkdir(parents=True, exist_ok=True)
-        if not (instance := self.home / "dagster.yaml").exists():
-            instance.write_text(_INSTANCE.format(runs=max((os.cpu_count() or 2) // 2, 2)))
+        instance_file = self.home / "dagster.yaml"
+        if not instance_file.exists():
+            concurrent_runs = max((os.cpu_count() or 2) // 2, 2)
+            instance_file.write_text(_INSTANCE_YAML.format(runs=concurrent_runs))
         location = {
             "module_name": "contract_ops.definitions",
             "location_name": "contract-ops",
             "working_directory": str(Path.cwd()),
         }
         (self.home / "workspace.yaml").write_text(json.dumps({"load_from": [{"python_module": location}]}))
-        dg.DagsterInstance.from_config(
-            str(self.home)
-        ).dispose()  # makes its databases once, before two processes race to
+        # This creates the databases once, before two processes race to do so.
+        dg.DagsterInstance.from_config(str(self.home)).dispose()
 
-    def _environment(self) -> dict[str, str]:
-        settings, environment = self.settings, dict(os.environ)
-        if settings.print_alerts:
+    def _setting_overrides(self) -> dict[str, str | bool | None]:
+        """Return the settings that runs take from this server, whatever the environment says."""
+        settings = self.settings
+        return {
+            "store": settings.store,
+            "server": settings.server,
+            "print_alerts": settings.print_alerts,
+            "queries": settings.queries,
+            "ui_url": settings.ui_url if "ui_url" in settings.model_fields_set else self.url,
+        }
+
+    def _dagster_environment(self) -> dict[str, str]:
+        """Return the environment of Dagster's processes. It has no Slack secrets if alerts are only printed."""
+        environment = dict(os.environ)
+        if self.settings.print_alerts:
             environment = {name: value for name, value in environment.items() if not name.startswith("SLACK_")}
-        ours = {"STORE": settings.store, "SERVER": settings.server or "", "PRINT_ALERTS": str(settings.print_alerts)}
-        ours["QUERIES"] = settings.queries or ""
-        ours["UI_URL"] = settings.ui_url if "ui_url" in settings.model_fields_set else self.url
-        return (
-            environment
-            | {f"CONTRACT_OPS_{name}": value for name, value in ours.items()}
-            | {
-                "DAGSTER_HOME": str(self.home),
-                "DAGSTER_DISABLE_TELEMETRY": "1",
-                PATHS_VARIABLE: os.pathsep.join(map(str, self.paths)),
-            }
-        )
+        for name, setting in self._setting_overrides().items():
+            environment[f"CONTRACT_OPS_{name.upper()}"] = "" if setting is None else str(setting)
+        return environment | {
+            "DAGSTER_HOME": str(self.home),
+            "DAGSTER_DISABLE_TELEMETRY": "1",
+            PATHS_VARIABLE: os.pathsep.join(map(str, self.paths)),
+        }
+
+    def _run_settings(self) -> Settings:
+        """Return the settings for runs in this process, which match what `_dagster_environment` gives Dagster's."""
+        overrides = self._setting_overrides()
+        if self.settings.print_alerts:
+            overrides |= {"slack_bot_token": None, "slack_webhook_url": None}
+        # As flags, the overrides that are None would not hide the environment's values, so they are applied again.
+        return load_settings(**overrides).model_copy(update=overrides)
 
     @contextmanager
-    def _dagster(self, log: Path) -> Iterator[subprocess.Popen[bytes]]:
-        command = [
-            sys.executable,
-            "-m",
-            "dagster",
-            "dev",
-            "-w",
-            str(self.home / "workspace.yaml"),
-            "-h",
-            HOST,
-            "-p",
-            str(self.port),
-        ]
+    def _start_dagster(self, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+        """Start `dagster dev` with its output appended to a log, and stop it when the context ends."""
+        workspace = str(self.home / "workspace.yaml")
+        command = [sys.executable, "-m", "dagster", "dev", "-w", workspace, "-h", HOST, "-p", str(self.port)]
         with log.open("ab") as output:
             process = subprocess.Popen(
                 command,
-                env=self._environment(),
+                env=self._dagster_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -128,26 +141,39 @@ class DevServer:
         try:
             yield process
         finally:
-            # Dagster's children outlive a signal to it alone, so the whole group that it leads is stopped.
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired, KeyboardInterrupt):
-                os.killpg(process.pid, signal.SIGTERM)
-                process.wait(_STOP_SECONDS)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _stop_process_group(process)
 
     def _run_every_job(self) -> None:
-        environment = self._environment()
-        os.environ.clear()
-        os.environ.update(environment)
-        definitions, quiet = (
-            build_definitions(*self.paths),
-            {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
-        )
+        """Run every contract's job and then the board's, in this process, so that the UI has results to show."""
+        definitions = build_definitions_with_settings(self.paths, self._run_settings())
+        check_jobs = [job.name for job in definitions.jobs or () if job.name.startswith(f"{CHECK_JOB_ROLE}_")]
         with dg.DagsterInstance.from_config(str(self.home)) as instance:
-            checks = [job.name for job in definitions.jobs or () if job.name.startswith("check_")]
-            for name in (*checks, HEALTH_JOB):
-                definitions.resolve_job_def(name).execute_in_process(quiet, instance=instance, raise_on_error=False)
+            for name in (*check_jobs, HEALTH_JOB):
+                job = definitions.resolve_job_def(name)
+                job.execute_in_process(_QUIET_RUN_CONFIG, instance=instance, raise_on_error=False)
+
+    def _wait_until_listening(self, process: subprocess.Popen[bytes]) -> bool:
+        """Wait until the UI takes connections, Dagster exits or the time is up, and return whether the UI does."""
+        deadline = time.monotonic() + _START_TIMEOUT_SECONDS
+        while not self._is_listening() and process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return self._is_listening()
 
     def _is_listening(self) -> bool:
+        """Return whether anything takes connections on the UI's port."""
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
+
+
+def _can_open_browser() -> bool:
+    """Return whether a person is at a terminal, on a machine with a desktop."""
+    return sys.stdout.isatty() and (sys.platform != "linux" or "DISPLAY" in os.environ)
+
+
+def _stop_process_group(process: subprocess.Popen[bytes]) -> None:
+    """Stop the whole group that a process leads, as Dagster's children outlive a signal to Dagster alone."""
+    with suppress(ProcessLookupError, subprocess.TimeoutExpired, KeyboardInterrupt):
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait(_STOP_TIMEOUT_SECONDS)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)

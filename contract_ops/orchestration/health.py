@@ -1,4 +1,4 @@
-"""The front page: one asset whose first check is the board, and whose others are about the monitor itself."""
+"""The front page in Dagster: an asset whose first check is the status board, and whose others watch the monitor."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,77 +13,79 @@ from contract_ops.model.incidents import MONITOR_HISTORY_KEY, Failure
 from contract_ops.model.results import HistoryKey
 from contract_ops.model.status import ContractStatus, ContractSummary
 from contract_ops.monitor.watchdog import HEALTH_CHECKS
-from contract_ops.reporting import escaping, markdown
 from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
+from contract_ops.reporting.escaping import escape_markdown
+from contract_ops.reporting.markdown import render_board
 from contract_ops.store import incidents, status
 from contract_ops.store.database import Store
 
 HEALTH_JOB = "refresh_contract_health"
-DIGEST_TAG = "contract_ops/board"
-SENSOR_SECONDS = 15
+DIGEST_TAG = "contract_ops/board"  # on a run of that job: the digest of the board that it drew
+SENSOR_INTERVAL_SECONDS = 15
 
-_KEY = dg.AssetKey(HEALTH_ASSET)
+_ASSET_KEY = dg.AssetKey(HEALTH_ASSET)
 _LEGEND = "Every contract, worst first. Each bar is a day: low if it passed, middling if it warned, tall if it failed."
 
 
 @dataclass(frozen=True)
 class HealthBoard:
-    """Of the contracts in this code location, whatever else the store holds."""
+    """The status board of the contracts in this code location, whatever else the store holds."""
 
     summaries: Mapping[HistoryKey, ContractSummary]
-    broken: Sequence[ContractStatus]
+    broken_files: Sequence[ContractStatus]
     settings: Settings
 
     def read(self) -> tuple[list[ContractStatus], list[Failure]]:
-        """With what is wrong with the monitor."""
+        """Return each contract's status, worst first, and what is wrong with the monitor itself.
+
+        If the store cannot be read, every contract and every check on the monitor is in error.
+        """
         try:
-            with Store(self.settings.store).reading() as db:
-                stored = {each.stream: each for each in status.load_all(db, datetime.now(UTC))}
-                own = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
-            faults = [failure for failure in (own.causes if own else ()) if failure.failing]
-            troubles = {failure.subject: HEALTH_CHECKS[failure.rule].failure_text for failure in faults}
+            stored, failures = self._read_store()
+            monitoring_errors = {failure.subject: HEALTH_CHECKS[failure.rule].failure_text for failure in failures}
         except StoreError as error:
-            stored, troubles = {}, {stream.contract: "the history cannot be read" for stream in self.summaries}
-            faults = [
+            stored = {}
+            failures = [
                 Failure(id=name, health="error", subject="history", rule=name, found=str(error))
                 for name in HEALTH_CHECKS
             ]
-        found = [
-            replace(
-                stored.get(stream) or ContractStatus(stream=stream, summary=summary),
-                summary=summary,
-                monitoring_error=troubles.get(stream.contract),
-            )
-            for stream, summary in self.summaries.items()
-        ]
-        return sorted([*self.broken, *found], key=lambda standing: standing.sort_key), faults
+            monitoring_errors = {history_key.contract: "the history cannot be read" for history_key in self.summaries}
+        contracts = list(self.broken_files)
+        for history_key, summary in self.summaries.items():
+            latest = stored.get(history_key) or ContractStatus(stream=history_key, summary=summary)
+            monitoring_error = monitoring_errors.get(history_key.contract)
+            contracts.append(replace(latest, summary=summary, monitoring_error=monitoring_error))
+        return sorted(contracts, key=lambda contract: contract.sort_key), failures
 
-    def digest(self) -> str:
-        standings, faults = self.read()
-        shown = markdown.render_board(standings, status.RECENT_DAYS), sorted(fault.id for fault in faults)
+    def compute_digest(self) -> str:
+        """Return a short hash that changes whenever the board or the checks on the monitor would look different."""
+        contracts, failures = self.read()
+        shown = (render_board(contracts, status.RECENT_DAYS), sorted(failure.id for failure in failures))
         return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
 
+    def _read_store(self) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
+        """Return every stored status, and the present failures in the monitor's own incident."""
+        with Store(self.settings.store).reading() as db:
+            stored = {contract.stream: contract for contract in status.load_all(db, datetime.now(UTC))}
+            incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
+        failures = [failure for failure in incident.causes if failure.failing] if incident else []
+        return stored, failures
 
-def health_definitions(of: HealthBoard) -> dg.Definitions:
-    about = {BOARD_CHECK: _LEGEND} | {name: check.description for name, check in HEALTH_CHECKS.items()}
+
+def build_health_definitions(board: HealthBoard) -> dg.Definitions:
+    """Build the health asset, the job that refreshes it, and the sensor that starts that job when the board changes."""
+    descriptions = {BOARD_CHECK: _LEGEND} | {name: check.description for name, check in HEALTH_CHECKS.items()}
 
     @dg.asset(
-        key=_KEY,
+        key=_ASSET_KEY,
         description=f"Every contract's health.\n\n**[Open the board]({check_url('', HEALTH_ASSET, BOARD_CHECK)})**",
         group_name="contract_ops",
-        check_specs=[dg.AssetCheckSpec(name, asset=_KEY, description=words) for name, words in about.items()],
+        check_specs=[
+            dg.AssetCheckSpec(name, asset=_ASSET_KEY, description=text) for name, text in descriptions.items()
+        ],
     )
     def health() -> Iterator[dg.MaterializeResult[None]]:
-        standings, faults = of.read()
-        breached = {"breached contracts": sum(each.status in ("fail", "error") for each in standings)}
-        board = dg.AssetCheckResult(
-            check_name=BOARD_CHECK,
-            passed=all(each.status == "pass" for each in standings),
-            severity=dg.AssetCheckSeverity.ERROR if any(breached.values()) else dg.AssetCheckSeverity.WARN,
-            description=markdown.render_board(standings, status.RECENT_DAYS),
-            metadata=breached,
-        )
-        yield dg.MaterializeResult(metadata=breached, check_results=[board, *_own_checks(faults)])
+        yield _materialize(board)
 
     job = dg.define_asset_job(
         HEALTH_JOB, [health], run_tags={"dagster/priority": "1"}, executor_def=dg.in_process_executor
@@ -93,22 +95,45 @@ def health_definitions(of: HealthBoard) -> dg.Definitions:
         name="contract_ops_board",
         job=job,
         description="Draws the board again whenever it would look different.",
-        minimum_interval_seconds=SENSOR_SECONDS,
+        minimum_interval_seconds=SENSOR_INTERVAL_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        digest = of.digest()
-        last = context.instance.get_runs(dg.RunsFilter(job_name=HEALTH_JOB), limit=1)
-        if last and (not last[0].is_finished or (last[0].is_success and last[0].tags.get(DIGEST_TAG) == digest)):
+        digest = board.compute_digest()
+        if _is_board_current(context.instance, digest):
             return dg.SkipReason("The board is current.")
         return dg.RunRequest(tags={DIGEST_TAG: digest})
 
     return dg.Definitions(assets=[health], jobs=[job], sensors=[sensor])
 
 
-def _own_checks(faults: Sequence[Failure]) -> Iterator[dg.AssetCheckResult]:
-    for name in HEALTH_CHECKS:
-        lines = [
-            f"- {escaping.escape_markdown(f'{fault.subject}: {fault.found}')}" for fault in faults if fault.rule == name
-        ]
-        yield dg.AssetCheckResult(check_name=name, passed=not lines, description="\n".join(lines))
+def _is_board_current(instance: dg.DagsterInstance, digest: str) -> bool:
+    """Return whether the health job's last run drew the board with this digest, or has yet to finish."""
+    runs = instance.get_runs(dg.RunsFilter(job_name=HEALTH_JOB), limit=1)
+    if not runs:
+        return False
+    last_run = runs[0]
+    return not last_run.is_finished or (last_run.is_success and last_run.tags.get(DIGEST_TAG) == digest)
+
+
+def _materialize(board: HealthBoard) -> dg.MaterializeResult[None]:
+    """Read the board, and return it as the health asset's materialization with all its check results."""
+    contracts, failures = board.read()
+    breached = sum(contract.status in ("fail", "error") for contract in contracts)
+    metadata = {"breached contracts": breached}
+    board_check = dg.AssetCheckResult(
+        check_name=BOARD_CHECK,
+        passed=all(contract.status == "pass" for contract in contracts),
+        severity=dg.AssetCheckSeverity.ERROR if breached else dg.AssetCheckSeverity.WARN,
+        description=render_board(contracts, status.RECENT_DAYS),
+        metadata=metadata,
+    )
+    monitor_checks = [_monitor_check_result(name, failures) for name in HEALTH_CHECKS]
+    return dg.MaterializeResult(metadata=metadata, check_results=[board_check, *monitor_checks])
+
+
+def _monitor_check_result(name: str, failures: Sequence[Failure]) -> dg.AssetCheckResult:
+    """Return the result of one check on the monitor itself, which lists its own among these failures."""
+    texts = [f"{failure.subject}: {failure.found}" for failure in failures if failure.rule == name]
+    description = "\n".join(f"- {escape_markdown(text)}" for text in texts)
+    return dg.AssetCheckResult(check_name=name, passed=not texts, description=description)

@@ -2,37 +2,35 @@
 
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import dagster as dg
-from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
-from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import pluralize
 from contract_ops.common.settings import Settings
+from contract_ops.orchestration.dagster_internals import delete_check_results, delete_event_log_files
 from contract_ops.store.database import Store
 from contract_ops.store.retention import downsample
 
 RETENTION_JOB = "prune_contract_history"
-BATCH = 500  # runs
+_EVERY_NIGHT = "40 3 * * *"
+_RUNS_PER_BATCH = 500  # bounds the size of one DELETE statement
 
 
-def retention_definitions(jobs: Collection[str], instigators: Collection[str], settings: Settings) -> dg.Definitions:
-    """It touches only the runs of these jobs, and the ticks of these schedules and sensors."""
+def build_retention_definitions(
+    job_names: Collection[str], instigator_names: Collection[str], settings: Settings
+) -> dg.Definitions:
+    """Build the retention job and its schedule.
+
+    In Dagster it touches only its own runs, those of these jobs, and the ticks of these schedules and sensors.
+    """
 
     @dg.op(name=f"{RETENTION_JOB}_op")
     def prune(context: dg.OpExecutionContext) -> None:
         before = datetime.now(UTC) - timedelta(days=settings.keep_runs_days)
-        runs = sum(prune_runs(context.instance, job, before) for job in (*jobs, RETENTION_JOB))
-        for state in context.instance.all_instigator_state():
-            if state.instigator_name in instigators:
-                context.instance.purge_ticks(state.instigator_origin_id, state.selector_id, before.timestamp())
-        try:
-            store = Store(settings.store)
-            reports = downsample(store, timedelta(days=settings.keep_days), datetime.now(UTC)) if store.exists else 0
-        except ContractOpsError as error:
-            raise dg.Failure(str(error)) from None
+        runs = sum(prune_runs(context.instance, job_name, before) for job_name in (*job_names, RETENTION_JOB))
+        _prune_ticks(context.instance, instigator_names, before)
+        reports = _prune_reports(settings)
         context.log.info(f"Removed {pluralize(runs, 'Dagster run')} and {pluralize(reports, 'old report')}.")
 
     @dg.job(
@@ -41,34 +39,54 @@ def retention_definitions(jobs: Collection[str], instigators: Collection[str], s
     def job() -> None:
         prune()
 
-    nightly = dg.ScheduleDefinition(
+    schedule = dg.ScheduleDefinition(
         name=f"{RETENTION_JOB}_nightly",
         job=job,
-        cron_schedule="40 3 * * *",
+        cron_schedule=_EVERY_NIGHT,
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
-    return dg.Definitions(jobs=[job], schedules=[nightly])
+    return dg.Definitions(jobs=[job], schedules=[schedule])
 
 
-def prune_runs(instance: dg.DagsterInstance, job: str, before: datetime) -> int:
-    """A job's last successful run stays however old it is, as the UI shows its results."""
-    success, ended = [dg.DagsterRunStatus.SUCCESS], [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
-    last = {run.run_id for run in instance.get_runs(dg.RunsFilter(job_name=job, statuses=success), limit=1)}
-    old, removed = dg.RunsFilter(job_name=job, statuses=success + ended, updated_before=before), 0
-    while ids := [each for each in instance.get_run_ids(old, limit=BATCH) if each not in last]:
-        _remove(instance, ids)
-        removed += len(ids)
-    return removed
+def prune_runs(instance: dg.DagsterInstance, job_name: str, before: datetime) -> int:
+    """Delete a job's runs that ended before a time, and return how many.
+
+    Its last successful run stays however old it is, as the UI shows its results.
+    """
+    successes = dg.RunsFilter(job_name=job_name, statuses=[dg.DagsterRunStatus.SUCCESS])
+    kept_ids = {run.run_id for run in instance.get_runs(successes, limit=1)}
+    ended = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+    old_runs = dg.RunsFilter(job_name=job_name, statuses=ended, updated_before=before)
+    deleted = 0
+    while True:
+        batch = instance.get_run_ids(old_runs, limit=_RUNS_PER_BATCH)
+        run_ids = [run_id for run_id in batch if run_id not in kept_ids]
+        if not run_ids:
+            return deleted
+        _delete_runs(instance, run_ids)
+        deleted += len(run_ids)
 
 
-def _remove(instance: dg.DagsterInstance, ids: list[str]) -> None:
-    """Dagster's own `delete_run` leaves a run's check results, its logs and, with SQLite, its file."""
-    events = instance.event_log_storage
-    if isinstance(events, SqlEventLogStorage):
-        with events.index_connection() as connection:
-            connection.execute(AssetCheckExecutionsTable.delete().where(AssetCheckExecutionsTable.c.run_id.in_(ids)))
-    for run_id in ids:
+def _delete_runs(instance: dg.DagsterInstance, run_ids: list[str]) -> None:
+    """Delete runs entirely. Dagster's own `delete_run` leaves their check results, logs and SQLite files."""
+    delete_check_results(instance, run_ids)
+    for run_id in run_ids:
         instance.compute_log_manager.delete_logs(prefix=[run_id])
         instance.delete_run(run_id)
-        for ending in ("", "-wal", "-shm") if isinstance(events, SqliteEventLogStorage) else ():
-            Path(events.path_for_shard(run_id) + ending).unlink(missing_ok=True)  # type: ignore[attr-defined]
+        delete_event_log_files(instance, run_id)
+
+
+def _prune_ticks(instance: dg.DagsterInstance, instigator_names: Collection[str], before: datetime) -> None:
+    """Delete the ticks of these schedules and sensors from before a time."""
+    for state in instance.all_instigator_state():
+        if state.instigator_name in instigator_names:
+            instance.purge_ticks(state.instigator_origin_id, state.selector_id, before.timestamp())
+
+
+def _prune_reports(settings: Settings) -> int:
+    """Downsample the old reports in our own store, if it exists, and return how many were deleted."""
+    try:
+        store = Store(settings.store)
+        return downsample(store, timedelta(days=settings.keep_days), datetime.now(UTC)) if store.exists else 0
+    except ContractOpsError as error:
+        raise dg.Failure(str(error)) from None

@@ -1,9 +1,9 @@
-"""The sensor that works between runs."""
+"""The alerts sensor, which runs the watchdog between contracts' runs and tells it which runs have failed."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TypedDict
 
 import dagster as dg
 
@@ -12,64 +12,86 @@ from contract_ops.common.errors import StoreError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.monitor.watchdog import GRACE_PERIOD, Watchdog
+from contract_ops.orchestration.dagster_internals import FAILURE_MESSAGE_PREFIX
 from contract_ops.store.database import Store
 
-SENSOR_SECONDS = 30
+SENSOR_INTERVAL_SECONDS = 30
 
-_FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
+_FINISHED_STATUSES = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
+_MAX_ERROR_CHARS = 500  # of a failed run's error, which goes into the cursor and into an alert
 
 
-def watch_sensor(contracts: Sequence[Contract], jobs: Mapping[str, str], settings: Settings) -> dg.SensorDefinition:
-    """`jobs` holds, by name, what each scheduled job checks."""
+class _Cursor(TypedDict, total=False):
+    """What the sensor remembers between ticks. Dagster stores it as JSON, so its keys must not change."""
+
+    jobs: list[str]  # the names of the jobs that are watched
+    since: str  # the time since when exactly those have been watched
+    read: str  # the time up to which finished runs have been read
+    failed: dict[str, str]  # by job name, the error of its last run, if that failed
+    said: bool  # whether the alert that the store cannot be used has been sent
+
+
+def build_alerts_sensor(
+    contracts: Sequence[Contract], subjects_by_job: Mapping[str, str], settings: Settings
+) -> dg.SensorDefinition:
+    """Build the sensor. `subjects_by_job` holds, for each scheduled job's name, what an alert calls its subject."""
 
     @dg.sensor(
         name="contract_ops_alerts",
         description="Delivers alerts, reads reactions, reminds and escalates, and watches the monitor itself.",
-        minimum_interval_seconds=SENSOR_SECONDS,
+        minimum_interval_seconds=SENSOR_INTERVAL_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         clock = Clock()
         watchdog = Watchdog(contracts, Store(settings.store), settings, clock)
-        state = json.loads(context.cursor or "{}")
-        if datetime.fromisoformat(state.get("since", "0001-01-01T00:00Z")) > clock.now():  # the clock has stepped back
-            state.pop("jobs")
-        if "read" in state and datetime.fromisoformat(state["read"]) > clock.now() + GRACE_PERIOD:
-            state["read"] = (clock.now() - GRACE_PERIOD).isoformat()
-        if state.get("jobs") != sorted(jobs):  # a contract that is new here has missed no tick
-            state |= {"jobs": sorted(jobs), "since": clock.now().isoformat()}
+        cursor: _Cursor = json.loads(context.cursor or "{}")
+        _refresh_cursor(cursor, sorted(subjects_by_job), clock.now())
+        _read_finished_runs(context.instance, cursor, subjects_by_job)
+        errors_by_subject = {subjects_by_job[job]: error for job, error in cursor["failed"].items()}
         try:
-            watchdog.tick(_failed_runs(context, jobs, state), datetime.fromisoformat(state["since"]))
-            state["said"] = False
+            watchdog.tick(errors_by_subject, datetime.fromisoformat(cursor["since"]))
+            cursor["said"] = False
         except StoreError as error:
-            state["said"] = state.get("said") or watchdog.alert_without_store(str(error))
-        return dg.SensorResult(cursor=json.dumps(state))
+            cursor["said"] = cursor.get("said") or watchdog.alert_without_store(str(error))
+        return dg.SensorResult(cursor=json.dumps(cursor))
 
     return sensor
 
 
-def _failed_runs(context: dg.SensorEvaluationContext, jobs: Mapping[str, str], state: dict[str, Any]) -> dict[str, str]:
-    """It reads the runs that have finished since the last tick, and keeps the failures in `state`."""
-    after = datetime.fromisoformat(state.get("read", state["since"]))
-    failed = {job: error for job, error in state.get("failed", {}).items() if job in jobs}
-    records = context.instance.get_run_records(
-        dg.RunsFilter(statuses=_FINISHED, updated_after=after), order_by="update_timestamp", ascending=True
-    )
-    for record in records:
-        run, state["read"] = record.dagster_run, record.update_timestamp.isoformat()
-        if run.job_name in jobs:
-            failed.pop(run.job_name, None)
+def _refresh_cursor(cursor: _Cursor, job_names: list[str], now: datetime) -> None:
+    """Update the cursor for a change in the watched jobs, and for a clock that has stepped back."""
+    has_clock_stepped_back = "since" in cursor and datetime.fromisoformat(cursor["since"]) > now
+    if has_clock_stepped_back or cursor.get("jobs") != job_names:  # a contract that is new here has missed no tick
+        cursor["jobs"] = job_names
+        cursor["since"] = now.isoformat()
+    if "read" in cursor and datetime.fromisoformat(cursor["read"]) > now + GRACE_PERIOD:
+        cursor["read"] = (now - GRACE_PERIOD).isoformat()
+
+
+def _read_finished_runs(instance: dg.DagsterInstance, cursor: _Cursor, job_names: Container[str]) -> None:
+    """Read the runs that have finished since the last tick, and update the cursor's errors of these jobs."""
+    read_until = datetime.fromisoformat(cursor.get("read", cursor["since"]))
+    errors = {job: error for job, error in cursor.get("failed", {}).items() if job in job_names}
+    new_runs = dg.RunsFilter(statuses=_FINISHED_STATUSES, updated_after=read_until)
+    for record in instance.get_run_records(new_runs, order_by="update_timestamp", ascending=True):
+        cursor["read"] = record.update_timestamp.isoformat()
+        run = record.dagster_run
+        if run.job_name in job_names:
+            errors.pop(run.job_name, None)
             if run.is_failure:
-                failed[run.job_name] = _error_of(context.instance, run.run_id)
-    state["failed"] = failed
-    return {jobs[job]: error for job, error in failed.items()}
+                errors[run.job_name] = _read_run_error(instance, run.run_id)
+    cursor["failed"] = errors
 
 
-def _error_of(instance: dg.DagsterInstance, run_id: str) -> str:
-    for entry in instance.all_logs(run_id, of_type={dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}):
-        error = getattr(entry.dagster_event and entry.dagster_event.event_specific_data, "error", None)
-        while error and error.cause:
-            error = error.cause
-        message: str = error.message if error else entry.message
-        return message.strip().removeprefix("dagster._core.definitions.events.Failure: ")[:500]
-    return "see the run's log"
+def _read_run_error(instance: dg.DagsterInstance, run_id: str) -> str:
+    """Return the message of the root cause of a run's first failure."""
+    entries = instance.all_logs(run_id, of_type={dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE})
+    if not entries:
+        return "see the run's log"
+    entry = entries[0]
+    error = getattr(entry.dagster_event and entry.dagster_event.event_specific_data, "error", None)
+    while error and error.cause:
+        error = error.cause
+    message: str = error.message if error else entry.message
+    return message.strip().removeprefix(FAILURE_MESSAGE_PREFIX)[:_MAX_ERROR_CHARS]

@@ -49,7 +49,9 @@ class Services:
     @contextmanager
     def _service(self, name):
         service, log = SERVICES[name], Path(f"{name}.log")
-        command, check = (list(map(self._here, each)) for each in (service["command"], service["healthcheck"]["test"]))
+        command, check = (
+            list(map(self._here, words)) for words in (service["command"], service["healthcheck"]["test"])
+        )
         options = {"env": self.environment(name), "stderr": subprocess.STDOUT}
         with log.open("w") as output:
             process = subprocess.Popen(command, stdout=output, start_new_session=True, **options)

@@ -37,9 +37,12 @@ def test_a_scheduled_run_is_queued_records_in_postgresql_and_alerts_once(postgre
     with services.running():
         eventually(lambda: succeeded() >= {"check_c", "refresh_contract_health"}, 240)
         daemons = graphql(services.url, DAEMONS)["instance"]["daemonHealth"]["allDaemonStatuses"]
-    assert {each["daemonType"] for each in daemons if each["healthy"]} >= {"QUEUED_RUN_COORDINATOR", "MONITORING"}
+    assert {daemon["daemonType"] for daemon in daemons if daemon["healthy"]} >= {"QUEUED_RUN_COORDINATOR", "MONITORING"}
     history = Monitor("contracts/c.yaml", postgres.url(services.database)).history()
-    assert ({report.status for report in history}, [each.channel for each in slack.messages]) == ({"fail"}, ["#owners"])
+    assert ({report.status for report in history}, [message.channel for message in slack.messages]) == (
+        {"fail"},
+        ["#owners"],
+    )
     tables = everything_in(postgres, services.database)
     assert "PIPELINE_ENQUEUED" in tables["event_logs"]
     assert PASSWORD not in "".join([*tables.values(), *(log.read_text() for log in Path().glob("*.log"))])

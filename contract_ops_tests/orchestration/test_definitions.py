@@ -40,8 +40,8 @@ def test_a_run_stores_its_results_alerts_and_reports_each_check(slack):
     parquet(x=[-1], y=["ok"], extra=[1])
     finished, checks = execute(build_definitions("c.yaml", store="h.duckdb"))
     assert finished.success
-    verdicts = {name: (check.passed, check.severity.value) for name, check in checks.items() if not check.passed}
-    assert verdicts == {"field_x": (False, "ERROR"), "schema": (False, "WARN")}
+    failed = {name: (check.passed, check.severity.value) for name, check in checks.items() if not check.passed}
+    assert failed == {"field_x": (False, "ERROR"), "schema": (False, "WARN")}
     assert checks["field_y"].passed
     assert "1 of 1 rows are below 0" in checks["field_x"].description
     assert RUNBOOK in checks["field_x"].description
@@ -82,7 +82,7 @@ def test_a_broken_file_fails_on_its_own_and_leaves_the_others_running():
 
 def test_any_names_load_and_stay_apart():
     for index, name in enumerate(["a.b", "a_b", "a-b", "class", "größe", "注文", "urn:x:y"]):
-        fields = [field(each) for each in ("a.b", "a_b", "schema", "class", "名", "姓")]
+        fields = [field(column) for column in ("a.b", "a_b", "schema", "class", "名", "姓")]
         write_contract(*fields, file=f"all/{index}.yaml", id=name, domain="my domain!", team={"name": "Ünï & co"})
     write_contract(file="all/v2.yaml", id="a-b", version="2.0.0")
     definitions = build_definitions("all")
@@ -98,11 +98,13 @@ def test_schedules_follow_the_contract():
         file="all/a.yaml", quality=[nightly], ours={"schedule": {"cron": "15 * * * *", "timezone": "Europe/Berlin"}}
     )
     write_contract(file="all/b.yaml", id="old", status="retired")
-    (schedule,) = (each for each in build_definitions("all").schedules if each.name in ("schedule_c", "schedule_old"))
+    (schedule,) = (
+        found for found in build_definitions("all").schedules if found.name in ("schedule_c", "schedule_old")
+    )
     assert (schedule.cron_schedule, schedule.execution_timezone) == (["15 * * * *", "0 20 * * *"], "Europe/Berlin")
 
 
-def test_an_incident_is_answered_with_jobs(cli):
+def test_an_incident_is_acknowledged_muted_and_accepted_with_jobs(cli):
     write_contract(X)
     parquet(x=[-1])
     definitions = build_definitions("c.yaml")

@@ -66,8 +66,8 @@ def test_it_merges_into_a_code_location_that_has_an_asset_of_the_same_name(slack
     )
     dg.Definitions.validate_loadable(merged)
     finished, _ = execute(merged)
-    figures = finished.get_asset_materialization_events()[0].materialization.metadata
-    assert (figures["dagster/row_count"].value, figures["pass rate, %"].value) == (1, 83.3)
+    metadata = finished.get_asset_materialization_events()[0].materialization.metadata
+    assert (metadata["dagster/row_count"].value, metadata["pass rate, %"].value) == (1, 83.3)
     assert "/assets/contracts/c?view=checks" in slack.messages[0].text
 
 
@@ -108,7 +108,7 @@ def test_old_runs_go_with_their_check_results_and_files_and_the_last_one_stays()
         left = instance.event_log_storage.get_asset_check_execution_history(
             dg.AssetCheckKey(dg.AssetKey("c"), "field_x"), 9
         )
-        assert [each.run_id for each in left] == ids[2:]
+        assert [execution.run_id for execution in left] == ids[2:]
         assert not [path for path in Path(instance.root_directory).rglob("*") if ids[0] in str(path)]
 
 
@@ -120,8 +120,10 @@ def test_dead_letters_and_accepted_rows_are_assets_and_the_rate_alerts(slack, cl
 
     write_contract(X, ours={"deadLetter": {"maxRejectedPercent": limit}})
     parquet(x=[1, 2, 3, -1])
-    (asset,) = (each for each in build_definitions("c.yaml").assets if dg.AssetKey("c") in getattr(each, "keys", ()))
-    checks = {each.check_name: each.passed for each in dg.materialize([asset, dashboard]).get_asset_check_evaluations()}
+    (asset,) = (found for found in build_definitions("c.yaml").assets if dg.AssetKey("c") in getattr(found, "keys", ()))
+    checks = {
+        check.check_name: check.passed for check in dg.materialize([asset, dashboard]).get_asset_check_evaluations()
+    }
     assert (Path("seen").exists() and Path("seen").read_text() == "3", checks["slo_rejectionRate"]) == (
         published,
         published,
