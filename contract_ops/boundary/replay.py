@@ -71,7 +71,9 @@ class _OriginalSplit:
     reader_json: str | None  # from `reader_settings.detect`
 
 
-def replay(contract: Contract, rejected: Path, accepted: Path, settings: Settings, now: datetime) -> dict[str, int]:
+def replay_letters(
+    contract: Contract, rejected: Path, accepted: Path, settings: Settings, now: datetime
+) -> dict[str, int]:
     """Release the letters in `rejected` that now pass into the new file `accepted`.
 
     Returns the numbers of letters that were waiting (`rows`), that were released (`accepted`) and that still wait
@@ -101,7 +103,7 @@ class _Replay:
     now: datetime
 
     def run(self) -> dict[str, int]:
-        """Release the letters that pass, and return the counts that `replay` describes."""
+        """Release the letters that pass, and return the counts that `replay_letters` describes."""
         released_files = self._finish_earlier_releases()
         self.letters.expire(self.now)
         original = self._original_split()

@@ -1,4 +1,4 @@
-"""The `contract-ops` command."""
+"""The `contract-ops` command: the list of its subcommands, and the handling of errors that reach the top."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from typing import Annotated
 import typer
 
 from contract_ops.cli.commands import audit, check, contracts, gate, history, incidents, split, stream, up
-from contract_ops.cli.options import ExitCode, note
-from contract_ops.cli.progress import showing_progress
+from contract_ops.cli.output import ExitCode, print_note
+from contract_ops.cli.progress import show_progress
 from contract_ops.common.errors import ContractOpsError
 
 app = typer.Typer(name="contract-ops", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+# In the order of the help. A command's name is that of its function, and its help is the function's docstring.
 for command in (
     up.demo,
     contracts.infer,
@@ -46,8 +47,9 @@ for command in (
     app.command(command.__name__.strip("_").replace("_", "-"))(command)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(is_requested: bool) -> None:
+    """Print the installed version and exit, if `--version` was given."""
+    if is_requested:
         from importlib.metadata import version
 
         print(f"contract-ops {version('contract-ops')}")
@@ -64,17 +66,18 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line, and exit. Any error ends it with a message and exit code 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with showing_progress():
+        with show_progress():
             logging.basicConfig(format="%(message)s")
             app(arguments, prog_name="contract-ops")
     except ContractOpsError as error:
-        note(error)
+        print_note(error)
     except OSError as error:
-        note(f"{error.filename or 'contract-ops'}: {error.strerror or error}")
+        print_note(f"{error.filename or 'contract-ops'}: {error.strerror or error}")
     except Exception:  # Python's own exit code, 1, would read as a breach
         traceback.print_exc()
-        note("This is a fault in contract-ops, not in your contract or your data; please report it.")
+        print_note("This is a fault in contract-ops, not in your contract or your data; please report it.")
     sys.exit(ExitCode.NOT_EVALUATED)

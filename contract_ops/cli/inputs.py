@@ -1,11 +1,11 @@
-"""The contracts and the history that a command works on."""
+"""Open the inputs that commands share: the contracts and the history store."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from contract_ops.cli.options import note
+from contract_ops.cli.output import print_note
 from contract_ops.common import progress
 from contract_ops.common.errors import StoreError
 from contract_ops.contracts.model import Contract
@@ -19,21 +19,26 @@ if TYPE_CHECKING:
 def load_contracts(
     paths: list[Path] | None, cases: list[CiCase] | None = None
 ) -> tuple[tuple[Contract, ...], list[Health]]:
-    """The contracts that load, and an error for each that does not."""
+    """Return the contracts that load, and an `error` status for each that does not.
+
+    Each error is printed. If `cases` is given, a case for each of its problems is appended, for a CI report.
+    """
     from contract_ops.contracts.loader import load_all
 
     with progress.step("loading contracts"):
-        found = load_all(paths or ())
-    for error in found.errors:
-        note(error)
+        loaded = load_all(paths or ())
+    for error in loaded.errors:
+        print_note(error)
         if cases is not None:
-            cases += [
-                CiCase(each.file, "loads", "error", each.message, each.file, each.line) for each in error.problems
-            ]
-    return found.contracts, ["error"] * len(found.errors)
+            cases.extend(
+                CiCase(problem.file, "loads", "error", problem.message, problem.file, problem.line)
+                for problem in error.problems
+            )
+    return loaded.contracts, ["error"] * len(loaded.errors)
 
 
 def open_existing_store(location: str | None) -> Store:
+    """Return the store at `location`, or else that of the settings. Raises `StoreError` if it does not exist."""
     from contract_ops.common.settings import load_settings
     from contract_ops.store.database import Store
 

@@ -1,30 +1,17 @@
-"""The arguments that commands share, and their output."""
+"""The arguments and options that several commands share, as annotated types for their parameters."""
 
 from __future__ import annotations
 
-import json
-import sys
-from collections.abc import Iterable
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.console import Console, RenderableType
-
-from contract_ops.model.results import Health
-from contract_ops.reporting.terminal import join_safe_lines
-
-_PIPED_WIDTH = 160  # wide enough that a log keeps a finding on one line
-
-
-class ExitCode(IntEnum):
-    HOLDS = 0
-    BREACHED = 1
-    NOT_EVALUATED = 2
 
 
 class OutputFormat(StrEnum):
+    """The values of `--format` that every command with that option takes."""
+
     TABLE = "table"
     JSON = "json"
 
@@ -67,23 +54,3 @@ Output = Annotated[
     typer.Option("--output", "-o", metavar="FILE", help="The file to write.", show_default="standard output"),
 ]
 Port = Annotated[int, typer.Option("--port", metavar="N", min=1, max=65535, help="The UI's port on 127.0.0.1.")]
-
-
-def show(view: RenderableType) -> None:
-    console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
-    with console.capture() as captured:
-        console.print(view)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def show_json(record: dict[str, Any]) -> None:
-    print(json.dumps(record, allow_nan=False))
-
-
-def note(message: object) -> None:
-    print(join_safe_lines(str(message).split("\n")), file=sys.stderr)
-
-
-def exit_with_worst(statuses: Iterable[Health]) -> None:
-    codes = {"error": ExitCode.NOT_EVALUATED, "fail": ExitCode.BREACHED}
-    raise typer.Exit(max((codes.get(status, ExitCode.HOLDS) for status in statuses), default=ExitCode.HOLDS))

@@ -24,7 +24,7 @@ def letters(path="bad.jsonl"):
 
 
 def reasons(rows):
-    return [[each["rule"] for each in json.loads(row["_violations"])] for row in rows]
+    return [[violation["rule"] for violation in json.loads(row["_violations"])] for row in rows]
 
 
 def test_each_bad_row_is_there_once_with_its_values_its_place_and_every_rule(cli):
@@ -115,14 +115,14 @@ def test_order_is_kept_across_files_and_row_groups(cli):
     assert pq.read_table("good.parquet")["id"].to_pylist() == [n for n in range(900_000) if n % 11 < 10]
 
 
-def test_a_tolerance_or_a_warning_judges_the_batch_and_rejects_no_row(cli):
+def test_a_tolerance_or_a_warning_evaluates_the_batch_and_rejects_no_row(cli):
     rules = [
         {"metric": "nullValues", "unit": "percent", "mustBeLessThan": 50},
         {"metric": "duplicateValues", "mustBe": 0, "severity": "warning"},
     ]
     write_contract(field("x", "integer", quality=rules))
     outcomes = [cli("split", "c.yaml", "--data", parquet(x=values), *OUT) for values in ([1, 1, None], [1, None, None])]
-    assert [(each.code, each.records[0]["accepted"]) for each in outcomes] == [(0, 3), (1, 3)]
+    assert [(outcome.code, outcome.records[0]["accepted"]) for outcome in outcomes] == [(0, 3), (1, 3)]
     assert ("repeat" in outcomes[0].err, "are null" in outcomes[1].err) == (True, True)
 
 

@@ -16,7 +16,7 @@ def test_no_summary_of_a_command_is_cut_short(cli):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_argument_is_explained_and_every_value_named(cli, name):
-    assert all(each.help for each in COMMANDS[name].params if not each.hidden)
+    assert all(parameter.help for parameter in COMMANDS[name].params if not parameter.hidden)
     usage, _, flags = cli(name, "--help").out.partition("Options:")
     assert "[[" not in usage
     assert not re.findall(r"--\S+ <(?:str|int|path|list)\b", flags)

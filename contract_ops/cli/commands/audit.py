@@ -1,4 +1,4 @@
-"""`audit`."""
+"""The `audit` command, which recommends changes to contracts and can apply them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import typer
 
 from contract_ops.cli import options
 from contract_ops.cli.inputs import load_contracts, open_existing_store
-from contract_ops.cli.options import exit_with_worst, note, show, show_json
+from contract_ops.cli.output import exit_with_worst, print_json, print_note, print_view
 from contract_ops.common.clock import parse_time
 from contract_ops.common.formatting import join_limited
 
@@ -20,7 +20,12 @@ if TYPE_CHECKING:
     from contract_ops.store.database import Store
 
 
+MAX_SHOWN_APPROVERS = 20
+
+
 class AuditFormat(StrEnum):
+    """The values of `--format` for `audit`, which can also write a proposal in Markdown."""
+
     TABLE = "table"
     JSON = "json"
     MARKDOWN = "markdown"
@@ -46,37 +51,43 @@ def audit(
     from contract_ops.governance.audit import recommendations, render
     from contract_ops.store.database import Store
 
-    settings, now = load_settings(store=store, server=server, sql_dialect=dialect), parse_time(as_of, datetime.now(UTC))
+    settings = load_settings(store=store, server=server, sql_dialect=dialect)
+    now = parse_time(as_of, datetime.now(UTC))
+    # Queries alone are enough for an audit, so with them a store that was named need not exist yet.
     history = open_existing_store(store) if store and not queries else Store(settings.store)
     contracts, statuses = load_contracts(paths)
-    for each in recommendations.audit_contracts(contracts, queries or settings.query_paths, history, settings, now):
+    audits = recommendations.audit_contracts(contracts, queries or settings.query_paths, history, settings, now)
+    for contract_audit in audits:
         if form is AuditFormat.JSON:
-            show_json(each.to_dict())
+            print_json(contract_audit.to_dict())
         elif form is AuditFormat.MARKDOWN:
-            print(render.markdown_view(each, now.date()))
+            print(render.markdown_view(contract_audit, now.date()))
         else:
-            show(render.terminal_view(each))
+            print_view(render.render_terminal(contract_audit))
         if write:
-            _write(each, history, now.date())
+            _apply_and_report(contract_audit, history, now.date())
     exit_with_worst(statuses)
 
 
-def _write(found: Audit, store: Store, today: date) -> None:
-    from contract_ops.governance.audit.apply import apply
+def _apply_and_report(contract_audit: Audit, store: Store, today: date) -> None:
+    """Apply an audit's first phase to the contract's file, and print what the gate says of the change."""
+    from contract_ops.governance.audit.apply import apply_first_phase
     from contract_ops.governance.gate.render import format_heading
     from contract_ops.store import gate_results
 
+    contract = contract_audit.contract
     with store.reading() as db:
-        observed = gate_results.load_observed_consumers(db).get(found.contract.id, [])
-    if not (verdict := apply(found, today, observed)):
-        note(f"{found.contract.path}: the first phase is empty, so nothing was written")
+        observed = gate_results.load_observed_consumers(db).get(contract.id, [])
+    result = apply_first_phase(contract_audit, today, observed)
+    if not result:
+        print_note(f"{contract.path}: the first phase is empty, so nothing was written")
         return
-    note(f"wrote {found.contract.path}")
-    note(f"The gate's verdict is {'blocked' if verdict.blocked else 'allowed'}: {format_heading(verdict)}")
-    for finding in (each for each in verdict.changes if each.blocks):
-        needs = (
-            f"it needs the approval of {join_limited(finding.missing_approvals, 20)}"
-            if finding.missing_approvals
-            else finding.remedy
-        )
-        note(f"  {finding.subject}: {finding.change.message}; {needs}")
+    print_note(f"wrote {contract.path}")
+    print_note(f"The gate's verdict is {'blocked' if result.blocked else 'allowed'}: {format_heading(result)}")
+    for assessed in result.changes:
+        if not assessed.blocks:
+            continue
+        remedy = assessed.remedy
+        if assessed.missing_approvals:
+            remedy = f"it needs the approval of {join_limited(assessed.missing_approvals, MAX_SHOWN_APPROVERS)}"
+        print_note(f"  {assessed.subject}: {assessed.change.message}; {remedy}")

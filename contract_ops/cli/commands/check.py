@@ -1,4 +1,4 @@
-"""`check` and `run`."""
+"""The commands that evaluate contracts against their data: `check` and `run`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import typer
 
 from contract_ops.cli import options
 from contract_ops.cli.inputs import load_contracts, open_existing_store
-from contract_ops.cli.options import OutputFormat, exit_with_worst, note, show, show_json
+from contract_ops.cli.options import OutputFormat
+from contract_ops.cli.output import exit_with_worst, print_json, print_note, print_view
 from contract_ops.common import progress
 from contract_ops.common.formatting import pluralize
 from contract_ops.contracts.model import Contract
@@ -26,6 +27,8 @@ Baseline = Annotated[
 
 
 class EngineChoice(StrEnum):
+    """The values of `--engine`."""
+
     DUCKDB = "duckdb"
     SPARK = "spark"
 
@@ -37,6 +40,8 @@ EngineOption = Annotated[
 
 
 class CheckFormat(StrEnum):
+    """The values of `--format` for `check`, which can also report to CI."""
+
     TABLE = "table"
     JSON = "json"
     GITHUB = "github"
@@ -59,9 +64,10 @@ def check(
     from contract_ops.monitor.evaluation import run_check
 
     settings = load_settings(server=server, engine=engine)
+    is_for_ci = form in (CheckFormat.GITHUB, CheckFormat.JUNIT)
     cases: list[CiCase] = []
     contracts, statuses = load_contracts(paths, cases)
-    for contract in progress.track(contracts, lambda each: each.id):
+    for contract in progress.track(contracts, lambda contract: contract.id):
         if store:
             from contract_ops.monitor.runner import Runner
 
@@ -69,12 +75,12 @@ def check(
             report = runner.run(data, as_of, record=False, object_name=object_name)[-1]
         else:
             report = run_check(contract, settings, data, as_of, object_name)
-        if form.value in tuple(OutputFormat):
-            _print([report], OutputFormat(form.value), verbose)
+        if is_for_ci:
+            cases += _to_ci_cases(contract, report)
         else:
-            cases += _cases(contract, report)
+            _print_reports([report], OutputFormat(form.value), verbose)
         statuses.append(report.status)
-    if form.value not in tuple(OutputFormat):
+    if is_for_ci:
         print(render_github_annotations(cases) if form is CheckFormat.GITHUB else render_junit(cases), end="")
     exit_with_worst(statuses)
 
@@ -99,37 +105,38 @@ def run(
     history = Store(settings.store)
     contracts, statuses = load_contracts(paths)
     runners = [Runner(contract, history, settings) for contract in contracts]
-    for runner in progress.track(runners, lambda each: each.contract.id):
+    for runner in progress.track(runners, lambda runner: runner.contract.id):
         reports = runner.run(data, as_of, object_name=object_name)
-        _print(reports, form, verbose)
+        _print_reports(reports, form, verbose)
         statuses.append(reports[-1].status)
     if runners:
         runners[-1].deliver_alerts()  # the outbox is shared, so this sends every contract's alerts
     exit_with_worst(statuses)
 
 
-def _cases(contract: Contract, report: Report) -> Iterator[CiCase]:
+def _to_ci_cases(contract: Contract, report: Report) -> Iterator[CiCase]:
+    """Yield a CI test case for each result, pointing to the line of the contract that declares its rule."""
     from contract_ops.rules.plan import plan_rules
 
-    lines = {rule.id: rule.line for rule in plan_rules(contract, report.server, drift=True)}
+    line_by_rule_id = {rule.id: rule.line for rule in plan_rules(contract, report.server, drift=True)}
     for result in report.results:
-        words = [f"{result.subject}: {result.message}", result.expected and f"Expected: {result.expected}"]
+        message = f"{result.subject}: {result.message}"
+        if result.expected:
+            message += f"\nExpected: {result.expected}"
         outcome = "skip" if result.status == "skip" else result.health
-        yield CiCase(
-            contract.id, result.id, outcome, "\n".join(filter(None, words)), str(contract.path), lines.get(result.id)
-        )
+        yield CiCase(contract.id, result.id, outcome, message, str(contract.path), line_by_rule_id.get(result.id))
 
 
-def _print(reports: list[Report], form: OutputFormat, verbose: bool) -> None:
+def _print_reports(reports: list[Report], form: OutputFormat, verbose: bool) -> None:
+    """Print one contract's reports: all of them in JSON, or the newest as a table with a note on the others."""
     if form is OutputFormat.JSON:
         for report in reports:
-            show_json(report.to_dict())
+            print_json(report.to_dict())
         return
-    if older := reports[:-1]:
-        outcomes = ", ".join(
-            f"{count} {status}" for status, count in Counter(report.status for report in older).items()
-        )
-        note(
-            f"{reports[-1].contract}: also judged {pluralize(len(older), 'earlier window')} ({outcomes}); see 'history'"
-        )
-    show(render_report(reports[-1], verbose))
+    *earlier, newest = reports
+    if earlier:
+        status_counts = Counter(report.status for report in earlier)
+        summary = ", ".join(f"{count} {status}" for status, count in status_counts.items())
+        windows = pluralize(len(earlier), "earlier window")
+        print_note(f"{newest.contract}: also judged {windows} ({summary}); see 'history'")
+    print_view(render_report(newest, verbose))

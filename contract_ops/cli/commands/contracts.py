@@ -1,4 +1,4 @@
-"""`lint`, `infer`, `import` and `export`."""
+"""The commands that write, convert and validate contracts: `lint`, `infer`, `import` and `export`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.options import OutputFormat, exit_with_worst, note, show_json
+from contract_ops.cli.options import OutputFormat
+from contract_ops.cli.output import exit_with_worst, print_json, print_note
 from contract_ops.common.atomic_files import write_text
 from contract_ops.common.errors import ContractOpsError, ContractProblem
 from contract_ops.common.formatting import pluralize, quote_value
@@ -23,25 +24,23 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the output file if
 def lint(paths: options.Paths = None, strict: Strict = False, form: options.FormatOption = OutputFormat.TABLE) -> None:
     """Validate contracts without reading data. It also finds what would leave them unenforced."""
     from contract_ops.contracts.loader import load_all
-    from contract_ops.governance import lint as paperwork
+    from contract_ops.governance.lint import lint as lint_contract
 
-    found = load_all(paths or ())
-    errors = [problem for error in found.errors for problem in error.problems]
-    warnings = [problem for contract in found.contracts for problem in paperwork.lint(contract)]
-    for severity, problems in (("error", errors), ("warning", warnings)):
-        for problem in problems:
-            if form is OutputFormat.JSON:
-                show_json(asdict(problem) | {"severity": severity})
-            else:
-                print(
-                    escape_control_chars(
-                        str(ContractProblem(problem.file, problem.line, f"{severity}: {problem.message}"))
-                    )
-                )
-    total = len(found.contracts) + len(found.errors)
-    note(f"{pluralize(total, 'contract')}: {pluralize(len(errors), 'error')}, {pluralize(len(warnings), 'warning')}")
-    statuses: list[Health] = ["error" if errors else "fail" if strict and warnings else "pass"]
-    exit_with_worst(statuses)
+    loaded = load_all(paths or ())
+    errors = [problem for error in loaded.errors for problem in error.problems]
+    warnings = [problem for contract in loaded.contracts for problem in lint_contract(contract)]
+    _print_problems(errors, "error", form)
+    _print_problems(warnings, "warning", form)
+    total = len(loaded.contracts) + len(loaded.errors)
+    print_note(
+        f"{pluralize(total, 'contract')}: {pluralize(len(errors), 'error')}, {pluralize(len(warnings), 'warning')}"
+    )
+    status: Health = "pass"
+    if errors:
+        status = "error"
+    elif strict and warnings:
+        status = "fail"
+    exit_with_worst([status])
 
 
 def infer(
@@ -59,7 +58,8 @@ def infer(
     """Write a contract from observed data. A comment gives the evidence for each guess."""
     from contract_ops.governance.infer.draft import draft_contract
 
-    write(draft_contract(data, output.parent if output else Path(), object_name, reader or []), output, force)
+    text = draft_contract(data, output.parent if output else Path(), object_name, reader or [])
+    _write_output(text, output, force)
 
 
 def import_(
@@ -83,18 +83,20 @@ def import_(
     if is_schema_source(file) or dialect:
         schema = read_schema(file, dialect)
         text = to_yaml(to_odcs(schema))
-        to_contract(schema, text)
-        write(text, output, force)
+        to_contract(schema, text)  # raises if the text would not load
+        _write_output(text, output, force)
         for remark in schema.notes:
-            note(remark)
-        note(f"{schema.format} carries no owner, server, units, SLOs or consumers; add them, then set status: active")
+            print_note(remark)
+        print_note(
+            f"{schema.format} carries no owner, server, units, SLOs or consumers; add them, then set status: active"
+        )
         return
     document = read_document(Path(file))
     odcs = expand_short_form(document, Path(file))
-    load_document(odcs, Path(file))
+    load_document(odcs, Path(file))  # raises if it is no valid contract
     if odcs is document:
         raise ContractOpsError(f"{file} is ODCS already; use it as it is")
-    write(to_yaml(odcs), output, force)
+    _write_output(to_yaml(odcs), output, force)
 
 
 def export(
@@ -105,22 +107,33 @@ def export(
     force: Force = False,
 ) -> None:
     """Write one object of a contract as Avro or JSON Schema."""
-    from contract_ops.contracts.interop import export as exporting
+    from contract_ops.contracts.interop.export import export_schema
     from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA
     from contract_ops.contracts.loader import load
 
-    forms = {"avro": AVRO, "jsonschema": JSON_SCHEMA, "json-schema": JSON_SCHEMA}
-    if to.lower() not in forms:
+    schema_formats = {"avro": AVRO, "jsonschema": JSON_SCHEMA, "json-schema": JSON_SCHEMA}
+    if to.lower() not in schema_formats:
         raise ContractOpsError(f"cannot export to {quote_value(to)}; use --to avro or --to jsonschema")
-    text, remarks = exporting.export_schema(load(path), forms[to.lower()], object_name)
-    write(text, output, force)
+    text, remarks = export_schema(load(path), schema_formats[to.lower()], object_name)
+    _write_output(text, output, force)
     for remark in remarks:
-        note(remark)
+        print_note(remark)
 
 
-def write(text: str, output: Path | None, force: bool) -> None:
+def _print_problems(problems: list[ContractProblem], severity: str, form: OutputFormat) -> None:
+    """Print a line for each problem, with its place in the contract's file and its severity."""
+    for problem in problems:
+        if form is OutputFormat.JSON:
+            print_json(asdict(problem) | {"severity": severity})
+        else:
+            labelled = ContractProblem(problem.file, problem.line, f"{severity}: {problem.message}")
+            print(escape_control_chars(str(labelled)))
+
+
+def _write_output(text: str, output: Path | None, force: bool) -> None:
+    """Write text to a file, or with no file to standard output. An existing file is replaced only with `force`."""
     if output and output.exists() and not force:
         raise ContractOpsError(f"{output} exists; choose another name, or pass --force to replace it")
     write_text(text, output)
     if output:
-        note(f"wrote {output}")
+        print_note(f"wrote {output}")

@@ -1,4 +1,4 @@
-"""`gate`."""
+"""The `gate` command, which compares two versions of contracts and blocks breaking changes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.options import exit_with_worst, note, show, show_json
+from contract_ops.cli.output import exit_with_worst, print_json, print_note, print_view
 from contract_ops.common.clock import parse_time
 from contract_ops.common.errors import ContractOpsError
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class GateFormat(StrEnum):
+    """The values of `--format` for `gate`, which can also write Markdown and report to CI."""
+
     TABLE = "table"
     JSON = "json"
     MARKDOWN = "markdown"
@@ -31,6 +33,8 @@ class GateFormat(StrEnum):
 
 
 class CompatibilityChoice(StrEnum):
+    """The values of `--compatibility`."""
+
     BACKWARD = "backward"
     FORWARD = "forward"
     FULL = "full"
@@ -69,71 +73,97 @@ def gate(
     """Stop a change that would break a consumer. It says whom the change would break."""
     atexit.register(gc.freeze)  # collecting every module on the way out would be a tenth of the run
     now = parse_time(as_of, datetime.now(UTC))
-    readers: dict[str, list[Consumer]] = {}
-    if store:
-        from contract_ops.store import gate_results
-        from contract_ops.store.database import Store
-
-        with Store(store).reading() as db:
-            readers = gate_results.load_observed_consumers(db)
-    mode = compatibility and compatibility.value
-    verdicts = _judged(
-        sides or [], against, mode, (object_name, dialect), now.date(), lambda old: readers.get(old.id, ())
+    readers = _load_observed_consumers(store) if store else {}
+    results = _evaluate_changes(
+        sides or [],
+        against,
+        compatibility=compatibility.value if compatibility else None,
+        object_name=object_name,
+        dialect=dialect,
+        today=now.date(),
+        observed=lambda old: readers.get(old.id, ()),
     )
     if store:
-        with Store(store).writing() as db:
-            for verdict in verdicts:
-                gate_results.add(db, verdict.to_dict(), now)
-    _print(verdicts, form, now.date())
-    exit_with_worst("fail" if verdict.blocked else "pass" for verdict in verdicts)
+        _record_results(results, store, now)
+    _print_results(results, form, now.date())
+    exit_with_worst("fail" if result.blocked else "pass" for result in results)
 
 
-def _judged(
-    given: list[str],
-    against: str | None,
-    mode: str | None,
-    reading: tuple[str | None, str | None],
+def _load_observed_consumers(store: str) -> dict[str, list[Consumer]]:
+    """Return the readers that audits have seen, by contract id."""
+    from contract_ops.store import gate_results
+    from contract_ops.store.database import Store
+
+    with Store(store).reading() as db:
+        return gate_results.load_observed_consumers(db)
+
+
+def _record_results(results: list[GateResult], store: str, now: datetime) -> None:
+    """Add the gate's results to the history."""
+    from contract_ops.store import gate_results
+    from contract_ops.store.database import Store
+
+    with Store(store).writing() as db:
+        for result in results:
+            gate_results.add(db, result.to_dict(), now)
+
+
+def _evaluate_changes(
+    sides: list[str],
+    git_ref: str | None,
+    *,
+    compatibility: str | None,
+    object_name: str | None,
+    dialect: str | None,
     today: date,
     observed: ObservedConsumerLookup,
 ) -> list[GateResult]:
+    """Load the old and the new side, and evaluate the change to each contract.
+
+    The old side is a git ref or a path. The new side is contracts or, after a path, a producer's schema.
+    """
     from contract_ops.contracts.interop.readers import is_schema_source
     from contract_ops.governance.gate import versions
     from contract_ops.governance.gate.policy import ContractChange
 
-    if against is not None:
-        return versions.evaluate_all(
-            *versions.load_from_git(against, [Path(each) for each in given]), today, mode, observed
-        )
-    if len(given) != 2:
+    if git_ref is not None:
+        old_and_new = versions.load_from_git(git_ref, [Path(side) for side in sides])
+        return versions.evaluate_all(*old_and_new, today, compatibility, observed)
+    if len(sides) != 2:
         raise ContractOpsError("name the two sides, as 'gate OLD NEW', or a git ref, as 'gate --against origin/main'")
-    old = versions.load_from_files([Path(given[0])])
-    if not is_schema_source(given[1]):
-        return versions.evaluate_all(old, versions.load_from_files([Path(given[1])]), today, mode, observed)
-    if len(old) != 1:
+    old_side, new_side = sides
+    old_contracts = versions.load_from_files([Path(old_side)])
+    if not is_schema_source(new_side):
+        new_contracts = versions.load_from_files([Path(new_side)])
+        return versions.evaluate_all(old_contracts, new_contracts, today, compatibility, observed)
+    if len(old_contracts) != 1:
         raise ContractOpsError(
-            f"a schema is compared with one contract, and {given[0]} holds {len(old)}; name its file"
+            f"a schema is compared with one contract, and {old_side} holds {len(old_contracts)}; name its file"
         )
     from contract_ops.contracts.interop.merge import overlay_schema  # most runs of the gate have no schema
 
-    new, remarks = overlay_schema(old[0], given[1], *reading)
+    old = old_contracts[0]
+    new, remarks = overlay_schema(old, new_side, object_name, dialect)
     for remark in remarks:
-        note(remark)
-    return [ContractChange(old[0], new, today, mode, observed_consumers=observed(old[0]), has_version=False).evaluate()]
+        print_note(remark)
+    change = ContractChange(old, new, today, compatibility, observed_consumers=observed(old), has_version=False)
+    return [change.evaluate()]
 
 
-def _print(verdicts: list[GateResult], form: GateFormat, today: date) -> None:
+def _print_results(results: list[GateResult], form: GateFormat, today: date) -> None:
+    """Print the gate's results. On a terminal the blocked contracts come last, where they stay in view."""
     if form is GateFormat.JSON:
-        for verdict in verdicts:
-            show_json(verdict.to_dict())
+        for result in results:
+            print_json(result.to_dict())
         return
     from contract_ops.governance.gate import render
     from contract_ops.reporting import ci
 
     if form is GateFormat.TABLE:
-        for verdict in sorted(verdicts, key=lambda each: (each.blocked, bool(each.changes))):
-            show(render.render_terminal(verdict))
+        for result in sorted(results, key=lambda result: (result.blocked, bool(result.changes))):
+            print_view(render.render_terminal(result))
     elif form is GateFormat.MARKDOWN:
-        print(render.render_markdown(verdicts, today), end="")
+        print(render.render_markdown(results, today), end="")
     else:
-        cases = [case for verdict in verdicts for case in render.to_ci_cases(verdict)]
+        cases = [case for result in results for case in render.to_ci_cases(result)]
         print(ci.render_github_annotations(cases) if form is GateFormat.GITHUB else ci.render_junit(cases), end="")

@@ -1,4 +1,4 @@
-"""`status`, `history`, `report`, `prune` and `copy-store`."""
+"""The commands that read and maintain the history store: `status`, `history`, `report`, `prune` and `copy-store`."""
 
 from __future__ import annotations
 
@@ -11,18 +11,21 @@ import typer
 
 from contract_ops.cli import options
 from contract_ops.cli.inputs import open_existing_store
-from contract_ops.cli.options import OutputFormat, note, show, show_json
+from contract_ops.cli.options import OutputFormat
+from contract_ops.cli.output import print_json, print_note, print_view
 from contract_ops.common.atomic_files import atomic_write, write_text
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import pluralize
 from contract_ops.reporting.terminal import join_safe_lines, render_history, render_status
 
-SHOWN_STOPS = 5
+MAX_SHOWN_BLOCKED_CHANGES = 5
 
 Last = Annotated[int | None, typer.Option("--last", metavar="N", min=1, help="Only this many of the newest reports.")]
 
 
 class StatusFormat(StrEnum):
+    """The values of `--format` for `status`, which can also print metrics."""
+
     TABLE = "table"
     JSON = "json"
     OPENMETRICS = "openmetrics"
@@ -36,27 +39,28 @@ def status(
     """Show each contract's health, from its newest stored report."""
     from contract_ops.common.clock import parse_time
     from contract_ops.store import gate_results
-    from contract_ops.store import status as overview
+    from contract_ops.store.status import load_all
 
     now = parse_time(as_of, datetime.now(UTC))
     with open_existing_store(store).reading() as db:
-        standings = overview.load_all(db, now, now if as_of else None, with_days=False)
-        gate = gate_results.load_summary(db)
-    newest = {each.stream: each.report for each in standings if each.report}
+        statuses = load_all(db, now, now if as_of else None, with_days=False)
+        gate_summary = gate_results.load_summary(db)
+    newest = {contract.stream: contract.report for contract in statuses if contract.report}
     if form is StatusFormat.OPENMETRICS:
         from contract_ops.reporting.metrics import render_openmetrics
 
-        print(render_openmetrics(standings), end="")
+        print(render_openmetrics(statuses), end="")
     elif form is StatusFormat.JSON:
         for report in sorted(newest.values(), key=lambda report: report.as_of):
-            show_json(report.to_dict())
+            print_json(report.to_dict())
     else:
         if newest:
-            show(render_status(newest, now))
+            print_view(render_status(newest, now))
         else:
-            note("no contract had been evaluated by then")
-        stops = (f"  {stop.at:%Y-%m-%d} {stop.contract}: {stop.change}" for stop in gate.stops[-SHOWN_STOPS:])
-        print(join_safe_lines(["", gate.headline, *stops]))
+            print_note("no contract had been evaluated by then")
+        blocked_changes = gate_summary.stops[-MAX_SHOWN_BLOCKED_CHANGES:]
+        lines = [f"  {blocked.at:%Y-%m-%d} {blocked.contract}: {blocked.change}" for blocked in blocked_changes]
+        print(join_safe_lines(["", gate_summary.headline, *lines]))
 
 
 def history(
@@ -84,17 +88,17 @@ def history(
             )
         with open_existing_store(store).reading() as db, atomic_write(output) as partial:
             reports.export_parquet(db, find_history_key(db, name, server) if name else None, partial)
-        note(f"wrote {output}")
+        print_note(f"wrote {output}")
         return
     if not name:
         raise ContractOpsError("name a contract's id, which 'status' lists; or export them all with -o FILE.parquet")
     with open_existing_store(store).reading() as db:
-        found = reports.load_history(db, find_history_key(db, name, server), last)
+        stored_reports = reports.load_history(db, find_history_key(db, name, server), last)
     if form is OutputFormat.JSON:
-        for each in found:
-            show_json(each.to_dict())
+        for report in stored_reports:
+            print_json(report.to_dict())
     else:
-        show(render_history(found))
+        print_view(render_history(stored_reports))
 
 
 def report(output: options.Output = None, store: options.StoreOption = None, as_of: options.AsOf = None) -> None:
@@ -102,12 +106,13 @@ def report(output: options.Output = None, store: options.StoreOption = None, as_
     from contract_ops.common.clock import parse_time
     from contract_ops.monitor.html_report import build_html_report
 
-    now, history = parse_time(as_of, datetime.now(UTC)), open_existing_store(store)
+    now = parse_time(as_of, datetime.now(UTC))
+    history = open_existing_store(store)
     if output and output.resolve() == Path(history.location).resolve():
         raise ContractOpsError(f"{output} is the history itself; choose another file")
     write_text(build_html_report(history, now, now if as_of else None), output)
     if output:
-        note(f"wrote {output}")
+        print_note(f"wrote {output}")
 
 
 def prune(store: options.StoreOption = None) -> None:
@@ -124,20 +129,16 @@ def copy_store(
     target: Annotated[str, typer.Argument(metavar="TO", help="Another, which must be new or empty.")],
 ) -> None:
     """Copy a whole history to another file or database. Stop everything that uses it first."""
-    from contract_ops.store import outbox
-    from contract_ops.store.copy import copy_store
+    from contract_ops.store import copy, outbox
     from contract_ops.store.database import Store
 
-    old, new = Store(source), Store(target)
-    copied = copy_store(old, new)
-    with new.reading() as db:
-        waiting = len(outbox.load_pending(db))
-    print(
-        join_safe_lines(
-            [f"Copied {pluralize(copied['reports'], 'report')} and {pluralize(copied['incidents'], 'incident')}."]
-        )
-    )
-    note(
-        f"Point every worker at {new.location}, and run nothing more on {old.location}: "
-        f"each store would send the same alerts ({waiting} queued now) and reminders."
+    source_store = Store(source)
+    target_store = Store(target)
+    copied = copy.copy_store(source_store, target_store)
+    with target_store.reading() as db:
+        queued = len(outbox.load_pending(db))
+    print(f"Copied {pluralize(copied['reports'], 'report')} and {pluralize(copied['incidents'], 'incident')}.")
+    print_note(
+        f"Point every worker at {target_store.location}, and run nothing more on {source_store.location}: "
+        f"each store would send the same alerts ({queued} queued now) and reminders."
     )

@@ -1,4 +1,4 @@
-"""`incidents`, `ack`, `mute`, `accept` and `test-alert`."""
+"""The commands for incidents and their alerts: `incidents`, `ack`, `mute`, `accept` and `test-alert`."""
 
 from __future__ import annotations
 
@@ -12,27 +12,16 @@ import typer
 
 from contract_ops.cli import options
 from contract_ops.cli.inputs import load_contracts, open_existing_store
-from contract_ops.cli.options import OutputFormat, exit_with_worst, note, show, show_json
+from contract_ops.cli.options import OutputFormat
+from contract_ops.cli.output import exit_with_worst, print_json, print_note, print_view
 from contract_ops.reporting.incidents import incident_to_dict, render_incidents
 from contract_ops.reporting.terminal import join_safe_lines, safe_text, status_badge
 
 if TYPE_CHECKING:
+    from contract_ops.contracts.model import Contract
     from contract_ops.monitor.incident_actions import IncidentActions
 
 By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who is answering.", show_default="your login")]
-
-
-def _responder(name: str, store: str | None, server: str | None, as_of: str | None = None) -> IncidentActions:
-    from contract_ops.common.settings import load_settings
-    from contract_ops.monitor.incident_actions import IncidentActions
-
-    return IncidentActions(open_existing_store(store), load_settings(server=server), name, as_of)
-
-
-def _who(given: str | None) -> str:
-    with suppress(KeyError, OSError):  # a container's user may have no name
-        return given or getpass.getuser()
-    return "someone"
 
 
 def incidents(
@@ -44,25 +33,23 @@ def incidents(
 ) -> None:
     """List incidents, oldest first. Each has its time to acknowledge and to resolve."""
     from contract_ops.common.clock import parse_time
-    from contract_ops.store import incidents as stored
+    from contract_ops.store.incidents import load_active_mutes, load_all, load_unresolved
     from contract_ops.store.lookup import find_history_key
 
     now = parse_time(as_of, datetime.now(UTC))
     with open_existing_store(store).reading() as db:
-        wanted = name and find_history_key(db, name, None).contract
-        found = [
-            each
-            for each in (stored.load_unresolved if only_open else stored.load_all)(db)
-            if wanted in (None, each.stream.contract)
-        ]
-        mutes = {stream: stored.load_active_mutes(db, stream, now) for stream in {each.stream for each in found}}
+        contract_id = name and find_history_key(db, name, None).contract
+        stored = load_unresolved(db) if only_open else load_all(db)
+        listed = [incident for incident in stored if contract_id in (None, incident.stream.contract)]
+        history_keys = {incident.stream for incident in listed}
+        mutes = {history_key: load_active_mutes(db, history_key, now) for history_key in history_keys}
     if form is OutputFormat.JSON:
-        for each in found:
-            show_json(incident_to_dict(each, mutes[each.stream]))
-    elif found:
-        show(render_incidents(found, mutes))
+        for incident in listed:
+            print_json(incident_to_dict(incident, mutes[incident.stream]))
+    elif listed:
+        print_view(render_incidents(listed, mutes))
     else:
-        note("there are no incidents" + " open" * only_open)
+        print_note("there are no incidents open" if only_open else "there are no incidents")
 
 
 def ack(
@@ -73,7 +60,8 @@ def ack(
     as_of: options.AsOf = None,
 ) -> None:
     """Acknowledge a contract's open incident. That stops its reminders and its escalation."""
-    print(join_safe_lines([_responder(name, store, server, as_of).acknowledge(_who(by))]))
+    actions = _incident_actions(name, store, server, as_of)
+    print(join_safe_lines([actions.acknowledge(_user_name(by))]))
 
 
 def mute(
@@ -87,7 +75,8 @@ def mute(
     as_of: options.AsOf = None,
 ) -> None:
     """Hold back a contract's alerts for a time. Its checks still run and are recorded."""
-    print(join_safe_lines([_responder(name, store, server, as_of).mute(rule, length, reason, _who(by))]))
+    actions = _incident_actions(name, store, server, as_of)
+    print(join_safe_lines([actions.mute(rule, length, reason, _user_name(by))]))
 
 
 def accept(
@@ -101,7 +90,8 @@ def accept(
     as_of: Annotated[str | None, typer.Option("--as-of", hidden=True)] = None,
 ) -> None:
     """Take the present distribution as the new normal."""
-    print(join_safe_lines(_responder(name, store, server, as_of).accept(field).splitlines()))
+    actions = _incident_actions(name, store, server, as_of)
+    print(join_safe_lines(actions.accept(field).splitlines()))
 
 
 def test_alert(
@@ -122,11 +112,32 @@ def test_alert(
 
     settings = load_settings()
     contracts, statuses = load_contracts(paths) if paths else ((), [])
-    named = [each for c in contracts for each in (c.channel, c.alerting.escalate_to, *(u.channel for u in c.consumers))]
-    channels = [*(channel or ()), *named] or [settings.fallback_channel]
-    for health, text in check_slack_setup(
-        settings, [each for each in dict.fromkeys(channels) if each and not is_user_or_group(each)]
-    ):
-        show(status_badge(health) + safe_text(f"  {text}"))
+    recipients: list[str | None] = list(channel or ())
+    for contract in contracts:
+        recipients += _recipients_of(contract)
+    distinct_recipients = dict.fromkeys(recipients or [settings.fallback_channel])
+    channels = [recipient for recipient in distinct_recipients if recipient and not is_user_or_group(recipient)]
+    for health, text in check_slack_setup(settings, channels):
+        print_view(status_badge(health) + safe_text(f"  {text}"))
         statuses.append(health)
     exit_with_worst(statuses)
+
+
+def _recipients_of(contract: Contract) -> list[str | None]:
+    """Return where a contract's alerts, its escalations and its consumers' alerts go, with None for any not set."""
+    return [contract.channel, contract.alerting.escalate_to, *(consumer.channel for consumer in contract.consumers)]
+
+
+def _incident_actions(name: str, store: str | None, server: str | None, as_of: str | None) -> IncidentActions:
+    """Return the actions on the incidents of the contract with this id, in a store that must exist."""
+    from contract_ops.common.settings import load_settings
+    from contract_ops.monitor.incident_actions import IncidentActions
+
+    return IncidentActions(open_existing_store(store), load_settings(server=server), name, as_of)
+
+
+def _user_name(given: str | None) -> str:
+    """Return the name to record for an action: the one that was given, or else the user's login."""
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return given or getpass.getuser()
+    return "someone"

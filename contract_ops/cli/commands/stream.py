@@ -1,4 +1,4 @@
-"""`stream`."""
+"""The `stream` command, which splits a Kafka topic as `split` does a batch."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.options import OutputFormat, note, show_json
+from contract_ops.cli.options import OutputFormat
+from contract_ops.cli.output import print_json, print_note
 from contract_ops.common.formatting import pluralize
 
 if TYPE_CHECKING:
     from contract_ops.boundary.kafka.relay import RelayCounts
 
-PROGRESS_SECONDS = 10
+PROGRESS_INTERVAL_SECONDS = 10
 
 
 def stream(
@@ -50,7 +51,7 @@ def stream(
     from contract_ops.common.settings import load_settings
     from contract_ops.contracts.loader import load
 
-    route = RelayOptions(
+    relay_options = RelayOptions(
         accepted=accepted,
         rejected=rejected,
         server=load_settings(server=server).server,
@@ -60,39 +61,45 @@ def stream(
         batch_seconds=batch_ms / 1000,
         drain=drain,
     )
-    said = time.monotonic()
+    last_printed_at = time.monotonic()
 
-    def progress(tally: RelayCounts) -> None:
-        nonlocal said
-        if time.monotonic() - said >= PROGRESS_SECONDS:
-            said = time.monotonic()
-            note(_in_words(tally))
+    def print_progress(counts: RelayCounts) -> None:
+        nonlocal last_printed_at
+        if time.monotonic() - last_printed_at >= PROGRESS_INTERVAL_SECONDS:
+            last_printed_at = time.monotonic()
+            print_note(_format_counts(counts))
 
-    with _stopped_by_signals() as stop:
-        tally = relay(load(path), route, stop, progress)
+    with _stop_on_signals() as stop:
+        counts = relay(load(path), relay_options, stop, print_progress)
     if form is OutputFormat.JSON:
-        show_json(asdict(tally))
+        print_json(asdict(counts))
     else:
-        print(_in_words(tally))
+        print(_format_counts(counts))
 
 
-def _in_words(tally: RelayCounts) -> str:
-    tombstones = f" ({pluralize(tally.tombstones, 'tombstone')})" if tally.tombstones else ""
-    return f"{pluralize(tally.rows, 'message')}: {tally.accepted:,} accepted{tombstones}, {tally.rejected:,} rejected"
+def _format_counts(counts: RelayCounts) -> str:
+    """Return the numbers of accepted and rejected messages as one line."""
+    tombstones = f" ({pluralize(counts.tombstones, 'tombstone')})" if counts.tombstones else ""
+    return (
+        f"{pluralize(counts.rows, 'message')}: {counts.accepted:,} accepted{tombstones}, {counts.rejected:,} rejected"
+    )
 
 
 @contextmanager
-def _stopped_by_signals() -> Iterator[Event]:
-    """The first signal lets the batch finish. The second ends the process, which loses nothing either."""
+def _stop_on_signals() -> Iterator[Event]:
+    """Yield an event that SIGINT or SIGTERM sets, which lets the present batch finish.
+
+    The same signal a second time ends the process, which loses no message either.
+    """
     stop = Event()
 
     def handle(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
         stop.set()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous_handlers = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield stop
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

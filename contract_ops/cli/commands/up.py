@@ -1,4 +1,4 @@
-"""`up` and `demo`."""
+"""The commands that start Dagster on this machine: `up` and `demo`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import typer
 
 from contract_ops.cli import options
 from contract_ops.cli.inputs import load_contracts
-from contract_ops.cli.options import note, show
+from contract_ops.cli.output import print_note, print_view
 from contract_ops.reporting.terminal import render_status
 
 DEFAULT_PORT = 3000
@@ -27,8 +27,8 @@ def up(
     from contract_ops.common.settings import load_settings
     from contract_ops.orchestration.dev_server import DevServer
 
-    load_contracts(paths)
-    DevServer(paths or [], load_settings(store=store, server=server), port).serve(note)
+    load_contracts(paths)  # prints the errors of any that do not load, before Dagster starts
+    DevServer(paths or [], load_settings(store=store, server=server), port).serve(print_note)
 
 
 def demo(
@@ -37,28 +37,32 @@ def demo(
 ) -> None:
     """Build a sample workspace, and open it in Dagster. Its alerts are printed, never sent."""
     from contract_ops.cli.demo import workspace
+
+    folder = workspace.choose_folder()
+    now = datetime.now(UTC)
+    print_note(f"Building the sample workspace in {folder.resolve()}\n")
+    folder.mkdir(exist_ok=True)
+    os.chdir(folder)
+    settings = workspace.demo_settings(f"http://127.0.0.1:{port}")
+    contract_paths = workspace.build(settings, now)
+    _print_health(settings.store, workspace.SERVER, now)
+    print_note(f"\nTo see which promises to renegotiate, run this in {Path.cwd()}:")
+    print_note(f"  contract-ops audit --queries {workspace.QUERY_LOG}")
+    if ui:
+        from contract_ops.orchestration.dev_server import DevServer
+
+        DevServer(contract_paths, settings, port, home="dagster-demo").serve(print_note, run_first=True)
+
+
+def _print_health(store: str, server: str, now: datetime) -> None:
+    """Print the status and the incidents of the contracts on one server."""
     from contract_ops.reporting.incidents import render_incidents
     from contract_ops.store import incidents, reports
     from contract_ops.store.database import Store
 
-    folder, now = workspace.choose_folder(), datetime.now(UTC)
-    note(f"Building the sample workspace in {folder.resolve()}\n")
-    folder.mkdir(exist_ok=True)
-    os.chdir(folder)
-    settings = workspace.settings(f"http://127.0.0.1:{port}")
-    contracts = workspace.build(settings, now)
-    with Store(settings.store).reading() as db:
-        show(
-            render_status(
-                {s: report for s, report in reports.load_newest(db).items() if s.server == workspace.SERVER}, now
-            )
-        )
-        ours = [each for each in incidents.load_all(db) if each.stream.server == workspace.SERVER]
+    with Store(store).reading() as db:
+        newest_reports = {key: report for key, report in reports.load_newest(db).items() if key.server == server}
+        print_view(render_status(newest_reports, now))
+        server_incidents = [incident for incident in incidents.load_all(db) if incident.stream.server == server]
         print()
-        show(render_incidents(ours, {each.stream: [] for each in ours}))
-    note(f"\nTo see which promises to renegotiate, run this in {Path.cwd()}:")
-    note(f"  contract-ops audit --queries {workspace.QUERY_LOG}")
-    if ui:
-        from contract_ops.orchestration.dev_server import DevServer
-
-        DevServer(contracts, settings, port, home="dagster-demo").serve(note, run_first=True)
+        print_view(render_incidents(server_incidents, {incident.stream: [] for incident in server_incidents}))

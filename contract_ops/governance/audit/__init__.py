@@ -1,1 +1,1 @@
-"""Weigh a contract's promises against what is delivered and what is used."""
+"""Audit a contract: compare its rules and SLAs with what is delivered and what is used, and recommend changes."""

@@ -1,14 +1,15 @@
-"""Apply an audit's first phase to the contract's file, with its comments kept."""
+"""Apply the first phase of an audit to the contract's file, keeping its comments and its layout."""
 
 from __future__ import annotations
 
 import io
 import json
+import math
 import shutil
 from collections.abc import Sequence
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
@@ -18,128 +19,202 @@ from contract_ops.common.atomic_files import atomic_write
 from contract_ops.common.encoding import detect_encoding
 from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.contracts.loader import load
-from contract_ops.contracts.model import Consumer, Contract
+from contract_ops.contracts.model import Consumer, Contract, Field, Table
 from contract_ops.contracts.thresholds import NONE_ALLOWED, OPERATORS
 from contract_ops.governance.audit.findings import Audit, Recommendation
 from contract_ops.governance.gate import policy
-from contract_ops.rules.rule import MeasureKind
+from contract_ops.rules.rule import MeasureKind, Rule
+
+_MAX_LINE_WIDTH = 4096  # wide enough that no line of the file is folded
 
 
-def apply(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.GateResult | None:
-    """Returns the gate's verdict on what was written, or None if the first phase is empty."""
+class _EditTarget(NamedTuple):
+    """The YAML mapping that a recommendation changes."""
 
-    contract, first = audit.contract, [each for each in audit.recommendations if each.phase == 1]
-    if not first:
-        return None
-    content = contract.path.read_bytes()
-    text = content.decode(detect_encoding(content)).lstrip("\ufeff")
-    yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 4096
-    yaml.brace_single_entry_mapping_in_flow_sequence = True  # or [{value: a}] would be written as [value: a]
-    _, indent, offset = load_yaml_guess_indent(text)
-    yaml.indent(mapping=2, sequence=indent or 4, offset=offset or 0)
-    document = yaml.load(text.replace("\r\n", "\n"))
-    if "apiVersion" not in document:
-        raise ContractOpsError(f"{contract.path} is in the short form; rewrite it with 'import' first")
-    edits = [(proposal, *_nodes(document, contract, proposal)) for proposal in first]  # before any list is changed
-    for proposal, node, siblings in edits:
-        _edit(proposal, node, siblings, today, contract.change_policy.notice_period)
+    node: Any
+    siblings: Any = None  # for a field, the `properties` list that it is in
 
-    def judged(partial: Path) -> policy.GateResult:
-        written = io.StringIO()
-        if contract.path.suffix.lower() == ".json":
-            print(json.dumps(document, indent=2, ensure_ascii=False), file=written)
+
+class _EditableFile:
+    """A contract's file as a YAML `document` that can be edited, and written back in the file's own style."""
+
+    def __init__(self, path: Path) -> None:
+        content = path.read_bytes()
+        text = content.decode(detect_encoding(content)).lstrip("\ufeff")
+        self._is_json = path.suffix.lower() == ".json"
+        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._yaml = YAML()
+        self._yaml.preserve_quotes = True
+        self._yaml.width = _MAX_LINE_WIDTH
+        self._yaml.brace_single_entry_mapping_in_flow_sequence = True  # or [{value: a}] would become [value: a]
+        _, indent, offset = load_yaml_guess_indent(text)
+        self._yaml.indent(mapping=2, sequence=indent or 4, offset=offset or 0)
+        self.document = self._yaml.load(text.replace("\r\n", "\n"))
+
+    def write(self, path: Path) -> None:
+        """Write the document to `path`, in UTF-8."""
+        text = io.StringIO()
+        if self._is_json:
+            print(json.dumps(self.document, indent=2, ensure_ascii=False), file=text)
         else:
-            yaml.dump(document, written)
-        partial.write_text(written.getvalue(), encoding="utf-8", newline="\r\n" if "\r\n" in text else "\n")
-        try:
-            return policy.ContractChange(contract, load(partial), today, observed_consumers=observed).evaluate()
-        except ContractError as error:
-            raise ContractOpsError(
-                f"{contract.path} would no longer load ({error.problems[0].message}); make the changes by hand"
-            ) from None
+            self._yaml.dump(self.document, text)
+        path.write_text(text.getvalue(), encoding="utf-8", newline=self._newline)
 
+
+def apply_first_phase(audit: Audit, today: date, observed: Sequence[Consumer]) -> policy.GateResult | None:
+    """Rewrite the contract's file with the first phase's changes and a new version, and return the gate's result.
+
+    Returns None if the first phase is empty. The file is written even if the gate blocks the change. It stays as it
+    was if the edit cannot be made safely, which raises `ContractOpsError`.
+    """
+    contract = audit.contract
+    recommendations = [recommendation for recommendation in audit.recommendations if recommendation.phase == 1]
+    if not recommendations:
+        return None
+    file = _EditableFile(contract.path)
+    if "apiVersion" not in file.document:
+        raise ContractOpsError(f"{contract.path} is in the short form; rewrite it with 'import' first")
+    _edit_document(file.document, contract, recommendations, today)
     with atomic_write(contract.path) as partial:
-        document["version"] = policy.bump_version(contract.version, judged(partial).bump)
-        verdict = judged(partial)
-        _refuse_side_effects(verdict, first)
+        file.write(partial)
+        needed_bump = _run_gate(contract, partial, today, observed).bump
+        file.document["version"] = policy.bump_version(contract.version, needed_bump)
+        file.write(partial)
+        result = _run_gate(contract, partial, today, observed)
+        _check_no_side_effects(result, recommendations)
         shutil.copymode(contract.path, partial)
-    return verdict
+    return result
 
 
-def _refuse_side_effects(verdict: policy.GateResult, proposals: Sequence[Recommendation]) -> None:
-    """An edit to a YAML anchor changes every place that refers to it."""
-    meant = {(each.object, each.field) for each in proposals}
-    for finding in verdict.changes:
-        if finding.change.field and (finding.change.object, finding.change.field) not in meant:
+def _run_gate(contract: Contract, edited: Path, today: date, observed: Sequence[Consumer]) -> policy.GateResult:
+    """Return the gate's result for the change from a contract to its edited file."""
+    try:
+        return policy.ContractChange(contract, load(edited), today, observed_consumers=observed).evaluate()
+    except ContractError as error:
+        raise ContractOpsError(
+            f"{contract.path} would no longer load ({error.problems[0].message}); make the changes by hand"
+        ) from None
+
+
+def _check_no_side_effects(result: policy.GateResult, recommendations: Sequence[Recommendation]) -> None:
+    """Raise if another field has changed too, as an edit to a YAML anchor changes every place that refers to it."""
+    intended = {(recommendation.object, recommendation.field) for recommendation in recommendations}
+    for assessed in result.changes:
+        if assessed.change.field and (assessed.change.object, assessed.change.field) not in intended:
             raise ContractOpsError(
-                f"{verdict.contract.id}: {finding.subject} would change too, by a YAML anchor; edit it by hand"
+                f"{result.contract.id}: {assessed.subject} would change too, by a YAML anchor; edit it by hand"
             )
 
 
-def _nodes(document: Any, contract: Contract, proposal: Recommendation) -> tuple[Any, Any]:
-    """The mapping to change, and the list that it is in."""
-    rule = proposal.rule
+def _edit_document(document: Any, contract: Contract, recommendations: Sequence[Recommendation], today: date) -> None:
+    """Make each recommended change in the contract's document."""
+    # Targets are found by their indexes, so all are found before any list is changed.
+    targets = [_find_target(document, contract, recommendation) for recommendation in recommendations]
+    for recommendation, target in zip(recommendations, targets, strict=True):
+        if recommendation.rule:
+            _edit_rule(target.node, recommendation.rule, recommendation)
+        elif recommendation.action == "remove":
+            del target.siblings[_index_by_identity(target.siblings, target.node)]
+        elif recommendation.action == "promote":
+            _set_key(target.node, "required", True)
+        elif recommendation.action == "demote":
+            _deprecate_field(target.node, today, contract.change_policy.notice_period)
+
+
+def _find_target(document: Any, contract: Contract, recommendation: Recommendation) -> _EditTarget:
+    """Return the SLA, the field or the quality rule of the document that a recommendation changes."""
+    rule = recommendation.rule
     if rule and rule.kind is MeasureKind.FRESHNESS:
-        return document["slaProperties"][next(i for i, each in enumerate(contract.slas) if each is rule.argument)], None
-    table = contract.table(proposal.object or "")
-    node, siblings, above = document["schema"][contract.tables.index(table)], None, None
-    for field in (table.find(proposal.field) or ()) if proposal.field else ():
-        if above and above.type != "object":
-            node = node["map"][("key", "value")[above.members.index(field)]] if above.type == "map" else node["items"]
-        else:
+        return _EditTarget(document["slaProperties"][_index_by_identity(contract.slas, rule.argument)])
+    table = contract.table(recommendation.object or "")
+    field_path = table.find(recommendation.field) if recommendation.field else None
+    target = _find_field(document["schema"][contract.tables.index(table)], table, field_path or ())
+    if not rule or rule.name == "required":
+        return target
+    owner = field_path[-1] if field_path else table
+    return _EditTarget(target.node["quality"][_quality_index(owner, rule)])
+
+
+def _find_field(table_node: Any, table: Table, field_path: Sequence[Field]) -> _EditTarget:
+    """Follow a field path down from its object's node. An empty path gives the object itself."""
+    node = table_node
+    siblings = None
+    parent: Field | None = None
+    for field in field_path:
+        if parent is None or parent.type == "object":
             siblings = node["properties"]
-            node = siblings[(above.members if above else table.fields).index(field)]
-        above = field
-    if rule and rule.name != "required":
-        own = (above or table).quality
-        alike = (
-            (q.kind, q.id, q.line, q.limit or NONE_ALLOWED) == (rule.name, rule.declared_id, rule.line, rule.limit)
-            for q in own
-        )
-        node = node["quality"][list(alike).index(True)]
-    return node, siblings
+            node = siblings[(parent.members if parent else table.fields).index(field)]
+        elif parent.type == "map":
+            node = node["map"][("key", "value")[parent.members.index(field)]]
+        else:
+            node = node["items"]
+        parent = field
+    return _EditTarget(node, siblings)
 
 
-def _edit(proposal: Recommendation, node: Any, siblings: Any, today: date, notice: timedelta) -> None:
-    rule, limit = proposal.rule, [int(each) if each == int(each) else each for each in proposal.limit]
-    if rule is None:
-        if proposal.action == "remove":
-            del siblings[next(index for index, each in enumerate(siblings) if each is node)]
-            return
-        if proposal.action == "promote" or "required" in node:
-            _put(node, "required", proposal.action == "promote")
-        if proposal.action == "demote":
-            dates = {"deprecatedOn": today, "sunsetOn": today + timedelta(days=-(-notice // timedelta(days=1)))}
-            life = {"stage": "deprecated", **{key: DoubleQuotedScalarString(str(day)) for key, day in dates.items()}}
-            others = [each for each in node.get("customProperties", ()) if each.get("property") != "lifecycle"]
-            _put(node, "customProperties", [*others, {"property": "lifecycle", "value": life}])
-    elif proposal.action == "demote":
-        _put(node, "severity", "warning")
+def _quality_index(owner: Table | Field, rule: Rule) -> int:
+    """Return the index of the entry in an object's or a field's `quality` list that a rule was planned from."""
+    entries = [(entry.kind, entry.id, entry.line, entry.limit or NONE_ALLOWED) for entry in owner.quality]
+    return entries.index((rule.name, rule.declared_id, rule.line, rule.limit))
+
+
+def _index_by_identity(items: Sequence[object], wanted: object) -> int:
+    """Return the index of this very item, where `list.index` might find an equal one before it."""
+    return next(index for index, item in enumerate(items) if item is wanted)
+
+
+def _deprecate_field(node: Any, today: date, notice_period: timedelta) -> None:
+    """Make a field optional and deprecated, with its sunset on the first whole day after the notice period."""
+    if "required" in node:
+        node["required"] = False
+    sunset = today + timedelta(days=math.ceil(notice_period / timedelta(days=1)))
+    lifecycle = {
+        "stage": "deprecated",
+        "deprecatedOn": DoubleQuotedScalarString(str(today)),
+        "sunsetOn": DoubleQuotedScalarString(str(sunset)),
+    }
+    others = [custom for custom in node.get("customProperties", ()) if custom.get("property") != "lifecycle"]
+    _set_key(node, "customProperties", [*others, {"property": "lifecycle", "value": lifecycle}])
+
+
+def _edit_rule(node: Any, rule: Rule, recommendation: Recommendation) -> None:
+    """Make a rule a warning, or give it the recommended limit. A `required` field gets a limit on its nulls."""
+    limit = [int(bound) if bound == int(bound) else bound for bound in recommendation.limit]  # 5, and not 5.0
+    if recommendation.action == "demote":
+        _set_key(node, "severity", "warning")
     elif rule.kind is MeasureKind.FRESHNESS:
-        hours, minutes = divmod(int(limit[0]) // 60, 60)
-        _put(node, "value", hours * 60 + minutes if minutes else hours)
-        _put(node, "unit", "min" if minutes else "h")
+        _set_duration(node, seconds=int(limit[0]))
     elif rule.name == "required":
         node["required"] = False
-        _put(
-            node,
-            "quality",
-            [*node.get("quality", ()), {"metric": "nullValues", "unit": "percent", "mustBeLessOrEqualTo": limit[0]}],
-        )
+        null_limit = {"metric": "nullValues", "unit": "percent", "mustBeLessOrEqualTo": limit[0]}
+        _set_key(node, "quality", [*node.get("quality", ()), null_limit])
+    elif rule.kind is MeasureKind.ROW_COUNT:
+        _set_operator(node, "mustBeBetween", limit)
     else:
-        operator, bound = (
-            ("mustBeBetween", limit) if rule.kind is MeasureKind.ROW_COUNT else ("mustBeLessOrEqualTo", limit[0])
-        )
-        _put(node, operator, bound)
-        for other in OPERATORS.keys() - {operator}:
-            node.pop(other, None)
-        if rule.kind is not MeasureKind.ROW_COUNT:
-            _put(node, "unit", "percent")
+        _set_operator(node, "mustBeLessOrEqualTo", limit[0])
+        _set_key(node, "unit", "percent")
 
 
-def _put(node: Any, key: str, value: Any) -> None:
-    """A new key goes second: after the last, it would follow the comment that begins the next section."""
+def _set_duration(sla_node: Any, seconds: int) -> None:
+    """Set an SLA's value, in hours if it is a whole number of them and otherwise in minutes."""
+    minutes = seconds // 60
+    value, unit = (minutes, "min") if minutes % 60 else (minutes // 60, "h")
+    _set_key(sla_node, "value", value)
+    _set_key(sla_node, "unit", unit)
+
+
+def _set_operator(quality_node: Any, operator: str, bound: object) -> None:
+    """Give a quality rule this operator and bound, in place of any other."""
+    _set_key(quality_node, operator, bound)
+    for other in OPERATORS.keys() - {operator}:
+        quality_node.pop(other, None)
+
+
+def _set_key(node: Any, key: str, value: Any) -> None:
+    """Set a key of a YAML mapping.
+
+    A new key goes second. After the last, it would follow the comment that begins the next section.
+    """
     if key in node:
         node[key] = value
     else:

@@ -1,4 +1,8 @@
-"""Which fields of a contract a query reads, through aliases, CTEs, subqueries and stars."""
+"""Find which fields of a contract a SQL query reads, and which of them it joins, filters or groups by.
+
+This module finds the places where a query uses a column, and `column_lineage` traces each back to its fields. What
+cannot be analysed counts as possibly read, so that no field is called unused by mistake.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +19,12 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
-from contract_ops.contracts.model import Contract, Table, iter_field_paths
+from contract_ops.contracts.model import Contract, iter_field_paths
+from contract_ops.governance.audit.column_lineage import ColumnLineage, ColumnName, column_name
 from contract_ops.governance.audit.findings import FieldKey
 
-Parts = tuple[str, ...]  # of a column's name, in lower case: a table, the column and its members, as far as given
-
-_DECIDING = (exp.Where, exp.Join, exp.Group, exp.Having, exp.Qualify)
-_KNOWN = (
+_CRITICAL_CLAUSES = (exp.Where, exp.Join, exp.Group, exp.Having, exp.Qualify)
+_UNDERSTOOD_STATEMENTS = (
     exp.Query,
     exp.DML,
     exp.DDL,
@@ -33,256 +36,252 @@ _KNOWN = (
     exp.Semicolon,
     exp.Summarize,
 )
-_UNNAMED = (exp.Columns, exp.PositionalColumn, exp.TableFromRows)  # which read columns or tables that they do not name
-_MACRO = re.compile(r"(?<!')\{\{(?!-?\s*(?:ref|source|config|var|this)\b)")  # of a model that is not compiled
-_DEEPEST = 60  # scopes; a recursive CTE leads back to itself
+# These read columns or tables that they do not name.
+_NAMELESS_READS = (exp.Columns, exp.PositionalColumn, exp.TableFromRows)
+# A macro in a dbt model that is not compiled, which may expand to any column.
+_UNEXPANDED_MACRO = re.compile(r"(?<!')\{\{(?!-?\s*(?:ref|source|config|var|this)\b)")
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot parse is counted and shown instead
 
 
 @dataclass
-class Reading:
+class QueryAnalysis:
+    """What one query reads of one contract."""
+
     read: set[FieldKey] = field(default_factory=set)
-    critical: set[FieldKey] = field(default_factory=set)  # in a join, a filter or a grouping
-    maybe: set[FieldKey] = field(default_factory=set)  # mentioned by what could not be understood
-    understood: bool = True
+    critical: set[FieldKey] = field(default_factory=set)  # read in a join, a filter or a grouping
+    possibly_read: set[FieldKey] = field(default_factory=set)  # mentioned by what could not be understood
+    is_understood: bool = True
 
 
 def check_dialect(dialect: str | None) -> None:
-    known = [each.value for each in sqlglot.Dialects if each.value]
+    """Raise `ContractOpsError` if sqlglot has no SQL dialect of this name."""
+    known = [member.value for member in sqlglot.Dialects if member.value]
     if dialect and dialect not in known:
         raise ContractOpsError(f"unknown dialect {quote_value(dialect)}; {suggest_alternative(dialect, known)}")
 
 
-def readings(contracts: Sequence[Contract], texts: Iterable[str], dialect: str | None) -> list[dict[str, Reading]]:
-    """For each contract, what each of these queries reads. Each is parsed once, and its tree is not kept."""
+def analyze_queries(
+    contracts: Sequence[Contract], texts: Iterable[str], dialect: str | None
+) -> list[dict[str, QueryAnalysis]]:
+    """Return, for each contract, what each query reads of it, by the query's text.
+
+    A query that parses and names none of a contract's objects is left out for that contract. Each query is parsed
+    once, and its tree is not kept.
+    """
     resolvers = [ColumnResolver(contract) for contract in contracts]
-    found: list[dict[str, Reading]] = [{} for _ in contracts]
+    analyses: list[dict[str, QueryAnalysis]] = [{} for _ in contracts]
     for text in dict.fromkeys(texts):
-        composed = unicodedata.normalize("NFC", text)
-        statements, lowered = parse_statements(composed, dialect), composed.lower()
-        for resolver, own in zip(resolvers, found, strict=True):
-            if statements is None or any(name in lowered for name in resolver.tables):
-                own[text] = resolver.reading(composed, statements)
-    return found
+        normalized = unicodedata.normalize("NFC", text)
+        lower_case = normalized.lower()
+        statements = parse_statements(normalized, dialect)
+        for resolver, of_contract in zip(resolvers, analyses, strict=True):
+            if statements is None or any(name in lower_case for name in resolver.lineage.tables_by_name):
+                of_contract[text] = resolver.analyze(normalized, statements)
+    return analyses
 
 
 def parse_statements(text: str, dialect: str | None) -> list[Any] | None:
+    """Return the syntax tree of each statement in the text, or None if it cannot be parsed."""
     try:
-        return [each for each in sqlglot.parse(text, read=dialect) if each]
+        return [statement for statement in sqlglot.parse(text, read=dialect) if statement]
     except (sqlglot.errors.SqlglotError, RecursionError):
         return None
 
 
 class ColumnResolver:
+    """Analyses queries against one contract."""
+
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
-        self.tables = {
-            name.lower().rpartition(".")[2]: t for t in contract.tables for name in (t.name, t.physical_name)
-        }
-        self.schemas = {
-            str(s.settings[key]).lower() for s in contract.servers for key in ("schema", "dataset") if key in s.settings
-        }
+        self.lineage = ColumnLineage(contract)
 
-    def reading(self, text: str, statements: list[Any] | None) -> Reading:
-        found = Reading(understood=statements is not None)
-        blind = bool(_MACRO.search(text)) or any(each.find(*_UNNAMED) for each in statements or ())
+    def analyze(self, text: str, statements: list[Any] | None) -> QueryAnalysis:
+        """Return what a query reads, given its text and what `parse_statements` made of it."""
+        analysis = QueryAnalysis(is_understood=statements is not None)
+        statements = statements or []
+        hides_columns = _hides_columns(text, statements)
         try:
-            for statement in statements or ():
-                self._read(statement, found)
+            for statement in statements:
+                self._analyze_statement(statement, analysis)
         except (sqlglot.errors.SqlglotError, RecursionError):
-            found.understood = False
-        if blind or not found.understood:
-            found.maybe |= set(self._mentioned(text, everything=blind or "*" in text))
-            found.understood = False
-        return found
+            analysis.is_understood = False
+        if hides_columns or not analysis.is_understood:
+            analysis.possibly_read.update(self._mentioned_fields(text, whole_tables=hides_columns or "*" in text))
+            analysis.is_understood = False
+        return analysis
 
-    def _mentioned(self, text: str, everything: bool) -> Iterator[FieldKey]:
+    def _mentioned_fields(self, text: str, whole_tables: bool) -> Iterator[FieldKey]:
+        """Yield the fields whose names occur in the text and, with `whole_tables`, all those of objects that do."""
         words = set(re.findall(r"\w+", text.lower()))
 
-        def has(name: str) -> bool:
+        def is_mentioned(name: str) -> bool:
             return bool(name) and set(re.findall(r"\w+", name.lower())) <= words
 
-        whole = [table for name, table in self.tables.items() if everything and has(name)]
+        mentioned_tables = [table for name, table in self.lineage.tables_by_name.items() if is_mentioned(name)]
         for table in self.contract.tables:
-            for *_, each in iter_field_paths(table.fields):
-                if table in whole or has(each.name) or has(each.column):
-                    yield table.name, each.path
+            is_read_whole = whole_tables and table in mentioned_tables
+            for *_, leaf in iter_field_paths(table.fields):
+                if is_read_whole or is_mentioned(leaf.name) or is_mentioned(leaf.column):
+                    yield table.name, leaf.path
 
-    def _read(self, statement: Any, found: Reading) -> None:
+    def _analyze_statement(self, statement: Any, analysis: QueryAnalysis) -> None:
+        """Add what one statement reads to the analysis. Its identifiers are changed to lower case."""
         for identifier in statement.find_all(exp.Identifier):  # sqlglot would not take S for the CTE s
             identifier.set("this", identifier.name.lower())
-        scopes = {id(s.expression): s for s in traverse_scope(statement) if isinstance(s.expression, exp.Select)}
-        for scope in scopes.values():
-            for parts, decides in self._mentions(scope):
-                names = set(self._resolve(scope, parts, 0))
-                found.read |= names
-                found.critical |= names if decides else set()
-            found.read |= set(self._read_whole(scope))
-            found.maybe |= set(self._correlated(scope))
-        self._outside_selects(statement, scopes, found)
-
-    def _outside_selects(self, statement: Any, followed: Container[int], found: Reading) -> None:
-        """Writing to a table is no use of it. Copying it is, and so may the filter of an UPDATE or a DELETE be."""
-        target = statement.this.this if isinstance(statement.this, exp.Schema) else statement.this
-        loose = [t for t in statement.find_all(exp.Table) if self._ours(t) and id(t.parent_select) not in followed]
-        copies_out = isinstance(statement, exp.Copy) and not statement.args.get("kind")
-        exports = copies_out or isinstance(statement, exp.Summarize)
-        for table in loose:
-            if exports or (table is not target and isinstance(statement, exp.Copy | exp.Create)):
-                found.read |= set(self._in(table, None, 0))
-            elif table is not target:
-                found.understood = False
-            elif clause := statement.args.get("where") or statement.args.get("on"):
-                columns = (each for each in clause.find_all(exp.Column) if not each.find_ancestor(exp.Select))
-                found.maybe |= {name for each in columns for name in self._in(table, (each.name,), 0)}
+        scopes_by_select_id = {
+            id(scope.expression): scope
+            for scope in traverse_scope(statement)
+            if isinstance(scope.expression, exp.Select)
+        }
+        for scope in scopes_by_select_id.values():
+            self._analyze_select(scope, analysis)
+        for table in self._tables_outside_selects(statement, scopes_by_select_id):
+            self._analyze_table_outside_select(statement, table, analysis)
         has_body = isinstance(statement, exp.Create) and statement.kind in ("FUNCTION", "PROCEDURE")
-        if has_body or not isinstance(statement, _KNOWN):
-            found.understood = False
+        if has_body or not isinstance(statement, _UNDERSTOOD_STATEMENTS):
+            analysis.is_understood = False
 
-    def _mentions(self, scope: Scope) -> Iterator[tuple[Parts, bool]]:
-        select: Any = scope.expression
-        for column in (each for each in _own(select, exp.Column) if not each.is_star):
-            clause = column.find_ancestor(*_DECIDING, exp.Exists, exp.CTE, exp.From)
-            joined = isinstance(clause, exp.Join) and any(each is column for each in clause.this.find_all(exp.Column))
-            if not (isinstance(column.parent, exp.Star) and column.arg_key in ("except", "except_")):
-                yield _parts(column), isinstance(clause, _DECIDING) and not joined
-        for join in select.args.get("joins") or ():
-            yield from (((each.name.lower(),), True) for each in join.args.get("using") or ())
-        if group := select.args.get("group"):
-            numbers = {int(each.name) for each in group.expressions if each.is_int}
-            for number, shown in enumerate(select.expressions, 1):
-                if number in numbers or (group.args.get("all") and not shown.find(exp.AggFunc)):
-                    yield from ((_parts(column), True) for column in shown.find_all(exp.Column))
+    def _analyze_select(self, scope: Scope, analysis: QueryAnalysis) -> None:
+        """Add what one SELECT reads to the analysis, apart from its subqueries, which have scopes of their own."""
+        for name, is_critical in _column_uses(scope.expression):
+            fields = self.lineage.resolve(scope, name)
+            analysis.read.update(fields)
+            if is_critical:
+                analysis.critical.update(fields)
+        analysis.read.update(self._fields_read_by_stars(scope) + self._fields_read_implicitly(scope))
+        analysis.possibly_read.update(self._possibly_correlated_fields(scope))
 
-    def _read_whole(self, scope: Scope) -> Iterator[FieldKey]:
-        """A star reads all that it stands for, unless it only hands columns, by name, to a query that picks some."""
-        select: Any = scope.expression
-        holder = select.find_ancestor(exp.With, exp.From, exp.Join)
-        picked = (
-            (scope.is_cte or scope.is_derived_table) and holder and isinstance(holder.parent, exp.Query | exp.Insert)
-        )
-        by_name = picked and not (scope.outer_columns or select.args.get("distinct"))
-        hands_on = by_name or isinstance(select.parent, exp.Exists)
-        for star in _own(select, exp.Star):
-            shown = star.parent if isinstance(star.parent, exp.Column | exp.Dot) else star
-            counts = shown is star and isinstance(star.parent, exp.Count)
-            if not (counts or (hands_on and shown.parent is select)):
-                yield from self._star(scope, shown, None, 0)
-        natural = any(join.method == "NATURAL" for join in select.args.get("joins") or ())
+    def _fields_read_by_stars(self, scope: Scope) -> list[FieldKey]:
+        """Return all the fields behind the scope's stars, except in `count(*)` and where a star only passes them on."""
+        select = scope.expression
+        passes_columns_on = _only_passes_columns_on(scope)
+        fields = []
+        for star in _own_nodes(select, exp.Star):
+            selected = star.parent if isinstance(star.parent, exp.Column | exp.Dot) else star
+            if not (isinstance(star.parent, exp.Count) or (passes_columns_on and selected.parent is select)):
+                fields += self.lineage.resolve_star(scope, selected, None)
+        return fields
+
+    def _fields_read_implicitly(self, scope: Scope) -> list[FieldKey]:
+        """Return all the fields of each source that is in a natural join, is pivoted, or has its columns renamed."""
+        has_natural_join = any(join.method == "NATURAL" for join in scope.expression.args.get("joins") or ())
+        fields = []
         for node, source in scope.selected_sources.values():
-            if natural or node.alias_column_names or node.args.get("pivots"):
-                yield from self._in(source, None, 0)
+            if has_natural_join or node.alias_column_names or node.args.get("pivots"):
+                fields += self.lineage.resolve_in_source(source, None)
+        return fields
 
-    def _correlated(self, scope: Scope) -> Iterator[FieldKey]:
-        """In `WHERE u.k = b`, under a query of ours, only the columns of u could show whose b is."""
-        for column in _own(scope.expression, exp.Column) if scope.parent and scope.can_be_correlated else ():
-            test = column.parent
-            sides = (test.left, test.right) if isinstance(test, exp.Binary) and isinstance(test, exp.Predicate) else ()
-            if scope.parent and sides and all(isinstance(side, exp.Column) for side in sides) and not column.table:
-                yield from self._resolve(scope.parent, _parts(column), 1, False)
+    def _possibly_correlated_fields(self, scope: Scope) -> list[FieldKey]:
+        """Return the outer query's fields that a subquery may compare with, by a name that has no table.
 
-    def _resolve(self, scope: Scope, parts: Parts, depth: int, aliases: bool = True) -> Iterator[FieldKey]:
-        sources = {name.lower(): source for name, (_, source) in scope.selected_sources.items()}
-        for index, part in enumerate(parts[:-1]):
-            if part in sources:
-                yield from self._in(sources[part], parts[index + 1 :], depth)
-                return
-        if (
-            len(parts) == 1
-            and parts[0] in sources
-            and not any(self._in(each, parts, depth) for each in sources.values())
-        ):
-            yield from self._in(sources[parts[0]], None, depth)  # a whole row, as in to_json(o)
-            return
-        found = [name for source in sources.values() for name in self._in(source, parts, depth)]
-        if not found and aliases and depth < _DEEPEST:
-            shown = (
-                each
-                for each in scope.expression.expressions
-                if isinstance(each, exp.Alias) and each.alias.lower() == parts[0]
-            )
-            found = [
-                name
-                for each in shown
-                for c in each.find_all(exp.Column)
-                for name in self._resolve(scope, _parts(c), depth + 1, False)
-            ]
-        yield from found
-        # An unqualified name belongs to the nearest table that may have it, and an unknown table may have any.
-        foreign = len(parts) == 1 and any(
-            isinstance(each, exp.Table) and not self._ours(each) for each in sources.values()
-        )
-        if not (found or foreign) and scope.parent and not (scope.is_cte or depth >= _DEEPEST):
-            yield from self._resolve(scope.parent, parts, depth + 1, False) if scope.can_be_correlated else ()
-
-    def _in(self, source: Any, parts: Parts | None, depth: int) -> list[FieldKey]:
-        """What a column of a table or a subquery comes from; with no column, what all of them do."""
-        if isinstance(source, Scope):
-            return list(self._output(source, parts, depth + 1)) if depth < _DEEPEST else []
-        if not (table := self._ours(source)):
+        In `WHERE u.k = b`, only the columns of `u`, which are unknown, could show whether `b` is the outer query's.
+        """
+        if not (scope.parent and scope.can_be_correlated):
             return []
-        found = []
-        for chain in iter_field_paths(table.fields):
-            named = [each for each in chain if each.name]
-            if all(
-                part in (each.name.lower(), each.column.lower()) for part, each in zip(parts or (), named, strict=False)
-            ):
-                found.append((table.name, chain[-1].path))
-        return found
+        fields = []
+        for column in _own_nodes(scope.expression, exp.Column):
+            if not column.table and _compares_two_columns(column.parent):
+                fields += self.lineage.resolve(scope.parent, column_name(column), depth=1, follow_aliases=False)
+        return fields
 
-    def _output(self, scope: Scope, parts: Parts | None, depth: int, position: int | None = None) -> Iterator[FieldKey]:
-        query: Any = scope.expression
-        names = (
-            [name.lower() for name in scope.outer_columns or query.named_selects]
-            if isinstance(query, exp.Query)
-            else []
-        )
-        if position is None and parts and parts[0] in names and not query.is_star:
-            position = names.index(parts[0])
-        if isinstance(query, exp.SetOperation):
-            for branch in scope.set_operation_scopes if depth < _DEEPEST else ():
-                yield from self._output(branch, parts, depth + 1, position)
-            return
-        for index, shown in enumerate(query.expressions if isinstance(query, exp.Select) else ()):
-            if shown.is_star and not isinstance(shown.unalias(), exp.Subquery):
-                yield from self._star(scope, shown, parts, depth)
-            elif parts is None or index == position or (query.is_star and shown.alias_or_name.lower() == parts[0]):
-                inner = parts[1:] if parts and isinstance(shown.unalias(), exp.Column) else ()
-                for column in shown.find_all(exp.Column):
-                    if column.find_ancestor(exp.Select) is query and not column.is_star:
-                        yield from self._resolve(scope, (*_parts(column), *inner), depth + 1, False)
+    def _tables_outside_selects(self, statement: Any, analyzed_select_ids: Container[int]) -> list[exp.Table]:
+        """Return the places where a statement names one of the contract's objects outside any analysed SELECT."""
+        return [
+            table
+            for table in statement.find_all(exp.Table)
+            if self.lineage.find_table(table) and id(table.parent_select) not in analyzed_select_ids
+        ]
 
-    def _star(self, scope: Scope, shown: Any, parts: Parts | None, depth: int) -> Iterator[FieldKey]:
-        star = shown.find(exp.Star)
-        above = tuple(each.name for each in shown.parts[:-1]) if isinstance(shown, exp.Column) else ()
-        sources = {name: source for name, (_, source) in scope.selected_sources.items()}
-        if above and above[-1] not in sources:  # the members of a column, as in address.*
-            yield from self._resolve(scope, (*above, *(parts or ())), depth + 1, False)
-            return
-        excepted = [(each.name,) for each in star.args.get("except_") or star.args.get("except") or ()]
-        for source in [sources[above[-1]]] if above else sources.values():
-            left_out = {each for column in excepted for each in self._in(source, column, depth)}
-            yield from (each for each in self._in(source, parts, depth) if each not in left_out)
+    def _analyze_table_outside_select(self, statement: Any, table: exp.Table, analysis: QueryAnalysis) -> None:
+        """Add what a statement such as COPY, UPDATE or MERGE reads of a table to the analysis.
 
-    def _ours(self, source: Any) -> Table | None:
-        """By its name, as one of its shards (`orders_*`), or by a step of its files' path."""
-        if not isinstance(source, exp.Table):
-            return None
-        paths = [each.name for each in source.find_all(exp.Literal)] if isinstance(source.this, exp.Func) else []
-        names = (step for name in (source.name, *paths) for step in re.split("[/.]", name.lower()))
-        steps = (re.sub(r"[-_]?[0-9]*\*$", "", step) for step in names)
-        if not (table := next((self.tables[step] for step in steps if step in self.tables), None)):
-            return None
-        schemas = self.schemas | set(table.physical_name.lower().split(".")[-2:-1])
-        return None if source.db and schemas and source.db.lower() not in schemas else table
+        Writing to a table is no use of it. Copying it is, and the filter of an UPDATE or a DELETE may be.
+        """
+        target = statement.this.this if isinstance(statement.this, exp.Schema) else statement.this
+        is_copied = table is not target and isinstance(statement, exp.Copy | exp.Create)
+        if is_copied or _is_export(statement):
+            analysis.read.update(self.lineage.resolve_in_source(table, None))
+        elif table is not target:
+            analysis.is_understood = False
+        else:
+            for column in _filter_columns(statement):
+                analysis.possibly_read.update(self.lineage.resolve_in_source(table, (column.name,)))
 
 
-def _own(select: Any, kind: type) -> Iterator[Any]:
-    """Not those of its subqueries, but those of its UNNEST, FLATTEN and LATERAL VIEW."""
-    inside = select.walk(prune=lambda node: node is not select and isinstance(node, exp.Select))
-    return (node for node in inside if isinstance(node, kind))
+def _hides_columns(text: str, statements: list[Any]) -> bool:
+    """Return whether a query may read columns that it does not name, other than by a star."""
+    return bool(_UNEXPANDED_MACRO.search(text)) or any(statement.find(*_NAMELESS_READS) for statement in statements)
 
 
-def _parts(column: Any) -> Parts:
-    return tuple(part.name.lower() for part in column.parts)
+def _is_export(statement: Any) -> bool:
+    """Return whether the statement is a COPY ... TO or a SUMMARIZE, which read the whole of their table."""
+    is_copy_to = isinstance(statement, exp.Copy) and not statement.args.get("kind")
+    return is_copy_to or isinstance(statement, exp.Summarize)
+
+
+def _filter_columns(statement: Any) -> list[exp.Column]:
+    """Return the columns in the WHERE or ON clause of an UPDATE, a DELETE or a MERGE, outside its subqueries."""
+    clause = statement.args.get("where") or statement.args.get("on")
+    if not clause:
+        return []
+    return [column for column in clause.find_all(exp.Column) if not column.find_ancestor(exp.Select)]
+
+
+def _column_uses(select: Any) -> Iterator[tuple[ColumnName, bool]]:
+    """Yield each column that a SELECT names, and whether it joins, filters or groups by it there."""
+    for column in _own_nodes(select, exp.Column):
+        is_excepted = isinstance(column.parent, exp.Star) and column.arg_key in ("except", "except_")
+        if not (column.is_star or is_excepted):
+            yield column_name(column), _is_in_critical_clause(column)
+    for join in select.args.get("joins") or ():
+        for identifier in join.args.get("using") or ():
+            yield (identifier.name.lower(),), True
+    for column in _implicitly_grouped_columns(select):
+        yield column_name(column), True
+
+
+def _is_in_critical_clause(column: exp.Column) -> bool:
+    """Return whether a column stands in a join condition, a filter or a grouping."""
+    clause = column.find_ancestor(*_CRITICAL_CLAUSES, exp.Exists, exp.CTE, exp.From)
+    if isinstance(clause, exp.Join):  # whose `this` is what is joined, and not the condition
+        return not any(joined is column for joined in clause.this.find_all(exp.Column))
+    return isinstance(clause, _CRITICAL_CLAUSES)
+
+
+def _implicitly_grouped_columns(select: Any) -> Iterator[exp.Column]:
+    """Yield the columns of the select list that `GROUP BY 1` or `GROUP BY ALL` refers to."""
+    group = select.args.get("group")
+    if not group:
+        return
+    positions = {int(expression.name) for expression in group.expressions if expression.is_int}
+    for position, selected in enumerate(select.expressions, 1):
+        if position in positions or (group.args.get("all") and not selected.find(exp.AggFunc)):
+            yield from selected.find_all(exp.Column)
+
+
+def _only_passes_columns_on(scope: Scope) -> bool:
+    """Return whether a star in this SELECT reads nothing by itself.
+
+    That is so under EXISTS, and in a CTE or subquery from which another query picks columns by name.
+    """
+    select: Any = scope.expression
+    if isinstance(select.parent, exp.Exists):
+        return True
+    if not (scope.is_cte or scope.is_derived_table) or scope.outer_columns or select.args.get("distinct"):
+        return False
+    clause = select.find_ancestor(exp.With, exp.From, exp.Join)
+    return bool(clause) and isinstance(clause.parent, exp.Query | exp.Insert)
+
+
+def _compares_two_columns(node: Any) -> bool:
+    """Return whether an expression is a comparison with a plain column on each side."""
+    if not (isinstance(node, exp.Binary) and isinstance(node, exp.Predicate)):
+        return False
+    return isinstance(node.left, exp.Column) and isinstance(node.right, exp.Column)
+
+
+def _own_nodes(select: Any, node_type: type) -> Iterator[Any]:
+    """Yield a SELECT's nodes of one type, with those in its UNNEST, FLATTEN and LATERAL VIEW but not its subqueries."""
+    nodes = select.walk(prune=lambda node: node is not select and isinstance(node, exp.Select))
+    return (node for node in nodes if isinstance(node, node_type))

@@ -1,277 +1,174 @@
-"""Put delivery and use together, rank the proposals, and place the contract on the maturity ladder."""
+"""Run an audit: combine the evidence of delivery and of use, rank the recommendations, and grade the maturity.
+
+`slo_attainment` assesses each rule by its stored results, and `field_use` each field by the queries that read it.
+"""
 
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from contract_ops.common import progress
-from contract_ops.common.formatting import format_duration, join_limited, pluralize
+from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings
-from contract_ops.contracts.model import Contract, Field, Table, iter_field_paths
-from contract_ops.contracts.usage import is_within
-from contract_ops.governance.audit.column_usage import check_dialect, readings
-from contract_ops.governance.audit.consumers import UNREAD, Usage
+from contract_ops.contracts.model import Contract
+from contract_ops.governance.audit.column_usage import analyze_queries, check_dialect
+from contract_ops.governance.audit.consumers import ContractUsage
+from contract_ops.governance.audit.field_use import FieldAssessor, recommend_undeclared_columns
 from contract_ops.governance.audit.findings import Audit, AuditFinding, FieldKey, Recommendation
+from contract_ops.governance.audit.history import ContractHistory, load_contract_history
 from contract_ops.governance.audit.query_logs import read_workload
-from contract_ops.governance.audit.slo_attainment import NEEDED_DAYS, SlaHistory, has_days, runs_for_a_week
-from contract_ops.governance.gate.quality_and_slas import describe_rule, rule_mentions_field
-from contract_ops.model.results import Result, ResultPoint
+from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS
 from contract_ops.rules.plan import plan_rules
-from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 from contract_ops.rules.rule import MeasureKind, Rule
-from contract_ops.store import gate_results, incidents, reports
-from contract_ops.store.baselines import BaselineRepository
+from contract_ops.store import gate_results
 from contract_ops.store.database import Store
-from contract_ops.store.lookup import history_key_for
 
-HORIZON = timedelta(days=90)
-_STRUCTURAL = (MeasureKind.FRESHNESS, MeasureKind.FOREIGN_KEY)
-
-
-@dataclass(frozen=True)
-class _History:
-    records: list[SlaHistory]
-    nulls: dict[FieldKey, list[ResultPoint]]  # in each window or batch
-    newest: Sequence[Result]
-    gated: bool
-
-    @property
-    def days(self) -> int:
-        return max((has_days(record.points) for record in self.records), default=0)
+_STRICTER_PRIORITY_DIVISOR = 10  # making a contract stricter is less urgent than ending failures
 
 
 def audit_contracts(
     contracts: Sequence[Contract], paths: Sequence[Path], store: Store, settings: Settings, now: datetime
 ) -> list[Audit]:
-    """What the queries show of use is stored, for the gate."""
+    """Audit each contract against its stored history and against the queries in `paths`.
+
+    The readers that the queries show are stored, so that the gate can count them among the consumers.
+    """
     check_dialect(settings.sql_dialect)
     with progress.step("reading queries"):
-        queries = read_workload(paths, now)
-        read = readings(contracts, (query.text for query in queries.queries), settings.sql_dialect)
+        workload = read_workload(paths, now)
+        analyses = analyze_queries(contracts, (query.text for query in workload.queries), settings.sql_dialect)
     audits = []
-    for contract, own in progress.track(list(zip(contracts, read, strict=True)), lambda each: each[0].id):
-        usage, rules = Usage(contract, queries, own), plan_rules(contract, drift=True)
-        audits.append(_audit(contract, rules, usage, _history(contract, rules, store, settings, now), now))
-        if usage.by_reader:
-            with store.writing() as db:
-                readers = usage.observed(gate_results.load_observed_consumers(db).get(contract.id, ()))
-                gate_results.save_observed_consumers(db, contract.id, readers, now, replace_existing=usage.is_complete)
+    for index, contract in enumerate(progress.track(contracts, lambda contract: contract.id)):
+        usage = ContractUsage(contract, workload, analyses[index])
+        rules = plan_rules(contract, drift=True)
+        history = load_contract_history(contract, rules, store, settings, now)
+        audits.append(_audit_contract(contract, rules, usage, history, now))
+        if usage.fields_by_reader:
+            _save_observed_consumers(usage, store, now)
     return audits
 
 
-def _history(contract: Contract, rules: Sequence[Rule], store: Store, settings: Settings, now: datetime) -> _History:
-    stream = history_key_for(contract, settings)
-    with store.reading() as db:
-        end = reports.find_latest_as_of(db, stream, now) or now
-        series = reports.load_series(db, stream, [rule.id for rule in rules], 100_000, end - HORIZON, end)
-        observed, newest = (
-            BaselineRepository(stream).load(db, end - timedelta(days=2 * NEEDED_DAYS), end),
-            reports.load_history(db, stream, 1),
-        )
-        caused = [
-            each.failures
-            for each in incidents.load_all(db)
-            if each.stream == stream and each.opened_at >= end - HORIZON
-        ]
-        mutes, gated = incidents.load_mute_periods(db, stream), gate_results.has_results(db, contract.id)
-    records = []
-    for rule in rules:
-        points = series[rule.id]
-        muted = sum(
-            any(name in (None, rule.id) and start <= p.at < until for name, start, until in mutes) for p in points
-        )
-        records.append(
-            SlaHistory(rule, points, muted / max(len(points), 1), sum(rule.id in failures for failures in caused))
-        )
-    nulls: dict[FieldKey, list[ResultPoint]] = {}
-    for table, observations in observed.items():
-        for each in observations:
-            for path, profile in each.profile.fields.items():
-                nulls.setdefault((table, path), []).append(ResultPoint(each.at, "pass", profile.nulls, profile.rows))
-    return _History(records, nulls, newest[0].results if newest else (), gated)
+def _save_observed_consumers(usage: ContractUsage, store: Store, now: datetime) -> None:
+    """Store who reads which fields. Only a complete workload replaces what earlier audits saw."""
+    contract_id = usage.contract.id
+    with store.writing() as db:
+        earlier = gate_results.load_observed_consumers(db).get(contract_id, ())
+        consumers = usage.observed_consumers(earlier)
+        gate_results.save_observed_consumers(db, contract_id, consumers, now, replace_existing=usage.is_complete)
 
 
-def _audit(contract: Contract, rules: Sequence[Rule], usage: Usage, history: _History, now: datetime) -> Audit:
-    found = [each for record in history.records for each in record.judge()]
-    by_use = [
-        each
-        for name, field in usage.fields.items()
-        for each in _by_use(contract, rules, usage, history, name, field, now)
-    ]
-    going = {
-        (each.object, each.field)
-        for each in by_use
-        if isinstance(each, Recommendation) and each.action in ("demote", "remove")
-    }
-    pains = {(p.object, p.field): p.pain for p in found if isinstance(p, Recommendation)}
-    # There is no point in easing the rules of a field that is on its way out, but their pain is a reason to hurry.
-    found = [each for each in found if not isinstance(each, Recommendation) or (each.object, each.field) not in going]
-    found += [
-        replace(each, pain=pains.get((each.object, each.field), 0)) if isinstance(each, Recommendation) else each
-        for each in by_use
-    ]
-    found += [*_ignored_columns(history), *usage.findings()]
-    proposals = [replace(each, priority=_priority(each, usage)) for each in found if isinstance(each, Recommendation)]
-    findings = [each for each in found if isinstance(each, AuditFinding)]
-    little = f"there is too little history to weigh its promises: {history.days} of the {NEEDED_DAYS} days needed"
+def _audit_contract(
+    contract: Contract, rules: Sequence[Rule], usage: ContractUsage, history: ContractHistory, now: datetime
+) -> Audit:
+    """Audit one contract from evidence that has been loaded already."""
+    for_rules, rule_findings = _partition(rule_history.assess() for rule_history in history.rule_histories)
+    assessor = FieldAssessor(contract, rules, usage, history, now)
+    for_fields, field_findings = _partition(assessor.assess(key) for key in usage.fields)
+    recommendations = [*_merge(for_rules, for_fields), *recommend_undeclared_columns(history)]
+    findings = [*rule_findings, *field_findings, *usage.findings()]
+    earned_maturity, next_level_needs = _grade_maturity(contract, history, recommendations, findings)
+    remarks = list(usage.remarks())
+    if history.days < MIN_HISTORY_DAYS:
+        days = f"{history.days} of the {MIN_HISTORY_DAYS} days needed"
+        remarks.insert(0, f"there is too little history to weigh its promises: {days}")
     return Audit(
         contract,
-        {name: usage.use(name) for name in usage.fields},
-        sorted(proposals, key=lambda each: (-each.priority, each.subject)),
-        findings,
-        *_maturity(contract, history, proposals, findings),
-        remarks=[little] * (history.days < NEEDED_DAYS) + list(usage.remarks()),
-        unparsed=dict(usage.unparsed.most_common()),
+        uses={key: usage.classify(key) for key in usage.fields},
+        recommendations=_rank(recommendations, usage),
+        findings=findings,
+        earned_maturity=earned_maturity,
+        next_level_needs=next_level_needs,
+        remarks=remarks,
+        unparsed_runs=dict(usage.unparsed_runs.most_common()),
     )
 
 
-def _by_use(
-    contract: Contract,
-    rules: Sequence[Rule],
-    usage: Usage,
-    history: _History,
-    name: FieldKey,
-    field: Field,
-    now: datetime,
-) -> Iterator[Recommendation | AuditFinding]:
-    table, path = name
-    own = [
-        r
-        for r in rules
-        if r.table and r.table.name == table and any(is_within(c[-1].path, path) for c in r.needed_paths)
+def _partition(
+    assessments: Iterable[Recommendation | AuditFinding | None],
+) -> tuple[list[Recommendation], list[AuditFinding]]:
+    """Separate the recommendations from the findings, keeping their order."""
+    recommendations = []
+    findings = []
+    for assessment in assessments:
+        if isinstance(assessment, Recommendation):
+            recommendations.append(assessment)
+        elif assessment:
+            findings.append(assessment)
+    return recommendations, findings
+
+
+def _merge(for_rules: Sequence[Recommendation], for_fields: Sequence[Recommendation]) -> list[Recommendation]:
+    """Join the recommendations about rules with those about fields, leaving out the rules of retiring fields.
+
+    There is no point in changing the rules of a field that is on its way out, but their pain is a reason to hurry.
+    """
+    retiring = {_target(change) for change in for_fields if change.action in ("demote", "remove")}
+    pain_by_target = {_target(change): change.pain for change in for_rules}
+    return [
+        *(change for change in for_rules if _target(change) not in retiring),
+        *(replace(change, pain=pain_by_target.get(_target(change), 0)) for change in for_fields),
     ]
-    life, use = field.lifecycle, usage.use(name)
-    if use == "unused" and usage.is_complete:
-        windowed = any(column.field is field for column in (contract.window.columns if contract.window else ()))
-        in_unused = any(
-            is_within(path, other) and other != path and usage.use((t, other)) == "unused"
-            for t, other in usage.fields
-            if t == table
-        )
-        if windowed or in_unused or any(rule.kind in _STRUCTURAL or rule.name == "primaryKey" for rule in own):
-            return
-        enforced = sorted(
-            {
-                r.name
-                for r in own
-                if r.kind in (*ROW_LEVEL_KINDS, MeasureKind.SQL) and r.name not in ("type", "physicalType")
-            }
-        )
-        unread = "no query reads it" + ("" if usage.queries.has_sql_files else f" in {format_duration(UNREAD)}")
-        if life.sunset_on:
-            holders = _holders(contract.table(table), field)
-            later = life.sunset_on if life.sunset_on > now.date() else None
-            change = f"remove it{f' on {later}' if later else ''}" + f", with {join_limited(holders)}" * bool(holders)
-            yield Recommendation(
-                action="remove",
-                object=table,
-                field=path,
-                evidence=f"it is deprecated, and {unread}",
-                change=change,
-                not_before=later,
-                automatic=not holders,
-            )
-        elif enforced:
-            change = (
-                f"make it optional and deprecate it; remove it on {(now + contract.change_policy.notice_period).date()}"
-            )
-            yield Recommendation(
-                action="demote",
-                object=table,
-                field=path,
-                evidence=f"it is enforced ({join_limited(enforced)}), but {unread}",
-                change=change,
-            )
-    elif (
-        use == "critical"
-        and not field.required
-        and field.key_position is None
-        and field.name
-        and life.stage != "deprecated"
-    ):
-        points = history.nulls.get(name, [])
-        week = [point for point in points if points[-1].at - point.at < timedelta(days=NEEDED_DAYS)]
-        relied = f"it is optional, but critical to {join_limited(sorted(usage.readers(name)))}"
-        if any(point.value for point in week):
-            share = 100 * sum(point.value or 0 for point in week) / sum(point.rows or 0 for point in week)
-            yield AuditFinding(
-                "optional_but_relied_on",
-                f"{table}.{path}",
-                f"{table}.{path}: {relied}, and {share:.3g}% of its values are null",
-            )
-        elif runs_for_a_week(week):
-            yield Recommendation(
-                action="promote",
-                object=table,
-                field=path,
-                evidence=f"{relied}, and it had no null in {NEEDED_DAYS} days",
-                change="require it",
-            )
-        elif name in usage.runs:
-            change = f"require it, once history shows {NEEDED_DAYS} days with no null"
-            yield Recommendation(
-                action="promote", object=table, field=path, evidence=relied, change=change, automatic=False
-            )
 
 
-def _holders(table: Table, field: Field) -> list[str]:
-    """The rules beside a field that name it, and would fail without it."""
-    rules = [
-        *table.quality,
-        *(rule for chain in iter_field_paths(table.fields) if field not in chain for rule in chain[-1].quality),
-    ]
-    return [describe_rule(rule) for rule in rules if rule_mentions_field(rule, field)]
+def _target(recommendation: Recommendation) -> tuple[str | None, str | None]:
+    """Return the object and the field that a recommendation is about."""
+    return recommendation.object, recommendation.field
 
 
-def _ignored_columns(history: _History) -> Iterator[Recommendation]:
-    """Not the new name of a column that has gone: that is a fault."""
-    absent = {result.object for result in history.newest if result.rule == "present" and result.status == "fail"}
-    for result in history.newest if history.days >= NEEDED_DAYS else ():
-        if result.rule == "undeclared" and result.status == "fail" and result.object not in absent:
-            for name in re.findall("'(.*?)'(?:, | and |$)", result.message.partition(": ")[2]):
-                evidence = f"the source emits it, one of {pluralize(int(result.value or 0), 'column')} that the contract ignores"
-                yield Recommendation(
-                    action="add",
-                    object=result.object,
-                    field=name,
-                    evidence=evidence,
-                    change="declare it, or stop sending it",
-                    automatic=False,
-                )
+def _rank(recommendations: Sequence[Recommendation], usage: ContractUsage) -> list[Recommendation]:
+    """Give each recommendation its priority, and return them with the highest first."""
+    ranked = [replace(recommendation, priority=_priority(recommendation, usage)) for recommendation in recommendations]
+    return sorted(ranked, key=lambda recommendation: (-recommendation.priority, recommendation.subject))
 
 
-def _priority(proposal: Recommendation, usage: Usage) -> float:
-    """Pain removed, over how many readers would feel the change and how often."""
-    whole = proposal.field is None or bool(proposal.rule and proposal.rule.kind is MeasureKind.FRESHNESS)
-    names = [name for name in usage.fields if name[0] == proposal.object and (whole or name[1] == proposal.field)]
-    readers, runs = (
-        {who for name in names for who in usage.readers(name)},
-        max((usage.runs[n] for n in names), default=0),
-    )
+def _priority(recommendation: Recommendation, usage: ContractUsage) -> float:
+    """Return a recommendation's priority, from its reach: how many readers would feel the change, and how often.
+
+    Loosening the contract ranks by the pain that it ends, over its reach. Making it stricter ranks by its reach.
+    """
+    fields = _affected_fields(recommendation, usage)
+    readers = {reader for key in fields for reader in usage.readers_of(key)}
+    runs = max((usage.runs_by_field[key] for key in fields), default=0)
     reach = 1 + len(readers) + math.log10(1 + runs)
-    return (1 + proposal.pain) / reach if proposal.action in ("relax", "demote", "remove") else reach / 10
+    if recommendation.action in ("relax", "demote", "remove"):
+        return (1 + recommendation.pain) / reach
+    return reach / _STRICTER_PRIORITY_DIVISOR
 
 
-def _maturity(
-    contract: Contract, history: _History, proposals: Sequence[Recommendation], findings: Sequence[AuditFinding]
+def _affected_fields(recommendation: Recommendation, usage: ContractUsage) -> list[FieldKey]:
+    """Return the fields whose readers would feel a change. Freshness concerns every field of its object."""
+    of_object = [key for key in usage.fields if key[0] == recommendation.object]
+    rule = recommendation.rule
+    if recommendation.field is None or (rule and rule.kind is MeasureKind.FRESHNESS):
+        return of_object
+    return [key for key in of_object if key[1] == recommendation.field]
+
+
+def _grade_maturity(
+    contract: Contract,
+    history: ContractHistory,
+    recommendations: Sequence[Recommendation],
+    findings: Sequence[AuditFinding],
 ) -> tuple[str, str | None]:
-    defined = {
+    """Return the maturity level that the contract has earned, and what it lacks for the next level, if there is one."""
+    needed_for_defined = {
         "an owner": contract.owner,
         "a registered consumer": contract.consumers,
-        "a week of history": history.days >= NEEDED_DAYS,
+        "a week of history": history.days >= MIN_HISTORY_DAYS,
     }
-    strict = {
+    has_unmet_rules = any(change.rule and change.action in ("relax", "demote") for change in recommendations)
+    has_unregistered_use = any(finding.kind in ("unregistered_reader", "outdated_uses") for finding in findings)
+    needed_for_strict = {
         "a channel and a runbook": contract.channel and contract.runbook,
-        "a gate that records its verdicts": history.gated,
-        "promises that it keeps": not any(each.rule and each.action in ("relax", "demote") for each in proposals),
-        "every reader registered": not any(each.kind in ("unregistered_reader", "outdated_uses") for each in findings),
+        "a gate that records its verdicts": history.has_gate_results,
+        "promises that it keeps": not has_unmet_rules,
+        "every reader registered": not has_unregistered_use,
     }
-    for rung, needs in (("ad-hoc", defined), ("defined", strict)):
-        if lacking := [name for name, met in needs.items() if not met]:
-            return rung, join_limited(lacking)
+    for level, needed_for_next in (("ad-hoc", needed_for_defined), ("defined", needed_for_strict)):
+        if lacking := [requirement for requirement, is_met in needed_for_next.items() if not is_met]:
+            return level, join_limited(lacking)
     return "strict", None

@@ -38,7 +38,7 @@ class Broker:
         """In the order of partition and offset. Fails if the mock has dropped any."""
         consumer, messages, ends = self._consumer("reader"), [], 0
         partitions = [TopicPartition(topic, number, 0) for number in range(PARTITIONS)]
-        assert not any(consumer.get_watermark_offsets(each, 10)[0] for each in partitions)
+        assert not any(consumer.get_watermark_offsets(partition, 10)[0] for partition in partitions)
         consumer.assign(partitions)
         while ends < PARTITIONS:
             taken = consumer.consume(10_000, 0.02)
@@ -50,10 +50,10 @@ class Broker:
     def written(self, *topics):
         self._watcher = self._watcher or self._consumer("watcher")
         partitions = (TopicPartition(topic, number) for topic in topics for number in range(PARTITIONS))
-        return sum(self._watcher.get_watermark_offsets(each, 10)[1] for each in partitions)
+        return sum(self._watcher.get_watermark_offsets(partition, 10)[1] for partition in partitions)
 
     def committed(self, group, topic):
         consumer = self._consumer(group)
         found = consumer.committed([TopicPartition(topic, number) for number in range(PARTITIONS)], 10)
         consumer.close()
-        return sum(max(each.offset, 0) for each in found)
+        return sum(max(partition.offset, 0) for partition in found)

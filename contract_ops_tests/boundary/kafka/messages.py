@@ -23,7 +23,7 @@ RECORD = {
     ],
 }
 _NAMED = {}
-_PARSED = [fastavro.parse_schema(each, _NAMED) for each in (ENUM, RECORD)][-1]
+_PARSED = [fastavro.parse_schema(schema, _NAMED) for schema in (ENUM, RECORD)][-1]
 
 
 def on_kafka(host, fields=FIELDS, server=None, **options):

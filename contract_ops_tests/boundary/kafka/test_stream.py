@@ -32,7 +32,7 @@ def violations(message):
 
 
 def broken(broker):
-    return [[each["rule"] for each in violations(message)] for message in broker.read("bad")]
+    return [[violation["rule"] for violation in violations(message)] for message in broker.read("bad")]
 
 
 def test_messages_keep_all_that_they_came_with(broker, stream):
@@ -61,7 +61,7 @@ def test_poison_is_dead_lettered_and_its_neighbours_pass(broker, stream):
     poison += [b'{"id": 98, "state": "\xe9"}', json.dumps(dict.fromkeys(map(str, range(10_001)))).encode()]
     poison += [b'{"a":' * 50_000 + b"}"]
     good = [as_json(number) for number in range(len(poison))]
-    broker.send("t", [each for pair in zip(poison, good, strict=True) for each in pair])
+    broker.send("t", [payload for pair in zip(poison, good, strict=True) for payload in pair])
     assert stream(on_kafka(broker.address)).code == 0
     assert (values(broker, "good"), values(broker, "bad")) == (good, poison)
     assert broken(broker) == [["wellFormed"]] * len(poison)
@@ -94,7 +94,7 @@ def test_the_servers_encoding_is_used(broker, stream):
     assert values(broker, "good") == sent
 
 
-def test_avro_is_judged_by_its_registered_schema(broker, registry, stream):
+def test_avro_is_evaluated_by_its_registered_schema(broker, registry, stream):
     poison = [as_avro(3)[:-1], as_avro(4) + b"\0", as_avro(5, schema=404), as_avro(6, schema=7), as_json(7), b"\0" * 4]
     poison += [as_avro(8, schema=2**31)]
     broker.send("t", [as_avro(1), as_avro(2, "10.01"), *poison])
@@ -103,7 +103,7 @@ def test_avro_is_judged_by_its_registered_schema(broker, registry, stream):
     assert broken(broker) == [["maximum"], *[["wellFormed"]] * len(poison)]
 
 
-def test_avro_without_bytes_is_judged_alike(broker, registry, stream):
+def test_avro_without_bytes_is_evaluated_alike(broker, registry, stream):
     registry.schema = RECORD | {"fields": [*RECORD["fields"][:3], {"name": "price", "type": "int"}]}
     sent = [as_avro(number, "0")[:-2] + zigzag for number, zigzag in enumerate((b"\x14", b"\x16"))]  # 10 and 11
     broker.send("t", sent)
@@ -139,9 +139,9 @@ def test_nothing_is_committed_when_a_message_is_too_large(broker, stream, monkey
 
 
 def test_nothing_is_committed_when_delivery_is_not_confirmed(broker, closed_port, stream, monkeypatch):
-    def cut_off(outlet, _, contract, *topics):
+    def cut_off(producer, _, contract, *topics):
         server = contract_ops.load(on_kafka(closed_port, file="other.yaml")).server()
-        connect(outlet, KafkaCluster(server), contract, *topics)
+        connect(producer, KafkaCluster(server), contract, *topics)
 
     connect = RelayProducer.__init__
     monkeypatch.setattr(RelayProducer, "__init__", cut_off)
@@ -154,7 +154,7 @@ def test_nothing_is_committed_when_delivery_is_not_confirmed(broker, closed_port
     assert "could not be delivered to 'good'" in finished.err
 
 
-def test_mistakes_name_their_remedy(broker, closed_port, stream, monkeypatch):
+def test_errors_name_their_remedy(broker, closed_port, stream, monkeypatch):
     assert "cannot be reached" in stream(on_kafka(closed_port)).err
     monkeypatch.delenv("CONTRACT_OPS_KAFKA_TIMEOUT")
     assert "no server of type 'kafka'" in stream(write_contract(field("a"))).err

@@ -16,7 +16,7 @@ def rows(report, name="t"):
     return result(report, "source", name).value
 
 
-def test_each_message_is_judged_by_one_recorded_run(broker):
+def test_each_message_is_evaluated_by_one_recorded_run(broker):
     path = on_kafka(broker.address, ours={"window": DAILY})
     monitor = contract_ops.Monitor(path, "h.duckdb")
     broker.send("t", [as_json(1), None, as_json(-2), b"{oops}", b"\xff"], partition=2)
@@ -49,8 +49,8 @@ def test_a_quiet_topic_grows_stale_from_its_newest_row(broker):
     reports = [monitor.run(as_of=NOW + hours * HOUR) for hours in (1, 5)]
     broker.send("t", [as_json(2, NOW - 9 * HOUR)])
     reports += [monitor.run(as_of=NOW + hours * HOUR) for hours in (6, 7)]
-    assert [failures(each) for each in reports[:3]] == [{}, {}, {}]
-    assert [result(each, "freshness").value / 3600 for each in reports] == [1, 5, 6, 7]
+    assert [failures(report) for report in reports[:3]] == [{}, {}, {}]
+    assert [result(report, "freshness").value / 3600 for report in reports] == [1, 5, 6, 7]
     assert reports[-1].status == "fail"
 
 
@@ -77,7 +77,7 @@ def test_a_topic_that_was_made_again_is_read_from_its_start(broker):
     monitor.run()
     with Store("h.duckdb").writing() as db:
         db.query("UPDATE topic_offsets SET next_offset = 99 WHERE number = 0")
-    assert [(each.health, each.value) for each in (result(monitor.run(), "source") for _ in "12")] == [
+    assert [(source.health, source.value) for source in (result(monitor.run(), "source") for _ in "12")] == [
         ("warn", 1),
         ("pass", 0),
     ]

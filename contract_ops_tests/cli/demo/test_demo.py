@@ -18,15 +18,17 @@ def test_the_demo_shows_its_incidents_leaves_flights_alone_and_sends_nothing(cli
     assert (again.code, failing["nyc-flights"]) == (1, set())
     assert failing["app-events"] >= {"events.event_type.present", "events.occurred_at.freshness"}
     assert {name.split(".")[1] for name in failing["shop-orders"]} == {"total_cents"}
-    states = [(each["contract"], each["state"]) for each in cli("incidents", "--format", "json").records]
+    states = [(incident["contract"], incident["state"]) for incident in cli("incidents", "--format", "json").records]
     assert sorted(states) == [("app-events", "open"), ("shop-orders", "open"), ("shop-orders", "resolved")]
     assert "events.occurred_at.errorBudget" in failing["app-events"]
     audits = cli("audit", "--queries", "data/lake/queries.csv", "--format", "json").records
-    assert [(p["action"], p["field"]) for each in audits for p in each["proposals"]] == [
+    assert [(p["action"], p["field"]) for audit in audits for p in audit["proposals"]] == [
         ("relax", "campaign"),
         ("demote", "till_code"),
     ]
-    others = [(f["kind"], f["subject"]) for each in audits for f in each["findings"] if f["kind"] != "pipeline_broken"]
+    others = [
+        (f["kind"], f["subject"]) for audit in audits for f in audit["findings"] if f["kind"] != "pipeline_broken"
+    ]
     assert others == [("unregistered_reader", "newsletter_export")]
 
 

@@ -49,9 +49,9 @@ ALL = "a b c n n.x n.y"
     ],
 )
 def test_what_a_query_reads(query, read, critical):
-    found = ColumnResolver(contract(*FIELDS)).reading(query, parse_statements(query, "duckdb"))
+    found = ColumnResolver(contract(*FIELDS)).analyze(query, parse_statements(query, "duckdb"))
     assert (
-        found.understood,
+        found.is_understood,
         *(" ".join(sorted(path for _, path in names)) for names in (found.read, found.critical)),
     ) == (True, read, critical)
 
@@ -66,13 +66,13 @@ def test_what_a_query_reads(query, read, critical):
     ],
 )
 def test_what_is_not_understood_leaves_its_fields_unknown_or_read(query):
-    found = ColumnResolver(contract(*FIELDS)).reading(query, parse_statements(query, None))
-    assert found.maybe | found.read == {("t", "a")}
+    found = ColumnResolver(contract(*FIELDS)).analyze(query, parse_statements(query, None))
+    assert found.possibly_read | found.read == {("t", "a")}
 
 
 def uses(cli, *arguments):
     (record,) = cli("audit", "c.yaml", "--format", "json", "--as-of", NOW.isoformat(), *arguments).records
-    return {each["field"]: each["use"] for each in record["fields"]}, record
+    return {entry["field"]: entry["use"] for entry in record["fields"]}, record
 
 
 def test_files_are_the_whole_of_use_and_money_is_critical(cli):
@@ -87,11 +87,11 @@ def test_files_are_the_whole_of_use_and_money_is_critical(cli):
     text("models/broken.sql", "SELECT odd FROM t WHERE (")
     found, record = uses(cli, "--queries", "models")
     assert found == {"cost": "critical", "share": "read", "idle": "unused", "odd": "unknown"}
-    assert {(each["action"], each["field"], each["phase"]) for each in record["proposals"]} == {
+    assert {(proposal["action"], proposal["field"], proposal["phase"]) for proposal in record["proposals"]} == {
         ("demote", "idle", 1),
         ("promote", "cost", 2),
     }
-    assert ([each["kind"] for each in record["findings"]], record["unparsed"]) == (
+    assert ([finding["kind"] for finding in record["findings"]], record["unparsed"]) == (
         ["outdated_uses"],
         [{"query": "models/broken.sql", "runs": 1}],
     )
@@ -113,7 +113,7 @@ def test_a_log_shows_a_field_unused_only_after_thirty_days(cli, name, days, old)
     text(name, "\n".join(["Start_Time;User_Name;Query_Text"] * ("csv" in name) + lines))
     found, record = uses(cli, "--queries", name)
     assert found == {"now": "read", "old": old, "never": "unused" if days > 30 else "unknown"}
-    assert [each["kind"] for each in record["findings"]] == ["unregistered_reader", "no_consumer"]
+    assert [finding["kind"] for finding in record["findings"]] == ["unregistered_reader", "no_consumer"]
     assert record["unparsed"] == [{"query": "SELECT FROM WHERE", "runs": 1}]
 
 
@@ -191,8 +191,8 @@ def test_the_gate_counts_an_observed_reader_as_a_consumer(store, cli):
     ],
 )
 def test_reads_that_no_plain_select_list_shows(dialect, query, read):
-    found = ColumnResolver(contract(*FIELDS)).reading(query, parse_statements(query, dialect))
-    assert (" ".join(sorted(path for _, path in found.read)), found.maybe) == (read, set())
+    found = ColumnResolver(contract(*FIELDS)).analyze(query, parse_statements(query, dialect))
+    assert (" ".join(sorted(path for _, path in found.read)), found.possibly_read) == (read, set())
 
 
 @pytest.mark.parametrize(
@@ -206,14 +206,14 @@ def test_reads_that_no_plain_select_list_shows(dialect, query, read):
     ],
 )
 def test_a_read_that_cannot_be_told_is_doubted(query, doubted):
-    found = ColumnResolver(contract(*FIELDS)).reading(query, parse_statements(query, "duckdb"))
-    assert " ".join(sorted(path for _, path in found.maybe)) == doubted
+    found = ColumnResolver(contract(*FIELDS)).analyze(query, parse_statements(query, "duckdb"))
+    assert " ".join(sorted(path for _, path in found.possibly_read)) == doubted
 
 
 def test_a_namesake_in_another_schema_is_no_use():
     resolver = ColumnResolver(contract(*FIELDS, table={"physicalName": "sales.t"}))
     query = "SELECT a FROM sales.t; SELECT c FROM other.t"
-    assert resolver.reading(query, parse_statements(query, None)).read == {("t", "a")}
+    assert resolver.analyze(query, parse_statements(query, None)).read == {("t", "a")}
 
 
 def test_queries_of_one_shape_are_kept_apart_where_their_literals_name_the_table(cli):
@@ -282,4 +282,7 @@ def test_a_name_is_the_same_however_its_accents_or_its_readers_capitals_are_stor
     runs = [("board", "SELECT gro\u0308ße FROM t"), (" BOARD", "SELECT gro\u0308ße FROM t WHERE 1")]
     lines = [json.dumps({"time": NOW.isoformat(), "user": user, "text": query}) for user, query in runs]
     found, record = uses(cli, "--queries", text("log.jsonl", "\n".join(lines)))
-    assert (found, [each["kind"] for each in record["findings"]].count("unregistered_reader")) == ({"größe": "read"}, 1)
+    assert (found, [finding["kind"] for finding in record["findings"]].count("unregistered_reader")) == (
+        {"größe": "read"},
+        1,
+    )

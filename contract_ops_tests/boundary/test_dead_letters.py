@@ -94,8 +94,8 @@ def test_letters_are_listed_by_rule_and_expire(boundary, cli):
             "dead-letters", "bad.csv", "--expire", "--as-of", (NOW + days * DAY).isoformat(), "--format", "json", *more
         ).records
 
-    assert [(each["id"], each["letters"]) for each in listed(29)] == [("t.x.minimum", 2), ("t.x.maximum", 1)]
-    assert [each["position"] for each in listed(29, "--rule", "maximum")] == [3]
+    assert [(record["id"], record["letters"]) for record in listed(29)] == [("t.x.minimum", 2), ("t.x.maximum", 1)]
+    assert [record["position"] for record in listed(29, "--rule", "maximum")] == [3]
     assert "t.x.minimum" in cli("dead-letters", "bad.csv").out
     assert (listed(30), "-77" in Path("bad.csv").read_text()) == ([], False)
 
@@ -108,7 +108,7 @@ def test_a_newer_format_is_refused_untouched(boundary, cli):
         boundary.split("t.parquet", "bad.jsonl"),
         cli("replay", "c.yaml", "--rejected", "bad.jsonl", "--accepted", "x.csv"),
     )
-    assert [(each.code, "upgrade contract-ops" in each.err) for each in refusals] == [(2, True)] * 2
+    assert [(refusal.code, "upgrade contract-ops" in refusal.err) for refusal in refusals] == [(2, True)] * 2
     assert Path("bad.jsonl").read_bytes() == before
 
 
@@ -125,7 +125,7 @@ def test_letters_are_read_as_their_batch_was(boundary, reader):
     assert boundary.replay() == [{"id": 2, "s": "größe", "x": -1234, "d": date(2026, 2, 1)}]
 
 
-def test_a_row_of_empty_cells_is_judged_again_too(boundary):
+def test_a_row_of_empty_cells_is_evaluated_again_too(boundary):
     write_contract(field("a", required=True), field("b"))
     boundary.split(text("in.csv", 'a,b\n1,1\n"",""\n,2\n'))
     rejected = len(Path("bad.csv").read_text().splitlines()) - 1
@@ -168,12 +168,12 @@ def test_a_condition_runs_on_a_connection_that_reaches_only_its_own_files(bounda
         rule, parent = own("condition", expression=f"x > {least}"), {"name": "u", "properties": [field("k", "integer")]}
         write_contract(ID, link, quality=[rule], tables=[parent], path="{model}.parquet")
 
-    def watched(division, rules):
+    def watched(row_filter, rules):
         with pytest.raises(duckdb.PermissionException):
-            division.execute("FROM read_text('c.yaml')")
-        judge_rows(division, rules)
+            row_filter.execute("FROM read_text('c.yaml')")
+        apply_row_rules(row_filter, rules)
 
-    judge_rows = RowFilter.apply_row_rules
+    apply_row_rules = RowFilter.apply_row_rules
     monkeypatch.setattr(RowFilter, "apply_row_rules", watched)
     parquet("u.parquet", k=[-1, 1])
     terms(0)

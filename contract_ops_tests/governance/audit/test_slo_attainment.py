@@ -47,13 +47,13 @@ def audited(cli, *arguments):
         (complete(50), lambda back: 30 if back == 3 else 2, 20, []),
     ],
 )
-def test_promised_against_delivered(cli, x, nulls, days, expected):
+def test_limits_are_compared_with_what_is_delivered(cli, x, nulls, days, expected):
     write_contract(AT, x, table=NO_DRIFT, ours={"window": DAILY})
     deliver(nulls, days)
     assert audited(cli)[0] == expected
 
 
-def test_a_promise_that_was_kept_until_it_broke_is_not_to_be_renegotiated(cli):
+def test_a_rule_that_was_met_until_it_broke_is_not_to_be_renegotiated(cli):
     write_contract(AT, complete(1), table=NO_DRIFT, ours={"window": DAILY})
     deliver(lambda back: 40 * (back <= 12))
     proposals, record = audited(cli)
@@ -107,7 +107,7 @@ def test_an_optional_field_that_is_relied_on_is_promoted_only_if_it_is_always_th
     deliver(lambda _: nulls, 8, extra=1)
     found, record = audited(cli, "--queries", text("checkout.sql", "SELECT 1 FROM t WHERE x > 0"))
     assert sorted(found) == [("add", "extra", "declare it, or stop sending it"), *proposals]
-    assert ("optional_but_relied_on" in [each["kind"] for each in record["findings"]]) == bool(nulls)
+    assert ("optional_but_relied_on" in [finding["kind"] for finding in record["findings"]]) == bool(nulls)
 
 
 CONTRACT = """\
@@ -145,7 +145,7 @@ def test_write_applies_the_first_phase_and_says_whose_approval_is_needed(cli):
     deliver(lambda _: 40, idle=1)
     queries = ("--queries", text("board.sql", 'SELECT "at", x FROM t'))
     proposals, record = audited(cli, *queries)
-    assert ([each[:2] for each in proposals], record["maturity"]) == (
+    assert ([proposal[:2] for proposal in proposals], record["maturity"]) == (
         [("relax", "x"), ("demote", "idle")],
         {"declared": "defined", "earned": "defined"},
     )
