@@ -17,6 +17,9 @@ lint: $(READY)
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	@# radon's rank D is a cyclomatic complexity above 20. It lists such functions, but exits 0 either way.
+	.venv/bin/radon cc --min D --show-complexity contract_ops > .venv/too-complex
+	! grep . .venv/too-complex
 
 format: $(READY)
 	.venv/bin/ruff format
