@@ -1,4 +1,4 @@
-"""The costs that docs/production.md sizes a deployment from: those of a run, whatever its rows."""
+"""The fixed costs of a run, whatever its rows, from which the manual sizes a deployment."""
 
 from __future__ import annotations
 

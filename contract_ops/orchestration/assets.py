@@ -61,6 +61,7 @@ def build_contract_asset(
     boundaries = build_boundary_assets(contract, key, settings)
     boundary_specs = [spec for boundary in boundaries for spec in boundary.specs(group)]
     boundary_rules = [rejection_rate_rule(contract, boundary.table) for boundary in boundaries]
+    rate_check_names = {check.name for check in check_specs(contract, boundary_rules, key)}
 
     @dg.multi_asset(
         name=definition_name(key.path[-1], "contract"),
@@ -70,7 +71,7 @@ def build_contract_asset(
     )
     def evaluate(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
         selected_checks = context.selected_asset_check_keys
-        is_rate_checked = any("rejectionRate" in check.name for check in selected_checks)
+        is_rate_checked = any(check.name in rate_check_names for check in selected_checks)
         rejection_rates = []
         split_materializations = []
         for boundary in boundaries:

@@ -60,7 +60,7 @@ def documented_plugin(tables, monkeypatch):
     """The example in the manual, as it stands there."""
     import yaml
 
-    section = (ROOT / "docs/remote.md").read_text().partition("## Your own source")[2]
+    section = (ROOT / "docs/guides/remote-sources.md").read_text().partition("## Your own source")[2]
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
     ((name, target),) = tomllib.loads(blocks["toml"])["project"]["entry-points"]["contract_ops.sources"].items()
     install(monkeypatch, name, target, blocks["python"])

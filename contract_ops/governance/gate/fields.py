@@ -7,12 +7,11 @@ from typing import Any
 
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field
+from contract_ops.contracts.rule_catalog import spec_of
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import ChangeType, Difference
 from contract_ops.governance.gate.types import compare_type
 
-_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
-_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 # These options say what values mean, and each has a comparison of its own. Every other option is a constraint.
 _MEANING_OPTIONS = ("format", "timezone", "defaultTimezone")
 _UTC_NAMES = ("UTC", "Etc/UTC")
@@ -129,13 +128,8 @@ def _is_stricter(option: str, value: Any, than: Any) -> bool:
 
     For an option with no known order, neither value is stricter, so a change to it is reported as breaking both ways.
     """
-    if option in _LOWER_BOUNDS or option == "required":  # a set of names is greater than its subsets
-        return bool(value > than)
-    if option in _UPPER_BOUNDS:
-        return bool(value < than)
-    if option == "multipleOf":
-        return bool(value % than == 0)
-    return False
+    is_stricter = spec_of(option).is_stricter
+    return is_stricter is not None and bool(is_stricter(value, than))
 
 
 def _compare_unit(old: Field, new: Field) -> Iterator[Difference]:

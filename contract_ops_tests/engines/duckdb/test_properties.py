@@ -178,6 +178,8 @@ def cases(draw, form):
         row = st.fixed_dictionaries({name: values for name, (_, values) in columns.items()})
         size = draw(pick([4, 6, 2, 1, 0]))
         rows = [dict(drawn) for drawn in draw(st.lists(row, min_size=size, max_size=size))]
+        while form == "csv" and rows and all(value is None for value in rows[-1].values()):
+            rows.pop()  # at the end of a CSV file, a line of bare separators is a spreadsheet's padding
         files.append(File(list(columns), rows))
         schemas.append(pa.schema({name: arrow for name, (arrow, _) in columns.items()}))
     made = document(

@@ -175,7 +175,7 @@ def test_each_change_is_reported_once_with_its_type(change_type, before, after):
 
 def test_every_change_type_has_a_case_and_is_documented(request):
     assert set(change_types.CHANGE_TYPES) - {case[0] for case in CASES} == {"contract-added", "contract-removed"}
-    manual = (request.config.rootpath / "docs/gate.md").read_text()
+    manual = (request.config.rootpath / "docs/guides/gate.md").read_text()
     assert [name for name in change_types.CHANGE_TYPES if f"`{name}`" not in manual] == []
 
 
