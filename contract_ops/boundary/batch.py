@@ -7,7 +7,7 @@ the four always agree on what a bad row is.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -35,6 +35,7 @@ from contract_ops.rules.results import make_result
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS, Violation, rejection_rate_rule, rejects_rows
 from contract_ops.rules.rule import MeasureKind, Rule
 from contract_ops.rules.schema import evaluate_schema
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.registry import detect_source_changes, open_table, unreadable_source_error
 
 DEFAULT_MEMORY_LIMIT_MB = 450  # for DuckDB, unless the setting says otherwise; beyond it, DuckDB spills to disk
@@ -241,8 +242,8 @@ def open_batch(
     """
     location = DataLocation.for_contract(contract, settings.server, data, object_name)
     table = _only_table(contract, location)
-    with closing(connect(settings.memory_limit or DEFAULT_MEMORY_LIMIT_MB)) as connection:
-        catalog = Catalog(connection, contract, location, with_undeclared=True, with_rejects=True)
+    with SourceContext(connect(settings.memory_limit or DEFAULT_MEMORY_LIMIT_MB), settings.source_timeout) as context:
+        catalog = Catalog(context, contract, location, with_undeclared=True, with_rejects=True)
         try:
             if reader:
                 _open_with_reader(catalog, table, reader)
@@ -284,7 +285,7 @@ def _open_with_reader(catalog: Catalog, table: Table, reader: ReaderOptions) -> 
 
 def _open_published(catalog: Catalog, table: Table, paths: Sequence[str]) -> Relation | None:
     """Open files of accepted rows as one relation, or return None if there are none."""
-    sources = [open_table(catalog.connection, catalog.contract, table, None, path) for path in paths]
+    sources = [open_table(catalog.context, catalog.contract, table, None, path) for path in paths]
     parts = [part for source in sources for part in source.parts]
     files = [file for source in sources for file in source.files]
     return Relation(replace(sources[0], parts=parts, files=files), table) if parts else None

@@ -22,6 +22,7 @@ from contract_ops.engines.duckdb.relation import FILE, PART, ROW
 from contract_ops.model.results import format_iso
 from contract_ops.rules.row_level import Violation
 from contract_ops.sources.arrow_batches import stage_rows
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.model import ColumnForm, SourceColumn, SourcePart, unique_sql_name
 from contract_ops.sources.registry import open_table, unreadable_source_error
 
@@ -79,15 +80,15 @@ class DeadLetterTable:
         return cls(batch.connection, f"SELECT {', '.join(columns)} FROM ({rows}) ORDER BY _source, {ROW}")
 
     @classmethod
-    def read(cls, connection: DuckDBPyConnection, path: Path) -> DeadLetterTable:
+    def read(cls, context: SourceContext, path: Path) -> DeadLetterTable:
         """Load a file of dead letters. Raises `ContractOpsError` if it is damaged, too new, or some other file."""
         empty_contract = Contract(id="", version="", path=path)
-        source = open_table(connection, empty_contract, Table(name="", physical_name=""), None, path)
+        source = open_table(context, empty_contract, Table(name="", physical_name=""), None, path)
         if source.malformed_count:
             raise ContractOpsError(f"{path} is damaged at {source.malformed_samples[0].place}; mend that line")
         query = _select_from_file(source.parts[0], path)
         try:
-            letters = cls(connection, query)
+            letters = cls(context.connection, query)
         except Error as error:
             raise unreadable_source_error(str(path), error) from None
         letters._check_format_version(path)

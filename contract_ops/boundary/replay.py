@@ -10,7 +10,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -33,6 +32,7 @@ from contract_ops.engines.duckdb.connection import connect
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.row_level import Violation, rejects_rows
 from contract_ops.rules.rule import MeasureKind
+from contract_ops.sources.context import SourceContext
 
 _ViolationsByLetter = dict[int, list[Violation]]  # by row id; empty for a letter that now passes
 
@@ -83,9 +83,9 @@ def replay_letters(
     writers.check_no_overlap(accepted, rejected)
     if not rejected.is_file():
         raise ContractOpsError(f"{rejected} does not exist; name a file that 'split' wrote as --rejected")
-    with lock_for_update(rejected), closing(connect(settings.memory_limit)) as connection:
+    with lock_for_update(rejected), SourceContext(connect(settings.memory_limit), settings.source_timeout) as context:
         try:
-            letters = DeadLetterTable.read(connection, rejected)
+            letters = DeadLetterTable.read(context, rejected)
             return _Replay(contract, letters, rejected, accepted, settings, now).run()
         except duckdb.Error as error:
             raise tempdirs.as_resource_error(error) or error from None

@@ -135,7 +135,7 @@ def _build_letters(batch: Batch, accepted: Path, rejected: Path) -> DeadLetterTa
     """Build the batch's dead letters, keeping what the file that they replace knows about the same rows."""
     letters = DeadLetterTable.from_batch(batch, accepted)
     if rejected.is_file() and rejected.stat().st_size:
-        earlier = DeadLetterTable.read(batch.connection, rejected)
+        earlier = DeadLetterTable.read(batch.relation.source.context, rejected)
         earlier.expire(batch.now)
         _check_no_letters_lost(earlier, batch, accepted, rejected)
         letters.carry_over(earlier)

@@ -14,6 +14,7 @@ from contract_ops.common.formatting import quote_value, suggest_alternative
 
 STATE_FOLDER = Path(".contract-ops")
 SETTINGS_FILE = "contract-ops.toml"
+DEFAULT_SOURCE_TIMEOUT_SECONDS = 30
 
 _UNPREFIXED_SETTINGS = ("slack_bot_token", "slack_webhook_url")  # Slack's secrets go by their usual variable names
 
@@ -35,7 +36,7 @@ class Settings(BaseModel):
     engine: Literal["duckdb", "spark"] | None = None  # in place of each contract's own
     spark_master: str | None = None
     memory_limit: int | None = Field(None, ge=64)  # MB
-    source_timeout: float = Field(30, gt=0, le=86_400)  # seconds to wait for a server, and to retry its errors
+    source_timeout: float = Field(DEFAULT_SOURCE_TIMEOUT_SECONDS, gt=0, le=86_400)  # to wait for a server, and retry
     keep_days: int = Field(35, ge=1, le=36_500)  # days to keep every report; older ones are downsampled
     keep_runs_days: int = Field(14, ge=1, le=36_500)  # days to keep Dagster's runs
     ui_url: str = "http://127.0.0.1:3000"

@@ -37,6 +37,7 @@ class MeasureRequest:
     windows: Sequence[Window] = ()  # oldest first; empty to measure the data whole
     window_cache: WindowCache | None = None  # None without a history; any other value also asks for profiles
     sql_timeout: float = 60  # seconds, for each statement that runs the contract's own SQL
+    source_timeout: float  # seconds to wait for a server, and to retry its errors
     memory_limit: int | None = None  # MB
 
     @property

@@ -97,6 +97,7 @@ class Evaluation:
             window_cache=(window_cache or {}) if has_history else None,
             memory_limit=settings.memory_limit,
             sql_timeout=settings.sql_timeout,
+            source_timeout=settings.source_timeout,
         )
         self.as_of_by_window = request.as_of_by_window
         self.measurements = choose_engine(contract, location, settings).measure(request)

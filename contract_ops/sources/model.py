@@ -19,6 +19,7 @@ from duckdb import DuckDBPyConnection
 from contract_ops.common import sql
 from contract_ops.contracts.model import ReaderOptions
 from contract_ops.model.results import Sample
+from contract_ops.sources.context import SourceContext
 
 MAX_MALFORMED_SAMPLES = 5
 
@@ -141,14 +142,13 @@ class MalformedRecord(NamedTuple):
 
 @dataclass
 class Source:
-    """One table's data, opened on one connection. Readers add their parts and malformed records to it."""
+    """One table's data, opened in one context. Readers add their parts and malformed records to it."""
 
-    connection: DuckDBPyConnection
+    context: SourceContext
     origin: str  # how messages name the data
     reader: ReaderOptions
     declared_columns: tuple[str, ...]  # the contract's column names, which help to find a header
     selection: Selection = Selection()
-    timeout: float = 30
     format: str | None = None  # of files, as a server entry names it
     parts: list[SourcePart] = field(default_factory=list)
     skipped_rows: int = 0  # early rows that were left out, as far as they can be counted without reading them
@@ -160,11 +160,9 @@ class Source:
     line_noun: str = "line"  # what messages call the position of a record of text
 
     @property
-    def context(self) -> Any:
-        """The fetched data and open snapshots of this source's connection."""
-        from contract_ops.sources.resources import resources_of
-
-        return resources_of(self.connection)
+    def connection(self) -> DuckDBPyConnection:
+        """The connection on which the parts' SQL runs."""
+        return self.context.connection
 
     def add_malformed(self, file: SourceFile, line: int, reason: str, text: str) -> None:
         """Count a record that could not be read, and keep the first few as samples."""

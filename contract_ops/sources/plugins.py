@@ -40,7 +40,7 @@ def read_plugin(source: Source, table: Table, server: Server) -> None:
             remedy = f"check the server, and {plugin.value}"
             raise error_type(f"{source.origin} cannot be read ({cause}); {remedy}") from None
 
-    with_retry(attempt, source.timeout)
+    with_retry(attempt, source.context.timeout)
     source.parts[-1] = replace(source.parts[-1], exact_types=False)  # a driver chose these types, not the producer
 
 

@@ -16,8 +16,8 @@ import duckdb
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import truncate
-from contract_ops.common.settings import load_settings
 from contract_ops.contracts.model import Contract, ReaderOptions, Server, Table
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.files.glob import file_version
 from contract_ops.sources.files.listing import locate_table, read_listing
 from contract_ops.sources.locations import MAX_CAUSE_CHARACTERS, Location, candidate_locations, raise_if_unusable
@@ -25,12 +25,13 @@ from contract_ops.sources.model import FileListing, Selection, Source, SourceFil
 from contract_ops.sources.retry import SourceChangedError, with_retry
 
 
-def list_files(contract: Contract, table: Table, server: Server | None, data: Any = None) -> FileListing | None:
+def list_files(
+    contract: Contract, table: Table, server: Server | None, data: Any = None, *, timeout: float
+) -> FileListing | None:
     """List a table's files without reading them. Raises SourceError.
 
     Returns None if the data is not plain files: a data frame, a database, or a Delta or Iceberg table.
     """
-    timeout = load_settings().source_timeout
     candidates = candidate_locations(contract, table, server, data)
     if not candidates:
         return None
@@ -40,7 +41,7 @@ def list_files(contract: Contract, table: Table, server: Server | None, data: An
 
 
 def open_table(
-    connection: duckdb.DuckDBPyConnection,
+    context: SourceContext,
     contract: Contract,
     table: Table,
     server: Server | None,
@@ -53,15 +54,14 @@ def open_table(
 
     With a batch as `data`, or with a `listing`, the server only says how to read it. With `keep_malformed`, the source
     keeps every malformed record, and not only a few samples. Remote data is fetched now, into a private folder that is
-    removed when the connection closes. If a file changes meanwhile, the table is listed and read again, unless the
+    removed when the context ends. If a file changes meanwhile, the table is listed and read again, unless the
     caller gave the listing.
     """
     declared_columns = tuple(field.column for field in table.fields)
     reader = server.reader if server else ReaderOptions()
-    timeout = load_settings().source_timeout
 
     def attempt() -> Source:
-        source = Source(connection, "a data frame", reader, declared_columns, selection or Selection(), timeout)
+        source = Source(context, "a data frame", reader, declared_columns, selection or Selection())
         if keep_malformed:
             source.malformed_records = []
         try:
@@ -75,7 +75,7 @@ def open_table(
             raise
         return source
 
-    return attempt() if listing else with_retry(attempt, timeout, retry_on=SourceChangedError)
+    return attempt() if listing else with_retry(attempt, context.timeout, retry_on=SourceChangedError)
 
 
 def raise_if_changed(*sources: Source) -> None:
@@ -140,7 +140,7 @@ def _read_table(source: Source, contract: Contract, table: Table, server: Server
     """Fill the source from files, a lakehouse table, a data frame or a server, whichever holds the table."""
     if candidates := candidate_locations(contract, table, server, data):
         source.origin = candidates[0].origin
-        found = locate_table(candidates, table, source.timeout)
+        found = locate_table(candidates, table, source.context.timeout)
         if isinstance(found, FileListing):
             read_listing(source, table, found, server)
         else:

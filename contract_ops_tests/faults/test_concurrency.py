@@ -60,11 +60,11 @@ def test_replays_and_splits_at_once_release_each_row_once(cli):
     "command", [SPLIT, REPLAY, ("dead-letters", "bad.csv", "--expire")], ids=lambda command: command[0]
 )
 def test_whoever_rewrites_letters_keeps_others_out_from_when_it_reads_them(command, cli, monkeypatch):
-    def watched(connection, path):
+    def watched(context, path):
         with pytest.raises(Timeout), FileLock(".bad.csv.lock", timeout=0):
             pass
         reads.append(path.name)
-        return read(connection, path)
+        return read(context, path)
 
     batch(3)
     cli(*SPLIT)

@@ -7,7 +7,7 @@ import gzip
 import os
 import sys
 import tempfile
-from contextlib import chdir, closing, suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,6 +20,7 @@ from contract_ops.engines.duckdb.connection import connect
 from contract_ops.model.measurements import Partition
 from contract_ops.model.profiles import DriftState
 from contract_ops.model.results import HistoryKey
+from contract_ops.sources.context import SourceContext
 from contract_ops.store import gate_results, notices, offsets
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
@@ -89,8 +90,8 @@ def _dead_letters(name):
     batch_contract(-1)
     Path("first.csv").unlink(missing_ok=True)
     _command(f"replay c.yaml --accepted first.csv --rejected {name}")
-    with closing(connect()) as connection:
-        letters, here = DeadLetterTable.read(connection, Path(name)), sql.literal(f"{Path.cwd()}/")
+    with SourceContext(connect(), timeout=1) as context:
+        letters, here = DeadLetterTable.read(context, Path(name)), sql.literal(f"{Path.cwd()}/")
         relative = ", ".join(f"{column} = replace({column}, {here}, '')" for column in ("_published", "_released"))
         letters.query(f"UPDATE {letters.table} SET {relative}")
         letters.write(Path(name), Path(name))

@@ -1,10 +1,12 @@
 """Open a contract's table as the engine does, and see what came."""
 
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
+from contract_ops.common.settings import load_settings
 from contract_ops.engines.duckdb.connection import connect
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.model import Selection
-from contract_ops.sources.registry import open_table
+from contract_ops.sources.registry import list_files, open_table
 from contract_ops_tests.building import MIDNIGHT, result
 
 SINCE_MIDNIGHT = Selection(time_column="at", start=MIDNIGHT)
@@ -16,8 +18,12 @@ def servers(**entry):
 
 @contextmanager
 def opened(contract, **options):
-    with closing(connect()) as connection:
-        yield open_table(connection, contract, contract.tables[0], contract.servers[0], **options)
+    with SourceContext(connect(), load_settings().source_timeout) as context:
+        yield open_table(context, contract, contract.tables[0], contract.servers[0], **options)
+
+
+def listed(contract):
+    return list_files(contract, contract.tables[0], contract.servers[0], timeout=load_settings().source_timeout)
 
 
 def values(source, name):

@@ -12,6 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from contract_ops.contracts.model import ReaderOptions
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.files.csv import read_csv
 from contract_ops.sources.files.text import MAX_LINE_CHARACTERS
 from contract_ops.sources.model import Source, SourceFile
@@ -228,13 +229,13 @@ def read():
     """The rows and the malformed lines of a file with the columns a and b."""
 
     def rows_of(content):
-        source = Source(connection, "t.csv", ReaderOptions(), ("a", "b"))
+        source = Source(context, "t.csv", ReaderOptions(), ("a", "b"))
         read_csv(source, [SourceFile(Path(saved(content)).absolute(), "t.csv")])
         (part,) = source.parts
         query = f"SELECT {part.row_number_sql}, {', '.join(c.sql for c in part.columns)} FROM {part.relation}"
-        return connection.sql(query).fetchall(), [int(s.place.split()[2]) for s in source.malformed_samples]
+        return context.connection.sql(query).fetchall(), [int(s.place.split()[2]) for s in source.malformed_samples]
 
-    with duckdb.connect() as connection:
+    with SourceContext(duckdb.connect(), timeout=1) as context:
         yield rows_of
 
 

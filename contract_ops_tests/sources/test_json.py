@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import ReaderOptions
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.files import json_records
 from contract_ops.sources.files.json import read_json
 from contract_ops.sources.files.text import MAX_LINE_CHARACTERS
@@ -110,12 +111,12 @@ def read():
     """A file's records, and how many were malformed."""
 
     def records_of(content):
-        source = Source(connection, "t.json", ReaderOptions(), ("n",))
+        source = Source(context, "t.json", ReaderOptions(), ("n",))
         read_json(source, [SourceFile(Path(text("t.json", content)).absolute(), "t.json")])
-        rows = connection.sql(f"SELECT c2 FROM {source.parts[0].relation} ORDER BY rowid").fetchall()
+        rows = context.connection.sql(f"SELECT c2 FROM {source.parts[0].relation} ORDER BY rowid").fetchall()
         return [json.loads(record) for (record,) in rows], source.malformed_count
 
-    with duckdb.connect() as connection:
+    with SourceContext(duckdb.connect(), timeout=1) as context:
         yield records_of
 
 

@@ -15,9 +15,9 @@ import pytest
 from contract_ops.common.errors import SourceError
 from contract_ops.governance.lint import lint
 from contract_ops.sources import retry
-from contract_ops.sources.registry import list_files, raise_if_changed
+from contract_ops.sources.registry import raise_if_changed
 from contract_ops_tests.building import ROOT, check, contract, failures, field, parquet, text, write_contract
-from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, opened, servers, source_error, values
+from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, listed, opened, servers, source_error, values
 from contract_ops_tests.sources.writing import install
 
 X, AT = field("x", "integer", minimum=0), field("at", "date")
@@ -31,12 +31,12 @@ def test_only_the_files_of_a_listing_are_read():
     for n in range(3):
         parquet(f"lake/{n}.parquet", x=[n])
     loaded = contract(X, path="lake")
-    listing = pickle.loads(pickle.dumps(list_files(loaded, loaded.tables[0], loaded.servers[0])))
+    listing = pickle.loads(pickle.dumps(listed(loaded)))
     assert [file.size for file in listing.files] == [path.stat().st_size for path in sorted(Path("lake").iterdir())]
     with opened(loaded, listing=replace(listing, files=listing.files[1:])) as source:
         assert values(source, "x") == ["1", "2"]
     database = contract(X, servers=servers(**DATABASE))
-    assert list_files(database, database.tables[0], database.servers[0]) is None
+    assert listed(database) is None
 
 
 def test_a_file_rewritten_with_its_old_size_and_time_has_changed():

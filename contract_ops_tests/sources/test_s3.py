@@ -15,7 +15,6 @@ import contract_ops
 from contract_ops.common.errors import SourceError
 from contract_ops.sources.files import listing as listing_module
 from contract_ops.sources.model import Selection
-from contract_ops.sources.registry import list_files
 from contract_ops.sources.s3.client import S3Client
 from contract_ops_tests.building import (
     DAY,
@@ -33,7 +32,7 @@ from contract_ops_tests.building import (
     write_contract,
 )
 from contract_ops_tests.servers import S3
-from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, opened, servers, source_error, values
+from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, listed, opened, servers, source_error, values
 
 pytestmark = pytest.mark.xdist_group("s3")
 
@@ -84,7 +83,7 @@ def test_a_pattern_finds_the_same_files_as_on_disk(s3):
         local = replace(
             local, servers=(replace(local.servers[0], settings={"path": f"lake/{pattern}", "format": "csv"}),)
         )
-        found = [list_files(loaded, loaded.tables[0], loaded.servers[0]).files for loaded in (local, remote)]
+        found = [listed(loaded).files for loaded in (local, remote)]
         on_disk, in_bucket = ([(file.label, file.partitions, file.size) for file in files] for files in found)
         assert in_bucket == on_disk, pattern
 
@@ -94,7 +93,7 @@ def test_a_listing_of_several_pages_is_complete(s3):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: s3.put(f"{url}/{n:04}.csv", b""), range(1010)))
     loaded = contract(X, servers=at(url))
-    files = list_files(loaded, loaded.tables[0], loaded.servers[0]).files
+    files = listed(loaded).files
     assert [file.label for file in files] == [f"{n:04}.csv" for n in range(1010)]
 
 
@@ -111,7 +110,7 @@ def test_part_of_a_listing_can_be_read_elsewhere(s3):
     for n in range(3):
         s3.put(f"{url}/{n}.csv", f"x\n{n}\n".encode())
     loaded = contract(X, servers=at(url))
-    sent = pickle.dumps(list_files(loaded, loaded.tables[0], loaded.servers[0]))
+    sent = pickle.dumps(listed(loaded))
     assert S3.SECRET.encode() not in sent
     listing = replace(listing := pickle.loads(sent), files=listing.files[1:])
     with opened(loaded, listing=listing) as source:
@@ -137,7 +136,7 @@ def test_an_object_that_changes_after_the_listing_is_listed_again(s3, monkeypatc
     assert failures(check(X, servers=at(url))) == {"x.minimum": 4}
 
 
-def test_fetched_data_is_private_and_goes_with_the_connection(s3, scratch):
+def test_fetched_data_is_private_and_goes_with_the_context(s3, scratch):
     parquet("lake/a.parquet", x=[1, -1])
     entry = at(s3.upload("lake", s3.new_folder()), "parquet")
     with opened(contract(X, servers=entry)):

@@ -12,6 +12,7 @@ from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.foreign_keys import ForeignKeyResolver
 from contract_ops.model.measurements import TopicProgress
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.model import FileListing, Selection, Source
 from contract_ops.sources.registry import open_table, raise_if_changed, unreadable_source_error
 
@@ -24,7 +25,7 @@ class Catalog:
 
     def __init__(
         self,
-        connection: duckdb.DuckDBPyConnection,
+        context: SourceContext,
         contract: Contract,
         location: DataLocation,
         with_undeclared: bool,
@@ -35,7 +36,8 @@ class Catalog:
         With `with_undeclared`, relations keep the columns that the contract does not name. With `with_rejects`, sources
         keep every malformed record, and not only a count and a few samples.
         """
-        self.connection = connection
+        self.context = context
+        self.connection = context.connection
         self.contract = contract
         self.location = location
         self.foreign_keys = ForeignKeyResolver(contract, location)
@@ -97,12 +99,12 @@ class Catalog:
             from contract_ops.sources.kafka.topic import read_topic
 
             offsets = {} if ignore_offsets else location.offsets.get(table.name, {})
-            source, progress = read_topic(self.connection, table, location.server, offsets, location.until)
+            source, progress = read_topic(self.context, table, location.server, offsets, location.until)
             if not ignore_offsets:
                 self.topic_progress[table] = progress
             return source
         return open_table(
-            self.connection,
+            self.context,
             other_contract or self.contract,
             table,
             location.server,

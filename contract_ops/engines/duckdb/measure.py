@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from contract_ops.common import progress
@@ -17,6 +17,7 @@ from contract_ops.engines.interface import Engine, MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
 from contract_ops.model.measurements import Measurements, Unmeasured
 from contract_ops.rules.rule import MeasureKind
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.registry import raise_if_changed
 from contract_ops.sources.retry import SourceChangedError
 
@@ -95,8 +96,8 @@ def open_catalog(request: MeasureRequest) -> Iterator[Catalog]:
         request.location.is_in_memory and request.memory_limit is None and not kinds & _KINDS_NEEDING_OWN_DATABASE
     )
     connection = reusable_database.open_session() if can_reuse_database else connect(request.memory_limit)
-    with closing(connection):
-        catalog = Catalog(connection, request.contract, request.location, with_undeclared=MeasureKind.SQL in kinds)
+    with SourceContext(connection, request.source_timeout) as context:
+        catalog = Catalog(context, request.contract, request.location, with_undeclared=MeasureKind.SQL in kinds)
         catalog.selections = {
             table: plan_selection(request.contract, table, request.rules, request.windows)
             for table in request.contract.tables

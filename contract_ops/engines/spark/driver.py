@@ -148,7 +148,9 @@ def _list_table_files(request: MeasureRequest, table: Table) -> FileListing:
     """List a table's files. Raises SourceError if its data is not in plain files."""
     location = request.location
     batch = location.batch_for(table)
-    listing = None if location.is_topic else list_files(request.contract, table, location.server, batch)
+    listing = None
+    if not location.is_topic:
+        listing = list_files(request.contract, table, location.server, batch, timeout=request.source_timeout)
     if listing is None:
         raise SourceError(f"only plain files can be distributed, and '{table.name}' is not in any; {_USE_DUCKDB}")
     return listing

@@ -7,7 +7,6 @@ shape is its text without comments and literals.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -22,6 +21,7 @@ from contract_ops.common.formatting import join_limited, pluralize, quote_value
 from contract_ops.contracts.model import Contract, Field, Table
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.relation import Relation
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.files.glob import format_from_suffix
 from contract_ops.sources.model import Source, normalize_name
 from contract_ops.sources.registry import open_table, unreadable_source_error
@@ -81,7 +81,7 @@ class _LogGroup(NamedTuple):
     undated_runs: int
 
 
-def read_workload(paths: Sequence[Path], until: datetime) -> Workload:
+def read_workload(paths: Sequence[Path], until: datetime, source_timeout: float) -> Workload:
     """Read the queries in these files and folders, leaving out logged runs after `until`.
 
     Raises `ContractOpsError` if a path holds no queries, or if a log cannot be read in full.
@@ -92,7 +92,7 @@ def read_workload(paths: Sequence[Path], until: datetime) -> Workload:
             workload.queries.append(_read_sql_file(file))
             workload.has_sql_files = True
         else:
-            _read_log(file, until, workload)
+            _read_log(file, until, workload, source_timeout)
     if workload.log_end and until - workload.log_end > LOG_STALE_AFTER:
         workload.remarks.append(f"the log ends on {workload.log_end:%Y-%m-%d}, so it shows no use that began since")
     return workload
@@ -140,13 +140,13 @@ def _read_sql_file(file: Path) -> Query:
     return Query(text, shape=str(file), reader=file.stem)
 
 
-def _read_log(file: Path, until: datetime, workload: Workload) -> None:
+def _read_log(file: Path, until: datetime, workload: Workload, source_timeout: float) -> None:
     """Add a log's queries to the workload, with remarks on what the log lacks."""
-    with closing(connect()) as connection:
-        source = _open_log(connection, file)
+    with SourceContext(connect(), source_timeout) as context:
+        source = _open_log(context, file)
         query = _select_log_groups(source, file, until)
         try:
-            groups = [_LogGroup(*row) for row in connection.execute(query).fetchall()]
+            groups = [_LogGroup(*row) for row in context.connection.execute(query).fetchall()]
         except duckdb.Error as error:
             raise unreadable_source_error(str(file), error) from None
     if source.malformed_count:
@@ -160,13 +160,13 @@ def _read_log(file: Path, until: datetime, workload: Workload) -> None:
         workload.remarks.append(f"{file}: {pluralize(undated, 'row')} with no readable time, which count as recent")
 
 
-def _open_log(connection: duckdb.DuckDBPyConnection, file: Path) -> Source:
+def _open_log(context: SourceContext, file: Path) -> Source:
     """Open a query log. Every known column name is declared, which helps to find a header."""
     fields = tuple(
         Field(name=name, path=name, column=name) for names in _COLUMN_NAMES_BY_ROLE.values() for name in names
     )
     empty_contract = Contract(id="", version="", path=file)
-    return open_table(connection, empty_contract, Table(name="", physical_name="", fields=fields), None, file)
+    return open_table(context, empty_contract, Table(name="", physical_name="", fields=fields), None, file)
 
 
 def _log_fields(source: Source, file: Path) -> tuple[Field, ...]:

@@ -39,7 +39,7 @@ def audit_contracts(
     """
     check_dialect(settings.sql_dialect)
     with progress.step("reading queries"):
-        workload = read_workload(paths, now)
+        workload = read_workload(paths, now, settings.source_timeout)
         analyses = analyze_queries(contracts, (query.text for query in workload.queries), settings.sql_dialect)
     audits = []
     for index, contract in enumerate(progress.track(contracts, lambda contract: contract.id)):

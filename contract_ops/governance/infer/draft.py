@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from contract_ops.governance.infer.headroom import HEADROOM_FACTOR, round_limit_
 from contract_ops.governance.infer.keys import InferredKeys, infer_keys
 from contract_ops.governance.infer.observed_data import ObservedData
 from contract_ops.governance.infer.rules import propose_rules
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.model import Source
 from contract_ops.sources.registry import detect_source_changes, open_table, unreadable_source_error
 from contract_ops.sources.retry import retry_once_if_changed
@@ -56,11 +56,15 @@ def draft_contract(data: str, folder: Path, name: str | None, settings: list[str
 def _read_and_infer(data: str, folder: Path, name: str, reader_options: dict[str, Any]) -> str:
     """Open the data, a second time if it turns out to have its own words for null, and infer its contract."""
     opened: list[Source] = []
-    with closing(connect(load_settings().memory_limit)) as connection, detect_source_changes(lambda: opened):
+    settings = load_settings()
+    with (
+        SourceContext(connect(settings.memory_limit), settings.source_timeout) as context,
+        detect_source_changes(lambda: opened),
+    ):
 
         def open_source() -> Source:
             contract = _provisional_contract(name, [], reader_options)
-            opened.append(open_table(connection, contract, contract.tables[0], contract.servers[0], data))
+            opened.append(open_table(context, contract, contract.tables[0], contract.servers[0], data))
             return opened[-1]
 
         try:

@@ -18,6 +18,7 @@ from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import Server, Table
 from contract_ops.model.measurements import Offsets, Partition, TopicProgress
 from contract_ops.sources.arrow_batches import stage_rows
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.files.json import STAGED_RECORD_TYPES, StagedRecord, part_from_records
 from contract_ops.sources.kafka.cluster import KafkaCluster, topic_name
 from contract_ops.sources.kafka.payloads import MalformedMessageError, PayloadDecoder, make_decoder
@@ -38,7 +39,7 @@ _MAX_CLOCK_SKEW_SECONDS = 60  # a message stamped further ahead is misdated, and
 
 
 def read_topic(
-    connection: duckdb.DuckDBPyConnection, table: Table, server: Server, stored: Offsets, now: datetime | None
+    context: SourceContext, table: Table, server: Server, stored: Offsets, now: datetime | None
 ) -> tuple[Source, TopicProgress]:
     """Read a table's topic from the `stored` offsets, and return its rows and how far it was read.
 
@@ -48,7 +49,7 @@ def read_topic(
     topic = topic_name(server, table)
     decode = make_decoder(server)
     declared_columns = tuple(field.column for field in table.fields)
-    source = Source(connection, f"the topic {quote_value(topic)}", server.reader, declared_columns, line_noun="offset")
+    source = Source(context, f"the topic {quote_value(topic)}", server.reader, declared_columns, line_noun="offset")
     reader = _TopicReader(cluster, topic, stored, now)
     try:
         staged = stage_rows(source, reader.read_records(source, decode), STAGED_RECORD_TYPES)

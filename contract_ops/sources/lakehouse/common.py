@@ -51,7 +51,7 @@ def read_with_retry(source: Source, table: Table, server: Server | None, read: C
         except Exception as error:  # neither library has one base class for its errors
             raise _translate_error(error, source.origin, server, table) from None
 
-    with_retry(attempt, source.timeout)
+    with_retry(attempt, source.context.timeout)
 
 
 def _translate_error(error: Exception, origin: str, server: Server | None, table: Table) -> SourceError:

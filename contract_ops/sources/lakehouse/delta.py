@@ -24,7 +24,7 @@ def read_delta(source: Source, table: Table, location: Location, server: Server 
     """Add the selected rows of a Delta table's newest version to the source."""
 
     def read() -> None:
-        delta = _load_table(location, source.timeout)
+        delta = _load_table(location, source.context.timeout)
 
         def scan(columns: list[str], time_filter: TimeFilter | None) -> Any:
             predicate = _filter_sql(time_filter) if time_filter else None

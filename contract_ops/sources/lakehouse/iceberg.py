@@ -36,7 +36,7 @@ def read_iceberg_catalog(source: Source, contract: Contract, table: Table, serve
 
     def read() -> None:
         identifier = ".".join(filter(None, [server_setting(server, "namespace"), table.physical_name]))
-        with _open_catalog(contract, server, source.timeout) as catalog:
+        with _open_catalog(contract, server, source.context.timeout) as catalog:
             try:
                 iceberg_table = catalog.load_table(identifier)
             except (NoSuchTableError, NoSuchNamespaceError):
@@ -51,9 +51,9 @@ def read_iceberg_files(source: Source, table: Table, location: Location, server:
     """Add the selected rows of an Iceberg table that has no catalog to the source, given its metadata's location."""
 
     def read() -> None:
-        properties = _storage_properties({}, source.timeout)
+        properties = _storage_properties({}, source.context.timeout)
         if location.bucket:
-            options = bucket_access_options(location, source.timeout)
+            options = bucket_access_options(location, source.context.timeout)
             properties |= {f"s3.{name.replace('_', '-')}": value for name, value in options.items()}
         path = location.path if location.bucket else str(find_local_path(location))
         try:

@@ -45,7 +45,7 @@ def read_postgres(source: Source, contract: Contract, table: Table, server: Serv
     """
     database = quote_value(server.settings["database"])
     source.origin = f"{server.settings['schema']}.{table.physical_name} in the database {database}"
-    address = connection_string(server, source.timeout)
+    address = connection_string(server, source.context.timeout)
     schema = str(server_setting(server, "schema"))
     sessions = source.context.sessions
 
@@ -54,9 +54,9 @@ def read_postgres(source: Source, contract: Contract, table: Table, server: Serv
         try:
             if session is None:
                 session = sessions[address] = PostgresSession(
-                    address, _tables_to_lock(contract, schema), source.timeout
+                    address, _tables_to_lock(contract, schema), source.context.timeout
                 )
-                source.context.callback(session.close)
+                source.context.call_on_exit(session.close)
             _copy_table(source, session, schema, table.physical_name)
             session.has_read_a_table = True
         except DRIVER_ERRORS as driver_error:
@@ -67,7 +67,7 @@ def read_postgres(source: Source, contract: Contract, table: Table, server: Serv
                 sessions.pop(address).close()
             raise error from None
 
-    with_retry(attempt, source.timeout)
+    with_retry(attempt, source.context.timeout)
 
 
 def _tables_to_lock(contract: Contract, schema: str) -> list[str]:

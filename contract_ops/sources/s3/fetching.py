@@ -46,7 +46,7 @@ def fetch_files(source: Source, table: Table, bucket: Bucket, objects: list[Sour
     folder = source.context.new_folder()
     files = [replace(file, path=folder / f"{index}-{_safe_name(file)}") for index, file in enumerate(objects)]
     try:
-        with S3Client(bucket, source.origin, source.timeout) as client:
+        with S3Client(bucket, source.origin, source.context.timeout) as client:
             for file in files:
                 with file.path.open("wb") as sparse_file:
                     sparse_file.truncate(file.size)
