@@ -25,15 +25,6 @@ PEERS = {
 }
 QUIET = {"SODA_CORE_TELEMETRY_ENABLED": "false", "DO_NOT_TRACK": "1", "PYTHONDONTWRITEBYTECODE": ""}
 WORKLOADS = {"1k": (1000, "parquet"), "1M": (10**6, "parquet"), "1M CSV": (10**6, "csv"), "10M": (10**7, "parquet")}
-# What is measured, on which workload, against what, and the most that the ratio may be.
-GOALS = [
-    ("check", "10M", "Soda Core", 0.8),
-    ("check", "1k", "Soda Core", 1),
-    ("check", "1M", "datacontract-cli", 0.5),
-    ("check", "1M CSV", "datacontract-cli", 0.5),
-    ("run", "10M", "one plain query", 1.2),
-    ("run", "1M", "Evidently", 0.1),
-]
 _THEIR_RULES = {"regex": "pattern", "min_length": "minLength", "max_length": "maxLength"}
 
 
@@ -108,11 +99,6 @@ def main() -> None:
     for name, own in costs.items():
         cells = (f"{own[w].cpu:.2f} s, {own[w].megabytes:,.0f} MB" if w in own else "" for w in options.workloads)
         print(f"| {name} | {' | '.join(cells)} |")
-    print("\n| | Rows | Against | Ratio | Goal |\n|---|---|---|---|---|")
-    for command, workload, peer, goal in GOALS:
-        if workload in options.workloads:
-            ratio = costs[command][workload].cpu / costs[peer][workload].cpu
-            print(f"| `{command}` | {workload} | {peer} | {ratio:.2f} | {goal}{', missed' * (ratio > goal)} |")
 
 
 if __name__ == "__main__":

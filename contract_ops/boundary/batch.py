@@ -168,7 +168,7 @@ class Batch:
     def _check_every_rule_applies(self) -> None:
         """Raise if a column is ambiguous or a rule cannot be measured, as rows would then be accepted unchecked."""
         for field, observed in self.schema.fields.items():
-            reason = observed.ambiguity
+            reason = str(observed.ambiguity) if observed.ambiguity else None
             if not reason and observed.conflicting_columns:
                 names = join_limited(map(quote_value, observed.conflicting_columns))
                 reason = f"{names} all match it; rename all but one"
@@ -243,7 +243,7 @@ def open_batch(
     location = DataLocation.for_contract(contract, settings.server, data, object_name)
     table = _only_table(contract, location)
     with SourceContext(connect(settings.memory_limit or DEFAULT_MEMORY_LIMIT_MB), settings.source_timeout) as context:
-        catalog = Catalog(context, contract, location, with_undeclared=True, with_rejects=True)
+        catalog = Catalog(context, contract, location, with_undeclared=True, keep_malformed=True)
         try:
             if reader:
                 _open_with_reader(catalog, table, reader)

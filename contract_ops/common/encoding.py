@@ -1,7 +1,8 @@
 """Detect the encoding of a text file from its bytes.
 
-chardet does not suit data files: it swaps the byte order of UTF-16 that is mostly digits, takes UTF-8 with one bad byte
-for Windows-1252, and takes a header that begins with `BMI` for a bitmap.
+The detection libraries guess from how much a text looks like prose, which data does not. chardet swaps the byte order
+of UTF-16 that is mostly digits, and takes UTF-8 with one bad byte for Windows-1252. charset-normalizer takes valid
+UTF-8 JSON with a euro sign for Windows-1252. Each would garble values silently.
 """
 
 from __future__ import annotations

@@ -56,7 +56,7 @@ class Settings(BaseModel):
 
     @property
     def query_paths(self) -> list[Path]:
-        """The query logs that `queries` names."""
+        """The files and folders of queries that the audit reads: the `queries` setting, split as PATH is."""
         return [Path(path) for path in (self.queries or "").split(os.pathsep) if path]
 
     @property

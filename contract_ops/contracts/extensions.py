@@ -23,7 +23,7 @@ from contract_ops.common.formatting import closest_match, quote_value, suggest_a
 from contract_ops.contracts.durations import parse_duration, parse_period
 from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import Approval
-from contract_ops.contracts.validation import FLAG, TEXT, Schema, closed_mapping, find_schema_errors, list_of
+from contract_ops.contracts.validation import FLAG, TEXT, Schema, closed_mapping, coerce_and_validate, list_of
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, iter_mappings
 
 VENDOR = "contract-ops"
@@ -118,7 +118,7 @@ class ErrorCollector:
 
     def validate(self, parent: YamlMap, key: str, schema: Schema, name: str | None = None) -> bool:
         """Record the errors of `parent[key]` against a schema, and return whether it is valid."""
-        errors = find_schema_errors(parent, key, schema, name)
+        errors = coerce_and_validate(parent, key, schema, name)
         self.errors += errors
         return not errors
 

@@ -17,7 +17,7 @@ from contract_ops.contracts.extensions import ErrorCollector
 from contract_ops.contracts.model import Contract
 from contract_ops.contracts.short_form import from_short_form
 from contract_ops.contracts.upgrade import upgrade
-from contract_ops.contracts.validation import UnknownKeyError, find_schema_errors, odcs_schema
+from contract_ops.contracts.validation import UnknownKeyError, coerce_and_validate, odcs_schema
 from contract_ops.contracts.yaml_reader import ParseError, YamlMap, read_document, to_yaml_node
 
 ContractLike = Contract | str | os.PathLike[str]  # a contract, or the path of its file
@@ -71,7 +71,7 @@ def expand_short_form(document: YamlMap, path: Path) -> YamlMap:
 def _validate_against_odcs(document: YamlMap, collector: ErrorCollector) -> None:
     """Report every place where the document departs from the standard's schema."""
     root = to_yaml_node({"contract": document}, document.line)
-    for error in find_schema_errors(root, "contract", odcs_schema()):
+    for error in coerce_and_validate(root, "contract", odcs_schema()):
         if _is_unknown_server_key(error):  # other tools keep their own settings on a server entry
             collector.warnings.append(error)
         else:

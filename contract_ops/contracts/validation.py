@@ -47,7 +47,7 @@ class UnknownKeyError(ParseError):
 
 @cache
 def odcs_schema() -> Schema:
-    """Return the JSON Schema of ODCS, restricted to version 3 and with any text allowed as a reference."""
+    """Return the JSON Schema of ODCS 3, relaxed so that a foreign key may refer to a field of any name."""
     schema: Schema = json.loads(files("open_data_contract_standard").joinpath("schema.json").read_bytes())
     # The standard's pattern bars a reference to `first name` or `größe`; a bad one is reported when it is resolved.
     schema["$defs"]["ShorthandReference"] = {"type": "string"}
@@ -66,13 +66,13 @@ def list_of(items: Schema) -> Schema:
     return {"type": "array", "items": items}
 
 
-def find_schema_errors(
+def coerce_and_validate(
     parent: YamlMap | YamlList, key: Any, schema: Schema, name: str | None = None
 ) -> list[ParseError]:
-    """Validate `parent[key]` against a schema, and return the errors. Messages call the value `name`, or else `key`.
+    """Turn unquoted values in `parent[key]` into text where the schema wants text, and return the remaining errors.
 
-    Where the schema wants text, an unquoted `1.0` or `true` is no error: it is replaced, in place, by the text that its
-    author typed, and the value is validated again.
+    An unquoted `1.0` or `true` is replaced, in place, by what its author typed, and the value is validated again.
+    Messages call the value `name`, or else `key`.
     """
     errors: list[ParseError] = []
     has_replaced = False
@@ -84,7 +84,7 @@ def find_schema_errors(
                 has_replaced = True
             nearest_key = next((step for step in reversed(cause.absolute_path) if isinstance(step, str)), name or key)
             errors.append(_to_parse_error(cause, container.line_of(last_key), str(nearest_key)))
-    return find_schema_errors(parent, key, schema, name) if has_replaced else errors
+    return coerce_and_validate(parent, key, schema, name) if has_replaced else errors
 
 
 def _locate(parent: YamlMap | YamlList, key: Any, path: Iterable[Any]) -> tuple[YamlMap | YamlList, Any]:
@@ -180,7 +180,7 @@ def _matches_condition(condition: Schema, instance: Any) -> bool:
     if "anyOf" in condition:
         return any(_matches_condition(alternative, instance) for alternative in condition["anyOf"])
     return isinstance(instance, dict) and all(
-        key in instance and instance[key] == expected.get("const", instance[key])
+        key in instance and ("const" not in expected or instance[key] == expected["const"])
         for key, expected in condition["properties"].items()
     )
 

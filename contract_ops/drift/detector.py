@@ -33,7 +33,7 @@ class DriftOutcome:
     finding: DriftFinding | None = None
     part_of: str | None = None  # the path whose finding accounts for this one
     excuse: Excuse | None = None  # why the finding is not a failure
-    mark: DriftState | None = None  # the state to be stored with the window
+    state: DriftState | None = None  # the state to be stored with the window
 
 
 def detect_drift(
@@ -59,7 +59,7 @@ def detect_drift(
                 main_path = part_of.get(path, path)
                 outcomes[path] = _conclude(baseline, finding, part_of.get(path), excuses[main_path])
             else:
-                outcomes[path] = DriftOutcome(baseline, mark=_carry_state(baseline))
+                outcomes[path] = DriftOutcome(baseline, state=_carry_state(baseline))
         return outcomes
 
 
@@ -132,14 +132,14 @@ def _conclude(
     estimate = None if finding.estimate is None else float(finding.estimate)
     accepted = _accepted_state(baseline)
     if accepted and accepted.cause == finding.cause and are_similar(accepted.estimate, estimate):
-        return DriftOutcome(baseline, finding, excuse=Excuse.ACCEPTED, mark=accepted)
+        return DriftOutcome(baseline, finding, excuse=Excuse.ACCEPTED, state=accepted)
     if calendar_excuse:
         kept_state = baseline.open_state if calendar_excuse is Excuse.HOLIDAY else None
-        return DriftOutcome(baseline, finding, excuse=calendar_excuse, mark=kept_state)
+        return DriftOutcome(baseline, finding, excuse=calendar_excuse, state=kept_state)
     state = DriftState(finding.cause.value, _start_of_finding(baseline, finding), estimate)
     if excuse := find_new_normal_excuse(baseline, finding, state.since, is_part_of_another=bool(part_of)):
-        return DriftOutcome(baseline, finding, excuse=excuse, mark=replace(state, accepted=True))
-    return DriftOutcome(baseline, finding, part_of, mark=state)
+        return DriftOutcome(baseline, finding, excuse=excuse, state=replace(state, accepted=True))
+    return DriftOutcome(baseline, finding, part_of, state=state)
 
 
 def _accepted_state(baseline: Baseline) -> DriftState | None:

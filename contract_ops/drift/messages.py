@@ -33,8 +33,8 @@ def describe_outcome(outcome: DriftOutcome, object_name: str, history: Sequence[
         message = f"it changed too, which is part of the finding on {outcome.part_of or object_name}"
         cause = Cause.SWAP.value if finding.cause is Cause.SWAP else None
         return {"status": "skip", "message": message, "cause": cause}
-    assert outcome.mark
-    since = _format_since(baseline, outcome.mark, history)
+    assert outcome.state
+    since = _format_since(baseline, outcome.state, history)
     return {
         "status": "fail",
         "severity": "error" if finding.interpretation else "warning",

@@ -72,6 +72,17 @@ class StoredType:
     exact: bool  # whether the producer chose the type, which is not so in a data frame
 
 
+@dataclass(frozen=True)
+class Ambiguity:
+    """Why a column's values can be read in two ways, and the setting of a contract that settles it."""
+
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.remedy}"
+
+
 @dataclass
 class ObservedField:
     """How one declared field appears in the data."""
@@ -81,7 +92,7 @@ class ObservedField:
     absent_parts: list[int] = field(default_factory=list)  # the parts that lack its column
     conflicting_columns: tuple[str, ...] = ()  # columns that all match the field's name
     renamed_to: str | None = None  # an undeclared column that seems to have taken its place
-    ambiguity: str | None = None  # why its values cannot be read without a reader setting
+    ambiguity: Ambiguity | None = None  # why its values cannot be read without a reader setting
     reader_settings: set[tuple[str, str | bool]] = field(default_factory=set)  # those that its text was read with
 
 

@@ -72,13 +72,13 @@ class GateHistory:
     """How many changes to contracts the gate has evaluated, and the breaking changes that it blocked."""
 
     evaluated_changes: int
-    stops: list[BlockedChange]
+    blocked_changes: list[BlockedChange]
 
     @property
     def headline(self) -> str:
         """A sentence that says how many breaking changes the gate has blocked."""
-        if self.stops:
-            return f"The gate has stopped {pluralize(len(self.stops), 'breaking change')}."
+        if self.blocked_changes:
+            return f"The gate has stopped {pluralize(len(self.blocked_changes), 'breaking change')}."
         if self.evaluated_changes:
             changes = pluralize(self.evaluated_changes, "change")
             return f"The gate has never stopped a breaking change in {changes} that it judged."
@@ -89,7 +89,7 @@ class GateHistory:
 class ContractStatus:
     """The present state of one contract on one server, which is one row of the status board."""
 
-    stream: HistoryKey
+    history_key: HistoryKey
     summary: ContractSummary
     report: Report | None = None  # the latest; None for a contract that has never been evaluated
     days: dict[date, Health] = field(default_factory=dict)  # each recent day's worst status
@@ -113,4 +113,4 @@ class ContractStatus:
     def sort_key(self) -> tuple[int, int, HistoryKey]:
         """The row's place on the board: the worst status first, then the most problems."""
         problem_count = len(self.report.problems) if self.report else 0
-        return WORST_FIRST.index(self.status), -problem_count, self.stream
+        return WORST_FIRST.index(self.status), -problem_count, self.history_key

@@ -108,7 +108,7 @@ class DriftEvaluator:
             for path, outcome in outcomes.items()
             if path in rule_by_path
         ]
-        drift_states = {path: outcome.mark for path, outcome in outcomes.items() if outcome.mark}
+        drift_states = {path: outcome.state for path, outcome in outcomes.items() if outcome.state}
         return results, replace(current, drift_states=drift_states)
 
     def _build_seasonality(self, policy: DriftPolicy) -> Seasonality:

@@ -27,8 +27,8 @@ def build_html_report(store: Store, now: datetime, as_of: datetime | None) -> st
         report = contract_status.report
         assert report
         with store.reading() as db:  # one contract at a time, so that no run waits long
-            explanations[contract_status.stream] = explain_results(
-                db, contract_status.stream, contract_status.summary, report, _select_charted_results(report)
+            explanations[contract_status.history_key] = explain_results(
+                db, contract_status.history_key, contract_status.summary, report, _select_charted_results(report)
             )
     end = max((contract_status.report.as_of for contract_status in statuses if contract_status.report), default=now)
     recent_incidents = _select_recent_incidents(all_incidents, end)

@@ -49,6 +49,6 @@ def _run_audit(contracts: Sequence[Contract], settings: Settings) -> dict[str, A
     metadata: dict[str, Any] = {"proposals": sum(len(audit.recommendations) for audit in audits)}
     for audit in audits:
         if audit.recommendations or audit.findings:
-            page = render.markdown_view(audit, clock.now().date())
+            page = render.render_markdown(audit, clock.now().date())
             metadata[f"for {audit.contract.id} {audit.contract.version}"] = dg.MetadataValue.md(page)
     return metadata

@@ -151,7 +151,7 @@ def _gather_checked_assets(checked_assets: Sequence[_CheckedAsset]) -> dg.Defini
 def _broken_file_status(broken: _CheckedAsset) -> ContractStatus:
     """Return the board's row for a file that does not load."""
     return ContractStatus(
-        stream=HistoryKey(broken.subject, 0, ""),
+        history_key=HistoryKey(broken.subject, 0, ""),
         summary=ContractSummary(version="", asset=broken.asset.key.to_user_string()),
         monitoring_error="the file does not load",
     )

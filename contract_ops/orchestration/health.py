@@ -52,7 +52,7 @@ class HealthBoard:
             monitoring_errors = {history_key.contract: "the history cannot be read" for history_key in self.summaries}
         contracts = list(self.broken_files)
         for history_key, summary in self.summaries.items():
-            latest = stored.get(history_key) or ContractStatus(stream=history_key, summary=summary)
+            latest = stored.get(history_key) or ContractStatus(history_key=history_key, summary=summary)
             monitoring_error = monitoring_errors.get(history_key.contract)
             contracts.append(replace(latest, summary=summary, monitoring_error=monitoring_error))
         return sorted(contracts, key=lambda contract: contract.sort_key), failures
@@ -66,7 +66,7 @@ class HealthBoard:
     def _read_store(self) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
         """Return every stored status, and the present failures in the monitor's own incident."""
         with Store(self.settings.store).reading() as db:
-            stored = {contract.stream: contract for contract in status.load_all(db, datetime.now(UTC))}
+            stored = {contract.history_key: contract for contract in status.load_all(db, datetime.now(UTC))}
             incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
         failures = [failure for failure in incident.causes if failure.failing] if incident else []
         return stored, failures

@@ -21,7 +21,7 @@ def format_headline(contracts: Sequence[ContractStatus]) -> str:
 
 def display_names(contracts: Sequence[ContractStatus]) -> list[str]:
     """Return each contract's id, with its major version and its server where the id alone is ambiguous."""
-    keys = [contract.stream for contract in contracts]
+    keys = [contract.history_key for contract in contracts]
     id_counts = Counter(key.contract for key in keys)
     return [
         key.contract if id_counts[key.contract] == 1 else f"{key.contract}@{key.major} {key.server}".strip()

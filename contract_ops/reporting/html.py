@@ -61,7 +61,7 @@ def render_page(
         named_contracts=list(zip(board.display_names(contracts), contracts, strict=True)),
         explanations=explanations,
         incidents=incidents[::-1],
-        mutes={contract.stream: contract.mutes for contract in contracts},
+        mutes={contract.history_key: contract.mutes for contract in contracts},
         scores=score_teams(contracts, incidents),
         gate=gate,
         now=now,

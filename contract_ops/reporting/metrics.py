@@ -44,7 +44,7 @@ class _HealthCollector(Collector):
         """Return the metrics that have any sample, each labelled with its contract, major version and server."""
         families = {name: GaugeMetricFamily(f"contract_ops_{name}", text) for name, text in _HELP_BY_METRIC.items()}
         for contract in self._contracts:
-            key = contract.stream
+            key = contract.history_key
             contract_labels = {"contract": key.contract, "major": str(key.major), "server": key.server}
             for name, labels, value in _contract_samples(contract):
                 family = families[name]

@@ -36,7 +36,7 @@ def score_teams(contracts: Sequence[ContractStatus], incidents: Sequence[Inciden
 
 def _score_team(team: str, contracts: Sequence[ContractStatus], incidents: Sequence[Incident]) -> TeamScore:
     """Score one team by its contracts, and by those of the incidents that are about them."""
-    history_keys = {contract.stream for contract in contracts}
+    history_keys = {contract.history_key for contract in contracts}
     breaches = [incident for incident in incidents if incident.stream in history_keys and incident.worst != "warn"]
     budgets_left = _budgets_left(contracts)
     return TeamScore(

@@ -42,7 +42,7 @@ def load_all(
     daily_health = _load_daily_health(db, as_of) if with_days else {}
     statuses = [
         ContractStatus(
-            stream=history_key,
+            history_key=history_key,
             summary=summaries.get(history_key) or ContractSummary(version=report.version),
             report=report,
             days=daily_health.get(history_key, {}),

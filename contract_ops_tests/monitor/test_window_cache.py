@@ -93,7 +93,7 @@ def profiled(monkeypatch):
     runs, accumulate = [], Profiler.accumulate
 
     def noted(self, *arguments):
-        runs.append([(MIDNIGHT - window.start).days for window in self.slots.values()])
+        runs.append([(MIDNIGHT - window.start).days for window in self.window_keys.values()])
         return accumulate(self, *arguments)
 
     monkeypatch.setattr(Profiler, "accumulate", noted)

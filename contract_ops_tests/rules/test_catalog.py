@@ -70,7 +70,7 @@ def test_the_rules_whose_value_is_an_age_are_those_about_freshness():
 @pytest.fixture
 def contract_with_new_rule(monkeypatch):
     spec_entry, *predicate_entries = blocks("python")
-    (spec,) = eval(f"({spec_entry})", vars(rule_catalog))
+    spec = eval(spec_entry, vars(rule_catalog))
     monkeypatch.setitem(CATALOG, spec.name, spec)
     for engine, entry in zip((duckdb_predicates, python_predicates), predicate_entries, strict=True):
         monkeypatch.setitem(engine.PREDICATES, spec.name, eval(f"{{{entry}}}", vars(engine))[spec.name])

@@ -61,7 +61,7 @@ def audit(
         if form is AuditFormat.JSON:
             print_json(contract_audit.to_dict())
         elif form is AuditFormat.MARKDOWN:
-            print(render.markdown_view(contract_audit, now.date()))
+            print(render.render_markdown(contract_audit, now.date()))
         else:
             print_view(render.render_terminal(contract_audit))
         if write:

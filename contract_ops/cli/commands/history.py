@@ -45,7 +45,7 @@ def status(
     with open_existing_store(store).reading() as db:
         statuses = load_all(db, now, now if as_of else None, with_days=False)
         gate_summary = gate_results.load_summary(db)
-    newest = {contract.stream: contract.report for contract in statuses if contract.report}
+    newest = {contract.history_key: contract.report for contract in statuses if contract.report}
     if form is StatusFormat.OPENMETRICS:
         from contract_ops.reporting.metrics import render_openmetrics
 
@@ -58,7 +58,7 @@ def status(
             print_view(render_status(newest, now))
         else:
             print_note("no contract had been evaluated by then")
-        blocked_changes = gate_summary.stops[-MAX_SHOWN_BLOCKED_CHANGES:]
+        blocked_changes = gate_summary.blocked_changes[-MAX_SHOWN_BLOCKED_CHANGES:]
         lines = [f"  {blocked.at:%Y-%m-%d} {blocked.contract}: {blocked.change}" for blocked in blocked_changes]
         print(join_safe_lines(["", gate_summary.headline, *lines]))
 

@@ -29,7 +29,7 @@ class Catalog:
         contract: Contract,
         location: DataLocation,
         with_undeclared: bool,
-        with_rejects: bool = False,
+        keep_malformed: bool = False,
     ) -> None:
         """Start with no table open.
 
@@ -45,7 +45,7 @@ class Catalog:
         self.listings: Mapping[Table, FileListing] = {}  # for a task that reads only some of the files
         self.topic_progress: dict[Table, TopicProgress] = {}
         self._with_undeclared = with_undeclared
-        self._keep_malformed = with_rejects
+        self._keep_malformed = keep_malformed
         self._opened: dict[tuple[Table, bool], Relation | SourceError] = {}
 
     @property

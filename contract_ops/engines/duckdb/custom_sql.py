@@ -107,9 +107,9 @@ def _reject_ambiguous_fields(table: Table, names: ReferencedNames) -> None:
 
 
 def _reject_ambiguous_names(used: set[str], spellings: Sequence[tuple[str, str]], noun: str) -> None:
-    """Raise RejectedSqlError if a used name could mean several things, given as (lower-case spelling, name) pairs.
+    """Raise RejectedSqlError if a used name matches several tables or fields when case is ignored.
 
-    SQL ignores case, so DuckDB would quietly take the first of `a` and `A` for both.
+    DuckDB would quietly take the first of `a` and `A` for both. `spellings` pairs each lower-case name with its own.
     """
     for name in sorted(used):
         meanings = sorted({meaning for spelling, meaning in spellings if spelling == name})
@@ -121,7 +121,7 @@ def _reject_ambiguous_names(used: set[str], spellings: Sequence[tuple[str, str]]
 
 
 def _named_columns(relation: Relation) -> list[str]:
-    """Return a SELECT list of a relation's columns, as a contract's own SQL sees them."""
+    """Return `typed value AS name` for each name that a contract's own SQL may use for a column."""
     return [f"{expression} AS {sql.identifier(name)}" for name, expression in relation.named_columns().items()]
 
 

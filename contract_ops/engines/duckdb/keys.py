@@ -43,7 +43,7 @@ class KeyRows:
         return " AND ".join(f"{value} IS NOT NULL" for value in self.values)
 
     def sample_values(self, rule: Rule) -> list[tuple[str, str]]:
-        """Return the path and the SQL text of each field of the key that a sample may show."""
+        """Return the path and the SQL text of each of the key's fields that is not classified, for samples to show."""
         return [
             (field_path[-1].path, cell.raw)
             for field_path, cell in zip(rule.key_paths, self.cells, strict=True)
@@ -52,7 +52,7 @@ class KeyRows:
 
 
 def select_keys(relation: Relation, key_paths: Sequence[FieldPath], rows: str | None = None) -> KeyRows:
-    """Return the keys that these fields make, in all of a relation or in the subquery `rows`."""
+    """Build a subquery with one row for each value of a key, from a whole relation or from the subquery `rows`."""
     locations = [relation.locate(field_path) for field_path in key_paths]
     rows = rows or relation.sql
     cells = [location.cell for location in locations]
@@ -80,7 +80,9 @@ def measure_duplicates(scanner: Scanner, rule: Rule) -> None:
     comparable = keys.comparable_predicate(rule)
     # Hashes find the few candidates in little memory, and the real values then decide.
     hashes = f"SELECT hash({key}) AS hash FROM {keys.sql} WHERE {comparable}"
-    is_candidate = duplicate_predicate(scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows)
+    is_candidate = find_duplicate_candidates(
+        scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows
+    )
     is_repeat = f"row_number() OVER (PARTITION BY {key} ORDER BY {WINDOW} NULLS FIRST, {ROW_POSITION}) > 1"
     from_clauses = [f"FROM {keys.sql} WHERE {comparable} AND {is_candidate} QUALIFY {is_repeat}"]
     if rule.name == "primaryKey":
@@ -88,12 +90,13 @@ def measure_duplicates(scanner: Scanner, rule: Rule) -> None:
     _count_violations(scanner, rule, keys, from_clauses)
 
 
-def duplicate_predicate(
+def find_duplicate_candidates(
     connection: DuckDBPyConnection, hash_sql: str, hashes_query: str, rows: int = _MIN_ROWS_TO_SORT_HASHES
 ) -> str:
-    """Return SQL for whether a hash is one that `hashes_query` gives more than once.
+    """Find the hashes that `hashes_query` gives more than once, and return SQL that tests a hash for being one.
 
-    `rows` is the size of the table, which is taken to be large if it is not given.
+    A large table is scanned now, and a small one when that SQL runs. `rows` is the size of the table, which is taken
+    to be large if it is not given.
     """
     if rows >= _MIN_ROWS_TO_SORT_HASHES:
         from contract_ops.engines.duckdb.duplicate_hashes import find_duplicate_hashes
@@ -124,7 +127,7 @@ def can_compare_as_values(field_path: FieldPath, target: FieldPath) -> bool:
 def select_orphans(
     relation: Relation, rule: Rule, parent: Relation, targets: Sequence[FieldPath], rows: str | None = None
 ) -> tuple[KeyRows, str]:
-    """Return a foreign key's values, and a FROM clause for those that match no row of the parent table.
+    """Return a foreign key's `KeyRows`, and a FROM clause that keeps those with no match in the parent table.
 
     As in SQL, a foreign key with a null in any field refers to nothing, and is no orphan.
     """

@@ -154,7 +154,7 @@ class RowFilter:
             f"FROM {key_rows.sql} WHERE {key_rows.comparable_predicate(rule)}"
             for key_rows, position in claimants
         )
-        is_contested = keys.duplicate_predicate(
+        is_contested = keys.find_duplicate_candidates(
             self.relation.connection, "hash(key)", f"SELECT hash(key) FROM ({all_keys})"
         )
         return (

@@ -16,7 +16,7 @@ _WITHOUT_CHOICE = re.compile(r"\[(?:\\.|[^\]\\])*\]|\\.|\(\?(?::|P<\w+>)|\{[0-9]
 _REPEATED_GROUP = re.compile(r"\)[*+{]")
 
 
-def does_not_match(source: str) -> Predicate:
+def build_mismatch_predicate(source: str) -> Predicate:
     """Return the predicate for text in which an ECMA-262 pattern is not found.
 
     A search that runs out of time has not shown that the value conforms, so it breaks the rule.
@@ -46,6 +46,7 @@ def _max_safe_length(pattern: str) -> int:
     """Return the length of the longest text on which a backtracking search must end soon.
 
     With no repeated group, a search chooses once at each `?` and `|`, and picks one length for each repeat.
+    On n characters it so takes at most 2**choices * n**(repeats + starts + 1) steps, which is solved for n here.
     """
     skeleton = _WITHOUT_CHOICE.sub(lambda found: {"(": "(", "{": "{}"}.get(found[0][0], "x"), pattern)
     if _REPEATED_GROUP.search(skeleton) or r"\B" in pattern:

@@ -20,7 +20,7 @@ from contract_ops.contracts.physical_types import INTEGER_FORMATS, PhysicalType,
 from contract_ops.engines.python import numbers
 from contract_ops.engines.python.codegen import FastPath
 from contract_ops.engines.python.fields import FieldValidator, Predicate
-from contract_ops.engines.python.patterns import does_not_match
+from contract_ops.engines.python.patterns import build_mismatch_predicate
 from contract_ops.engines.python.values import to_canonical_text, to_plain, to_text
 from contract_ops.rules import formats
 
@@ -51,7 +51,7 @@ def _is_invalid(validator: FieldValidator, arguments: dict[str, Any]) -> Predica
     if "pattern" not in arguments:
         return _is_not_one_of(arguments["validValues"])
     is_unlisted = _is_not_one_of(arguments["validValues"]).breaks if "validValues" in arguments else None
-    is_unmatched = does_not_match(arguments["pattern"]).breaks
+    is_unmatched = build_mismatch_predicate(arguments["pattern"]).breaks
     is_text = validator.field.type in ("string", None)
     assert is_unmatched
 
@@ -218,7 +218,7 @@ PREDICATES: dict[str, Callable[[FieldValidator, Any], Predicate]] = {
     "physicalType": _does_not_fit,
     "required": _lacks_required,
     "enum": lambda _, choices: _is_not_one_of(choices),
-    "pattern": lambda _, source: does_not_match(source),
+    "pattern": lambda _, source: build_mismatch_predicate(source),
     "format": _breaks_format,
     "timezone": _breaks_timezone,
     "minimum": partial(_breaks_bound, ">="),

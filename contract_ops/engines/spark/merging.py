@@ -13,6 +13,7 @@ from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.spark.tasks import SplitSurvey
 from contract_ops.model.measurements import (
     MAX_SAMPLES,
+    Ambiguity,
     FreshnessMetric,
     Measurement,
     ObservedField,
@@ -163,12 +164,13 @@ def _disputed_settings(settings: set[tuple[str, str | bool]]) -> set[str]:
     return {name for name, values in Counter(name for name, _ in settings).items() if values > 1}
 
 
-def _describe_dispute(settings: set[tuple[str, str | bool]]) -> str | None:
+def _describe_dispute(settings: set[tuple[str, str | bool]]) -> Ambiguity | None:
     """Return why a field that was read with these settings is ambiguous, or None if they agree."""
     disputed = _disputed_settings(settings)
     for name, name_in_contract in _SETTING_NAMES_IN_CONTRACTS.items():
         if name in disputed:
-            return f"its files write it in different ways; set '{name_in_contract}' in the server's reader property"
+            remedy = f"set '{name_in_contract}' in the server's reader property"
+            return Ambiguity("its files write it in different ways", remedy)
     return None
 
 

@@ -191,8 +191,7 @@ def _select_log_groups(source: Source, file: Path, until: datetime) -> str:
     fields = _log_fields(source, file)
     relation = Relation(source, Table(name="log", physical_name="log", fields=fields))
     if ambiguity := relation.schema.fields[fields[0]].ambiguity:
-        problem = ambiguity.partition(";")[0]  # the remedy that follows is for a contract, which a log does not have
-        raise ContractOpsError(f"{file}: {problem}; write its times like 2026-03-02T06:00:00Z")
+        raise ContractOpsError(f"{file}: {ambiguity.problem}; write its times like 2026-03-02T06:00:00Z")
     time, user, text = (relation.locate((log_field,)).cell for log_field in fields)
     exact_text = f"CASE WHEN regexp_matches({text.raw}, {sql.literal(_LITERAL_MAY_HIDE_NAME)}) THEN {text.raw} END"
     return f"""SELECT {_shape_sql(text.raw)} AS shape, coalesce(trim({user.raw}), 'unnamed'), any_value({text.raw}),

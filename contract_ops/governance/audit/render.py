@@ -36,7 +36,7 @@ def render_terminal(audit: Audit) -> RenderableType:
     return Group(*parts, Text())
 
 
-def markdown_view(audit: Audit, today: date) -> str:
+def render_markdown(audit: Audit, today: date) -> str:
     """Render an audit as a proposal in Markdown, with a table for each phase, to send to the contract's owner."""
     contract = audit.contract
     sunset = today + contract.change_policy.notice_period

@@ -169,7 +169,7 @@ def _infer_from_text(source: Source, name: str, candidates: tuple[str, ...]) -> 
         cell = relation.locate((field,)).cell
         ambiguity = relation.schema.fields[field].ambiguity
         if ambiguity and not has_row_where(f"NOT {sql.full_match(cell.raw, _NUMBER_OR_TIME_PATTERN)}"):
-            cause = ambiguity.partition(";")[0]  # its remedy is for a contract, and here there is none yet
+            cause = ambiguity.problem  # its remedy is for a contract, and here there is none yet
             setting = "decimal=." if field.type in NUMERIC_TYPES else "dayFirst=true"
             raise SourceError(f"{quote_value(name)} in {source.origin}: {cause}; say which, as in --reader {setting}")
         is_lookalike = sql.full_match(cell.raw, _LOOKALIKE_PATTERN_BY_TYPE[str(field.type)])

@@ -57,8 +57,8 @@ def _propose_null_rule(data: ObservedData, field: Field) -> OdcsProperty:
         return {"required": CommentedValue(True, f"never null in {data.description}")}
     if worst_percent is None:
         return {}
-    margins = math.ceil((HEADROOM_FACTOR * worst_percent + _NULL_MARGIN_PERCENT) / _NULL_MARGIN_PERCENT)
-    limit = margins * _NULL_MARGIN_PERCENT
+    with_headroom = HEADROOM_FACTOR * worst_percent + _NULL_MARGIN_PERCENT
+    limit = math.ceil(with_headroom / _NULL_MARGIN_PERCENT) * _NULL_MARGIN_PERCENT  # rounded up to a round number
     if limit > _MAX_NULL_LIMIT_PERCENT:
         return {}
     scope = "any one window" if data.has_windows else data.description
@@ -115,7 +115,7 @@ def _propose_enum(data: ObservedData, field: Field) -> OdcsProperty:
 
 
 def _propose_bounds(data: ObservedData, field: Field) -> OdcsProperty:
-    """Propose a minimum and a maximum well outside a number's range. One that was never negative may not become so."""
+    """Propose a minimum and a maximum well outside a number's range. If no value was negative, none may be."""
     value = f"CAST({data.value_sql(field)} AS DOUBLE)"
     value_count, all_finite = data.aggregate(f"count({value})", f"bool_and(abs({value}) < {_MAX_MAGNITUDE_FOR_BOUNDS})")
     if value_count < _MIN_VALUES_FOR_BOUNDS or not all_finite:

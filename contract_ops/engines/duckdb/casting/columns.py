@@ -178,9 +178,9 @@ class PartCaster:
                 return self._cast_time(field, usable, cell)
             value = self._cast_value(field, usable)
             return replace(cell, value=value if value == cell.raw else f"({value})")
-        except AmbiguousValueError as ambiguity:
+        except AmbiguousValueError as error:
             if field in self.schema.fields:
-                self.schema.fields[field].ambiguity = str(ambiguity)
+                self.schema.fields[field].ambiguity = error.ambiguity
             return replace(cell, value=self._cast(field, NULL_VALUE).value)
 
     def _cast_value(self, field: Field, raw: RawValue) -> str:

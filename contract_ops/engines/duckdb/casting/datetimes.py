@@ -162,8 +162,8 @@ def _require_day_first(counts: DateOrderCounts, detect_day_first: Callable[[], b
     day_first = detect_day_first() if counts.day_first or counts.month_first or counts.either else True
     if day_first is None:
         raise AmbiguousValueError(
-            "a date such as 01/02/2026 may be in January or February, and the file does not show which; "
-            "set 'dayFirst' in the server's reader property, or declare the field's 'format'"
+            "a date such as 01/02/2026 may be in January or February, and the file does not show which",
+            "set 'dayFirst' in the server's reader property, or declare the field's 'format'",
         )
     return day_first
 

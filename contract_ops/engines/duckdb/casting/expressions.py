@@ -7,13 +7,18 @@ from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Any
 
 from contract_ops.common import sql
+from contract_ops.model.measurements import Ambiguity
 from contract_ops.sources.model import ColumnForm
 
 _SPACES = sql.literal(" \t\u00a0")
 
 
 class AmbiguousValueError(Exception):
-    """A column's values could be read in two ways. The message names the setting that decides it."""
+    """Raised for values that could be read in two ways."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        self.ambiguity = Ambiguity(problem, remedy)
+        super().__init__(str(self.ambiguity))
 
 
 @dataclass(frozen=True)

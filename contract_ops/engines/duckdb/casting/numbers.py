@@ -174,8 +174,8 @@ def _require_mark(counts: DecimalMarkCounts, detect_mark: Callable[[], str | Non
     mark = detect_mark() if counts.point or counts.comma or counts.either else "."
     if mark is None:
         raise AmbiguousValueError(
-            "a number such as 1.234 or 1,234 may be about one or about a thousand, and nothing shows which; "
-            "set 'decimal' to '.' or ',' in the server's reader property"
+            "a number such as 1.234 or 1,234 may be about one or about a thousand, and nothing shows which",
+            "set 'decimal' to '.' or ',' in the server's reader property",
         )
     return mark
 

@@ -118,7 +118,7 @@ class WindowAccumulator:
 class Profiler:
     """Streams the windows of one table that are not cached, and feeds each window's rows to its accumulator.
 
-    `slots` holds those windows by their index, and `rows_sql` is a subquery for their rows.
+    `window_keys` holds those windows by their index, and `rows_sql` is a subquery for their rows.
     """
 
     def __init__(self, scanner: Scanner, contract: Contract) -> None:
@@ -129,11 +129,11 @@ class Profiler:
         self._row_counts = scanner.output.row_counts
         self._field_paths = _choose_fields(table, plan)
         self._segment_path = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
-        self.slots: dict[int, WindowKey] = {0: None}
+        self.window_keys: dict[int, WindowKey] = {0: None}
         self.rows_sql = self._relation.sql
         if plan.windows:
             indexes = plan.windows_to_scan(None)
-            self.slots = {index: plan.windows[index] for index in indexes}
+            self.window_keys = {index: plan.windows[index] for index in indexes}
             self.rows_sql = scanner.rows_in_windows(indexes)
 
     @property
@@ -153,14 +153,16 @@ class Profiler:
 
         A window is yielded as soon as its last row is in, so that data in time order holds few in memory.
         """
-        if not self.slots:
+        if not self.window_keys:
             return
-        accumulators = {index: self._new_accumulator() for index in self.slots}
-        finders = {index: DuplicateHashFinder(MAX_HASHES_IN_MEMORY // len(self.slots)) for index in self.slots}
+        accumulators = {index: self._new_accumulator() for index in self.window_keys}
+        finders = {
+            index: DuplicateHashFinder(MAX_HASHES_IN_MEMORY // len(self.window_keys)) for index in self.window_keys
+        }
 
         def close_window(index: int) -> tuple[WindowKey, WindowAccumulator]:
             accumulators[index].duplicate_rows = sum(map(len, finders.pop(index).drain_duplicates()))
-            return self.slots[index], accumulators.pop(index)
+            return self.window_keys[index], accumulators.pop(index)
 
         for batch in self._read_batches():
             for index, rows in _split_by_window(batch):
@@ -169,7 +171,7 @@ class Profiler:
                 accumulators[index].add(rows)
                 if count_duplicates:
                     finders[index].add(to_numpy(rows["hash"], np.uint64))
-                if accumulators[index].rows == self._row_counts[self.slots[index]]:
+                if accumulators[index].rows == self._row_counts[self.window_keys[index]]:
                     yield close_window(index)
         yield from map(close_window, list(accumulators))
 
