@@ -246,6 +246,8 @@ class WindowSpec:
     every: Period  # the length of each window
     timezone: str = "UTC"
     delay: timedelta = timedelta()  # how long after its end a window waits for late rows
+    updated_columns: tuple[ResolvedField, ...] = ()  # each holds the time at which its row last changed
+    full_check: timedelta = timedelta(days=7)  # how often every window is read again, where changes do not show
 
     def time_column_of(self, table: Table) -> ResolvedField | None:
         """Return the column that puts a table's rows into windows, or None if the table has no windows."""

@@ -34,7 +34,8 @@ class MeasureRequest:
     location: DataLocation
     as_of: datetime  # the time that the evaluation stands at, which may be in the past
     now: datetime  # the real time, by which rows count as dated in the future
-    windows: Sequence[Window] = ()  # oldest first; empty to measure the data whole
+    windows: Sequence[Window] = ()  # closed ones, oldest first, maybe with gaps; empty to measure the data whole
+    open_windows: Sequence[Window] = ()  # those after the newest closed one, up to the one that contains `as_of`
     window_cache: WindowCache | None = None  # None without a history; any other value also asks for profiles
     sql_timeout: float = 60  # seconds, for each statement that runs the contract's own SQL
     source_timeout: float  # seconds to wait for a server, and to retry its errors

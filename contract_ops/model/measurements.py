@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Enum
 from fractions import Fraction
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -20,6 +21,17 @@ if TYPE_CHECKING:
 
 WindowKey = Window | None  # what a measurement covers: one window, or None for the whole dataset
 MAX_SAMPLES = 3  # offending rows that are kept for each rule and window
+MAX_ROW_IDS = 1000  # offending rows that are told apart for each rule and window
+
+
+class NoWindow(Enum):
+    """Stands for the rows whose time is null, unreadable or in the future, and which so belong to no window."""
+
+    NO_WINDOW = "no window"
+
+
+NO_WINDOW = NoWindow.NO_WINDOW
+Scope = Window | NoWindow | None  # a `WindowKey`, or the rows that have no window
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,7 @@ class ViolationCount:
     rows: int
     samples: tuple[Sample, ...] = ()
     sample_order: tuple[tuple[bool, int, int, int], ...] = ()  # each sample's sort key: its rank, part, file and row
+    row_ids: tuple[int, ...] = ()  # the lowest `MAX_ROW_IDS` distinct hashes that identify the rows, in order
 
 
 @dataclass(frozen=True)
@@ -149,9 +162,12 @@ class TableMeasurements:
     """Everything that one run measured in one table."""
 
     schema: ObservedSchema
-    row_counts: dict[WindowKey, int] = field(default_factory=dict)
-    rows_before: int = 0  # rows older than the first window that was asked for
-    measurements: dict[tuple[str, WindowKey], Measurement] = field(default_factory=dict)  # by rule id and window
+    row_counts: dict[Scope, int] = field(default_factory=dict)
+    rows_before: int = 0  # rows in closed windows that were not asked for
+    has_uncounted_rows: bool = False  # whether files of such rows were left unread, so that they are not in that count
+    measurements: dict[tuple[str, Scope], Measurement] = field(default_factory=dict)  # by rule id and scope
+    # For a key or a foreign key, by rule id: its violations in each closed window that was not asked for and has any.
+    violations_elsewhere: dict[str, dict[Window, int]] = field(default_factory=dict)
     profiles: dict[WindowKey, Profile] = field(default_factory=dict)
     topic_progress: TopicProgress | None = None
     cached_windows: dict[Window, CachedWindow] = field(default_factory=dict)  # to be stored for the next run

@@ -17,6 +17,7 @@ Status = Literal["pass", "fail", "error", "skip"]
 Health = Literal["pass", "warn", "fail", "error"]  # a status and a severity in one word
 
 AGE_RULES = ("freshness", "frequency", "timeOfAvailability")  # their value is the newest row's age in seconds
+UNREPAIRED = "unrepaired"  # the rule that warns of an older breach; its `cause` is the rule that was broken
 WORST_FIRST: tuple[Health, ...] = ("error", "fail", "warn", "pass")
 
 
@@ -67,8 +68,12 @@ class Result:
     samples: tuple[Sample, ...] = ()
     windowed: bool = False  # whether it is about the report's window, and not the whole dataset
 
-    # These two are neither stored nor printed. They let a run tell a cause from its symptoms.
-    column_absent: bool = dataclasses.field(default=False, compare=False, repr=False)  # a column that it needs is
+    # The rest are not printed, and are no part of the public interface.
+    planned_id: str | None = dataclasses.field(default=None, repr=False)  # as in `Rule`
+    # Where this result speaks for more than the report's own window, the result of that window alone.
+    window_result: Result | None = dataclasses.field(default=None, compare=False, repr=False)
+    counts_rows: bool = dataclasses.field(default=False, compare=False, repr=False)  # `value` is a number of bad rows
+    column_absent: bool = dataclasses.field(default=False, compare=False, repr=False)  # a needed column is absent
     renamed_to: str | None = dataclasses.field(default=None, compare=False, repr=False)  # that column's likely new name
 
     @property
@@ -84,9 +89,15 @@ class Result:
         return ".".join(part for part in (self.object, self.field) if part)
 
     @property
+    def rule_id(self) -> str:
+        """The id of the rule that the result is about. For an `unrepaired` warning, that is the rule that was broken."""
+        return self.id.removesuffix(f".{UNREPAIRED}") if self.rule == UNREPAIRED else self.id
+
+    @property
     def message_states_start(self) -> bool:
-        """Whether the message already says since when the rule has failed, as that of a drift finding does."""
-        return self.rule == "drift" and self.status == "fail"
+        """Whether the message already says since when or where the rule fails, so that nothing need be added."""
+        names_its_windows = self.rule == UNREPAIRED or self.window_result is not None
+        return self.status == "fail" and (self.rule == "drift" or names_its_windows)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as it appears in JSON output, without the optional keys that are empty."""
@@ -113,9 +124,33 @@ def urgency_key(result: Result) -> tuple[int, bool]:
     return WORST_FIRST.index(result.health), result.rule == "distance"
 
 
+@dataclass(frozen=True)
+class Period:
+    """The times of the rows that a report covers. An end that is None is open."""
+
+    start: datetime | None = None
+    end: datetime | None = None
+
+    def to_dict(self) -> dict[str, str | None]:
+        """Return the period as it appears in JSON output."""
+        return {"start": self.start and format_iso(self.start), "end": self.end and format_iso(self.end)}
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """Rows of one object that a report says nothing about, and why."""
+
+    object: str
+    rows: int | None  # None if they could not be counted
+    reason: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """The results of all of one contract's rules, for one window or for a whole batch."""
+    """The results of all of one contract's rules, for one window or for a whole batch.
+
+    A run's newest report also speaks for the rest of the table: `covers` and `unchecked` say for how much of it.
+    """
 
     contract: str
     version: str
@@ -123,6 +158,8 @@ class Report:
     window: Window | None
     results: tuple[Result, ...]
     server: str | None = None
+    covers: Period = Period()
+    unchecked: tuple[Unchecked, ...] = ()
 
     @property
     def status(self) -> Health:
@@ -143,6 +180,8 @@ class Report:
             "as_of": format_iso(self.as_of),
             "status": self.status,
             "window": self.window.to_dict() if self.window else None,
+            "covers": self.covers.to_dict(),
+            "unchecked": [dataclasses.asdict(unchecked) for unchecked in self.unchecked],
             "results": [result.to_dict() for result in self.results],
         }
 

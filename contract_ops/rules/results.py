@@ -17,6 +17,7 @@ def make_result(
     attributes = {"severity": rule.severity, "runbook": rule.runbook, **attributes}
     return Result(
         id=rule.id,
+        planned_id=rule.planned_id,
         object=rule.table.name if rule.table else None,
         field=rule.field.path if rule.field else None,
         rule=rule.name,

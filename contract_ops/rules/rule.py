@@ -17,6 +17,7 @@ class Rule:
     """A rule of the catalogue, applied to one object or field with its argument, limit and severity."""
 
     id: str = ""  # the `id` of its results
+    planned_id: str | None = None  # the id that the contract alone gives it, where its history has kept another
     name: str  # the `rule` of its results
     kind: MeasureKind
     table: Table | None

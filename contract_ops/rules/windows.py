@@ -66,6 +66,14 @@ def newest_closed_window(spec: WindowSpec, as_of: datetime) -> Window:
     return previous_window(spec, window_at(spec, as_of - spec.delay))
 
 
+def open_windows(spec: WindowSpec, as_of: datetime) -> list[Window]:
+    """Return the windows that have begun but are not closed, oldest first. With a delay, there may be several."""
+    windows = [window_at(spec, newest_closed_window(spec, as_of).end)]
+    while windows[-1].end <= as_of:
+        windows.append(window_at(spec, windows[-1].end))
+    return windows
+
+
 def previous_window(spec: WindowSpec, window: Window) -> Window:
     """Return the window that ends where this one starts."""
     return window_at(spec, window.start - timedelta(microseconds=1))

@@ -7,6 +7,14 @@ drift states, and `outbox.fault` is the last delivery error.
 
 _KEY_COLUMNS = "contract TEXT NOT NULL, major INTEGER NOT NULL, server TEXT NOT NULL"
 
+
+def _worst_health(condition: str) -> str:
+    """Return SQL for the worst health of a report's problems that meet a condition, or NULL if it has none."""
+    return f"""CASE WHEN bool_or({condition} AND status = 'error') THEN 'error'
+                    WHEN bool_or({condition} AND severity = 'error') THEN 'fail'
+                    WHEN bool_or({condition}) THEN 'warn' END"""
+
+
 # Migration n takes a store from format n - 1 to format n. Every time is in UTC.
 # Each statement must run on both DuckDB and PostgreSQL; only PostgreSQL makes the indexes.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -69,6 +77,35 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX outbox_by_id ON outbox (message_id)",
         "CREATE INDEX outbox_by_incident ON outbox (incident_id)",
         "CREATE INDEX outbox_waiting ON outbox (message_id) WHERE sent_at IS NULL",
+    ),
+    (
+        f"CREATE TABLE breaches ({_KEY_COLUMNS}, name TEXT NOT NULL, body TEXT NOT NULL)",
+        f"""CREATE TABLE surveys (
+            {_KEY_COLUMNS}, object TEXT NOT NULL, definition TEXT NOT NULL, full_check_at TIMESTAMP NOT NULL,
+            body BYTEA NOT NULL)""",
+        f"CREATE TABLE rule_ids ({_KEY_COLUMNS}, content TEXT NOT NULL, id TEXT NOT NULL)",
+        "ALTER TABLE verdicts ADD COLUMN planned_id TEXT",
+        "ALTER TABLE verdicts ADD COLUMN combined BOOLEAN",
+        "ALTER TABLE reports ADD COLUMN coverage TEXT",
+        "ALTER TABLE reports ADD COLUMN window_status TEXT",
+        "ALTER TABLE reports ADD COLUMN dataset_status TEXT",
+        f"""UPDATE reports SET window_status = worst.in_window, dataset_status = worst.in_dataset
+            FROM (SELECT report_id, {_worst_health("windowed")} AS in_window, {_worst_health("NOT windowed")} AS in_dataset
+                  FROM verdicts WHERE status IN ('fail', 'error') GROUP BY report_id) AS worst
+            WHERE reports.report_id = worst.report_id""",
+        """CREATE OR REPLACE VIEW results AS
+            SELECT r.contract, r.major, r.version, r.server, r.as_of, r.window_start, r.window_end,
+                   v.id, v.object, v.field, v.rule, v.status, v.severity, v.value, v."rows", v.message, v.expected,
+                   v.cause, v.estimate, v.windowed, r.latest OR NOT v.windowed AS latest,
+                   r.status AS report_status, r.report_id, r.recorded_at, coalesce(v.combined, FALSE) AS combined
+            FROM (SELECT *, row_number() OVER (
+                      PARTITION BY contract, major, server, window_start, window_end
+                      ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) = 1 AS latest
+                  FROM reports) AS r
+            JOIN verdicts AS v USING (report_id)""",
+        "CREATE INDEX breaches_by_contract ON breaches (contract)",
+        "CREATE INDEX surveys_by_contract ON surveys (contract)",
+        "CREATE INDEX rule_ids_by_contract ON rule_ids (contract)",
     ),
 )
 FORMAT_VERSION = len(MIGRATIONS)
