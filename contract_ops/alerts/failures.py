@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from contract_ops.common.formatting import format_time, join_limited, quote_value, truncate
+from contract_ops.common.formatting import format_time, quote_value, truncate
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.contracts.usage import consumer_uses, is_within
 from contract_ops.model.incidents import Failure
@@ -36,30 +36,26 @@ _RULES_BY_DRIFT_CAUSE = {
 EarlierFailures = Sequence[tuple[Window, Result]]  # what a run newly found in windows before the newest
 
 
-def select_alerting_results(report: Report, earlier: EarlierFailures) -> list[Result]:
-    """Return the results that belong in an incident, worst first, and one for each rule.
+def select_alerting_results(report: Report) -> list[Result]:
+    """Return the results that belong in an incident, worst first.
 
     An error budget that is spent but no longer burning is left out, as there is nothing to act on.
     """
-    by_id = {result.id: result for _, result in earlier} | {result.id: result for result in report.problems}
-    return sorted((result for result in by_id.values() if result.cause != BUDGET_SPENT), key=urgency_key)
+    return sorted((result for result in report.problems if result.cause != BUDGET_SPENT), key=urgency_key)
 
 
 def build_failures(
     contract: Contract,
     report: Report,
-    earlier: EarlierFailures,
     series: Mapping[str, Sequence[ResultPoint]],
     ui_url: str,
     asset: str,
 ) -> list[Failure]:
     """Return a failure for each alerting result. `series` holds each rule's stored results, by id."""
-    results = select_alerting_results(report, earlier)
-    failing_now = {result.id for result in report.problems}
+    results = select_alerting_results(report)
     failures = []
     for result in results:
         points = series.get(result.id, ())
-        windows = [window for window, failed in earlier if failed.id == result.id]
         consumers = _affected_consumers(contract, report, result)
         failures.append(
             Failure(
@@ -69,7 +65,7 @@ def build_failures(
                 rule=result.rule,
                 found=_describe_finding(result, contract.alerting.samples),
                 expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
-                since=_describe_since(result, points, windows, result.id in failing_now),
+                since=_describe_since(result, points),
                 trend=draw_sparkline(points),
                 samples=_sample_values(result) if contract.alerting.samples else (),
                 runbook=result.runbook,
@@ -144,19 +140,10 @@ def _explains(cause: Result, result: Result) -> bool:
     return result.rule == "drift" and says_the_same and result.field in (None, cause.field)
 
 
-def _describe_since(
-    result: Result, points: Sequence[ResultPoint], earlier_windows: Sequence[Window], is_failing_now: bool
-) -> str | None:
-    """Return since when, or in which earlier windows, the rule has failed. Return None if there is nothing to add."""
-    starts = join_limited(format_time(window.start) for window in earlier_windows)
-    if not is_failing_now:
-        return f"in the earlier {'windows' if len(earlier_windows) > 1 else 'window'} from {starts}"
+def _describe_since(result: Result, points: Sequence[ResultPoint]) -> str | None:
+    """Return since when the rule has failed, or None if that is unknown or its message already says so."""
     since = failing_since(points)
-    if since is None:
-        return None
-    if earlier_windows and earlier_windows[0].start < since:
-        return f"since {format_time(since)}, and in the windows from {starts}"
-    return None if result.message_states_start else f"since {format_time(since)}"
+    return None if since is None or result.message_states_start else f"since {format_time(since)}"
 
 
 def _describe_finding(result: Result, with_values: bool) -> str:

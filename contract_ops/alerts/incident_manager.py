@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from contract_ops.alerts import messages
-from contract_ops.alerts.failures import EarlierFailures, build_failures, select_alerting_results
+from contract_ops.alerts.failures import build_failures, select_alerting_results
 from contract_ops.alerts.messages import IncidentMessage, Notification
 from contract_ops.alerts.policy import Notice, NoticeReason, apply_run, clamp_future_times, decide_notices
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
+from contract_ops.model.breaches import BreachChanges
 from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, AlertRouting, Failure, Incident, Mute
 from contract_ops.model.results import HistoryKey, Report
 from contract_ops.store import incidents, outbox, reports
@@ -39,16 +40,16 @@ class IncidentManager:
     alerts_to_print: list[str] = field(default_factory=list)
 
     def update_from_report(
-        self, contract: Contract, history_key: HistoryKey, report: Report, earlier: EarlierFailures, asset: str
+        self, contract: Contract, history_key: HistoryKey, report: Report, changes: BreachChanges, asset: str
     ) -> None:
         """Open, update or resolve a contract's incident from its newest report. A draft contract never fails here.
 
-        `earlier` holds the failures that the same run found in older windows. `asset` is the Dagster asset to link to.
+        `changes` is what the run found out about breaches. `asset` is the Dagster asset to link to.
         """
         failures: list[Failure] = []
-        if contract.status != "draft" and (results := select_alerting_results(report, earlier)):
+        if contract.status != "draft" and (results := select_alerting_results(report)):
             series = reports.load_series(self.db, history_key, [result.id for result in results])
-            failures = build_failures(contract, report, earlier, series, self.settings.ui_url, asset)
+            failures = build_failures(contract, report, series, self.settings.ui_url, asset)
         routing = _build_routing(contract, history_key)
         self.update_from_failures(history_key, routing, failures, _find_skipped_ids(report), report.as_of)
 
