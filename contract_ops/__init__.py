@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from contract_ops.contracts.model import Contract
     from contract_ops.engines.python.validator import RecordValidator
     from contract_ops.model.results import Report, Result
-    from contract_ops.monitor.evaluation import check
+    from contract_ops.monitor.check import check
     from contract_ops.monitor.runner import Monitor
 
 __all__ = [
@@ -40,7 +40,7 @@ _MODULE_BY_NAME = {
     "RecordValidator": "engines.python.validator",
     "Report": "model.results",
     "Result": "model.results",
-    "check": "monitor.evaluation",
+    "check": "monitor.check",
     "load": "contracts.loader",
     "split": "boundary.split",
 }

@@ -53,6 +53,9 @@ class DriftEvaluator:
             if not (current := self._build_observation(table, window_key, history)):
                 continue
             rules = self._select_profile_rules(table, window_key)
+            if window_key != self._evaluation.newest_window and _is_before_history(current, history):
+                results += [make_result(rule, "skip", "it is older than every stored profile") for rule in rules]
+                continue
             past = _select_comparable(current, history)
             results += _evaluate_distance_rules(rules, current, past)
             drift_results, current = self._evaluate_drift_rules(table, rules, current, past)
@@ -144,6 +147,12 @@ class DriftEvaluator:
             return None
         median_time = datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=median_seconds)
         return window_at(self._windowing, median_time.astimezone(UTC))
+
+
+def _is_before_history(current: Observation, history: Sequence[Observation]) -> bool:
+    """Return whether a window is older than all that have a profile. A few stray old rows must not join a baseline."""
+    oldest = next((observation for observation in history if observation.windowed), None)
+    return oldest is not None and current.at < oldest.at
 
 
 def _find_accepted_drift(window: Window, history: Sequence[Observation]) -> dict[str, DriftState]:

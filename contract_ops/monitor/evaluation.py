@@ -1,30 +1,41 @@
-"""Evaluate a contract: plan its rules, have an engine measure them once, and build a report for each window.
+"""Have an engine measure a contract's rules once, and build a report for each measured window.
 
-`check` is the one-off form, with no history. `monitor.runner` drives the same `Evaluation` against a store.
+`monitor.check` is the one-off use of an `Evaluation`, with no history. `monitor.runner` drives it against a store.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime
-from itertools import dropwhile
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING
 
-from contract_ops.common.clock import parse_time
-from contract_ops.contracts.loader import ContractLike, as_contract
-from contract_ops.contracts.model import Contract, WindowSpec
+from contract_ops.common.formatting import pluralize, quote_value
+from contract_ops.contracts.model import Contract, Table, WindowSpec
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.interface import MeasureRequest
 from contract_ops.engines.registry import choose_engine
-from contract_ops.model.measurements import TableMeasurements, Unmeasured, ViolationCount, WindowCache, WindowKey
-from contract_ops.model.results import Report, Result, Window
+from contract_ops.model.breaches import ScopeResult
+from contract_ops.model.measurements import (
+    NO_WINDOW,
+    Scope,
+    TableMeasurements,
+    Unmeasured,
+    ViolationCount,
+    WindowCache,
+    WindowKey,
+)
+from contract_ops.model.results import Period, Report, Result, Window
 from contract_ops.monitor.kafka_state import flag_offset_gaps
+from contract_ops.rules.breaches import TRACKED_KINDS, BreachClock
 from contract_ops.rules.evaluate import evaluate_rule, unmeasured_reason
-from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.results import make_unmeasured_result
-from contract_ops.rules.rule import MeasureKind, Rule
-from contract_ops.rules.windows import newest_closed_window, windows_to_measure
+from contract_ops.rules.row_level import ROW_LEVEL_KINDS
+from contract_ops.rules.rule import Rule
+from contract_ops.rules.scopes import evaluate_scope
+from contract_ops.rules.windows import newest_closed_window, open_windows
 
 if TYPE_CHECKING:
     from contract_ops.common.settings import Settings
@@ -33,122 +44,131 @@ _NO_HISTORY = Unmeasured("it is judged against history; use 'run', or 'check --s
 _FINGERPRINT_CHARACTERS = 32
 
 
-def check(
-    contract: ContractLike,
-    data: Any = None,
-    *,
-    server: str | None = None,
-    as_of: datetime | str | None = None,
-    object: str | None = None,
-) -> Report:
-    """Evaluate a contract, with no store and no alerts.
+@dataclass(frozen=True)
+class RunInput:
+    """What is to be evaluated, where its data is, and at what time."""
 
-    `data` is one whole batch that replaces the server: a path, a pandas, Polars or Arrow table, or a dict of those by
-    object name.
-    """
-    from contract_ops.common.settings import load_settings
+    contract: Contract
+    location: DataLocation
+    settings: Settings
+    as_of: datetime
+    now: datetime  # the real time
 
-    return run_check(as_contract(contract), load_settings(server=server), data, as_of, object)
+    @property
+    def reads_server(self) -> bool:
+        """Whether a later run can read the same data again, as it cannot a batch or a topic's messages."""
+        return self.location.batches is None and not self.location.is_topic
 
+    @property
+    def window_spec(self) -> WindowSpec | None:
+        """How the data is divided into windows, or None if it is evaluated whole."""
+        return self.contract.window if self.reads_server else None
 
-def run_check(
-    contract: Contract, settings: Settings, data: Any, as_of: datetime | str | None, object_name: str | None
-) -> Report:
-    """Evaluate a loaded contract without history, and return the report of its newest window or its whole data."""
-    now = datetime.now(UTC)
-    location = DataLocation.for_contract(contract, settings.server, data, object_name)
-    evaluation = Evaluation(contract, location, settings, parse_time(as_of, now), now)
-    return evaluation.build_report(evaluation.newest_window, {})
+    @property
+    def breach_clock(self) -> BreachClock:
+        """The time by which the contract's breaches age."""
+        spec = self.contract.window
+        return BreachClock(self.as_of, newest_closed_window(spec, self.as_of) if spec else None)
 
 
 class Evaluation:
     """One contract's rules and measurements, from which a report can be built for each measured window."""
 
     def __init__(
-        self,
-        contract: Contract,
-        location: DataLocation,
-        settings: Settings,
-        as_of: datetime,
-        now: datetime,
-        evaluated_windows: Collection[Window] | None = None,
-        window_cache: WindowCache | None = None,
+        self, run: RunInput, rules: Sequence[Rule], windows: Sequence[Window], window_cache: WindowCache | None = None
     ) -> None:
-        """Plan the rules and measure them, which reads the data.
+        """Measure the rules, which reads the data.
 
-        `evaluated_windows` holds the windows that are already in history, or is None if there is no history. With a
-        history, the data is also profiled for drift, and older windows are measured as well as the newest.
+        `windows` are closed ones, oldest first and ending in the newest; without any, the data is measured whole. A
+        `window_cache`, even an empty one, says that there is a history, and the data is then profiled too.
         """
-        self.contract = contract
-        self.location = location
-        has_history = evaluated_windows is not None
-        # A batch, or what a topic has received since the last run, is evaluated whole.
-        window_spec = contract.window if location.batches is None and not location.is_topic else None
-        self.rules = plan_rules(contract, location.server_name, windowed=window_spec is not None, drift=has_history)
-        self.windows = _choose_windows(window_spec, as_of, evaluated_windows)
-        self.newest_window: WindowKey = self.windows[-1] if self.windows else None
+        self.run = run
+        self.contract = run.contract
+        self.rules = rules
+        self.windows = windows
+        self.newest_window: WindowKey = windows[-1] if windows else None
+        self.open_windows = open_windows(run.window_spec, run.as_of) if windows and run.window_spec else []
         request = MeasureRequest(
-            contract=contract,
-            rules=self.rules,
-            location=location,
-            as_of=as_of,
-            now=now,
-            windows=self.windows,
-            window_cache=(window_cache or {}) if has_history else None,
-            memory_limit=settings.memory_limit,
-            sql_timeout=settings.sql_timeout,
-            source_timeout=settings.source_timeout,
+            contract=run.contract,
+            rules=rules,
+            location=run.location,
+            as_of=run.as_of,
+            now=run.now,
+            windows=windows,
+            open_windows=self.open_windows,
+            window_cache=window_cache,
+            memory_limit=run.settings.memory_limit,
+            sql_timeout=run.settings.sql_timeout,
+            source_timeout=run.settings.source_timeout,
         )
         self.as_of_by_window = request.as_of_by_window
-        self.measurements = choose_engine(contract, location, settings).measure(request)
+        self.measurements = choose_engine(run.contract, run.location, run.settings).measure(request)
+        self._scope_results: dict[Scope, list[ScopeResult]] = {}
 
     def build_report(
         self, window_key: WindowKey, history_results: Mapping[str, Result], as_of: datetime | None = None
     ) -> Report:
-        """Evaluate every rule in one window, and return the report.
+        """Evaluate every rule in one window, and return the report of that window alone.
 
         `history_results` gives, by rule id, the results of rules that need history. Those that it lacks are skipped.
         """
         return Report(
             contract=self.contract.id,
             version=self.contract.version,
-            server=self.location.server_name,
+            server=self.run.location.server_name,
             as_of=as_of or self.as_of_by_window[window_key],
             window=window_key,
+            covers=Period(window_key.start, window_key.end) if window_key else Period(),
             results=tuple(self._evaluate(rule, window_key, history_results) for rule in self.rules),
         )
 
     def unmeasured_reason(self, rule: Rule, window_key: WindowKey) -> Unmeasured | None:
         """Return why a rule cannot be evaluated in a window, or None if it can."""
-        return unmeasured_reason(rule, self._measurements_for(rule), window_key, window_key == self.newest_window)
+        measured = self.measurements[rule.table.name] if rule.table else None
+        return unmeasured_reason(rule, measured, window_key, window_key == self.newest_window)
+
+    def measurements_of(self, table: Table | None) -> TableMeasurements | None:
+        """Return what was measured in an object, or None if it was not read."""
+        measured = self.measurements[table.name] if table else None
+        return measured if isinstance(measured, TableMeasurements) else None
+
+    @property
+    def present_scopes(self) -> list[Scope]:
+        """The scopes that every evaluation measures: the whole data, the newest windows, and the rows without one."""
+        return [None, self.newest_window, *self.open_windows, NO_WINDOW] if self.newest_window else [None]
+
+    def scope_results(self, scope: Scope) -> list[ScopeResult]:
+        """Return the passes and failures in one scope, of the rules whose breaches are tracked."""
+        if scope not in self._scope_results:
+            self._scope_results[scope] = list(self._evaluate_scope(scope))
+        return self._scope_results[scope]
 
     def fingerprint(self, window: Window) -> str | None:
-        """Return a hash that tells whether a window needs evaluating again, or None if it was not profiled.
+        """Return a hash that tells whether a window needs a new report, or None if it was not profiled.
 
-        It changes with the window's rows, and when a late row elsewhere makes one of them a duplicate.
+        It changes with the window's rows, and with the rules that they break.
         """
-        tables = self._windowed_tables(window)
+        tables = self.windowed_tables(window)
         if tables is None:
             return None
         key_rules = [rule for rule in self.rules if rule.kind is MeasureKind.KEY]
         counts = [table.measurements.get((rule.id, window)) for table in tables for rule in key_rules]
         duplicates = [count.violations for count in counts if isinstance(count, ViolationCount) and count.violations]
-        digests = [table.profiles[window].digest for table in tables]
-        return hashlib.sha256(repr([digests, duplicates]).encode()).hexdigest()[:_FINGERPRINT_CHARACTERS]
+        state: list[object] = [[table.profiles[window].digest for table in tables], duplicates]
+        failures = [found for found in self.scope_results(window) if found.result.status == "fail"]
+        state += sorted((found.result.id, found.result.severity, found.size) for found in failures)
+        return hashlib.sha256(repr(state).encode()).hexdigest()[:_FINGERPRINT_CHARACTERS]
 
-    def windows_to_evaluate(self, stored_fingerprints: Mapping[Window, str]) -> list[WindowKey]:
-        """Return the windows that are new or have changed, oldest first, and always the newest."""
-        older = self.windows[:-1]
-        tables = self._windowed_tables(older[0]) if older else None
-        if tables is None:
-            return [self.newest_window]
-        older = _drop_windows_before_first_row(older, tables, stored_fingerprints)
-        changed = [window for window in older if self.fingerprint(window) != stored_fingerprints.get(window)]
-        return [*changed, self.newest_window]
-
-    def _measurements_for(self, rule: Rule) -> TableMeasurements | Unmeasured | None:
-        """Return what was measured in a rule's object, or None if the rule belongs to no object."""
-        return self.measurements[rule.table.name] if rule.table else None
+    def windowed_tables(self, window: Window) -> list[TableMeasurements] | None:
+        """Return the measurements of every object with a time column, or None if one has no profile of the window."""
+        time_columns = self.contract.window.columns if self.contract.window else ()
+        tables = []
+        for time_column in time_columns:
+            measured = self.measurements_of(time_column.table)
+            if measured is None or window not in measured.profiles:
+                return None
+            tables.append(measured)
+        return tables
 
     def _evaluate(self, rule: Rule, window_key: WindowKey, history_results: Mapping[str, Result]) -> Result:
         """Return one rule's result in one window."""
@@ -156,45 +176,37 @@ class Evaluation:
             return make_unmeasured_result(rule, reason)
         if rule.kind in (MeasureKind.PROFILE, MeasureKind.ERROR_BUDGET):
             return history_results.get(rule.id) or make_unmeasured_result(rule, _NO_HISTORY)
-        measured = self._measurements_for(rule)
-        assert isinstance(measured, TableMeasurements)
+        measured = self.measurements_of(rule.table)
+        assert measured
         is_newest = window_key == self.newest_window
         result = evaluate_rule(rule, measured, window_key, self.as_of_by_window[window_key], is_newest)
+        if is_newest and result.status == "pass" and self._is_presence_of_time_column(rule):
+            result = _require_some_time(result, rule, measured)
         return flag_offset_gaps(result, measured)
 
-    def _windowed_tables(self, window: Window) -> list[TableMeasurements] | None:
-        """Return the measurements of every object with a time column, or None if one has no profile of the window."""
-        time_columns = self.contract.window.columns if self.contract.window else ()
-        tables = []
-        for time_column in time_columns:
-            measured = self.measurements[time_column.table.name]
-            if not isinstance(measured, TableMeasurements) or window not in measured.profiles:
-                return None
-            tables.append(measured)
-        return tables
+    def _is_presence_of_time_column(self, rule: Rule) -> bool:
+        """Return whether this is the `present` rule of a column that divides the data into windows."""
+        time_columns = self.contract.window.columns if self.contract.window and self.windows else ()
+        return rule.name == "present" and any(column.field is rule.field for column in time_columns)
+
+    def _evaluate_scope(self, scope: Scope) -> Iterator[ScopeResult]:
+        """Yield the result in one scope of each tracked rule that was measured there."""
+        is_partial = scope is NO_WINDOW or scope in self.open_windows
+        kinds = ROW_LEVEL_KINDS if is_partial else TRACKED_KINDS
+        for rule in self.rules:
+            measured = self.measurements_of(rule.table)
+            if measured and rule.kind in kinds and rule.windowed == (scope is not None):
+                usual_rows = measured.row_counts[self.newest_window] if is_partial else None
+                if found := evaluate_scope(rule, measured, scope, usual_rows):
+                    yield found
 
 
-def _choose_windows(
-    window_spec: WindowSpec | None, as_of: datetime, evaluated_windows: Collection[Window] | None
-) -> list[Window]:
-    """Return the windows to measure, oldest first. Without history, that is only the newest closed one."""
-    if window_spec is None:
-        return []
-    if evaluated_windows is None:
-        return [newest_closed_window(window_spec, as_of)]
-    return windows_to_measure(window_spec, as_of, evaluated_windows)
-
-
-def _drop_windows_before_first_row(
-    windows: list[Window], tables: Sequence[TableMeasurements], evaluated_windows: Collection[Window]
-) -> list[Window]:
-    """Drop the leading empty windows of a new dataset, so that its history begins with its first row."""
-    if any(table.rows_before for table in tables):
-        return windows
-
-    def is_before_history(window: Window) -> bool:
-        if any(evaluated <= window for evaluated in evaluated_windows):
-            return False
-        return not any(table.row_counts[window] for table in tables)
-
-    return list(dropwhile(is_before_history, windows))
+def _require_some_time(result: Result, rule: Rule, measured: TableMeasurements) -> Result:
+    """Fail a time column's `present` result if no row has a time, since every window is then empty."""
+    assert rule.field
+    rows = measured.row_counts[None]
+    if not rows or measured.timeless_rows < rows:
+        return result
+    column = quote_value(rule.field.column)
+    message = f"the column {column} has no time in any of {pluralize(rows, 'row')}, so every window is empty"
+    return replace(result, status="fail", message=message, expected=f"times in the column {column}")

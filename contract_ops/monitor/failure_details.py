@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from contract_ops.drift.chart_data import build_chart_data
 from contract_ops.model.profiles import WHOLE_TABLE, Observation
-from contract_ops.model.results import AGE_RULES, HistoryKey, Report, Result, ResultPoint, failing_since
+from contract_ops.model.results import AGE_RULES, UNREPAIRED, HistoryKey, Report, Result, ResultPoint, failing_since
 from contract_ops.model.status import ContractSummary
 from contract_ops.reporting.charts import comparison_chart, history_chart
 from contract_ops.reporting.explanation import Explanation
@@ -36,13 +37,13 @@ def explain_results(
     db: Transaction, history_key: HistoryKey, summary: ContractSummary, report: Report, results: Sequence[Result]
 ) -> dict[str, Explanation]:
     """Return an explanation of each of these results of a report, by result id."""
-    series = reports.load_series(db, history_key, [result.id for result in results])
+    series = reports.load_series(db, history_key, [result.rule_id for result in results])
     observations = {}
     if any(map(_has_drifted, results)):
         observations = BaselineRepository(history_key).load(db, report.as_of, report.as_of)
     explanations = {}
     for result in results:
-        points = [point for point in series[result.id] if point.at <= report.as_of]
+        points = [point for point in series[result.rule_id] if point.at <= report.as_of]
         charts = _draw_charts(result, points, summary, observations.get(result.object or "", ()))
         explanations[result.id] = Explanation(result, failing_since(points), charts)
     return explanations
@@ -57,6 +58,8 @@ def _draw_charts(
     result: Result, points: Sequence[ResultPoint], summary: ContractSummary, observations: Sequence[Observation]
 ) -> list[str]:
     """Draw a result's charts as SVG. Drift shows the statistic that moved, or failing that its score."""
+    if result.rule == UNREPAIRED and result.cause:
+        return _draw_value_chart(replace(result, id=result.rule_id, rule=result.cause), points, summary)
     drift_charts = _draw_drift_charts(result, observations) if _has_drifted(result) else []
     if result.rule == "drift" and (drift_charts or not _has_drifted(result)):
         return drift_charts
@@ -76,6 +79,8 @@ def _draw_value_chart(result: Result, points: Sequence[ResultPoint], summary: Co
 
 def _draw_drift_charts(result: Result, observations: Sequence[Observation]) -> list[str]:
     """Draw the statistic that drifted over time, and the field's present distribution beside its usual one."""
+    if result.window_result:  # the finding is in an older window, and these charts are of the newest
+        return []
     comparable = [observation for observation in observations if observation.windowed == result.windowed]
     if not comparable:
         return []

@@ -11,12 +11,13 @@ from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings, load_settings
 from contract_ops.contracts.loader import ContractLike, as_contract
 from contract_ops.contracts.model import Contract
-from contract_ops.model.results import Report, Result, urgency_key
+from contract_ops.model.results import UNREPAIRED, Report, Result, urgency_key
 from contract_ops.monitor.failure_details import explain_results
 from contract_ops.monitor.runner import Runner
 from contract_ops.reporting import escaping, markdown
 from contract_ops.reporting.dagster_names import check_name, to_identifier
 from contract_ops.reporting.explanation import Explanation
+from contract_ops.reporting.terminal import describe_coverage
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
@@ -91,16 +92,14 @@ def run_asset_checks(
             explanations = explain_results(db, runner.history_key, runner.summary, report, failures)
     except ContractOpsError as error:
         raise dg.Failure(str(error)) from None
-    blockers = [result for result in report.problems if result.rule in _BLOCKING_RULES]
-    return report, [
-        _build_check_result(key, results_by_check[key.name], blockers, explanations) for key in sorted(keys)
-    ]
+    return report, [_build_check_result(key, results_by_check[key.name], report, explanations) for key in sorted(keys)]
 
 
 def _build_check_result(
-    key: dg.AssetCheckKey, results: list[Result], blockers: Sequence[Result], explanations: Mapping[str, Explanation]
+    key: dg.AssetCheckKey, results: list[Result], report: Report, explanations: Mapping[str, Explanation]
 ) -> dg.AssetCheckResult:
     """Combine the results that share an asset check. What a blocker kept from being measured does not pass."""
+    blockers = (result for result in report.problems if result.rule in _BLOCKING_RULES)
     healths = {result.health for result in results}
     all_skipped = all(result.status == "skip" for result in results)
     is_blocked = all_skipped and any(_explains_skip(blocker, results[0]) for blocker in blockers)
@@ -109,7 +108,7 @@ def _build_check_result(
         check_name=key.name,
         passed=healths == {"pass"} and not is_blocked,
         severity=dg.AssetCheckSeverity.ERROR if healths & {"fail", "error"} else dg.AssetCheckSeverity.WARN,
-        description=markdown.check_description(results, explanations),
+        description=markdown.check_description(results, explanations, describe_coverage(report)),
         metadata=_plot_metadata(results),
     )
 
@@ -138,7 +137,8 @@ def _explains_skip(blocker: Result, skipped: Result) -> bool:
 
 def _plot_metadata(results: list[Result]) -> dict[str, Any]:
     """Return the one number that Dagster plots for a check: its rule's value, or else how many of its rules fail."""
-    values = [result.value for result in results if result.value is not None]
-    if len(results) == 1:
+    rule_results = [result for result in results if result.rule != UNREPAIRED]
+    values = [result.value for result in rule_results if result.value is not None]
+    if len(rule_results) == 1:
         return {"value": float(values[0])} if values else {}
     return {"failing rules": sum(result.health != "pass" for result in results)}

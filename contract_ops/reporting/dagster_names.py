@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from contract_ops.contracts.model import Contract
 from contract_ops.contracts.rule_catalog import CheckGroup, spec_of
-from contract_ops.model.results import Result
+from contract_ops.model.results import UNREPAIRED, Result
 
 AUDIT_ASSET = "contract_audit"
 HEALTH_ASSET = "contract_health"
@@ -44,10 +44,12 @@ def asset_name(contract: Contract) -> str:
 def check_name(result: Result, several_objects: bool) -> str:
     """Return the name of the asset check that shows a result.
 
-    Each check costs Dagster time and storage, so results share them: one for the schema, each SLO and each field.
+    Each check costs Dagster time and storage, so results share them: one for the schema, each SLO and each field. An
+    `unrepaired` warning goes with the rule that it is about.
     """
-    id_in_object = result.id.removeprefix(f"{result.object}.")
-    match spec_of(result.rule).group:
+    id_in_object = (result.planned_id or result.rule_id).removeprefix(f"{result.object}.")
+    rule_name = result.cause if result.rule == UNREPAIRED and result.cause else result.rule
+    match spec_of(rule_name).group:
         case CheckGroup.SCHEMA:
             name = "schema"
         case CheckGroup.DRIFT:

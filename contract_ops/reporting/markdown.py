@@ -39,15 +39,15 @@ def contract_description(name: str, summary: ContractSummary) -> str:
     return "\n\n".join(paragraphs)
 
 
-def check_description(results: Sequence[Result], explanations: Mapping[str, Explanation]) -> str:
+def check_description(results: Sequence[Result], explanations: Mapping[str, Explanation], coverage: str) -> str:
     """Return the description of one evaluation of an asset check. `explanations` is by result id.
 
-    Dagster shows about 250 pixels without a click, so the worst failure comes first, and compactly.
+    A passing check adds `coverage`, which says for what rows it passed. Dagster shows about 250 pixels without a click, so the worst failure comes first, and compactly.
     """
     worst_first = sorted(results, key=urgency_key)
     worst, *others = worst_first
     if worst.health == "pass":
-        return _results_table(worst_first)
+        return f"{_results_table(worst_first)}\n\n{escape_markdown(coverage)}"
     explanation = explanations.get(worst.id) or Explanation(worst)
     headline = escape_markdown(truncate(explanation.headline, _MAX_HEADLINE_CHARS))
     runbook = markdown_link("Runbook", worst.runbook) if worst.runbook else ""

@@ -15,8 +15,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from contract_ops.common.formatting import format_duration, format_time, join_limited, quote_value
-from contract_ops.model.results import WORST_FIRST, HistoryKey, Report, Result, Sample, Window
+from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, quote_value
+from contract_ops.model.results import WORST_FIRST, HistoryKey, Period, Report, Result, Sample, Unchecked, Window
 
 _STATUS_STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "error": "bold magenta", "skip": "dim"}
 _STATUS_WORDS = {"error": "not measured", "fail": "failed", "warn": "warned", "pass": "passed", "skip": "skipped"}
@@ -65,6 +65,28 @@ def format_window(window: Window | None) -> str:
     return f"{format_time(window.start).removesuffix(' UTC')} to {format_time(window.end)}"
 
 
+def format_period(period: Period) -> str:
+    """Return the times of the rows that a report covers, in UTC."""
+    if period.end is None:
+        return "all rows"
+    if period.start is None:
+        return f"all rows up to {format_time(period.end)}"
+    return format_window(Window(period.start, period.end))
+
+
+def format_unchecked(unchecked: Unchecked) -> str:
+    """Say which rows a report leaves unchecked, and why."""
+    rows = "" if unchecked.rows is None else f"{pluralize(unchecked.rows, 'row')} of "
+    return f"{rows}{unchecked.object}: {unchecked.reason}"
+
+
+def describe_coverage(report: Report) -> str:
+    """Say in sentences which rows a report covers, and which it does not."""
+    sentences = [f"Covers {format_period(report.covers)}."]
+    sentences += [f"Not checked: {format_unchecked(unchecked)}." for unchecked in report.unchecked]
+    return " ".join(sentences)
+
+
 def format_sample(sample: Sample) -> str:
     """Describe a failing row: its place, its key in brackets, and the values that break the rule."""
     text = sample.place
@@ -82,7 +104,7 @@ def format_result_counts(report: Report) -> str:
 
 
 def render_report(report: Report, verbose: bool = False) -> RenderableType:
-    """Render one report: its problems, its passes if verbose, why anything was skipped, and a count of its results."""
+    """Render one report: its problems, its passes if verbose, what it did not check, and a count of its results."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(justify="right", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -96,9 +118,11 @@ def render_report(report: Report, verbose: bool = False) -> RenderableType:
             grid.add_row(status_badge("pass"), safe_text(f"{result.id}: {result.message}"))
     for line in _describe_skips(report, verbose):
         grid.add_row(status_badge("skip"), safe_text(line, "dim"))
+    for unchecked in report.unchecked:
+        grid.add_row(Text("UNCHECKED", "dim"), safe_text(format_unchecked(unchecked), "dim"))
 
     title = Text.assemble(status_badge(report.status), "  ", safe_text(f"{report.contract} {report.version}", "bold"))
-    heading = title + safe_text(f"  {format_window(report.window)}")
+    heading = title + safe_text(f"  {format_period(report.covers)}")
     blank_line = Text()
     body: list[RenderableType] = [blank_line, grid] if grid.row_count else []
     return Group(heading, *body, Text(format_result_counts(report)), blank_line)

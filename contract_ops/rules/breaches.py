@@ -6,7 +6,7 @@ that it is *unrepaired*, which is a warning. `rules.whole_table` puts both into 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -56,23 +56,20 @@ def update_breaches(
     known: Breaches,
     measured: Iterable[ScopeResult],
     clock: BreachClock,
-    tracked_ids: Collection[str],
-    predates_monitoring: Callable[[ScopeResult], Breach | None],
+    recall_known_failure: Callable[[ScopeResult], Breach | None],
 ) -> tuple[Breaches, BreachChanges]:
     """Return the breaches after a run, and what has changed about them.
 
-    `measured` holds the passes and failures of the run. A breach in a scope that was not measured stays as it is, and
-    one whose rule is not in `tracked_ids` any more is dropped. `predates_monitoring` returns the breach to record,
-    without an alert, for a failure that is not news.
+    `measured` holds the passes and failures of the run. A breach in a scope that was not measured stays as it is. For a
+    failure that has no breach yet, `recall_known_failure` returns one to record without an alert if it is not news.
     """
-    known = {key: breach for key, breach in known.items() if key[0] in tracked_ids}
     updated = dict(known)
     new_ids = set()
     for found in measured:
         key = found.result.id, found.scope
         if found.result.status != "fail":
             updated.pop(key, None)
-        elif same := _find_same_breach(found, known) or predates_monitoring(found):
+        elif same := _find_same_breach(found, known) or (None if key in known else recall_known_failure(found)):
             updated[key] = replace(same, latest=found)
         else:
             updated[key] = Breach(found, clock.as_of)

@@ -57,16 +57,14 @@ def evaluate_rule(rule: Rule, measured: TableMeasurements, window: WindowKey, as
     window_key = window if rule.windowed else None
     rows = measured.row_counts[window_key]
     if rule.kind is MeasureKind.ROW_COUNT:
-        return _apply_limit(rule, Fraction(rows), pluralize(rows, "row"), rows, expected=f"{rule.limit} rows")
+        return evaluate_row_count(rule, rows)
     match measurement := measured.measurements[rule.id, window_key]:
         case FreshnessMetric():
             return evaluate_freshness(rule, measurement, as_of)
         case SqlMetric(value):
-            description = f" ({rule.description})" if rule.description else ""
-            message = f"the query returned {_format_value(rule, value)}{description}"
-            return _apply_limit(rule, value, message, rows, expected=str(rule.limit))
+            return evaluate_query(rule, value, rows)
         case ViolationCount():
-            return apply_stored_types(rule, _evaluate_count(rule, measurement), measured.schema)
+            return apply_stored_types(rule, evaluate_count(rule, measurement), measured.schema)
     return make_unmeasured_result(rule, measurement)
 
 
@@ -76,6 +74,18 @@ def _evaluate_schema_in_window(rule: Rule, measured: TableMeasurements, window: 
     if not newest and isinstance(rows_without_column, ViolationCount) and not rows_without_column.violations:
         return make_result(rule, "pass", "the column is there", 0)
     return evaluate_schema(rule, measured.schema, measured.row_counts[None])
+
+
+def evaluate_row_count(rule: Rule, rows: int) -> Result:
+    """Compare a number of rows with the rule's limit."""
+    return _apply_limit(rule, Fraction(rows), pluralize(rows, "row"), rows, expected=f"{rule.limit} rows")
+
+
+def evaluate_query(rule: Rule, value: Fraction, rows: int) -> Result:
+    """Compare the value that a SQL rule's query returned with the rule's limit."""
+    description = f" ({rule.description})" if rule.description else ""
+    message = f"the query returned {_format_value(rule, value)}{description}"
+    return _apply_limit(rule, value, message, rows, expected=str(rule.limit))
 
 
 def _apply_limit(rule: Rule, value: Fraction, message: str, rows: int, expected: str) -> Result:
@@ -94,7 +104,7 @@ def _format_value(rule: Rule, value: Fraction) -> str:
     return repr(float(value)) if is_misleading else rounded
 
 
-def _evaluate_count(rule: Rule, count: ViolationCount) -> Result:
+def evaluate_count(rule: Rule, count: ViolationCount) -> Result:
     """Compare a count of violating rows, or their percentage, with the rule's limit. A failure keeps its samples."""
     if rule.limit.percent and not count.rows:
         return make_result(rule, "skip", "there are no rows to take a percentage of", rows=0)
@@ -103,7 +113,9 @@ def _evaluate_count(rule: Rule, count: ViolationCount) -> Result:
     message = f"{count.violations:,} of {count.rows:,} rows{share} {messages.describe_violation(rule)}"
     message += _describe_near_miss(rule, count)
     result = _apply_limit(rule, value, message, count.rows, expected=messages.describe_expectation(rule))
-    return replace(result, samples=count.samples) if result.status == "fail" else result
+    if result.status == "fail":
+        return replace(result, samples=count.samples, counts_rows=not rule.limit.percent)
+    return result
 
 
 def _describe_near_miss(rule: Rule, count: ViolationCount) -> str:

@@ -11,26 +11,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from fractions import Fraction
 
 from contract_ops.common.formatting import format_time, pluralize
 from contract_ops.model.breaches import Breach, BreachState, ScopeResult
-from contract_ops.model.measurements import MAX_SAMPLES, Scope, ViolationCount
+from contract_ops.model.measurements import MAX_SAMPLES, Scope
 from contract_ops.model.results import UNREPAIRED, Report, Result, Window
 from contract_ops.rules.breaches import BreachClock, Breaches
-from contract_ops.rules.rule import Rule
 
 _MAX_SCOPES_DESCRIBED = 3
-
-
-def breaks_limit_early(rule: Rule, count: ViolationCount, usual_rows: int) -> bool:
-    """Return whether rows that are not a whole window already break a rule's limit.
-
-    A percentage is taken of at least `usual_rows`, or else the first null of a day would be 100% of it. A limit that
-    asks for a least number of such rows has to wait for the window to close.
-    """
-    value = rule.value_for(count.violations, max(count.rows, usual_rows))
-    return rule.limit.is_met_by(Fraction(0)) and not rule.limit.is_met_by(value)
 
 
 def apply_breaches(report: Report, breaches: Breaches, clock: BreachClock) -> Report:
@@ -61,7 +49,7 @@ def _apply_to_result(
     if recent and own.status != "error":
         result = add_failures(result, recent, window)
     if result is not own:
-        result = replace(result, window_result=own)
+        result = replace(result, windowed=False, window_result=own)
     return [result, _warn_of_unrepaired(own, unrepaired)] if unrepaired else [result]
 
 
@@ -111,7 +99,9 @@ def _combine(failures: Sequence[ScopeResult], newest_window: Window | None) -> R
     """Return one failure that lists several, each with where it is. Counts of bad rows are added up."""
     results = [failure.result for failure in failures]
     shown = failures[:_MAX_SCOPES_DESCRIBED]
-    message = "; ".join(f"{_describe_scope(failure.scope, newest_window)}, {failure.result.message}" for failure in shown)
+    message = "; ".join(
+        f"{_describe_scope(failure.scope, newest_window)}, {failure.result.message}" for failure in shown
+    )
     if hidden := len(failures) - len(shown):
         message += f"; and in {pluralize(hidden, 'more window')}"
     samples = tuple(sample for result in results for sample in result.samples)[:MAX_SAMPLES]

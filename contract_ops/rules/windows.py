@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -13,7 +13,7 @@ from contract_ops.contracts.model import WindowSpec
 from contract_ops.model.results import Window
 
 FIRST_RUN_WINDOWS = 90
-RECHECKED_WINDOWS = 7  # windows before the newest in which late rows are still noticed
+RECHECKED_WINDOWS = 7  # windows before the newest that are read again on every run
 MAX_CATCH_UP_WINDOWS = 10_000  # over a year of hourly windows
 
 _EARLIEST_YEAR = 100  # keeps very long windows inside Python's calendar
@@ -79,8 +79,21 @@ def previous_window(spec: WindowSpec, window: Window) -> Window:
     return window_at(spec, window.start - timedelta(microseconds=1))
 
 
+def windows_between(spec: WindowSpec, start: datetime, end: datetime) -> Iterator[Window]:
+    """Yield the windows that overlap the period `[start, end)`, oldest first."""
+    while start < end:
+        window = window_at(spec, start)
+        yield window
+        start = window.end
+
+
+def is_window_of(spec: WindowSpec, window: Window) -> bool:
+    """Return whether a window is one of the contract's, as a stored one is not after its length or zone has changed."""
+    return window_at(spec, window.start) == window
+
+
 def windows_to_measure(spec: WindowSpec, as_of: datetime, evaluated: Collection[Window]) -> list[Window]:
-    """Return the windows that a run measures, oldest first.
+    """Return the recent windows, which a run measures whether or not they have changed, oldest first.
 
     They are the newest closed window, those before it that may have late rows, and those that no run has evaluated.
     """

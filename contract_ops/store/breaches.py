@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import asdict, astuple, replace
 
 from contract_ops.model.breaches import Breach, BreachState
-from contract_ops.model.measurements import Scope
 from contract_ops.model.results import HistoryKey, Window, format_iso
+from contract_ops.rules.breaches import Breaches
 from contract_ops.store import json_codec
 from contract_ops.store.database import Transaction
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
 from contract_ops.store.transaction import in_stored_values
-
-Breaches = dict[tuple[str, Scope], Breach]
 
 
 def load(db: Transaction, history_key: HistoryKey) -> Breaches:
@@ -41,7 +39,7 @@ def waive_open(db: Transaction, history_key: HistoryKey, reason: str) -> list[Br
         for key, breach in stored.items()
         if breach.state is BreachState.OPEN
     }
-    save(db, history_key, stored, stored | waived)
+    save(db, history_key, stored, {**stored, **waived})
     return list(waived.values())
 
 

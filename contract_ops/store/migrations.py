@@ -82,7 +82,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         f"CREATE TABLE breaches ({_KEY_COLUMNS}, name TEXT NOT NULL, body TEXT NOT NULL)",
         f"""CREATE TABLE surveys (
             {_KEY_COLUMNS}, object TEXT NOT NULL, definition TEXT NOT NULL, full_check_at TIMESTAMP NOT NULL,
-            body BYTEA NOT NULL)""",
+            unmeasured TEXT NOT NULL, body BYTEA NOT NULL)""",
         f"CREATE TABLE rule_ids ({_KEY_COLUMNS}, content TEXT NOT NULL, id TEXT NOT NULL)",
         "ALTER TABLE verdicts ADD COLUMN planned_id TEXT",
         "ALTER TABLE verdicts ADD COLUMN combined BOOLEAN",

@@ -1,19 +1,33 @@
 """Store reports, and read them back whole or as a time series of each rule's results.
 
 A report is one row of the table `reports`, and each of its results a row of `verdicts`. The view `results` joins them.
+A result that speaks for more than its report's window is marked `combined`, and follows a row with the window's own.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, astuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, astuple, replace
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from contract_ops.model.results import HistoryKey, Report, Result, ResultPoint, Sample, Status, Window
+from contract_ops.model.results import (
+    UNREPAIRED,
+    WORST_FIRST,
+    Health,
+    HistoryKey,
+    Period,
+    Report,
+    Result,
+    ResultPoint,
+    Sample,
+    Status,
+    Unchecked,
+    Window,
+)
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 from contract_ops.store.transaction import Transaction, in_stored_values
 
@@ -28,8 +42,13 @@ _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
 _PLAUSIBLE_AS_OF = "CASE WHEN as_of > recorded_at + INTERVAL '1 day' THEN recorded_at ELSE as_of END"
 # Nor must one from before the clock stepped back. Such a report is both dated and recorded after a later write.
 _EARLIER_OF_AS_OF_AND_RECORDED = "least(as_of, recorded_at)"
+_TABLES_OF_A_HISTORY = (
+    "reports profiles measured_windows surveys breaches rule_ids incidents mutes summaries notices".split()
+)
 # The fields of `Result` that are stored as they are, in columns of the same names.
-_VERBATIM_FIELDS = "id object field rule status severity rows message expected cause runbook windowed".split()
+_VERBATIM_FIELDS = (
+    "id object field rule status severity rows message expected cause runbook windowed planned_id".split()
+)
 
 
 def add(
@@ -51,11 +70,13 @@ def add(
                 "window_end": report.window.end if report.window else None,
                 "fingerprint": fingerprint,
                 "recorded_at": recorded_at,
+                "coverage": _encode_coverage(report),
+                "window_status": _worst_own_health(report, windowed=True),
+                "dataset_status": _worst_own_health(report, windowed=False),
             }
         )
         result_rows += [
-            {"report_id": report_id, "ordinal": ordinal} | _result_to_row(result)
-            for ordinal, result in enumerate(report.results)
+            {"report_id": report_id, "ordinal": ordinal} | row for ordinal, row in enumerate(_results_to_rows(report))
         ]
     db.insert("reports", report_rows)
     db.insert("verdicts", result_rows)
@@ -121,7 +142,8 @@ def load_fingerprints(db: Transaction, history_key: HistoryKey) -> dict[Window, 
 def load_window_failures(db: Transaction, history_key: HistoryKey, since: datetime) -> set[tuple[datetime, str]]:
     """Return the pairs of window start and rule id, from `since` on, whose latest result is a failure or an error."""
     query = f"""SELECT window_start, id FROM results
-                WHERE {MATCHES_HISTORY_KEY} AND window_start >= ? AND latest AND status IN ('fail', 'error')"""
+                WHERE {MATCHES_HISTORY_KEY} AND window_start >= ? AND latest AND NOT combined
+                  AND status IN ('fail', 'error')"""
     return {(row["window_start"], row["id"]) for row in db.query(query, *astuple(history_key), since)}
 
 
@@ -143,7 +165,8 @@ def load_series(
     points = f"""SELECT id, status, value, "rows", report_id,
                         CASE WHEN windowed THEN window_start ELSE as_of END AS time
                  FROM results
-                 WHERE {MATCHES_HISTORY_KEY} AND latest AND status <> 'skip' AND {in_stored_values("id", rule_ids)}"""
+                 WHERE {MATCHES_HISTORY_KEY} AND latest AND NOT combined AND status <> 'skip'
+                   AND {in_stored_values("id", rule_ids)}"""
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY id ORDER BY time DESC, report_id DESC) AS rank
                  FROM ({points}) AS points WHERE time BETWEEN ? AND ?"""
     query = f"SELECT * FROM ({ranked}) AS ranked WHERE rank <= {max_points} ORDER BY rank DESC"
@@ -163,7 +186,7 @@ def load_sla_points(
     """Return an SLA's results after `start` and before `end`, oldest first, without those that were skipped."""
     query = f"""SELECT r.as_of, v.status, v.severity, v.value FROM reports AS r JOIN verdicts AS v USING (report_id)
                 WHERE {MATCHES_HISTORY_KEY} AND v.id = ? AND r.as_of > ? AND r.as_of < ? AND v.status <> 'skip'
-                ORDER BY r.as_of, report_id"""
+                  AND v.combined IS NOT TRUE ORDER BY r.as_of, report_id"""
     rows = db.query(query, *astuple(history_key), rule_id, start, end)
     return [ResultPoint(row["as_of"], to_sla_status(row["status"], row["severity"]), row["value"]) for row in rows]
 
@@ -200,12 +223,12 @@ def export_parquet(db: Transaction, history_key: HistoryKey | None, path: Path) 
 
 
 def delete_history(db: Transaction, history_key: HistoryKey) -> None:
-    """Delete a history's reports, profiles, cache, incidents, alerts, mutes, summary and notices."""
+    """Delete a history's reports, incidents and alerts, and all that runs have kept for later ones."""
     report_ids = f"SELECT report_id FROM reports WHERE {MATCHES_HISTORY_KEY}"
     db.query(f"DELETE FROM verdicts WHERE report_id IN ({report_ids})", *astuple(history_key))
     incident_ids = f"SELECT incident_id FROM incidents WHERE {MATCHES_HISTORY_KEY}"
     db.query(f"DELETE FROM outbox WHERE incident_id IN ({incident_ids})", *astuple(history_key))
-    for table in ("reports", "profiles", "measured_windows", "incidents", "mutes", "summaries", "notices"):
+    for table in _TABLES_OF_A_HISTORY:
         db.query(f"DELETE FROM {table} WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key))
 
 
@@ -223,24 +246,57 @@ def _load_results(db: Transaction, report_ids: Iterable[int]) -> dict[int, list[
         ids = list(group)
         condition = f"report_id BETWEEN {ids[0]} AND {ids[-1]} AND {in_stored_values('report_id', ids)}"
         for row in db.query(f"SELECT * FROM verdicts WHERE {condition} ORDER BY report_id, ordinal"):
-            results[row["report_id"]].append(_result_from_row(row))
+            loaded = results[row["report_id"]]
+            result = _result_from_row(row)
+            if row["combined"] and result.rule != UNREPAIRED:
+                result = replace(result, window_result=loaded.pop())
+            loaded.append(result)
     return results
 
 
 def _report_from_row(row: dict[str, Any], results: Sequence[Result]) -> Report:
     """Return the report that a row of `reports` holds."""
-    return Report(
+    report = Report(
         contract=row["contract"],
         version=row["version"],
         server=row["server"] or None,
         as_of=row["as_of"],
         window=Window(row["window_start"], row["window_end"]) if row["window_start"] else None,
+        covers=Period(row["window_start"], row["window_end"]),
         results=tuple(results),
     )
+    if row["coverage"] is None:
+        return report
+    covers, unchecked = json.loads(row["coverage"])
+    times = (time and datetime.fromisoformat(time) for time in (covers["start"], covers["end"]))
+    return replace(report, covers=Period(*times), unchecked=tuple(Unchecked(**rows) for rows in unchecked))
+
+
+def _encode_coverage(report: Report) -> str | None:
+    """Return what a report covers as JSON, or None if that is just its window, or the whole of data without one."""
+    own_window = Period(report.window.start, report.window.end) if report.window else Period()
+    if report.covers == own_window and not report.unchecked:
+        return None
+    return json.dumps([report.covers.to_dict(), [asdict(unchecked) for unchecked in report.unchecked]])
+
+
+def _worst_own_health(report: Report, windowed: bool) -> Health | None:
+    """Return the worst health among a report's own results on its window, or on the dataset. None is a pass."""
+    own_results = (result.window_result or result for result in report.results if result.rule != UNREPAIRED)
+    healths = {result.health for result in own_results if result.windowed == windowed} - {"pass"}
+    return min(healths, key=WORST_FIRST.index, default=None)
+
+
+def _results_to_rows(report: Report) -> Iterator[dict[str, Any]]:
+    """Yield the rows of `verdicts` for a report's results, without the report's id and their ordinals."""
+    for result in report.results:
+        if result.window_result:
+            yield _result_to_row(result.window_result) | {"combined": False}
+        yield _result_to_row(result) | {"combined": result.window_result is not None or result.rule == UNREPAIRED}
 
 
 def _result_to_row(result: Result) -> dict[str, Any]:
-    """Return a result as a row of `verdicts`, without its report's id and its ordinal."""
+    """Return the columns of `verdicts` that hold a result's own fields."""
     return {
         **{name: getattr(result, name) for name in _VERBATIM_FIELDS},
         "value": None if result.value is None else float(result.value),

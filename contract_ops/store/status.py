@@ -40,6 +40,9 @@ def load_all(
     summaries = load_summaries(db)
     unresolved = {incident.stream: incident for incident in incidents.load_unresolved(db)}
     daily_health = _load_daily_health(db, as_of) if with_days else {}
+    newest = reports.load_newest(db, as_of)
+    for history_key, report in newest.items() if with_days else ():  # the present day shows the present status
+        _add_health(daily_health.setdefault(history_key, {}), report.as_of.date(), report.status)
     statuses = [
         ContractStatus(
             history_key=history_key,
@@ -49,21 +52,37 @@ def load_all(
             incident=unresolved.get(history_key),
             mutes=incidents.load_active_mutes(db, history_key, now) if history_key in unresolved else [],
         )
-        for history_key, report in reports.load_newest(db, as_of).items()
+        for history_key, report in newest.items()
     ]
     return sorted(statuses, key=lambda status: status.sort_key)
 
 
 def _load_daily_health(db: Transaction, as_of: datetime | None) -> dict[HistoryKey, dict[date, Health]]:
-    """Return, for each history, the worst health of each of its recent days that has a report."""
+    """Return, for each history, the worst health of each of its recent days that has a report.
+
+    A day has the latest results of the windows whose middle lies in it, so that a repaired day turns green. It also has
+    what that day's runs found of the dataset as a whole, such as its schema and its freshness.
+    """
     starts = f"""SELECT contract, major, server, CAST(max(as_of) AS DATE) - {RECENT_DAYS - 1} AS since FROM reports
                  WHERE as_of <= ? GROUP BY 1, 2, 3"""
-    query = f"""SELECT contract, major, server, CAST(as_of AS DATE) AS day, status
-                FROM reports JOIN ({starts}) AS starts USING (contract, major, server)
-                WHERE as_of >= since AND as_of <= ? GROUP BY 1, 2, 3, 4, 5"""
+    recent = f"""SELECT * FROM reports JOIN ({starts}) AS starts USING (contract, major, server)
+                 WHERE as_of >= since AND as_of <= ?"""
+    ranked = """SELECT *, window_start + (window_end - window_start) / 2 AS middle,
+                       row_number() OVER (PARTITION BY contract, major, server, window_start, window_end
+                                          ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) AS rank
+                FROM recent WHERE window_start IS NOT NULL"""
+    query = f"""WITH recent AS ({recent})
+                SELECT contract, major, server, CAST(as_of AS DATE) AS day, dataset_status AS status FROM recent
+                UNION
+                SELECT contract, major, server, CAST(middle AS DATE), window_status FROM ({ranked}) AS ranked
+                WHERE rank = 1 AND middle >= since"""
     until = as_of or reports.END_OF_TIME
     daily_health: dict[HistoryKey, dict[date, Health]] = {}
     for row in db.query(query, until, until):
-        days = daily_health.setdefault(history_key_from_row(row), {})
-        days[row["day"]] = min(days.get(row["day"], "pass"), row["status"], key=WORST_FIRST.index)
+        _add_health(daily_health.setdefault(history_key_from_row(row), {}), row["day"], row["status"] or "pass")
     return daily_health
+
+
+def _add_health(days: dict[date, Health], day: date, health: Health) -> None:
+    """Make a day's health the worse of what it was and `health`."""
+    days[day] = min(days.get(day, "pass"), health, key=WORST_FIRST.index)

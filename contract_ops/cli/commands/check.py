@@ -14,6 +14,7 @@ from contract_ops.cli.inputs import load_contracts, open_existing_store
 from contract_ops.cli.options import OutputFormat
 from contract_ops.cli.output import exit_with_worst, print_json, print_note, print_view
 from contract_ops.common import progress
+from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import pluralize
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import Report
@@ -23,6 +24,13 @@ from contract_ops.reporting.terminal import render_report
 Baseline = Annotated[
     str | None,
     typer.Option("--store", metavar="PATH_OR_URL", help="Also judge drift against this history, without changing it."),
+]
+
+FirstDay = Annotated[
+    str | None, typer.Option("--from", metavar="DATE", help="Evaluate the windows from this day on again.")
+]
+LastDay = Annotated[
+    str | None, typer.Option("--to", metavar="DATE", help="The last day for --from.", show_default="the newest window")
 ]
 
 
@@ -55,14 +63,17 @@ def check(
     object_name: options.ObjectOption = None,
     as_of: options.AsOf = None,
     store: Baseline = None,
+    all_rows: Annotated[bool, typer.Option("--all", help="Check every row together, whatever its window.")] = False,
     engine: EngineOption = None,
     form: Annotated[CheckFormat, options.FORMAT] = CheckFormat.TABLE,
     verbose: options.Verbose = False,
 ) -> None:
     """Evaluate contracts, with no recording and no alerts."""
     from contract_ops.common.settings import load_settings
-    from contract_ops.monitor.evaluation import run_check
+    from contract_ops.monitor.check import run_check
 
+    if all_rows and store:
+        raise ContractOpsError("--all checks the rows together, and --store compares windows; give one or the other")
     settings = load_settings(server=server, engine=engine)
     is_for_ci = form in (CheckFormat.GITHUB, CheckFormat.JUNIT)
     cases: list[CiCase] = []
@@ -74,7 +85,7 @@ def check(
             runner = Runner(contract, open_existing_store(store), settings)
             report = runner.run(data, as_of, record=False, object_name=object_name)[-1]
         else:
-            report = run_check(contract, settings, data, as_of, object_name)
+            report = run_check(contract, settings, data, as_of, object_name, all_rows)
         if is_for_ci:
             cases += _to_ci_cases(contract, report)
         else:
@@ -91,6 +102,8 @@ def run(
     server: options.ServerOption = None,
     object_name: options.ObjectOption = None,
     as_of: options.AsOf = None,
+    first_day: FirstDay = None,
+    last_day: LastDay = None,
     store: options.StoreOption = None,
     engine: EngineOption = None,
     form: options.FormatOption = OutputFormat.TABLE,
@@ -98,17 +111,23 @@ def run(
 ) -> None:
     """Evaluate contracts, record the results and alert owners. This is the main job, once, without Dagster."""
     from contract_ops.common.settings import load_settings
+    from contract_ops.monitor.requested_days import parse_days
     from contract_ops.monitor.runner import Runner
     from contract_ops.store.database import Store
 
+    days = parse_days(first_day, last_day)
     settings = load_settings(store=store, server=server, engine=engine)
     history = Store(settings.store)
     contracts, statuses = load_contracts(paths)
     runners = [Runner(contract, history, settings) for contract in contracts]
     for runner in progress.track(runners, lambda runner: runner.contract.id):
-        reports = runner.run(data, as_of, object_name=object_name)
-        _print_reports(reports, form, verbose)
-        statuses.append(reports[-1].status)
+        reports = runner.run(data, as_of, object_name=object_name, days=days)
+        if days:
+            _print_requested_reports(runner.contract, reports, form, verbose)
+            statuses += [report.status for report in reports] or ["error"]
+        else:
+            _print_reports(reports, form, verbose)
+            statuses.append(reports[-1].status)
     if runners:
         runners[-1].deliver_alerts()  # the outbox is shared, so this sends every contract's alerts
     exit_with_worst(statuses)
@@ -124,7 +143,33 @@ def _to_ci_cases(contract: Contract, report: Report) -> Iterator[CiCase]:
         if result.expected:
             message += f"\nExpected: {result.expected}"
         outcome = "skip" if result.status == "skip" else result.health
-        yield CiCase(contract.id, result.id, outcome, message, str(contract.path), line_by_rule_id.get(result.id))
+        yield CiCase(
+            contract.id,
+            result.id,
+            outcome,
+            message,
+            str(contract.path),
+            line_by_rule_id.get(result.planned_id or result.rule_id),
+        )
+
+
+def _print_requested_reports(contract: Contract, reports: list[Report], form: OutputFormat, verbose: bool) -> None:
+    """Print the reports of the windows that were asked for. As a table, those that pass are only counted."""
+    if not reports:
+        print_note(f"{contract.id}: no closed window of its history lies in those days; choose others")
+        return
+    shows_all = form is OutputFormat.JSON or verbose or len(reports) == 1
+    for report in reports:
+        if shows_all or report.status != "pass":
+            _print_reports([report], form, verbose)
+    if form is not OutputFormat.JSON:
+        print_note(f"{contract.id}: evaluated {pluralize(len(reports), 'window')} again ({_count_statuses(reports)})")
+
+
+def _count_statuses(reports: list[Report]) -> str:
+    """Count reports by their status: "6 pass, 1 fail"."""
+    counts = Counter(report.status for report in reports)
+    return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
 def _print_reports(reports: list[Report], form: OutputFormat, verbose: bool) -> None:
@@ -135,8 +180,6 @@ def _print_reports(reports: list[Report], form: OutputFormat, verbose: bool) -> 
         return
     *earlier, newest = reports
     if earlier:
-        status_counts = Counter(report.status for report in earlier)
-        summary = ", ".join(f"{count} {status}" for status, count in status_counts.items())
         windows = pluralize(len(earlier), "earlier window")
-        print_note(f"{newest.contract}: also judged {windows} ({summary}); see 'history'")
+        print_note(f"{newest.contract}: also judged {windows} ({_count_statuses(earlier)}); see 'history'")
     print_view(render_report(newest, verbose))

@@ -1,0 +1,182 @@
+"""Update a history's breaches from a run, and make its newest report speak for the whole table.
+
+`rules.breaches` and `rules.whole_table` hold the logic. This module feeds them from the run and from the store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+
+from contract_ops.model.breaches import Breach, BreachChanges, BreachState, ScopeResult
+from contract_ops.model.measurements import Scope
+from contract_ops.model.results import HistoryKey, Report, Result, Window
+from contract_ops.monitor.evaluation import Evaluation
+from contract_ops.rules.breaches import TRACKED_KINDS, Breaches, update_breaches
+from contract_ops.rules.row_level import ROW_LEVEL_KINDS
+from contract_ops.rules.rule import Rule
+from contract_ops.rules.whole_table import add_failures, apply_breaches
+from contract_ops.rules.windows import is_window_of
+from contract_ops.store import breaches as stored_breaches
+from contract_ops.store import incidents, reports
+from contract_ops.store.database import Transaction
+
+_BEFORE_MONITORING = "it was there before monitoring began"
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    """A run's newest report once breaches are accounted for, and what has become of them."""
+
+    report: Report  # of what this run read, to be returned and printed
+    stored_report: Report  # the same, with what is still known to fail in data that this run did not read
+    breaches_before: Breaches
+    breaches_after: Breaches
+    changes: BreachChanges
+
+
+@dataclass
+class BreachTracker:
+    """Compares one run with its history, within one transaction."""
+
+    db: Transaction
+    history_key: HistoryKey
+    evaluation: Evaluation
+    older_scopes: Sequence[Window]  # the measured windows before the newest that count
+    trimmed: Collection[Window]  # those in which only rules about rows count
+    is_first_run: bool
+    has_survey: bool  # whether an earlier run has tracked breaches in windows
+
+    def track(self, older_reports: Sequence[Report], newest: Report) -> TrackedRun:
+        """Return the newest report with every breach that it should show. Nothing is written."""
+        run = self.evaluation.run
+        before = stored_breaches.load(self.db, self.history_key)
+        after, changes = update_breaches(
+            self._select_applicable(before), self._list_results(), run.breach_clock, self._recall_known_failure
+        )
+        never_checked = frozenset(rule.id for rule in self.evaluation.rules if _always_skips(rule))
+        covered = {table.name for table in run.contract.tables if run.location.covers(table)}
+        in_covered = {key: breach for key, breach in after.items() if breach.latest.result.object in covered}
+        if run.reads_server:
+            report = self._add_untracked_failures(apply_breaches(newest, in_covered, run.breach_clock), older_reports)
+            stored_report = report
+        else:  # a batch's own results are never waived, and say nothing about the server's windows
+            report = newest
+            in_windows = {key: breach for key, breach in in_covered.items() if breach.latest.scope is not None}
+            stored_report = apply_breaches(newest, in_windows, run.breach_clock)
+        if len(covered) < len(run.contract.tables):
+            stored_report = self._carry_over_problems(stored_report, covered)
+        return TrackedRun(report, stored_report, before, after, replace(changes, never_checked=never_checked))
+
+    def _select_applicable(self, breaches: Breaches) -> Breaches:
+        """Return the breaches whose rule and scope the contract still has.
+
+        A run with a mistyped year leaves breaches that are dated ahead. Those in windows that have not closed yet are
+        dropped, and the others count from now.
+        """
+        run = self.evaluation.run
+        rules = {rule.id: rule for rule in self.evaluation.rules if rule.kind in TRACKED_KINDS}
+        newest = run.breach_clock.newest_window
+        applicable = {}
+        for (rule_id, scope), breach in breaches.items():
+            is_ahead = breach.found_at > run.as_of
+            is_unclosed = isinstance(scope, Window) and newest is not None and scope > newest
+            if rule_id in rules and self._has_scope(rules[rule_id], scope) and not (is_ahead and is_unclosed):
+                applicable[rule_id, scope] = replace(breach, found_at=run.as_of) if is_ahead else breach
+        return applicable
+
+    def _has_scope(self, rule: Rule, scope: Scope) -> bool:
+        """Return whether the rule is still evaluated on this scope. A run on a batch cannot tell, and keeps them all."""
+        run = self.evaluation.run
+        if not run.reads_server:
+            return True
+        if isinstance(scope, Window):
+            return rule.windowed and run.window_spec is not None and is_window_of(run.window_spec, scope)
+        return rule.windowed == (scope is not None)
+
+    def _list_results(self) -> Iterator[ScopeResult]:
+        """Yield the run's passes and failures on data that can be read again, oldest first."""
+        if not self.evaluation.run.reads_server:
+            return
+        row_level_ids = {rule.id for rule in self.evaluation.rules if rule.kind in ROW_LEVEL_KINDS}
+        for scope in (*self.older_scopes, *self.evaluation.present_scopes):
+            for found in self.evaluation.scope_results(scope):
+                if scope in self.trimmed and found.result.id not in row_level_ids:
+                    found = replace(found, result=replace(found.result, status="pass"))
+                yield found
+
+    def _recall_known_failure(self, found: ScopeResult) -> Breach | None:
+        """Return the breach to record for a failure that is not news, or None if it is.
+
+        What a first run finds in older windows is waived. So is what a store from before breaches were tracked already
+        shows, unless its incident is still open.
+        """
+        as_of = self.evaluation.run.as_of
+        window = found.scope
+        is_in_incident = found.result.id in self._ids_in_incident
+        if not isinstance(window, Window):
+            return Breach(found, as_of) if window is None and is_in_incident else None
+        is_older = window in self.older_scopes
+        if self.is_first_run:
+            return Breach(found, as_of, BreachState.WAIVED, _BEFORE_MONITORING) if is_older else None
+        if self.has_survey or (window.start, found.result.id) not in self._stored_failures:
+            return None
+        if is_in_incident or not is_older:
+            return Breach(found, min(window.end, as_of))
+        return Breach(found, as_of, BreachState.WAIVED, _BEFORE_MONITORING)
+
+    @cached_property
+    def _ids_in_incident(self) -> set[str]:
+        """The ids of the rules that have failed in the unresolved incident, and have not recovered."""
+        incident = incidents.find_unresolved(self.db, self.history_key)
+        return {failure.id for failure in incident.causes} if incident else set()
+
+    @cached_property
+    def _stored_failures(self) -> set[tuple[datetime, str]]:
+        """The start of each measured window with each rule whose latest stored result there is a problem."""
+        return reports.load_window_failures(self.db, self.history_key, self.evaluation.windows[0].start)
+
+    def _add_untracked_failures(self, newest: Report, older_reports: Sequence[Report]) -> Report:
+        """Return the newest report with the drift findings and errors that this run newly found in older windows.
+
+        They are no breaches, so they show in this run's report alone, which is enough for them to alert.
+        """
+        if self.is_first_run:
+            return newest
+        tracked_ids = {rule.id for rule in self.evaluation.rules if rule.kind in TRACKED_KINDS}
+        found: dict[str, list[ScopeResult]] = {}
+        for report in reversed(older_reports):
+            for result in report.problems:
+                is_untracked = result.status == "error" or result.id not in tracked_ids
+                assert report.window
+                if result.windowed and is_untracked and (report.window.start, result.id) not in self._stored_failures:
+                    found.setdefault(result.id, []).append(ScopeResult(report.window, result))
+        results = (
+            add_failures(result, found[result.id], newest.window)
+            if result.id in found and result.health == "pass"
+            else result
+            for result in newest.results
+        )
+        return replace(newest, results=tuple(results))
+
+    def _carry_over_problems(self, report: Report, covered: Collection[str]) -> Report:
+        """Return the report with the last known problems of the objects that this run did not read."""
+        previous = reports.load_history(self.db, self.history_key, last=1)
+        problems: dict[str, list[Result]] = {}
+        for problem in previous[0].problems if previous else ():
+            if problem.object is not None and problem.object not in covered:
+                problems.setdefault(problem.rule_id, []).append(problem)
+        results = []
+        for own in report.results:
+            carried = {problem.id: problem for problem in problems.get(own.id, ())}
+            if problem := carried.pop(own.id, None):
+                own = replace(problem, windowed=False, window_result=own)
+            results += [own, *carried.values()]
+        return replace(report, results=tuple(results))
+
+
+def _always_skips(rule: Rule) -> bool:
+    """Return whether the contract alone makes a rule skip."""
+    return rule.unmeasured is not None and rule.unmeasured.status == "skip"

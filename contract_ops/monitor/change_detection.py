@@ -1,0 +1,203 @@
+"""Choose the windows that a run measures: the recent ones, and those of any age that have changed.
+
+Each windowed table is surveyed first, and the survey is compared with the one that the last run stored. What a survey
+cannot show, such as a deleted parent row, comes to light in the measurements, and `find_overlooked_windows` asks for it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from contract_ops.contracts.model import Table, WindowSpec
+from contract_ops.engines.survey import survey_tables
+from contract_ops.model.breaches import Breach, BreachState
+from contract_ops.model.measurements import TableMeasurements, Unmeasured
+from contract_ops.model.results import Window
+from contract_ops.model.surveys import StoredSurvey, TableSurvey
+from contract_ops.monitor.evaluation import Evaluation, RunInput
+from contract_ops.rules.breaches import TRACKED_KINDS, Breaches
+from contract_ops.rules.ids import content_hash
+from contract_ops.rules.rule import Rule
+from contract_ops.rules.windows import is_window_of, windows_between, windows_to_measure
+
+
+@dataclass(frozen=True)
+class TableChanges:
+    """What a run knows about one table's older windows before it measures."""
+
+    survey: TableSurvey
+    definition: str  # a hash of the table's rules, and of how its data is read
+    evaluated: frozenset[Window]  # the closed windows that earlier runs have evaluated
+    due: frozenset[Window]  # those to measure again, because they changed or may have
+    trimmed: frozenset[Window]  # those among them whose rows are being deleted for their age
+    full_check_at: datetime  # when every evaluated window was last measured, counting this run
+
+
+@dataclass(frozen=True)
+class WindowChoice:
+    """The windows that a run measures, and what it has learnt of each windowed table in choosing them."""
+
+    windows: list[Window]  # oldest first; empty if the data is evaluated whole
+    changes: Mapping[str, TableChanges]  # by object name, of those that could be surveyed
+    trimmed: frozenset[Window] = frozenset()
+
+
+def choose_windows(
+    run: RunInput,
+    rules: Sequence[Rule],
+    evaluated: Collection[Window],
+    stored_surveys: Mapping[str, StoredSurvey],
+    breaches: Breaches,
+) -> WindowChoice:
+    """Survey the windowed tables, and return the windows to measure."""
+    spec = run.window_spec
+    if spec is None:
+        return WindowChoice([], {})
+    recent = windows_to_measure(spec, run.as_of, evaluated)
+    closed = frozenset(window for window in evaluated if window.end <= recent[-1].end and is_window_of(spec, window))
+    previous = {name: stored.survey for name, stored in stored_surveys.items()}
+    history_start = min([recent[0], *closed]).start
+    surveys = survey_tables(run.contract, run.location, run.settings, previous, history_start)
+    changes = {}
+    for name, survey in surveys.items():
+        comparison = _Comparison(run, spec, run.contract.table(name), survey, stored_surveys.get(name), closed)
+        changes[name] = comparison.find_changes(rules, breaches.values())
+    due = {window for table in changes.values() for window in table.due if window < recent[0]}
+    trimmed = frozenset(window for table in changes.values() for window in table.trimmed if window < recent[0])
+    return WindowChoice([*sorted(due), *recent], changes, trimmed)
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """One table's present survey, beside the one that the last run stored."""
+
+    run: RunInput
+    spec: WindowSpec
+    table: Table
+    survey: TableSurvey
+    stored: StoredSurvey | None
+    evaluated: frozenset[Window]
+
+    def find_changes(self, rules: Sequence[Rule], breaches: Collection[Breach]) -> TableChanges:
+        """Return which of the table's windows are due, and why."""
+        definition = self._hash_definition(rules)
+        due = self._find_changed_windows() | set(self._find_breaches_to_revisit(breaches))
+        if self.stored and self.stored.definition == definition and not self._is_full_check_due(self.stored):
+            full_check_at = self.stored.full_check_at
+        else:
+            due |= self.evaluated
+            full_check_at = self.run.as_of
+        trimmed = self._find_trimmed_windows(due)
+        return TableChanges(self.survey, definition, self.evaluated, frozenset(due), trimmed, full_check_at)
+
+    def _hash_definition(self, rules: Sequence[Rule]) -> str:
+        """Hash what decides the table's results in a window, other than its rows."""
+        contents = sorted(f"{rule.id} {content_hash(rule)}" for rule in _tracked_rules(self.table, rules))
+        return hashlib.sha256(repr((self.survey.layout, contents)).encode()).hexdigest()
+
+    def _find_changed_windows(self) -> set[Window]:
+        """Return the windows whose rows are not those of the last survey, whether or not they were evaluated before."""
+        if self.stored is None:
+            return set()
+        before, after = self.stored.survey, self.survey
+        if before.layout != after.layout:
+            return set()
+        windows = {*before.windows, *after.windows}
+        return {window for window in windows if before.windows.get(window) != after.windows.get(window)}
+
+    def _find_breaches_to_revisit(self, breaches: Collection[Breach]) -> Iterator[Window]:
+        """Yield the windows of the table's open breaches whose repair the survey might not show.
+
+        That is all of them in a database, where a repair by hand often leaves `updatedColumn` alone. After the contract
+        has changed its windows, it is the new ones that cover the old.
+        """
+        for breach in breaches:
+            window = breach.latest.scope
+            is_open_here = breach.state is BreachState.OPEN and breach.latest.result.object == self.table.name
+            if not (is_open_here and isinstance(window, Window)):
+                continue
+            if not (self.survey.is_exact and is_window_of(self.spec, window)):
+                yield from windows_between(self.spec, window.start, window.end)
+
+    def _is_full_check_due(self, stored: StoredSurvey) -> bool:
+        """Return whether `fullCheck` has passed for a source whose survey may miss an update."""
+        since_full_check = abs(self.run.as_of - stored.full_check_at)  # the last one may be dated ahead
+        return not self.survey.is_exact and since_full_check >= self.spec.full_check
+
+    def _find_trimmed_windows(self, due: Collection[Window]) -> frozenset[Window]:
+        """Return the due windows that a retention policy is emptying: those at or before the oldest one with rows.
+
+        Their missing rows are no drop in volume, so they get their row rules and nothing else.
+        """
+        oldest_with_rows = min(self.evaluated.intersection(self.survey.windows), default=None)
+        trimmed = {window for window in due if oldest_with_rows is None or window < oldest_with_rows}
+        trimmed.difference_update(self.survey.windows)
+        if oldest_with_rows and oldest_with_rows in due and self._has_been_trimmed(oldest_with_rows):
+            trimmed.add(oldest_with_rows)
+        return frozenset(trimmed)
+
+    def _has_been_trimmed(self, window: Window) -> bool:
+        """Return whether the oldest window with rows has lost some, or follows one that has lost them all."""
+        rows_before = self.stored.survey.count_rows([window]) if self.stored else 0
+        return self.survey.count_rows([window]) < rows_before or min(self.evaluated) < window
+
+
+def find_overlooked_windows(
+    evaluation: Evaluation,
+    changes: Mapping[str, TableChanges],
+    stored_surveys: Mapping[str, StoredSurvey],
+    breaches: Breaches,
+) -> set[Window]:
+    """Return the older windows that the measurements show to be due, though their own rows have not changed.
+
+    In them, other rows have made or mended a duplicate or an orphan; or a rule can be measured that could not before.
+    """
+    overlooked: set[Window] = set()
+    for name, table_changes in changes.items():
+        table = evaluation.contract.table(name)
+        measured = evaluation.measurements_of(table)
+        if measured is None:
+            continue
+        was_unmeasured = stored_surveys[name].unmeasured_ids if name in stored_surveys else ()
+        if set(was_unmeasured).difference(list_unmeasured_ids(evaluation, table)):
+            overlooked |= table_changes.evaluated
+        for rule in _tracked_rules(table, evaluation.rules):
+            if rule.id in measured.violations_elsewhere:
+                overlooked.update(_find_changed_key_violations(rule, measured, table_changes, breaches))
+    return overlooked.difference(evaluation.windows)
+
+
+def _find_changed_key_violations(
+    rule: Rule, measured: TableMeasurements, changes: TableChanges, breaches: Breaches
+) -> Iterator[Window]:
+    """Yield the evaluated windows in which a key's or foreign key's violations are not those of the known breaches."""
+    violations = measured.violations_elsewhere[rule.id]
+    for window in changes.evaluated:
+        count = violations.get(window, 0)
+        if breach := breaches.get((rule.id, window)):
+            if count != breach.latest.size:
+                yield window
+        elif count and not rule.limit.is_met_by(rule.value_for(count, changes.survey.count_rows([window]))):
+            yield window
+
+
+def list_unmeasured_ids(evaluation: Evaluation, table: Table) -> tuple[str, ...]:
+    """Return the ids of the table's windowed rules that an error or an absent column kept from being measured."""
+    reasons = {
+        rule.id: evaluation.unmeasured_reason(rule, evaluation.newest_window)
+        for rule in _tracked_rules(table, evaluation.rules)
+    }
+    return tuple(rule_id for rule_id, reason in reasons.items() if reason and _is_obstacle(reason))
+
+
+def _is_obstacle(reason: Unmeasured) -> bool:
+    """Return whether a rule went unmeasured for a fault, and not because its window happened to be empty."""
+    return reason.status == "error" or reason.column_absent
+
+
+def _tracked_rules(table: Table, rules: Sequence[Rule]) -> list[Rule]:
+    """Return the table's rules that can have a breach in a window."""
+    return [rule for rule in rules if rule.table is table and rule.windowed and rule.kind in TRACKED_KINDS]

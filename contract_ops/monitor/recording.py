@@ -1,0 +1,129 @@
+"""Conclude a run against the store: track its breaches, and record its reports, its state and its alerts.
+
+All of it happens in one transaction, so that two runs at once cannot both take a breach for new.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from contract_ops.model.measurements import CachedWindow
+from contract_ops.model.profiles import Observation
+from contract_ops.model.results import HistoryKey, Report, Window
+from contract_ops.model.surveys import StoredSurvey
+from contract_ops.monitor import kafka_state
+from contract_ops.monitor.breach_tracking import BreachTracker, TrackedRun
+from contract_ops.monitor.change_detection import WindowChoice, list_unmeasured_ids
+from contract_ops.monitor.evaluation import Evaluation
+from contract_ops.monitor.run_history import RunHistory
+from contract_ops.rules.ids import ids_by_content
+from contract_ops.rules.windows import RECHECKED_WINDOWS
+from contract_ops.store import breaches, offsets, reports, rule_ids, surveys, window_cache
+from contract_ops.store.baselines import BaselineRepository
+from contract_ops.store.database import Transaction
+
+_CACHED_WINDOWS = RECHECKED_WINDOWS + 1  # the newest window, and those before it that every run measures
+_MAX_PLAUSIBLE_LEAD = timedelta(days=1)  # a report dated further ahead than this is taken for a mistyped `--as-of`
+
+
+@dataclass(frozen=True)
+class EvaluatedWindow:
+    """What a run has to record about one window, or about the whole dataset if it has no windows."""
+
+    report: Report
+    fingerprint: str | None
+    observations: dict[str, Observation]  # by object, those that are new or have changed
+
+
+@dataclass(frozen=True)
+class EvaluatedRun:
+    """A run that has measured and evaluated its windows, and has yet to meet the store."""
+
+    history_key: HistoryKey
+    history: RunHistory
+    choice: WindowChoice
+    evaluation: Evaluation
+    older_windows: Sequence[Window]  # the measured windows before the newest that belong to the history
+    evaluated: Sequence[EvaluatedWindow]  # those that need a report, oldest first, and last the newest
+
+    @property
+    def older_reports(self) -> list[Report]:
+        """The reports of the windows before the newest."""
+        return [window.report for window in self.evaluated[:-1]]
+
+    @property
+    def newest_report(self) -> Report:
+        """The newest report, with the results of its own window alone."""
+        return self.evaluated[-1].report
+
+    def is_backfill(self, db: Transaction, now: datetime) -> bool:
+        """Return whether the store holds a later report, in which case this run changes no breach and does not alert.
+
+        Stored reports that are dated implausibly far ahead count only if this one is too: a run with a mistyped year
+        must not silence those that follow it.
+        """
+        as_of = self.newest_report.as_of
+        plausible_until = now + _MAX_PLAUSIBLE_LEAD
+        until = plausible_until if as_of <= plausible_until else reports.END_OF_TIME
+        latest_as_of = reports.find_latest_as_of(db, self.history_key, until, now)
+        return latest_as_of is not None and as_of < latest_as_of
+
+    def track_breaches(self, db: Transaction) -> TrackedRun:
+        """Compare the run with the stored breaches and results. Call this before its own reports are saved."""
+        tracker = BreachTracker(
+            db,
+            self.history_key,
+            self.evaluation,
+            self.older_windows,
+            self.choice.trimmed,
+            is_first_run=not self.history.fingerprints,
+            has_survey=bool(self.history.surveys),
+        )
+        return tracker.track(self.older_reports, self.newest_report)
+
+    def save_reports(
+        self, db: Transaction, newest: Report, baselines: BaselineRepository, recorded_at: datetime
+    ) -> None:
+        """Store each window's report and observations, with what spares the next run from reading the same data."""
+        windows = [*self.evaluated[:-1], replace(self.evaluated[-1], report=newest)]
+        fingerprinted = [(window.report, window.fingerprint) for window in windows]
+        report_ids = reports.add(db, self.history_key, fingerprinted, recorded_at)
+        observations = [
+            (report_id, object_name, observation)
+            for report_id, window in zip(report_ids, windows, strict=True)
+            for object_name, observation in window.observations.items()
+        ]
+        baselines.save(db, observations)
+        self._save_window_cache(db)
+        end_offsets = kafka_state.end_offsets(self.evaluation.measurements)
+        offsets.advance(db, self.history_key, self.history.offsets, end_offsets)
+
+    def save_tracking(self, db: Transaction, tracked: TrackedRun) -> None:
+        """Store what the next run compares itself with: the breaches, the rules' ids and the surveys."""
+        breaches.save(db, self.history_key, tracked.breaches_before, tracked.breaches_after)
+        ids = ids_by_content(self.evaluation.rules)
+        if ids != self.history.rule_ids:
+            rule_ids.save(db, self.history_key, ids)
+        if self.evaluated[-1].fingerprint is None:
+            return  # an object went unread, so the changed windows got no reports, and must stay due
+        for name, changes in self.choice.changes.items():
+            unmeasured_ids = list_unmeasured_ids(self.evaluation, self.evaluation.contract.table(name))
+            survey = StoredSurvey(changes.survey, changes.definition, changes.full_check_at, unmeasured_ids)
+            if survey != self.history.surveys.get(name):
+                surveys.save(db, self.history_key, name, survey)
+
+    def _save_window_cache(self, db: Transaction) -> None:
+        """Cache each object's measurements of the windows that the next run revisits, if they are not cached yet."""
+        revisited = self.evaluation.windows[-_CACHED_WINDOWS:]
+        for table in self.evaluation.contract.tables if revisited else ():
+            if measured := self.evaluation.measurements_of(table):
+                cached = {window: entry for window, entry in measured.cached_windows.items() if window in revisited}
+                if _cache_signature(cached) != _cache_signature(self.history.window_cache.get(table.name, {})):
+                    window_cache.save(db, self.history_key, table.name, cached)
+
+
+def _cache_signature(cached_windows: Mapping[Window, CachedWindow]) -> dict[Window, tuple[str, set[str]]]:
+    """Return what tells two caches of an object apart: each window's cache key, and the ids of its rules."""
+    return {window: (cached.cache_key, set(cached.measurements)) for window, cached in cached_windows.items()}

@@ -1,0 +1,40 @@
+"""What a run reads from the store before it measures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from contract_ops.model.measurements import Offsets, WindowCache
+from contract_ops.model.results import HistoryKey, Window
+from contract_ops.model.surveys import StoredSurvey
+from contract_ops.monitor.evaluation import RunInput
+from contract_ops.rules.breaches import Breaches
+from contract_ops.store import breaches, offsets, reports, rule_ids, surveys, window_cache
+from contract_ops.store.database import Transaction
+
+
+@dataclass(frozen=True)
+class RunHistory:
+    """The state that earlier runs have left. What is about windows is empty for data that is evaluated whole."""
+
+    rule_ids: Mapping[str, str]  # by content id
+    offsets: Mapping[str, Offsets] = field(default_factory=dict)  # by object; empty unless the source is a Kafka topic
+    fingerprints: Mapping[Window, str] = field(default_factory=dict)  # of the windows that have been evaluated
+    window_cache: WindowCache = field(default_factory=dict)
+    surveys: Mapping[str, StoredSurvey] = field(default_factory=dict)  # by object
+    breaches: Breaches = field(default_factory=dict)
+
+
+def load_run_history(db: Transaction, history_key: HistoryKey, run: RunInput) -> RunHistory:
+    """Read what a run needs of earlier runs."""
+    ids = rule_ids.load(db, history_key)
+    if run.window_spec is None:
+        return RunHistory(ids, offsets.load(db, history_key) if run.location.is_topic else {})
+    return RunHistory(
+        ids,
+        fingerprints=reports.load_fingerprints(db, history_key),
+        window_cache=window_cache.load(db, history_key),
+        surveys=surveys.load(db, history_key),
+        breaches=breaches.load(db, history_key),
+    )
