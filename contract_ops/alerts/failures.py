@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
+from contract_ops.common.errors import ContractError
 from contract_ops.common.formatting import format_time, quote_value, truncate
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.contracts.usage import consumer_uses, is_within
-from contract_ops.model.incidents import Failure
-from contract_ops.model.results import AGE_RULES, Report, Result, ResultPoint, Window, failing_since, urgency_key
+from contract_ops.model.incidents import LOADS, Failure
+from contract_ops.model.results import AGE_RULES, UNREPAIRED, Report, Result, ResultPoint, failing_since, urgency_key
 from contract_ops.reporting.dagster_names import check_name, check_url
 from contract_ops.rules.error_budgets import BUDGET_SPENT
 
@@ -33,28 +36,27 @@ _RULES_BY_DRIFT_CAUSE = {
     "unexplained": ("type",),
 }
 
-EarlierFailures = Sequence[tuple[Window, Result]]  # what a run newly found in windows before the newest
-
 
 def select_alerting_results(report: Report) -> list[Result]:
-    """Return the results that belong in an incident, worst first.
+    """Return the results that belong in an incident, worst first, and one for each rule.
 
-    An error budget that is spent but no longer burning is left out, as there is nothing to act on.
+    An `unrepaired` warning counts only if its rule's own result does not fail. An error budget that is spent but no
+    longer burning is left out, as there is nothing to act on.
     """
-    return sorted((result for result in report.problems if result.cause != BUDGET_SPENT), key=urgency_key)
+    problems = [result for result in report.problems if result.cause != BUDGET_SPENT]
+    failing_ids = {result.id for result in problems}
+    selected = (result for result in problems if result.rule != UNREPAIRED or result.rule_id not in failing_ids)
+    return sorted(selected, key=urgency_key)
 
 
 def build_failures(
-    contract: Contract,
-    report: Report,
-    series: Mapping[str, Sequence[ResultPoint]],
-    ui_url: str,
-    asset: str,
+    contract: Contract, report: Report, series: Mapping[str, Sequence[ResultPoint]], ui_url: str, asset: str
 ) -> list[Failure]:
     """Return a failure for each alerting result. `series` holds each rule's stored results, by id."""
     results = select_alerting_results(report)
     failures = []
-    for result in results:
+    for reported in results:
+        result = _as_result_of_broken_rule(reported)
         points = series.get(result.id, ())
         consumers = _affected_consumers(contract, report, result)
         failures.append(
@@ -65,17 +67,33 @@ def build_failures(
                 rule=result.rule,
                 found=_describe_finding(result, contract.alerting.samples),
                 expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
-                since=_describe_since(result, points),
+                since=_describe_since(reported, points),
                 trend=draw_sparkline(points),
                 samples=_sample_values(result) if contract.alerting.samples else (),
                 runbook=result.runbook,
                 link=check_url(ui_url, asset, check_name(result, len(contract.tables) > 1)),
                 consumers=tuple(consumer.name for consumer in consumers),
                 channels=_other_channels(contract, consumers),
-                symptom=_is_symptom(result, results),
+                symptom=_is_symptom(reported, results),
+                unrepaired=reported.rule == UNREPAIRED,
             )
         )
     return failures
+
+
+def build_load_failure(error: ContractError) -> Failure:
+    """Return the failure of a contract's file to load, which names the file and the line of its first problem."""
+    found = f"the contract does not load, so its data is not monitored: {error.problems[0]}"
+    return Failure(
+        id=LOADS, health="error", subject=Path(error.file).name, rule=LOADS, found=truncate(found, MAX_MESSAGE_CHARS)
+    )
+
+
+def _as_result_of_broken_rule(result: Result) -> Result:
+    """Return an `unrepaired` warning under the broken rule's id and name, and any other result as it is."""
+    if result.rule != UNREPAIRED:
+        return result
+    return replace(result, id=result.rule_id, rule=result.cause or result.rule, cause=None)
 
 
 def _affected_consumers(contract: Contract, report: Report, result: Result) -> list[Consumer]:

@@ -1,19 +1,21 @@
-"""Open, update, acknowledge and mute incidents, and queue their messages.
+"""Open, update, acknowledge, mute and close incidents, and queue their messages.
 
-`policy` decides who is notified and `messages` writes the words. This module joins them to the store. It works inside
-the caller's transaction, so that results and their alerts are stored together or not at all.
+`lifecycle` decides how an incident changes, `policy` who is notified, and `messages` writes the words. This module
+joins them to the store. It works inside the caller's transaction, so that results and their alerts are stored together
+or not at all.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from contract_ops.alerts import messages
+from contract_ops.alerts import lifecycle, messages
 from contract_ops.alerts.failures import build_failures, select_alerting_results
+from contract_ops.alerts.lifecycle import RunOutcome
 from contract_ops.alerts.messages import IncidentMessage, Notification
-from contract_ops.alerts.policy import Notice, NoticeReason, apply_run, clamp_future_times, decide_notices
+from contract_ops.alerts.policy import Notice, NoticeReason, clamp_future_times, decide_notices
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.common.settings import Settings
@@ -21,9 +23,13 @@ from contract_ops.contracts.model import Contract
 from contract_ops.model.breaches import BreachChanges
 from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, AlertRouting, Failure, Incident, Mute
 from contract_ops.model.results import HistoryKey, Report
+from contract_ops.rules.row_level import rejection_rate_rule
 from contract_ops.store import incidents, outbox, reports
 from contract_ops.store.database import Transaction
 from contract_ops.store.outbox import MessageAction
+
+# A contract with one of these statuses never alerts.
+CLOSING_REASON_BY_STATUS = {"draft": "The contract was set to draft.", "retired": "The contract was retired."}
 
 
 @dataclass
@@ -42,32 +48,43 @@ class IncidentManager:
     def update_from_report(
         self, contract: Contract, history_key: HistoryKey, report: Report, changes: BreachChanges, asset: str
     ) -> None:
-        """Open, update or resolve a contract's incident from its newest report. A draft contract never fails here.
+        """Open, update or end a contract's incident from its newest report. A draft or retired contract only ends it.
 
         `changes` is what the run found out about breaches. `asset` is the Dagster asset to link to.
         """
+        if reason := CLOSING_REASON_BY_STATUS.get(contract.status):
+            self.close(history_key, reason, report.as_of)
+            return
         failures: list[Failure] = []
-        if contract.status != "draft" and (results := select_alerting_results(report)):
-            series = reports.load_series(self.db, history_key, [result.id for result in results])
+        if results := select_alerting_results(report):
+            series = reports.load_series(self.db, history_key, [result.rule_id for result in results])
             failures = build_failures(contract, report, series, self.settings.ui_url, asset)
-        routing = _build_routing(contract, history_key)
-        self.update_from_failures(history_key, routing, failures, _find_skipped_ids(report), report.as_of)
+        run = _summarise_run(contract, report, failures, changes)
+        self.update_from_run(history_key, _build_routing(contract, history_key), run, report.as_of)
 
-    def update_from_failures(
-        self,
-        history_key: HistoryKey,
-        routing: AlertRouting,
-        failures: Sequence[Failure],
-        skipped_ids: Collection[str],
-        at: datetime,
-    ) -> None:
-        """Apply one run's failures to the unresolved incident, and open one if there are failures and no incident."""
+    def update_from_run(self, history_key: HistoryKey, routing: AlertRouting, run: RunOutcome, at: datetime) -> None:
+        """Apply one run to the unresolved incident, and open one if there are failures and no incident."""
         incident = incidents.find_unresolved(self.db, history_key)
-        if failures and not incident:
-            incident = Incident(id=incidents.next_id(self.db), stream=history_key, terms=routing, opened_at=at)
+        if run.failures and not incident:
+            incident = self._new_incident(history_key, routing, at)
         if incident:
-            updated = apply_run(replace(incident, terms=routing), failures, skipped_ids, at)
-            self.notify_and_save(updated, at)
+            self.notify_and_save(lifecycle.apply_run(replace(incident, terms=routing), run, at), at)
+
+    def report_load_failure(self, history_key: HistoryKey, routing: AlertRouting, failure: Failure) -> None:
+        """Add the failure of a contract's file to load to its incident. `routing` is used if one has to be opened."""
+        incident = incidents.find_unresolved(self.db, history_key) or self._new_incident(history_key, routing, self.now)
+        self.notify_and_save(lifecycle.apply_load_failure(incident, failure, self.now), self.now)
+
+    def end_load_failure(self, history_key: HistoryKey) -> None:
+        """Record that a contract's file loads again, which resolves an incident that was about nothing else."""
+        incident = incidents.find_unresolved(self.db, history_key)
+        if incident and incident.load_failure:
+            self.notify_and_save(lifecycle.end_load_failure(incident, self.now), self.now)
+
+    def close(self, history_key: HistoryKey, reason: str, at: datetime, waived_ids: Collection[str] = ()) -> None:
+        """Close the unresolved incident, if there is one, without calling it resolved. `reason` is a sentence."""
+        if incident := incidents.find_unresolved(self.db, history_key):
+            self.notify_and_save(lifecycle.close(incident, reason, at, waived_ids), at)
 
     def notify_and_save(self, incident: Incident, at: datetime) -> None:
         """Queue the notices that are due at `at`, and store the incident."""
@@ -124,6 +141,10 @@ class IncidentManager:
         elif notification.audience == OWNER_AUDIENCE:
             self.alerts_to_print.append(notification.to_text())
 
+    def _new_incident(self, history_key: HistoryKey, routing: AlertRouting, at: datetime) -> Incident:
+        """Return an incident that has no failures yet, and is not stored."""
+        return Incident(id=incidents.next_id(self.db), stream=history_key, terms=routing, opened_at=at)
+
     def _choose_slack_or_print(self, incident: Incident) -> Incident:
         """Return the incident with `in_slack` set. One that was only printed starts afresh once Slack is set up."""
         if self.settings.has_slack and not incident.in_slack:
@@ -139,7 +160,7 @@ class IncidentManager:
             if notice.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE):
                 self.alerts_to_print.append(message.to_text())
             return
-        if notice.reason is NoticeReason.RESOLVED:
+        if notice.reason is NoticeReason.ENDED:
             self._queue_message(incident, notice.audience, MessageAction.UPDATE, message)
         self._queue_message(incident, notice.audience, _choose_action(notice, message), message)
 
@@ -167,9 +188,15 @@ def _build_routing(contract: Contract, history_key: HistoryKey) -> AlertRouting:
     return AlertRouting(name=name, owner=contract.owner, channel=contract.channel, alerting=contract.alerting)
 
 
-def _find_skipped_ids(report: Report) -> set[str]:
-    """Return the ids of the results that show nothing either way: those skipped, and those of an empty window."""
-    return {result.id for result in report.results if result.status == "skip" or (result.windowed and result.rows == 0)}
+def _summarise_run(contract: Contract, report: Report, failures: list[Failure], changes: BreachChanges) -> RunOutcome:
+    """Return what a report shows of each rule. One that was skipped, or whose window is empty, shows nothing new."""
+    reported_ids = {result.id for result in report.results}
+    empty_ids = {result.id for result in report.results if result.windowed and result.rows == 0}
+    unmeasured_ids = {result.id for result in report.results if result.status == "skip"} - empty_ids
+    if contract.dead_letter:  # only a run that splits the rows reports their rejection rate
+        unmeasured_ids |= {rejection_rate_rule(contract, table).id for table in contract.tables} - reported_ids
+    changes = replace(changes, repaired=changes.repaired - unmeasured_ids)
+    return RunOutcome(failures, empty_ids | unmeasured_ids, changes, reported_ids | unmeasured_ids)
 
 
 def _choose_action(notice: Notice, message: IncidentMessage) -> MessageAction:

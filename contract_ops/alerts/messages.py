@@ -20,7 +20,7 @@ from contract_ops.alerts.slack.markup import (
     section_block,
 )
 from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, truncate
-from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Failure, Incident, Mute
+from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Ending, Failure, Incident, Mute
 
 # With the limits on length in `slack.markup`, these keep a message within the size that Slack accepts.
 MAX_FAILURES_SHOWN = 5
@@ -28,9 +28,9 @@ MAX_MENTIONS_SHOWN = 10
 MAX_LINES_SHOWN = 10
 MAX_CONTRACT_NAME_CHARS = 80  # leaves room in a title for what has happened
 
-MessageLevel = Literal["error", "warn", "resolved"]
+MessageLevel = Literal["error", "warn", "resolved", "closed"]
 
-_EMOJI_BY_LEVEL = {"error": "🔴", "warn": "🟡", "resolved": "✅"}
+_EMOJI_BY_LEVEL = {"error": "🔴", "warn": "🟡", "resolved": "✅", "closed": "⚪"}
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class Notification:
 
 def build_notice_message(notice: Notice, incident: Incident, at: datetime) -> IncidentMessage:
     """Return the message that announces a notice at the time `at`."""
-    if notice.reason is NoticeReason.RESOLVED:
+    if notice.reason is NoticeReason.ENDED:
         return build_status_message(incident, notice.audience, [])
     name = truncate(incident.terms.name, MAX_CONTRACT_NAME_CHARS)
     alerting = incident.terms.alerting
@@ -192,13 +192,32 @@ def build_notice_message(notice: Notice, incident: Incident, at: datetime) -> In
         people = [alerting.escalate_to] if alerting.escalate_to and is_user_or_group(alerting.escalate_to) else []
         status = f"Nobody has acknowledged this in {age}. React with 👀 to take it."
         return IncidentMessage(level, f"{name}: escalated, {checks} failing", incident, failures, status, people)
+    if notice.reason is NoticeReason.UNREPAIRED:
+        title, status = _describe_unrepaired(incident, checks)
+        return IncidentMessage(level, f"{name}: {title}", incident, failures, status)
     titles = {
         NoticeReason.OPENED: f"{checks} failing",
         NoticeReason.ADDED: f"{pluralize(len(failures), 'more check')} failing",
+        NoticeReason.NEW_BREACH: f"{checks} failing on more data",
         NoticeReason.REMINDER: f"{checks} still failing after {age}",
     }
-    mentions = alerting.mention if level == "error" and notice.audience == OWNER_AUDIENCE else ()
+    is_urgent = level == "error" and notice.reason is not NoticeReason.NEW_BREACH
+    mentions = alerting.mention if is_urgent and notice.audience == OWNER_AUDIENCE else ()
     return IncidentMessage(level, f"{name}: {titles[notice.reason]}", incident, failures, mentions=mentions)
+
+
+def _describe_unrepaired(incident: Incident, checks: str) -> tuple[str, str]:
+    """Return the title and the status line for checks that now fail only on older data.
+
+    New data is called healthy only if every rule in the incident has passed on it.
+    """
+    left = [failure for failure in incident.failures.values() if not failure.is_over]
+    still_bad = "The older data below is still bad. Repair it, or waive it with 'contract-ops resolve'."
+    if any(failure.failing and not failure.unrepaired for failure in left):
+        return f"{checks} unrepaired", f"{still_bad} Other checks still fail on new data."
+    if any(failure.skipped for failure in left):
+        return f"{checks} unrepaired", f"{still_bad} Not every check had new data to evaluate."
+    return f"new data is healthy, {checks} unrepaired", still_bad
 
 
 def build_status_message(incident: Incident, audience: str, mutes: Sequence[Mute]) -> IncidentMessage:
@@ -206,7 +225,9 @@ def build_status_message(incident: Incident, audience: str, mutes: Sequence[Mute
     name = truncate(incident.terms.name, MAX_CONTRACT_NAME_CHARS)
     failures = failures_known_to(incident, audience)
     if incident.closed_because:
-        return IncidentMessage("resolved", f"{name}: closed", incident, failures, incident.closed_because, brief=True)
+        leaves_bad_data = any(failure.ending in (Ending.EXPIRED, Ending.WAIVED) for failure in failures)
+        title = f"{name}: closed, not repaired" if leaves_bad_data else f"{name}: closed"
+        return IncidentMessage("closed", title, incident, failures, incident.closed_because, brief=True)
     if (duration := incident.time_to_resolve) is not None:
         title = f"{name}: resolved after {format_duration(duration)}"
         status = f"Failed from {format_time(incident.opened_at)} to {format_time(incident.opened_at + duration)}."

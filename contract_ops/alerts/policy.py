@@ -1,20 +1,31 @@
-"""Follow an incident from run to run, and decide who is notified of what.
+"""Decide who is notified of what.
 
-`apply_run` folds one run's failures into an incident. `decide_notices` then passes the incident through a fixed order
-of stages, each of which may add a notice. Everything here is pure: the time is an argument, and `IncidentManager`
-stores the incident and queues the messages.
+`decide_notices` passes an incident through a fixed order of stages, each of which may add a notice. Everything here is
+pure: the time is an argument, and `IncidentManager` stores the incident and queues the messages.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Any
 
-from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Failure, Incident, Mute, is_muted
-from contract_ops.model.results import WORST_FIRST, Health
+from contract_ops.model.incidents import (
+    ESCALATION_AUDIENCE,
+    LOADS,
+    OWNER_AUDIENCE,
+    Failure,
+    Incident,
+    Known,
+    Mute,
+    is_muted,
+)
+from contract_ops.model.results import WORST_FIRST
+
+# The waits between reminders, unless the contract sets one. The last is repeated.
+REMINDER_WAITS = tuple(timedelta(days=days) for days in (1, 2, 4, 7))
 
 _INCIDENT_TIME_FIELDS = (
     "opened_at",
@@ -32,9 +43,11 @@ class NoticeReason(Enum):
 
     OPENED = auto()  # it hears of the incident for the first time
     ADDED = auto()  # another rule has failed, or a warning has become an error
-    REMINDER = auto()  # the incident is still failing and unacknowledged
+    NEW_BREACH = auto()  # a rule that is known to fail has failed on more data
+    UNREPAIRED = auto()  # a rule that is known to fail now does so only on older data
+    REMINDER = auto()  # an error is still failing and unacknowledged
     ESCALATED = auto()  # an error has gone unacknowledged for too long
-    RESOLVED = auto()
+    ENDED = auto()  # it is resolved or closed
 
 
 @dataclass(frozen=True)
@@ -45,43 +58,6 @@ class Notice:
     audience: str
     failures: Sequence[Failure]
     starts_thread: bool = False  # it is the audience's first message about the incident
-
-
-def apply_run(incident: Incident, failures: Sequence[Failure], skipped_ids: Collection[str], at: datetime) -> Incident:
-    """Return the incident updated with the failures of the run at `at`, and resolved if all have recovered.
-
-    The rules in `skipped_ids` were not evaluated, so they have neither failed nor had a clean run.
-    """
-    earlier = {rule_id: _mark_not_failing(failure, skipped_ids) for rule_id, failure in incident.failures.items()}
-    updated = earlier | {failure.id: failure for failure in failures}
-    all_clean = all(failure.clean_runs for failure in updated.values())
-    all_recovered = all(failure.has_recovered for failure in updated.values())
-    clean_since = (incident.clean_since or at) if all_clean else None
-    return replace(
-        incident,
-        failures=updated,
-        worst=min([incident.worst, *(failure.health for failure in failures)], key=WORST_FIRST.index),
-        told=_forget_relapses(incident, failures),
-        opened_at=min(incident.opened_at, at),
-        clean_since=clean_since,
-        resolved_at=clean_since if all_recovered else None,
-    )
-
-
-def _mark_not_failing(failure: Failure, skipped_ids: Collection[str]) -> Failure:
-    """Return an earlier failure after a run in which it did not fail, with one more clean run unless it was skipped."""
-    clean_runs = failure.clean_runs if failure.id in skipped_ids else failure.clean_runs + 1
-    return replace(failure, failing=False, clean_runs=clean_runs)
-
-
-def _forget_relapses(incident: Incident, failures: Sequence[Failure]) -> dict[str, dict[str, Health]]:
-    """Return what each audience knows, less the rules that had recovered and fail again, so that those are new."""
-    recovered_ids = {rule_id for rule_id, failure in incident.failures.items() if failure.has_recovered}
-    relapsed_ids = recovered_ids & {failure.id for failure in failures}
-    return {
-        audience: {rule_id: health for rule_id, health in known.items() if rule_id not in relapsed_ids}
-        for audience, known in incident.told.items()
-    }
 
 
 def clamp_future_times(incident: Incident, now: datetime) -> Incident:
@@ -100,14 +76,16 @@ def decide_notices(incident: Incident, mutes: list[Mute], at: datetime) -> tuple
     because each sees what the earlier ones decided.
     """
     if incident.resolved_at:
-        return incident, _notify_everyone_of_resolution(incident)
+        return incident, _notify_everyone_of_end(incident)
     active = [failure for failure in incident.causes if failure.failing and not is_muted(failure, mutes)]
     decision = _Decision(incident, active, at)
-    decision = _notify_when_new_or_worse(decision)
     decision = _start_or_stop_escalation_timer(decision)
-    if active and not decision.incident.acknowledged_at:
+    decision = _restart_reminders_at_further_error(decision)
+    decision = _notify_when_new_or_worse(decision)
+    decision = _notify_when_only_unrepaired(decision)
+    if decision.pressing and not decision.incident.acknowledged_at:
         decision = _escalate_when_error_is_ignored(decision)
-        decision = _remind_when_owner_has_not_heard_lately(decision)
+        decision = _remind_when_wait_is_over(decision)
     return decision.incident, list(decision.notices)
 
 
@@ -121,14 +99,19 @@ class _Decision:
     notices: tuple[Notice, ...] = ()
 
     @property
-    def active_errors(self) -> list[Failure]:
-        """The active failures that are more than warnings."""
-        return [failure for failure in self.active if failure.is_error]
+    def pressing(self) -> list[Failure]:
+        """The active failures that are reminded of and escalated."""
+        return [failure for failure in self.active if failure.is_pressing]
+
+    def known_to(self, audience: str) -> Mapping[str, Known]:
+        """Return what an audience last heard of each failure, by id."""
+        return self.incident.told.get(audience, {})
 
     @property
-    def notifies_owner(self) -> bool:
-        """Whether any notice so far goes to the owner."""
-        return any(notice.audience == OWNER_AUDIENCE for notice in self.notices)
+    def tells_owner_of_error(self) -> bool:
+        """Whether any notice so far goes to the owner and names an error."""
+        to_owner = (notice for notice in self.notices if notice.audience == OWNER_AUDIENCE)
+        return any(failure.is_pressing for notice in to_owner for failure in notice.failures)
 
     def with_incident(self, **changes: Any) -> _Decision:
         """Return the decision with these fields of its incident changed."""
@@ -142,55 +125,97 @@ class _Decision:
         """Return the decision with one more notice, whose failures the audience knows of from now on."""
         told = self.incident.told
         notice = Notice(reason, audience, failures, starts_thread=audience not in told)
-        known = told.get(audience, {}) | {failure.id: failure.health for failure in failures}
+        known = told.get(audience, {}) | {failure.id: _as_known(failure) for failure in failures}
         return self.with_notice(notice).with_incident(told=told | {audience: known})
 
 
-def _notify_everyone_of_resolution(incident: Incident) -> list[Notice]:
-    """Return a notice of resolution for each audience that has heard of the incident."""
-    return [
-        Notice(NoticeReason.RESOLVED, audience, failures_known_to(incident, audience)) for audience in incident.told
-    ]
+def _as_known(failure: Failure) -> Known:
+    """Return what an audience knows of a failure once it is announced."""
+    return "unrepaired" if failure.unrepaired else failure.health
+
+
+def _notify_everyone_of_end(incident: Incident) -> list[Notice]:
+    """Return a notice of the incident's end for each audience that has heard of it."""
+    return [Notice(NoticeReason.ENDED, audience, failures_known_to(incident, audience)) for audience in incident.told]
+
+
+def _start_or_stop_escalation_timer(decision: _Decision) -> _Decision:
+    """Start the wait for escalation at an error that follows no standing one, and stop it once no error is left.
+
+    An error whose rule is being skipped does not stand, or it could keep every later one from escalating. Starting the
+    wait cancels an earlier acknowledgement: whoever gave that has not acknowledged this error.
+    """
+    incident = decision.incident
+    errors = [failure for failure in incident.causes if failure.is_pressing]
+    if not errors:
+        return decision.with_incident(error_since=None)
+    known = decision.known_to(OWNER_AUDIENCE)
+    has_standing_error = any(not error.skipped and not _is_further_error(error, known) for error in errors)
+    if not decision.pressing or (incident.error_since and has_standing_error):
+        return decision
+    if incident.acknowledged_at and incident.acknowledged_at < decision.at:
+        decision = decision.with_incident(
+            acknowledged_at=None, acknowledged_by=None, stale_answer=incident.acknowledged_by
+        )
+    return decision.with_incident(error_since=decision.at, escalated_at=None)
+
+
+def _restart_reminders_at_further_error(decision: _Decision) -> _Decision:
+    """Begin again with the shortest wait for a reminder, if the owner is about to hear of a further error."""
+    if any(_is_further_error(error, decision.known_to(OWNER_AUDIENCE)) for error in decision.pressing):
+        return decision.with_incident(noticed_at=decision.at, reminders=0)
+    return decision
 
 
 def _notify_when_new_or_worse(decision: _Decision) -> _Decision:
-    """Notify each audience of the failures that it has not heard of, or has heard of only as warnings."""
+    """Notify each audience, in one message, of the failures that are new to it, are worse, or have a new breach."""
     for audience, failures in _route_to_audiences(decision).items():
-        told = decision.incident.told
-        if unannounced := [failure for failure in failures if _is_new_or_worse(failure, told.get(audience, {}))]:
-            reason = NoticeReason.ADDED if audience in told else NoticeReason.OPENED
-            decision = decision.with_announcement(reason, audience, unannounced)
-    return decision.with_incident(noticed_at=decision.at) if decision.notifies_owner else decision
+        known = decision.known_to(audience)
+        if news := [failure for failure in failures if _is_news(failure, known)]:
+            reason = _choose_reason(news, known) if audience in decision.incident.told else NoticeReason.OPENED
+            decision = decision.with_announcement(reason, audience, news)
+    announced = {failure.id: replace(failure, has_new_breach=False) for failure in decision.active}
+    return decision.with_incident(failures=decision.incident.failures | announced)
 
 
 def _route_to_audiences(decision: _Decision) -> dict[str, Sequence[Failure]]:
     """Return the active failures by audience: all for the owner, and for a consumer's channel the errors it suffers."""
-    errors = decision.active_errors
+    errors = [failure for failure in decision.active if failure.is_error]
     routes = {OWNER_AUDIENCE: decision.active}
     for channel in dict.fromkeys(channel for error in errors for channel in error.channels):
         routes[channel] = [error for error in errors if channel in error.channels]
     return routes
 
 
-def _is_new_or_worse(failure: Failure, known: Mapping[str, Health]) -> bool:
-    """Return whether the failure is not among those `known`, or is an error that is known as a warning."""
-    return failure.id not in known or (failure.is_error and known[failure.id] == "warn")
+def _is_news(failure: Failure, known: Mapping[str, Known]) -> bool:
+    """Return whether a failure has to be announced to an audience that knows these."""
+    if failure.id not in known or _is_further_error(failure, known):
+        return True
+    return failure.has_new_breach and not _has_become_unrepaired(failure, known)
 
 
-def _start_or_stop_escalation_timer(decision: _Decision) -> _Decision:
-    """Start the wait for escalation at the first active error, and stop it once every error has recovered.
+def _is_further_error(failure: Failure, known: Mapping[str, Known]) -> bool:
+    """Return whether a failure is an error that is not known as one."""
+    return failure.is_error and known.get(failure.id) not in ("fail", "error")
 
-    Starting it cancels an earlier acknowledgement: whoever acknowledged a warning has not acknowledged this error.
-    """
-    incident = decision.incident
-    if decision.active_errors and not incident.error_since:
-        if incident.acknowledged_at and incident.acknowledged_at < decision.at:
-            decision = decision.with_incident(
-                acknowledged_at=None, acknowledged_by=None, stale_answer=incident.acknowledged_by
-            )
-        return decision.with_incident(error_since=decision.at, escalated_at=None)
-    if not any(failure.is_error for failure in incident.causes):
-        return decision.with_incident(error_since=None)
+
+def _has_become_unrepaired(failure: Failure, known: Mapping[str, Known]) -> bool:
+    """Return whether a failure is only unrepaired, but is known as more than that."""
+    return failure.unrepaired and known.get(failure.id) not in (None, "unrepaired")
+
+
+def _choose_reason(news: Sequence[Failure], known: Mapping[str, Known]) -> NoticeReason:
+    """Return why a thread hears of these failures. The errors among them decide, if there are any."""
+    deciding = [failure for failure in news if failure.is_error] or news
+    is_added = any(failure.id not in known or _is_further_error(failure, known) for failure in deciding)
+    return NoticeReason.ADDED if is_added else NoticeReason.NEW_BREACH
+
+
+def _notify_when_only_unrepaired(decision: _Decision) -> _Decision:
+    """Tell each thread, once, which of the failures that it knows of are now only in older data."""
+    for audience, known in decision.incident.told.items():
+        if unrepaired := [failure for failure in decision.active if _has_become_unrepaired(failure, known)]:
+            decision = decision.with_announcement(NoticeReason.UNREPAIRED, audience, unrepaired)
     return decision
 
 
@@ -203,28 +228,30 @@ def _escalate_when_error_is_ignored(decision: _Decision) -> _Decision:
     alerting = incident.terms.alerting
     if not alerting.escalate_to or incident.escalated_at:
         return decision
-    if not decision.active_errors or not incident.error_since:
-        return decision
-    if decision.at - incident.error_since < alerting.escalate_after:
+    if not incident.error_since or decision.at - incident.error_since < alerting.escalate_after:
         return decision
     audience = OWNER_AUDIENCE if is_user_or_group(alerting.escalate_to) else ESCALATION_AUDIENCE
-    decision = decision.with_announcement(NoticeReason.ESCALATED, audience, decision.active)
+    failures = [failure for failure in decision.active if failure.id != LOADS]
+    decision = decision.with_announcement(NoticeReason.ESCALATED, audience, failures)
     return decision.with_incident(escalated_at=decision.at)
 
 
-def _remind_when_owner_has_not_heard_lately(decision: _Decision) -> _Decision:
-    """Remind the owner when the contract's `remind_after` has passed since the owner was last notified.
+def _remind_when_wait_is_over(decision: _Decision) -> _Decision:
+    """Remind the owner of the errors, after the contract's `remind_after` or else the next of `REMINDER_WAITS`.
 
-    An escalation that goes to the owner at the same time stands in for the reminder.
+    Another notice of an error that goes to the owner at the same time stands in for the reminder.
     """
-    noticed_at = decision.incident.noticed_at
-    if not noticed_at or decision.at <= noticed_at:
+    incident = decision.incident
+    if not incident.noticed_at or decision.at <= incident.noticed_at:
         return decision
-    if decision.at - noticed_at < decision.incident.terms.alerting.remind_after:
+    wait = incident.terms.alerting.remind_after
+    if wait is None:
+        wait = REMINDER_WAITS[min(incident.reminders, len(REMINDER_WAITS) - 1)]
+    if decision.at - incident.noticed_at < wait:
         return decision
-    if not decision.notifies_owner:
-        decision = decision.with_notice(Notice(NoticeReason.REMINDER, OWNER_AUDIENCE, decision.active))
-    return decision.with_incident(noticed_at=decision.at)
+    if not decision.tells_owner_of_error:
+        decision = decision.with_notice(Notice(NoticeReason.REMINDER, OWNER_AUDIENCE, decision.pressing))
+    return decision.with_incident(noticed_at=decision.at, reminders=incident.reminders + 1)
 
 
 def failures_known_to(incident: Incident, audience: str) -> list[Failure]:

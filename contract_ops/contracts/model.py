@@ -291,7 +291,7 @@ class Alerting:
     """Whom alerts mention, and when they are repeated and escalated. The field names are stored with incidents."""
 
     mention: tuple[str, ...] = ()
-    remind_after: timedelta = timedelta(hours=24)
+    remind_after: timedelta | None = None  # None for reminders that back off
     escalate_to: str | None = None
     escalate_after: timedelta = timedelta(hours=4)
     samples: bool = True

@@ -1,6 +1,6 @@
 """An incident and its parts, with all that is needed to send its messages and reminders from the store alone.
 
-`alerts.policy` decides how an incident changes. An `Incident` and its parts are stored as JSON under their field
+`alerts.lifecycle` decides how an incident changes. An `Incident` and its parts are stored as JSON under their field
 names, so renaming a field needs a migration.
 """
 
@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Literal
 
 from contract_ops.contracts.model import Alerting
-from contract_ops.model.results import WORST_FIRST, Health, HistoryKey
+from contract_ops.model.results import UNREPAIRED, WORST_FIRST, Health, HistoryKey
 
 # An audience is whom a message is for: one of these two, or a consumer's channel.
 OWNER_AUDIENCE = "owner"
@@ -18,13 +20,25 @@ ESCALATION_AUDIENCE = "escalation"
 
 MONITOR_HISTORY_KEY = HistoryKey("contract-ops", -1, "")  # for the monitor's own incidents; no contract has version -1
 CLEAN_RUNS_TO_RECOVER = 3  # a check that fails again sooner is flapping
+LOADS = "loads"  # the id and the rule of the failure of a contract's file to load
+
+Known = Health | Literal["unrepaired"]  # what an audience last heard of a failure
+
+
+class Ending(StrEnum):
+    """How a failure ended without its rule passing. The values are stored."""
+
+    WAIVED = "waived"
+    EXPIRED = "expired"  # its bad rows were never repaired
+    RULE_REMOVED = "rule removed"
+    NEVER_CHECKED = "never checked"  # the contract now makes its rule skip on every run
 
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
     """The latest failure of one rule within an incident, in words that are safe to send."""
 
-    id: str  # the result's id
+    id: str  # the rule's id
     health: Health
     subject: str
     rule: str
@@ -40,6 +54,12 @@ class Failure:
     symptom: bool = False  # whether it follows from another failure, which is announced in its place
     failing: bool = True  # whether it failed in the latest run
     clean_runs: int = 0  # runs in a row that it has passed
+    skipped: bool = False  # whether the latest run had no new data to evaluate its rule on
+    unrepaired: bool = False  # whether it fails only on older data, which makes it a warning
+    repaired: bool = False  # whether its rule has passed on the very data that had failed
+    has_new_breach: bool = False  # whether bad data was found that has yet to be announced
+    has_expired_breach: bool = False  # whether some of its bad data was closed without repair
+    ending: Ending | None = None
 
     @property
     def is_error(self) -> bool:
@@ -48,8 +68,18 @@ class Failure:
 
     @property
     def has_recovered(self) -> bool:
-        """Whether the rule has passed for enough runs in a row to count as recovered."""
-        return self.clean_runs >= CLEAN_RUNS_TO_RECOVER
+        """Whether the rule has passed on the data that had failed, or else for enough runs in a row."""
+        return self.repaired or self.clean_runs >= CLEAN_RUNS_TO_RECOVER
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the failure has recovered, or has ended in another way."""
+        return self.has_recovered or self.ending is not None
+
+    @property
+    def is_pressing(self) -> bool:
+        """Whether the failure is reminded of and escalated. The monitor's own incident does that for a broken file."""
+        return self.is_error and self.id != LOADS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +112,10 @@ class Incident:
     opened_at: datetime
     worst: Health = "warn"
     failures: dict[str, Failure] = field(default_factory=dict)  # by result id
-    told: dict[str, dict[str, Health]] = field(default_factory=dict)  # by audience, the failures that it knows of
+    told: dict[str, dict[str, Known]] = field(default_factory=dict)  # by audience, the failures that it knows of
     in_slack: bool = True  # False if its alerts were only printed
-    noticed_at: datetime | None = None  # when the owner last heard of it
+    noticed_at: datetime | None = None  # when the wait for the next reminder began
+    reminders: int = 0  # how many have fallen due since the owner last heard of a further error
     error_since: datetime | None = None  # when the owner first heard of an error
     escalated_at: datetime | None = None
     acknowledged_at: datetime | None = None
@@ -92,17 +123,23 @@ class Incident:
     stale_answer: str | None = None  # who had acknowledged it before it gained an error
     closed_because: str | None = None  # the reason, if it ended without recovering
     clean_since: datetime | None = None
-    resolved_at: datetime | None = None  # the time of its first clean run, set once enough clean runs have followed
+    resolved_at: datetime | None = None  # when it was closed, or the first of the clean runs that resolved it
 
     @property
     def causes(self) -> list[Failure]:
-        """The failures to announce, worst first: no symptoms, and while the incident is open, none that recovered."""
+        """The failures to announce, worst first: no symptoms, and while the incident is open, none that are over."""
         shown = (
             failure
             for failure in self.failures.values()
-            if not failure.symptom and (self.resolved_at or not failure.has_recovered)
+            if not failure.symptom and (self.resolved_at or not failure.is_over)
         )
         return sorted(shown, key=lambda failure: WORST_FIRST.index(failure.health))
+
+    @property
+    def load_failure(self) -> Failure | None:
+        """The failure of the contract's file to load, while that lasts."""
+        failure = self.failures.get(LOADS)
+        return failure if failure and failure.failing else None
 
     @property
     def time_to_acknowledge(self) -> timedelta | None:
@@ -111,17 +148,19 @@ class Incident:
 
     @property
     def time_to_resolve(self) -> timedelta | None:
-        """The time from opening to resolution, or None while the incident is open."""
-        return self.resolved_at - self.opened_at if self.resolved_at else None
+        """The time from opening to resolution, or None if the incident is open or was closed."""
+        return self.resolved_at - self.opened_at if self.resolved_at and not self.closed_because else None
 
     def state(self, mutes: list[Mute]) -> str:
-        """Return the incident's state: resolved, recovering, muted, acknowledged, escalated or open."""
+        """Return one of closed, resolved, recovering, muted, unrepaired, acknowledged, escalated or open."""
         if self.resolved_at:
-            return "resolved"
+            return "closed" if self.closed_because else "resolved"
         if self.clean_since:
             return "recovering"
         if self.causes and all(is_muted(failure, mutes) for failure in self.causes):
             return "muted"
+        if self.causes and all(failure.unrepaired for failure in self.causes):
+            return "unrepaired"
         if self.acknowledged_at:
             return "acknowledged"
         return "escalated" if self.escalated_at else "open"
@@ -129,4 +168,5 @@ class Incident:
 
 def is_muted(failure: Failure, mutes: list[Mute]) -> bool:
     """Tell whether any of the mutes covers the failure. The caller passes only mutes that have not expired."""
-    return any(mute.rule in (None, failure.id) for mute in mutes)
+    warning_id = f"{failure.id}.{UNREPAIRED}" if failure.unrepaired else None
+    return any(mute.rule in (None, failure.id, warning_id) for mute in mutes)

@@ -55,6 +55,8 @@ class ContractSummary:
     limits: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by result id, in the unit of its value
     needs: timedelta = timedelta()  # the history that its error budgets and declared baselines reach back over
     percent_rules: tuple[str, ...] = ()  # the ids of the rules whose value is a percentage
+    file: str = ""  # its file's absolute path
+    host: str = ""  # the machine on which it had that path
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a person can do about an alert, from the command line or from Dagster: acknowledge, mute or accept."""
+"""What a person can do about an alert, from the command line or from Dagster: acknowledge, mute, accept or resolve."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from contract_ops.alerts.dispatcher import drain_outbox
 from contract_ops.alerts.incident_manager import IncidentManager
 from contract_ops.common.clock import Clock, parse_time
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import format_time, pluralize
+from contract_ops.common.formatting import format_time, join_limited, pluralize, quote_value
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.durations import parse_duration
-from contract_ops.model.incidents import Mute
+from contract_ops.model.incidents import Incident, Mute
 from contract_ops.monitor.accept_drift import accept_findings, describe_accepted
+from contract_ops.store import breaches, incidents
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import find_history_key
 
@@ -61,3 +62,35 @@ class IncidentActions:
         with self.store.writing() as db:
             history_key = find_history_key(db, self.contract_name, self.settings.server)
             return describe_accepted(accept_findings(db, history_key, field_name))
+
+    def resolve(self, reason: str, by: str) -> str:
+        """Waive the bad rows that are known, and close the incident."""
+        reason = reason.strip().removesuffix(".")
+        if not reason:
+            raise ContractOpsError("resolving needs a reason; say why the bad rows may stay")
+        now = self.clock.now()
+        with self.store.writing() as db:
+            history_key = find_history_key(db, self.contract_name, self.settings.server)
+            incident = incidents.find_unresolved(db, history_key)
+            waived_ids = {
+                breach.latest.result.id for breach in breaches.waive_open(db, history_key, f"{reason}, by {by}")
+            }
+            if not incident and not waived_ids:
+                name = quote_value(history_key.contract)
+                raise ContractOpsError(f"{name} has no open incident; 'incidents' lists them")
+            manager = IncidentManager(db, self.settings, now)
+            manager.close(history_key, f"Closed by {by}: {reason}.", parse_time(self.as_of, now), waived_ids)
+        drain_outbox(self.store, self.settings, self.clock)
+        return f"{history_key.contract}: {_describe_waiver(incident, waived_ids)}"
+
+
+def _describe_waiver(incident: Incident | None, waived_ids: set[str]) -> str:
+    """Return what `resolve` has done, and which of the incident's failures it could not waive."""
+    lines = ["the incident is closed." if incident else "no incident was open."]
+    if waived_ids:
+        lines.append(f"Waived: the known bad data of {join_limited(sorted(waived_ids))}.")
+        lines.append("The status changes at the next run. A new breach alerts again.")
+    causes = incident.causes if incident else []
+    if left := [failure.id for failure in causes if failure.id not in waived_ids and not failure.clean_runs]:
+        lines.append(f"These cannot be waived, and will alert again if they go on failing: {join_limited(left)}.")
+    return "\n".join(lines)

@@ -1,7 +1,8 @@
 """Do the work that falls between runs, and watch the monitor itself.
 
 A Dagster sensor calls `Watchdog.tick` regularly. Each tick reads acknowledgements from Slack, sends the reminders,
-escalations and retries that have fallen due, and keeps the monitor's own incident up to date.
+escalations and retries that have fallen due, follows what has become of the contracts' files, and keeps the monitor's
+own incident up to date.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from contract_ops.alerts.deprecation_notices import build_sunset_notifications
 from contract_ops.alerts.dispatcher import DELIVERY_TIMEOUT_SECONDS, drain_outbox, print_alerts
 from contract_ops.alerts.incident_manager import IncidentManager
+from contract_ops.alerts.lifecycle import RunOutcome
 from contract_ops.alerts.messages import build_plain_message
 from contract_ops.alerts.policy import clamp_future_times, decide_notices
 from contract_ops.alerts.slack.client import DeliveryError, SlackClient
@@ -31,6 +33,7 @@ from contract_ops.model.incidents import (
     Incident,
 )
 from contract_ops.model.results import HistoryKey
+from contract_ops.monitor.contract_files import ContractFiles, review_contract_files
 from contract_ops.reporting.dagster_names import HEALTH_ASSET, check_url
 from contract_ops.rules.calendars import ticks_before
 from contract_ops.store import incidents, notices, outbox, reports
@@ -66,10 +69,15 @@ HEALTH_CHECKS = {
 class Watchdog:
     """Looks after the incidents and alerts of a set of contracts between their runs."""
 
-    contracts: Sequence[Contract]
+    files: ContractFiles
     store: Store
     settings: Settings
     clock: Clock
+
+    @property
+    def contracts(self) -> list[Contract]:
+        """The contracts that are scheduled."""
+        return [contract for contract in self.files.contracts if contract.status != "retired"]
 
     def tick(self, failed_runs: Mapping[str, str], watching_since: datetime) -> list[Failure]:
         """Do whatever has fallen due, and return the failures of the monitor's own health checks.
@@ -80,13 +88,14 @@ class Watchdog:
         now = self.clock.now()
         self._acknowledge_from_reactions()
         self._queue_sunset_reminders(now)
+        broken_keys = review_contract_files(self.files, self.store, self.settings, self.clock)
         self._send_due_alerts()
         health_failures = [
             *self._check_runs(failed_runs),
             *self._check_schedules(now, watching_since),
             *self._check_outbox(now),
         ]
-        self._update_incidents(health_failures, now)
+        self._update_incidents(health_failures, broken_keys, now)
         return health_failures
 
     def alert_without_store(self, error_text: str) -> bool:
@@ -208,21 +217,21 @@ class Watchdog:
             link=check_url(self.settings.ui_url, HEALTH_ASSET, check),
         )
 
-    def _update_incidents(self, health_failures: Sequence[Failure], now: datetime) -> None:
-        """Close superseded incidents, send the notices that are due, and update the monitor's own incident.
+    def _update_incidents(
+        self, health_failures: Sequence[Failure], broken_keys: set[HistoryKey], now: datetime
+    ) -> None:
+        """Send the notices that are due, and update the monitor's own incident.
 
         The store's write lock is taken only if there is something to do.
         """
-        history_keys = {history_key_for(contract, self.settings) for contract in self.contracts}
+        history_keys = broken_keys | {history_key_for(contract, self.settings) for contract in self.contracts}
         with self.store.reading() as db:
             unresolved = incidents.load_unresolved(db)
             due = [incident for incident in unresolved if _needs_update(db, incident, history_keys, now)]
-        superseded = [incident for incident in unresolved if _is_superseded(incident.stream, history_keys)]
-        if not (health_failures or due or superseded):
+        if not (health_failures or due):
             return
         with self.store.writing() as db:
             manager = IncidentManager(db, self.settings, now)
-            _close_superseded(manager, superseded)
             _queue_due_notices(manager, due)
             _update_monitor_incident(manager, health_failures)
         print_alerts(manager.alerts_to_print)
@@ -250,20 +259,6 @@ def _needs_update(db: Transaction, incident: Incident, history_keys: Collection[
     return bool(due_notices)
 
 
-def _is_superseded(history_key: HistoryKey, watched_keys: Collection[HistoryKey]) -> bool:
-    """Return whether a history's contract is watched on the same server, but only in newer major versions."""
-    same_contract = [key for key in watched_keys if key.contract == history_key.contract]
-    is_on_server = any(key.server == history_key.server for key in same_contract)
-    return is_on_server and all(key.major > history_key.major for key in same_contract)
-
-
-def _close_superseded(manager: IncidentManager, superseded: Sequence[Incident]) -> None:
-    """Close the incidents of major versions that will not run again, and so could never recover."""
-    for incident in superseded:
-        closed = replace(incident, resolved_at=manager.now, closed_because="A newer major version replaced it.")
-        manager.notify_and_save(closed, manager.now)
-
-
 def _queue_due_notices(manager: IncidentManager, due: Sequence[Incident]) -> None:
     """Queue the due notices of contracts' incidents. Each is read again, as a run may have changed it meanwhile."""
     for incident in due:
@@ -279,4 +274,4 @@ def _update_monitor_incident(manager: IncidentManager, health_failures: Sequence
     if settings.slack_bot_token and not settings.fallback_channel:
         # The copy shares `alerts_to_print` with the caller's manager.
         manager = replace(manager, settings=settings.model_copy(update={"print_alerts": True}))
-    manager.update_from_failures(MONITOR_HISTORY_KEY, _MONITOR_ROUTING, health_failures, (), manager.now)
+    manager.update_from_run(MONITOR_HISTORY_KEY, _MONITOR_ROUTING, RunOutcome(health_failures), manager.now)

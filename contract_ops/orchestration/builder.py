@@ -19,6 +19,7 @@ from contract_ops.contracts.loader import load_all
 from contract_ops.contracts.model import Contract, Schedule
 from contract_ops.model.results import HistoryKey
 from contract_ops.model.status import ContractStatus, ContractSummary
+from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.orchestration.assets import build_broken_asset, build_contract_asset, definition_name
 from contract_ops.orchestration.audit_job import AUDIT_JOB, build_audit_definitions
 from contract_ops.orchestration.dagster_internals import AssetJob
@@ -69,7 +70,8 @@ def build_definitions_with_settings(
     prefix = [key_prefix] if key_prefix else []
     keys = {contract: dg.AssetKey([*prefix, asset_name(contract)]) for contract in loaded.contracts}
     contract_assets, summaries, dagster_errors = _build_contract_assets(keys, settings)
-    broken_assets = [_build_broken_file_asset(error) for error in (*loaded.errors, *dagster_errors)]
+    files = ContractFiles(list(summaries), (*loaded.errors, *dagster_errors), paths)
+    broken_assets = [_build_broken_file_asset(error) for error in files.errors]
     checked_assets = [*contract_assets, *broken_assets]
 
     active = [contract for contract in summaries if contract.status != "retired"]
@@ -85,7 +87,7 @@ def build_definitions_with_settings(
         dg.Definitions(
             assets=build_consumer_specs({contract: keys[contract] for contract in summaries}),
             jobs=build_incident_jobs(list(summaries), settings),
-            sensors=[build_alerts_sensor(active, _subjects_of_scheduled_jobs(checked_assets), settings)],
+            sensors=[build_alerts_sensor(files, _subjects_of_scheduled_jobs(checked_assets), settings)],
         ),
     )
     return dg.Definitions.merge(definitions, _build_retention(checked_assets, definitions, settings))

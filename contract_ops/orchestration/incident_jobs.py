@@ -1,4 +1,4 @@
-"""The jobs with which people acknowledge, mute or accept from the Dagster UI."""
+"""The jobs with which people acknowledge, mute, accept or resolve from the Dagster UI."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from contract_ops.store.database import Store
 
 
 def build_incident_jobs(contracts: Sequence[Contract], settings: Settings) -> list[dg.JobDefinition]:
-    """Build the jobs `contract_acknowledge`, `contract_mute` and `contract_accept`, or none without contracts."""
+    """Build a job for each action, named as `contract_mute` is, or none without contracts."""
     contract_config = {"contract": dg.Field(_contract_enum(contracts))}
     by_config = {"by": dg.Field(str, default_value="someone in Dagster", description="Your name.")}
 
@@ -52,7 +52,15 @@ def build_incident_jobs(contracts: Sequence[Contract], settings: Settings) -> li
         with open_actions(context) as actions:
             context.log.info(actions.accept(context.op_config.get("field")))
 
-    return [_single_op_job(op) for op in (acknowledge, mute, accept)] if contracts else []
+    resolve_config = {"reason": dg.Field(str, description="Why the bad rows may stay.")}
+
+    @dg.op(config_schema=contract_config | resolve_config | by_config)
+    def resolve(context: dg.OpExecutionContext) -> None:
+        """Close a contract's incident, and waive the bad rows that are known. A new breach alerts again."""
+        with open_actions(context) as actions:
+            context.log.info(actions.resolve(context.op_config["reason"], context.op_config["by"]))
+
+    return [_single_op_job(op) for op in (acknowledge, mute, accept, resolve)] if contracts else []
 
 
 def _contract_enum(contracts: Sequence[Contract]) -> dg.Enum:

@@ -1,7 +1,8 @@
 """The alerts sensor, which runs the watchdog between contracts' runs and tells it which runs have failed."""
 
 import json
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import TypedDict
 
@@ -10,7 +11,7 @@ import dagster as dg
 from contract_ops.common.clock import Clock
 from contract_ops.common.errors import StoreError
 from contract_ops.common.settings import Settings
-from contract_ops.contracts.model import Contract
+from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.monitor.watchdog import GRACE_PERIOD, Watchdog
 from contract_ops.orchestration.dagster_internals import FAILURE_MESSAGE_PREFIX
 from contract_ops.store.database import Store
@@ -28,11 +29,12 @@ class _Cursor(TypedDict, total=False):
     since: str  # the time since when exactly those have been watched
     read: str  # the time up to which finished runs have been read
     failed: dict[str, str]  # by job name, the error of its last run, if that failed
+    files: list[str]  # the contract files that were watched at the last whole tick
     said: bool  # whether the alert that the store cannot be used has been sent
 
 
 def build_alerts_sensor(
-    contracts: Sequence[Contract], subjects_by_job: Mapping[str, str], settings: Settings
+    files: ContractFiles, subjects_by_job: Mapping[str, str], settings: Settings
 ) -> dg.SensorDefinition:
     """Build the sensor. `subjects_by_job` holds, for each scheduled job's name, what an alert calls its subject."""
 
@@ -44,14 +46,16 @@ def build_alerts_sensor(
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         clock = Clock()
-        watchdog = Watchdog(contracts, Store(settings.store), settings, clock)
         cursor: _Cursor = json.loads(context.cursor or "{}")
+        watched = replace(files, earlier_files=frozenset(cursor.get("files", ())))
+        watchdog = Watchdog(watched, Store(settings.store), settings, clock)
         _refresh_cursor(cursor, sorted(subjects_by_job), clock.now())
         _read_finished_runs(context.instance, cursor, subjects_by_job)
         errors_by_subject = {subjects_by_job[job]: error for job, error in cursor["failed"].items()}
         try:
             watchdog.tick(errors_by_subject, datetime.fromisoformat(cursor["since"]))
             cursor["said"] = False
+            cursor["files"] = sorted(files.files)
         except StoreError as error:
             cursor["said"] = cursor.get("said") or watchdog.alert_without_store(str(error))
         return dg.SensorResult(cursor=json.dumps(cursor))

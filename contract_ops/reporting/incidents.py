@@ -30,6 +30,7 @@ def incident_to_dict(incident: Incident, mutes: list[Mute]) -> dict[str, Any]:
         "acknowledged_at": _iso_or_none(incident.acknowledged_at),
         "escalated_at": _iso_or_none(incident.escalated_at),
         "resolved_at": _iso_or_none(incident.resolved_at),
+        "closed_because": incident.closed_because,
         "acknowledged_by": incident.acknowledged_by,
         "time_to_acknowledge": _seconds_or_none(incident.time_to_acknowledge),
         "time_to_resolve": _seconds_or_none(incident.time_to_resolve),
@@ -71,7 +72,9 @@ def _format_acknowledgement(incident: Incident) -> str:
 
 
 def _format_checks(incident: Incident, mutes: list[Mute]) -> str:
-    """List the rules that caused an incident, and then what is muted."""
+    """List the rules that caused an incident, and then what is muted. For a closed one, say how each ended."""
+    if incident.closed_because:
+        return incident.closed_because
     parts = [join_limited((failure.id for failure in incident.causes), _MAX_SHOWN_CHECKS)]
     for mute in _applicable_mutes(incident, mutes):
         parts.append(f"{mute.rule or 'all'} muted until {format_time(mute.until)}: {mute.reason}")
@@ -79,7 +82,7 @@ def _format_checks(incident: Incident, mutes: list[Mute]) -> str:
 
 
 def _applicable_mutes(incident: Incident, mutes: list[Mute]) -> list[Mute]:
-    """Return the contract's present mutes for an open incident, and none for a resolved one."""
+    """Return the contract's present mutes for an open incident, and none for one that has ended."""
     return [] if incident.resolved_at else mutes
 
 

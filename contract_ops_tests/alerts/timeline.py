@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from contract_ops.common.clock import Clock
 from contract_ops.common.settings import load_settings
+from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.monitor.incident_actions import IncidentActions
 from contract_ops.monitor.runner import Runner
 from contract_ops.monitor.watchdog import Watchdog
@@ -49,9 +50,9 @@ class Timeline:
         self.runner.deliver_alerts()
         return self.news()
 
-    def tick(self, hours=0, failed_runs=None, since=None):
+    def tick(self, hours=0, failed_runs=None, since=None, files=None):
         self.clock.time += timedelta(hours=hours)
-        watchdog = Watchdog([self.contract], self.store, self.settings, self.clock)
+        watchdog = Watchdog(files or ContractFiles([self.contract]), self.store, self.settings, self.clock)
         self.health_failures = watchdog.tick(failed_runs or {}, since or self.clock.time)
         return self.news()
 

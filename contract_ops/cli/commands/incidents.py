@@ -1,4 +1,4 @@
-"""The commands for incidents and their alerts: `incidents`, `ack`, `mute`, `accept` and `test-alert`."""
+"""The commands for incidents and their alerts: `incidents`, `ack`, `mute`, `accept`, `resolve` and `test-alert`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who is ans
 
 def incidents(
     name: Annotated[str | None, typer.Argument(metavar="ID", help="A contract's id.", show_default="all")] = None,
-    only_open: Annotated[bool, typer.Option("--open", help="Leave out those that are resolved.")] = False,
+    only_open: Annotated[bool, typer.Option("--open", help="Leave out those that have ended.")] = False,
     store: options.StoreOption = None,
     as_of: options.AsOf = None,
     form: options.FormatOption = OutputFormat.TABLE,
@@ -92,6 +92,19 @@ def accept(
     """Take the present distribution as the new normal."""
     actions = _incident_actions(name, store, server, as_of)
     print(join_safe_lines(actions.accept(field).splitlines()))
+
+
+def resolve(
+    name: options.ContractId,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why the bad rows may stay.")],
+    by: By = None,
+    store: options.StoreOption = None,
+    server: options.RecordedServer = None,
+    as_of: options.AsOf = None,
+) -> None:
+    """Close an incident and waive the known bad rows. A new breach alerts again."""
+    actions = _incident_actions(name, store, server, as_of)
+    print(join_safe_lines(actions.resolve(reason, _user_name(by)).splitlines()))
 
 
 def test_alert(
