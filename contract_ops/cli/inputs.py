@@ -13,13 +13,20 @@ from contract_ops.model.results import Health
 from contract_ops.reporting.ci import CiCase
 
 if TYPE_CHECKING:
+    from contract_ops.contracts.loader import LoadedContracts
     from contract_ops.store.database import Store
 
 
 def load_contracts(
     paths: list[Path] | None, cases: list[CiCase] | None = None
 ) -> tuple[tuple[Contract, ...], list[Health]]:
-    """Return the contracts that load, and an `error` status for each that does not.
+    """Return the contracts that load, and an `error` status for each that does not, as `load_contract_files` finds."""
+    loaded = load_contract_files(paths, cases)
+    return loaded.contracts, ["error"] * len(loaded.errors)
+
+
+def load_contract_files(paths: list[Path] | None, cases: list[CiCase] | None = None) -> LoadedContracts:
+    """Return the contracts that load, and the error of each file that does not.
 
     Each error is printed. If `cases` is given, a case for each of its problems is appended, for a CI report.
     """
@@ -34,7 +41,7 @@ def load_contracts(
                 CiCase(problem.file, "loads", "error", problem.message, problem.file, problem.line)
                 for problem in error.problems
             )
-    return loaded.contracts, ["error"] * len(loaded.errors)
+    return loaded
 
 
 def open_existing_store(location: str | None) -> Store:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from contract_ops.alerts.dispatcher import drain_outbox, print_alerts
+from contract_ops.alerts.dispatcher import print_alerts
 from contract_ops.alerts.failures import build_load_failure
 from contract_ops.alerts.incident_manager import CLOSING_REASON_BY_STATUS, IncidentManager
 from contract_ops.common.clock import Clock
@@ -94,7 +94,8 @@ class _Changes:
 def review_contract_files(files: ContractFiles, store: Store, settings: Settings, clock: Clock) -> set[HistoryKey]:
     """Close the incidents of contracts that have ended, and alert the owners of files that have stopped loading.
 
-    Return the histories of the files that do not load. The store is written only if something has changed.
+    Return the histories of the files that do not load. Slack alerts are only queued, and the store is written only
+    if something has changed.
     """
     with store.reading() as db:
         review = _Review(db, files, settings)
@@ -110,7 +111,6 @@ def review_contract_files(files: ContractFiles, store: Store, settings: Settings
             for history_key in changes.loading_again:
                 manager.end_load_failure(history_key)
         print_alerts(manager.alerts_to_print)
-        drain_outbox(store, settings, clock, respect_backoff=True)
     return set(broken)
 
 

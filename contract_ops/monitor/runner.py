@@ -28,6 +28,7 @@ from contract_ops.model.status import ContractSummary
 from contract_ops.monitor import kafka_state
 from contract_ops.monitor.change_detection import WindowChoice, choose_windows, find_overlooked_windows
 from contract_ops.monitor.check import add_present_failures
+from contract_ops.monitor.contract_files import add_origin
 from contract_ops.monitor.coverage import add_coverage
 from contract_ops.monitor.drift_checks import DriftEvaluator
 from contract_ops.monitor.evaluation import Evaluation, RunInput
@@ -251,7 +252,7 @@ class Runner:
             manager = IncidentManager(db, self.settings, now)
             manager.update_from_report(self.contract, self.history_key, stored_report, tracked.changes, self.asset)
             if not self._has_recorded:
-                status.save_summary(db, self.history_key, self.summary)
+                status.save_summary(db, self.history_key, add_origin(self.summary, self.contract))
         self._has_recorded = True
         print_alerts(manager.alerts_to_print)
         return with_coverage(tracked.report)

@@ -10,14 +10,14 @@ from typing import Annotated
 import typer
 
 from contract_ops.cli import options
-from contract_ops.cli.inputs import load_contracts, open_existing_store
+from contract_ops.cli.inputs import load_contract_files, load_contracts, open_existing_store
 from contract_ops.cli.options import OutputFormat
 from contract_ops.cli.output import exit_with_worst, print_json, print_note, print_view
 from contract_ops.common import progress
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import pluralize
 from contract_ops.contracts.model import Contract
-from contract_ops.model.results import Report
+from contract_ops.model.results import Health, Report
 from contract_ops.reporting.ci import CiCase, render_github_annotations, render_junit
 from contract_ops.reporting.terminal import render_report
 
@@ -110,7 +110,10 @@ def run(
     verbose: options.Verbose = False,
 ) -> None:
     """Evaluate contracts, record the results and alert owners. This is the main job, once, without Dagster."""
+    from contract_ops.alerts.dispatcher import drain_outbox
+    from contract_ops.common.clock import Clock
     from contract_ops.common.settings import load_settings
+    from contract_ops.monitor.contract_files import ContractFiles, review_contract_files
     from contract_ops.monitor.requested_days import parse_days
     from contract_ops.monitor.runner import Runner
     from contract_ops.store.database import Store
@@ -118,8 +121,9 @@ def run(
     days = parse_days(first_day, last_day)
     settings = load_settings(store=store, server=server, engine=engine)
     history = Store(settings.store)
-    contracts, statuses = load_contracts(paths)
-    runners = [Runner(contract, history, settings) for contract in contracts]
+    loaded = load_contract_files(paths)
+    statuses: list[Health] = ["error"] * len(loaded.errors)
+    runners = [Runner(contract, history, settings) for contract in loaded.contracts]
     for runner in progress.track(runners, lambda runner: runner.contract.id):
         reports = runner.run(data, as_of, object_name=object_name, days=days)
         if days:
@@ -128,8 +132,8 @@ def run(
         else:
             _print_reports(reports, form, verbose)
             statuses.append(reports[-1].status)
-    if runners:
-        runners[-1].deliver_alerts()  # the outbox is shared, so this sends every contract's alerts
+    review_contract_files(ContractFiles(loaded.contracts, loaded.errors, paths or ()), history, settings, Clock())
+    drain_outbox(history, settings, Clock())
     exit_with_worst(statuses)
 
 
