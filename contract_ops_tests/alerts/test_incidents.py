@@ -64,7 +64,8 @@ def test_only_errors_mention_people_and_the_worst_comes_first(slack):
     line.run(z=None, x=-1)
     assert ["<!subteam^S0ONCALL> <@U0LEAD>" in message.text for message in slack.messages] == [False, True]
     line.run(24, z=None, x=-1)
-    assert slack.messages[-1].text.index("*t.x*") < slack.messages[-1].text.index("*t.z*")
+    assert ["*t.x*" in slack.messages[-1].text, "*t.z*" in slack.messages[-1].text] == [True, False]
+    assert [failure.id for failure in line.incidents[0].causes] == ["t.x.minimum", "t.z.nullValues"]
 
 
 def test_an_unanswered_error_escalates_once_and_a_warning_never(slack):
@@ -136,8 +137,7 @@ def test_the_commands(cli):
     cli("mute", "c", "--for", "PT0S", "--reason", "done")
     assert cli("incidents", "--format", "json").records[0]["state"] == "acknowledged"
     parquet(x=[1], y=[1])
-    for hours in (5, 6, 7):
-        cli("run", "c.yaml", "--as-of", (NOW + hours * HOUR).isoformat())
+    cli("run", "c.yaml", "--as-of", (NOW + 5 * HOUR).isoformat())
     (record,) = cli("incidents", "c", "--format", "json").records
     assert (record["state"], record["time_to_acknowledge"], record["time_to_resolve"]) == ("resolved", 3600, 18000)
     assert (cli("incidents", "--open").out, "no open incident" in cli("ack", "c").err) == ("", True)

@@ -115,6 +115,28 @@ def test_an_incident_is_acknowledged_muted_and_accepted_with_jobs(cli):
     assert not execute(definitions, "contract_accept", run_config={"contract": "c", "field": "nope"})[0].success
     (incident,) = cli("incidents", "--format", "json").records
     assert (incident["acknowledged_by"], incident["state"]) == ("on-call", "muted")
+    assert execute(definitions, "contract_resolve", run_config={"contract": "c", "reason": "known"})[0].success
+    (incident,) = cli("incidents", "--format", "json").records
+    assert incident["closed_because"] == "Closed by someone in Dagster: known. Waived: t.x.minimum."
+
+
+def test_the_sensor_closes_the_incident_of_a_contract_that_it_used_to_watch(slack):
+    write_contract(X)
+    write_contract(X, id="other", file="other.yaml")
+    parquet(x=[-1])
+    execute(build_definitions("c.yaml"))
+
+    def tick(path, cursor):
+        definitions = build_definitions(path)
+        context = dg.build_sensor_context(instance, cursor, definitions=definitions)
+        return definitions.resolve_sensor_def("contract_ops_alerts").evaluate_tick(context).cursor
+
+    with dg.instance_for_test() as instance:
+        tick("other.yaml", tick("other.yaml", None))
+        cursor = tick("c.yaml", None)
+        assert len(slack.messages) == 1
+        tick("other.yaml", cursor)
+    assert ["The contract was removed." in message.text for message in slack.messages] == [False, True]
 
 
 def test_the_sensor_reports_a_failed_run_and_an_unusable_store_once(slack, monkeypatch, tmp_path):
