@@ -17,17 +17,17 @@ from contract_ops.reporting.dagster_names import is_web_url
 from contract_ops.reporting.explanation import Explanation
 from contract_ops.reporting.incidents import format_optional_duration
 from contract_ops.reporting.scorecard import score_teams
-from contract_ops.reporting.terminal import format_result_counts, format_window
+from contract_ops.reporting.terminal import describe_coverage, format_result_counts
 
 # The functions that the template may call, by the names that it uses.
 _TEMPLATE_HELPERS = {
+    "describe_coverage": describe_coverage,
     "format_budget_left": board.format_budget_left,
     "format_failure": board.format_failure,
     "format_incident_state": board.format_incident_state,
     "format_optional_duration": format_optional_duration,
     "format_result_counts": format_result_counts,
     "format_time": format_time,
-    "format_window": format_window,
     "is_web_url": is_web_url,
     "join_limited": join_limited,
     "status_strip": charts.status_strip,

@@ -22,10 +22,12 @@ from contract_ops.governance.audit.findings import Audit, AuditFinding, FieldKey
 from contract_ops.governance.audit.history import ContractHistory, load_contract_history
 from contract_ops.governance.audit.query_logs import read_workload
 from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS
+from contract_ops.rules.ids import keep_stored_ids
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.rule import MeasureKind, Rule
-from contract_ops.store import gate_results
+from contract_ops.store import gate_results, rule_ids
 from contract_ops.store.database import Store
+from contract_ops.store.lookup import history_key_for
 
 _STRICTER_PRIORITY_DIVISOR = 10  # making a contract stricter is less urgent than ending failures
 
@@ -44,7 +46,9 @@ def audit_contracts(
     audits = []
     for index, contract in enumerate(progress.track(contracts, lambda contract: contract.id)):
         usage = ContractUsage(contract, workload, analyses[index])
-        rules = plan_rules(contract, drift=True)
+        with store.reading() as db:
+            stored_ids = rule_ids.load(db, history_key_for(contract, settings))
+        rules = keep_stored_ids(plan_rules(contract, drift=True), stored_ids)
         history = load_contract_history(contract, rules, store, settings, now)
         audits.append(_audit_contract(contract, rules, usage, history, now))
         if usage.fields_by_reader:
