@@ -11,6 +11,7 @@ from contract_ops.contracts.model import Contract, Table
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan
+from contract_ops.engines.timeline import Timeline
 from contract_ops.model.measurements import (
     Measurements,
     ObservedSchema,
@@ -54,6 +55,19 @@ class MeasureRequest:
         """The objects to measure, in the contract's order."""
         return [table for table in self.contract.tables if self.location.covers(table)]
 
+    @property
+    def has_history(self) -> bool:
+        """Whether the measurements will be kept, and compared with those of other runs."""
+        return self.window_cache is not None
+
+    def timeline_of(self, table: Table) -> Timeline | None:
+        """Return the scopes in which an object is measured, or None if it is measured whole."""
+        window_spec = self.contract.window
+        if not (window_spec and self.windows and (time_column := window_spec.time_column_of(table))):
+            return None
+        not_yet = (self.as_of, self.now) if self.open_windows and self.as_of < self.now else None
+        return Timeline(window_spec, time_column.field_path, self.windows, self.open_windows, not_yet)
+
     def rules_of(self, table: Table) -> list[Rule]:
         """Return the rules that belong to one object."""
         return [rule for rule in self.rules if rule.table is table]
@@ -64,10 +78,18 @@ class MeasureRequest:
 
     def plan_scan(self, table: Table, schema: ObservedSchema, row_counts: WindowRowCounts) -> ScanPlan:
         """Plan the scan of one object, once its columns and row counts are known."""
-        has_time_column = self.contract.window and self.contract.window.time_column_of(table)
-        windows = self.windows if has_time_column else ()
         cached_windows = None if self.window_cache is None else self.window_cache.get(table.name, {})
-        return ScanPlan(self.contract, table, self.rules_of(table), schema, row_counts, windows, cached_windows)
+        can_be_read_again = self.location.batches is None and not self.location.is_topic
+        return ScanPlan(
+            self.contract,
+            table,
+            self.rules_of(table),
+            schema,
+            row_counts,
+            self.timeline_of(table),
+            cached_windows,
+            with_row_ids=self.has_history and can_be_read_again,
+        )
 
 
 class Engine(Protocol):

@@ -1,8 +1,8 @@
 """Work out which rows and columns of a table its rules need, so that the rest can go unread.
 
 Most rules look only at the measured windows. Rows older than the first window, called early rows, matter only to keys,
-to freshness, and to the rules on the time column itself. `plan_selection` tells a source what it may leave out, and
-`prunable_time_range` tells a scan which of the remaining rows it may skip.
+to freshness, to the rules on the time column itself and, with a history, to foreign keys. `plan_selection` tells a
+source what it may leave out, and `prunable_time_ranges` tells a scan which of the remaining rows it may skip.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from contract_ops.contracts.dateformat import ISO_8601
 from contract_ops.contracts.model import Contract, Field, Table
+from contract_ops.engines.timeline import Timeline
 from contract_ops.model.results import Window
 from contract_ops.rules.rule import MeasureKind, Rule
-from contract_ops.sources.model import Selection, normalize_name
+from contract_ops.sources.model import MIN_EARLY_TIME, Selection, normalize_name
 
 _ANY_ZONE_MARGIN = timedelta(days=2)  # more than a stored time or date can differ from the instant that it stands for
-_EARLIEST_PRUNABLE_TIME = datetime(1000, 1, 1, tzinfo=UTC)  # leaves -infinity, which is no valid time, to be read
 
 # The row rules that allow rows to be skipped. One that is not listed here sees every row, which is always correct.
 _RULES_THAT_ANY_TIME_PASSES = ("type", "physicalType", "required", "nullValues")
@@ -26,7 +26,9 @@ _UPPER_BOUND_RULES = ("maximum", "exclusiveMaximum")
 _PRUNABLE_RULES = (*_RULES_THAT_ANY_TIME_PASSES, *_LOWER_BOUND_RULES, *_UPPER_BOUND_RULES)
 
 
-def plan_selection(contract: Contract, table: Table, rules: Sequence[Rule], windows: Sequence[Window]) -> Selection:
+def plan_selection(
+    contract: Contract, table: Table, rules: Sequence[Rule], windows: Sequence[Window], has_history: bool = False
+) -> Selection:
     """Return the columns and rows of a table that a source has to read.
 
     `rules` are all of the contract's, as the rules of other objects may read this one.
@@ -36,7 +38,7 @@ def plan_selection(contract: Contract, table: Table, rules: Sequence[Rule], wind
     time_column = comparable_time_column(contract, table) if windows else None
     if time_column is None or _needs_every_row(table, rules):
         return Selection(columns)
-    early_fields = _fields_needed_in_early_rows(contract, table, rules, time_column)
+    early_fields = _fields_needed_in_early_rows(contract, table, rules, time_column, has_history)
     return Selection(
         columns,
         time_column=normalize_name(time_column.column),
@@ -54,28 +56,30 @@ def comparable_time_column(contract: Contract, table: Table) -> Field | None:
     return column.field
 
 
-def prunable_time_range(
-    time_column: Field, rules: Sequence[Rule], windows: Sequence[Window]
-) -> tuple[datetime, datetime]:
-    """Return the range `[start, end)` of stored times whose rows can be skipped.
+def prunable_time_ranges(
+    time_column: Field, rules: Sequence[Rule], timeline: Timeline
+) -> list[tuple[datetime, datetime]]:
+    """Return the ranges `[start, end)` of stored times whose rows can be skipped, oldest first.
 
-    Such rows are in no window, and break no rule for which `can_skip_old_rows` is true.
+    Such rows are in closed windows that were not asked for, and break no rule for which `can_skip_old_rows` is true.
     """
-    start = _EARLIEST_PRUNABLE_TIME
-    end = windows[0].start - time_zone_margin(time_column)
+    lowest, highest = MIN_EARLY_TIME, timeline.unbroken_since
     for rule in rules:
         if rule.field is not time_column:
             continue
         # Each bound is clamped first, so that adding the margin cannot overflow a datetime.
         if rule.name in _LOWER_BOUND_RULES:
-            start = max(start, min(_as_datetime(rule.argument), windows[0].start) + _ANY_ZONE_MARGIN)
+            lowest = max(lowest, min(_as_datetime(rule.argument), timeline.unbroken_since) + _ANY_ZONE_MARGIN)
         elif rule.name in _UPPER_BOUND_RULES:
-            end = min(end, max(_as_datetime(rule.argument), _EARLIEST_PRUNABLE_TIME) - _ANY_ZONE_MARGIN)
-    return start, end
+            highest = min(highest, max(_as_datetime(rule.argument), MIN_EARLY_TIME) - _ANY_ZONE_MARGIN)
+    margin = time_zone_margin(time_column)
+    not_asked = [(MIN_EARLY_TIME, timeline.windows[0].start), *timeline.gaps]
+    ranges = [(max(start + margin, lowest), min(end - margin, highest)) for start, end in not_asked]
+    return [(start, end) for start, end in ranges if start < end]
 
 
 def can_skip_old_rows(rule: Rule, time_column: Field | None) -> bool:
-    """Return whether every row in the `prunable_time_range` is known to pass a rule."""
+    """Return whether every row in the `prunable_time_ranges` is known to pass a rule."""
     return time_column is not None and rule.field is time_column and rule.name in _PRUNABLE_RULES
 
 
@@ -107,20 +111,20 @@ def _may_mention(query: str, table: Table) -> bool:
 
 
 def _fields_needed_in_early_rows(
-    contract: Contract, table: Table, rules: Sequence[Rule], time_column: Field
+    contract: Contract, table: Table, rules: Sequence[Rule], time_column: Field, has_history: bool
 ) -> Iterator[Field]:
     """Yield the columns of a table that some rule reads in rows older than the first window."""
     for rule in rules:
         if rule.kind is MeasureKind.FOREIGN_KEY:
             targets = (contract.resolve(target) for target in rule.argument)
             yield from (target.field_path[0] for target in targets if target and target.table is table)
-        elif rule.table is table:
-            yield from _own_fields_needed_in_early_rows(rule, time_column)
+        if rule.table is table:
+            yield from _own_fields_needed_in_early_rows(rule, time_column, has_history)
 
 
-def _own_fields_needed_in_early_rows(rule: Rule, time_column: Field) -> list[Field]:
+def _own_fields_needed_in_early_rows(rule: Rule, time_column: Field, has_history: bool) -> list[Field]:
     """Return the columns that a rule reads in the early rows of its own table."""
-    if rule.kind is MeasureKind.KEY:
+    if rule.kind is MeasureKind.KEY or (rule.kind is MeasureKind.FOREIGN_KEY and has_history):
         return [time_column, *(field_path[0] for field_path in rule.key_paths)]
     if rule.kind is MeasureKind.FRESHNESS and rule.field is not time_column:
         return [rule.field_path[0]]

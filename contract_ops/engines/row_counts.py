@@ -6,15 +6,14 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from contract_ops.model.measurements import WindowKey
-from contract_ops.model.results import Window
+from contract_ops.model.measurements import Scope
 
 
 @dataclass(frozen=True)
 class FileWindowCount:
-    """The number of rows that one file has in one window."""
+    """The number of rows that one file has in one scope."""
 
-    window: int  # an index into the measured windows
+    window: int  # an index into the timeline's scopes
     part: int  # an index into the source's parts
     file: int  # an index into that part's files
     rows: int
@@ -24,15 +23,17 @@ class FileWindowCount:
 
 @dataclass
 class WindowRowCounts:
-    """A table's total number of rows, and how they are spread over the measured windows."""
+    """A table's total number of rows, and how they are spread over the measured scopes."""
 
-    rows: int
-    rows_before: int = 0  # rows older than the first window
+    rows: int  # without those that do not exist yet
+    rows_before: int = 0  # this and the next two are as in `TableMeasurements`
+    has_uncounted_rows: bool = False
+    timeless_rows: int = 0
     by_file: list[FileWindowCount] = field(default_factory=list)
 
-    def by_window(self, windows: Collection[Window]) -> dict[WindowKey, int]:
-        """Return the number of rows in each window, and under the key None in the whole table."""
+    def by_scope(self, scopes: Collection[Scope]) -> dict[Scope, int]:
+        """Return the number of rows in each scope, and under the key None in the whole table."""
         totals = Counter[int]()
         for count in self.by_file:
             totals[count.window] += count.rows
-        return {None: self.rows} | {window: totals[index] for index, window in enumerate(windows)}
+        return {None: self.rows} | {scope: totals[index] for index, scope in enumerate(scopes)}

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import Contract, Field, FieldPath, Table
 from contract_ops.engines.row_counts import WindowRowCounts
-from contract_ops.model.measurements import CachedWindow, ObservedSchema, TableMeasurements, Unmeasured, ViolationCount
+from contract_ops.engines.timeline import Timeline
+from contract_ops.model.measurements import (
+    CachedWindow,
+    ObservedSchema,
+    Scope,
+    TableMeasurements,
+    Unmeasured,
+    ViolationCount,
+)
 from contract_ops.model.results import Window
-from contract_ops.rules.rule import Rule
+from contract_ops.rules.row_level import ROW_LEVEL_KINDS
+from contract_ops.rules.rule import MeasureKind, Rule
 
 
 class ScanPlan:
@@ -28,28 +37,51 @@ class ScanPlan:
         rules: Sequence[Rule],
         schema: ObservedSchema,
         row_counts: WindowRowCounts,
-        windows: Sequence[Window],
+        timeline: Timeline | None,
         cached_windows: Mapping[Window, CachedWindow] | None,
+        with_row_ids: bool,
     ) -> None:
         """`cached_windows` is None if there is no history. With a history, the table is profiled too."""
         self.schema = schema
         self.row_counts = row_counts
-        self.windows = windows
-        self._time_column = contract.window.time_column_of(table) if contract.window and windows else None
+        self.timeline = timeline
+        self.windows = timeline.windows if timeline else ()
+        self.scopes = timeline.scopes if timeline else []
+        self.with_row_ids = with_row_ids
+        self.identifying_paths = _find_identifying_paths(contract, table)
+        self.has_history = cached_windows is not None
         self._all_rules = rules
         self._blocked = self._find_blocked_rules()
-        self.rules = [rule for rule in rules if not rule.unmeasured and rule.id not in self._blocked]
+        self.rules = [rule for rule in rules if not rule.unmeasured and rule not in self._blocked]
         self.should_profile = cached_windows is not None and self._can_read_time_column()
         self._cacheable_rules: set[Rule] = set()
         self._cache_keys: dict[Window, str] = {}
         self._cache_hits: dict[Window, CachedWindow] = {}
-        if cached_windows is not None and windows:
+        if cached_windows is not None and timeline:
             self._look_up_cache(contract, table, cached_windows)
 
-    def windows_to_scan(self, rule: Rule | None) -> tuple[int, ...]:
-        """Return the indexes of the windows in which a rule has to be measured, or with None, to be profiled."""
+    def scopes_of(self, rule: Rule | None) -> Sequence[Scope]:
+        """Return the scopes in which a rule has measurements if it is windowed, or with None, those with profiles."""
+        return self.scopes if rule and rule.windowed and rule.kind in ROW_LEVEL_KINDS else self.windows
+
+    def scopes_to_scan(self, rule: Rule | None) -> tuple[int, ...]:
+        """Return the indexes of the scopes in which a rule has to be measured, or with None, to be profiled."""
         reused = self._cache_hits if rule is None or rule in self._cacheable_rules else {}
-        return tuple(index for index, window in enumerate(self.windows) if window not in reused)
+        return tuple(index for index, scope in enumerate(self.scopes_of(rule)) if scope not in reused)
+
+    def counts_elsewhere(self, rule: Rule) -> bool:
+        """Return whether a rule's violations are also counted in the closed windows that were not asked for."""
+        return self.has_history and rule.windowed and rule.kind in (MeasureKind.KEY, MeasureKind.FOREIGN_KEY)
+
+    @property
+    def needs_parts_elsewhere(self) -> bool:
+        """Whether some files lack a column of a key, so that `complete` must know which windows they make up."""
+        key_paths = (path for rule in self.rules if self.counts_elsewhere(rule) for path in rule.key_paths)
+        return any(self.schema.fields[field].absent_parts for path in key_paths for field in path)
+
+    def unmeasured_everywhere(self, rule: Rule, reason: Unmeasured) -> dict[tuple[str, Scope], Unmeasured]:
+        """Return the measurements of a rule that cannot be measured in any scope, nor in the whole table."""
+        return {(rule.id, scope): reason for scope in (None, *self.scopes_of(rule))}
 
     def blocking_reason(self, rule: Rule, needed_paths: Sequence[FieldPath]) -> Unmeasured | None:
         """Return why a rule that reads these fields cannot be measured, or None if the schema allows it.
@@ -60,8 +92,8 @@ class ScanPlan:
             return None
         if rule.name == "present":  # it reports its own field's absence, so it needs only the field's parents
             needed_paths = [field_path[:-1] for field_path in needed_paths]
-        if self._time_column and rule.windowed:
-            needed_paths = [*needed_paths, self._time_column.field_path]
+        if self.timeline and rule.windowed:
+            needed_paths = [*needed_paths, self.timeline.time_path]
         reason = unreadable_field_reason(self.schema, needed_paths)
         if reason is None or self._reports_ambiguity(rule):
             return reason
@@ -69,29 +101,39 @@ class ScanPlan:
 
     def empty_measurements(self) -> TableMeasurements:
         """Return the table's schema and row counts, with no rule measured yet."""
-        return TableMeasurements(self.schema, self.row_counts.by_window(self.windows), self.row_counts.rows_before)
+        return TableMeasurements(
+            self.schema,
+            self.row_counts.by_scope(self.scopes),
+            rows_before=self.row_counts.rows_before,
+            has_uncounted_rows=self.row_counts.has_uncounted_rows,
+            timeless_rows=self.row_counts.timeless_rows,
+        )
 
-    def complete(self, output: TableMeasurements) -> None:
-        """Add to a scan's output what took no scan: cached windows, blocked rules and rows that lack a column."""
+    def complete(self, output: TableMeasurements, parts_elsewhere: Mapping[Window, Collection[int]]) -> None:
+        """Add to a scan's output what took no scan: cached windows, blocked rules and rows that lack a column.
+
+        If the plan `needs_parts_elsewhere`, they are the parts that have rows in each window that was not asked for.
+        """
         if self._cache_keys:
             from contract_ops.engines import window_cache
 
             window_cache.restore(output, self._cache_hits)
             output.cached_windows = window_cache.build_entries(output, self._cache_keys, self._cacheable_rules)
-        for rule_id, reason in self._blocked.items():
-            output.measurements |= {(rule_id, window_key): reason for window_key in (None, *self.windows)}
+        for rule, reason in self._blocked.items():
+            output.measurements |= self.unmeasured_everywhere(rule, reason)
         for rule in self.rules:
             if rule.name == "present" and rule.field and not self.schema.is_missing(rule.field):
                 self._count_rows_without_column(rule, rule.field, output)
+                self._skip_elsewhere_without_column(rule.field, output, parts_elsewhere)
 
-    def _find_blocked_rules(self) -> dict[str, Unmeasured]:
-        """Return, by rule id, why each rule that needs an absent or unreadable field cannot be measured."""
-        reasons = {rule.id: self.blocking_reason(rule, rule.needed_paths) for rule in self._all_rules}
-        return {rule_id: reason for rule_id, reason in reasons.items() if reason}
+    def _find_blocked_rules(self) -> dict[Rule, Unmeasured]:
+        """Return why each rule that needs an absent or unreadable field cannot be measured."""
+        reasons = {rule: self.blocking_reason(rule, rule.needed_paths) for rule in self._all_rules}
+        return {rule: reason for rule, reason in reasons.items() if reason}
 
     def _can_read_time_column(self) -> bool:
         """Return whether the time column is present and readable, or is not needed."""
-        return self._time_column is None or not unreadable_field_reason(self.schema, [self._time_column.field_path])
+        return self.timeline is None or not unreadable_field_reason(self.schema, [self.timeline.time_path])
 
     def _reports_ambiguity(self, rule: Rule) -> bool:
         """Return whether this is the `type` rule of a field whose values can be read in two ways."""
@@ -108,7 +150,7 @@ class ScanPlan:
     def _count_rows_without_column(self, present_rule: Rule, field: Field, output: TableMeasurements) -> None:
         """Measure a `present` rule in each window, for a column that only some files lack.
 
-        Where all of a window's rows come from such files, the rules that need the column are skipped in that window.
+        Where all of a scope's rows come from such files, the rules that need the column are skipped in that scope.
         """
         absent_parts = self.schema.fields[field].absent_parts
         if not absent_parts:
@@ -117,12 +159,24 @@ class ScanPlan:
         for count in self.row_counts.by_file:
             if count.part in absent_parts:
                 rows_without[count.window] += count.rows
-        dependent_rules = self._windowed_rules_needing(field)
         for index, window in enumerate(self.windows):
-            rows = output.row_counts[window]
-            output.measurements[present_rule.id, window] = ViolationCount(rows_without[index], rows)
-            if rows > 0 and rows_without[index] == rows:
-                output.measurements |= {(rule.id, window): _absent_column_reason(field) for rule in dependent_rules}
+            output.measurements[present_rule.id, window] = ViolationCount(
+                rows_without[index], output.row_counts[window]
+            )
+        for rule in self._windowed_rules_needing(field):
+            for index, scope in enumerate(self.scopes_of(rule)):
+                if 0 < rows_without[index] == output.row_counts[scope]:
+                    output.measurements[rule.id, scope] = _absent_column_reason(field)
+
+    def _skip_elsewhere_without_column(
+        self, field: Field, output: TableMeasurements, parts_elsewhere: Mapping[Window, Collection[int]]
+    ) -> None:
+        """Drop the violations in each window that was not asked for, if measuring it would skip their rule."""
+        absent_parts = set(self.schema.fields[field].absent_parts)
+        for window, parts in parts_elsewhere.items():
+            if absent_parts.issuperset(parts):
+                for rule in self._windowed_rules_needing(field):
+                    output.violations_elsewhere.get(rule.id, {}).pop(window, None)
 
     def _windowed_rules_needing(self, field: Field) -> list[Rule]:
         """Return the windowed rules that read a field or one of its members."""
@@ -142,6 +196,15 @@ def unreadable_field_reason(schema: ObservedSchema, field_paths: Sequence[FieldP
             if ambiguity := schema.fields[field].ambiguity:
                 return Unmeasured(f"{quote_value(field.path)} in {schema.origin} cannot be read: {ambiguity}")
     return None
+
+
+def _find_identifying_paths(contract: Contract, table: Table) -> list[FieldPath]:
+    """Return the unclassified fields that tell a table's rows apart: its primary key, or else its time column."""
+    key_fields = [field for field in table.fields if field.key_position is not None and not field.contains_classified]
+    if key_fields:
+        return [(field,) for field in sorted(key_fields, key=lambda field: field.path)]
+    time_column = contract.window.time_column_of(table) if contract.window else None
+    return [time_column.field_path] if time_column and not time_column.field.contains_classified else []
 
 
 def _absent_column_reason(field: Field) -> Unmeasured:

@@ -44,7 +44,8 @@ def compute_cache_keys(
     definition = _hash_definition(contract, table, schema)
     files_by_window: list[list[tuple[str, str | None, int]]] = [[] for _ in windows]
     for count in row_counts.by_file:
-        files_by_window[count.window].append((count.label, count.version, count.rows))
+        if count.window < len(windows):  # only closed windows are cached
+            files_by_window[count.window].append((count.label, count.version, count.rows))
     cache_keys = {}
     for window, files in zip(windows, files_by_window, strict=True):
         if all(file_version for _, file_version, _ in files):

@@ -165,6 +165,7 @@ class TableMeasurements:
     row_counts: dict[Scope, int] = field(default_factory=dict)
     rows_before: int = 0  # rows in closed windows that were not asked for
     has_uncounted_rows: bool = False  # whether files of such rows were left unread, so that they are not in that count
+    timeless_rows: int = 0  # rows whose time is null, unreadable or a placeholder from before the year 1000
     measurements: dict[tuple[str, Scope], Measurement] = field(default_factory=dict)  # by rule id and scope
     # For a key or a foreign key, by rule id: its violations in each closed window that was not asked for and has any.
     violations_elsewhere: dict[str, dict[Window, int]] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import unicodedata
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
@@ -22,6 +22,9 @@ from contract_ops.model.results import Sample
 from contract_ops.sources.context import SourceContext
 
 MAX_MALFORMED_SAMPLES = 5
+# An older time may be a placeholder such as 0001-01-01, whose row is in no window and so is needed whole. This is the
+# first year that a count of nanoseconds can hold, which is how some servers read the times in a filter.
+MIN_EARLY_TIME = datetime(1678, 1, 1, tzinfo=UTC)
 
 _name_counter = count()
 
@@ -90,9 +93,10 @@ class Selection:
 
     A source must list every column with its type, but one that is not needed may hold nulls.
 
-    A row is *early* if its `time_column` surely lies before `start`. A time without a zone is read as UTC, and a date
-    as its midnight. Of early rows, only `early_row_columns` are needed. If there are none, early rows may be left out
-    and counted in `Source.skipped_rows`, except one that has the latest time among them, which freshness needs.
+    A row is *early* if its `time_column` surely lies before `start`, and not before `MIN_EARLY_TIME`. A time without a
+    zone is read as UTC, and a date as its midnight. Of early rows, only `early_row_columns` are needed. If there are
+    none, early rows may be left out and counted in `Source.skipped_rows`, except one that has the latest time among
+    them, which freshness needs.
 
     All column names are as `normalize_name` returns them.
     """
@@ -152,6 +156,7 @@ class Source:
     format: str | None = None  # of files, as a server entry names it
     parts: list[SourcePart] = field(default_factory=list)
     skipped_rows: int = 0  # early rows that were left out, as far as they can be counted without reading them
+    has_uncounted_rows: bool = False  # whether others were left out as well
     versions: dict[str, str] = field(default_factory=dict)  # by label, where known; changes whenever those rows do
     files: list[SourceFile] = field(default_factory=list)
     malformed_count: int = 0

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from contract_ops.common import sql
 from contract_ops.sources.arrow_batches import group_batches
 from contract_ops.sources.files.parquet import read_parquet
-from contract_ops.sources.model import Selection, Source, SourceFile, normalize_name
+from contract_ops.sources.model import MIN_EARLY_TIME, Selection, Source, SourceFile, normalize_name
 
 # Enough rows for a scan to run at full speed, in few enough bytes to leave the memory to the engine.
 _ROW_GROUP_ROWS = 120_000
@@ -22,11 +23,20 @@ _ROW_GROUP_BYTES = 32 * 1024 * 1024
 
 @dataclass(frozen=True)
 class TimeFilter:
-    """A filter that keeps the rows whose `column` is before `boundary` if `early`, and otherwise all the others."""
+    """A filter that keeps the rows whose `column` is in `[floor, boundary)` if `early`, and otherwise all others."""
 
     column: str
-    boundary: date | datetime  # of the column's own type
+    floor: date | datetime  # this and the next are of the column's own type
+    boundary: date | datetime
     early: bool
+
+    def to_sql(self) -> str:
+        """Return the filter as a SQL condition. A row without a time is not early."""
+        column = sql.identifier(self.column)
+        floor, boundary = sql.literal(self.floor.isoformat()), sql.literal(self.boundary.isoformat())
+        if self.early:
+            return f"{column} >= {floor} AND {column} < {boundary}"
+        return f"{column} < {floor} OR {column} >= {boundary} OR {column} IS NULL"
 
 
 def spool(source: Source, label: str, schema: Any, batches: Iterable[Any]) -> None:
@@ -99,15 +109,16 @@ def _conform_to_schema(batch: Any, schema: Any) -> Any:
 def _late_rows_filter(selection: Selection, schema: Any) -> TimeFilter | None:
     """Return the filter that leaves out early rows, or None unless exactly one column holds their dates or times."""
     fields = [field for field in schema if normalize_name(field.name) == selection.time_column]
-    if selection.start is None or len(fields) != 1:
+    if selection.start is None or selection.start <= MIN_EARLY_TIME or len(fields) != 1:
         return None
     (field,) = fields
     start = selection.start.astimezone(UTC)
     if pa.types.is_date(field.type):
         first_day = start.date() if start.time() == time() else start.date() + timedelta(days=1)
-        return TimeFilter(field.name, first_day, early=False)
+        return TimeFilter(field.name, MIN_EARLY_TIME.date(), first_day, early=False)
     if pa.types.is_timestamp(field.type) and not selection.expects_dates:
-        return TimeFilter(field.name, start if field.type.tz else start.replace(tzinfo=None), early=False)
+        zone = UTC if field.type.tz else None
+        return TimeFilter(field.name, MIN_EARLY_TIME.replace(tzinfo=zone), start.replace(tzinfo=zone), early=False)
     return None
 
 

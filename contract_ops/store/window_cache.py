@@ -50,12 +50,13 @@ def _encode_measurement(measurement: ViolationCount | SqlMetric) -> Any:
     """Return a measurement as JSON data: a SQL metric as the text of its exact fraction, and a count as a list."""
     if isinstance(measurement, SqlMetric):
         return str(measurement.value)
-    return [measurement.violations, measurement.rows, [asdict(sample) for sample in measurement.samples]]
+    samples = [asdict(sample) for sample in measurement.samples]
+    return [measurement.violations, measurement.rows, samples, *measurement.row_ids]
 
 
 def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric:
     """Return the measurement that `_encode_measurement` wrote."""
     if isinstance(encoded, str):
         return SqlMetric(Fraction(encoded))
-    violations, rows, samples = encoded
-    return ViolationCount(violations, rows, tuple(Sample(**sample) for sample in samples))
+    violations, rows, samples, *row_ids = encoded
+    return ViolationCount(violations, rows, tuple(Sample(**sample) for sample in samples), row_ids=tuple(row_ids))

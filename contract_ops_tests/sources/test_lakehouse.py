@@ -4,7 +4,7 @@ import string
 import struct
 import threading
 from dataclasses import replace
-from datetime import date
+from datetime import UTC, date, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -36,6 +36,15 @@ def test_only_the_wanted_rows_and_columns_are_kept(form, kind):
     ) as source:
         assert (source.skipped_rows, values(source, "x")) == (0, [None, None, None, "4", "5"])
         assert values(source, "y") == [None, None, *["{'a': [1]}"] * 3]
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("us", "UTC"), pa.timestamp("us"), pa.date32()], ids=str)
+@pytest.mark.parametrize("form", WRITERS)
+def test_a_row_with_a_placeholder_for_its_time_is_kept_whole(form, kind):
+    times = pa.array([datetime(1, 1, 1, tzinfo=UTC), MIDNIGHT - 2 * DAY, MIDNIGHT - DAY]).cast(kind)
+    loaded = contract(X, servers=servers(**WRITERS[form]({"t": pa.table({"at": times, "x": [1, 2, 3]})})))
+    with opened(loaded, selection=SINCE_MIDNIGHT) as source:
+        assert (source.skipped_rows, values(source, "x")) == (1, [None, "1"])
 
 
 def versions(loaded):

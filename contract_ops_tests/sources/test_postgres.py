@@ -166,18 +166,18 @@ def test_any_relation_is_read_by_its_name(db, name):
 def test_only_the_wanted_rows_and_columns_travel(db, kind):
     db(f"""SET TimeZone = 'UTC'; CREATE TABLE rows (at {kind}, x int, y int);
            INSERT INTO rows VALUES ('2026-02-01', 1, 1), ('2026-02-02', 2, 2), ('2026-03-01', 3, 3),
-               ('2026-03-02', 4, 4), (NULL, 5, 5), ('-infinity', 6, 6);
+               ('2026-03-02', 4, 4), (NULL, 5, 5), ('-infinity', 6, 6), ('0001-01-01', 7, 7);
            CREATE VIEW t AS SELECT *, 1 / (x - x) AS never FROM rows""")
     loaded, selection = contract(X, servers=db.entry()), replace(SINCE_MIDNIGHT, columns=frozenset("xy"))
     with opened(loaded, selection=selection) as source:
         assert [column.name for column in source.parts[0].columns] == ["at", "x", "y", "never"]
-        assert (source.skipped_rows, values(source, "x")) == (2, [None, "4", "5", "6"])
-        assert [at[:10] for at in values(source, "at")[1:]] == ["-infinity", "2026-03-01", "2026-03-02"]
+        assert (source.skipped_rows, values(source, "x")) == (2, [None, "4", "5", "6", "7"])
+        assert [at[:10] for at in values(source, "at")[1:]] == ["-infinity", "0001-01-01", "2026-03-01", "2026-03-02"]
     with opened(
         loaded, selection=replace(selection, start=selection.start - HOUR, early_row_columns=frozenset("x"))
     ) as source:
-        assert (source.skipped_rows, values(source, "x")) == (0, list("123456"))
-        assert values(source, "y") == [None, None, None, "4", "5", "6"]
+        assert (source.skipped_rows, values(source, "x")) == (0, list("1234567"))
+        assert values(source, "y") == [None, None, None, "4", "5", "6", "7"]
 
 
 def test_a_table_can_be_split(db, cli):

@@ -164,18 +164,20 @@ def test_early_parquet_files_give_only_their_schema_and_their_count(s3, copied):
     wide("lake/latest.parquet", [MIDNIGHT - HOUR])
     wide("lake/edge.parquet", [MIDNIGHT - DAY, MIDNIGHT])
     wide("lake/null.parquet", [MIDNIGHT - DAY, None])
+    wide("lake/placeholder.parquet", [MIDNIGHT - DAY, MIDNIGHT.replace(year=999)])
     wide("lake/unknown.parquet", [MIDNIGHT - DAY], write_statistics=False)
     loaded = contract(AT, X, servers=at(s3.upload("lake", s3.new_folder()), "parquet"))
     with opened(loaded, selection=SINCE_MIDNIGHT) as source:
-        assert (source.skipped_rows, len(values(source, "at"))) == (800, 1600)
+        assert (source.skipped_rows, len(values(source, "at"))) == (800, 2000)
         assert [part.labels for part in source.parts if len(part.columns) == 2] == [("old.parquet",)]
     assert {label for label, size in copied.items() if size > 400_000} == {
         "edge.parquet",
         "null.parquet",
+        "placeholder.parquet",
         "unknown.parquet",
     }
     with opened(loaded, selection=replace(SINCE_MIDNIGHT, early_row_columns=frozenset(["x"]))) as source:
-        assert (source.skipped_rows, len(values(source, "at")), values(source, "x")) == (0, 2400, ["1"] * 2000)
+        assert (source.skipped_rows, len(values(source, "at")), values(source, "x")) == (0, 2800, ["1"] * 2400)
 
 
 def test_columns_that_are_not_wanted_are_not_fetched(s3, copied):

@@ -6,7 +6,8 @@ Start at `measure`, which takes each table of a request through these steps:
 2. `relation` presents its files as one typed view, with `column_matching` and `casting`.
 3. `row_counts` counts its rows in each window, from which the scan plan is made.
 4. `table_run` hands each rule to the code that measures it. Row rules become `predicates` and `aggregates`, which
-   `scan` counts together and `samples` illustrates. `keys` finds duplicates and orphans.
+   `scan` counts together and `samples` illustrates. `keys` finds duplicates and orphans, in windows of any age
+   (`other_windows`). With a history, `row_ids` tells one bad row from another.
 5. `profiling` summarises each window for drift detection, if there is a history.
 6. `custom_sql` runs the contract's own conditions and queries, last, inside the `sandbox`.
 

@@ -57,9 +57,10 @@ def measure_freshness(scanner: Scanner, rule: Rule, as_of: datetime, now: dateti
     relation = scanner.relation
     select = _select_freshness(relation, rule, as_of, now)
     newest, dated_rows, future_rows = None, 0, 0
-    if rule.field is relation.time_column:  # the old rows that can be skipped matter only if no row is newer
+    timeline = relation.timeline
+    if timeline and rule.field is relation.time_column:  # the rows that can be skipped matter only if none is newer
         newest, dated_rows, future_rows = relation.connection.execute(f"{select} {relation.pruned_sql}").fetchall()[0]
-    if newest is None or sql.from_microseconds(newest) < relation.windows[0].start:
+    if newest is None or (timeline and sql.from_microseconds(newest) < timeline.unbroken_since):
         newest, dated_rows, future_rows = relation.connection.execute(f"{select} {relation.sql}").fetchall()[0]
     newest_time = None if newest is None else sql.from_microseconds(newest)
     metric = FreshnessMetric(newest_time, scanner.output.row_counts[None], dated_rows, future_rows)

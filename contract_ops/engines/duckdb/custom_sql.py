@@ -27,7 +27,7 @@ from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
 from contract_ops.model.measurements import Measurement, SqlMetric, Unmeasured, WindowKey
 from contract_ops.rules.rule import Rule
 
-WindowTimes = Mapping[WindowKey, datetime]  # what `now()` stands for in each window
+WindowTimes = Mapping[WindowKey, datetime]  # what `now()` stands for in each closed window, and under None elsewhere
 
 
 def inspect_condition_rule(relation: Relation, rule: Rule) -> ReferencedNames:
@@ -94,11 +94,12 @@ def measure_query(
     relation = scanner.relation
     for other in other_relations:
         _create_views(other, other.sql)
-    for window_key, window_index in scanner.windows_for(rule).items():
-        _create_views(relation, relation.sql if window_index is None else scanner.rows_in_windows((window_index,)))
-        query = expand_sql(rule.argument["query"], rule, sql.literal(as_of_by_window[window_key]))
+    for scope, index in scanner.scopes_for(rule).items():
+        window = None if index is None else relation.windows[index]
+        _create_views(relation, relation.sql if index is None else scanner.rows_in_scopes((index,)))
+        query = expand_sql(rule.argument["query"], rule, sql.literal(as_of_by_window[window]))
         rows = relation.connection.execute(query).fetchmany(2)  # enough to see that there is more than one
-        scanner.output.measurements[rule.id, window_key] = _read_metric(rows, scanner.output.row_counts[window_key])
+        scanner.output.measurements[rule.id, scope] = _read_metric(rows, scanner.output.row_counts[scope])
 
 
 def _reject_ambiguous_fields(table: Table, names: ReferencedNames) -> None:

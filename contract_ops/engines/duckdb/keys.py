@@ -10,8 +10,11 @@ from duckdb import DuckDBPyConnection
 from contract_ops.common import sql
 from contract_ops.contracts.model import NUMERIC_TYPES, FieldPath
 from contract_ops.engines.duckdb.casting.expressions import Cell
-from contract_ops.engines.duckdb.relation import ROW_POSITION, WINDOW, Relation
-from contract_ops.engines.duckdb.scan import Scanner
+from contract_ops.engines.duckdb.other_windows import time_order_sql
+from contract_ops.engines.duckdb.relation import ROW_POSITION, TIME, WINDOW, Relation
+from contract_ops.engines.duckdb.row_ids import cell_text_sql
+from contract_ops.engines.duckdb.scan import FIRST_OF_ROW, Scanner
+from contract_ops.engines.timeline import NOT_YET
 from contract_ops.rules.rule import Rule
 from contract_ops.sources.model import unique_sql_name
 
@@ -50,6 +53,14 @@ class KeyRows:
             if not field_path[-1].contains_classified
         ]
 
+    def id_texts(self, rule: Rule) -> list[str]:
+        """Return the SQL text of each field of the key that goes into a violation's id."""
+        return [
+            cell_text_sql(field_path[-1], cell)
+            for field_path, cell in zip(rule.key_paths, self.cells, strict=True)
+            if not field_path[-1].contains_classified
+        ]
+
 
 def select_keys(relation: Relation, key_paths: Sequence[FieldPath], rows: str | None = None) -> KeyRows:
     """Build a subquery with one row for each value of a key, from a whole relation or from the subquery `rows`."""
@@ -62,7 +73,7 @@ def select_keys(relation: Relation, key_paths: Sequence[FieldPath], rows: str | 
             f"unnest({location.map_cells(location.cell.to_struct())}) AS key{index}"
             for index, location in enumerate(locations)
         )
-        rows = f"(SELECT {WINDOW}, {ROW_POSITION}, {items} FROM {rows})"
+        rows = f"(SELECT {WINDOW}, {TIME}, {ROW_POSITION}, {items} FROM {rows})"
         cells = [Cell.from_struct(f"key{index}") for index in range(len(locations))]
     values = [
         cell.value if field_path[-1].type else cell.raw for cell, field_path in zip(cells, key_paths, strict=True)
@@ -73,21 +84,31 @@ def select_keys(relation: Relation, key_paths: Sequence[FieldPath], rows: str | 
 def measure_duplicates(scanner: Scanner, rule: Rule) -> None:
     """Count the rows that repeat an earlier row's key, and for a primary key also those that lack one.
 
-    The first row with a key, by window and then by position, is valid.
+    The first row with a key, by `claim_order_sql` and then by position, is valid.
     """
     keys = select_keys(scanner.relation, rule.key_paths)
     key = ", ".join(keys.values)
     comparable = keys.comparable_predicate(rule)
     # Hashes find the few candidates in little memory, and the real values then decide.
     hashes = f"SELECT hash({key}) AS hash FROM {keys.sql} WHERE {comparable}"
-    is_candidate = find_duplicate_candidates(
-        scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows
-    )
-    is_repeat = f"row_number() OVER (PARTITION BY {key} ORDER BY {WINDOW} NULLS FIRST, {ROW_POSITION}) > 1"
-    from_clauses = [f"FROM {keys.sql} WHERE {comparable} AND {is_candidate} QUALIFY {is_repeat}"]
+    is_candidate = find_duplicate_candidates(scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows)
+    order = f"{claim_order_sql(scanner, rule, keys)} NULLS FIRST, {ROW_POSITION}"
+    is_repeat = f"row_number() OVER (PARTITION BY {key} ORDER BY {order}) > 1"
+    claims = f"FROM {keys.sql} WHERE {comparable} AND {is_candidate} AND {WINDOW} <> {NOT_YET}"
+    from_clauses = [f"{claims} QUALIFY {is_repeat}"]
     if rule.name == "primaryKey":
         from_clauses.append(f"FROM {keys.sql} WHERE {keys.missing_predicate(rule)}")
     _count_violations(scanner, rule, keys, from_clauses)
+
+
+def claim_order_sql(scanner: Scanner, rule: Rule, keys: KeyRows) -> str:
+    """Return SQL for the order in which scopes claim a key: rows with no time first, and those in the future last.
+
+    The order within a window decides only which of its rows are duplicates. Where a row has several keys it also
+    decides how many are, so a window that was not asked for must then be ordered as it would be if it were.
+    """
+    is_counted_everywhere = scanner.plan.counts_elsewhere(rule)
+    return time_order_sql(scanner.relation, by_whole_windows=keys.in_array and is_counted_everywhere)
 
 
 def find_duplicate_candidates(
@@ -150,8 +171,13 @@ def _count_violations(scanner: Scanner, rule: Rule, keys: KeyRows, from_clauses:
     """Measure a rule from FROM clauses that give its violating keys. A row counts once, however many it has."""
     texts = dict(keys.sample_values(rule))
     aliases = {path: f"shown{index}" for index, path in enumerate(texts)}
-    columns = ", ".join([WINDOW, ROW_POSITION, *(f"{texts[path]} AS {alias}" for path, alias in aliases.items())])
+    id_texts = {f"id{index}": text for index, text in enumerate(keys.id_texts(rule))}
+    named = {aliases[path]: text for path, text in texts.items()} | id_texts
+    columns = ", ".join([WINDOW, TIME, ROW_POSITION, *(f"{text} AS {alias}" for alias, text in named.items())])
     violations = " UNION ALL ".join(f"SELECT {columns} {from_clause}" for from_clause in from_clauses)
+    is_first = "TRUE"
     if keys.in_array:
-        violations = f"SELECT DISTINCT ON ({ROW_POSITION}) * FROM ({violations}) ORDER BY ALL"
-    scanner.count_violations(rule, f"({violations})", aliases)
+        order = ", ".join([*aliases.values(), ROW_POSITION])
+        is_first = f"row_number() OVER (PARTITION BY {ROW_POSITION} ORDER BY {order}) = 1"
+    rows = f"(SELECT *, {is_first} AS {FIRST_OF_ROW} FROM ({violations}))"
+    scanner.count_violations(rule, rows, aliases, list(id_texts), time_order_sql(scanner.relation))

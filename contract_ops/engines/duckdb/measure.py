@@ -73,7 +73,7 @@ class _Attempt:
             for table, run in self._runs.items():
                 output = run.scanner.output
                 output.topic_progress = catalog.topic_progress.get(table)
-                run.plan.complete(output)
+                run.plan.complete(output, run.parts_elsewhere)
                 self.measurements[table.name] = output
 
     @contextmanager
@@ -99,7 +99,7 @@ def open_catalog(request: MeasureRequest) -> Iterator[Catalog]:
     with SourceContext(connection, request.source_timeout) as context:
         catalog = Catalog(context, request.contract, request.location, with_undeclared=MeasureKind.SQL in kinds)
         catalog.selections = {
-            table: plan_selection(request.contract, table, request.rules, request.windows)
+            table: plan_selection(request.contract, table, request.rules, request.windows, request.has_history)
             for table in request.contract.tables
         }
         yield catalog
@@ -119,7 +119,7 @@ def run_sandboxed(catalog: Catalog, runs: Sequence[TableRun], timeout_seconds: f
 def _measure_built_in_rules(request: MeasureRequest, catalog: Catalog, table: Table) -> TableRun:
     """Open a table, measure all its rules but those written in SQL, and profile it if there is a history."""
     with progress.step("reading"):
-        relation, row_counts = open_and_count(catalog, table, request.rules_of(table), request.windows)
+        relation, row_counts = open_and_count(catalog, table, request)
     plan = request.plan_scan(table, relation.schema, row_counts)
     run = TableRun(catalog, relation, row_counts, plan, request.as_of_by_window)
     with progress.step("checking rules"):

@@ -7,33 +7,35 @@ rules can be counted by window and samples can say where they are. Rules reach a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
-from zoneinfo import ZoneInfo
 
 from contract_ops.common import sql
-from contract_ops.contracts.model import Field, FieldPath, Table, WindowSpec, iter_field_paths
+from contract_ops.contracts.model import Field, FieldPath, Table, iter_field_paths
 from contract_ops.engines.duckdb.casting.columns import PartCaster, element_fields
 from contract_ops.engines.duckdb.casting.datetimes import NAIVE_KINDS
 from contract_ops.engines.duckdb.casting.expressions import Cell
 from contract_ops.engines.duckdb.casting.numbers import lossless_union_types
+from contract_ops.engines.duckdb.ranges import in_ranges_sql, outside_ranges_sql, step_function_sql
 from contract_ops.engines.pushdown import time_zone_margin
+from contract_ops.engines.time_buckets import EARLIEST_TIME, LATEST_TIME
+from contract_ops.engines.timeline import NOT_ASKED, Timeline
 from contract_ops.model.measurements import ObservedField, ObservedSchema
 from contract_ops.model.results import Window
-from contract_ops.sources.model import ColumnForm, Source, SourcePart, normalize_name, unique_sql_name
+from contract_ops.sources.model import MIN_EARLY_TIME, ColumnForm, Source, SourcePart, normalize_name, unique_sql_name
 
 # The engine's own columns begin with #, which keeps them apart from the data's.
 PART = '"#part"'  # an index into the source's parts
 FILE = '"#file"'  # an index into that part's files
 ROW = '"#row"'  # the row's number in its file
-WINDOW = '"#window"'  # an index into the relation's windows; null for a row with no valid time
+WINDOW = '"#window"'  # the row's scope index, as `timeline` describes it
+TIME = '"#valid time"'  # by which it has that index; null if that is null, unreadable or before `EARLIEST_TIME`
 ROW_POSITION = f"{PART}, {FILE}, {ROW}"
 _STORED_TIME = '"#time"'  # the time column as the files hold it, which is what their statistics describe
 
-BEFORE_FIRST_WINDOW = -1  # the window index of rows older than every window that was asked for
 _CONSTANT_EXPRESSIONS = ("TRUE", "FALSE", Cell.zoned)  # not worth storing when a part is materialized
 
 
@@ -67,7 +69,7 @@ class FieldLocation:
 class Relation:
     """A table's data as a DuckDB view in the declared types, with `schema` saying how it differs from the contract.
 
-    `sql` is a subquery for all its rows. `pruned_sql` leaves out the old rows that `assign_windows` was told can be
+    `sql` is a subquery for all its rows. `pruned_sql` leaves out the old rows that `assign_scopes` was told can be
     skipped. `time_column` is set only if that column is stored in a way that lets DuckDB skip rows by it.
     """
 
@@ -76,7 +78,7 @@ class Relation:
         self.table = table
         self.connection = source.connection
         self.schema = _initial_schema(source, table)
-        self.windows: Sequence[Window] = ()
+        self.timeline: Timeline | None = None
         self.undeclared_columns: dict[str, str] = {}  # the SQL of each column that the contract does not name
         self.well_typed_fields = set(table.fields)  # those that no part can hold a value of the wrong type for
         self._positions = {field: position for position, field in enumerate(table.fields)}
@@ -92,43 +94,41 @@ class Relation:
 
         self._view = unique_sql_name()
         self.connection.execute(f"CREATE TEMP VIEW {self._view} AS {self._union(selects)}")
-        self.sql = f"(SELECT *, 0 AS {WINDOW} FROM {self._view})"
+        self.sql = f"(SELECT *, 0 AS {WINDOW}, CAST(NULL AS TIMESTAMP) AS {TIME} FROM {self._view})"
         self.pruned_sql = self.sql
 
-    def assign_windows(
-        self,
-        window_spec: WindowSpec,
-        time_path: FieldPath,
-        windows: Sequence[Window],
-        prunable_range: tuple[datetime, datetime] | None = None,
-    ) -> None:
-        """Give each row the index of its window, by the field at `time_path`.
+    @property
+    def windows(self) -> Sequence[Window]:
+        """The closed windows that the rows are assigned to."""
+        return self.timeline.windows if self.timeline else ()
 
-        Older rows get `BEFORE_FIRST_WINDOW`, and newer ones the number of windows. Rows whose stored time is in
-        `prunable_range` are left out of `pruned_sql`.
-        """
-        edges = [*(window.start for window in windows), windows[-1].end]
-        if time_path[-1].type == "date":  # a date names a day of the window's own calendar
-            zone = ZoneInfo(window_spec.timezone)
-            edges = [edge.astimezone(zone).replace(tzinfo=ZoneInfo("UTC")) for edge in edges]
-        time = self.locate(time_path).cell.value
-        index = _binary_search_sql(time, edges, BEFORE_FIRST_WINDOW, len(windows))
-        self.windows = windows
-        self.sql = f"(SELECT *, CASE WHEN {time} IS NOT NULL THEN {index} END AS {WINDOW} FROM {self._view})"
+    def assign_scopes(self, timeline: Timeline, prunable: Sequence[tuple[datetime, datetime]] = ()) -> None:
+        """Give each row its scope index. Rows whose stored time is in a `prunable` range are not in `pruned_sql`."""
+        time = self.locate(timeline.time_path).cell.value
+        earliest, latest = map(sql.literal, (EARLIEST_TIME, LATEST_TIME))
+        by_time = step_function_sql(time, timeline.steps(), NOT_ASKED)
+        is_real = f"{time} >= {earliest} AND {time} < {latest}"
+        index = f"CASE WHEN {is_real} THEN {by_time} ELSE {timeline.no_window_index} END"
+        valid_time = f"CASE WHEN {time} >= {earliest} THEN {time} END"
+        self.timeline = timeline
+        self.sql = f"(SELECT *, {index} AS {WINDOW}, {valid_time} AS {TIME} FROM {self._view})"
         self.pruned_sql = self.sql
-        if prunable_range:
-            start, end = map(sql.literal, prunable_range)
-            outside = f"{_STORED_TIME} IS NULL OR {_STORED_TIME} < {start} OR {_STORED_TIME} >= {end}"
-            self.pruned_sql = f"(FROM {self.sql} WHERE {outside})"
+        if prunable:
+            is_kept = f"{_STORED_TIME} IS NULL OR {outside_ranges_sql(_STORED_TIME, prunable)}"
+            self.pruned_sql = f"(FROM {self.sql} WHERE {is_kept})"
 
-    def time_filter(self, first_window: int, last_window: int) -> str:
-        """Return a predicate that all rows of these windows meet, and that a row group's statistics can answer."""
-        if not self.time_column:
+    def time_filter(self, scope_indexes: Collection[int]) -> str:
+        """Return a predicate that all rows of these scopes meet, and that a row group's statistics can answer."""
+        if not (self.time_column and self.timeline):
             return "TRUE"
         margin = time_zone_margin(self.time_column)
-        start = self.windows[first_window].start - margin
-        end = self.windows[last_window].end + margin
-        return f"{_STORED_TIME} >= {sql.literal(start)} AND {_STORED_TIME} < {sql.literal(end)}"
+        all_windows = self.timeline.all_windows
+        windows = [all_windows[index] for index in scope_indexes if index < len(all_windows)]
+        in_windows = in_ranges_sql(_STORED_TIME, [(window.start - margin, window.end + margin) for window in windows])
+        if self.timeline.no_window_index not in scope_indexes:
+            return in_windows
+        surely_dated = (MIN_EARLY_TIME, min(all_windows[-1].end, LATEST_TIME) - margin)
+        return f"({_STORED_TIME} IS NULL OR {outside_ranges_sql(_STORED_TIME, [surely_dated])} OR ({in_windows}))"
 
     def locate(self, field_path: FieldPath) -> FieldLocation:
         """Return the SQL that reaches a field, at any depth."""
@@ -263,16 +263,6 @@ def _holds_only_valid_times(kind: str | None, field: Field) -> bool:
     if kind == "date":
         return field.type == "date" or field.accepts_dates
     return field.type == "timestamp" and kind in (*NAIVE_KINDS, "timestamp with time zone")
-
-
-def _binary_search_sql(value: str, edges: Sequence[datetime], low: int, high: int) -> str:
-    """Return SQL for the index, from `low` to `high`, of the last edge at or below a value."""
-    if low == high:
-        return str(low)
-    middle = (low + high + 1) // 2
-    below = _binary_search_sql(value, edges, low, middle - 1)
-    above = _binary_search_sql(value, edges, middle, high)
-    return f"CASE WHEN {value} < {sql.literal(edges[middle])} THEN {below} ELSE {above} END"
 
 
 def _unwrap_cells(field: Field, cell: Cell, depth: int) -> str:

@@ -5,35 +5,41 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from contract_ops.common import sql
-from contract_ops.engines.duckdb.relation import BEFORE_FIRST_WINDOW, FILE, PART, WINDOW, Relation
+from contract_ops.engines.duckdb.ranges import in_ranges_sql
+from contract_ops.engines.duckdb.relation import FILE, PART, TIME, WINDOW, Relation
 from contract_ops.engines.row_counts import FileWindowCount, WindowRowCounts
+from contract_ops.engines.timeline import NOT_ASKED, NOT_YET
 
 
 def count_rows_by_window(relation: Relation) -> WindowRowCounts:
-    """Count a relation's rows: in all, before the first window, and in each window of each file."""
+    """Count a relation's rows: in all, in the windows that were not asked for, and in each scope of each file."""
     source = relation.source
     (rows_read,) = relation.connection.execute(f"SELECT count(*) FROM {relation.sql}").fetchall()[0]
-    counts = WindowRowCounts(rows_read + source.skipped_rows)
-    if not relation.windows:
+    counts = WindowRowCounts(rows_read + source.skipped_rows, has_uncounted_rows=source.has_uncounted_rows)
+    if not relation.timeline:
         return counts
-    # Most early rows are skipped by this query, so their number is what is left once all others are taken away.
+    # This query skips most rows that were not asked for, so their number is what is left without all the others.
     counts.rows_before = counts.rows
-    query = f"SELECT {WINDOW}, {PART}, {FILE}, count(*) FROM {relation.pruned_sql} GROUP BY ALL ORDER BY ALL"
-    for window, part, file, rows in relation.connection.execute(query).fetchall():
-        if window != BEFORE_FIRST_WINDOW:
+    columns = f"{WINDOW}, {PART}, {FILE}, count(*), count({TIME})"
+    query = f"SELECT {columns} FROM {relation.pruned_sql} GROUP BY ALL ORDER BY ALL"
+    for index, part, file, rows, dated_rows in relation.connection.execute(query).fetchall():
+        counts.timeless_rows += rows - dated_rows
+        if index != NOT_ASKED:
             counts.rows_before -= rows
-        if window is not None and 0 <= window < len(relation.windows):
+        if index == NOT_YET:
+            counts.rows -= rows
+        if 0 <= index < len(relation.timeline.scopes):
             label = source.parts[part].labels[file]
-            counts.by_file.append(FileWindowCount(window, part, file, rows, label, source.versions.get(label)))
+            counts.by_file.append(FileWindowCount(index, part, file, rows, label, source.versions.get(label)))
     return counts
 
 
-def select_windows(relation: Relation, row_counts: WindowRowCounts, window_indexes: Collection[int]) -> str:
-    """Return a subquery for the rows of some windows, written so that DuckDB skips whole files and row groups."""
-    files = [count.file for count in row_counts.by_file if count.window in window_indexes]
-    if not files:
+def select_windows(relation: Relation, row_counts: WindowRowCounts, scope_indexes: Collection[int]) -> str:
+    """Return a subquery for the rows of some scopes, written so that DuckDB skips whole files and row groups."""
+    counts = [count for count in row_counts.by_file if count.window in scope_indexes]
+    if not counts:
         return f"(FROM {relation.sql} LIMIT 0)"
-    in_files = f"{FILE} BETWEEN {min(files)} AND {max(files)}"
-    in_windows = sql.in_list(WINDOW, sorted(window_indexes))
-    in_time_range = relation.time_filter(min(window_indexes), max(window_indexes))
-    return f"(FROM {relation.sql} WHERE {in_files} AND {in_windows} AND {in_time_range})"
+    with_rows = sorted({count.window for count in counts})
+    in_files = in_ranges_sql(FILE, {(count.file, count.file + 1) for count in counts})
+    in_scopes = sql.in_list(WINDOW, with_rows)
+    return f"(FROM {relation.sql} WHERE {in_files} AND {in_scopes} AND {relation.time_filter(with_rows)})"

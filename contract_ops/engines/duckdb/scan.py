@@ -1,7 +1,7 @@
-"""Count the violations of many rules in few passes over a table, window by window.
+"""Count the violations of many rules in few passes over a table, scope by scope.
 
 Each rule arrives as a `RuleAggregate`. Those that look at the same rows share a query, which gives every rule's count
-and first samples for each window.
+and first samples for each scope.
 """
 
 from __future__ import annotations
@@ -14,21 +14,25 @@ from typing import Any
 import duckdb
 
 from contract_ops.contracts.model import FieldPath
-from contract_ops.engines.duckdb import samples
+from contract_ops.engines.duckdb import row_ids, samples
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
 from contract_ops.engines.duckdb.row_counts import select_windows
 from contract_ops.engines.duckdb.sandbox import describe_error
 from contract_ops.engines.pushdown import can_skip_old_rows
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan
-from contract_ops.model.measurements import MAX_SAMPLES, Unmeasured, ViolationCount, WindowKey
+from contract_ops.engines.timeline import NOT_ASKED, NOT_YET
+from contract_ops.model.measurements import MAX_SAMPLES, Scope, Unmeasured, ViolationCount
 from contract_ops.rules.rule import Rule
+
+FIRST_OF_ROW = '"#first"'  # a column of the subquery that `count_violations` takes
 
 _MIN_ROWS_TO_SPLIT = 200_000  # from here, a pass for each column is quicker than one pass for all
 _MIN_ROWS_PER_FILE_TO_SPLIT = 20_000  # as every pass opens all the table's files
 _MAX_PASSES = 32  # as each takes longer to plan the wider the table is
 
-_RowsByWindow = dict[int | None, Sequence[Any]]  # a query's aggregates, by window index
+_RowsByScope = dict[int, Sequence[Any]]  # a query's aggregates, by scope index
+_WrapRows = Callable[[str], str]  # adds columns to a subquery
 
 
 @dataclass(frozen=True)
@@ -51,41 +55,40 @@ class Scanner:
         self.relation = relation
         self.row_counts = row_counts
         self.plan = plan
-        self.output = replace(plan.empty_measurements(), row_counts=row_counts.by_window(relation.windows))
+        self.output = replace(plan.empty_measurements(), row_counts=row_counts.by_scope(plan.scopes))
         self._has_classified_fields = has_classified_fields  # anywhere in the contract
         self._is_known_readable = False
-        self._awaiting_primary_keys: list[tuple[str, WindowKey]] = []  # keys of `output.measurements`
-        self._window_subqueries: dict[tuple[int, ...], str] = {}
+        self._awaiting_primary_keys: list[tuple[str, Scope]] = []  # keys of `output.measurements`
+        self._scope_subqueries: dict[tuple[int, ...], str] = {}
 
-    def windows_for(self, rule: Rule) -> dict[WindowKey, int | None]:
-        """Return the windows in which a rule is to be measured, with their indexes. None stands for the whole table."""
+    def scopes_for(self, rule: Rule) -> dict[Scope, int | None]:
+        """Return the scopes in which a rule is to be measured, with their indexes. None stands for the whole table."""
         if not rule.windowed:
             return {None: None}
-        return {self.relation.windows[index]: index for index in self.plan.windows_to_scan(rule)}
+        return {self.plan.scopes[index]: index for index in self.plan.scopes_to_scan(rule)}
 
     def rows_for(self, rule: Rule) -> str:
-        """Return a subquery with every row that could break a rule where it is measured."""
-        if rule.windowed:
-            return self.rows_in_windows(self.plan.windows_to_scan(rule))
+        """Return a subquery with every row that could break a rule where it is counted."""
+        if rule.windowed and not self.plan.counts_elsewhere(rule):
+            return self.rows_in_scopes(self.plan.scopes_to_scan(rule))
         return self.relation.pruned_sql if can_skip_old_rows(rule, self.relation.time_column) else self.relation.sql
 
-    def rows_in_windows(self, window_indexes: tuple[int, ...]) -> str:
-        """Return a subquery for the rows of some windows."""
-        if window_indexes not in self._window_subqueries:
-            subquery = select_windows(self.relation, self.row_counts, set(window_indexes))
-            self._window_subqueries[window_indexes] = subquery
-        return self._window_subqueries[window_indexes]
+    def rows_in_scopes(self, scope_indexes: tuple[int, ...]) -> str:
+        """Return a subquery for the rows of some scopes."""
+        if scope_indexes not in self._scope_subqueries:
+            self._scope_subqueries[scope_indexes] = select_windows(self.relation, self.row_counts, set(scope_indexes))
+        return self._scope_subqueries[scope_indexes]
 
     def record_unmeasured(self, rule: Rule, reason: Unmeasured) -> None:
-        """Record that a rule is unmeasured, in every window and in the whole table."""
-        self.output.measurements |= {(rule.id, window_key): reason for window_key in (None, *self.relation.windows)}
+        """Record that a rule is unmeasured, in every scope and in the whole table."""
+        self.output.measurements |= self.plan.unmeasured_everywhere(rule, reason)
 
     def record_error(self, rule: Rule, error: Exception) -> None:
         """Record that a rule is unmeasured because its SQL failed or was rejected."""
         description = describe_error(error, self._has_classified_fields)
         self.record_unmeasured(rule, Unmeasured(f"the rule could not be measured: {description}"))
 
-    def scan(self, aggregates: Sequence[RuleAggregate], wrap_rows: Callable[[str], str] | None = None) -> None:
+    def scan(self, aggregates: Sequence[RuleAggregate], wrap_rows: _WrapRows = lambda rows: rows) -> None:
         """Measure rules in as few queries as is quickest. `wrap_rows` may add columns to the subquery that is scanned.
 
         If a shared query fails although the data is readable, each of its rules is tried alone, so that only the
@@ -93,13 +96,15 @@ class Scanner:
         """
         to_scan = []
         for aggregate in aggregates:
-            if aggregate.predicate == "FALSE":
+            if aggregate.predicate == "FALSE" or not self._needs_scan(aggregate.rule):
                 self._record_counts(aggregate.rule, {}, [])
-            elif self.windows_for(aggregate.rule):
+            else:
                 to_scan.append(aggregate)
         for rows, shared in self._plan_passes(to_scan):
             try:
-                self._run_pass(shared, wrap_rows(rows) if wrap_rows else rows)
+                self._run_pass(shared, wrap_rows(rows))
+                for aggregate in shared if self.plan.with_row_ids else ():
+                    self._look_up_row_ids(aggregate, wrap_rows)
             except duckdb.Error as error:
                 self._raise_if_data_is_damaged(error)
                 if len(shared) == 1:
@@ -108,11 +113,26 @@ class Scanner:
                     for aggregate in shared:
                         self.scan([aggregate], wrap_rows)
 
-    def count_violations(self, rule: Rule, violating_rows: str, sample_values: dict[str, str]) -> None:
-        """Measure a rule from a subquery that holds each violating row once."""
-        first_samples = f"min({samples.sample_struct_sql(sample_values.values())}, {MAX_SAMPLES})"
-        by_window = self._aggregate_by_window(["count(*)", first_samples], violating_rows)
-        self._record_counts(rule, by_window, list(sample_values))
+    def count_violations(
+        self, rule: Rule, violating_rows: str, sample_values: dict[str, str], id_texts: Sequence[str], bucket: str
+    ) -> None:
+        """Measure a rule from a subquery of its violations, where only a row's first has `FIRST_OF_ROW` set.
+
+        `id_texts` is the SQL of what a violation's id is made of, and `bucket` that of a time bucket of its window.
+        """
+        counts_elsewhere = self.plan.counts_elsewhere(rule)
+        is_elsewhere = f"{FIRST_OF_ROW} AND {WINDOW} = {NOT_ASKED}" if counts_elsewhere else "FALSE"
+        expressions = [
+            *_count_and_sample_sql(FIRST_OF_ROW, samples.sample_struct_sql(sample_values.values())),
+            row_ids.lowest_ids_sql(id_texts if self.plan.with_row_ids else ()),
+            f"histogram(CASE WHEN {is_elsewhere} THEN {bucket} END)",
+        ]
+        by_scope = self._aggregate_by_scope(expressions, violating_rows)
+        self._record_counts(rule, {index: values[:2] for index, values in by_scope.items()}, list(sample_values))
+        self._record_row_ids(rule, {index: [ids] for index, (_, _, ids, _) in by_scope.items()})
+        if counts_elsewhere and self.plan.timeline:
+            by_bucket = by_scope[NOT_ASKED][-1] if NOT_ASKED in by_scope else {}
+            self.output.violations_elsewhere[rule.id] = self.plan.timeline.sum_by_window(by_bucket)
 
     def add_primary_keys_to_samples(self) -> None:
         """Give the samples that `scan` has found so far their rows' primary keys.
@@ -128,6 +148,13 @@ class Scanner:
         if primary_keys := samples.read_primary_keys(self.relation, positions):
             measurements |= {key: samples.with_primary_keys(count, primary_keys) for key, count in counts.items()}
 
+    def _needs_scan(self, rule: Rule) -> bool:
+        """Return whether a rule has rows to look at. An empty closed window counts, as it still shows broken SQL."""
+        return any(
+            index is None or index < len(self.plan.windows) or self.output.row_counts[scope]
+            for scope, index in self.scopes_for(rule).items()
+        )
+
     def _plan_passes(self, aggregates: Sequence[RuleAggregate]) -> Iterator[tuple[str, list[RuleAggregate]]]:
         """Yield a subquery and the aggregates to compute over it, for each pass. One column's rules stay together."""
         by_rows: dict[str, dict[FieldPath, list[RuleAggregate]]] = defaultdict(lambda: defaultdict(list))
@@ -142,7 +169,7 @@ class Scanner:
 
     def _is_worth_splitting(self, rule: Rule) -> bool:
         """Return whether a rule looks at so many rows that a pass for each column is quicker than one for all."""
-        rows = sum(self.output.row_counts[window_key] for window_key in self.windows_for(rule))
+        rows = sum(self.output.row_counts[scope] for scope in self.scopes_for(rule))
         return rows >= max(_MIN_ROWS_TO_SPLIT, _MIN_ROWS_PER_FILE_TO_SPLIT * self.relation.schema.files)
 
     def _run_pass(self, aggregates: Sequence[RuleAggregate], rows: str) -> None:
@@ -150,35 +177,72 @@ class Scanner:
         expressions = []
         for aggregate in aggregates:
             sample = samples.sample_struct_sql(aggregate.sample_values.values(), aggregate.preferred_samples)
-            # These use CASE, as FILTER clauses cost time that is quadratic in their number.
-            expressions.append(f"count(CASE WHEN {aggregate.predicate} THEN 1 END)")
-            expressions.append(f"min(CASE WHEN {aggregate.predicate} THEN {sample} END, {MAX_SAMPLES})")
+            expressions += _count_and_sample_sql(aggregate.predicate, sample)
         breaks_any = " OR ".join(f"({aggregate.predicate})" for aggregate in aggregates)
-        by_window = self._aggregate_by_window(expressions, f"{rows} WHERE {breaks_any}")
+        by_scope = self._aggregate_by_scope(expressions, f"{rows} WHERE {breaks_any}")
         for position, aggregate in enumerate(aggregates):
             own_columns = slice(2 * position, 2 * position + 2)
-            own_values: _RowsByWindow = {index: values[own_columns] for index, values in by_window.items()}
+            own_values: _RowsByScope = {index: values[own_columns] for index, values in by_scope.items()}
             rule = aggregate.rule
             self._record_counts(rule, own_values, list(aggregate.sample_values))
-            self._awaiting_primary_keys += [(rule.id, window_key) for window_key in self.windows_for(rule)]
+            self._awaiting_primary_keys += [(rule.id, scope) for scope in self.scopes_for(rule)]
 
-    def _aggregate_by_window(self, expressions: Iterable[str], rows: str) -> _RowsByWindow:
-        """Compute aggregate expressions for each window that has any of these rows."""
+    def _look_up_row_ids(self, aggregate: RuleAggregate, wrap_rows: _WrapRows) -> None:
+        """Give a rule's counts the ids of their bad rows, by reading again only the scopes that have any."""
+        rule = aggregate.rule
+        failing = [index for _, index, _ in self._failing_counts(rule)]
+        texts = row_ids.row_texts(self.relation, self.plan.identifying_paths, aggregate.sample_values)
+        if not (failing and texts):
+            return
+        indexes = tuple(index for index in failing if index is not None)
+        rows = wrap_rows(self.rows_in_scopes(indexes) if indexes else self.rows_for(rule))
+        by_scope = self._aggregate_by_scope([row_ids.lowest_ids_sql(texts)], f"{rows} WHERE {aggregate.predicate}")
+        self._record_row_ids(rule, by_scope)
+
+    def _failing_counts(self, rule: Rule) -> Iterator[tuple[Scope, int | None, ViolationCount]]:
+        """Yield each scope in which a rule was just found to have violations, with its index and its count."""
+        for scope, index in self.scopes_for(rule).items():
+            count = self.output.measurements[rule.id, scope]
+            if isinstance(count, ViolationCount) and count.violations:
+                yield scope, index, count
+
+    def _aggregate_by_scope(self, expressions: Iterable[str], rows: str) -> _RowsByScope:
+        """Compute aggregate expressions for each scope index that has any of these rows, but for `NOT_YET`."""
         query = f"SELECT {WINDOW}, {', '.join(expressions)} FROM {rows} GROUP BY {WINDOW}"
-        return {index: values for index, *values in self.relation.connection.execute(query).fetchall()}
+        found = self.relation.connection.execute(query).fetchall()
+        return {index: values for index, *values in found if index != NOT_YET}
 
-    def _record_counts(self, rule: Rule, by_window: _RowsByWindow, sample_names: list[str]) -> None:
-        """Record a rule's measurements, from its number of violations and its sample structs in each window."""
-        for window_key, window_index in self.windows_for(rule).items():
-            groups = list(by_window.values()) if window_index is None else [by_window.get(window_index, (0, None))]
+    def _record_counts(self, rule: Rule, by_scope: _RowsByScope, sample_names: list[str]) -> None:
+        """Record a rule's measurements, from its number of violations and its sample structs in each scope."""
+        for scope, index in self.scopes_for(rule).items():
+            groups = _groups_in(by_scope, index)
             violations = sum(count for count, _ in groups)
             structs = [struct for _, first_samples in groups for struct in first_samples or ()]
-            self.output.measurements[rule.id, window_key] = samples.count_with_samples(
-                self.relation, violations, self.output.row_counts[window_key], structs, sample_names
+            self.output.measurements[rule.id, scope] = samples.count_with_samples(
+                self.relation, violations, self.output.row_counts[scope], structs, sample_names
             )
+
+    def _record_row_ids(self, rule: Rule, by_scope: _RowsByScope) -> None:
+        """Add to a rule's measurements the lowest ids of its bad rows in each scope."""
+        for scope, index, count in self._failing_counts(rule):
+            lowest = row_ids.merge_ids(ids for (ids,) in _groups_in(by_scope, index))
+            self.output.measurements[rule.id, scope] = replace(count, row_ids=lowest)
 
     def _raise_if_data_is_damaged(self, error: duckdb.Error) -> None:
         """Read the whole table, once, to tell damaged data from a broken rule. A timeout is always the rule's."""
         if not self._is_known_readable and not isinstance(error, duckdb.InterruptException):
             self.relation.verify_readable()
             self._is_known_readable = True
+
+
+def _count_and_sample_sql(predicate: str, sample: str) -> list[str]:
+    """Return aggregates for the number of rows that meet a predicate, and for the first of their samples."""
+    # These use CASE, as FILTER clauses cost time that is quadratic in their number.
+    return [f"count(CASE WHEN {predicate} THEN 1 END)", f"min(CASE WHEN {predicate} THEN {sample} END, {MAX_SAMPLES})"]
+
+
+def _groups_in(by_scope: _RowsByScope, index: int | None) -> list[Sequence[Any]]:
+    """Return the aggregates of one scope index if it has any, or with None, those of the whole table."""
+    if index is None:
+        return list(by_scope.values())
+    return [by_scope[index]] if index in by_scope else []

@@ -15,10 +15,12 @@ from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Table
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys, sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
+from contract_ops.engines.duckdb.other_windows import find_parts_elsewhere
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.duckdb.row_counts import count_rows_by_window
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
-from contract_ops.engines.pushdown import prunable_time_range
+from contract_ops.engines.interface import MeasureRequest
+from contract_ops.engines.pushdown import prunable_time_ranges
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.model.results import Window
@@ -36,15 +38,13 @@ def translate_read_errors(relation: Relation) -> Iterator[None]:
         raise unreadable_source_error(relation.source.origin, error) from None
 
 
-def open_and_count(
-    catalog: Catalog, table: Table, rules: Sequence[Rule], windows: Sequence[Window]
-) -> tuple[Relation, WindowRowCounts]:
-    """Open a table, assign its rows to windows if it has a time column, and count them. Raises SourceError."""
+def open_and_count(catalog: Catalog, table: Table, request: MeasureRequest) -> tuple[Relation, WindowRowCounts]:
+    """Open a table, assign its rows to scopes if it has a time column, and count them. Raises SourceError."""
     relation = catalog.open(table)
-    window_spec = catalog.contract.window
-    if window_spec and windows and (time_column := window_spec.time_column_of(table)):
-        prunable = prunable_time_range(relation.time_column, rules, windows) if relation.time_column else None
-        relation.assign_windows(window_spec, time_column.field_path, windows, prunable)
+    if timeline := request.timeline_of(table):
+        time_column = relation.time_column
+        prunable = prunable_time_ranges(time_column, request.rules_of(table), timeline) if time_column else []
+        relation.assign_scopes(timeline, prunable)
     with translate_read_errors(relation):
         return relation, count_rows_by_window(relation)
 
@@ -72,6 +72,7 @@ class TableRun:
         )
         self.scanner = Scanner(relation, row_counts, plan, has_classified_fields)
         self.relations_read = [relation]  # and every table that its rules refer to
+        self.parts_elsewhere: dict[Window, set[int]] = {}  # for `ScanPlan.complete`
         self._conditions: list[RuleAggregate] = []
         self._queries: list[tuple[Rule, list[Relation]]] = []  # each SQL rule, with the other tables that it reads
 
@@ -89,6 +90,7 @@ class TableRun:
                 with self._isolate_errors(rule):
                     self._measure_or_queue(rule, now)
             self.scanner.add_primary_keys_to_samples()
+            self.parts_elsewhere = find_parts_elsewhere(self.relation, self.plan)
 
     def measure_custom_sql(self) -> None:
         """Measure the queued conditions and queries. The caller locks the sandbox first."""

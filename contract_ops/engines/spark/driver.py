@@ -9,11 +9,12 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.contracts.variables import CONTRACT_VARIABLE_PREFIX
+from contract_ops.engines.duckdb.row_ids import merge_ids
 from contract_ops.engines.foreign_keys import ForeignKeyResolver
 from contract_ops.engines.interface import Engine, MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
@@ -22,7 +23,7 @@ from contract_ops.engines.spark import jobs, tasks
 from contract_ops.engines.spark.merging import MergedSchema
 from contract_ops.engines.spark.session import get_session, translate_spark_errors
 from contract_ops.engines.spark.tasks import FileSplit, SplitMeasurements, TaskPlan
-from contract_ops.model.measurements import Measurements, TableMeasurements, Unmeasured, WindowKey
+from contract_ops.model.measurements import Measurements, Scope, TableMeasurements, Unmeasured
 from contract_ops.rules.rule import MeasureKind, Rule
 from contract_ops.sources.files.partition_pruning import early_partition_times
 from contract_ops.sources.model import FileListing, SourceFile
@@ -91,12 +92,12 @@ class _ClusterRun:
         spark = get_session(self._master)
         with translate_spark_errors(), jobs.run_tasks(spark, tasks.measure_split, splits, task_plan) as (results, keys):
             _record_split_measurements(output, merged, results)
-            for rule, summary_rows in _find_key_violations(spark, plan, keys, parents).items():
-                _record_key_violations(output, plan, merged, rule, summary_rows)
+            for rule, violations in _find_key_violations(spark, plan, keys, parents).items():
+                _record_key_violations(output, plan, merged, rule, violations)
             _record_profiles(output, plan, results, keys)
         for rule, reason in unmeasured.items():
-            output.measurements |= {(rule.id, window_key): reason for window_key in (None, *plan.windows)}
-        plan.complete(output)
+            output.measurements |= plan.unmeasured_everywhere(rule, reason)
+        plan.complete(output, merged.merge_parts_elsewhere([result.parts_elsewhere for result in results]))
         return output
 
     def _survey(self, request: MeasureRequest, table: Table) -> _SurveyedTable:
@@ -137,7 +138,7 @@ class _ClusterRun:
         request = self._request
         if contract is not request.contract:
             location = self._foreign_keys.location_of(contract)
-            request = replace(request, contract=contract, location=location, rules=(), windows=())
+            request = replace(request, contract=contract, location=location, rules=(), windows=(), open_windows=())
         splits, merged = self._survey(request, table)
         if unreadable := unreadable_field_reason(merged.schema, targets):
             raise ValueError(unreadable.reason)
@@ -169,7 +170,7 @@ def _with_agreed_settings(request: MeasureRequest, merged: MergedSchema) -> Meas
 def _make_splits(request: MeasureRequest, table: Table, listing: FileListing) -> list[FileSplit]:
     """Divide a table's files among tasks, each with a copy of the request without what only the driver needs."""
     task_location = replace(request.location, batches=None, server_error=None)
-    task_request = replace(request, window_cache=None, location=task_location)
+    task_request = replace(request, window_cache={} if request.has_history else None, location=task_location)
     variables = {name: value for name, value in os.environ.items() if name.startswith(CONTRACT_VARIABLE_PREFIX)}
     groups = _group_files(listing.files, _find_prunable_files(request, table, listing))
     return [
@@ -180,7 +181,7 @@ def _make_splits(request: MeasureRequest, table: Table, listing: FileListing) ->
 
 def _find_prunable_files(request: MeasureRequest, table: Table, listing: FileListing) -> Collection[SourceFile]:
     """Return the files whose partition folders show that they are too old for the source to read."""
-    selection = plan_selection(request.contract, table, request.rules, request.windows)
+    selection = plan_selection(request.contract, table, request.rules, request.windows, request.has_history)
     if selection.early_row_columns or listing.format == "parquet":
         return ()
     server = request.location.server
@@ -215,39 +216,45 @@ def _record_split_measurements(
 ) -> None:
     """Merge and record the measurements that each task made on its own."""
     for key in dict.fromkeys(key for result in results for key in result.measurements):
-        _, window_key = key
+        _, scope = key
         by_split = [result.measurements[key] for result in results if key in result.measurements]
-        output.measurements[key] = merged.merge_measurements(by_split, output.row_counts[window_key])
+        output.measurements[key] = merged.merge_measurements(by_split, output.row_counts[scope])
 
 
 def _find_key_violations(
     spark: SparkSession, plan: ScanPlan, keys: DataFrame, parents: Mapping[Rule, _ParentTable]
-) -> dict[Rule, list[Any]]:
-    """Compare keys across splits, and return the summary rows of each unique key and foreign key."""
-    unique_keys = {index: rule for index, rule in enumerate(plan.rules) if rule.kind is MeasureKind.KEY}
-    duplicates = jobs.find_duplicates(keys, list(unique_keys)) if unique_keys else []
-    violations = {rule: [row for row in duplicates if row["rule"] == index] for index, rule in unique_keys.items()}
+) -> dict[Rule, jobs.KeyViolations]:
+    """Compare keys across splits, and return the violations of each unique key and foreign key."""
+    violations = {}
+    if unique_keys := {index: rule for index, rule in enumerate(plan.rules) if rule.kind is MeasureKind.KEY}:
+        duplicates = jobs.find_duplicates(keys, list(unique_keys), plan.has_history)
+        violations = {rule: duplicates.of_rule(index) for index, rule in unique_keys.items()}
     for rule, parent in parents.items():
         index = plan.rules.index(rule)
         arguments = (index, rule.key_paths, parent.targets)
         with jobs.run_tasks(spark, tasks.list_target_keys, parent.splits, *arguments) as (_, target_keys):
-            violations[rule] = jobs.find_orphans(keys, index, target_keys)
+            violations[rule] = jobs.find_orphans(keys, index, target_keys, plan.has_history)
     return violations
 
 
 def _record_key_violations(
-    output: TableMeasurements, plan: ScanPlan, merged: MergedSchema, rule: Rule, summary_rows: Sequence[Any]
+    output: TableMeasurements, plan: ScanPlan, merged: MergedSchema, rule: Rule, violations: jobs.KeyViolations
 ) -> None:
-    """Record the measurements of a unique key or a foreign key, from its summary rows."""
+    """Record the measurements of a unique key or a foreign key."""
     sample_names = [field_path[-1].path for field_path in rule.key_paths if not field_path[-1].contains_classified]
-    by_window: dict[WindowKey, Sequence[Any]] = {None: summary_rows}
+    indexes: dict[Scope, int | None] = {None: None}
     if rule.windowed:
-        by_window = {
-            window: [row for row in summary_rows if row["window"] == index] for index, window in enumerate(plan.windows)
-        }
-    for window_key, rows in by_window.items():
-        count = merged.count_key_violations(rows, sample_names, output.row_counts[window_key])
-        output.measurements[rule.id, window_key] = count
+        indexes = {scope: index for index, scope in enumerate(plan.scopes)}
+    for scope, index in indexes.items():
+        first_rows = [row for row in violations.first_rows if index in (None, row["window"])]
+        count = merged.count_key_violations(first_rows, sample_names, output.row_counts[scope])
+        if plan.with_row_ids and sample_names:
+            row_ids = merge_ids(row["ids"] for row in violations.row_ids if index in (None, row["window"]))
+            count = replace(count, row_ids=row_ids)
+        output.measurements[rule.id, scope] = count
+    if plan.timeline and plan.counts_elsewhere(rule):
+        by_bucket = {row["time_order"]: row["count"] for row in violations.elsewhere}
+        output.violations_elsewhere[rule.id] = plan.timeline.sum_by_window(by_bucket)
 
 
 def _record_profiles(

@@ -5,13 +5,15 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
 from contract_ops.common.errors import SourceError
+from contract_ops.engines.duckdb.row_ids import ID_HEX_DIGITS
 from contract_ops.engines.spark.tasks import KEY_COLUMNS, ROW_HASH_RULE, FileSplit, TaskOutput
-from contract_ops.model.measurements import MAX_SAMPLES
+from contract_ops.engines.timeline import NOT_ASKED
+from contract_ops.model.measurements import MAX_ROW_IDS, MAX_SAMPLES
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row, SparkSession
@@ -26,6 +28,18 @@ _ARROW_TYPES = {
     "binary": pa.binary(),
 }
 _POSITION_COLUMNS = ("part", "split", "file", "row", "own_part")  # these order rows as one machine would
+
+
+class KeyViolations(NamedTuple):
+    """What the driver collects of the violations of some keys. Every row has the index of its `rule`."""
+
+    first_rows: list[Row]  # the first few violating rows of each `window`, each with the `count` of them all
+    row_ids: list[Row]  # the lowest `ids` of each `window`
+    elsewhere: list[Row]  # the `count` for each `time_order` of the windows that were not asked for
+
+    def of_rule(self, rule_index: int) -> KeyViolations:
+        """Return the part that is about one rule."""
+        return KeyViolations(*([row for row in rows if row["rule"] == rule_index] for rows in self))
 
 
 @contextmanager
@@ -61,19 +75,20 @@ def run_tasks(
         output.unpersist()
 
 
-def find_duplicates(keys: DataFrame, rule_indexes: Sequence[int]) -> list[Row]:
-    """Summarize the rows that repeat an earlier row's key, by window and then by position, or that have no key."""
+def find_duplicates(keys: DataFrame, rule_indexes: Sequence[int], has_history: bool) -> KeyViolations:
+    """Summarize the rows that repeat an earlier row's key, by scope and then by position, or that have no key."""
     from pyspark.sql import Window, functions
 
     keys = keys.where(keys["rule"].isin(*rule_indexes))
-    nth = functions.row_number().over(Window.partitionBy("rule", "key").orderBy("window", *_POSITION_COLUMNS))
+    nth = functions.row_number().over(Window.partitionBy("rule", "key").orderBy("time_order", *_POSITION_COLUMNS))
     duplicates = keys.where("key IS NOT NULL").withColumn("nth", nth).where("nth > 1").drop("nth")
-    return _summarize(duplicates.unionByName(keys.where("key IS NULL")))
+    return _summarize(duplicates.unionByName(keys.where("key IS NULL")), has_history)
 
 
-def find_orphans(keys: DataFrame, rule_index: int, target_keys: DataFrame) -> list[Row]:
+def find_orphans(keys: DataFrame, rule_index: int, target_keys: DataFrame, has_history: bool) -> KeyViolations:
     """Summarize the rows whose foreign key is not among the target keys."""
-    return _summarize(keys.where(f"rule = {rule_index}").join(target_keys.select("key").distinct(), "key", "left_anti"))
+    orphans = keys.where(f"rule = {rule_index}").join(target_keys.select("key").distinct(), "key", "left_anti")
+    return _summarize(orphans, has_history)
 
 
 def count_duplicate_rows(keys: DataFrame) -> dict[int, int]:
@@ -105,8 +120,41 @@ def _encode_output(split_index: int, output: TaskOutput) -> Iterator[Any]:
     yield pa.RecordBatch.from_pylist([{"split": split_index, "result": pickled}], schema)
 
 
-def _summarize(violations: DataFrame) -> list[Row]:
-    """Collect the first few violating rows of each rule and window, each with the `count` of them all.
+def _summarize(violations: DataFrame, has_history: bool) -> KeyViolations:
+    """Collect what the driver needs of some violations. Without any, or without a history, that takes one job."""
+    from pyspark import StorageLevel
+
+    if not has_history:
+        return KeyViolations(_collect_first_rows(violations), [], [])
+    violations.persist(StorageLevel.DISK_ONLY)
+    try:
+        first_rows = _collect_first_rows(violations)
+        row_ids = _collect_row_ids(violations) if first_rows else []
+        has_any_elsewhere = any(row["window"] == NOT_ASKED for row in first_rows)
+        return KeyViolations(first_rows, row_ids, _count_elsewhere(violations) if has_any_elsewhere else [])
+    finally:
+        violations.unpersist()
+
+
+def _collect_row_ids(violations: DataFrame) -> list[Row]:
+    """Collect the lowest distinct ids of each rule and scope, which are those that `row_ids` makes in DuckDB."""
+    from pyspark.sql import Window, functions
+
+    row_id = f"CAST(conv(substr(md5(coalesce(id_text, key)), 1, {ID_HEX_DIGITS}), 16, 10) AS LONG) AS id"
+    ids = violations.selectExpr("rule", "window", row_id).distinct()
+    nth = functions.row_number().over(Window.partitionBy("rule", "window").orderBy("id"))
+    lowest = ids.withColumn("nth", nth).where(f"nth <= {MAX_ROW_IDS}")
+    return lowest.groupBy("rule", "window").agg(functions.collect_list("id").alias("ids")).collect()
+
+
+def _count_elsewhere(violations: DataFrame) -> list[Row]:
+    """Count each rule's violating rows in each time bucket of the windows that were not asked for."""
+    rows = violations.where(violations["window"] == NOT_ASKED).select("rule", "time_order", *_POSITION_COLUMNS)
+    return rows.distinct().groupBy("rule", "time_order").count().collect()
+
+
+def _collect_first_rows(violations: DataFrame) -> list[Row]:
+    """Collect the first few violating rows of each rule and scope, each with the `count` of them all.
 
     A row counts once, however many of its keys are in violation.
     """

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from contract_ops.contracts.model import Table, iter_field_paths
+from contract_ops.engines.duckdb.row_ids import merge_ids
 from contract_ops.engines.duckdb.samples import name_sample_values
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.spark.tasks import SplitSurvey
@@ -22,7 +23,7 @@ from contract_ops.model.measurements import (
     Unmeasured,
     ViolationCount,
 )
-from contract_ops.model.results import Sample
+from contract_ops.model.results import Sample, Window
 from contract_ops.sources.model import MAX_MALFORMED_SAMPLES
 
 _SETTING_NAMES_IN_CONTRACTS = {"decimal": "decimal", "day_first": "dayFirst"}
@@ -66,8 +67,16 @@ class MergedSchema:
         counts = [measurement for measurement in by_split if isinstance(measurement, ViolationCount)]
         return self._merge_counts(counts, rows)
 
+    def merge_parts_elsewhere(self, by_split: Sequence[Mapping[Window, set[int]]]) -> dict[Window, set[int]]:
+        """Return the parts of the whole table that have rows in each window, from those of each split."""
+        merged: dict[Window, set[int]] = {}
+        for part_numbers, parts_by_window in zip(self.part_numbers, by_split, strict=True):
+            for window, parts in parts_by_window.items():
+                merged.setdefault(window, set()).update(part_numbers[part] for part in parts)
+        return merged
+
     def count_key_violations(self, summary_rows: Iterable[Any], sample_names: list[str], rows: int) -> ViolationCount:
-        """Return a key's measurement, from the rows that `jobs.find_duplicates` or `jobs.find_orphans` gave for it."""
+        """Return a key's measurement, from the `first_rows` of its `jobs.KeyViolations`."""
         violations_by_window = {}
         samples = {}
         for row in summary_rows:
@@ -80,12 +89,14 @@ class MergedSchema:
         return ViolationCount(sum(violations_by_window.values()), rows, _first_samples(samples))
 
     def _merge_counts(self, by_split: Sequence[ViolationCount], rows: int) -> ViolationCount:
-        """Add up the splits' violations, and keep the first of all their samples."""
+        """Add up the splits' violations, and keep the first of all their samples and the lowest of their ids."""
         samples = {}
         for split, count in enumerate(by_split):
             for (rank, part, file, row), sample in zip(count.sample_order, count.samples, strict=True):
                 samples[rank, self.part_numbers[split][part], split, file, row] = sample
-        return ViolationCount(sum(count.violations for count in by_split), rows, _first_samples(samples))
+        violations = sum(count.violations for count in by_split)
+        row_ids = merge_ids(count.row_ids for count in by_split)
+        return ViolationCount(violations, rows, _first_samples(samples), row_ids=row_ids)
 
     def _merge_schemas(self, table: Table, parts: int) -> ObservedSchema:
         """Return the schema of the whole table."""
@@ -113,6 +124,8 @@ class MergedSchema:
         for part_numbers, survey in zip(self.part_numbers, self._surveys, strict=True):
             merged.rows += survey.row_counts.rows
             merged.rows_before += survey.row_counts.rows_before
+            merged.has_uncounted_rows |= survey.row_counts.has_uncounted_rows
+            merged.timeless_rows += survey.row_counts.timeless_rows
             merged.by_file += [replace(count, part=part_numbers[count.part]) for count in survey.row_counts.by_file]
         return merged
 

@@ -13,19 +13,23 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from contract_ops.common import sql
-from contract_ops.contracts.model import NUMERIC_TYPES, FieldPath, Table
+from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.engines.duckdb.catalog import Catalog
-from contract_ops.engines.duckdb.keys import KeyRows, can_compare_as_values, select_keys
+from contract_ops.engines.duckdb.keys import KeyRows, can_compare_as_values, claim_order_sql, select_keys
 from contract_ops.engines.duckdb.measure import open_catalog, run_sandboxed
+from contract_ops.engines.duckdb.other_windows import time_order_sql
 from contract_ops.engines.duckdb.profiling.profiler import Profiler, WindowAccumulator
 from contract_ops.engines.duckdb.relation import FILE, PART, ROW, WINDOW, Relation
+from contract_ops.engines.duckdb.row_ids import joined_texts_sql, value_text_sql
 from contract_ops.engines.duckdb.samples import sample_texts_sql
 from contract_ops.engines.duckdb.scan import Scanner
 from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, translate_read_errors
 from contract_ops.engines.interface import MeasureRequest
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan
-from contract_ops.model.measurements import Measurement, ObservedSchema, WindowKey
+from contract_ops.engines.timeline import NOT_YET
+from contract_ops.model.measurements import Measurement, ObservedSchema, Scope, WindowKey
+from contract_ops.model.results import Window
 from contract_ops.rules.rule import MeasureKind, Rule
 from contract_ops.sources.model import FileListing, SourcePart
 from contract_ops.sources.registry import raise_if_changed
@@ -34,7 +38,9 @@ from contract_ops.sources.registry import raise_if_changed
 KEY_COLUMNS = {
     "rule": "int",  # an index into the scan plan's rules
     "key": "string",
-    "window": "int",
+    "id_text": "string",  # what the id of a violation is made of, where that differs from the key
+    "window": "int",  # the scope index
+    "time_order": "long",  # as `time_order_sql` gives it
     "part": "int",  # numbered across the table
     "split": "int",
     "own_part": "int",  # numbered within the split
@@ -66,8 +72,7 @@ class FileSplit:
         with open_catalog(self.request) as catalog:
             catalog.connection.execute(f"SET threads = {cores}")
             catalog.listings = {self.table: self.listing}
-            rules = self.request.rules_of(self.table)
-            relation, row_counts = open_and_count(catalog, self.table, rules, self.request.windows)
+            relation, row_counts = open_and_count(catalog, self.table, self.request)
             with translate_read_errors(relation):
                 yield catalog, relation, row_counts
             raise_if_changed(relation.source)
@@ -97,8 +102,9 @@ class TaskPlan:
 class SplitMeasurements:
     """What the second round can count within one split."""
 
-    measurements: dict[tuple[str, WindowKey], Measurement]
+    measurements: dict[tuple[str, Scope], Measurement]
     accumulators: dict[WindowKey, WindowAccumulator]
+    parts_elsewhere: dict[Window, set[int]]  # for `ScanPlan.complete`, but numbered within the split
 
 
 class _KeyQuery(NamedTuple):
@@ -108,6 +114,8 @@ class _KeyQuery(NamedTuple):
     key: str
     sample_values: list[str]
     rows: str
+    time_order: str = "NULL"
+    id_texts: Sequence[str] = ()
 
 
 def survey_split(split: FileSplit, cores: int) -> TaskOutput:
@@ -141,7 +149,7 @@ def measure_split(split: FileSplit, cores: int, task_plan: TaskPlan) -> TaskOutp
             yield from _read_keys(relation, split.index, task_plan.part_numbers[split.index], query)
         with run_sandboxed(catalog, [run], request.sql_timeout):
             run.measure_custom_sql()
-        return SplitMeasurements(run.scanner.output.measurements, accumulators)
+        return SplitMeasurements(run.scanner.output.measurements, accumulators, run.parts_elsewhere)
 
 
 def list_target_keys(
@@ -163,53 +171,55 @@ def _key_queries(scanner: Scanner, task_plan: TaskPlan) -> Iterator[_KeyQuery]:
     """Yield a query for each unique key, and for each foreign key that can be followed."""
     for rule_index, rule in enumerate(task_plan.scan_plan.rules):
         if rule.kind is MeasureKind.KEY:
-            yield _unique_key_query(rule_index, rule, select_keys(scanner.relation, rule.key_paths))
+            yield _unique_key_query(scanner, rule_index, rule)
         elif rule in task_plan.foreign_key_targets:
-            keys = select_keys(scanner.relation, rule.key_paths, scanner.rows_for(rule))
-            yield _foreign_key_query(rule_index, rule, keys, task_plan.foreign_key_targets[rule])
+            yield _foreign_key_query(scanner, rule_index, rule, task_plan.foreign_key_targets[rule])
 
 
-def _unique_key_query(rule_index: int, rule: Rule, keys: KeyRows) -> _KeyQuery:
+def _unique_key_query(scanner: Scanner, rule_index: int, rule: Rule) -> _KeyQuery:
     """Return the query for a unique or primary key. A row that lacks its primary key gives a null."""
+    keys = select_keys(scanner.relation, rule.key_paths)
     comparable = keys.comparable_predicate(rule)
     wanted = f"{comparable} OR {keys.missing_predicate(rule)}" if rule.name == "primaryKey" else comparable
-    key = f"CASE WHEN {comparable} THEN {_key_text_sql(keys, rule.key_paths, rule.key_paths)} END"
-    return _KeyQuery(rule_index, key, [text for _, text in keys.sample_values(rule)], f"{keys.sql} WHERE {wanted}")
+    return _KeyQuery(
+        rule_index,
+        key=f"CASE WHEN {comparable} THEN {_key_text_sql(keys, rule.key_paths, rule.key_paths)} END",
+        sample_values=[text for _, text in keys.sample_values(rule)],
+        rows=f"{keys.sql} WHERE ({wanted}) AND {WINDOW} <> {NOT_YET}",
+        time_order=claim_order_sql(scanner, rule, keys),
+        id_texts=keys.id_texts(rule) if scanner.plan.with_row_ids else (),
+    )
 
 
-def _foreign_key_query(rule_index: int, rule: Rule, keys: KeyRows, targets: Sequence[FieldPath]) -> _KeyQuery:
+def _foreign_key_query(scanner: Scanner, rule_index: int, rule: Rule, targets: Sequence[FieldPath]) -> _KeyQuery:
     """Return the query for a foreign key. A key with a null in any field refers to nothing, and is left out."""
-    key = _key_text_sql(keys, rule.key_paths, targets)
-    rows = f"{keys.sql} WHERE {keys.complete_predicate()}"
-    return _KeyQuery(rule_index, key, [text for _, text in keys.sample_values(rule)], rows)
+    keys = select_keys(scanner.relation, rule.key_paths, scanner.rows_for(rule))
+    return _KeyQuery(
+        rule_index,
+        key=_key_text_sql(keys, rule.key_paths, targets),
+        sample_values=[text for _, text in keys.sample_values(rule)],
+        rows=f"{keys.sql} WHERE {keys.complete_predicate()} AND {WINDOW} <> {NOT_YET}",
+        time_order=time_order_sql(scanner.relation),
+        id_texts=keys.id_texts(rule) if scanner.plan.with_row_ids else (),
+    )
 
 
 def _key_text_sql(keys: KeyRows, key_paths: Sequence[FieldPath], compared_with: Sequence[FieldPath]) -> str:
     """Return SQL for a key as text that is equal exactly where the values are, whichever types the splits use."""
-    texts = []
-    for cell, value, field_path, other in zip(keys.cells, keys.values, key_paths, compared_with, strict=True):
-        if not can_compare_as_values(field_path, other):
-            texts.append(cell.raw)
-        elif field_path[-1].type in NUMERIC_TYPES:
-            texts.append(_canonical_number_sql(value))
-        else:
-            texts.append(f"CAST({value} AS VARCHAR)")
-    return f"CAST(to_json([{', '.join(texts)}]) AS VARCHAR)"
-
-
-def _canonical_number_sql(value: str) -> str:
-    """Return SQL for a number as text with no trailing zeros or signed zero, and no exponent if a decimal holds it."""
-    text = f"CAST({value} AS VARCHAR)"
-    as_decimal = f"CAST(coalesce(try_cast({text} AS DECIMAL(38, 18)), 0) AS VARCHAR)"
-    can_drop_exponent = f"contains({text}, 'e') AND CAST({as_decimal} AS DOUBLE) = {value}"
-    digits = f"CASE WHEN {value} = 0 THEN '0' WHEN {can_drop_exponent} THEN {as_decimal} ELSE {text} END"
-    return rf"regexp_replace({digits}, '\.0*$|(\.[0-9]*[1-9])0+$', '\1')"
+    texts = [
+        value_text_sql(field_path[-1], value) if can_compare_as_values(field_path, other) else cell.raw
+        for cell, value, field_path, other in zip(keys.cells, keys.values, key_paths, compared_with, strict=True)
+    ]
+    return joined_texts_sql(texts)
 
 
 def _read_keys(relation: Relation, split_index: int, part_numbers: Sequence[int], query: _KeyQuery) -> Iterator[Any]:
     """Run a key query, and yield its rows as Arrow batches with the `KEY_COLUMNS`."""
+    id_text = f"nullif({joined_texts_sql(query.id_texts)}, {query.key})" if query.id_texts else "NULL"
     select = f"""SELECT CAST({query.rule_index} AS INTEGER) AS rule, {query.key} AS key,
-            CAST({WINDOW} AS INTEGER) AS "window", CAST({sql.array(part_numbers)}[{PART} + 1] AS INTEGER) AS part,
+            CAST({id_text} AS VARCHAR) AS id_text, CAST({WINDOW} AS INTEGER) AS "window",
+            CAST({query.time_order} AS BIGINT) AS time_order,
+            CAST({sql.array(part_numbers)}[{PART} + 1] AS INTEGER) AS part,
             CAST({split_index} AS INTEGER) AS split, CAST({PART} AS INTEGER) AS own_part,
             CAST({FILE} AS BIGINT) AS file, CAST({ROW} AS BIGINT) AS "row",
             {sample_texts_sql(query.sample_values)} AS "sample"

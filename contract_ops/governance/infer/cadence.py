@@ -11,6 +11,7 @@ from contract_ops.common import sql
 from contract_ops.contracts.durations import parse_period
 from contract_ops.contracts.model import Field, ResolvedField, WindowSpec
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
+from contract_ops.engines.timeline import Timeline
 from contract_ops.governance.infer.headroom import HEADROOM_FACTOR
 from contract_ops.model.results import Window
 from contract_ops.rules.windows import windows_to_measure
@@ -90,7 +91,7 @@ def _try_period(relation: Relation, time_column: Field, period: str) -> Cadence 
     windows = [window for window in windows_to_measure(spec, max(newest, _EARLIEST_AS_OF), ()) if window.end > oldest]
     if len(windows) < MIN_WINDOWS:
         return None
-    relation.assign_windows(spec, (time_column,), windows)
+    relation.assign_scopes(Timeline(spec, (time_column,), windows))
     row_counts = _count_rows_by_window(relation, len(windows))
     if sum(map(bool, row_counts)) < _MIN_SHARE_OF_WINDOWS_WITH_ROWS * len(windows):
         return None

@@ -63,6 +63,7 @@ def read_listing(source: Source, table: Table, listing: FileListing, server: Ser
             _read_files(source, table, listing, pruner.kept_files, server)
             if pruner.was_safe(source):
                 source.origin += f" ({pluralize(pruned_count, 'file')} of earlier partitions not read)"
+                source.has_uncounted_rows = True
                 return
             source.discard_rows()
     _read_files(source, table, listing, listing.files, server)

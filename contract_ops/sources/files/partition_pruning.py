@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from contract_ops.common import sql
 from contract_ops.contracts.dateformat import ISO_8601
 from contract_ops.contracts.model import Table
-from contract_ops.sources.model import Selection, Source, SourceFile, normalize_name
+from contract_ops.sources.model import MIN_EARLY_TIME, Selection, Source, SourceFile, normalize_name
 
 _ISO_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _ISO_TIME = r"[T ](?:[01][0-9]|2[0-3]):[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?(?:Z|[+-](?:0[0-9]|1[0-4]):[0-5][0-9])?"
@@ -62,7 +62,7 @@ def early_partition_times(
         value = _time_partition(file, selection)
         if re.fullmatch(pattern, value) and value not in null_values:
             time = _parse_time(value)
-            if time and time < selection.start:
+            if time and MIN_EARLY_TIME <= time < selection.start:
                 early_times[file] = time
     return early_times
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from contract_ops.common import sql
 from contract_ops.common.errors import SourceError, require_extra
 from contract_ops.contracts.model import Server, Table
 from contract_ops.sources.lakehouse.common import bucket_access_options, find_local_path, read_with_retry
@@ -27,7 +26,7 @@ def read_delta(source: Source, table: Table, location: Location, server: Server 
         delta = _load_table(location, source.context.timeout)
 
         def scan(columns: list[str], time_filter: TimeFilter | None) -> Any:
-            predicate = _filter_sql(time_filter) if time_filter else None
+            predicate = time_filter.to_sql() if time_filter else None
             return pa.RecordBatchReader.from_stream(delta.scan(columns, predicate))
 
         spool_selected(source, table.physical_name, pa.schema(delta.schema().to_arrow()), scan)
@@ -52,10 +51,3 @@ def _load_table(location: Location, timeout: float) -> DeltaTable:
     except TableNotFoundError:
         remedy = "name the folder that holds _delta_log"
         raise SourceError(f"there is no Delta table at {location.origin}; {remedy}") from None
-
-
-def _filter_sql(time_filter: TimeFilter) -> str:
-    """Return a time filter as a SQL predicate. A row without a time is not early."""
-    column = sql.identifier(time_filter.column)
-    boundary = sql.literal(time_filter.boundary.isoformat())
-    return f"{column} < {boundary}" if time_filter.early else f"{column} >= {boundary} OR {column} IS NULL"

@@ -19,7 +19,7 @@ from contract_ops.sources.spool import TimeFilter, spool_selected
 with require_extra("Iceberg", "iceberg"):
     from pyiceberg.catalog import Catalog, load_catalog
     from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
-    from pyiceberg.expressions import AlwaysTrue, GreaterThanOrEqual, IsNull, LessThan, Or, Reference
+    from pyiceberg.expressions import AlwaysTrue, And, GreaterThanOrEqual, IsNull, LessThan, Or, Reference
     from pyiceberg.expressions.literals import literal
     from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
     from pyiceberg.table import StaticTable
@@ -123,6 +123,7 @@ def _filter_expression(time_filter: TimeFilter | None) -> Any:
         return AlwaysTrue()
     column = Reference(time_filter.column)
     boundary = literal(time_filter.boundary.isoformat())
+    floor = literal(time_filter.floor.isoformat())
     if time_filter.early:
-        return LessThan(term=column, value=boundary)
-    return Or(GreaterThanOrEqual(term=column, value=boundary), IsNull(term=column))
+        return And(GreaterThanOrEqual(term=column, value=floor), LessThan(term=column, value=boundary))
+    return Or(LessThan(term=column, value=floor), GreaterThanOrEqual(term=column, value=boundary), IsNull(term=column))

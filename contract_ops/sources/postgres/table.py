@@ -15,7 +15,7 @@ from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.model import Contract, Server, Table
 from contract_ops.sources.locations import server_setting
 from contract_ops.sources.model import Source
-from contract_ops.sources.postgres.columns import DESCRIBE_COLUMNS_SQL, EARLIEST_TIME_SQL, PostgresColumn
+from contract_ops.sources.postgres.columns import DESCRIBE_COLUMNS_SQL, PostgresColumn
 from contract_ops.sources.postgres.session import DRIVER_ERRORS, PostgresSession, connection_string, translate_error
 from contract_ops.sources.retry import TransientSourceError, with_retry
 from contract_ops.sources.spool import TimeFilter, spool_selected
@@ -121,11 +121,5 @@ def _copy_table(source: Source, session: PostgresSession, schema: str, name: str
 
 
 def _filter_sql(time_filter: TimeFilter | None) -> str:
-    """Return a time filter as a SQL condition. A null or minus infinity is in no window, and so is not early."""
-    if time_filter is None:
-        return "TRUE"
-    column = sql.identifier(time_filter.column)
-    boundary = sql.literal(time_filter.boundary.isoformat())
-    if time_filter.early:
-        return f"{column} < {boundary} AND {column} >= {EARLIEST_TIME_SQL}"
-    return f"{column} >= {boundary} OR {column} < {EARLIEST_TIME_SQL} OR {column} IS NULL"
+    """Return a time filter as a SQL condition, which without a filter keeps every row."""
+    return time_filter.to_sql() if time_filter else "TRUE"

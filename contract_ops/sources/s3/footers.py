@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from contract_ops.common import sql
-from contract_ops.sources.model import Selection, normalize_name
+from contract_ops.sources.model import MIN_EARLY_TIME, Selection, normalize_name
 
 ByteRange = tuple[int, int]  # [start, end)
 
@@ -20,10 +20,10 @@ MIN_GAP_BYTES = 256 * 1024  # less is downloaded faster than another request is 
 
 _NANOSECONDS_PER_DAY = 86_400 * 10**9
 _NANOSECONDS_BY_UNIT = {"milliseconds": 1_000_000, "microseconds": 1000, "nanoseconds": 1}
-# Values beyond the starts of these years, in microseconds since 1970, stand for the infinities.
-_YEAR_1_MICROSECONDS = -62_135_596_800_000_000
+_MIN_EARLY_MICROSECONDS = int(MIN_EARLY_TIME.timestamp()) * 10**6
+# Values beyond the start of this year, in microseconds since 1970, stand for infinity.
 _YEAR_9999_MICROSECONDS = 253_370_764_800_000_000
-_MINUS_INFINITY = -(2**63 - 1)  # which in nanoseconds lies between those years
+_MINUS_INFINITY = -(2**63 - 1)  # which in nanoseconds lies between those two times
 
 
 class NeededColumns(NamedTuple):
@@ -72,7 +72,7 @@ def read_footer(path: Path, selection: Selection) -> ParquetFooter | None:
 
 
 def _latest_time(metadata: Any, name: str, expects_dates: bool) -> datetime | None:
-    """Return a column's latest time, or None unless its statistics prove that every row has a finite time."""
+    """Return a column's latest time, or None unless its statistics prove that every row has a real time."""
     index = _scalar_column_index(metadata, name)
     if index is None:
         return None
@@ -83,7 +83,7 @@ def _latest_time(metadata: Any, name: str, expects_dates: bool) -> datetime | No
     lowest, highest = value_range
     earliest_microseconds = lowest * nanoseconds_per_unit // 1000
     latest_microseconds = highest * nanoseconds_per_unit // 1000
-    if lowest <= _MINUS_INFINITY or earliest_microseconds < _YEAR_1_MICROSECONDS:
+    if lowest <= _MINUS_INFINITY or earliest_microseconds < _MIN_EARLY_MICROSECONDS:
         return None
     return None if latest_microseconds > _YEAR_9999_MICROSECONDS else sql.from_microseconds(latest_microseconds)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from contract_ops import Monitor
+from contract_ops.common.settings import Settings
 from contract_ops.store.database import Store
 from contract_ops_tests.building import (
     DAILY,
@@ -25,6 +26,7 @@ from contract_ops_tests.building import (
     text,
     write_contract,
 )
+from contract_ops_tests.engines.measuring import comparable, measure, untidy_table
 
 pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.usefixtures("spark")]
 
@@ -129,3 +131,13 @@ def test_a_damaged_file_is_an_error_and_not_a_failure(cli):
     write_contract(field("n", "integer"), path="t/*.parquet")
     results = check_on_both_engines(cli)
     assert (results["source"]["status"], results["n.type"]["status"]) == ("error", "skip")
+
+
+def test_gaps_open_windows_old_violations_and_row_ids_are_the_same():
+    terms = untidy_table("Asia/Kolkata")
+    local, distributed = (
+        measure(terms, [MIDNIGHT - 4 * DAY], now=NOW + DAY, cache={}, settings=Settings(engine=engine))
+        for engine in ("duckdb", "spark")
+    )
+    assert all(local.violations_elsewhere.values())
+    assert comparable(distributed) == comparable(local)

@@ -132,9 +132,9 @@ class Profiler:
         self.window_keys: dict[int, WindowKey] = {0: None}
         self.rows_sql = self._relation.sql
         if plan.windows:
-            indexes = plan.windows_to_scan(None)
+            indexes = plan.scopes_to_scan(None)
             self.window_keys = {index: plan.windows[index] for index in indexes}
-            self.rows_sql = scanner.rows_in_windows(indexes)
+            self.rows_sql = scanner.rows_in_scopes(indexes)
 
     @property
     def row_hash_sql(self) -> str:
