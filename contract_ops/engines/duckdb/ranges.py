@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from itertools import pairwise
 from typing import TypeVar
 
 from contract_ops.common import sql
@@ -39,9 +40,11 @@ def outside_ranges_sql(value: str, ranges: Iterable[tuple[_Bound, _Bound]]) -> s
     widest = sorted(ranges, key=lambda bounds: bounds[1] - bounds[0])[-_MAX_RANGES:]
     if not widest:
         return "TRUE"
-    first, *inner, last = (sql.literal(edge) for bounds in sorted(widest) for edge in bounds)
-    between = [f"({value} >= {start} AND {value} < {end})" for start, end in zip(inner[::2], inner[1::2], strict=True)]
-    return f"({' OR '.join([f'{value} < {first}', *between, f'{value} >= {last}'])})"
+    ordered = sorted(widest)
+    tests = [f"{value} < {sql.literal(ordered[0][0])}", f"{value} >= {sql.literal(ordered[-1][1])}"]
+    for (_, end), (next_start, _) in pairwise(ordered):
+        tests.append(f"({value} >= {sql.literal(end)} AND {value} < {sql.literal(next_start)})")
+    return f"({' OR '.join(tests)})"
 
 
 def step_function_sql(value: str, steps: Mapping[_Bound, int], before_first: int) -> str:

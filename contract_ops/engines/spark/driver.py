@@ -228,7 +228,7 @@ def _find_key_violations(
     violations = {}
     if unique_keys := {index: rule for index, rule in enumerate(plan.rules) if rule.kind is MeasureKind.KEY}:
         duplicates = jobs.find_duplicates(keys, list(unique_keys), plan.has_history)
-        violations = {rule: duplicates.of_rule(index) for index, rule in unique_keys.items()}
+        violations = {rule: duplicates.where("rule", index) for index, rule in unique_keys.items()}
     for rule, parent in parents.items():
         index = plan.rules.index(rule)
         arguments = (index, rule.key_paths, parent.targets)
@@ -242,15 +242,13 @@ def _record_key_violations(
 ) -> None:
     """Record the measurements of a unique key or a foreign key."""
     sample_names = [field_path[-1].path for field_path in rule.key_paths if not field_path[-1].contains_classified]
-    indexes: dict[Scope, int | None] = {None: None}
+    by_scope: dict[Scope, jobs.KeyViolations] = {None: violations}
     if rule.windowed:
-        indexes = {scope: index for index, scope in enumerate(plan.scopes)}
-    for scope, index in indexes.items():
-        first_rows = [row for row in violations.first_rows if index in (None, row["window"])]
-        count = merged.count_key_violations(first_rows, sample_names, output.row_counts[scope])
-        if plan.with_row_ids and sample_names:
-            row_ids = merge_ids(row["ids"] for row in violations.row_ids if index in (None, row["window"]))
-            count = replace(count, row_ids=row_ids)
+        by_scope = {scope: violations.where("window", index) for index, scope in enumerate(plan.scopes)}
+    for scope, found in by_scope.items():
+        count = merged.count_key_violations(found.first_rows, sample_names, output.row_counts[scope])
+        if plan.with_row_ids and sample_names:  # a key that is wholly classified gives no ids
+            count = replace(count, row_ids=merge_ids(row["ids"] for row in found.row_ids))
         output.measurements[rule.id, scope] = count
     if plan.timeline and plan.counts_elsewhere(rule):
         by_bucket = {row["time_order"]: row["count"] for row in violations.elsewhere}

@@ -31,15 +31,15 @@ _POSITION_COLUMNS = ("part", "split", "file", "row", "own_part")  # these order 
 
 
 class KeyViolations(NamedTuple):
-    """What the driver collects of the violations of some keys. Every row has the index of its `rule`."""
+    """What the driver collects of the violations of some keys. Every row has a `rule` and a `window` index."""
 
     first_rows: list[Row]  # the first few violating rows of each `window`, each with the `count` of them all
     row_ids: list[Row]  # the lowest `ids` of each `window`
     elsewhere: list[Row]  # the `count` for each `time_order` of the windows that were not asked for
 
-    def of_rule(self, rule_index: int) -> KeyViolations:
-        """Return the part that is about one rule."""
-        return KeyViolations(*([row for row in rows if row["rule"] == rule_index] for rows in self))
+    def where(self, column: str, value: int) -> KeyViolations:
+        """Return the part that is about one `rule`, or about one `window`."""
+        return KeyViolations(*([row for row in rows if row[column] == value] for rows in self))
 
 
 @contextmanager
@@ -149,8 +149,9 @@ def _collect_row_ids(violations: DataFrame) -> list[Row]:
 
 def _count_elsewhere(violations: DataFrame) -> list[Row]:
     """Count each rule's violating rows in each time bucket of the windows that were not asked for."""
-    rows = violations.where(violations["window"] == NOT_ASKED).select("rule", "time_order", *_POSITION_COLUMNS)
-    return rows.distinct().groupBy("rule", "time_order").count().collect()
+    bucket = ("rule", "window", "time_order")
+    rows = violations.where(violations["window"] == NOT_ASKED).select(*bucket, *_POSITION_COLUMNS).distinct()
+    return rows.groupBy(*bucket).count().collect()
 
 
 def _collect_first_rows(violations: DataFrame) -> list[Row]:
