@@ -52,7 +52,9 @@ def comparable(measured):
         key: replace(value, sample_order=()) if isinstance(value, ViolationCount) else value
         for key, value in measured.measurements.items()
     }
-    return vars(replace(measured, schema=None, measurements=measurements))
+    profiles = {window: profile.to_bytes() for window, profile in measured.profiles.items()}
+    cached = {window: entry.cache_key for window, entry in measured.cached_windows.items()}
+    return vars(replace(measured, schema=None, measurements=measurements, profiles=profiles, cached_windows=cached))
 
 
 def untidy_table(zone="UTC"):
