@@ -5,7 +5,7 @@ This module reads the top level of the document. `tables`, `quality` and `slas` 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
@@ -146,31 +146,59 @@ def _iter_scheduled_entries(node: object) -> Iterator[YamlMap]:
 
 
 def _read_window(declared: YamlMap | None, tables: tuple[Table, ...], collector: ErrorCollector) -> WindowSpec | None:
-    """Read the `window` extension, which names at most one time column for each object."""
+    """Read the `window` extension, which names at most one time column and one `updatedColumn` for each object."""
     if declared is None:
         return None
     arguments = to_model_arguments(declared, collector)
+    references = arguments.pop("column")
     line = declared.line_of("column")
-    columns = []
-    for reference in arguments.pop("column"):
-        with collector.catch_at(line):
-            columns.append(_resolve_time_column(reference, tables))
+    columns = _resolve_time_columns(references, "window column", tables, line, collector)
     collector.require_unique("window of the object", [(column.table.name, line) for column in columns])
+    if updated_references := arguments.pop("updated_column", None):
+        line = declared.line_of("updatedColumn")
+        updated_columns = _resolve_time_columns(updated_references, "updatedColumn", tables, line, collector)
+        collector.require_unique(
+            "updatedColumn of the object", [(column.table.name, line) for column in updated_columns]
+        )
+        if len(columns) == len(references):  # or else a time column was wrong, and has been reported
+            _require_windows(updated_columns, columns, line, collector)
+        arguments["updated_columns"] = updated_columns
     if "every" not in arguments:  # it was wrong, and has been reported
         return None
-    return WindowSpec(columns=tuple(columns), **arguments)
+    return WindowSpec(columns=columns, **arguments)
 
 
-def _resolve_time_column(reference: str, tables: tuple[Table, ...]) -> ResolvedField:
-    """Return the field that a window's `column` names. Raise ValueError unless it gives each row one date or time."""
-    column = resolve_reference(tables, reference)
-    if column is None:
-        remedy = suggest_alternative(reference, list_references(tables))
-        raise ValueError(f"unknown window column {quote_value(reference)}; {remedy}")
-    is_in_collection = any(parent.type != "object" for parent in column.field_path[:-1])
-    if column.field.type not in ("date", "timestamp") or is_in_collection:
-        raise ValueError(f"the window column {quote_value(reference)} must be a date or timestamp, one for each row")
-    return column
+def _resolve_time_columns(
+    references: Sequence[str], noun: str, tables: tuple[Table, ...], line: int, collector: ErrorCollector
+) -> tuple[ResolvedField, ...]:
+    """Return the named fields that give each row one date or time, and report the others, calling them `noun`."""
+    columns = []
+    for reference in references:
+        column = resolve_reference(tables, reference)
+        if column is None:
+            remedy = suggest_alternative(reference, list_references(tables))
+            collector.error(line, f"unknown {noun} {quote_value(reference)}; {remedy}")
+            continue
+        is_in_collection = any(parent.type != "object" for parent in column.field_path[:-1])
+        if column.field.type not in ("date", "timestamp") or is_in_collection:
+            collector.error(line, f"the {noun} {quote_value(reference)} must be a date or timestamp, one for each row")
+        else:
+            columns.append(column)
+    return tuple(columns)
+
+
+def _require_windows(
+    updated_columns: Sequence[ResolvedField],
+    time_columns: Sequence[ResolvedField],
+    line: int,
+    collector: ErrorCollector,
+) -> None:
+    """Report each `updatedColumn` of an object that has no time column."""
+    windowed_tables = {column.table for column in time_columns}
+    for column in updated_columns:
+        if column.table not in windowed_tables:
+            problem = f"the updatedColumn {quote_value(str(column))} is in an object that has no windows"
+            collector.error(line, f"{problem}; add that object's time column to 'column', or remove it")
 
 
 def _read_dead_letter_policy(declared: YamlMap | None, collector: ErrorCollector) -> DeadLetterPolicy | None:

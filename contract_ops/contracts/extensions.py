@@ -44,7 +44,15 @@ def _one_of(*words: str) -> Schema:
 _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
     "contract": {
         "schedule": closed_mapping(cron=TEXT, timezone=TEXT),
-        "window": closed_mapping(("column", "every"), column=_TEXT_OR_LIST, every=TEXT, timezone=TEXT, delay=TEXT),
+        "window": closed_mapping(
+            ("column", "every"),
+            column=_TEXT_OR_LIST,
+            every=TEXT,
+            timezone=TEXT,
+            delay=TEXT,
+            updatedColumn=_TEXT_OR_LIST,
+            fullCheck=TEXT,
+        ),
         "consumers": list_of(
             closed_mapping(("name",), name=TEXT, team=TEXT, channel=TEXT, criticality=TEXT, uses=list_of(TEXT))
         ),
@@ -265,7 +273,7 @@ def _read_null_values(values: YamlList) -> tuple[str, ...]:
 # How the value under each key of an extension is converted. Any other key's value is used as it is.
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["delay", "noticePeriod", "remindAfter", "escalateAfter", "retention", "window"], parse_duration),
-    **dict.fromkeys(["column", "mention", "uses"], _as_tuple),
+    **dict.fromkeys(["column", "updatedColumn", "mention", "uses"], _as_tuple),
     **dict.fromkeys(["deprecatedOn", "sunsetOn"], _parse_date),
     **dict.fromkeys(["targetPercent", "maxRejectedPercent"], Decimal),
     "approvals": lambda approvals: tuple(Approval(**approval) for approval in approvals),
@@ -273,6 +281,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "days": lambda days: frozenset(map(WEEKDAYS.index, days)),
     "encoding": normalize_encoding,
     "every": parse_period,
+    "fullCheck": parse_duration,
     "holidays": _parse_holidays,
     "nullValues": _read_null_values,
     "timezone": validate_timezone,

@@ -253,6 +253,10 @@ class WindowSpec:
         """Return the column that puts a table's rows into windows, or None if the table has no windows."""
         return next((column for column in self.columns if column.table is table), None)
 
+    def updated_column_of(self, table: Table) -> ResolvedField | None:
+        """Return the column that says when each of a table's rows last changed, or None if it has none."""
+        return next((column for column in self.updated_columns if column.table is table), None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Consumer:

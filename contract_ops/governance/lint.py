@@ -10,15 +10,17 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 from contract_ops.common.errors import ContractProblem
-from contract_ops.common.formatting import quote_value, suggest_alternative
+from contract_ops.common.formatting import format_duration, quote_value, suggest_alternative
 from contract_ops.contracts.model import (
     NUMERIC_TYPES,
     Contract,
     Field,
     QualityRule,
+    Server,
     Table,
     iter_field_paths,
     list_references,
@@ -27,9 +29,11 @@ from contract_ops.contracts.servers import unusable_reason
 from contract_ops.contracts.thresholds import Limit
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.plan import plan_rules
+from contract_ops.sources.files.glob import LAKEHOUSE_FORMATS, format_from_suffix
 
 _Warning = tuple[int | None, str]  # its line in the contract, if it has one, and its message
 
+_FILE_SERVER_TYPES = ("local", "s3")
 _MONEY_WORDS = set("amount balance cents cost fare fee fees price refund revenue salary subtotal tax total".split())
 _NOT_MONEY_WORDS = set("count id items pct percent quantity rate ratio rows seconds time".split())
 _SIZE_OPTION_PAIRS = (("minLength", "maxLength"), ("minItems", "maxItems"), ("minProperties", "maxProperties"))
@@ -53,6 +57,7 @@ def lint(contract: Contract) -> list[ContractProblem]:
     warnings = [
         *_check_alert_details(contract),
         *_check_window(contract),
+        *_check_updates_show(contract),
         *_check_rules_can_run(contract),
         *_check_consumer_uses(contract),
         *_check_servers(contract),
@@ -84,6 +89,30 @@ def _check_window(contract: Contract) -> Iterator[_Warning]:
         if table.drift and any(field.type in ("date", "timestamp") for field in table.fields):
             yield table.line, f"if '{table.name}' grows, old rows will dilute any drift; add the 'window' property"
             return
+
+
+def _check_updates_show(contract: Contract) -> Iterator[_Warning]:
+    """Warn of each windowed object with no `updatedColumn`, if a server cannot show which of its rows have changed."""
+    window = contract.window
+    server = next(filter(_hides_updates, contract.servers), None)
+    if not (window and server):
+        return
+    for table in contract.tables:
+        if window.time_column_of(table) and not window.updated_column_of(table):
+            problem = (
+                f"the server {quote_value(server.name)} does not show which rows of '{table.name}' were updated, "
+                f"so a bad update may go unseen for {format_duration(window.full_check)}"
+            )
+            yield table.line, f"{problem}; add 'updatedColumn' to the 'window' property"
+
+
+def _hides_updates(server: Server) -> bool:
+    """Return whether a server holds anything but plain files, or a topic, whose messages are never updated."""
+    if server.type not in _FILE_SERVER_TYPES:
+        return server.type != "kafka"
+    if "format" in server.settings:
+        return str(server.settings["format"]).lower() in (*LAKEHOUSE_FORMATS, "duckdb")
+    return format_from_suffix(Path(str(server.settings.get("path", server.settings.get("location", ""))))) == "duckdb"
 
 
 def _check_rules_can_run(contract: Contract) -> Iterator[_Warning]:

@@ -144,11 +144,14 @@ def _to_references(table: Table, columns: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _rebind_window(window: WindowSpec | None, tables: tuple[Table, ...]) -> WindowSpec | None:
-    """Return a window whose time columns are the fields of the merged tables, where those still exist."""
+    """Return a window whose columns are the fields of the merged tables, where those still exist."""
     if not window:
         return None
-    columns = tuple(resolve_reference(tables, str(column)) or column for column in window.columns)
-    return replace(window, columns=columns)
+    columns, updated_columns = (
+        tuple(resolve_reference(tables, str(column)) or column for column in old_columns)
+        for old_columns in (window.columns, window.updated_columns)
+    )
+    return replace(window, columns=columns, updated_columns=updated_columns)
 
 
 def _describe_not_compared(schema: Schema) -> str:

@@ -71,8 +71,8 @@ class FieldAssessor:
 
     def _is_structural(self, field: Field, rules: Sequence[Rule]) -> bool:
         """Return whether the contract itself needs the field: for its windows, its freshness or a key."""
-        time_columns = self.contract.window.columns if self.contract.window else ()
-        if any(column.field is field for column in time_columns):
+        window = self.contract.window
+        if window and any(column.field is field for column in (*window.columns, *window.updated_columns)):
             return True
         return any(rule.kind in _STRUCTURAL_KINDS or rule.name == "primaryKey" for rule in rules)
 

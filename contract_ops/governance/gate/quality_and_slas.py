@@ -268,6 +268,7 @@ def compare_window(pairing: Pairing) -> Iterator[Change]:
     new = pairing.new.window
     if old and new:
         yield from _compare_window_settings(pairing, old, new)
+        yield from _compare_change_detection(pairing, old, new)
     elif old:
         yield Change(change_types.SLO_LOOSENED, "the window was removed")
     elif new:
@@ -285,6 +286,25 @@ def _compare_window_settings(pairing: Pairing, old: WindowSpec, new: WindowSpec)
         change_type = change_types.SLO_LOOSENED if new.delay > old.delay else change_types.SLO_TIGHTENED
         message = f"the window's delay went from {format_duration(old.delay)} to {format_duration(new.delay)}"
         yield Change(change_type, message)
+
+
+def _compare_change_detection(pairing: Pairing, old: WindowSpec, new: WindowSpec) -> Iterator[Change]:
+    """Yield the changes to how soon an update of an old row is found: to `updatedColumn` and `fullCheck`."""
+    for old_table, new_table in pairing.tables.items():
+        before, after = old.updated_column_of(old_table), new.updated_column_of(new_table)
+        if before and not after:
+            message = f"the updatedColumn {quote_value(before.field.path)} was dropped, so updates are found later"
+            yield Change(change_types.SLO_LOOSENED, message, old_table.name)
+        elif after and not before:
+            message = f"the updatedColumn {quote_value(after.field.path)} was added"
+            yield Change(change_types.SLO_TIGHTENED, message, old_table.name)
+        elif before and after and pairing.fields.get(before.field) is not after.field:
+            message = f"the updatedColumn went from {quote_value(before.field.path)} to {quote_value(after.field.path)}"
+            yield Change(change_types.SLO_LOOSENED, message, old_table.name)
+    if old.full_check != new.full_check:
+        change_type = change_types.SLO_LOOSENED if new.full_check > old.full_check else change_types.SLO_TIGHTENED
+        lengths = f"from {format_duration(old.full_check)} to {format_duration(new.full_check)}"
+        yield Change(change_type, f"the window's fullCheck went {lengths}")
 
 
 def compare_dead_letter_policy(old: DeadLetterPolicy | None, new: DeadLetterPolicy | None) -> Iterator[Change]:
