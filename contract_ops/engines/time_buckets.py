@@ -19,7 +19,7 @@ from contract_ops.rules.windows import window_at
 EARLIEST_TIME = datetime(1000, 1, 1, tzinfo=UTC)
 LATEST_TIME = datetime(9000, 1, 1, tzinfo=UTC)
 
-_ZONE_OFFSET_STEP_SECONDS = 900  # every time zone's offset is a multiple of this
+ZONE_OFFSET_STEP_SECONDS = 900  # every time zone's offset is a multiple of this
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -32,7 +32,7 @@ class TimeBuckets:
         self._last_window: Window | None = None
         self.seconds = SECONDS_PER_DAY
         if not self._holds_dates:
-            step = SECONDS_PER_DAY if spec.timezone == "UTC" else _ZONE_OFFSET_STEP_SECONDS
+            step = SECONDS_PER_DAY if spec.timezone == "UTC" else ZONE_OFFSET_STEP_SECONDS
             self.seconds = math.gcd(spec.every.seconds, step)
 
     def bucket_sql(self, time: str) -> str:

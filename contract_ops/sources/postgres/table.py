@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -19,6 +19,8 @@ from contract_ops.sources.postgres.columns import DESCRIBE_COLUMNS_SQL, Postgres
 from contract_ops.sources.postgres.session import DRIVER_ERRORS, PostgresSession, connection_string, translate_error
 from contract_ops.sources.retry import TransientSourceError, with_retry
 from contract_ops.sources.spool import TimeFilter, spool_selected
+
+T = TypeVar("T")
 
 # Tables, partitioned tables, views, materialized views and foreign tables.
 _LIST_TABLES_SQL = """SELECT pg_class.oid::int8 AS id, nspname::text AS schema, relname::text AS name
@@ -38,8 +40,23 @@ class _QualifiedName(NamedTuple):
         return f"{sql.identifier(self.schema)}.{sql.identifier(self.name)}"
 
 
+class PostgresTable(NamedTuple):
+    """A table or view, in the snapshot in which it is read."""
+
+    session: PostgresSession
+    relation: str  # its name as SQL
+    columns: dict[str, PostgresColumn]  # by name
+
+
 def read_postgres(source: Source, contract: Contract, table: Table, server: Server) -> None:
-    """Add a PostgreSQL table to the source. All the tables of a database are read in the same snapshot.
+    """Add a PostgreSQL table to the source. Raises SourceError."""
+    read_in_snapshot(source, contract, table, server, lambda found: _copy_table(source, found, table.physical_name))
+
+
+def read_in_snapshot(
+    source: Source, contract: Contract, table: Table, server: Server, read: Callable[[PostgresTable], T]
+) -> T:
+    """Find a table, and return what `read` makes of it. All the tables of a database are read in the same snapshot.
 
     A lost connection is retried only until a table has been read, as a new snapshot would not be the same.
     """
@@ -49,7 +66,7 @@ def read_postgres(source: Source, contract: Contract, table: Table, server: Serv
     schema = str(server_setting(server, "schema"))
     sessions = source.context.sessions
 
-    def attempt() -> None:
+    def attempt() -> T:
         session: PostgresSession | None = sessions.get(address)
         try:
             if session is None:
@@ -57,8 +74,9 @@ def read_postgres(source: Source, contract: Contract, table: Table, server: Serv
                     address, _tables_to_lock(contract, schema), source.context.timeout
                 )
                 source.context.call_on_exit(session.close)
-            _copy_table(source, session, schema, table.physical_name)
+            result = read(_describe_table(source, session, schema, table.physical_name))
             session.has_read_a_table = True
+            return result
         except DRIVER_ERRORS as driver_error:
             error = translate_error(driver_error, source.origin, server, table)
             if session and isinstance(error, TransientSourceError):
@@ -67,7 +85,7 @@ def read_postgres(source: Source, contract: Contract, table: Table, server: Serv
                 sessions.pop(address).close()
             raise error from None
 
-    with_retry(attempt, source.context.timeout)
+    return with_retry(attempt, source.context.timeout)
 
 
 def _tables_to_lock(contract: Contract, schema: str) -> list[str]:
@@ -81,10 +99,8 @@ def _candidate_names(schema: str, name: str) -> list[_QualifiedName]:
     return [_QualifiedName(*spelling) for spelling in dict.fromkeys(spellings)]
 
 
-def _describe_table(
-    source: Source, session: PostgresSession, schema: str, name: str
-) -> tuple[str, dict[str, PostgresColumn]]:
-    """Return a table's SQL name and its columns by name. Raises SourceError if it is absent or has no columns."""
+def _describe_table(source: Source, session: PostgresSession, schema: str, name: str) -> PostgresTable:
+    """Return a table with its SQL name and its columns. Raises SourceError if it is absent or has no columns."""
     tables = session.fetch_rows(_LIST_TABLES_SQL.format(schema=sql.literal(schema)))
     ids = {_QualifiedName(row["schema"], row["name"]): row["id"] for row in tables}
     found = next((candidate for candidate in _candidate_names(schema, name) if candidate in ids), None)
@@ -94,12 +110,12 @@ def _describe_table(
     columns = session.fetch_rows(DESCRIBE_COLUMNS_SQL.format(table=ids[found]))
     if not columns:
         raise SourceError(f"{source.origin} has no columns; check the job that makes it")
-    return found.quoted, {row["name"]: PostgresColumn(**row) for row in columns}
+    return PostgresTable(session, found.quoted, {row["name"]: PostgresColumn(**row) for row in columns})
 
 
-def _copy_table(source: Source, session: PostgresSession, schema: str, name: str) -> None:
+def _copy_table(source: Source, table: PostgresTable, name: str) -> None:
     """Spool what the selection needs of a table, and give the new part's columns their DuckDB types."""
-    relation, columns = _describe_table(source, session, schema, name)
+    session, relation, columns = table
 
     def scan(column_names: list[str], time_filter: TimeFilter | None) -> Iterator[Any]:
         values = ", ".join(f"{columns[column].select_sql} AS {sql.identifier(column)}" for column in column_names)
