@@ -10,7 +10,6 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 from contract_ops.common.errors import ContractProblem
@@ -29,11 +28,11 @@ from contract_ops.contracts.servers import unusable_reason
 from contract_ops.contracts.thresholds import Limit
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.plan import plan_rules
-from contract_ops.sources.files.glob import LAKEHOUSE_FORMATS, format_from_suffix
 
 _Warning = tuple[int | None, str]  # its line in the contract, if it has one, and its message
 
 _FILE_SERVER_TYPES = ("local", "s3")
+_TABLE_FORMATS = ("delta", "iceberg", "duckdb")  # kept in files, but read as one table
 _MONEY_WORDS = set("amount balance cents cost fare fee fees price refund revenue salary subtotal tax total".split())
 _NOT_MONEY_WORDS = set("count id items pct percent quantity rate ratio rows seconds time".split())
 _SIZE_OPTION_PAIRS = (("minLength", "maxLength"), ("minItems", "maxItems"), ("minProperties", "maxProperties"))
@@ -110,9 +109,7 @@ def _hides_updates(server: Server) -> bool:
     """Return whether a server holds anything but plain files, or a topic, whose messages are never updated."""
     if server.type not in _FILE_SERVER_TYPES:
         return server.type != "kafka"
-    if "format" in server.settings:
-        return str(server.settings["format"]).lower() in (*LAKEHOUSE_FORMATS, "duckdb")
-    return format_from_suffix(Path(str(server.settings.get("path", server.settings.get("location", ""))))) == "duckdb"
+    return str(server.settings.get("format")).lower() in _TABLE_FORMATS
 
 
 def _check_rules_can_run(contract: Contract) -> Iterator[_Warning]:

@@ -7,7 +7,7 @@ import pytest
 import contract_ops
 from contract_ops import ContractError
 from contract_ops.contracts.loader import load_all
-from contract_ops_tests.building import ROOT, contract, custom, field, own, text, write_contract
+from contract_ops_tests.building import DAILY, ROOT, contract, custom, field, own, text, write_contract
 
 HEAD = "apiVersion: v3.1.0\nkind: DataContract\nid: c\nversion: 1.0.0\nschema:\n  - name: t\n    properties:\n"
 
@@ -64,6 +64,35 @@ def problems(yaml):
 def test_an_error_is_reported_once_with_its_line_and_remedy(fields, line, words):
     ((found_line, message),) = problems(HEAD + fields)
     assert (found_line, words in message) == (line, True), message
+
+
+def windowed(**keys):
+    times = field("at", "timestamp"), field("changed", "date")
+    other = {"name": "u", "properties": list(times)}
+    return contract(*times, field("n", "integer"), tables=[other], ours={"window": DAILY | keys})
+
+
+def test_a_window_says_how_updates_are_found():
+    assert (windowed().window.updated_columns, windowed().window.full_check) == ((), timedelta(days=7))
+    window = windowed(column=["t.at", "u.at"], updatedColumn=["t.changed", "u.at"], fullCheck="12 h").window
+    assert (list(map(str, window.updated_columns)), window.full_check) == (["t.changed", "u.at"], timedelta(hours=12))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"updatedColumn": "t.change"}, "unknown updatedColumn 't.change'; did you mean 't.changed'?"),
+        ({"updatedColumn": "t.n"}, "the updatedColumn 't.n' must be a date or timestamp"),
+        ({"updatedColumn": "u.changed"}, "the updatedColumn 'u.changed' is in an object that has no windows"),
+        ({"updatedColumn": ["t.at", "t.changed"]}, "the updatedColumn of the object 't' is declared twice"),
+        ({"updatedColumn": "t.changed", "column": "t.n"}, "the window column 't.n' must be"),
+        ({"fullCheck": "weekly"}, "'weekly'"),
+    ],
+)
+def test_a_wrong_updated_column_or_full_check_is_one_error(keys, words):
+    with pytest.raises(ContractError) as raised:
+        windowed(**keys)
+    assert [words in problem.message for problem in raised.value.problems] == [True], raised.value
 
 
 def test_one_load_reports_every_error():

@@ -1,6 +1,6 @@
 import pytest
 
-from contract_ops_tests.building import field, text, write_contract
+from contract_ops_tests.building import DAILY, field, text, write_contract
 
 CONSUMED = {"consumers": [{"name": "report"}]}
 
@@ -44,6 +44,31 @@ def test_a_weak_spot_warns_and_fails_only_when_strict(cli, fields, options, word
     finished = cli("lint", "c.yaml", "--format", "json")
     assert [(words in problem["message"], problem["severity"]) for problem in finished.records] == [(True, "warning")]
     assert (finished.code, cli("lint", "c.yaml", "--strict").code) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("server", "is_advised"),
+    [
+        ({"type": "postgres", "host": "127.0.0.1", "port": 1, "database": "d", "schema": "s"}, True),
+        ({"type": "duckdb", "database": "t.duckdb"}, True),
+        ({"type": "local", "path": "t", "format": "delta"}, True),
+        ({"type": "local", "path": "t", "format": "parquet"}, False),
+        ({"type": "s3", "location": "s3://lake/t/*.csv"}, False),
+        ({"type": "kafka", "host": "127.0.0.1:1"}, False),
+    ],
+)
+def test_an_updated_column_is_advised_where_the_server_does_not_show_updates(cli, server, is_advised):
+    def messages(window):
+        fields = field("at", "timestamp"), field("changed", "timestamp")
+        write_contract(*fields, servers=[{"server": "live", **server}], ours=CONSUMED | {"window": window})
+        return [problem["message"] for problem in cli("lint", "c.yaml", "--format", "json").records]
+
+    advice = (
+        "the server 'live' does not show which rows of 't' were updated, so a bad update may go unseen for 7 d; "
+        "add 'updatedColumn' to the 'window' property"
+    )
+    assert messages(DAILY) == ([advice] if is_advised else [])
+    assert messages(DAILY | {"updatedColumn": "t.changed"}) == []
 
 
 def test_a_sound_contract_is_silent_without_its_data(cli):

@@ -7,7 +7,7 @@ download a whole lake. They are read once they change, or once the history reach
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -148,23 +148,21 @@ def _count_unread_rows(source: Source, labels: Collection[str]) -> dict[str, int
     """Return the files that the source skipped in whole or in part, each with its rows if a footer gives them."""
     opened = {file.label for file in source.files}
     unread: dict[str, int | None] = {label: None for label in labels if label not in opened}
-    needed_columns = {
-        label: {
-            column.name
-            for column in part.columns
-            if source.selection.needs_column(column.name) and not column.from_folder
-        }
-        for part in source.parts
-        for label in part.labels
-    }
-    labels_by_path = {
-        str(file.path): file.label
-        for file in source.files
-        if file.schema_only or (file.fetched_columns is not None and needed_columns[file.label] - file.fetched_columns)
-    }
+    labels_by_path = {str(file.path): file.label for file in _find_partly_fetched_files(source)}
     if labels_by_path:
         query = (
             f"SELECT file_name, num_rows FROM parquet_file_metadata({sql.array(map(sql.escape_glob, labels_by_path))})"
         )
         unread |= {labels_by_path[path]: rows for path, rows in source.connection.execute(query).fetchall()}
     return unread
+
+
+def _find_partly_fetched_files(source: Source) -> Iterator[SourceFile]:
+    """Yield the Parquet files of which only the footer was fetched, or only some of the columns that are hashed."""
+    files = {file.label: file for file in source.files}
+    for part in source.parts:
+        stored = (column.name for column in part.columns if not column.from_folder)
+        needed = set(filter(source.selection.needs_column, stored))
+        for file in (files[label] for label in part.labels):
+            if file.schema_only or (file.fetched_columns is not None and needed - file.fetched_columns):
+                yield file

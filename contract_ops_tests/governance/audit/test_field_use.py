@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from contract_ops.governance.audit.column_usage import ColumnResolver, parse_statements
-from contract_ops_tests.building import DAY, NOW, contract, field, own, text, write_contract
+from contract_ops_tests.building import DAILY, DAY, NOW, contract, field, own, text, write_contract
 
 FIELDS = [
     field("a"),
@@ -125,6 +125,13 @@ def test_without_queries_use_is_what_is_declared_and_nothing_is_proposed(cli):
         [],
         True,
     )
+
+
+def test_a_column_that_the_window_needs_is_not_proposed_for_removal(cli):
+    fields = [field(name, "timestamp", required=True) for name in ("at", "changed", "idle")]
+    write_contract(field("a"), *fields, ours={"window": DAILY | {"updatedColumn": "t.changed"}})
+    _, record = uses(cli, "--queries", text("q.sql", "SELECT a FROM t"))
+    assert [proposal["field"] for proposal in record["proposals"]] == ["idle"]
 
 
 def test_queries_about_other_tables_show_nothing(cli):

@@ -6,10 +6,11 @@ from datetime import date
 
 import pytest
 
+from contract_ops.contracts.interop.merge import overlay_schema
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.compare import compare_contracts
 from contract_ops.governance.gate.fields import compare_field
-from contract_ops_tests.building import DAILY, contract, custom, field, latency, own, query
+from contract_ops_tests.building import DAILY, contract, custom, field, latency, own, query, text
 
 TODAY = date(2026, 3, 2)
 AT = field("at", "timestamp")
@@ -25,6 +26,10 @@ def nulls(most, **more):
 
 def with_lifecycle(**keys):
     return x(ours={"lifecycle": keys})
+
+
+def with_window(**keys):
+    return {"fields": [AT, field("changed", "timestamp")], "ours": {"window": DAILY | keys}}
 
 
 def with_latency(*arguments, **ours):
@@ -96,6 +101,11 @@ CASES = [
     ("slo-loosened", sla("availability", "99.9%"), sla("availability", "99%")),
     ("slo-loosened", {"fields": [AT], "ours": {"window": DAILY}}, {"fields": [AT]}),
     ("slo-loosened", {"ours": {"deadLetter": {"maxRejectedPercent": 1}}}, {"ours": {"deadLetter": {}}}),
+    ("slo-loosened", with_window(updatedColumn="t.changed"), with_window()),
+    ("slo-loosened", with_window(updatedColumn="t.changed"), with_window(updatedColumn="t.at")),
+    ("slo-loosened", with_window(), with_window(fullCheck="P8D")),
+    ("slo-tightened", with_window(), with_window(updatedColumn="t.changed")),
+    ("slo-tightened", with_window(), with_window(fullCheck="P6D")),
     ("slo-tightened", with_latency(6), with_latency(5)),
     ("slo-tightened", sla("timeOfAvailability", "09:00"), sla("timeOfAvailability", "09:00+01:00")),
     ("slo-reworded", sla("support", "weekdays"), sla("support", "mornings")),
@@ -171,6 +181,14 @@ def test_each_change_is_reported_once_with_its_type(change_type, before, after):
         change_type
     ]
     assert compare_contracts(build_contract(after), build_contract(after), TODAY) == []
+
+
+@pytest.mark.parametrize(("column", "expected"), [("changed", []), ("other", ["slo-loosened"])])
+def test_a_schema_keeps_the_updated_column_only_if_it_has_it(column, expected):
+    old = build_contract(with_window(updatedColumn="t.changed"))
+    new, _ = overlay_schema(old, text("t.sql", f'CREATE TABLE t ("at" timestamp, {column} timestamp)'))
+    names = [change.type.name for change in compare_contracts(old, new, TODAY)]
+    assert [name for name in names if name.startswith("slo-")] == expected
 
 
 def test_every_change_type_has_a_case_and_is_documented(request):
