@@ -133,7 +133,10 @@ class Period:
 
     def to_dict(self) -> dict[str, str | None]:
         """Return the period as it appears in JSON output."""
-        return {"start": self.start and format_iso(self.start), "end": self.end and format_iso(self.end)}
+        return {
+            "start": format_iso(self.start) if self.start else None,
+            "end": format_iso(self.end) if self.end else None,
+        }
 
 
 @dataclass(frozen=True)

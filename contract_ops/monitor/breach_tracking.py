@@ -171,9 +171,9 @@ class BreachTracker:
         results = []
         for own in report.results:
             carried = {problem.id: problem for problem in problems.get(own.id, ())}
-            if problem := carried.pop(own.id, None):
-                own = replace(problem, windowed=False, window_result=own)
-            results += [own, *carried.values()]
+            last_known = carried.pop(own.id, None)
+            results.append(replace(last_known, windowed=False, window_result=own) if last_known else own)
+            results += carried.values()
         return replace(report, results=tuple(results))
 
 

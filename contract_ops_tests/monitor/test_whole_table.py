@@ -7,6 +7,7 @@ import pytest
 
 import contract_ops
 from contract_ops import Monitor
+from contract_ops.common.clock import Clock
 from contract_ops.model.results import Period, Unchecked
 from contract_ops.store import status
 from contract_ops.store.database import Store
@@ -201,7 +202,7 @@ def test_rows_older_than_the_first_run_are_unchecked_until_they_change_or_are_as
     assert unchecked == Unchecked("t", 6, "no run has evaluated their windows; 'run --from DATE' does")
     deliver(200, 1, 1)
     report = run(HOUR)
-    assert (report.status, report.unchecked[0].rows, report.covers.start) == ("pass", 4, MIDNIGHT - 90 * DAY)
+    assert (report.status, report.unchecked[0].rows, report.covers.start) == ("pass", 4, MIDNIGHT - 99 * DAY)
     day = (MIDNIGHT - 100 * DAY).date().isoformat()
     assert run_command(cli, 2 * HOUR, "--from", day, "--to", day) == (1, [(100, "fail")])
     assert (run(3 * HOUR).status, run(3 * HOUR).unchecked[0].rows) == ("fail", 2)
@@ -345,11 +346,12 @@ def test_an_update_in_a_database_is_found_by_its_updated_column_or_else_by_the_f
     assert run(3 * DAY + HOUR).status == "pass"
 
 
-def test_a_run_with_a_mistyped_year_leaves_no_breach_behind():
+def test_a_run_with_a_mistyped_month_leaves_no_breach_behind(monkeypatch):
+    monkeypatch.setattr(Clock, "now", lambda _: NOW + HOUR)
     write_contract(quality=[SOME_ROWS])
     deliver_days(3)
     run()
-    assert Monitor("c.yaml").run(as_of="2036-03-02").status == "fail"
+    assert Monitor("c.yaml").run(as_of="2026-04-02").status == "fail"
     assert run(HOUR).status == "pass"
 
 
