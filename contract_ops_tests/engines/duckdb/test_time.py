@@ -114,12 +114,12 @@ def test_a_window_closes_after_its_delay_and_excludes_its_end():
     assert (open_.window.end, result(open_, "rowCount").status) == (MIDNIGHT - DAY, "fail")
 
 
-def test_check_evaluates_the_newest_window_but_schema_and_freshness_on_everything():
+def test_check_evaluates_the_newest_and_open_windows_but_schema_and_freshness_on_everything():
     parquet("lake/old.parquet", at=[NOW - 5 * DAY, NOW - DAY], x=[-1, 1])
     parquet("lake/new.parquet", at=[NOW - HOUR], x=[-1], extra=[1])
     report = check(AT, field("x", "integer", minimum=0), path="lake", slaProperties=latency(), ours={"window": DAILY})
     assert (failures(report), result(report, "minimum").rows, result(report, "freshness").value) == (
-        {"undeclared": 1},
+        {"undeclared": 1, "x.minimum": 1},
         1,
         3600,
     )
@@ -133,7 +133,7 @@ def test_a_batch_is_not_cut_into_windows():
 def test_a_key_that_repeats_an_earlier_windows_is_a_duplicate_in_the_later_one():
     parquet(at=[NOW - DAY, NOW - 200 * DAY, NOW - DAY, NOW], id=["a", "a", "b", "b"])
     found = result(check(AT, field("id", unique=True), ours={"window": DAILY}), "unique")
-    assert (found.value, found.samples[0].place) == (1, "t.parquet row 1")
+    assert (found.value, [sample.place for sample in found.samples]) == (2, ["t.parquet row 1", "t.parquet row 4"])
 
 
 def test_the_window_columns_own_rules_are_evaluated_on_every_row():
@@ -141,7 +141,7 @@ def test_the_window_columns_own_rules_are_evaluated_on_every_row():
     report = check(
         field("at", "timestamp", required=True), field("x", "integer", maximum=1), path="t.csv", ours={"window": DAILY}
     )
-    assert failures(report) == {"at.required": 1, "at.type": 1}
+    assert failures(report) == {"at.required": 1, "at.type": 1, "x.maximum": 2}
 
 
 def test_without_its_window_column_nothing_windowed_passes():

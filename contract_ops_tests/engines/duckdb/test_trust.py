@@ -190,7 +190,7 @@ def test_text_stays_text_in_slack_and_markdown(slack):
     ]
     parsed = " ".join([message.payload["text"], *(p["text"] for p in parts if p and p["type"] == "mrkdwn")]).lower()
     assert ("&lt;!channel&gt;" in parsed, "<!channel>" in parsed) == (True, False)
-    page = check_description(report.results, {}).lower()
+    page = check_description(report.results, {}, "").lower()
     assert (r"\<b\>\|" in page, "<b>" in page, "](https://example.com" in page) == (True, False, False)
 
 
