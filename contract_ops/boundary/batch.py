@@ -20,6 +20,7 @@ from contract_ops.common.errors import ContractOpsError, ResourceExhaustedError,
 from contract_ops.common.formatting import format_number, join_limited, quote_value
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, ReaderOptions, Server, Sla, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb import sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
@@ -33,7 +34,7 @@ from contract_ops.rules.evaluate import evaluate_rule
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.results import make_result
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS, Violation, rejection_rate_rule, rejects_rows
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.rules.schema import evaluate_schema
 from contract_ops.sources.context import SourceContext
 from contract_ops.sources.registry import detect_source_changes, open_table, unreadable_source_error

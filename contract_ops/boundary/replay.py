@@ -27,11 +27,11 @@ from contract_ops.common.errors import ContractOpsError, SourceError
 from contract_ops.common.formatting import quote_value
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, ReaderOptions, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.row_level import Violation, rejects_rows
-from contract_ops.rules.rule import MeasureKind
 from contract_ops.sources.context import SourceContext
 
 _ViolationsByLetter = dict[int, list[Violation]]  # by row id; empty for a letter that now passes

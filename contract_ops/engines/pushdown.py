@@ -12,9 +12,10 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from contract_ops.contracts.dateformat import ISO_8601
 from contract_ops.contracts.model import Contract, Field, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.timeline import Timeline
 from contract_ops.model.results import Window
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.sources.model import MIN_EARLY_TIME, Selection, normalize_name
 
 _ANY_ZONE_MARGIN = timedelta(days=2)  # more than a stored time or date can differ from the instant that it stands for

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import Contract, Field, FieldPath, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.timeline import Timeline
 from contract_ops.model.measurements import (
@@ -20,7 +21,7 @@ from contract_ops.model.measurements import (
 )
 from contract_ops.model.results import Window
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 
 
 class ScanPlan:

@@ -12,10 +12,11 @@ from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
 
 from contract_ops.contracts.model import Contract, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.model.measurements import CachedWindow, ObservedSchema, SqlMetric, TableMeasurements, ViolationCount
 from contract_ops.model.results import Window
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 
 # SQL that may give another answer for the same rows, as it reads the time, a random number or a variable.
 _NONDETERMINISTIC_SQL = re.compile(

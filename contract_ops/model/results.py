@@ -90,7 +90,7 @@ class Result:
 
     @property
     def rule_id(self) -> str:
-        """The id of the rule that the result is about. For an `unrepaired` warning, that is the rule that was broken."""
+        """The id of the rule that the result is about. For an `unrepaired` warning, that is the broken rule."""
         return self.id.removesuffix(f".{UNREPAIRED}") if self.rule == UNREPAIRED else self.id
 
     @property

@@ -88,7 +88,7 @@ class BreachTracker:
         return applicable
 
     def _has_scope(self, rule: Rule, scope: Scope) -> bool:
-        """Return whether the rule is still evaluated on this scope. A run on a batch cannot tell, and keeps them all."""
+        """Return whether the rule is still evaluated on this scope. A run on a batch cannot tell, and says yes."""
         run = self.evaluation.run
         if not run.reads_server:
             return True

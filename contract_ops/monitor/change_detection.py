@@ -1,7 +1,7 @@
 """Choose the windows that a run measures: the recent ones, and those of any age that have changed.
 
 Each windowed table is surveyed first, and the survey is compared with the one that the last run stored. What a survey
-cannot show, such as a deleted parent row, comes to light in the measurements, and `find_overlooked_windows` asks for it.
+cannot show, such as a deleted parent row, comes to light in the measurements, and is measured in a second scan.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from contract_ops.contracts.model import Table, WindowSpec
-from contract_ops.engines.survey import survey_tables
+from contract_ops.engines.survey.tables import survey_tables
 from contract_ops.model.breaches import Breach, BreachState
 from contract_ops.model.measurements import TableMeasurements, Unmeasured
 from contract_ops.model.results import Window
@@ -106,6 +106,9 @@ class _Comparison:
         if before.layout != after.layout:
             return set()
         windows = {*before.windows, *after.windows}
+        if before.unread_before and before.unread_files.keys() - after.unread_files.keys():
+            # Old files that were never read were rewritten. Their rows are new to the survey, but not to the table.
+            windows = {window for window in windows if window.end > before.unread_before or window in self.evaluated}
         return {window for window in windows if before.windows.get(window) != after.windows.get(window)}
 
     def _find_breaches_to_revisit(self, breaches: Collection[Breach]) -> Iterator[Window]:

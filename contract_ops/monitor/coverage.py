@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from contract_ops.model.measurements import TableMeasurements
 from contract_ops.model.results import Period, Report, Unchecked, Window
 from contract_ops.monitor.evaluation import Evaluation
 
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from contract_ops.monitor.change_detection import TableChanges
 
 _NOT_ASKED_FOR = "they are older than the newest closed window; 'check --all' checks every row"
+_NOT_SURVEYED = "this run could not look for changes in older windows; the next one tries again"
 _NEVER_EVALUATED = "no run has evaluated their windows; 'run --from DATE' does"
 
 
@@ -28,13 +28,13 @@ class _Gap:
 
 def add_coverage(report: Report, evaluation: Evaluation, changes: Mapping[str, TableChanges] | None = None) -> Report:
     """Return the newest report with `covers` and `unchecked`. `changes` is what a run knows of the older windows."""
-    gaps = list(_find_gaps(evaluation, changes or {}))
+    gaps = list(_find_gaps(evaluation, changes))
     start = max((gap.end for gap in gaps if gap.end), default=None)
     covers = Period(start, evaluation.run.as_of) if evaluation.windows else Period()
     return replace(report, covers=covers, unchecked=tuple(gap.unchecked for gap in gaps))
 
 
-def _find_gaps(evaluation: Evaluation, changes: Mapping[str, TableChanges]) -> Iterator[_Gap]:
+def _find_gaps(evaluation: Evaluation, changes: Mapping[str, TableChanges] | None) -> Iterator[_Gap]:
     """Yield the unchecked rows of each object."""
     for table in evaluation.contract.tables:
         measured = evaluation.measurements_of(table)
@@ -42,17 +42,12 @@ def _find_gaps(evaluation: Evaluation, changes: Mapping[str, TableChanges]) -> I
             yield _Gap(Unchecked(table.name, None, "this object is not part of what was checked"))
         elif measured is None:
             yield _Gap(Unchecked(table.name, None, "the source could not be read"))
-        elif table.name in changes:
+        elif changes and table.name in changes:
             yield from _gaps_in_history(table.name, changes[table.name], evaluation.windows)
-        elif evaluation.windows:
-            yield from _gaps_without_history(table.name, measured, evaluation.windows)
-
-
-def _gaps_without_history(object_name: str, measured: TableMeasurements, windows: Sequence[Window]) -> Iterator[_Gap]:
-    """Yield the rows of the closed windows that were not measured."""
-    if measured.rows_before or measured.has_uncounted_rows:
-        rows = None if measured.has_uncounted_rows else measured.rows_before
-        yield _Gap(Unchecked(object_name, rows, _NOT_ASKED_FOR), windows[0].start)
+        elif evaluation.windows and (measured.rows_before or measured.has_uncounted_rows):
+            rows = None if measured.has_uncounted_rows else measured.rows_before
+            reason = _NOT_ASKED_FOR if changes is None else _NOT_SURVEYED
+            yield _Gap(Unchecked(table.name, rows, reason), evaluation.windows[0].start)
 
 
 def _gaps_in_history(object_name: str, changes: TableChanges, measured_windows: Sequence[Window]) -> Iterator[_Gap]:

@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 
 from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import DriftPolicy, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS
 from contract_ops.drift.detector import detect_drift
 from contract_ops.drift.distance_tests import evaluate_distance_test
@@ -24,7 +25,7 @@ from contract_ops.model.profiles import WHOLE_TABLE, DriftState, Observation, Pr
 from contract_ops.model.results import Result, Window, format_iso
 from contract_ops.monitor.evaluation import Evaluation
 from contract_ops.rules.results import make_result
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.rules.windows import window_at
 
 # How far a batch's median time may lie after its evaluation. It is a local time, so it can be ahead of UTC.

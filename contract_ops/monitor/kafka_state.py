@@ -7,9 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from contract_ops.common.formatting import join_limited
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.model.measurements import FreshnessMetric, Measurements, Offsets, TableMeasurements
 from contract_ops.model.results import Result
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 
 MAX_GAPS_SHOWN = 3
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from datetime import timedelta
 
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.model.results import HistoryKey, Report, Result, ResultPoint
 from contract_ops.rules.calendars import usual_interval
 from contract_ops.rules.error_budgets import evaluate_error_budget
 from contract_ops.rules.freshness import classify_late_feed
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.store import reports
 from contract_ops.store.database import Store
 

@@ -42,7 +42,8 @@ def contract_description(name: str, summary: ContractSummary) -> str:
 def check_description(results: Sequence[Result], explanations: Mapping[str, Explanation], coverage: str) -> str:
     """Return the description of one evaluation of an asset check. `explanations` is by result id.
 
-    A passing check adds `coverage`, which says for what rows it passed. Dagster shows about 250 pixels without a click, so the worst failure comes first, and compactly.
+    A passing check adds `coverage`, which says for what rows it passed. Dagster shows about 250 pixels without a
+    click, so the worst failure comes first, and compactly.
     """
     worst_first = sorted(results, key=urgency_key)
     worst, *others = worst_first

@@ -12,6 +12,7 @@ from datetime import datetime
 from fractions import Fraction
 
 from contract_ops.common.formatting import format_number, pluralize, quote_value
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.model.measurements import (
     FreshnessMetric,
     SqlMetric,
@@ -24,7 +25,7 @@ from contract_ops.model.results import Result
 from contract_ops.rules import messages
 from contract_ops.rules.freshness import evaluate_freshness
 from contract_ops.rules.results import make_result, make_unmeasured_result
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.rules.schema import evaluate_schema
 from contract_ops.rules.stored_types import apply_stored_types
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from contract_ops.contracts.model import Field, FieldPath, Severity, Table
-from contract_ops.contracts.rule_catalog import MeasureKind as MeasureKind
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.contracts.thresholds import NONE_ALLOWED, Limit
 from contract_ops.model.measurements import Unmeasured
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import TypeVar
 
 from contract_ops.common.errors import SourceError
@@ -17,8 +14,6 @@ T = TypeVar("T")
 _FIRST_PAUSE_SECONDS = 0.2
 _MAX_PAUSE_SECONDS = 8.0
 _MIN_REQUEST_TIMEOUT_SECONDS = 2.0  # a short limit on retries must not make a healthy server look silent
-
-_max_retry_seconds: ContextVar[float] = ContextVar("max_retry_seconds", default=math.inf)
 
 
 class TransientSourceError(SourceError):
@@ -32,16 +27,6 @@ class SourceChangedError(SourceError):
 def request_timeout(source_timeout: float) -> float:
     """Return the seconds for which a server may be silent before a request to it fails."""
     return max(source_timeout, _MIN_REQUEST_TIMEOUT_SECONDS)
-
-
-@contextmanager
-def limit_retries(seconds: float) -> Iterator[None]:
-    """Give up retrying sooner in this thread during the block, for a read that a more patient one will follow."""
-    token = _max_retry_seconds.set(seconds)
-    try:
-        yield
-    finally:
-        _max_retry_seconds.reset(token)
 
 
 def retry_once_if_changed(attempt: Callable[[], T]) -> T:
@@ -63,7 +48,6 @@ def with_retry(attempt: Callable[[], T], timeout: float, retry_on: type[SourceEr
         first_error = error
     import tenacity  # slow to import, and most reads succeed at once
 
-    timeout = min(timeout, _max_retry_seconds.get())
     back_off = tenacity.wait_exponential(multiplier=_FIRST_PAUSE_SECONDS, max=_MAX_PAUSE_SECONDS)
 
     def pause(state: tenacity.RetryCallState) -> float:

@@ -90,7 +90,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE reports ADD COLUMN window_status TEXT",
         "ALTER TABLE reports ADD COLUMN dataset_status TEXT",
         f"""UPDATE reports SET window_status = worst.in_window, dataset_status = worst.in_dataset
-            FROM (SELECT report_id, {_worst_health("windowed")} AS in_window, {_worst_health("NOT windowed")} AS in_dataset
+            FROM (SELECT report_id, {_worst_health("windowed")} AS in_window,
+                         {_worst_health("NOT windowed")} AS in_dataset
                   FROM verdicts WHERE status IN ('fail', 'error') GROUP BY report_id) AS worst
             WHERE reports.report_id = worst.report_id""",
         """CREATE OR REPLACE VIEW results AS

@@ -24,6 +24,7 @@ def measure(terms, older=(), *, as_of=NOW, now=NOW, cache=None, settings=None, d
     spec = terms.window if data is None else None
     windows = sorted({newest_closed_window(spec, as_of), *(window_at(spec, time) for time in older)}) if spec else ()
     request = MeasureRequest(
+        source_timeout=30,
         contract=terms,
         rules=plan_rules(terms, windowed=bool(spec)),
         location=location,

@@ -91,7 +91,9 @@ def measure_duplicates(scanner: Scanner, rule: Rule) -> None:
     comparable = keys.comparable_predicate(rule)
     # Hashes find the few candidates in little memory, and the real values then decide.
     hashes = f"SELECT hash({key}) AS hash FROM {keys.sql} WHERE {comparable}"
-    is_candidate = find_duplicate_candidates(scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows)
+    is_candidate = find_duplicate_candidates(
+        scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows
+    )
     order = f"{claim_order_sql(scanner, rule, keys)} NULLS FIRST, {ROW_POSITION}"
     is_repeat = f"row_number() OVER (PARTITION BY {key} ORDER BY {order}) > 1"
     claims = f"FROM {keys.sql} WHERE {comparable} AND {is_candidate} AND {WINDOW} <> {NOT_YET}"

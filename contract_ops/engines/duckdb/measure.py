@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from contract_ops.common import progress
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb import sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.connection import connect, reusable_database
@@ -16,7 +17,6 @@ from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, tran
 from contract_ops.engines.interface import Engine, MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
 from contract_ops.model.measurements import Measurements, Unmeasured
-from contract_ops.rules.rule import MeasureKind
 from contract_ops.sources.context import SourceContext
 from contract_ops.sources.registry import raise_if_changed
 from contract_ops.sources.retry import SourceChangedError

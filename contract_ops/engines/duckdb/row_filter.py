@@ -17,10 +17,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from contract_ops.common import sql
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.relation import FILE, PART, ROW, ROW_POSITION, Relation
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.sources.model import unique_sql_name
 
 _PUBLISHED_PART = -1  # stands for the part of rows that were published earlier, so that they sort first

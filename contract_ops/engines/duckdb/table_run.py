@@ -13,6 +13,7 @@ import duckdb
 
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys, sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.other_windows import find_parts_elsewhere
@@ -24,7 +25,7 @@ from contract_ops.engines.pushdown import prunable_time_ranges
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.model.results import Window
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.sources.registry import raise_if_changed, unreadable_source_error
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import FieldPath, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.contracts.variables import CONTRACT_VARIABLE_PREFIX
 from contract_ops.engines.duckdb.row_ids import merge_ids
 from contract_ops.engines.foreign_keys import ForeignKeyResolver
@@ -24,7 +25,7 @@ from contract_ops.engines.spark.merging import MergedSchema
 from contract_ops.engines.spark.session import get_session, translate_spark_errors
 from contract_ops.engines.spark.tasks import FileSplit, SplitMeasurements, TaskPlan
 from contract_ops.model.measurements import Measurements, Scope, TableMeasurements, Unmeasured
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.sources.files.partition_pruning import early_partition_times
 from contract_ops.sources.model import FileListing, SourceFile
 from contract_ops.sources.registry import list_files

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from contract_ops.common import sql
 from contract_ops.contracts.model import FieldPath, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.keys import KeyRows, can_compare_as_values, claim_order_sql, select_keys
 from contract_ops.engines.duckdb.measure import open_catalog, run_sandboxed
@@ -30,7 +31,7 @@ from contract_ops.engines.scan_plan import ScanPlan
 from contract_ops.engines.timeline import NOT_YET
 from contract_ops.model.measurements import Measurement, ObservedSchema, Scope, WindowKey
 from contract_ops.model.results import Window
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.sources.model import FileListing, SourcePart
 from contract_ops.sources.registry import raise_if_changed
 

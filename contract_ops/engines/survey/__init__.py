@@ -3,7 +3,3 @@
 `tables` chooses the way for each table. `files` reads only the files that have changed, `postgres` lets the server do
 the work, and `digests` hashes the rows of any source that is open. All of it runs on this machine's DuckDB.
 """
-
-from contract_ops.engines.survey.tables import survey_tables
-
-__all__ = ["survey_tables"]

@@ -13,13 +13,13 @@ from datetime import datetime
 
 from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.pushdown import comparable_time_column, time_zone_margin
 from contract_ops.engines.survey.digests import SourceDigester
 from contract_ops.engines.survey.subject import Subject
 from contract_ops.model.results import Window
 from contract_ops.model.surveys import TableSurvey, WindowDigest, sum_digests
 from contract_ops.rules.plan import plan_rules
-from contract_ops.rules.rule import MeasureKind
 from contract_ops.sources.model import FileListing, Selection, Source, SourceFile, normalize_name
 from contract_ops.sources.retry import SourceChangedError
 

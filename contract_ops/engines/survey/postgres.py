@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import FieldPath, Server
 from contract_ops.engines.duckdb.casting.datetimes import cast_native_time
 from contract_ops.engines.duckdb.casting.expressions import RawValue
@@ -21,10 +20,10 @@ from contract_ops.sources.postgres.table import PostgresTable, read_in_snapshot
 _SERVER_TYPES_BY_FIELD_TYPE = {"date": ("date",), "timestamp": ("timestamp", "timestamptz")}
 
 
-def survey_on_server(subject: Subject, server: Server, settings: Settings) -> TableSurvey | None:
+def survey_on_server(subject: Subject, server: Server) -> TableSurvey | None:
     """Return the survey, or None if the server cannot read the time column or `updatedColumn`. Raises SourceError."""
     raise_if_unusable(server)
-    source = Source(subject.connect(), server.name, server.reader, (), timeout=settings.source_timeout)
+    source = Source(subject.open_context(), server.name, server.reader, ())
     return read_in_snapshot(
         source, subject.contract, subject.table, server, lambda found: _survey(subject, source, found)
     )

@@ -11,6 +11,7 @@ import duckdb
 from contract_ops.contracts.model import Contract, FieldPath, Table, WindowSpec, iter_field_paths
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.time_buckets import TimeBuckets
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.model import FileListing, Selection, Source
 from contract_ops.sources.registry import open_table
 
@@ -28,7 +29,7 @@ class Subject:
     spec: WindowSpec
     time_path: FieldPath
     updated_path: FieldPath | None
-    connect: Callable[[], duckdb.DuckDBPyConnection]  # gives the survey's one connection, which starts on first use
+    open_context: Callable[[], SourceContext]  # gives the survey's one context, which starts on first use
 
     def new_buckets(self) -> TimeBuckets:
         """Return the buckets of the table's time column."""
@@ -38,7 +39,7 @@ class Subject:
         """Open the table's data, or only the files of a listing. Raises SourceError."""
         server, batch = self.location.server, self.location.batch_for(self.table)
         return open_table(
-            self.connect(), self.contract, self.table, server, batch, selection=selection, listing=listing
+            self.open_context(), self.contract, self.table, server, batch, selection=selection, listing=listing
         )
 
     def layout(self, *method: object) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from functools import cache, partial
 
@@ -18,11 +18,10 @@ from contract_ops.engines.survey.digests import SourceDigester
 from contract_ops.engines.survey.files import FileSurveyor
 from contract_ops.engines.survey.subject import Subject
 from contract_ops.model.surveys import TableSurvey, sum_digests
+from contract_ops.sources.context import SourceContext
 from contract_ops.sources.model import Selection, normalize_name
 from contract_ops.sources.registry import list_files
-from contract_ops.sources.retry import limit_retries, retry_once_if_changed
-
-_MAX_RETRY_SECONDS = 2.0  # the measuring comes next, and waits for a server for the whole of `source_timeout`
+from contract_ops.sources.retry import retry_once_if_changed
 
 
 def survey_tables(
@@ -41,15 +40,16 @@ def survey_tables(
     if spec is None or location.is_topic:
         return {}
     surveys = {}
-    with ExitStack() as stack, limit_retries(_MAX_RETRY_SECONDS):
-        connect_once = cache(lambda: stack.enter_context(closing(connect(settings.memory_limit))))
+    timeout = settings.source_timeout
+    with ExitStack() as stack:
+        open_once = cache(lambda: stack.enter_context(SourceContext(connect(settings.memory_limit), timeout)))
         for time_column in spec.columns:
             table = time_column.table
             if not location.covers(table):
                 continue
             updated_column = spec.updated_column_of(table)
             updated_path = updated_column.field_path if updated_column else None
-            subject = Subject(contract, location, table, spec, time_column.field_path, updated_path, connect_once)
+            subject = Subject(contract, location, table, spec, time_column.field_path, updated_path, open_once)
             attempt = partial(_survey_table, subject, settings, previous.get(table.name), history_start)
             with suppress(SourceError, duckdb.Error):
                 if survey := retry_once_if_changed(attempt):
@@ -62,13 +62,13 @@ def _survey_table(
 ) -> TableSurvey | None:
     """Return one table's survey, or None if it can have none. Raises SourceError, or DuckDB's error."""
     server, batch = subject.location.server, subject.location.batch_for(subject.table)
-    listing = list_files(subject.contract, subject.table, server, batch)
+    listing = list_files(subject.contract, subject.table, server, batch, timeout=settings.source_timeout)
     if listing and listing.format != "duckdb":  # whose rows may also be in its log, or be a view of other files
         return FileSurveyor(subject, listing, history_start).survey(previous)
     if batch is None and server and server.type in ("postgres", "postgresql"):
         from contract_ops.engines.survey.postgres import survey_on_server  # needs an extra
 
-        if survey := survey_on_server(subject, server, settings):
+        if survey := survey_on_server(subject, server):
             return survey
     return _survey_times(subject)
 

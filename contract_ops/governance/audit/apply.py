@@ -20,10 +20,11 @@ from contract_ops.common.encoding import detect_encoding
 from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Consumer, Contract, Field, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.contracts.thresholds import NONE_ALLOWED, OPERATORS
 from contract_ops.governance.audit.findings import Audit, Recommendation
 from contract_ops.governance.gate import policy
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 
 _MAX_LINE_WIDTH = 4096  # wide enough that no line of the file is folded
 

@@ -8,6 +8,7 @@ from datetime import date, datetime, timedelta
 
 from contract_ops.common.formatting import format_duration, join_limited, pluralize
 from contract_ops.contracts.model import Contract, Field, Table, iter_field_paths
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.contracts.usage import is_within
 from contract_ops.governance.audit.consumers import UNUSED_AFTER, ContractUsage
 from contract_ops.governance.audit.findings import Action, AuditFinding, FieldKey, Recommendation
@@ -15,7 +16,7 @@ from contract_ops.governance.audit.history import ContractHistory
 from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS, covers_full_week
 from contract_ops.governance.gate.quality_and_slas import describe_rule, rule_mentions_field
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.rules.schema import undeclared_columns_of
 
 # A field that a rule of these kinds reads is needed even if no query reads it.

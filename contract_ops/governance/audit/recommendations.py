@@ -15,6 +15,7 @@ from contract_ops.common import progress
 from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.governance.audit.column_usage import analyze_queries, check_dialect
 from contract_ops.governance.audit.consumers import ContractUsage
 from contract_ops.governance.audit.field_use import FieldAssessor, recommend_undeclared_columns
@@ -24,7 +25,7 @@ from contract_ops.governance.audit.query_logs import read_workload
 from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS
 from contract_ops.rules.ids import keep_stored_ids
 from contract_ops.rules.plan import plan_rules
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 from contract_ops.store import gate_results, rule_ids
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for

@@ -15,10 +15,11 @@ from itertools import takewhile
 from statistics import median
 
 from contract_ops.common.formatting import format_duration, format_number, pluralize
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.governance.audit.findings import Action, AuditFinding, Recommendation
 from contract_ops.model.results import ResultPoint
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS
-from contract_ops.rules.rule import MeasureKind, Rule
+from contract_ops.rules.rule import Rule
 
 MIN_HISTORY_DAYS = 7  # so that every weekday has been seen
 

@@ -21,6 +21,7 @@ from contract_ops.contracts.model import (
     Table,
     iter_field_paths,
 )
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb.arrow_numpy import to_numpy
 from contract_ops.engines.duckdb.duplicate_hashes import MAX_HASHES_IN_MEMORY, DuplicateHashFinder
 from contract_ops.engines.duckdb.profiling.accumulators import (
@@ -36,7 +37,6 @@ from contract_ops.engines.duckdb.scan import Scanner
 from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.model.measurements import WindowKey
 from contract_ops.model.profiles import FieldProfile, Profile, ProfileKind
-from contract_ops.rules.rule import MeasureKind
 from contract_ops.sources.arrow_batches import group_batches
 
 _BATCH_CELLS = 8_000_000  # rows times columns, which bounds a batch's memory
