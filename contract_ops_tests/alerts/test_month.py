@@ -63,22 +63,25 @@ def test_a_month(slack):
         (5, "#owners: 1 check failing"),  # all of it happened during Slack's outage
         (5, "#owners thread: resolved after 18 h"),
         (7.25, "#owners: 1 check failing"),  # rate limited
-        (7.75, "#owners thread: resolved after 6 h"),
-        (10, "#owners: 1 check failing"),  # flapping
-        (11, "#leads: escalated, 1 check failing"),
-        (11, "#owners thread: 1 check still failing after 1 d"),
-        (12.5, "#owners thread: resolved after 2 d"),
-        (12.5, "#leads thread: resolved after 2 d"),
+        (7.25, "#owners thread: resolved after 6 h"),
+        (10, "#owners: 1 check failing"),  # repaired and broken again, and each breach is news
+        (10.25, "#owners thread: resolved after 6 h"),
+        (10.5, "#owners: 1 check failing"),
+        (10.75, "#owners thread: resolved after 6 h"),
+        (11, "#owners: 1 check failing"),
+        (11.25, "#owners thread: resolved after 6 h"),
+        (11.75, "#owners: 1 check failing"),
+        (12, "#owners thread: resolved after 6 h"),
         (14, "#owners: 1 check failing"),  # lasting, and acknowledged on its second day
         (14.75, "#leads: escalated, 1 check failing"),
         (15, "#owners thread: 1 check still failing after 1 d"),
-        (17.5, "#owners thread: resolved after 3 d"),
-        (17.5, "#leads thread: resolved after 3 d"),
+        (17, "#owners thread: resolved after 3 d"),
+        (17, "#leads thread: resolved after 3 d"),
         (20, "#owners: 1 check failing"),  # eight runs at once
-        (21, "#owners thread: resolved after 12 h"),
+        (20.5, "#owners thread: resolved after 12 h"),
         (25, "#owners: 1 check failing"),  # killed before it could record the message as sent
         (25.25, "#owners: 1 check failing"),  # so it is sent again, the one repeat that the guarantee allows
-        (26, "#owners thread: resolved after 12 h"),
+        (25.5, "#owners thread: resolved after 12 h"),
     ]
     assert not [message for message in slack.messages if "<!channel>" in message.text]
     assert len(line.runner.run(record=False)) == 1 and all(incident.resolved_at for incident in line.incidents)
