@@ -241,6 +241,7 @@ def share(divisor):
 def test_the_engine_agrees_with_the_oracle(form, data):
     case = data.draw(cases(form))
     results, expected = check_case(case), Oracle(case.document, case.files, PARENTS, NOW).results()
+    results = [r.window_result or r for r in results]  # the oracle knows only the newest closed window
     found = {r.id: (r.status, r.value) for r in results}
     assert found.keys() == expected.keys()
     assert not [(r.id, found[r.id], expected[r.id], r.message) for r in results if found[r.id] != expected[r.id]]
