@@ -21,7 +21,7 @@ from contract_ops.monitor.evaluation import Evaluation, RunInput
 from contract_ops.rules.breaches import TRACKED_KINDS, Breaches
 from contract_ops.rules.ids import content_hash
 from contract_ops.rules.rule import Rule
-from contract_ops.rules.windows import is_window_of, windows_between, windows_to_measure
+from contract_ops.rules.windows import is_window_of, select_unbroken, windows_between, windows_to_measure
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def choose_windows(
     recent = windows_to_measure(spec, run.as_of, evaluated)
     closed = frozenset(window for window in evaluated if window.end <= recent[-1].end and is_window_of(spec, window))
     previous = {name: stored.survey for name, stored in stored_surveys.items()}
-    history_start = min([recent[0], *closed]).start
+    history_start = min([recent[0], *select_unbroken(closed)]).start
     surveys = survey_tables(run.contract, run.location, run.settings, previous, history_start)
     changes = {}
     for name, survey in surveys.items():
@@ -131,21 +131,20 @@ class _Comparison:
         return not self.survey.is_exact and since_full_check >= self.spec.full_check
 
     def _find_trimmed_windows(self, due: Collection[Window]) -> frozenset[Window]:
-        """Return the due windows that a retention policy is emptying: those at or before the oldest one with rows.
+        """Return the due windows that a retention policy is emptying: those up to the history's oldest one with rows.
 
         Their missing rows are no drop in volume, so they get their row rules and nothing else.
         """
-        oldest_with_rows = min(self.evaluated.intersection(self.survey.windows), default=None)
-        trimmed = {window for window in due if oldest_with_rows is None or window < oldest_with_rows}
-        trimmed.difference_update(self.survey.windows)
-        if oldest_with_rows and oldest_with_rows in due and self._has_been_trimmed(oldest_with_rows):
-            trimmed.add(oldest_with_rows)
+        history = select_unbroken(self.evaluated)
+        oldest = next((window for window in history if window in self.survey.windows), None)
+        trimmed = {window for window in due if window not in self.survey.windows and (not oldest or window < oldest)}
+        if oldest and oldest in due and (oldest != history[0] or self._has_lost_rows(oldest)):
+            trimmed.add(oldest)
         return frozenset(trimmed)
 
-    def _has_been_trimmed(self, window: Window) -> bool:
-        """Return whether the oldest window with rows has lost some, or follows one that has lost them all."""
-        rows_before = self.stored.survey.count_rows([window]) if self.stored else 0
-        return self.survey.count_rows([window]) < rows_before or min(self.evaluated) < window
+    def _has_lost_rows(self, window: Window) -> bool:
+        """Return whether a window has fewer rows than in the last survey."""
+        return self.stored is not None and self.survey.count_rows([window]) < self.stored.survey.count_rows([window])
 
 
 def find_overlooked_windows(

@@ -41,6 +41,7 @@ from contract_ops.rules.ids import keep_stored_ids
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.summary import summarise_contract
+from contract_ops.rules.windows import select_unbroken
 from contract_ops.store import offsets, reports, status
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
@@ -261,14 +262,14 @@ class Runner:
 def _select_windows_of_history(evaluation: Evaluation, evaluated: Collection[Window]) -> list[Window]:
     """Return the measured windows before the newest, without the empty ones from before the history begins.
 
-    A history begins with its first evaluated window. A new one begins with the dataset's first row.
+    A new history begins with the dataset's first row.
     """
     older = evaluation.windows[:-1]
     tables = [measured for table in evaluation.contract.tables if (measured := evaluation.measurements_of(table))]
     if not older or (not evaluated and any(table.rows_before for table in tables)):
         return list(older)
     with_rows = {window for window in older if any(table.row_counts.get(window) for table in tables)}
-    first = min(evaluated or with_rows or evaluation.windows[-1:])
+    first = min(select_unbroken(evaluated) or with_rows or evaluation.windows[-1:])
     return [window for window in older if window in with_rows or window >= first]
 
 

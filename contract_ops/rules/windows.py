@@ -92,6 +92,16 @@ def is_window_of(spec: WindowSpec, window: Window) -> bool:
     return window_at(spec, window.start) == window
 
 
+def select_unbroken(evaluated: Collection[Window]) -> list[Window]:
+    """Return the latest unbroken series among the evaluated windows, oldest first. That is where a history begins.
+
+    Older windows were evaluated singly, such as that of a stray row dated 1970.
+    """
+    ordered = sorted(evaluated)
+    gaps = (index for index in range(len(ordered) - 1, 0, -1) if ordered[index - 1].end != ordered[index].start)
+    return ordered[next(gaps, 0) :]
+
+
 def windows_to_measure(spec: WindowSpec, as_of: datetime, evaluated: Collection[Window]) -> list[Window]:
     """Return the recent windows, which a run measures whether or not they have changed, oldest first.
 

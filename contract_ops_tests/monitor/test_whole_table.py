@@ -311,6 +311,8 @@ def test_days_that_are_deleted_for_their_age_are_no_breach_but_a_lost_day_is(tmp
     write_contract(quality=[SOME_ROWS])
     deliver_days(20)
     run()
+    deliver(20_000)  # a stray row from 1971 does not make the others any less the oldest
+    run()
     for days_ago in (20, 19):
         (tmp_path / f"lake/{days_ago}.parquet").unlink()
     assert run(HOUR).status == "pass"
