@@ -68,7 +68,7 @@ def build_failures(
                 found=_describe_finding(result, contract.alerting.samples),
                 expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
                 since=_describe_since(reported, points),
-                trend=draw_sparkline(points),
+                trend=draw_sparkline(points) if _shows_a_problem(points) else None,
                 samples=_sample_values(result) if contract.alerting.samples else (),
                 runbook=result.runbook,
                 link=check_url(ui_url, asset, check_name(result, len(contract.tables) > 1)),
@@ -138,6 +138,11 @@ def draw_sparkline(points: Sequence[ResultPoint]) -> str | None:
     low = min(0, *halves)
     height = max(halves) - low or 1
     return "".join(_BARS[round((half - low) / height * (len(_BARS) - 1))] for half in halves)
+
+
+def _shows_a_problem(points: Sequence[ResultPoint]) -> bool:
+    """Return whether a series is worth drawing. It shows nothing of bad rows in an old window, or in none."""
+    return any(point.status in ("fail", "error") for point in points[-MAX_TREND_POINTS:])
 
 
 def _is_symptom(result: Result, results: Sequence[Result]) -> bool:

@@ -1,6 +1,7 @@
 """Write samples of the present formats into a new folder: `python -m contract_ops_tests.formats.making FOLDER`.
 
-Run it once for each new format. The samples of a released format are never made again.
+Run it once for each new format, with the format's number as the folder's name. It writes the store, the dead letters
+or both, whichever have that format. The samples of a released format are never made again.
 """
 
 import gzip
@@ -11,6 +12,7 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+from contract_ops.boundary import dead_letters
 from contract_ops.boundary.dead_letters import DeadLetterTable
 from contract_ops.cli.app import main
 from contract_ops.common import sql
@@ -21,7 +23,7 @@ from contract_ops.model.measurements import Partition
 from contract_ops.model.profiles import DriftState
 from contract_ops.model.results import HistoryKey
 from contract_ops.sources.context import SourceContext
-from contract_ops.store import gate_results, notices, offsets
+from contract_ops.store import gate_results, migrations, notices, offsets
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, field, own, parquet, text, write_contract
@@ -62,7 +64,11 @@ def _store():
     daily_contract()
     daily_contract("number", "next.yaml")
     daily_data(3)
-    with SlackServer() as slack:
+    with (
+        SlackServer() as slack,
+        patch("socket.gethostname", return_value="sample"),
+        patch("contract_ops.monitor.contract_files._absolute", lambda path: f"/contracts/{Path(path).name}"),
+    ):
         os.environ.update(
             SLACK_BOT_TOKEN=TOKEN, CONTRACT_OPS_SLACK_API_URL=slack.api_url, CONTRACT_OPS_STORE="h.duckdb"
         )
@@ -99,8 +105,13 @@ def _dead_letters(name):
 
 
 if __name__ == "__main__":
+    folder, samples = Path(sys.argv[1]), {}
     with tempfile.TemporaryDirectory() as work, chdir(work):
-        samples = {"history.duckdb.gz": _store(), **{name: _dead_letters(name) for name in DEAD_LETTER_FILES}}
-    Path(sys.argv[1]).mkdir()
+        if folder.name == str(migrations.FORMAT_VERSION):
+            samples["history.duckdb.gz"] = _store()
+        if folder.name == str(dead_letters.FORMAT_VERSION):
+            samples |= {name: _dead_letters(name) for name in DEAD_LETTER_FILES}
+    folder.mkdir(exist_ok=True)
     for name, content in samples.items():
-        Path(sys.argv[1], name).write_bytes(content)
+        with (folder / name).open("xb") as file:
+            file.write(content)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow.parquet as pq
 import pytest
@@ -15,6 +16,7 @@ from contract_ops.boundary import dead_letters
 from contract_ops.common.settings import load_settings
 from contract_ops.store import gate_results, migrations, notices, offsets, outbox, window_cache
 from contract_ops.store.baselines import BaselineRepository
+from contract_ops.store.copy import copy_store
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAY, HOUR, NOW, result, text
 from contract_ops_tests.formats.making import (
@@ -44,11 +46,17 @@ def test_the_present_formats_have_samples():
 
 
 @pytest.fixture(params=sorted(SAMPLES.glob("*/history.duckdb.gz")), ids=lambda path: path.parent.name)
-def old_store(request, isolated, monkeypatch):
+def old_store(request, store):
+    """A sample store in its own format, as a file or copied into PostgreSQL."""
     Path("h.duckdb").write_bytes(gzip.decompress(request.param.read_bytes()))
-    monkeypatch.setenv("CONTRACT_OPS_STORE", "h.duckdb")
+    version = int(request.param.parent.name)
+    with patch.multiple(migrations, MIGRATIONS=migrations.MIGRATIONS[:version], FORMAT_VERSION=version):
+        if store != "h.duckdb":
+            copy_store(Store("h.duckdb"), Store(store))
+        with Store(store).reading() as db:
+            assert db.query("SELECT version FROM contract_ops_format") == [{"version": version}]
     daily_contract()
-    return Store("h.duckdb")
+    return Store(store)
 
 
 def test_a_store_opens_whole(old_store, cli):
