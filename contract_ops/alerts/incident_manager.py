@@ -70,16 +70,18 @@ class IncidentManager:
         if incident:
             self.notify_and_save(lifecycle.apply_run(replace(incident, terms=routing), run, at), at)
 
-    def report_load_failure(self, history_key: HistoryKey, routing: AlertRouting, failure: Failure) -> None:
+    def report_load_failure(
+        self, history_key: HistoryKey, routing: AlertRouting, failure: Failure, at: datetime
+    ) -> None:
         """Add the failure of a contract's file to load to its incident. `routing` is used if one has to be opened."""
-        incident = incidents.find_unresolved(self.db, history_key) or self._new_incident(history_key, routing, self.now)
-        self.notify_and_save(lifecycle.apply_load_failure(incident, failure, self.now), self.now)
+        incident = incidents.find_unresolved(self.db, history_key) or self._new_incident(history_key, routing, at)
+        self.notify_and_save(lifecycle.apply_load_failure(incident, failure, at), at)
 
-    def end_load_failure(self, history_key: HistoryKey) -> None:
+    def end_load_failure(self, history_key: HistoryKey, at: datetime) -> None:
         """Record that a contract's file loads again, which resolves an incident that was about nothing else."""
         incident = incidents.find_unresolved(self.db, history_key)
         if incident and incident.load_failure:
-            self.notify_and_save(lifecycle.end_load_failure(incident, self.now), self.now)
+            self.notify_and_save(lifecycle.end_load_failure(incident, at), at)
 
     def close(self, history_key: HistoryKey, reason: str, at: datetime, waived_ids: Collection[str] = ()) -> None:
         """Close the unresolved incident, if there is one, without calling it resolved. `reason` is a sentence."""

@@ -18,6 +18,7 @@ from contract_ops.model.results import WORST_FIRST
 _ENDING_LABELS = {
     Ending.WAIVED: "Waived",
     Ending.EXPIRED: f"Not repaired in {MAX_UNREPAIRED.days} days",
+    Ending.ROWS_LOST: "Its rows are no longer where they failed",
     Ending.RULE_REMOVED: "Removed from the contract",
     Ending.NEVER_CHECKED: "No longer checked",
 }
@@ -100,6 +101,8 @@ def _find_ending(failure: Failure, run: RunOutcome) -> Ending | None:
         return Ending.RULE_REMOVED
     if failure.id in run.changes.never_checked:
         return Ending.NEVER_CHECKED
+    if failure.id in run.changes.lost:
+        return Ending.ROWS_LOST
     if failure.has_expired_breach and failure.id not in run.changes.open:
         return Ending.EXPIRED
     return None

@@ -195,6 +195,9 @@ def build_notice_message(notice: Notice, incident: Incident, at: datetime) -> In
     if notice.reason is NoticeReason.UNREPAIRED:
         title, status = _describe_unrepaired(incident, checks)
         return IncidentMessage(level, f"{name}: {title}", incident, failures, status)
+    if notice.reason is NoticeReason.RECOVERED:
+        status = "No error is left. The incident stays open for its warnings."
+        return IncidentMessage("resolved", f"{name}: {checks} passing again", incident, failures, status, brief=True)
     titles = {
         NoticeReason.OPENED: f"{checks} failing",
         NoticeReason.ADDED: f"{pluralize(len(failures), 'more check')} failing",

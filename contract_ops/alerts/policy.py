@@ -45,6 +45,7 @@ class NoticeReason(Enum):
     ADDED = auto()  # another rule has failed, or a warning has become an error
     NEW_BREACH = auto()  # a rule that is known to fail has failed on more data
     UNREPAIRED = auto()  # a rule that is known to fail now does so only on older data
+    RECOVERED = auto()  # the last error has recovered, and only warnings keep the incident open
     REMINDER = auto()  # an error is still failing and unacknowledged
     ESCALATED = auto()  # an error has gone unacknowledged for too long
     ENDED = auto()  # it is resolved or closed
@@ -82,6 +83,7 @@ def decide_notices(incident: Incident, mutes: list[Mute], at: datetime) -> tuple
     decision = _start_or_stop_escalation_timer(decision)
     decision = _restart_reminders_at_further_error(decision)
     decision = _notify_when_new_or_worse(decision)
+    decision = _notify_when_errors_have_recovered(decision)
     decision = _notify_when_only_unrepaired(decision)
     if decision.pressing and not decision.incident.acknowledged_at:
         decision = _escalate_when_error_is_ignored(decision)
@@ -131,6 +133,8 @@ class _Decision:
 
 def _as_known(failure: Failure) -> Known:
     """Return what an audience knows of a failure once it is announced."""
+    if failure.has_recovered:
+        return "recovered"
     return "unrepaired" if failure.unrepaired else failure.health
 
 
@@ -209,6 +213,18 @@ def _choose_reason(news: Sequence[Failure], known: Mapping[str, Known]) -> Notic
     deciding = [failure for failure in news if failure.is_error] or news
     is_added = any(failure.id not in known or _is_further_error(failure, known) for failure in deciding)
     return NoticeReason.ADDED if is_added else NoticeReason.NEW_BREACH
+
+
+def _notify_when_errors_have_recovered(decision: _Decision) -> _Decision:
+    """Tell each thread, once, that its errors have recovered, when only warnings keep the incident from resolving."""
+    failures = decision.incident.failures.values()
+    if any(failure.is_error and not failure.is_over for failure in failures):
+        return decision
+    for audience, known in decision.incident.told.items():
+        errors = [failure for failure in failures if known.get(failure.id) in ("fail", "error")]
+        if recovered := [error for error in errors if error.has_recovered]:
+            decision = decision.with_announcement(NoticeReason.RECOVERED, audience, recovered)
+    return decision
 
 
 def _notify_when_only_unrepaired(decision: _Decision) -> _Decision:

@@ -56,5 +56,6 @@ class BreachChanges:
     open: frozenset[str] = frozenset()  # it has an open breach, and so has not recovered whatever its result
     new: frozenset[str] = frozenset()  # it has a breach that was not announced, or that has come back to life
     repaired: frozenset[str] = frozenset()  # it had open breaches, and the last of them has just passed
+    lost: frozenset[str] = frozenset()  # it is among those, but passed only because the rows are no longer there
     expired: frozenset[str] = frozenset()  # one of its breaches has just been closed without repair
     never_checked: frozenset[str] = frozenset()  # the contract makes it skip on every run

@@ -22,7 +22,7 @@ MONITOR_HISTORY_KEY = HistoryKey("contract-ops", -1, "")  # for the monitor's ow
 CLEAN_RUNS_TO_RECOVER = 3  # a check that fails again sooner is flapping
 LOADS = "loads"  # the id and the rule of the failure of a contract's file to load
 
-Known = Health | Literal["unrepaired"]  # what an audience last heard of a failure
+Known = Health | Literal["unrepaired", "recovered"]  # what an audience last heard of a failure
 
 
 class Ending(StrEnum):
@@ -30,6 +30,7 @@ class Ending(StrEnum):
 
     WAIVED = "waived"
     EXPIRED = "expired"  # its bad rows were never repaired
+    ROWS_LOST = "rows lost"  # the rows that had failed are no longer there to be evaluated
     RULE_REMOVED = "rule removed"
     NEVER_CHECKED = "never checked"  # the contract now makes its rule skip on every run
 

@@ -89,6 +89,11 @@ class Result:
         return ".".join(part for part in (self.object, self.field) if part)
 
     @property
+    def has_waiver(self) -> bool:
+        """Whether the result passes only because some bad data is waived, which is all that can alter a pass."""
+        return self.status == "pass" and self.window_result is not None
+
+    @property
     def rule_id(self) -> str:
         """The id of the rule that the result is about. For an `unrepaired` warning, that is the broken rule."""
         return self.id.removesuffix(f".{UNREPAIRED}") if self.rule == UNREPAIRED else self.id

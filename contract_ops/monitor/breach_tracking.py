@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.model.breaches import Breach, BreachChanges, BreachState, ScopeResult
-from contract_ops.model.measurements import Scope
+from contract_ops.model.measurements import NO_WINDOW, Scope
 from contract_ops.model.results import HistoryKey, Report, Result, Window
 from contract_ops.monitor.evaluation import Evaluation
-from contract_ops.rules.breaches import TRACKED_KINDS, Breaches, update_breaches
+from contract_ops.rules.breaches import TRACKED_KINDS, Breaches, find_inherited_breach, update_breaches
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.whole_table import add_failures, apply_breaches
@@ -52,11 +53,14 @@ class BreachTracker:
     def track(self, older_reports: Sequence[Report], newest: Report) -> TrackedRun:
         """Return the newest report with every breach that it should show. Nothing is written."""
         run = self.evaluation.run
-        before = stored_breaches.load(self.db, self.history_key)
         after, changes = update_breaches(
-            self._select_applicable(before), self._list_results(), run.breach_clock, self._recall_known_failure
+            self._applicable, self._list_results(), run.breach_clock, self._recall_known_failure
         )
-        never_checked = frozenset(rule.id for rule in self.evaluation.rules if _always_skips(rule))
+        changes = replace(
+            changes,
+            never_checked=frozenset(rule.id for rule in self.evaluation.rules if _always_skips(rule)),
+            lost=changes.repaired & {key[0] for key, breach in self._applicable.items() if self._has_lost_rows(breach)},
+        )
         covered = {table.name for table in run.contract.tables if run.location.covers(table)}
         in_covered = {key: breach for key, breach in after.items() if breach.latest.result.object in covered}
         if run.reads_server:
@@ -68,10 +72,16 @@ class BreachTracker:
             stored_report = apply_breaches(newest, in_windows, run.breach_clock)
         if len(covered) < len(run.contract.tables):
             stored_report = self._carry_over_problems(stored_report, covered)
-        return TrackedRun(report, stored_report, before, after, replace(changes, never_checked=never_checked))
+        return TrackedRun(report, stored_report, self._stored, after, changes)
 
-    def _select_applicable(self, breaches: Breaches) -> Breaches:
-        """Return the breaches whose rule and scope the contract still has.
+    @cached_property
+    def _stored(self) -> Breaches:
+        """The breaches as the last run left them."""
+        return stored_breaches.load(self.db, self.history_key)
+
+    @cached_property
+    def _applicable(self) -> Breaches:
+        """The stored breaches whose rule and scope the contract still has.
 
         A run with a mistyped year leaves breaches that are dated ahead. Those in windows that have not closed yet are
         dropped, and the others count from now.
@@ -80,7 +90,7 @@ class BreachTracker:
         rules = {rule.id: rule for rule in self.evaluation.rules if rule.kind in TRACKED_KINDS}
         newest = run.breach_clock.newest_window
         applicable = {}
-        for (rule_id, scope), breach in breaches.items():
+        for (rule_id, scope), breach in self._stored.items():
             is_ahead = breach.found_at > run.as_of
             is_unclosed = isinstance(scope, Window) and newest is not None and scope > newest
             if rule_id in rules and self._has_scope(rules[rule_id], scope) and not (is_ahead and is_unclosed):
@@ -88,13 +98,30 @@ class BreachTracker:
         return applicable
 
     def _has_scope(self, rule: Rule, scope: Scope) -> bool:
-        """Return whether the rule is still evaluated on this scope. A run on a batch cannot tell, and says yes."""
+        """Return whether the rule is still evaluated on this scope. A run that has not read it says yes."""
         run = self.evaluation.run
-        if not run.reads_server:
+        if not run.reads_server or self.evaluation.measurements_of(rule.table) is None:
             return True
         if isinstance(scope, Window):
             return rule.windowed and run.window_spec is not None and is_window_of(run.window_spec, scope)
         return rule.windowed == (scope is not None)
+
+    def _has_lost_rows(self, breach: Breach) -> bool:
+        """Return whether an open breach's rows have left its scope, so that a pass there does not show a repair.
+
+        They have if a closed window or the whole table is empty. A SQL rule also loses sight of rows whose time is
+        erased, since it sees only windows.
+        """
+        scope, failure = breach.latest.scope, breach.latest.result
+        rule = next(rule for rule in self.evaluation.rules if rule.id == failure.id)
+        measured = self.evaluation.measurements_of(rule.table)
+        if breach.state is not BreachState.OPEN or not measured or scope not in measured.row_counts:
+            return False
+        rows = measured.row_counts[scope]
+        if rule.kind is MeasureKind.SQL and rows < (failure.rows or 0) and measured.row_counts.get(NO_WINDOW):
+            return True
+        is_partial = scope is NO_WINDOW or scope in self.evaluation.open_windows
+        return not (measured.row_counts[None] if is_partial else rows)
 
     def _list_results(self) -> Iterator[ScopeResult]:
         """Yield the run's passes and failures on data that can be read again, oldest first."""
@@ -110,15 +137,33 @@ class BreachTracker:
     def _recall_known_failure(self, found: ScopeResult) -> Breach | None:
         """Return the breach to record for a failure that is not news, or None if it is.
 
-        What a first run finds in older windows is waived. So is what a store from before breaches were tracked already
-        shows, unless its incident is still open.
+        Bad rows keep their breach when the contract changes its windows. What a first run finds in older windows is
+        waived. So is what a store from before breaches were tracked already shows, unless its incident is still open.
         """
+        if inherited := find_inherited_breach(found, self._in_former_scopes):
+            return inherited
+        return self._recall_from_history(found)
+
+    @cached_property
+    def _in_former_scopes(self) -> list[Breach]:
+        """The stored breaches of the contract's rules, in scopes that it no longer has."""
+        rules = {rule.id: rule for rule in self.evaluation.rules}
+        return [
+            breach
+            for (rule_id, scope), breach in self._stored.items()
+            if rule_id in rules and not self._has_scope(rules[rule_id], scope)
+        ]
+
+    def _recall_from_history(self, found: ScopeResult) -> Breach | None:
+        """Return the breach for a failure that dates from before breaches were tracked, or None if it does not."""
         as_of = self.evaluation.run.as_of
         window = found.scope
         is_in_incident = found.result.id in self._ids_in_incident
         if not isinstance(window, Window):
             return Breach(found, as_of) if window is None and is_in_incident else None
         is_older = window in self.older_scopes
+        if self.is_first_run and is_in_incident:
+            return Breach(found, as_of)
         if self.is_first_run:
             return Breach(found, as_of, BreachState.WAIVED, _BEFORE_MONITORING) if is_older else None
         if self.has_survey or (window.start, found.result.id) not in self._stored_failures:

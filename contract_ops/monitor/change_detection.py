@@ -84,7 +84,7 @@ class _Comparison:
     def find_changes(self, rules: Sequence[Rule], breaches: Collection[Breach]) -> TableChanges:
         """Return which of the table's windows are due, and why."""
         definition = self._hash_definition(rules)
-        due = self._find_changed_windows() | set(self._find_breaches_to_revisit(breaches))
+        due = self._find_changed_windows() | set(self._find_breaches_to_revisit(rules, breaches))
         if self.stored and self.stored.definition == definition and not self._is_full_check_due(self.stored):
             full_check_at = self.stored.full_check_at
         else:
@@ -111,19 +111,21 @@ class _Comparison:
             windows = {window for window in windows if window.end > before.unread_before or window in self.evaluated}
         return {window for window in windows if before.windows.get(window) != after.windows.get(window)}
 
-    def _find_breaches_to_revisit(self, breaches: Collection[Breach]) -> Iterator[Window]:
+    def _find_breaches_to_revisit(self, rules: Sequence[Rule], breaches: Collection[Breach]) -> Iterator[Window]:
         """Yield the windows of the table's open breaches whose repair the survey might not show.
 
         That is all of them in a database, where a repair by hand often leaves `updatedColumn` alone. After the contract
-        has changed its windows, it is the new ones that cover the old.
+        has changed its windows, it is the new ones that cover the old, or all of them if it had none.
         """
+        rule_ids = {rule.id for rule in _tracked_rules(self.table, rules)}
         for breach in breaches:
-            window = breach.latest.scope
-            is_open_here = breach.state is BreachState.OPEN and breach.latest.result.object == self.table.name
-            if not (is_open_here and isinstance(window, Window)):
+            rule_id, scope = breach.key
+            if breach.state is not BreachState.OPEN or rule_id not in rule_ids:
                 continue
-            if not (self.survey.is_exact and is_window_of(self.spec, window)):
-                yield from windows_between(self.spec, window.start, window.end)
+            if scope is None:
+                yield from self.survey.windows
+            elif isinstance(scope, Window) and not (self.survey.is_exact and is_window_of(self.spec, scope)):
+                yield from windows_between(self.spec, scope.start, scope.end)
 
     def _is_full_check_due(self, stored: StoredSurvey) -> bool:
         """Return whether `fullCheck` has passed for a source whose survey may miss an update."""

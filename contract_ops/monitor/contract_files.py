@@ -12,6 +12,7 @@ import socket
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -91,7 +92,9 @@ class _Changes:
     loading_again: list[HistoryKey] = field(default_factory=list)
 
 
-def review_contract_files(files: ContractFiles, store: Store, settings: Settings, clock: Clock) -> set[HistoryKey]:
+def review_contract_files(
+    files: ContractFiles, store: Store, settings: Settings, clock: Clock, as_of: datetime | None = None
+) -> set[HistoryKey]:
     """Close the incidents of contracts that have ended, and alert the owners of files that have stopped loading.
 
     Return the histories of the files that do not load. Slack alerts are only queued, and the store is written only
@@ -104,12 +107,13 @@ def review_contract_files(files: ContractFiles, store: Store, settings: Settings
     if changes != _Changes():
         with store.writing() as db:
             manager = IncidentManager(db, settings, clock.now())
+            at = as_of or manager.now
             for history_key, reason in changes.closing_reasons.items():
-                manager.close(history_key, reason, manager.now)
+                manager.close(history_key, reason, at)
             for history_key, (routing, failure) in changes.load_failures.items():
-                manager.report_load_failure(history_key, routing, failure)
+                manager.report_load_failure(history_key, routing, failure, at)
             for history_key in changes.loading_again:
-                manager.end_load_failure(history_key)
+                manager.end_load_failure(history_key, at)
         print_alerts(manager.alerts_to_print)
     return set(broken)
 

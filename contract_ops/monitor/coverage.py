@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.model.measurements import NO_WINDOW
 from contract_ops.model.results import Period, Report, Unchecked, Window
 from contract_ops.monitor.evaluation import Evaluation
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 _NOT_ASKED_FOR = "they are older than the newest closed window; 'check --all' checks every row"
 _NOT_SURVEYED = "this run could not look for changes in older windows; the next one tries again"
+_NOT_SEEN_BY_SQL = "they are in no window, so they got the row rules but not the SQL rules; 'check --all' runs those"
 _NEVER_EVALUATED = "no run has evaluated their windows; 'run --from DATE' does"
 
 
@@ -28,7 +31,7 @@ class _Gap:
 
 def add_coverage(report: Report, evaluation: Evaluation, changes: Mapping[str, TableChanges] | None = None) -> Report:
     """Return the newest report with `covers` and `unchecked`. `changes` is what a run knows of the older windows."""
-    gaps = list(_find_gaps(evaluation, changes))
+    gaps = [*_find_gaps(evaluation, changes), *_find_gaps_of_sql_rules(evaluation)]
     start = max((gap.end for gap in gaps if gap.end), default=None)
     covers = Period(start, evaluation.run.as_of) if evaluation.windows else Period()
     return replace(report, covers=covers, unchecked=tuple(gap.unchecked for gap in gaps))
@@ -48,6 +51,16 @@ def _find_gaps(evaluation: Evaluation, changes: Mapping[str, TableChanges] | Non
             rows = None if measured.has_uncounted_rows else measured.rows_before
             reason = _NOT_ASKED_FOR if changes is None else _NOT_SURVEYED
             yield _Gap(Unchecked(table.name, rows, reason), evaluation.windows[0].start)
+
+
+def _find_gaps_of_sql_rules(evaluation: Evaluation) -> Iterator[_Gap]:
+    """Yield the rows in no window of each object that has SQL rules, since those see one closed window at a time."""
+    sql_rules = [rule for rule in evaluation.rules if rule.kind is MeasureKind.SQL and rule.windowed]
+    for table in evaluation.contract.tables:
+        measured = evaluation.measurements_of(table)
+        rows = measured and measured.row_counts.get(NO_WINDOW)
+        if rows and any(rule.table is table for rule in sql_rules):
+            yield _Gap(Unchecked(table.name, rows, _NOT_SEEN_BY_SQL))
 
 
 def _gaps_in_history(object_name: str, changes: TableChanges, measured_windows: Sequence[Window]) -> Iterator[_Gap]:

@@ -104,7 +104,7 @@ def format_result_counts(report: Report) -> str:
 
 
 def render_report(report: Report, verbose: bool = False) -> RenderableType:
-    """Render one report: its problems, its passes if verbose, what it did not check, and a count of its results."""
+    """Render one report: its problems, its waivers, its passes if verbose, what it did not check, and the counts."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(justify="right", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -114,7 +114,9 @@ def render_report(report: Report, verbose: bool = False) -> RenderableType:
             grid.add_row(Text(label, "dim"), safe_text(text))
         grid.add_row()
     for result in report.results:
-        if verbose and result.status == "pass":
+        if result.has_waiver:
+            grid.add_row(Text("WAIVED", "dim"), safe_text(f"{result.id}: {result.message}", "dim"))
+        elif verbose and result.status == "pass":
             grid.add_row(status_badge("pass"), safe_text(f"{result.id}: {result.message}"))
     for line in _describe_skips(report, verbose):
         grid.add_row(status_badge("skip"), safe_text(line, "dim"))

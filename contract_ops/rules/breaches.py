@@ -18,6 +18,7 @@ from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 
 # The rules that can be measured again on the same data. Freshness and drift are about the time of the run.
 TRACKED_KINDS = (*ROW_LEVEL_KINDS, MeasureKind.ROW_COUNT, MeasureKind.SQL)
+_FAR_WORSE = 10  # a recent breach is announced again if one run finds this many times its bad rows
 
 Breaches = Mapping[tuple[str, Scope], Breach]
 
@@ -80,7 +81,7 @@ def update_breaches(
     expired_ids = frozenset(rule_id for rule_id, _ in expired)
     open_ids = open_rule_ids(updated)
     repaired_ids = open_rule_ids(known) - open_ids - expired_ids
-    return updated, BreachChanges(open_ids, frozenset(new_ids), repaired_ids, expired_ids)
+    return updated, BreachChanges(open=open_ids, new=frozenset(new_ids), repaired=repaired_ids, expired=expired_ids)
 
 
 def open_rule_ids(breaches: Breaches) -> frozenset[str]:
@@ -101,6 +102,28 @@ def _find_same_breach(found: ScopeResult, known: Breaches) -> Breach | None:
     row_ids = set(found.row_ids)
     same_rule = (breach for (known_id, _), breach in known.items() if known_id == rule_id)
     return next((breach for breach in same_rule if _has_moved(row_ids, found, breach.latest)), None)
+
+
+def find_inherited_breach(found: ScopeResult, former: Iterable[Breach]) -> Breach | None:
+    """Return the breach that held a failure's bad rows before the contract changed its windows, or None.
+
+    `former` are the breaches in scopes that the contract no longer has. Of several with the rows, an open one counts.
+    """
+    holders = [
+        breach
+        for breach in former
+        if breach.latest.result.id == found.result.id and _overlap(breach.latest.scope, found.scope)
+    ]
+    if not holders or found.size > sum(breach.latest.size for breach in holders):
+        return None
+    return max(holders, key=lambda breach: (breach.state is BreachState.OPEN, breach.found_at))
+
+
+def _overlap(one: Scope, other: Scope) -> bool:
+    """Return whether two scopes can have a row in common."""
+    if isinstance(one, Window) and isinstance(other, Window):
+        return one.start < other.end and other.start < one.end
+    return one is None or other is None
 
 
 def _has_moved(row_ids: set[int], found: ScopeResult, previous: ScopeResult) -> bool:
@@ -129,13 +152,14 @@ def _continues_recent_breach(found: ScopeResult, known: Breaches, clock: BreachC
     """Return whether new bad rows belong to a breach that is being announced already.
 
     They do if their scope has a recent breach. So that a lasting failure is not announced every hour, they also do if
-    the window just before theirs, on the same day, has one.
+    the window just before theirs, on the same day, has one. A failure that has become far worse is always news.
     """
     scope = found.scope
     for (rule_id, known_scope), breach in known.items():
         if rule_id != found.result.id or not clock.is_recent(breach):
             continue
-        if known_scope == scope or _follows_on_same_day(scope, known_scope):
+        is_far_worse = found.result.counts_rows and found.size >= _FAR_WORSE * breach.latest.size
+        if not is_far_worse and (known_scope == scope or _follows_on_same_day(scope, known_scope)):
             return True
     return False
 

@@ -58,9 +58,10 @@ def _apply_waivers(own: Result, own_breach: Breach | None, elsewhere: Sequence[B
     result = own
     if own_breach and own_breach.state is not BreachState.OPEN:
         result = replace(own, status="pass", samples=(), message=f"{own.message}; waived: {own_breach.waiver}")
-    closed = [breach for breach in elsewhere if breach.state is not BreachState.OPEN]
+    closed = [breach.latest for breach in elsewhere if breach.state is not BreachState.OPEN]
     if closed and result.status == "pass":
         remark = f"not counting {pluralize(len(closed), 'known failure')} in other windows, waived or closed"
+        remark += f": {_combine(closed, None).message}"
         result = replace(result, message=f"{result.message}; {remark}")
     return result
 

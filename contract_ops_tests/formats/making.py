@@ -40,9 +40,9 @@ def daily_contract(kind="integer", file="c.yaml"):
     write_contract(field("at", "timestamp"), x, field("s", enum=["ok"]), ours=terms, file=file)
 
 
-def daily_data(days):
-    """Two rows a day. The third day breaks two rules, and those after it none."""
-    rows = [(MIDNIGHT + (day - 3) * DAY, x, day == 2) for day in range(days) for x in (1, 2)]
+def daily_data(days, bad_day=2):
+    """Two rows a day. One day breaks two rules, by default the third."""
+    rows = [(MIDNIGHT + (day - 3) * DAY, x, day == bad_day) for day in range(days) for x in (1, 2)]
     parquet(
         at=[at for at, _, _ in rows],
         x=[-1 if bad and x == 1 else x for _, x, bad in rows],

@@ -29,7 +29,10 @@ from contract_ops_tests.formats.making import (
 )
 
 SAMPLES = Path(__file__).parent
-MIGRATIONS = ["08ece78e7260c29604386fbc420dd96020c440a597a91dc2f4ad8952afb461c3"]
+MIGRATIONS = [
+    "08ece78e7260c29604386fbc420dd96020c440a597a91dc2f4ad8952afb461c3",
+    "8723537c5d1e826a3ecbbdb0cad9f14ae1882c097a4ac8923a2229cb98b350af",
+]
 AS_OF = ("--as-of", (NOW + 2 * HOUR).isoformat())
 
 
@@ -96,13 +99,18 @@ def test_runs_go_on_from_a_store_and_send_what_it_had_queued(old_store, slack):
     monitor = Monitor("c.yaml")
     reports = [monitor.run(as_of=NOW + DAY + run * HOUR) for run in range(3)]
     assert "against 3 earlier windows" in result(reports[0], "distance").message
-    first, escalation, *resolved = slack.messages
+    assert [report.status for report in reports] == ["warn"] * 3  # the sample's bad rows are still there
+    assert not any("resolved" in message.payload["text"] for message in slack.messages)
+    daily_data(4, bad_day=None)
+    assert monitor.run(as_of=NOW + DAY + 3 * HOUR).status == "pass"
+    first, escalation, *_ = slack.messages
+    resolved = slack.messages[-2:]
     assert "muted by ana" in first.edits[0]["text"] and "escalated, 1 check failing" in escalation.text
     assert [(message.thread, "resolved after 1 d" in message.text) for message in resolved] == [
         (first.ts, True),
         (escalation.ts, True),
     ]
-    assert len(monitor.history()) == 7
+    assert len({report.window for report in monitor.history()}) == 4
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*/bad.*")), ids=lambda path: f"{path.parent.name}-{path.name}")

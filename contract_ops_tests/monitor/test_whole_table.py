@@ -377,3 +377,69 @@ def test_a_rule_keeps_its_id_its_history_and_its_mute_when_a_sibling_comes_and_g
     assert slack.messages == []
     assert ids_by_limit(90, hours=3) == {90: both[90]}
     assert ids_by_limit(80, hours=4)[80] not in both.values()
+
+
+@pytest.mark.parametrize("days_ago", [3, 120])
+def test_a_breach_stays_open_when_the_contract_gains_a_window(days_ago, slack):
+    write_any_contract(field("at", "timestamp"), X, path="lake/*.parquet", table=NO_DRIFT)
+    deliver_days(4)
+    deliver(days_ago, -1)
+    run()
+    write_contract()
+    assert [run(hours * HOUR).status for hours in range(1, 5)] == ["fail"] * 4
+    deliver(days_ago, 1)
+    assert (run(5 * HOUR).status, titles(slack)) == ("pass", ["1 check failing", "resolved after 5 h"])
+
+
+@pytest.mark.parametrize("window", [{"every": "PT12H"}, {"timezone": "Europe/Berlin"}])
+def test_bad_rows_keep_their_state_when_the_windows_change(window, slack):
+    deliver_days(5)
+    deliver(4, -1)
+    run()
+    deliver(3, -1)
+    assert [run(later).status for later in (HOUR, DAY + 2 * HOUR)] == ["fail", "warn"]
+    announced = titles(slack)
+    write_contract(window=DAILY | window)
+    assert (failures(run(DAY + 3 * HOUR)), titles(slack)) == ({"x.minimum.unrepaired": 1}, announced)
+
+
+def test_a_window_that_loses_all_its_rows_is_not_called_resolved(slack, tmp_path):
+    deliver_days(3)
+    deliver(1, -1)
+    run()
+    (tmp_path / "lake/1.parquet").unlink()
+    run(HOUR)
+    assert slack.messages[-1].payload["text"] == "c: closed. Its rows are no longer where they failed: t.x.minimum."
+
+
+def test_rows_that_a_sql_rule_cannot_see_are_unchecked_and_resolve_nothing(slack):
+    no_negatives = {"type": "sql", "query": "SELECT count(*) FROM {object} WHERE x < 0", "mustBe": 0}
+    write_contract(field("x", "integer"), table=NO_DRIFT | {"quality": [no_negatives]})
+    deliver(1, 1, -1)
+    run()
+    parquet("lake/1.parquet", at=[MIDNIGHT - HOUR, None], x=[1, -1])
+    (unchecked,) = run(HOUR).unchecked
+    assert (unchecked.rows, "not the SQL rules" in unchecked.reason) == (1, True)
+    assert titles(slack) == ["1 check failing", "closed"]
+
+
+def test_a_recent_breach_is_announced_again_only_if_it_becomes_far_worse(slack):
+    for hours, bad_rows in enumerate([1, 2, 3, 500, 501]):
+        deliver(1, *[-1] * bad_rows)
+        run(hours * HOUR)
+    assert titles(slack) == ["1 check failing", "1 check failing on more data"]
+
+
+def test_a_repair_is_announced_though_a_warning_keeps_the_incident_open(slack):
+    for hours, x in enumerate([-1, 1, 1, -1]):
+        parquet("lake/1.parquet", at=[MIDNIGHT - HOUR], x=[x], undeclared=[1])
+        run(hours * HOUR)
+    assert titles(slack) == ["2 checks failing", "1 check passing again", "1 more check failing"]
+
+
+def test_the_terminal_names_the_bad_rows_that_a_pass_leaves_out(cli):
+    deliver_days(5)
+    deliver(4, -1)
+    run()
+    printed = " ".join(cli("run", "c.yaml", "--as-of", NOW.isoformat()).out.split())
+    assert "WAIVED t.x.minimum" in printed and "in the window of 2026-02-26, 1 of 1 rows are below 0" in printed

@@ -111,7 +111,7 @@ def run(
 ) -> None:
     """Evaluate contracts, record the results and alert owners. This is the main job, once, without Dagster."""
     from contract_ops.alerts.dispatcher import drain_outbox
-    from contract_ops.common.clock import Clock
+    from contract_ops.common.clock import Clock, parse_time
     from contract_ops.common.settings import load_settings
     from contract_ops.monitor.contract_files import ContractFiles, review_contract_files
     from contract_ops.monitor.requested_days import parse_days
@@ -132,7 +132,8 @@ def run(
         else:
             _print_reports(reports, form, verbose)
             statuses.append(reports[-1].status)
-    review_contract_files(ContractFiles(loaded.contracts, loaded.errors, paths or ()), history, settings, Clock())
+    files = ContractFiles(loaded.contracts, loaded.errors, paths or ())
+    review_contract_files(files, history, settings, Clock(), parse_time(as_of, Clock().now()))
     drain_outbox(history, settings, Clock())
     exit_with_worst(statuses)
 
