@@ -77,6 +77,7 @@ def test_commands_that_are_shown_exist_with_their_flags(page):
 @every_page
 def test_the_contracts_that_are_shown_load(page):
     fields = [{"name": "placed_at", "logicalType": "timestamp"}, {"name": "total_cents", "logicalType": "integer"}]
+    fields.append({"name": "updated_at", "logicalType": "timestamp"})
     head = {"apiVersion": "v3.2.0", "kind": "DataContract", "id": "c", "version": "1.0.0", "status": "active"}
     rest = yaml.safe_dump(head | {"schema": [{"name": "orders", "properties": fields}]})
     for shown in code_blocks(page, "yaml"):

@@ -22,6 +22,8 @@ def test_the_json_of_a_report(cli):
         "as_of": "2026-03-02T06:00:00Z",
         "status": "fail",
         "window": window,
+        "covers": {"start": None, "end": "2026-03-02T06:00:00Z"},
+        "unchecked": [],
     }
     assert [result for result in results if result["status"] == "fail"] == [
         {

@@ -63,8 +63,10 @@ def monitored(days, change=lambda frame, day: frame, *names, store=":memory:", *
 
 
 def findings(report):
+    """The causes by field, in the report's own window."""
     assert report.status != "error", report.problems
-    return {r.field: r.cause for r in report.results if r.rule == "drift" and r.status == "fail"}
+    own_results = [result.window_result or result for result in report.results]
+    return {r.field: r.cause for r in own_results if r.rule == "drift" and r.status == "fail"}
 
 
 def alarms(monitor):

@@ -48,7 +48,7 @@ def test_accept_adopts_the_change_and_goes_on_watching(cli):
     for _ in range(2):
         assert result(monitor.run(as_of=end_of(29)), "drift", "price").status == "pass"
     deliver(50, in_units(set(range(27, 50)) - {32}))
-    monitor.run(as_of=end_of(49))
+    assert result(monitor.run(as_of=end_of(49)), "drift", "price").message.startswith("in the window of")
     assert {day: found for day, found in alarms(monitor).items() if day >= 29} == {32: {"price": "scale"}}
 
 

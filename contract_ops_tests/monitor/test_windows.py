@@ -35,7 +35,7 @@ def deliver(days_ago, *values, name=None):
 
 
 def run(cli, as_of=NOW):
-    """Each evaluated window as (days before midnight, status)."""
+    """Each evaluated window as (days before midnight, status). The newest speaks for the whole table."""
     finished = cli("run", "c.yaml", "--as-of", as_of.isoformat(), "--format", "json")
     return [((MIDNIGHT - datetime.fromisoformat(r["window"]["start"])).days, r["status"]) for r in finished.records]
 
@@ -75,7 +75,7 @@ def test_missed_windows_are_caught_up_and_reported_in_one_message(cli, slack):
     for days in range(1, 15):
         deliver(days, *([-days] if days in (3, 11) else []))
     assert run(cli, NOW - 12 * DAY) == [(14, "pass"), (13, "pass")]
-    assert run(cli) == [(days, "fail" if days in (3, 11) else "pass") for days in range(12, 0, -1)]
+    assert run(cli) == [(days, "fail" if days in (1, 3, 11) else "pass") for days in range(12, 0, -1)]
     (message,) = slack.messages
     assert "2026-02-19" in message.text
     assert "2026-02-27" in message.text
@@ -88,8 +88,8 @@ def test_late_rows_have_their_window_evaluated_again_and_a_new_failure_alerts(cl
     deliver(3, 5, name="late")
     deliver(7, -5)
     deliver(10, -6)
-    assert run(cli, NOW + HOUR) == [(7, "fail"), (3, "pass"), (1, "pass")]
-    assert run(cli, NOW + 2 * HOUR) == [(1, "pass")]
+    assert run(cli, NOW + HOUR) == [(10, "fail"), (7, "fail"), (3, "pass"), (1, "fail")]
+    assert run(cli, NOW + 2 * HOUR) == [(1, "fail")]
     assert ["below 0" in message.text for message in slack.messages] == [True]
 
 
@@ -98,7 +98,7 @@ def test_a_late_row_that_makes_a_later_one_a_duplicate_is_noticed(cli):
         deliver(days)
     run(cli)
     deliver(4, 1002, name="late")
-    assert run(cli, NOW + HOUR) == [(4, "pass"), (2, "fail"), (1, "pass")]
+    assert run(cli, NOW + HOUR) == [(4, "pass"), (2, "fail"), (1, "fail")]
 
 
 def test_an_older_window_lacks_a_column_only_if_its_own_files_do(cli):

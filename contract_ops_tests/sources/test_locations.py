@@ -92,7 +92,7 @@ def test_a_partition_can_be_the_window_column(form):
     fields = field("n", "integer", minimum=0), field("at", "date")
     found = result(check(*fields, ours={"window": DAILY}, **local("lake", form)), "minimum")
     assert [sample.place for sample in found.samples] == [
-        f"at=2026-03-01/p.{form} {'line' if form == 'json' else 'row'} 1"
+        f"at=2026-{day}/p.{form} {'line' if form == 'json' else 'row'} 1" for day in ("03-01", "03-02")
     ]
 
 
