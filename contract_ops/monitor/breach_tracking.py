@@ -56,11 +56,9 @@ class BreachTracker:
         after, changes = update_breaches(
             self._applicable, self._list_results(), run.breach_clock, self._recall_known_failure
         )
-        changes = replace(
-            changes,
-            never_checked=frozenset(rule.id for rule in self.evaluation.rules if _always_skips(rule)),
-            lost=changes.repaired & {key[0] for key, breach in self._applicable.items() if self._has_lost_rows(breach)},
-        )
+        never_checked = frozenset(rule.id for rule in self.evaluation.rules if _always_skips(rule))
+        with_lost_rows = {rule_id for (rule_id, _), breach in self._applicable.items() if self._has_lost_rows(breach)}
+        changes = replace(changes, never_checked=never_checked, lost=changes.repaired & with_lost_rows)
         covered = {table.name for table in run.contract.tables if run.location.covers(table)}
         in_covered = {key: breach for key, breach in after.items() if breach.latest.result.object in covered}
         if run.reads_server:
@@ -120,8 +118,9 @@ class BreachTracker:
         rows = measured.row_counts[scope]
         if rule.kind is MeasureKind.SQL and rows < (failure.rows or 0) and measured.row_counts.get(NO_WINDOW):
             return True
-        is_partial = scope is NO_WINDOW or scope in self.evaluation.open_windows
-        return not (measured.row_counts[None] if is_partial else rows)
+        if self.evaluation.is_partial(scope):
+            return measured.row_counts[None] == 0
+        return rows == 0
 
     def _list_results(self) -> Iterator[ScopeResult]:
         """Yield the run's passes and failures on data that can be read again, oldest first."""

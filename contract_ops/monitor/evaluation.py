@@ -137,6 +137,10 @@ class Evaluation:
         """The scopes that every evaluation measures: the whole data, the newest windows, and the rows without one."""
         return [None, self.newest_window, *self.open_windows, NO_WINDOW] if self.newest_window else [None]
 
+    def is_partial(self, scope: Scope) -> bool:
+        """Return whether a scope is less than a whole window: an open one, or the rows that have none."""
+        return scope is NO_WINDOW or scope in self.open_windows
+
     def scope_results(self, scope: Scope) -> list[ScopeResult]:
         """Return the passes and failures in one scope, of the rules whose breaches are tracked."""
         if scope not in self._scope_results:
@@ -191,7 +195,7 @@ class Evaluation:
 
     def _evaluate_scope(self, scope: Scope) -> Iterator[ScopeResult]:
         """Yield the result in one scope of each tracked rule that was measured there."""
-        is_partial = scope is NO_WINDOW or scope in self.open_windows
+        is_partial = self.is_partial(scope)
         kinds = ROW_LEVEL_KINDS if is_partial else TRACKED_KINDS
         for rule in self.rules:
             measured = self.measurements_of(rule.table)
