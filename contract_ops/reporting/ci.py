@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from xml.etree import ElementTree
 
@@ -39,7 +39,7 @@ def render_github_annotations(cases: Sequence[CiCase]) -> str:
 def render_junit(cases: Sequence[CiCase]) -> str:
     """Return a JUnit XML document in ASCII. Consecutive cases of one suite form a `testsuite`."""
     root = ElementTree.Element("testsuites")
-    for name, suite_cases in groupby(cases, key=lambda case: case.suite):
+    for name, suite_cases in groupby(_with_unique_names(cases), key=lambda case: case.suite):
         root.append(_junit_suite(name, list(suite_cases)))
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
@@ -52,6 +52,20 @@ def _github_annotation(case: CiCase) -> str:
     title = _escape_keeping_newlines(f"{case.suite} {case.name}").translate(_GITHUB_PROPERTY_ESCAPES)
     message = _escape_keeping_newlines(case.message).translate(_GITHUB_MESSAGE_ESCAPES)
     return f"::{_GITHUB_LEVELS[case.outcome]} file={file},line={case.line or 1},title={title}::{message}\n"
+
+
+def _with_unique_names(cases: Sequence[CiCase]) -> list[CiCase]:
+    """Return the cases, with a number after each name that its suite has had. GitLab keeps one case for each name."""
+    taken: set[tuple[str, str]] = set()
+    renamed = []
+    for case in cases:
+        name, number = case.name, 1
+        while (case.suite, name) in taken:
+            number += 1
+            name = f"{case.name} ({number})"
+        taken.add((case.suite, name))
+        renamed.append(replace(case, name=name))
+    return renamed
 
 
 def _junit_suite(name: str, cases: Sequence[CiCase]) -> ElementTree.Element:
