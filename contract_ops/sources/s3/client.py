@@ -28,6 +28,7 @@ MAX_CONNECTIONS = 8
 _API_LOADER = create_loader()  # shared, as the API's description takes longer to parse than a small table to check
 _CHUNK_BYTES = 1 << 20
 _AWS_ENDPOINT = re.compile(r"//s3[\w.-]*\.amazonaws\.com(\.cn)?$")
+_DIRECTORY_BUCKET_SUFFIXES = ("--x-s3", "--xa-s3")  # of such a bucket's name, and of its access point's alias
 _LOGIN_CODES = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 _BUSY_CODES = ("SlowDown", "RequestTimeout", "Throttling", "ThrottlingException")
 _BUSY_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
@@ -45,6 +46,7 @@ class S3Client:
         self.origin = origin  # how messages name the data
         self.cancelled = threading.Event()  # one download has failed for good, so the others need not go on
         self._timeout = timeout
+        self._is_directory_bucket = bucket.name.endswith(_DIRECTORY_BUCKET_SUFFIXES)
         config = Config(
             retries={"total_max_attempts": 1},
             connect_timeout=request_timeout(timeout),
@@ -66,24 +68,16 @@ class S3Client:
         self._s3.close()
 
     def list_objects(self, prefix: str) -> Iterator[dict[str, Any]]:
-        """Yield every object whose key has this prefix, in the order of the keys.
-
-        botocore's paginator cannot retry one page, and it takes a truncated listing without a token for a whole one.
-        """
-        position: dict[str, str] = {}
-        while True:
-            page = self._list_page(prefix, **position)
-            yield from page.get("Contents", ())
-            if not page.get("IsTruncated"):
-                return
-            token = page.get("NextContinuationToken")
-            if token in (None, position.get("ContinuationToken")):
-                raise SourceError(f"the listing of {self.origin} was cut short; the store must support ListObjectsV2")
-            position = {"ContinuationToken": token}
+        """Yield every object whose key has this prefix, in any order. A directory bucket lists only whole folders."""
+        listed_prefix = _folder_of(prefix) if self._is_directory_bucket else prefix
+        return (entry for entry in self._list_all_pages(listed_prefix) if entry["Key"].startswith(prefix))
 
     def find_object(self, key: str) -> dict[str, Any] | None:
         """Return the listing's entry for exactly this key, or None if there is no such object."""
-        entries = self._list_page(key, MaxKeys=1).get("Contents", ())
+        if self._is_directory_bucket:
+            entries = self._list_all_pages(_folder_of(key), Delimiter="/")
+        else:
+            entries = self._list_page(key, MaxKeys=1).get("Contents", ())  # a key sorts before all that extend it
         return next((entry for entry in entries if entry["Key"] == key), None)
 
     def copy_range(self, file: SourceFile, start: int, end: int, into: IO[bytes]) -> None:
@@ -129,6 +123,22 @@ class S3Client:
         """Return the bucket's own region, which botocore finds by itself and other libraries do not."""
         headers = self._list_page(prefix, MaxKeys=1)["ResponseMetadata"]["HTTPHeaders"]
         return str(headers.get("x-amz-bucket-region") or self._s3.meta.region_name)
+
+    def _list_all_pages(self, prefix: str, **options: object) -> Iterator[dict[str, Any]]:
+        """Yield the entries of every page of the listing of a prefix.
+
+        botocore's paginator cannot retry one page, and it takes a truncated listing without a token for a whole one.
+        """
+        position: dict[str, str] = {}
+        while True:
+            page = self._list_page(prefix, **options, **position)
+            yield from page.get("Contents", ())
+            if not page.get("IsTruncated"):
+                return
+            token = page.get("NextContinuationToken")
+            if token in (None, position.get("ContinuationToken")):
+                raise SourceError(f"the listing of {self.origin} was cut short; the store must support ListObjectsV2")
+            position = {"ContinuationToken": token}
 
     def _list_page(self, prefix: str, **options: object) -> Any:
         """Return one page of the listing of a prefix."""
@@ -190,6 +200,12 @@ class S3Client:
         return SourceChangedError(
             f"{file.label} changed while {self.origin} was read; check it when its writer has finished"
         )
+
+
+def _folder_of(key: str) -> str:
+    """Return a key or a prefix up to and including its last slash, which is nothing at the top of a bucket."""
+    folder, slash, _ = key.rpartition("/")
+    return folder + slash
 
 
 def _is_transient(status: int, code: str | None) -> bool:
