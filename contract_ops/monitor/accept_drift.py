@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import datetime
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
@@ -14,11 +15,13 @@ from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
 
 
-def accept_findings(db: Transaction, history_key: HistoryKey, field: str | None = None) -> dict[str, DriftState]:
+def accept_findings(
+    db: Transaction, history_key: HistoryKey, field: str | None = None, as_of: datetime | None = None
+) -> dict[str, DriftState]:
     """Accept the current drift of one field, or of all, and return the newly accepted states by `object.field`.
 
     `field` may leave out its object, or be just the object for drift of the whole table. Raises `ContractOpsError` if
-    it is not watched for drift.
+    it is not watched for drift. With `as_of`, a finding that began later is left as it is.
     """
     watched_names = _load_watched_names(db, history_key)
     if field is not None and field not in watched_names:
@@ -30,7 +33,8 @@ def accept_findings(db: Transaction, history_key: HistoryKey, field: str | None 
     accepted: dict[str, DriftState] = {}
     for (object_name, observation_key), states in baselines.load_newest_states(db).items():
         paths = _select_paths(object_name, states, field)
-        changed = {path: replace(states[path], accepted=True) for path in paths if not states[path].accepted}
+        begun = [path for path in paths if as_of is None or states[path].since <= as_of]
+        changed = {path: replace(states[path], accepted=True) for path in begun if not states[path].accepted}
         if changed:
             baselines.save_states(db, object_name, observation_key, states | changed)
             accepted |= {_subject_of(object_name, path): state for path, state in changed.items()}

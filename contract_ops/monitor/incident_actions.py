@@ -59,9 +59,10 @@ class IncidentActions:
 
     def accept(self, field_name: str | None) -> str:
         """Accept the drift of one field, or of all if `field_name` is None, as the new normal."""
+        as_of = parse_time(self.as_of, self.clock.now()) if self.as_of else None
         with self.store.writing() as db:
             history_key = find_history_key(db, self.contract_name, self.settings.server)
-            return describe_accepted(accept_findings(db, history_key, field_name))
+            return describe_accepted(accept_findings(db, history_key, field_name, as_of))
 
     def resolve(self, reason: str, by: str) -> str:
         """Waive the bad rows that are known, and close the incident."""

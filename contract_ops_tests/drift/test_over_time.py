@@ -44,7 +44,9 @@ def test_accept_adopts_the_change_and_goes_on_watching(cli):
     monitor = monitored(30, in_units(range(27, 30)), store="h.duckdb")
     assert "did you mean 'price'?" in cli("accept", "c", "--field", "prise", "--store", "h.duckdb").err
     assert "no drift to accept" in cli("accept", "c", "--field", "total", "--store", "h.duckdb").out
-    assert "t.price (scale)" in cli("accept", "c", "--field", "price", "--store", "h.duckdb").out
+    before_it_began, after_it_began = (["--as-of", end_of(day).isoformat()] for day in (26, 27))
+    assert "no drift to accept" in cli("accept", "c", *before_it_began, "--store", "h.duckdb").out
+    assert "t.price (scale)" in cli("accept", "c", "--field", "price", *after_it_began, "--store", "h.duckdb").out
     for _ in range(2):
         assert result(monitor.run(as_of=end_of(29)), "drift", "price").status == "pass"
     deliver(50, in_units(set(range(27, 50)) - {32}))

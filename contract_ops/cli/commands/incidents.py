@@ -86,8 +86,9 @@ def accept(
     ] = None,
     store: options.StoreOption = None,
     server: options.RecordedServer = None,
-    # Taken so that a script can give `ack`, `mute` and `accept` the same flags; accepting does not depend on the time.
-    as_of: Annotated[str | None, typer.Option("--as-of", hidden=True)] = None,
+    as_of: Annotated[
+        str | None, typer.Option("--as-of", metavar="TIME", help="Only the drift that had begun by this time.")
+    ] = None,
 ) -> None:
     """Take the present distribution as the new normal."""
     actions = _incident_actions(name, store, server, as_of)
