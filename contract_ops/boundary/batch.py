@@ -28,6 +28,7 @@ from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.custom_sql import with_declared_names
 from contract_ops.engines.duckdb.relation import ROW, Relation
 from contract_ops.engines.duckdb.row_filter import RowFilter
+from contract_ops.engines.scan_plan import unreadable_field_reason
 from contract_ops.model.measurements import TableMeasurements, ViolationCount
 from contract_ops.model.results import Result, Status
 from contract_ops.rules.evaluate import evaluate_rule
@@ -45,6 +46,10 @@ DEFAULT_MEMORY_LIMIT_MB = 450  # for DuckDB, unless the setting says otherwise; 
 _SINGLE_ROW_KINDS = (MeasureKind.ROWS, MeasureKind.CONDITION)
 
 
+class UnreadableParentError(ContractOpsError):
+    """The object that a foreign key refers to cannot be read, so no row can be accepted. No row is to blame."""
+
+
 @dataclass(frozen=True)
 class SandboxLimits:
     """The limits under which a contract's own SQL conditions run."""
@@ -57,11 +62,17 @@ class Batch:
     """One object's data, with every rule that rejects rows applied to it. Use `open_batch` to get one.
 
     `row_filter` knows which rows are bad and why. `row_count` and `rejected_count` include the malformed records.
-    `remarks` tells of the rules that could not be applied.
+    `remarks` tells of the foreign keys whose target the contract gives no place for, and which are not applied.
     """
 
     def __init__(
-        self, catalog: Catalog, table: Table, now: datetime, published: Relation | None, limits: SandboxLimits
+        self,
+        catalog: Catalog,
+        table: Table,
+        now: datetime,
+        published: Relation | None,
+        limits: SandboxLimits,
+        reject_unchecked: bool,
     ) -> None:
         self.contract = catalog.contract
         self.table = table
@@ -71,13 +82,20 @@ class Batch:
         self.schema = self.relation.schema
         self.rules = [rule for rule in plan_rules(self.contract, windowed=False) if rule.table is table]
         self.row_filter = RowFilter(catalog, self.relation, now)
-        self.remarks: list[str] = []
+        self.remarks = [
+            f"{rule.id} was not applied: {rule.unmeasured.reason}"
+            for rule in self.rules
+            if rule.name == "foreignKey" and rule.unmeasured
+        ]
         self._catalog = catalog
         self._limits = limits
 
         self._check_every_rule_applies()
         if _has_conditions(self.rules):
             self._lock_down(published)
+        if reject_unchecked:
+            for rule in self._absent_column_rules():
+                self.row_filter.reject_files_without_column(rule)
         self._apply_rules([rule for rule in self.rules if rejects_rows(rule)], published)
         self.rejected_count = self.row_filter.finish() + self.schema.malformed
         self.row_count = self._aggregate(["count(*)"])[0] + self.schema.malformed
@@ -100,13 +118,14 @@ class Batch:
     def blockers(self) -> list[str]:
         """Return the reasons why no row may be published: a wrong schema, or too many rejected rows."""
         results = [*self.schema_failures(), self.rejection_rate()]
-        return [result.message for result in results if result.health == "fail"]
+        return [result.message for result in results if result.status == "fail"]
 
     def schema_failures(self) -> list[Result]:
-        """Return the failures that concern every row: a needed column is missing, or a forbidden one is present."""
-        rules = [rule for rule in self.rules if rule.name == "undeclared" or self._finds_needed_column_missing(rule)]
+        """Return the failures that concern every row: a declared column is absent, or a forbidden one is present."""
+        forbidding_rules = [rule for rule in self.rules if rule.name == "undeclared" and rule.severity == "error"]
+        rules = [*forbidding_rules, *self._absent_column_rules()]
         results = [evaluate_schema(rule, self.schema, self.row_count) for rule in rules]
-        return [result for result in results if result.health == "fail"]
+        return [result for result in results if result.status == "fail"]
 
     def rejection_rate(self) -> Result:
         """Return the result that compares the share of rejected rows with the contract's `maxRejectedPercent`."""
@@ -159,12 +178,19 @@ class Batch:
         query = f"SELECT {', '.join(aggregates)} FROM {with_declared_names(self.relation)}"
         return tuple(self.connection.execute(query).fetchall()[0])
 
-    def _finds_needed_column_missing(self, rule: Rule) -> bool:
-        """Return whether this is the `present` rule of a missing column that is required or part of the key."""
-        if rule.name != "present":
-            return False
-        is_needed = all(field.required or field.key_position is not None for field in rule.field_path)
-        return is_needed and self.schema.is_missing(rule.field_path[-1])
+    def _absent_column_rules(self) -> list[Rule]:
+        """Return the `present` rules of the columns whose absence leaves rows unchecked.
+
+        Those are the ones that fail `check`, and any that seems to have been renamed in some of the files. An optional
+        column that some files merely lack is null there. The members of an absent column are not listed again.
+        """
+        rules = []
+        for rule in self.rules:
+            if rule.name == "present" and not unreadable_field_reason(self.schema, [rule.field_path[:-1]]):
+                result = evaluate_schema(rule, self.schema, rows=0)
+                if not rule.unmeasured and (result.health == "fail" or result.renamed_to):
+                    rules.append(rule)
+        return rules
 
     def _check_every_rule_applies(self) -> None:
         """Raise if a column is ambiguous or a rule cannot be measured, as rows would then be accepted unchecked."""
@@ -207,13 +233,22 @@ class Batch:
         self.row_filter.apply_unique_keys([rule for rule in rules if rule.kind is MeasureKind.KEY], published)
 
     def _apply_foreign_key(self, rule: Rule) -> None:
-        """Mark the rows that break a foreign key, or leave a remark if its target cannot be read."""
+        """Mark the rows that break a foreign key. Raises `UnreadableParentError` if its target cannot be read.
+
+        A target whose contract declares no server is nowhere to be found, which is no fault and leaves only a remark.
+        """
+        parent_contract, parent_table, _ = self._catalog.foreign_keys.resolve(rule.argument)
+        if not parent_contract.servers and parent_table is not self.table:
+            self.remarks.append(f"{rule.id} was not applied, as no server holds {quote_value(parent_table.name)}")
+            return
         try:
             self.row_filter.apply_foreign_key(rule)
         except ResourceExhaustedError:
             raise
         except SourceError as error:
-            self.remarks.append(f"{rule.id} was not applied, as what it refers to could not be read: {error}")
+            raise UnreadableParentError(
+                f"no row is accepted, as the object that {rule.id} refers to could not be read: {error}"
+            ) from None
 
 
 def malformed_violation(table: Table, reason: str) -> Violation:
@@ -232,12 +267,14 @@ def open_batch(
     files: Sequence[Path] = (),
     published: Sequence[str] = (),
     reader: ReaderOptions | None = None,
+    reject_unchecked: bool = False,
 ) -> Iterator[Batch]:
     """Read one object's data, apply its rules, and yield the `Batch`, whose connection closes with the block.
 
     With no `data`, the object is read from the contract's server. `files` are those that the caller will read or write
     on the batch's connection. `published` are files of rows that were accepted earlier, and that keep their keys.
-    `reader` applies to the batch alone, and not to the targets of its foreign keys.
+    `reader` applies to the batch alone, and not to the targets of its foreign keys. A caller that cannot hold a batch
+    back passes `reject_unchecked`, so that the rows which lack a declared column are rejected.
 
     DuckDB's errors, including those of the caller's block, are raised as `ContractOpsError`.
     """
@@ -250,7 +287,8 @@ def open_batch(
                 _open_with_reader(catalog, table, reader)
             with detect_source_changes(lambda: catalog.sources):
                 published_rows = _open_published(catalog, table, published)
-                yield Batch(catalog, table, now, published_rows, SandboxLimits(settings.sql_timeout, files))
+                limits = SandboxLimits(settings.sql_timeout, files)
+                yield Batch(catalog, table, now, published_rows, limits, reject_unchecked)
         except (sandbox.RejectedSqlError, ValueError) as error:
             raise ContractOpsError(f"{contract.path}: a rule cannot be applied: {error}") from None
         except duckdb.IOException as error:

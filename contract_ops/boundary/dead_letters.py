@@ -6,6 +6,7 @@ A file of dead letters may be Parquet, CSV or JSON. Every column is text, so tha
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -118,9 +119,13 @@ class DeadLetterTable:
 
     def write(self, partial: Path, destination: Path) -> None:
         """Write the letters to `partial`, a temporary file that the caller will move to `destination`."""
-        columns = [sql.identifier(name) for name in (*self.data_columns, *METADATA_COLUMNS)]
+        names = (*self.data_columns, *METADATA_COLUMNS)
+        columns = [sql.identifier(name) for name in names]
         if writers.is_delimited(destination):
-            columns = [f"{_escape_formula(column)} AS {column}" for column in columns]
+            headers = [sql.identifier(_escape_header(name)) for name in names]
+            columns = [
+                f"{_escape_formula(column)} AS {header}" for column, header in zip(columns, headers, strict=True)
+            ]
         writers.write_query(self.connection, f"SELECT {', '.join(columns)} FROM {self.table}", partial, destination)
 
     def _check_format_version(self, path: Path) -> None:
@@ -257,7 +262,7 @@ def _select_from_file(part: SourcePart, path: Path) -> str:
     """Return a query for a file of dead letters, with nulls for the metadata columns that it lacks."""
     texts = {column.name: RawValue(column.sql, column.form, None).text for column in part.columns}
     if writers.is_delimited(path):
-        texts = {name: _unescape_formula(text) for name, text in texts.items()}
+        texts = {_unescape_header(name): _unescape_formula(text) for name, text in texts.items()}
     if texts and "_format" not in texts:
         raise ContractOpsError(
             f"{path} holds no dead letters; name a file that 'split' wrote as --rejected, or a new one"
@@ -265,6 +270,16 @@ def _select_from_file(part: SourcePart, path: Path) -> str:
     columns = dict.fromkeys(METADATA_COLUMNS, "NULL") | texts
     select_list = ", ".join(f"CAST({text} AS VARCHAR) AS {sql.identifier(name)}" for name, text in columns.items())
     return f"SELECT {select_list} FROM {part.relation}"
+
+
+def _escape_header(name: str) -> str:
+    """Return a column's name with a quote in front if a spreadsheet would run it as a formula."""
+    return f"'{name}" if re.fullmatch(_FORMULA_PATTERN, name, re.DOTALL) else name
+
+
+def _unescape_header(name: str) -> str:
+    """Return a column's name without the quote that `_escape_header` added."""
+    return name[1:] if re.fullmatch(f"'{_FORMULA_PATTERN}", name, re.DOTALL) else name
 
 
 def _escape_formula(text_sql: str) -> str:

@@ -55,7 +55,7 @@ def split(contract: ContractLike, data: Any, *, object: str | None = None) -> tu
 
     The accepted rows are typed. The rejected ones are as they came, with `_violations`, `_source` and `_position`.
     Both are the kind of table that `data` is, and pandas frames for a path. Nothing is published, so nothing is held
-    back: `maxRejectedPercent` is for the caller to apply.
+    back: `maxRejectedPercent` is for the caller to apply, and rows that lack a declared column are rejected.
     """
     if data is None:
         raise ContractOpsError("data must be a path, or a pandas, Polars or Arrow table")
@@ -208,7 +208,7 @@ def _split_to_arrow(contract: Contract, data: Any, object_name: str | None, with
     if with_values:
         excluded = ", ".join(name for name in METADATA_COLUMNS if name != "_raw")
         select_list = f"* EXCLUDE ({excluded}), {select_list}"
-    with open_batch(contract, data, object_name, load_settings(), datetime.now(UTC)) as batch:
+    with open_batch(contract, data, object_name, load_settings(), datetime.now(UTC), reject_unchecked=True) as batch:
         accepted = batch.connection.sql(select_accepted_rows(batch)).to_arrow_table()
         letters = DeadLetterTable.from_batch(batch, None)
         return accepted, batch.connection.sql(f"SELECT {select_list} FROM {letters.table}").to_arrow_table()

@@ -28,7 +28,8 @@ class Violation:
     def of(cls, rule: Rule) -> Violation:
         """Return the violation that any row which breaks this rule gets."""
         field = rule.field.path if rule.field else None
-        return cls(rule.id, field, rule.name, f"expected {messages.describe_expectation(rule)}")
+        expected = "the column to be there" if rule.name == "present" else messages.describe_expectation(rule)
+        return cls(rule.id, field, rule.name, f"expected {expected}")
 
     def to_dict(self) -> dict[str, str | None]:
         """Return the violation as it appears in a dead letter."""

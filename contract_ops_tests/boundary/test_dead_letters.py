@@ -1,3 +1,4 @@
+import re
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -7,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from contract_ops.engines.duckdb.row_filter import RowFilter
-from contract_ops_tests.boundary.test_split import ID, X
+from contract_ops_tests.boundary.test_split import ID, LINK, PARENTS, X
 from contract_ops_tests.building import DAY, NOW, custom, field, own, parquet, text, write_contract
 
 LAX = field("x", "integer", minimum=-1)
@@ -83,6 +84,28 @@ def test_formulas_stay_text_and_come_back_as_they_were(boundary):
     assert all(f"{start}" in Path("bad.csv").read_text() for start in ("\n'=1+1", "\n''=x", "\n'-1+cmd", "\n-12"))
     write_contract(field("_id"))
     assert [row["_id"] for row in boundary.replay()] == values
+
+
+@pytest.mark.parametrize("rejected", ["bad.csv", "bad.tsv"])
+def test_formulas_in_column_names_stay_text_and_come_back_as_they_were(boundary, rejected):
+    boundary.split(text("in.csv", "id,x,=1+1,'=1+1,@a,-5\n1,-1,a,b,c,d\n"), rejected)
+    assert re.split("[,\t]", Path(rejected).read_text())[2:6] == ["'=1+1", "''=1+1", "'@a", "-5"]
+    write_contract(ID, LAX)
+    assert boundary.replay() == [{"id": 1, "x": -1, "=1+1": "a", "'=1+1": "b", "@a": "c", "-5": "d"}]
+
+
+def test_a_letter_is_not_released_while_a_rule_cannot_check_it(boundary, cli):
+    boundary.split(text("in.csv", "id,x_new\nbad,-1\n"))
+    boundary.edit("bad,", "1,")
+    assert boundary.replay() == []
+    assert "t.x.present" in Path("bad.csv").read_text()
+
+    boundary.edit("x_new", "x")
+    write_contract(ID, LINK, tables=[PARENTS], path="{model}.parquet")
+    finished = cli("replay", "c.yaml", "--rejected", "bad.csv", "--accepted", "later.parquet")
+    assert (finished.code, Path("later.parquet").exists()) == (2, False)
+    parquet("p.parquet", k=[-1])
+    assert boundary.replay() == [{"id": 1, "x": -1}]
 
 
 def test_letters_are_listed_by_rule_and_expire(boundary, cli):

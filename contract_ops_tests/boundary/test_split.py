@@ -16,6 +16,9 @@ import contract_ops
 from contract_ops_tests.building import contract, custom, field, own, parquet, text, write_contract
 
 ID, X = field("id", "integer", primaryKey=True), field("x", "integer", minimum=0, maximum=9)
+NESTED = field("o", "object", properties=[X])
+LINK = field("x", "integer", relationships=[{"to": "p.k"}])
+PARENTS = {"name": "p", "properties": [field("k", "integer")]}
 OUT = ("--accepted", "good.parquet", "--rejected", "bad.jsonl", "--format", "json")
 
 
@@ -127,8 +130,7 @@ def test_a_tolerance_or_a_warning_evaluates_the_batch_and_rejects_no_row(cli):
 
 
 def test_a_row_with_no_parent_is_rejected(cli):
-    parents = {"name": "p", "properties": [field("k", "integer")]}
-    write_contract(field("x", "integer", relationships=[{"to": "p.k"}]), tables=[parents], path="{model}.parquet")
+    write_contract(LINK, tables=[PARENTS], path="{model}.parquet")
     parquet("p.parquet", k=[1])
     cli("split", "c.yaml", "--data", parquet("in.parquet", x=[1, 2, None]), *OUT)
     assert reasons(letters()) == [["foreignKey"]]
@@ -146,6 +148,68 @@ def test_a_batch_that_is_too_bad_is_not_published_and_its_rejects_are(cli, colum
     write_contract(ID, X, **options)
     finished = cli("split", "c.yaml", "--data", parquet(**columns), *OUT)
     assert (finished.code, Path("good.parquet").exists(), len(letters()), why in finished.err) == (1, False, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "files", "why"),
+    [
+        ([ID, X], [{"id": [1], "x_new": [-1]}], "'x' is absent; was it renamed to 'x_new'?"),
+        ([ID, X], [{"id": [1]}], "'x' is absent"),
+        ([ID, X], [{"id": [1], "x": [1]}, {"id": [2], "x_new": [-1]}], "was it renamed to 'x_new'?"),
+        ([ID, X], [{"id": [1], "x": [1]}, {"x": [1]}], "'id' is absent from 1 of 2 files"),
+        ([ID, NESTED], [{"id": [1], "o": [{"y": -1}]}], "'x' is absent"),
+        ([ID, NESTED], [{"id": [1]}], "because the column 'o' is absent. "),
+    ],
+)
+def test_rows_that_lack_a_declared_column_are_never_accepted(cli, fields, files, why):
+    write_contract(*fields, path="in/*.parquet")
+    for number, columns in enumerate(files):
+        parquet(f"in/{number}.parquet", **columns)
+    finished = cli("split", "c.yaml", *OUT)
+    assert (finished.code, finished.records[0]["published"], Path("good.parquet").exists()) == (1, False, False)
+    assert why in finished.err
+    accepted, rejected = contract_ops.split("c.yaml", "in")
+    assert (len(accepted), reasons(rejected.to_dict("records"))[0][0]) == (len(files) - 1, "present")
+
+
+def test_an_optional_column_that_older_files_or_json_records_lack_is_null(cli):
+    write_contract(ID, X)
+    parquet("in/0.parquet", id=[1])
+    parquet("in/1.parquet", id=[2], x=[1])
+    for data, values in [("in", [None, 1]), (text("in.jsonl", '{"id": 1}\n'), [None])]:
+        assert cli("split", "c.yaml", "--data", data, *OUT).code == 0
+        assert pq.read_table("good.parquet")["x"].to_pylist() == values
+
+
+@pytest.mark.parametrize("batch", [(), ("--data", "t.parquet")])
+@pytest.mark.parametrize(
+    ("make_parent", "why"),
+    [
+        (lambda: None, "p.parquet"),
+        (lambda: text("p.parquet", "PAR1 damaged"), "p.parquet"),
+        (lambda: parquet("p.parquet", renamed=[1]), "the column 'k' is absent"),
+    ],
+)
+def test_no_row_is_accepted_while_the_parents_cannot_be_read(cli, batch, make_parent, why):
+    write_contract(LINK, tables=[PARENTS], path="{model}.parquet")
+    parquet(x=[1])
+    make_parent()
+    finished = cli("split", "c.yaml", "--object", "t", *batch, *OUT)
+    assert (finished.code, Path("good.parquet").exists(), Path("bad.jsonl").exists()) == (2, False, False)
+    assert "t.x.foreignKey refers to could not be read" in finished.err
+    assert why in finished.err
+    with pytest.raises(contract_ops.ContractOpsError, match="no row is accepted"):
+        contract_ops.split("c.yaml", "t.parquet")
+
+
+@pytest.mark.parametrize(
+    ("link", "why"),
+    [(LINK, "no server holds 'p'"), (field("x", "integer", relationships=[{"to": "https://x.test/p#p.k"}]), "URLs")],
+)
+def test_a_foreign_key_that_the_contract_gives_no_place_for_leaves_a_note(cli, link, why):
+    write_contract(link, tables=[PARENTS], servers=[])
+    finished = cli("split", "c.yaml", "--data", parquet(x=[1]), *OUT)
+    assert (finished.code, finished.records[0]["accepted"], why in finished.err) == (0, 1, True)
 
 
 def test_running_it_twice_changes_nothing(cli):

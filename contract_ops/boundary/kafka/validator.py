@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from contract_ops.boundary.batch import malformed_violation, open_batch
+from contract_ops.boundary.batch import UnreadableParentError, malformed_violation, open_batch
 from contract_ops.boundary.kafka.producer import MAX_REASON_CHARACTERS
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import truncate
@@ -49,6 +49,8 @@ class MessageValidator:
         records = {index: message for index, message in enumerate(messages, start) if isinstance(message, str)}
         try:
             by_record = self._evaluate_records(list(records.values())) if records else {}
+        except UnreadableParentError:
+            raise
         except ContractOpsError as error:
             if len(records) > 1:
                 half = len(messages) // 2

@@ -17,10 +17,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from contract_ops.common import sql
+from contract_ops.common.errors import SourceError
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.relation import FILE, PART, ROW, ROW_POSITION, Relation
+from contract_ops.engines.scan_plan import unreadable_field_reason
 from contract_ops.rules.rule import Rule
 from contract_ops.sources.model import unique_sql_name
 
@@ -73,8 +75,15 @@ class RowFilter:
     def apply_foreign_key(self, rule: Rule) -> None:
         """Reject the rows whose foreign key has no match. Raises ValueError or SourceError if it cannot be followed."""
         parent, targets = self.catalog.open_foreign_key_target(rule.argument)
+        if unreadable := unreadable_field_reason(parent.schema, targets):
+            raise SourceError(unreadable.reason)
         _, orphans = keys.select_orphans(self.relation, rule, parent, targets)
         self._reject(rule, orphans)
+
+    def reject_files_without_column(self, present_rule: Rule) -> None:
+        """Reject every row of the files that lack the column of a `present` rule."""
+        absent_parts = self.relation.schema.fields[present_rule.field_path[-1]].absent_parts
+        self._reject(present_rule, f"FROM {self.relation.sql} WHERE {sql.in_list(PART, absent_parts)}")
 
     def apply_unique_keys(self, rules: Sequence[Rule], published: Relation | None = None) -> None:
         """Reject duplicate keys, keeping the first valid row of each. Call this after the other rules.

@@ -8,10 +8,11 @@ import pytest
 import contract_ops
 from contract_ops.boundary.kafka import relay
 from contract_ops.boundary.kafka.producer import MAX_VIOLATION_BYTES, RelayProducer
+from contract_ops.boundary.kafka.validator import MessageValidator
 from contract_ops.sources.kafka.cluster import KafkaCluster
 from contract_ops_tests.boundary.kafka import killing
 from contract_ops_tests.boundary.kafka.messages import GROUP, RECORD, as_avro, as_json, on_kafka
-from contract_ops_tests.building import field, own, write_contract
+from contract_ops_tests.building import field, own, parquet, write_contract
 
 
 @pytest.fixture
@@ -65,6 +66,16 @@ def test_poison_is_dead_lettered_and_its_neighbours_pass(broker, stream):
     assert stream(on_kafka(broker.address)).code == 0
     assert (values(broker, "good"), values(broker, "bad")) == (good, poison)
     assert broken(broker) == [["wellFormed"]] * len(poison)
+
+
+def test_nothing_is_relayed_or_dead_lettered_while_the_parents_cannot_be_read(broker, stream, monkeypatch):
+    monkeypatch.setattr(MessageValidator, "check_contract", lambda _: None)  # as if they vanished after the start
+    write_contract(field("k", "integer"), file="parents.yaml")
+    path = on_kafka(broker.address, [field("id", "integer", relationships=[{"to": "parents.yaml#t.k"}])])
+    broker.send("t", sent := [b'{"id": 1}', b'{"id": 2}'])
+    assert (stream(path).code, values(broker, "good"), values(broker, "bad")) == (2, [], [])
+    parquet(k=[1])
+    assert (stream(path).code, values(broker, "good"), values(broker, "bad")) == (0, sent[:1], sent[1:])
 
 
 def test_a_message_on_which_a_condition_raises_blocks_nothing(broker, stream):
