@@ -24,6 +24,7 @@ from contract_ops.contracts.durations import parse_duration, parse_period
 from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import Approval
 from contract_ops.contracts.validation import FLAG, TEXT, Schema, closed_mapping, coerce_and_validate, list_of
+from contract_ops.contracts.wire import CONTENT_MODELS, JSON_WIRE, PROTOBUF_WIRE
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, iter_mappings
 
 VENDOR = "contract-ops"
@@ -41,6 +42,18 @@ def _one_of(*words: str) -> Schema:
     return {"enum": list(words)}
 
 
+_WIRE_SCHEMAS: dict[str, Schema] = {
+    PROTOBUF_WIRE: closed_mapping(
+        type=TEXT,
+        required=FLAG,
+        delimited=FLAG,
+        oneof=TEXT,
+        default=TEXT,
+        numbers={"type": "object", "patternProperties": {"": {"type": "integer"}}},
+        reserved=list_of(list_of({"type": "integer"}) | {"minItems": 2, "maxItems": 2}),
+    ),
+    JSON_WIRE: closed_mapping(required=FLAG, nullable=FLAG, content=_one_of(*CONTENT_MODELS)),
+}
 _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
     "contract": {
         "schedule": closed_mapping(cron=TEXT, timezone=TEXT),
@@ -83,10 +96,12 @@ _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
         "drift": closed_mapping(sensitivity=_one_of("low", "normal", "high"), segmentBy=TEXT, holidays=_TEXT_OR_LIST)
         | {"type": ["boolean", "object"]},
         "undeclaredFields": _one_of("warn", "fail", "ignore"),
+        **_WIRE_SCHEMAS,
     },
     "field": {
         "drift": FLAG,
         "unit": TEXT,
+        **_WIRE_SCHEMAS,
         "lifecycle": closed_mapping(
             stage=_one_of("experimental", "stable", "deprecated"), deprecatedOn=TEXT, sunsetOn=TEXT, replacedBy=TEXT
         ),

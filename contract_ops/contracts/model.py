@@ -19,6 +19,7 @@ from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.durations import Period
 from contract_ops.contracts.physical_types import PhysicalType
 from contract_ops.contracts.thresholds import Limit
+from contract_ops.contracts.wire import WireForm
 
 Severity = Literal["error", "warning"]
 
@@ -79,6 +80,7 @@ class Field:
     runbook: str | None = None
     quality: tuple[QualityRule, ...] = ()
     members: tuple[Field, ...] = ()  # an object's properties, an array's one item, or a map's key and value
+    wire: WireForm | None = field(default=None, repr=False)  # no result depends on it
     line: int = 0
 
     @property
@@ -135,6 +137,7 @@ class Table:
     foreign_keys: tuple[ForeignKey, ...] = ()
     undeclared_fields: str = "warn"  # what a column that is not declared does: warn, fail or ignore
     drift: DriftPolicy | None = DriftPolicy()  # None if drift detection is turned off
+    wire: WireForm | None = field(default=None, repr=False)  # no result depends on it
     runbook: str | None = None
     line: int = 0
 

@@ -22,6 +22,7 @@ from contract_ops.contracts.model import (
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.quality import read_quality, read_runbook
 from contract_ops.contracts.rule_catalog import spec_of
+from contract_ops.contracts.wire import read_wire_form
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings, source_text
 
 BOUND_OPTIONS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
@@ -56,6 +57,7 @@ class TableReader:
             foreign_keys=tuple(self._foreign_keys),
             undeclared_fields=extensions.get("undeclaredFields", "warn"),
             drift=self._read_drift_policy(extensions.get("drift", True)),
+            wire=read_wire_form(extensions),
             runbook=read_runbook(node),
             line=node.line,
         )
@@ -128,6 +130,7 @@ class TableReader:
             derived=node.get("semanticType", "column") != "column" and "transformLogic" in node,
             description=node.get("description"),
             unit=extensions.get("unit"),
+            wire=read_wire_form(extensions),
             lifecycle=Lifecycle(**lifecycle),
             drift=extensions.get("drift", parent.drift if parent else True),
             runbook=read_runbook(node) or (parent.runbook if parent else None),

@@ -85,7 +85,7 @@ def import_(
         text = to_yaml(to_odcs(schema))
         to_contract(schema, text)  # raises if the text would not load
         _write_output(text, output, force)
-        for remark in schema.notes:
+        for remark in (*schema.notes, *schema.dropped.describe()):
             print_note(remark)
         print_note(
             f"{schema.format} carries no owner, server, units, SLOs or consumers; add them, then set status: active"

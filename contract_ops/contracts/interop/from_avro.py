@@ -37,6 +37,14 @@ _AVRO_LOGICAL_TYPES = {
 _RECORD_TYPES = ("record", "error")
 _NAMED_TYPES = (*_RECORD_TYPES, "enum", "fixed")
 _BUILT_IN_TYPES = (*_LOGICAL_TYPE_BY_PRIMITIVE, *_NAMED_TYPES, "array", "map")
+# The attributes of each type that a contract holds, besides `type` and `logicalType`.
+_CARRIED_ATTRIBUTES = {
+    **dict.fromkeys(_RECORD_TYPES, ("name", "fields")),
+    "enum": ("name", "symbols"),
+    "fixed": ("name", "size"),
+    "array": ("items",),
+    "map": ("values",),
+}
 _TYPE_DEFINITION = (str, list, dict)  # a type is given by a name, a union or an object
 
 
@@ -98,6 +106,7 @@ class _AvroReader:
         if isinstance(definition, str):
             definition = {"type": definition}
         avro_type = self._require(definition, "type", _TYPE_DEFINITION, location)
+        self.schema.dropped.add(location, definition, carried=_carried_attributes(definition, depth))
         if not isinstance(avro_type, str):
             return self._read_type(avro_type, namespace, location, depth)
         if avro_type not in _BUILT_IN_TYPES:
@@ -198,8 +207,9 @@ class _AvroReader:
         node.description = _doc_of(entry)
         node.aliases = self._read_aliases(entry, location)
         node.lacks_default = "default" not in entry
-        if entry.get("default") is not None:
-            self.schema.add_note("defaults", "a contract has no place for them")
+        self.schema.dropped.add(location, entry, carried=("name", "type", "doc", "default"))
+        if entry.get("default") is not None:  # in a contract, an absent field is null already
+            self.schema.dropped.add(location, ["default"])
         return node
 
     def _read_union(self, branches: list[Any], namespace: str, location: str, depth: int) -> SchemaNode:
@@ -221,6 +231,17 @@ class _AvroReader:
         if not isinstance(definition, dict) or not isinstance(definition.get(key), expected):
             raise self.schema.error(location, f"'{key}' is missing or of the wrong kind; add or correct it")
         return definition[key]
+
+
+def _carried_attributes(definition: dict[str, Any], depth: int) -> tuple[str, ...]:
+    """Return the attributes of a type that a contract holds, or that have a note of their own."""
+    avro_type = definition["type"]
+    if avro_type not in _BUILT_IN_TYPES:  # it only wraps or names another type
+        return ("type",)
+    if definition.get("logicalType") == "decimal" and avro_type in ("bytes", "fixed"):
+        return ("type", "logicalType", "precision", "scale")
+    carried = ("type", "logicalType", *_CARRIED_ATTRIBUTES.get(avro_type, ()))
+    return (*carried, "doc") if depth == 0 else carried
 
 
 def _doc_of(definition: dict[str, Any]) -> str | None:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from contract_ops.common.formatting import join_limited, quote_value
+from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.interop.capabilities import JSON_SCHEMA_OPTIONS, JSON_SCHEMA_TEXT_FORMATS
 from contract_ops.contracts.interop.exact_json import parse_json
 from contract_ops.contracts.interop.json_schema_references import (
+    CONFLICTS,
     UNRESOLVED_REASON,
     FlatSchema,
     Keywords,
@@ -18,12 +19,16 @@ from contract_ops.contracts.interop.json_schema_references import (
     merge_keywords,
 )
 from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of
+from contract_ops.contracts.wire import JSON_WIRE, WireForm
 
 _TEMPORAL_TYPE_BY_FORMAT = {"date-time": "timestamp", "date": "date", "time": "time"}
-_UNSUPPORTED_KEYWORDS = (
-    "not if contains patternProperties propertyNames dependencies dependentRequired dependentSchemas prefixItems "
-    "unevaluatedProperties $dynamicRef default"
-).split()
+# Keywords that only give the document its structure, and so leave nothing to carry over.
+_STRUCTURAL_KEYWORDS = frozenset(
+    {"$schema", "$id", "id", "$anchor", "$defs", "definitions", CONFLICTS, UNRESOLVED_REASON}
+)
+_CARRIED_FOR_ANY_TYPE = _STRUCTURAL_KEYWORDS | {"type", "nullable", "description", "deprecated"}
+_CLOSING_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
+_ANYTHING = ({}, True)  # the subschemas that admit every value
 
 
 def read_json_schema(schema: Schema, text: str, default_name: str) -> None:
@@ -32,11 +37,17 @@ def read_json_schema(schema: Schema, text: str, default_name: str) -> None:
     resolver = ReferenceResolver(schema, root)
     flat = resolver.flatten(root, "#", open_references=("#",))
     name = flat.keywords.get("title") or default_name
-    if flat.keywords.get("type") == "array" and isinstance(flat.keywords.get("items"), dict):  # a whole file of rows
-        flat = resolver.flatten(flat.keywords["items"], name, flat.open_references)
-    node = _JsonSchemaReader(schema, resolver).read(flat.keywords, name, 0, flat.open_references)
+    keywords = {key: value for key, value in flat.keywords.items() if key != "title"}
+    if keywords.get("type") == "array" and isinstance(keywords.get("items"), dict):  # a whole file of rows
+        schema.dropped.add(name, keywords, carried={*_STRUCTURAL_KEYWORDS, "type", "items"})
+        flat = resolver.flatten(keywords["items"], name, flat.open_references)
+        keywords = flat.keywords
+    node = _JsonSchemaReader(schema, resolver).read(keywords, name, 0, flat.open_references)
     if node.type != "object" or not node.members:
         raise schema.error("#", "describes no object with 'properties'; give the schema of one record")
+    schema.dropped.add(name, node.options)  # only a field has options
+    if node.deprecated:
+        schema.dropped.add(name, ["deprecated"])
     node.name = name
     schema.objects.append(node)
 
@@ -60,8 +71,8 @@ class _JsonSchemaReader:
             raise self.schema.error(location, message)
         if node.type not in ("object", "array", "map"):
             node.enum = _scalar_enum(keywords)
-        if unsupported := [keyword for keyword in _UNSUPPORTED_KEYWORDS if keyword in keywords]:
-            self.schema.add_note(location, f"a contract has no place for {join_limited(unsupported)}")
+        self.schema.dropped.add(location, keywords, carried=_carried_keywords(keywords, node))
+        self.schema.dropped.add(location, keywords.get(CONFLICTS, ()), carried=_STRUCTURAL_KEYWORDS)
         node.required = not (has_null_branch or _allows_null(keywords))
         node.description = keywords.get("description")
         node.deprecated = keywords.get("deprecated") is True
@@ -69,7 +80,9 @@ class _JsonSchemaReader:
 
     def _merge_alternatives(self, flat: FlatSchema, location: str) -> tuple[FlatSchema, bool]:
         """Return a subschema with its `anyOf` or `oneOf` merged in, and whether one of the branches is null."""
-        alternatives = flat.keywords.get("anyOf") or flat.keywords.get("oneOf") or ()
+        keywords = dict(flat.keywords)
+        alternatives = keywords.pop("anyOf", None) or keywords.pop("oneOf", None) or ()
+        flat = replace(flat, keywords=keywords)
         branches = [self.resolver.flatten(branch, location, flat.open_references) for branch in alternatives]
         non_null = [branch for branch in branches if branch.keywords.get("type") not in ("null", ["null"])]
         has_null_branch = len(non_null) < len(branches)
@@ -84,6 +97,8 @@ class _JsonSchemaReader:
     def _summarize_branches(self, keywords: Keywords, branches: list[Keywords], location: str) -> Keywords:
         """Return what a contract can keep of several alternatives: an enum of their constants, or else their types."""
         if all("const" in branch for branch in branches):
+            for branch in branches:
+                self.schema.dropped.add(location, branch, carried={*_STRUCTURAL_KEYWORDS, "const", "type"})
             return {"enum": [branch["const"] for branch in branches]}
         self.schema.add_note(location, "a contract has no place for the alternatives of anyOf or oneOf")
         if json_types_of(keywords):
@@ -112,13 +127,25 @@ class _JsonSchemaReader:
             return SchemaNode(type=_TEMPORAL_TYPE_BY_FORMAT[keywords["format"]])
         if json_type == "object" and _is_map(keywords):
             values = keywords["additionalProperties"]
-            return map_of(self.read(values, f"{location}{{value}}", depth + 1, flat.open_references))
+            node = map_of(self.read(values, f"{location}{{value}}", depth + 1, flat.open_references))
+            return replace(node, wire=self._read_content_model(keywords))
         node = SchemaNode(type=json_type, options=self._read_options(keywords, json_type, location))
         if json_type == "object":
             node.members = self._read_properties(flat, location, depth + 1)
-        elif json_type == "array" and _has_uniform_items(keywords):
-            node.members = [self.read(keywords["items"], f"{location}[]", depth + 1, flat.open_references)]
+            node.wire = self._read_content_model(keywords)
+        elif json_type == "array" and (items := _uniform_items(keywords)) is not None:
+            node.members = [self.read(items, f"{location}[]", depth + 1, flat.open_references)]
         return node
+
+    def _read_content_model(self, keywords: Keywords) -> WireForm:
+        """Return the record of whether an object is open to keys besides its properties, partially open, or closed."""
+        others = keywords.get("additionalProperties", keywords.get("unevaluatedProperties", True))
+        if others is False:
+            note = "only the gate compares it; to refuse other columns in the data, set undeclaredFields: fail"
+            self.schema.add_note(next(key for key in _CLOSING_KEYWORDS if key in keywords), note)
+            return WireForm(extension=JSON_WIRE, content="closed")
+        is_open = others in _ANYTHING and not keywords.get("patternProperties")
+        return WireForm(extension=JSON_WIRE, content="open" if is_open else "partial")
 
     def _read_options(self, keywords: Keywords, json_type: str, location: str) -> dict[str, Any]:
         """Return the keywords that are also `logicalTypeOptions` for this type."""
@@ -136,19 +163,54 @@ class _JsonSchemaReader:
 
     def _read_properties(self, flat: FlatSchema, location: str, depth: int) -> list[SchemaNode]:
         """Read an object's properties. One is required if it must be present and cannot be null."""
+        properties = flat.keywords.get("properties", {})
+        required = flat.keywords.get("required", ())
         members = []
-        for name, subschema in flat.keywords.get("properties", {}).items():
+        for name, subschema in properties.items():
             if not name:
                 raise self.schema.error(location, "a property's name is empty; give it one")
-            if subschema is False:  # the property is forbidden
+            if subschema is False:
+                self.schema.add_note(f"{location}.{name}", "is forbidden, which a contract cannot say")
                 continue
             member = self.read(subschema, f"{location}.{name}", depth, flat.open_references)
-            must_be_present = name in flat.keywords.get("required", ())
-            accepts_anything = subschema in ({}, True)  # which allows null only for want of saying otherwise
             member.name = name
-            member.required = must_be_present and (member.required or accepts_anything)
+            self._set_presence(member, must_be_present=name in required, accepts_anything=subschema in _ANYTHING)
             members.append(member)
+        for name in required:
+            if name not in properties:
+                self.schema.add_note(f"{location}.{name}", "is required but not among the properties, and is left out")
         return members
+
+    def _set_presence(self, member: SchemaNode, must_be_present: bool, accepts_anything: bool) -> None:
+        """Make a property required, or else record in its wire form whether it may be absent, null or both."""
+        is_nullable = not member.required
+        # A subschema that accepts anything allows null only for want of saying otherwise.
+        member.required = must_be_present and (not is_nullable or accepts_anything)
+        if member.required:
+            return
+        wire = member.wire or WireForm(extension=JSON_WIRE)
+        member.wire = replace(wire, required=must_be_present, nullable=is_nullable)
+        if must_be_present:
+            note = "where a key may be null, only the gate compares it, as checks take an absent key for null"
+            self.schema.add_note("required", note)
+
+
+def _carried_keywords(keywords: Keywords, node: SchemaNode) -> set[str]:
+    """Return the keywords of a subschema that the node read from it holds in full, or that have a note of their own."""
+    carried = {*_CARRIED_FOR_ANY_TYPE, *JSON_SCHEMA_OPTIONS.get(node.type or "", ())}
+    if node.enum == [value for value in _allowed_values(keywords) or () if value is not None]:
+        carried |= {"enum", "const"}
+    if node.type in _TEMPORAL_TYPE_BY_FORMAT.values():
+        carried.add("format")
+    elif node.type == "map":
+        carried.add("additionalProperties")
+    elif node.type == "object":
+        carried |= {"properties", "required"}
+        carried |= {key for key in _CLOSING_KEYWORDS if keywords.get(key) in (*_ANYTHING, False)}
+    elif node.type == "array" and node.members:
+        carried.add("prefixItems")
+        carried |= {key for key in ("items", "additionalItems") if keywords.get(key) is not False}  # false ends a tuple
+    return carried
 
 
 def _allowed_values(keywords: Keywords) -> list[Any] | None:
@@ -176,6 +238,17 @@ def _is_map(keywords: Keywords) -> bool:
     return "properties" not in keywords and isinstance(keywords.get("additionalProperties"), dict)
 
 
-def _has_uniform_items(keywords: Keywords) -> bool:
-    """Return whether one subschema describes all of an array's items, unlike those of a tuple."""
-    return isinstance(keywords.get("items"), dict) and "prefixItems" not in keywords
+def _uniform_items(keywords: Keywords) -> Keywords | None:
+    """Return the one subschema that describes all of an array's items, or None.
+
+    A tuple has one only if its positions agree, and further items are forbidden or agree too.
+    """
+    items = keywords.get("items", True)
+    if isinstance(items, list):
+        positions, rest = items, keywords.get("additionalItems", True)
+    else:
+        positions, rest = keywords.get("prefixItems", []), items
+    has_no_rest = rest is False or keywords.get("maxItems", len(positions) + 1) <= len(positions)
+    subschemas = positions if positions and has_no_rest else [*positions, rest]
+    first = subschemas[0]
+    return first if isinstance(first, dict) and all(subschema == first for subschema in subschemas) else None

@@ -5,7 +5,9 @@ A type's full name begins with a dot, as in `.shop.Order.Item`. A `scope` is the
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from antlr4.error.ErrorListener import ErrorListener  # type: ignore[import-untyped]
@@ -13,7 +15,9 @@ from proto_schema_parser import ast
 from proto_schema_parser.parser import Parser
 
 from contract_ops.common.formatting import quote_value, suggest_alternative, truncate
-from contract_ops.contracts.interop.model import PROTOBUF_ID_PREFIX, Schema, SchemaNode, map_of
+from contract_ops.contracts.interop import protobuf_wire
+from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of
+from contract_ops.contracts.wire import PROTOBUF_ID_PREFIX, PROTOBUF_WIRE, WireForm
 
 _FieldElement = ast.Field | ast.MapField | ast.Group
 
@@ -38,6 +42,8 @@ _WELL_KNOWN_TYPES = {
     "google.type.TimeOfDay": ("time", "time"),
 }
 _REQUIRED_BY_LABEL = {ast.FieldCardinality.REQUIRED: True, ast.FieldCardinality.OPTIONAL: False}
+# Editions reserve names without quotes, which the parser does not know.
+_BARE_RESERVED_NAMES = re.compile(r"(?<=\breserved)\s+[A-Za-z_]\w*(?:\s*,\s*[A-Za-z_]\w*)*(?=\s*;)")
 
 
 def read_protobuf(schema: Schema, text: str, references: tuple[str, ...] = ()) -> None:
@@ -77,16 +83,16 @@ class _ProtobufReader:
         self.schema = schema
         self.has_imports = False  # whether the file that was loaded last imports others
         self.types: dict[str, Any] = {}  # messages, groups and enums, by full name
+        self.features: dict[str, protobuf_wire.Options] = {}  # what each type's fields inherit, by its full name
         self.open_messages: list[str] = []  # those being read, to detect recursion
         self.referenced_messages: set[str] = set()  # those that another message uses
 
     def load_file(self, text: str) -> list[str]:
         """Parse a file, record its types, and return the full names of its top-level messages."""
-        attach_listener = _RaisingErrorListener(self.schema).attach_to
-        elements = Parser(setup_lexer=attach_listener, setup_parser=attach_listener).parse(text).file_elements
+        elements = self._parse(text)
         package = next((f".{element.name}" for element in elements if isinstance(element, ast.Package)), "")
         self.has_imports = any(isinstance(element, ast.Import) for element in elements)
-        self._collect_types(elements, package)
+        self._collect_types(elements, package, protobuf_wire.read_features(elements))
         return [f"{package}.{element.name}" for element in elements if isinstance(element, ast.Message)]
 
     def read_top_level_message(self, full_name: str) -> SchemaNode:
@@ -94,17 +100,29 @@ class _ProtobufReader:
         name = self.types[full_name].name
         node = self._read_message(full_name, location=name, depth=0)
         node.name = name
+        node.wire = protobuf_wire.describe_definition(self.types[full_name])
         return node
 
-    def _collect_types(self, elements: list[Any], scope: str) -> None:
-        """Record the messages, groups and enums among these elements, at any depth."""
+    def _parse(self, text: str) -> list[Any]:
+        """Return the top-level elements of a file, and raise at its first error."""
+        attach_listener = _RaisingErrorListener(self.schema).attach_to
+        parser = Parser(setup_lexer=attach_listener, setup_parser=attach_listener)
+        quoted = _BARE_RESERVED_NAMES.sub(lambda names: re.sub(r"\w+", r'"\g<0>"', names[0]), text)
+        try:
+            return parser.parse(quoted).file_elements
+        except ValueError:
+            raise self.schema.error("", "has a number that cannot be read; write field numbers in decimal") from None
+
+    def _collect_types(self, elements: list[Any], scope: str, features: protobuf_wire.Options) -> None:
+        """Record the messages, groups and enums among these elements, at any depth, with the features in force."""
         for element in elements:
             if isinstance(element, ast.Message | ast.Group | ast.Enum):
                 full_name = f"{scope}.{element.name}"
                 self.types[full_name] = element
-                self._collect_types(element.elements, full_name)
+                self.features[full_name] = features | protobuf_wire.read_features(element.elements)
+                self._collect_types(element.elements, full_name, self.features[full_name])
             elif isinstance(element, ast.OneOf):
-                self._collect_types(element.elements, scope)
+                self._collect_types(element.elements, scope, features)
 
     def _read_message(self, full_name: str, location: str, depth: int) -> SchemaNode:
         """Read a message's fields. Where a message contains itself, the inner one is a placeholder."""
@@ -134,6 +152,7 @@ class _ProtobufReader:
                 self.schema.add_note(f"{location}.{element.name}", note)
                 for member in self._read_fields(element.elements, scope, location, depth):
                     member.required = False
+                    member.wire = member.wire and replace(member.wire, oneof=element.name)
                     yield member
             elif isinstance(element, _FieldElement):
                 member = self._read_field(element, scope, location, depth)
@@ -144,30 +163,53 @@ class _ProtobufReader:
     def _read_field(self, element: _FieldElement, scope: str, message_location: str, depth: int) -> SchemaNode:
         """Read one field. Its number becomes its id, by which a rename is recognised."""
         name = element.name.lower() if isinstance(element, ast.Group) else element.name
-        node = self._read_field_type(element, scope, f"{message_location}.{name}", depth)
+        options = self.features[scope] | protobuf_wire.read_options(getattr(element, "options", ()))
+        node = self._read_field_type(element, options, scope, f"{message_location}.{name}", depth)
         node.name = name
         node.id = f"{PROTOBUF_ID_PREFIX}{element.number}"
-        options = getattr(element, "options", ())
-        node.deprecated = any(option.name == "deprecated" and option.value is True for option in options)
+        node.deprecated = options.get("deprecated") is True
+        # An edition's required field is so in its wire form alone, as a contract without that record may not say it.
+        is_required = node.required or options.get("features.field_presence") == "LEGACY_REQUIRED"
+        node.wire = node.wire and replace(node.wire, required=is_required)
         return node
 
-    def _read_field_type(self, element: _FieldElement, scope: str, location: str, depth: int) -> SchemaNode:
+    def _read_field_type(
+        self, element: _FieldElement, options: protobuf_wire.Options, scope: str, location: str, depth: int
+    ) -> SchemaNode:
         """Read a field's type with its label: a map, an array if it is repeated, or a single value."""
         if isinstance(element, ast.MapField):
             return self.schema.placeholder_if_too_deep(location, depth) or map_of(
-                value=self._read_type(element.value_type, scope, location, depth + 1),
-                key=self._read_type(element.key_type, scope, location, depth + 1),
+                value=self._read_type(element.value_type, {}, scope, location, depth + 1),
+                key=self._read_type(element.key_type, {}, scope, location, depth + 1),
             )
         type_name = element.name if isinstance(element, ast.Group) else element.type
         if element.cardinality == ast.FieldCardinality.REPEATED:
             if placeholder := self.schema.placeholder_if_too_deep(location, depth):
                 return placeholder
-            return SchemaNode(type="array", members=[self._read_type(type_name, scope, f"{location}[]", depth + 1)])
-        node = self._read_type(type_name, scope, location, depth)
+            item = self._read_type(type_name, options, scope, f"{location}[]", depth + 1)
+            return SchemaNode(type="array", members=[item])
+        node = self._read_type(type_name, options, scope, location, depth)
         node.required = _REQUIRED_BY_LABEL.get(element.cardinality) if element.cardinality else None
         return node
 
-    def _read_type(self, name: str, scope: str, location: str, depth: int) -> SchemaNode:
+    def _read_type(
+        self, name: str, options: protobuf_wire.Options, scope: str, location: str, depth: int
+    ) -> SchemaNode:
+        """Read a type, with the wire form that it has in a field with these options."""
+        node = self._read_values(name, scope, location, depth)
+        wire = self._describe_type(name, scope)
+        node.wire = protobuf_wire.apply_field_options(wire, options, is_scalar=name in _SCALAR_TYPES)
+        return node
+
+    def _describe_type(self, name: str, scope: str) -> WireForm:
+        """Return a type's wire form. Of a type in a file that is not read, only the name is known."""
+        if name.lstrip(".") in _WELL_KNOWN_TYPES:
+            return WireForm(extension=PROTOBUF_WIRE, type=name.lstrip("."))
+        if full_name := self._resolve(name, scope):
+            return protobuf_wire.describe_definition(self.types[full_name])
+        return WireForm(extension=PROTOBUF_WIRE, type=name.rpartition(".")[2])  # its package may go without saying
+
+    def _read_values(self, name: str, scope: str, location: str, depth: int) -> SchemaNode:
         """Read the scalar, enum or message that a name stands for in a scope."""
         self.schema.count_field(location)
         if well_known := _WELL_KNOWN_TYPES.get(name.lstrip(".")):

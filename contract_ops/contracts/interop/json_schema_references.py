@@ -11,12 +11,15 @@ from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, S
 from jsonschema.validators import validator_for
 
 from contract_ops.common.formatting import quote_value, truncate
+from contract_ops.contracts.interop.dropped import ANNOTATIONS
 from contract_ops.contracts.interop.model import Schema
 
 Keywords = dict[str, Any]
 
 # The key under which flattened keywords say why a `$ref` was not followed. No real keyword begins with a space.
 UNRESOLVED_REASON = " unread"
+# The key under which they list the keywords that had two values, of which only the first could be kept.
+CONFLICTS = " conflicts"
 
 _MAX_ERROR_CHARACTERS = 160
 _STRICTER_OF_TWO = {
@@ -47,7 +50,7 @@ class ReferenceResolver:
     def flatten(self, subschema: Any, location: str, open_references: tuple[str, ...]) -> FlatSchema:
         """Merge a subschema with everything that its `$ref` and `allOf` require."""
         if not isinstance(subschema, dict):
-            return FlatSchema({}, open_references)
+            return FlatSchema({} if subschema else {"not": {}}, open_references)  # `false` admits nothing
         keywords = {key: value for key, value in subschema.items() if key not in ("$ref", "allOf")}
         parts = [(part, open_references) for part in subschema.get("allOf", ())]
         if isinstance(reference := subschema.get("$ref"), str):
@@ -111,7 +114,8 @@ class ReferenceResolver:
 def merge_keywords(first: Keywords, second: Keywords) -> Keywords:
     """Return keywords that require what both sets do. Where two values cannot be combined, the first is kept."""
     merged = second | first
-    for key in first.keys() & second.keys():
+    conflicts = [*first.get(CONFLICTS, ()), *second.get(CONFLICTS, ())]
+    for key in sorted((first.keys() & second.keys()) - {CONFLICTS, UNRESOLVED_REASON}):
         if key == "properties":
             merged[key] = _merge_properties(first[key], second[key])
         elif key == "required":
@@ -122,7 +126,11 @@ def merge_keywords(first: Keywords, second: Keywords) -> Keywords:
             merged[key] = sorted(json_types_of(first) & json_types_of(second)) or first[key]
         elif key in _STRICTER_OF_TWO:
             merged[key] = _STRICTER_OF_TWO[key](first[key], second[key])
-    return merged
+        elif key == "additionalProperties" and second[key] is False:
+            merged[key] = False
+        elif first[key] != second[key] and key not in ANNOTATIONS:
+            conflicts.append(key)
+    return merged | {CONFLICTS: conflicts}
 
 
 def json_types_of(keywords: Keywords, allowed_values: list[Any] | None = None) -> set[str]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.interop.capabilities import to_identifier
+from contract_ops.contracts.interop.dropped import ANNOTATIONS
 from contract_ops.contracts.interop.merge_fields import FieldMerger
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL, Schema, SchemaNode
 from contract_ops.contracts.interop.odcs import to_contract
@@ -40,7 +41,7 @@ def overlay_schema(
             if not any(node is paired for paired in node_by_table.values()):
                 schema.add_note(node.name, "is not in the contract, and was not compared")
     new = replace(old, tables=tables, window=_rebind_window(old.window, tables))
-    return new, [_describe_not_compared(schema), *schema.notes]
+    return new, [_describe_not_compared(schema), *schema.notes, *schema.dropped.describe(skipped=ANNOTATIONS)]
 
 
 def _pair_objects(old: Contract, schema: Schema, object_name: str | None) -> _NodeByTable:
@@ -89,7 +90,7 @@ def _merge_tables(old: Contract, schema: Schema, node_by_table: _NodeByTable, is
     for table in old.tables:
         if node := node_by_table.get(table):
             fields = merger.merge_siblings(table.fields, node.members, imported.table(node.name).fields)
-            merged = replace(table, fields=fields)
+            merged = replace(table, fields=fields, wire=merger.merge_table_wire(table, node))
             if schema.format == SQL:
                 merged = replace(merged, foreign_keys=_merge_foreign_keys(old, table, node_by_table, schema))
             if is_complete and not _has_same_name(table, node):

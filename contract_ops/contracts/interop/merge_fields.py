@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from contract_ops.contracts.interop import capabilities, type_equivalence
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, SQL, Schema, SchemaNode
-from contract_ops.contracts.model import TEMPORAL_TYPES, Field
+from contract_ops.contracts.model import TEMPORAL_TYPES, Field, Table
 from contract_ops.contracts.physical_types import PhysicalType
+from contract_ops.contracts.wire import WireForm, protobuf_number
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class FieldMerger:
             else:
                 merged.append(self._add_field(node, _with_path(new, path_prefix + new.name)))
         return (*merged, *(field for field in old_fields if field.derived))
+
+    def merge_table_wire(self, table: Table, node: SchemaNode) -> WireForm | None:
+        """Return an object's wire form as the schema has it, and note if the contract has none to compare it with."""
+        if node.wire and not (table.wire and table.wire.extension == node.wire.extension):
+            note = f"has no {node.wire.extension} property, so its wire form was not compared; import writes one"
+            self.schema.add_note(table.name, note)
+        return _merge_wire(table.wire, node.wire)
 
     def _match_fields(self, old_fields: list[Field], nodes: list[SchemaNode]) -> dict[int, _MatchedField]:
         """Return the old field that each node stands for, by the node's index. A node that is new has none."""
@@ -111,6 +119,9 @@ class FieldMerger:
     def _merge_field(self, old: Field, node: SchemaNode, new: Field, parent: Field | None) -> Field:
         """Return one field of the contract, updated from the schema."""
         merged = self._merge_required_and_keys(old, node, new, parent)
+        merged = replace(merged, wire=_merge_wire(old.wire, node.wire))
+        if node.id and protobuf_number(old.id) is not None:
+            merged = replace(merged, id=node.id)
         if node.opaque and node.type in (None, old.type):
             return merged
         if node.type is None:  # a union, or a type that only the database knows
@@ -149,11 +160,9 @@ class FieldMerger:
 
     def _merge_physical_type(self, merged: Field, old: Field, node: SchemaNode, new: Field) -> Field:
         """Return the partly merged field with the schema's physical type, if that really differs from the old one."""
-        if wire_change := type_equivalence.describe_wire_change(old, node, new, self.format):
+        if wire_change := type_equivalence.describe_avro_break(old, node, new, self.format):
             self.schema.add_note(old.path, wire_change)
             spelling = new.physical.spelling if new.physical else str(new.type)
-            if node.id:
-                spelling += f" as {node.id}"
             return replace(merged, physical=PhysicalType(spelling))  # of no known kind, so the gate sees a change
         if type_equivalence.has_same_physical_type(old, new, self.schema):
             return merged
@@ -163,7 +172,8 @@ class FieldMerger:
 
     def _merge_members(self, old: Field, node: SchemaNode, new: Field) -> tuple[Field, ...]:
         """Return the members of an object, an array or a map, updated from the schema."""
-        if old.type != new.type or not old.members:
+        is_known_to_be_empty = old.type == "object" and old.wire is not None and node.wire is not None
+        if old.type != new.type or not (old.members or is_known_to_be_empty):
             return old.members
         if not new.members:
             return old.members if self.format == SQL else ()  # DDL may leave the inside undeclared
@@ -196,6 +206,11 @@ class FieldMerger:
         if merged.enum is not None and set(merged.enum) == set(new.enum):
             return merged.enum
         return new.enum
+
+
+def _merge_wire(old: WireForm | None, new: WireForm | None) -> WireForm | None:
+    """Return the schema's wire form if the contract records one for the same format, and else the contract's."""
+    return new if old and new and old.extension == new.extension else old
 
 
 def _first_key_in(keys: Sequence[str | None], fields: dict[str | None, Field]) -> str | None:

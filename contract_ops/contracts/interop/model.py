@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from contract_ops.common.errors import ContractOpsError
+from contract_ops.contracts.interop.dropped import DroppedKeywords
 from contract_ops.contracts.tables import MAX_NESTING_DEPTH
+from contract_ops.contracts.wire import WireForm
 
 AVRO = "Avro"
 JSON_SCHEMA = "JSON Schema"
@@ -14,7 +16,6 @@ PROTOBUF = "Protobuf"
 SQL = "SQL DDL"
 
 MAX_FIELDS = 5_000  # counted with named types expanded, as a few lines can stand for millions
-PROTOBUF_ID_PREFIX = "tag-"  # a Protobuf field's id is this and its number
 
 
 @dataclass(kw_only=True)
@@ -37,6 +38,7 @@ class SchemaNode:
     type_aliases: tuple[str, ...] = ()  # the former names of its Avro type
     lacks_default: bool = False  # an Avro field with no default, which data written without it cannot supply
     opaque: bool = False  # recursive, too deep, or defined elsewhere: nothing is known of its members
+    wire: WireForm | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Schema:
     supports_keys: bool = True
     bare_timestamp_has_zone: bool = True  # or may have; in PostgreSQL it has none
     field_count: int = 0
+    dropped: DroppedKeywords = field(default_factory=DroppedKeywords)
 
     def error(self, location: str, message: str) -> ContractOpsError:
         """Return an error, for the caller to raise, that names the schema and the location if there is one."""

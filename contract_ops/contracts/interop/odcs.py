@@ -9,6 +9,7 @@ from contract_ops.common.errors import ContractError
 from contract_ops.contracts.interop.model import Schema, SchemaNode
 from contract_ops.contracts.loader import load_document
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.wire import PROTOBUF_WIRE
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, parse_document, to_yaml_node
 
 
@@ -72,6 +73,7 @@ def _to_object(node: SchemaNode, schema: Schema) -> dict[str, Any]:
         "description": node.description,
         "properties": [_to_property(member) for member in node.members],
         "relationships": relationships,
+        "customProperties": node.wire and [node.wire.to_custom_property()],
     }
     return _drop_empty_values(entry)
 
@@ -84,15 +86,21 @@ def _to_property(node: SchemaNode) -> dict[str, Any]:
         "logicalType": node.type or "string",  # the official JSON Schema takes a field with none for a map
         "physicalType": node.physical or (None if node.type else "any"),
         "description": node.description,
-        "required": node.required,
+        "required": node.required or _is_required_in_protobuf(node),
         "unique": node.unique,
         "primaryKey": node.key_position is not None,
         "primaryKeyPosition": node.key_position,
         "deprecated": node.deprecated,
         "logicalTypeOptions": node.options,
         "enum": [{"value": value} for value in dict.fromkeys(node.enum or ())],
+        "customProperties": node.wire and [node.wire.to_custom_property()],
     }
     return _drop_empty_values(entry | _to_member_keys(node))
+
+
+def _is_required_in_protobuf(node: SchemaNode) -> bool:
+    """Return whether a Protobuf reader refuses a message without a field. Unlike JSON, Protobuf has no null."""
+    return node.wire is not None and node.wire.extension == PROTOBUF_WIRE and node.wire.required
 
 
 def _to_member_keys(node: SchemaNode) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from contract_ops.contracts.interop import capabilities
 from contract_ops.contracts.interop.model import JSON_SCHEMA
 from contract_ops.contracts.model import Field, Table
+from contract_ops.contracts.wire import JSON_WIRE, WireForm
 
 _FORMAT_BY_TEMPORAL_TYPE = {"timestamp": "date-time", "date": "date", "time": "time"}
 # The logical types that JSON Schema lacks. It knows the others by the same name.
@@ -18,21 +19,33 @@ def to_json_schema(table: Table) -> dict[str, Any]:
     document = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": table.name, "type": "object"}
     if table.description:
         document["description"] = table.description
-    return document | _object_keywords(table.fields, parent=None)
+    return document | _object_keywords(table.fields, parent=None) | _content_keywords(table.wire)
 
 
 def _object_keywords(fields: tuple[Field, ...], parent: Field | None) -> dict[str, Any]:
     """Return `properties` and `required` for the fields that are stored."""
     stored = [field for field in fields if not field.derived]
     keywords: dict[str, Any] = {"properties": {field.column: _field_schema(field, parent) for field in stored}}
-    if required := [field.column for field in stored if capabilities.is_never_null(field, parent)]:
+    if required := [field.column for field in stored if _must_be_present(field, parent)]:
         keywords["required"] = required
     return keywords
 
 
+def _content_keywords(wire: WireForm | None) -> dict[str, Any]:
+    """Return the keyword that closes an object, if the contract records it as closed."""
+    return {"additionalProperties": False} if wire and wire.content == "closed" else {}
+
+
+def _must_be_present(field: Field, parent: Field | None) -> bool:
+    """Return whether a field is never null, or is recorded as a key that every message has."""
+    is_required_key = field.wire is not None and field.wire.extension == JSON_WIRE and field.wire.required
+    return is_required_key or capabilities.is_never_null(field, parent)
+
+
 def _field_schema(field: Field, parent: Field | None) -> dict[str, Any]:
     """Return the schema of one field's values."""
-    nullable = not capabilities.is_never_null(field, parent)
+    refuses_null = field.wire is not None and field.wire.nullable is False
+    nullable = not (refuses_null or capabilities.is_never_null(field, parent))
     keywords = _type_keywords(field, nullable)
     for option in capabilities.expressible_options(field, JSON_SCHEMA):
         if option in field.options:
@@ -62,7 +75,7 @@ def _member_keywords(field: Field) -> dict[str, Any]:
     if field.type == "vector":
         return {"items": {"type": "number"}}
     if field.type == "object":
-        return _object_keywords(field.members, field)
+        return _object_keywords(field.members, field) | _content_keywords(field.wire)
     if not field.members:
         return {}
     keyword = "items" if field.type == "array" else "additionalProperties"

@@ -10,7 +10,6 @@ from contract_ops.contracts.interop.model import (
     AVRO,
     JSON_SCHEMA,
     PROTOBUF,
-    PROTOBUF_ID_PREFIX,
     SQL,
     Schema,
     SchemaNode,
@@ -102,10 +101,8 @@ def is_between_integer_and_decimal(old: Field, new: Field) -> bool:
     return "DECIMAL" in stored_types and {old.type, new.type} == {"integer", "number"}
 
 
-def describe_wire_change(old: Field, node: SchemaNode, new: Field, schema_format: str) -> str | None:
-    """Describe a change that leaves the values alone but breaks the format's own readers, if there is one."""
-    if schema_format == PROTOBUF:
-        return _describe_renumbering(old.id, node.id)
+def describe_avro_break(old: Field, node: SchemaNode, new: Field, schema_format: str) -> str | None:
+    """Describe a change that leaves the values alone but breaks Avro's readers, if there is one."""
     if schema_format != AVRO or old.physical is None:
         return None
     before = old.physical.spelling
@@ -113,15 +110,6 @@ def describe_wire_change(old: Field, node: SchemaNode, new: Field, schema_format
     if not _breaks_avro_readers(old, node, new, before, after):
         return None
     return f"Avro does not read {before} and {after} alike, which counts as a change of type"
-
-
-def _describe_renumbering(old_id: str | None, new_id: str | None) -> str | None:
-    """Describe the change to a Protobuf field's number, if the contract records one and it differs."""
-    if not old_id or not new_id or old_id == new_id or not old_id.startswith(PROTOBUF_ID_PREFIX):
-        return None
-    old_number = old_id.removeprefix(PROTOBUF_ID_PREFIX)
-    new_number = new_id.removeprefix(PROTOBUF_ID_PREFIX)
-    return f"its number changed from {old_number} to {new_number}, which counts as a change of type"
 
 
 def _breaks_avro_readers(old: Field, node: SchemaNode, new: Field, before: str, after: str | None) -> bool:

@@ -14,6 +14,7 @@ from contract_ops.contracts.model import Contract, Field, ForeignKey, Table, ite
 from contract_ops.governance.gate import change_types, fields, policy_changes, quality_and_slas
 from contract_ops.governance.gate.change_types import Change, ChangeType, Difference
 from contract_ops.governance.gate.pairing import Pairing
+from contract_ops.governance.gate.wire import compare_wire_forms
 
 _UNDECLARED_FIELDS_SETTINGS = ("ignore", "warn", "fail")  # the loosest first
 _DESCRIPTIVE_ATTRIBUTES = ("name", "domain", "channel", "runbook", "alerting")
@@ -33,6 +34,7 @@ def compare_contracts(old: Contract, new: Contract, today: date = _BEFORE_ANY_DA
             changes.append(Change(change_type, message, old_table.name, line=new_table.line))
         changes += _compare_table_rules(pairing, old_table, new_table)
         changes += _compare_foreign_keys(pairing, old_table, new_table)
+    changes += compare_wire_forms(pairing)
     changes += quality_and_slas.compare_slas(pairing)
     changes += quality_and_slas.compare_window(pairing)
     changes += quality_and_slas.compare_dead_letter_policy(old.dead_letter, new.dead_letter)
