@@ -15,6 +15,7 @@ from contract_ops.common.formatting import quote_value, truncate
 from contract_ops.contracts.model import Contract
 from contract_ops.rules.row_level import Violation
 from contract_ops.sources.kafka.cluster import KafkaCluster
+from contract_ops.sources.kafka.payloads import read_headers
 
 HEADER_PREFIX = "contract-ops."
 HEADER_FORMAT_VERSION = "1"
@@ -93,14 +94,6 @@ class RelayProducer:
                 self._producer.poll(_POLL_SECONDS)
             except KafkaException as error:
                 raise _undelivered_error(error.args[0], topic) from None
-
-
-def read_headers(message: Any) -> Headers | None:
-    """Return a message's headers, or None if a name is not UTF-8, which the client can neither read nor write."""
-    try:
-        return message.headers() or []
-    except (UnicodeError, SystemError):
-        return None
 
 
 @lru_cache(maxsize=1024)

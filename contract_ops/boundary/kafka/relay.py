@@ -21,11 +21,12 @@ from contract_ops.sources.kafka.payloads import (
     PayloadDecoder,
     RegistryUnavailableError,
     make_decoder,
+    read_headers,
 )
 
 # isort: split
 from contract_ops.boundary.kafka.consumer import BatchConsumer
-from contract_ops.boundary.kafka.producer import RelayProducer, read_headers
+from contract_ops.boundary.kafka.producer import RelayProducer
 from contract_ops.boundary.kafka.validator import DecodedMessage, MessageValidator
 
 # While the schema registry is down, the pause between attempts doubles from the first to the longest.
@@ -70,7 +71,7 @@ def relay(
     table = _choose_table(contract, options.object)
     topic = topic_name(server, table)
     cluster = KafkaCluster(server)
-    decode = make_decoder(server)
+    decode = make_decoder(server, topic)
     topics = (topic, options.accepted, options.rejected)
     if len(set(topics)) < len(topics):
         raise ContractOpsError(
@@ -177,10 +178,9 @@ def _decode_message(message: Any, decode: PayloadDecoder) -> DecodedMessage:
     """Return a message's payload as a line of JSON, None for a tombstone, or the error that makes it malformed."""
     if read_headers(message) is None:
         return MalformedMessageError("a header's name is not UTF-8")
-    payload = message.value()
-    if payload is None:
+    if message.value() is None:
         return None
     try:
-        return decode(payload)
+        return decode(message)
     except MalformedMessageError as error:
         return error.with_traceback(None)

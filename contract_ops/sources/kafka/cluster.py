@@ -23,6 +23,7 @@ VARIABLE_PREFIX = "CONTRACT_OPS_KAFKA_"
 TIMEOUT_VARIABLE = f"{VARIABLE_PREFIX}TIMEOUT"
 DEFAULT_TIMEOUT_SECONDS = 15.0
 MAX_TIMEOUT_SECONDS = 3600
+_NAMES_WITH_UNDERSCORES = ("log_level", "enabled_events")  # librdkafka's other settings have dots
 
 # A variable can override a default, but not a fixed setting.
 _CLIENT_DEFAULTS = {"client.id": "contract-ops", "log_level": 2}
@@ -36,6 +37,8 @@ _CONSUMER_FIXED = {
 _PRODUCER_DEFAULTS = {
     "partitioner": "murmur2_random",  # as Java clients place keys
     "message.max.bytes": 100_000_000,  # the broker decides what is too large
+    # A broker limits the compressed size, so a message that came compressed may only fit so. Every client reads gzip.
+    "compression.type": "gzip",
     "message.timeout.ms": 120_000,  # well inside the time that a group waits for a member's next poll
     "linger.ms": 20,
 }
@@ -53,7 +56,7 @@ class KafkaCluster:
 
     def __init__(self, server: Server) -> None:
         self._user_settings = {
-            name.removeprefix(VARIABLE_PREFIX).lower().replace("_", "."): value
+            _setting_name(name): value
             for name, value in os.environ.items()
             if name.startswith(VARIABLE_PREFIX) and name != TIMEOUT_VARIABLE and value
         }
@@ -123,6 +126,12 @@ class KafkaCluster:
         """Keep the client's latest background error, unless it only says that every broker is down."""
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error
+
+
+def _setting_name(variable: str) -> str:
+    """Return the name of the librdkafka setting that a variable holds."""
+    name = variable.removeprefix(VARIABLE_PREFIX).lower()
+    return name if name in _NAMES_WITH_UNDERSCORES else name.replace("_", ".")
 
 
 def _read_timeout() -> float:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from pydantic_core import to_json
 
@@ -20,11 +21,13 @@ from contract_ops.sources.files.text import MAX_LINE_CHARACTERS
 REGISTRY_VARIABLE = "CONTRACT_OPS_REGISTRY_URL"
 UNKNOWN_SCHEMA_CACHE_SECONDS = 5.0  # so that a flood of messages with an unknown id does not flood the registry
 
-_FRAME_BYTES = 5  # before an Avro record: a zero byte, and the schema's id
+_SCHEMA_ID_HEADER = "__value_schema_id"
+_ID_FRAME_BYTES = 5  # the version byte 0, and the schema's id
+_GUID_FRAME_BYTES = 17  # the version byte 1, and the schema's GUID
 _MAX_SCHEMA_ID = 2**31 - 1  # ids are signed, and a registry takes a larger one for a wrong path
 _MAX_CACHED_SCHEMAS = 10_000
 
-PayloadDecoder = Callable[[bytes], str]
+PayloadDecoder = Callable[[Any], str]  # takes a Kafka message that is no tombstone
 
 
 class MalformedMessageError(Exception):
@@ -35,17 +38,25 @@ class RegistryUnavailableError(SourceError):
     """The schema registry could not be asked, so the message may well be good."""
 
 
-def make_decoder(server: Server) -> PayloadDecoder:
-    """Return the function that decodes messages in the server's format. It raises MalformedMessageError."""
+def make_decoder(server: Server, topic: str) -> PayloadDecoder:
+    """Return the function that decodes a topic's messages in the server's format. It raises MalformedMessageError."""
     match message_format := str(server.settings.get("format", "json")).lower():
         case "json":
             encoding = server.reader.encoding or "utf-8"
-            return lambda payload: _decode_json(payload, encoding)
+            return lambda message: _decode_json(message.value(), encoding)
         case "avro":
             if not (url := os.environ.get(REGISTRY_VARIABLE, "").strip()):
                 raise SourceError(f"Avro messages need their schema registry; set {REGISTRY_VARIABLE}")
-            return _AvroDecoder(url).decode
+            return _AvroDecoder(url, subject=f"{topic}-value").decode
     raise SourceError(f"messages in the format {quote_value(message_format)} cannot be read; use 'json' or 'avro'")
+
+
+def read_headers(message: Any) -> list[tuple[str, Any]] | None:
+    """Return a message's headers, or None if a name is not UTF-8, which the client can neither read nor write."""
+    try:
+        return message.headers() or []
+    except (UnicodeError, SystemError):
+        return None
 
 
 def _decode_json(payload: bytes, encoding: str) -> str:
@@ -84,6 +95,18 @@ def _encode_record_without_bytes(record: Any) -> str:
     return to_json(record).decode()
 
 
+def _split_frame(message: Any) -> tuple[int | UUID, bytes]:
+    """Return a message's schema id, from its header or else from the start of its value, and its record's bytes."""
+    payload = message.value()
+    header = dict(read_headers(message) or ()).get(_SCHEMA_ID_HEADER)  # the last one counts, as in Confluent's client
+    frame, record = (payload[:_ID_FRAME_BYTES], payload[_ID_FRAME_BYTES:]) if header is None else (header, payload)
+    if len(frame) == _ID_FRAME_BYTES and frame[0] == 0 and (schema_id := int.from_bytes(frame)) <= _MAX_SCHEMA_ID:
+        return schema_id, record
+    if len(frame) == _GUID_FRAME_BYTES and frame[0] == 1:
+        return UUID(bytes=frame[1:]), record
+    raise MalformedMessageError("not framed for a schema registry")
+
+
 class _AvroSchema(NamedTuple):
     """A schema as fastavro parsed it, and the function that writes its records as JSON."""
 
@@ -94,7 +117,7 @@ class _AvroSchema(NamedTuple):
 class _AvroDecoder:
     """Decodes Avro messages that are framed for a schema registry, and caches the registry's answers."""
 
-    def __init__(self, registry_url: str) -> None:
+    def __init__(self, registry_url: str, subject: str) -> None:
         from fastavro import schemaless_reader
 
         from contract_ops.contracts.interop.registry import validate_registry_url
@@ -104,17 +127,16 @@ class _AvroDecoder:
         except ContractOpsError as error:
             raise SourceError(f"{REGISTRY_VARIABLE}: {error}") from None
         self._registry_url = registry_url
+        self._subject = subject
         self._read_record = schemaless_reader
-        self._schemas: dict[int, _AvroSchema] = {}
-        self._unusable_ids: dict[int, tuple[float, str]] = {}  # until when, and why
+        self._schemas: dict[int | UUID, _AvroSchema] = {}
+        self._unusable_ids: dict[int | UUID, tuple[float, str]] = {}  # until when, and why
 
-    def decode(self, payload: bytes) -> str:
+    def decode(self, message: Any) -> str:
         """Return a message's record as one line of JSON."""
-        if len(payload) < _FRAME_BYTES or payload[0]:
-            raise MalformedMessageError("not framed for a schema registry")
-        schema_id = int.from_bytes(payload[1:_FRAME_BYTES])
+        schema_id, record_bytes = _split_frame(message)
         schema = self._schemas.get(schema_id) or self._fetch_and_cache(schema_id)
-        body = io.BytesIO(payload[_FRAME_BYTES:])
+        body = io.BytesIO(record_bytes)
         try:
             record = self._read_record(body, schema.parsed, None)
             line = schema.encode(record)
@@ -126,7 +148,7 @@ class _AvroDecoder:
             raise MalformedMessageError(f"not a record in the schema {schema_id}")
         return _check_length(line)
 
-    def _fetch_and_cache(self, schema_id: int) -> _AvroSchema:
+    def _fetch_and_cache(self, schema_id: int | UUID) -> _AvroSchema:
         """Fetch a schema and cache it. An id that proves unusable is not asked for again for a few seconds."""
         unusable_until, reason = self._unusable_ids.get(schema_id, (0.0, ""))
         if time.monotonic() < unusable_until:
@@ -141,16 +163,14 @@ class _AvroDecoder:
             raise
         return self._schemas[schema_id]
 
-    def _fetch_schema(self, schema_id: int) -> _AvroSchema:
+    def _fetch_schema(self, schema_id: int | UUID) -> _AvroSchema:
         """Fetch and parse a schema, with those that it refers to. Raises RegistryUnavailableError too."""
         from fastavro import parse_schema
 
         from contract_ops.contracts.interop.registry import UnknownSchemaError, fetch_schema_by_id
 
-        if schema_id > _MAX_SCHEMA_ID:
-            raise MalformedMessageError("not framed for a schema registry")
         try:
-            registered = fetch_schema_by_id(self._registry_url, schema_id)
+            registered = fetch_schema_by_id(self._registry_url, schema_id, self._subject)
         except UnknownSchemaError:
             raise MalformedMessageError(f"the registry has no schema {schema_id}") from None
         except ContractOpsError as error:

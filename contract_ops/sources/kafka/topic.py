@@ -47,7 +47,7 @@ def read_topic(
     """
     cluster = KafkaCluster(server)
     topic = topic_name(server, table)
-    decode = make_decoder(server)
+    decode = make_decoder(server, topic)
     declared_columns = tuple(field.column for field in table.fields)
     source = Source(context, f"the topic {quote_value(topic)}", server.reader, declared_columns, line_noun="offset")
     reader = _TopicReader(cluster, topic, stored, now)
@@ -75,21 +75,22 @@ class _TopicReader:
 
     def read_records(self, source: Source, decode: PayloadDecoder) -> Iterator[StagedRecord]:
         """Yield the partition, offset and JSON of each message, and report those that are malformed to the source."""
-        for number, offset, payload in self._read_payloads():
+        for message in self._read_messages():
+            number, offset = message.partition(), message.offset()
             try:
-                yield number, offset, decode(payload)
+                yield number, offset, decode(message)
             except MalformedMessageError as error:
-                text = payload.decode(errors="backslashreplace")
+                text = message.value().decode(errors="backslashreplace")
                 source.add_malformed(self.partition_files[number], offset, str(error), text)
 
-    def _read_payloads(self) -> Iterator[tuple[int, int, bytes]]:
-        """Yield the partition, offset and bytes of each message, until every partition has reached its end."""
+    def _read_messages(self) -> Iterator[Any]:
+        """Yield each message that is no tombstone, until every partition has reached its end."""
         with self._cluster.consumer(_GROUP_ID, _CONSUMER_SETTINGS) as consumer:
             self._assign_partitions(consumer)
             last_heard = time.monotonic()
             while self._end_offsets:
                 if messages := consumer.consume(_MAX_POLL_MESSAGES, _POLL_SECONDS):
-                    yield from self._take_payloads(consumer, messages)
+                    yield from self._take_messages(consumer, messages)
                     last_heard = time.monotonic()
                 elif time.monotonic() - last_heard > self._cluster.timeout:
                     raise self._cluster.unreachable_error()
@@ -123,8 +124,8 @@ class _TopicReader:
             self.gaps.append(f"partition {partition.number} is shorter than it was, and was read from its start")
         return low
 
-    def _take_payloads(self, consumer: Consumer, messages: list[Any]) -> Iterator[tuple[int, int, bytes]]:
-        """Yield the payloads of one poll that belong to this run, and finish each partition that reaches its end."""
+    def _take_messages(self, consumer: Consumer, messages: list[Any]) -> Iterator[Any]:
+        """Yield the messages of one poll that belong to this run, and finish each partition that reaches its end."""
         for message in messages:
             error = message.error()
             if error and error.code() != KafkaError._PARTITION_EOF:
@@ -138,8 +139,8 @@ class _TopicReader:
             if error or offset >= end or self._is_after_cutoff(message.timestamp()[1]):
                 self._finish_partition(consumer, number, min(offset, end))
                 continue
-            if (payload := message.value()) is not None:  # None is a tombstone
-                yield number, offset, payload
+            if message.value() is not None:  # None is a tombstone
+                yield message
             if offset == end - 1:
                 self._finish_partition(consumer, number, end)
 

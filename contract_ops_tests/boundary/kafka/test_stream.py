@@ -1,6 +1,7 @@
 import json
 import random
 import subprocess
+from contextlib import closing
 from threading import Event
 
 import pytest
@@ -11,8 +12,12 @@ from contract_ops.boundary.kafka.producer import MAX_VIOLATION_BYTES, RelayProdu
 from contract_ops.boundary.kafka.validator import MessageValidator
 from contract_ops.sources.kafka.cluster import KafkaCluster
 from contract_ops_tests.boundary.kafka import killing
+from contract_ops_tests.boundary.kafka.broker import Broker
 from contract_ops_tests.boundary.kafka.messages import GROUP, RECORD, as_avro, as_json, on_kafka
-from contract_ops_tests.building import field, own, parquet, write_contract
+from contract_ops_tests.building import failures, field, own, parquet, write_contract
+from contract_ops_tests.registry_server import Schema
+
+DEFAULT_MAX_MESSAGE_BYTES = 1_048_588  # a real broker's, which the mock does not enforce
 
 
 @pytest.fixture
@@ -115,11 +120,54 @@ def test_avro_is_evaluated_by_its_registered_schema(broker, registry, stream):
 
 
 def test_avro_without_bytes_is_evaluated_alike(broker, registry, stream):
-    registry.schema = RECORD | {"fields": [*RECORD["fields"][:3], {"name": "price", "type": "int"}]}
+    registry.schemas[0].schema = RECORD | {"fields": [*RECORD["fields"][:3], {"name": "price", "type": "int"}]}
     sent = [as_avro(number, "0")[:-2] + zigzag for number, zigzag in enumerate((b"\x14", b"\x16"))]  # 10 and 11
     broker.send("t", sent)
     stream(on_kafka(broker.address, server={"format": "avro"}))
     assert (values(broker, "good"), broken(broker)) == (sent[:1], [["maximum"]])
+
+
+def test_a_schema_id_is_read_from_its_header_and_in_its_context(broker, registry, stream):
+    for schema in registry.schemas:
+        schema.subject = f":.eu:{schema.subject}"
+    registry.schemas.insert(0, Schema(1, "unrelated-value", {"type": "string"}))
+    guid, by_id = b"\1" + registry.schemas[1].guid.bytes, b"\0\0\0\0\1"
+    good = [(as_avro(1)[5:], [guid]), (as_avro(2)[5:], [b"stale", by_id]), (as_avro(3), [None]), (as_avro(4), [])]
+    bad = [(as_avro(5, "11")[5:], [guid]), *((as_avro(6)[5:], [frame]) for frame in (b"", guid[:-1], b"\1" * 17))]
+    for value, frames in good + bad:
+        broker.send("t", [value], headers=[("__value_schema_id", frame) for frame in frames])
+    path = on_kafka(broker.address, server={"format": "avro"})
+    stream(path)
+    assert values(broker, "good") == [value for value, _ in good]
+    assert broker.read("good")[0].headers() == [("__value_schema_id", guid)]
+    assert broken(broker) == [["maximum"], *[["wellFormed"]] * 3]
+    assert failures(contract_ops.check(path)) == {"price.maximum": 1, "wellFormed": 3}
+
+
+def test_a_message_that_fits_a_broker_only_compressed_is_relayed_compressed(broker, stream, monkeypatch):
+    def with_statistics(cluster, *settings):
+        return client_settings(cluster, *settings) | {"statistics.interval.ms": 10, "stats_cb": statistics.append}
+
+    def flush_and_report(producer):
+        flush(producer)
+        producer._producer.poll(10)  # returns at the next report
+
+    statistics, client_settings, flush = [], KafkaCluster._client_settings, RelayProducer.flush
+    monkeypatch.setattr(KafkaCluster, "_client_settings", with_statistics)
+    monkeypatch.setattr(RelayProducer, "flush", flush_and_report)
+    with closing(Broker(**{"compression.type": "zstd", "message.max.bytes": 10_000_000})) as compressing:
+        compressing.create("t", "good", "bad")
+        compressing.send("t", sent := [as_json(1, state="shipped " * 400_000)])
+        assert stream(on_kafka(compressing.address)).code == 0
+        assert values(compressing, "good") == sent
+    last = [report for report in map(json.loads, statistics) if report["type"] == "producer"][-1]
+    assert last["tx_bytes"] < DEFAULT_MAX_MESSAGE_BYTES < last["txmsg_bytes"]
+
+
+def test_the_clients_log_can_be_turned_on(broker, stream, monkeypatch):
+    monkeypatch.setenv("CONTRACT_OPS_KAFKA_LOG_LEVEL", "6")
+    broker.send("t", [as_json(1)])
+    assert stream(on_kafka(broker.address)).records[0]["accepted"] == 1
 
 
 def test_a_registry_that_is_down_pauses_the_stream(broker, registry, stream, monkeypatch):

@@ -1,6 +1,5 @@
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import socket
 
 import pytest
 
@@ -8,37 +7,29 @@ from contract_ops.common.errors import ContractOpsError
 from contract_ops.contracts.interop.merge import overlay_schema
 from contract_ops.contracts.interop.registry import AUTH_VARIABLE, fetch_schema_by_id, fetch_subject
 from contract_ops_tests.building import contract, field
+from contract_ops_tests.registry_server import CREDENTIALS, RegistryServer, Schema
 
-ENUM = json.dumps({"type": "enum", "name": "S", "symbols": ["A", "B"]})
-RECORD = json.dumps({"type": "record", "name": "t", "fields": [{"name": "a", "type": "S"}]})
-ANSWERS = {
-    "/subjects/t-value/versions/latest": {"schema": RECORD, "references": [{"subject": "x/s", "version": 2}]},
-    "/subjects/x%2Fs/versions/2": {"schema": ENUM},
-    "/subjects/odd/versions/latest": [],
-    "/schemas/ids/7": {"schema": "message t {}", "schemaType": "PROTOBUF"},
-}
-
-
-class Registry(BaseHTTPRequestHandler):
-    def do_GET(self):
-        code = 302 if "moved" in self.path else 200 if self.path in ANSWERS else 404
-        code = code if "schemaregistry.v1+json" in self.headers["Accept"] else 406
-        self.send_response(code if self.headers["Authorization"] == "Basic bWU6c2VjcmV0" else 401)
-        self.send_header("Location", "/schemas/ids/7")
-        self.end_headers()
-        self.wfile.write(json.dumps(ANSWERS.get(self.path)).encode())
-
-    def log_message(self, *arguments):
-        pass
+ENUM = {"type": "enum", "name": "S", "symbols": ["A", "B"]}
+RECORD = {"type": "record", "name": "t", "fields": [{"name": "a", "type": "S"}]}
+REFERENCES = [{"name": "S", "subject": "x/s", "version": 2}]
 
 
 @pytest.fixture
-def url(monkeypatch):
-    monkeypatch.setenv(AUTH_VARIABLE, "me:secret")
-    with HTTPServer(("127.0.0.1", 0), Registry) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+def registry(monkeypatch):
+    monkeypatch.setenv(AUTH_VARIABLE, CREDENTIALS)
+    with RegistryServer(
+        Schema(1, "x/s", ENUM, version=2),
+        Schema(2, "t-value", RECORD, references=REFERENCES),
+        Schema(7, "p-value", "message t {}", type="PROTOBUF"),
+    ) as server:
+        server.canned["/subjects/odd/versions/latest"] = (200, [])
+        server.canned["/subjects/moved/versions/latest"] = (302, None)
+        yield server
+
+
+@pytest.fixture
+def url(registry):
+    return registry.url
 
 
 def test_a_subject_is_read_with_its_references(url):
@@ -65,5 +56,24 @@ def test_a_password_is_never_shown(url, monkeypatch):
 
 
 def test_a_silent_registry_times_out():
-    with HTTPServer(("127.0.0.1", 0), Registry) as server, pytest.raises(ContractOpsError, match="timed out"):
-        fetch_schema_by_id(f"http://127.0.0.1:{server.server_port}", 7, timeout=0.05)
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(ContractOpsError, match="timed out"):
+        fetch_schema_by_id(f"http://127.0.0.1:{server.getsockname()[1]}", 7, timeout=0.05)
+
+
+def test_ids_and_references_are_found_in_the_subjects_context(registry):
+    other_enum = ENUM | {"symbols": ["C"]}
+    registry.schemas += [
+        Schema(1, ":.eu:x/s", other_enum, version=2, deleted=True),
+        Schema(7, ":.eu:u-value", RECORD, references=REFERENCES),
+    ]
+    for found in (
+        fetch_schema_by_id(registry.url, 7, "u-value"),
+        fetch_subject(f"{registry.url}/subjects/:.eu:u-value"),
+    ):
+        assert [json.loads(text) for text in (found.text, *found.references)] == [RECORD, other_enum]
+
+
+@pytest.mark.parametrize("answer", [(404, {"error_code": 40403}), (403, {"error_code": 40301})])
+def test_an_id_that_is_refused_under_the_topics_subject_is_asked_for_alone(registry, answer):
+    registry.canned["/schemas/ids/7?subject=t-value"] = answer
+    assert fetch_schema_by_id(registry.url, 7, "t-value").type == "PROTOBUF"
