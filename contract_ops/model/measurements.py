@@ -43,6 +43,7 @@ class ViolationCount:
     samples: tuple[Sample, ...] = ()
     sample_order: tuple[tuple[bool, int, int, int], ...] = ()  # each sample's sort key: its rank, part, file and row
     row_ids: tuple[int, ...] = ()  # the lowest `MAX_ROW_IDS` distinct hashes that identify the rows, in order
+    warnings: int = 0  # those of the violations that only warn: a NaN in a required field
 
 
 @dataclass(frozen=True)

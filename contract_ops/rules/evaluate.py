@@ -107,6 +107,8 @@ def _format_value(rule: Rule, value: Fraction) -> str:
 
 def evaluate_count(rule: Rule, count: ViolationCount) -> Result:
     """Compare a count of violating rows, or their percentage, with the rule's limit. A failure keeps its samples."""
+    if count.warnings:
+        return _evaluate_with_nans(rule, count)
     if rule.limit.percent and not count.rows:
         return make_result(rule, "skip", "there are no rows to take a percentage of", rows=0)
     value = rule.value_for(count.violations, count.rows)
@@ -117,6 +119,16 @@ def evaluate_count(rule: Rule, count: ViolationCount) -> Result:
     if result.status == "fail":
         return replace(result, samples=count.samples, counts_rows=not rule.limit.percent)
     return result
+
+
+def _evaluate_with_nans(rule: Rule, count: ViolationCount) -> Result:
+    """Return the failure of a required field that holds NaN. It is a warning, unless the field also holds nulls."""
+    if nulls := count.violations - count.warnings:
+        null_samples = count.samples[:nulls]  # they come before those of NaN
+        result = evaluate_count(rule, replace(count, violations=nulls, samples=null_samples, warnings=0))
+        return replace(result, message=f"{result.message}, and {count.warnings:,} more are NaN")
+    result = evaluate_count(rule, replace(count, warnings=0))
+    return replace(result, severity="warning", message=f"{count.warnings:,} of {count.rows:,} rows are NaN")
 
 
 def _describe_near_miss(rule: Rule, count: ViolationCount) -> str:

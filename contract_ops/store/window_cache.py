@@ -51,12 +51,15 @@ def _encode_measurement(measurement: ViolationCount | SqlMetric) -> Any:
     if isinstance(measurement, SqlMetric):
         return str(measurement.value)
     samples = [asdict(sample) for sample in measurement.samples]
-    return [measurement.violations, measurement.rows, samples, *measurement.row_ids]
+    counts = [measurement.violations, measurement.warnings] if measurement.warnings else measurement.violations
+    return [counts, measurement.rows, samples, *measurement.row_ids]
 
 
 def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric:
     """Return the measurement that `_encode_measurement` wrote."""
     if isinstance(encoded, str):
         return SqlMetric(Fraction(encoded))
-    violations, rows, samples, *row_ids = encoded
-    return ViolationCount(violations, rows, tuple(Sample(**sample) for sample in samples), row_ids=tuple(row_ids))
+    counts, rows, encoded_samples, *row_ids = encoded
+    violations, warnings = counts if isinstance(counts, list) else (counts, 0)
+    samples = tuple(Sample(**sample) for sample in encoded_samples)
+    return ViolationCount(violations, rows, samples, row_ids=tuple(row_ids), warnings=warnings)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from contract_ops.common import sql
-from contract_ops.engines.duckdb.predicates import violation_predicate
+from contract_ops.engines.duckdb.predicates import violation_predicate, warning_predicate
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
 from contract_ops.model.measurements import FreshnessMetric
@@ -39,17 +40,22 @@ def row_aggregate(rule: Rule, relation: Relation) -> RuleAggregate:
     """Return a row rule's predicate on whole rows, with the value to sample unless the field is classified."""
     assert rule.field
     location = relation.locate(rule.field_path)
-    cell_predicate = violation_predicate(rule, location.cell, relation.connection, relation.type_of(location.cell))
-    predicate = location.any_cell(cell_predicate)
+    sql_type = relation.type_of(location.cell)
+    cell_predicate = violation_predicate(rule, location.cell, relation.connection, sql_type)
+    aggregate = RuleAggregate(rule, location.any_cell(cell_predicate))
+    if cell_warning := warning_predicate(rule, location.cell, sql_type):
+        only_warns = f"({location.any_cell(cell_warning)} AND NOT {aggregate.predicate})"
+        aggregate = replace(aggregate, preferred_samples=aggregate.predicate, warning_predicate=only_warns)
+        cell_predicate = f"({cell_predicate} OR {cell_warning})"
     if rule.field.contains_classified:
-        return RuleAggregate(rule, predicate, {})
+        return aggregate
     sample = location.first_match(location.cell.raw, cell_predicate)
     if rule.allowed_values and rule.field.type == "string":
         # Samples that miss an allowed value only in case or spaces come first, so that the message can say so.
         loose_sample = f"regexp_replace(lower({sample}), '\\s', '', 'g')"
         is_near_miss = sql.in_list(loose_sample, ("".join(value.lower().split()) for value in rule.allowed_values))
-        return RuleAggregate(rule, predicate, {rule.field.path: sample}, is_near_miss)
-    return RuleAggregate(rule, predicate, {rule.field.path: sample})
+        aggregate = replace(aggregate, preferred_samples=is_near_miss)
+    return replace(aggregate, sample_values={rule.field.path: sample})
 
 
 def measure_freshness(scanner: Scanner, rule: Rule, as_of: datetime, now: datetime) -> None:

@@ -66,6 +66,17 @@ def violation_predicate(rule: Rule, cell: Cell, connection: duckdb.DuckDBPyConne
     return PREDICATES[rule.name](Operand(rule.field, cell, sql_type, connection), rule.argument)
 
 
+def warning_predicate(rule: Rule, cell: Cell, sql_type: str) -> str | None:
+    """Return SQL that is true where the cell makes a rule warn, as a NaN does `required`. None if no value can."""
+    assert rule.field
+    return f"isnan({cell.value})" if rule.name == "required" and _may_be_float(rule.field, sql_type) else None
+
+
+def _may_be_float(field: Field, sql_type: str) -> bool:
+    """Return whether a field's values may be floats, and so NaN or infinite."""
+    return field.type == "number" and not sql_type.startswith(("DECIMAL", "BIGINT"))
+
+
 def _has_wrong_type(operand: Operand, _: None) -> str:
     """Test for a value that is not of the logical type. A date in the wrong format is left to `format`."""
     return f"({operand.cell.wrong_type} AND NOT {operand.cell.misspelt})"
@@ -79,10 +90,11 @@ def _lacks_required(operand: Operand, properties: Sequence[str] | None) -> str:
 
 
 def _is_missing(operand: Operand, arguments: dict[str, Any]) -> str:
-    """Test for a null, or a value that the contract lists as meaning "missing"."""
+    """Test for a null, a NaN, or a value that the contract lists as meaning "missing"."""
     as_text = sql.in_list(operand.cell.raw, arguments["texts"])
     as_value = _is_one_of(operand.value, arguments["values"])
-    return f"({operand.cell.null} OR {as_text} OR {as_value})"
+    is_nan = f"isnan({operand.value})" if _may_be_float(operand.field, operand.sql_type) else "FALSE"
+    return f"({operand.cell.null} OR {is_nan} OR {as_text} OR {as_value})"
 
 
 def _is_invalid(operand: Operand, arguments: dict[str, Any]) -> str:
@@ -168,8 +180,7 @@ def _breaks_bound(comparison: str, operand: Operand, bound: Any) -> str:
     """Test for a value on the wrong side of a minimum or maximum. NaN and infinity break any bound."""
     value = operand.value
     is_beyond = _compare_exactly(value, [bound], lambda literals: f"{value} {comparison} {literals[0]}")
-    is_always_finite = operand.field.type != "number" or operand.sql_type.startswith(("DECIMAL", "BIGINT"))
-    return is_beyond if is_always_finite else f"({is_beyond} OR NOT isfinite({value}))"
+    return f"({is_beyond} OR NOT isfinite({value}))" if _may_be_float(operand.field, operand.sql_type) else is_beyond
 
 
 def _breaks_size(comparison: str, operand: Operand, size: int) -> str:

@@ -43,6 +43,14 @@ class RuleAggregate:
     predicate: str  # true for a row that breaks the rule; exactly "FALSE" if none can, which spares the scan
     sample_values: dict[str, str] = field(default_factory=dict)  # the SQL of what a sample shows, by field path
     preferred_samples: str = "FALSE"  # true for the rows that make the most helpful samples
+    warning_predicate: str = "FALSE"  # true for a row that does not break the rule, but makes it warn
+
+    @property
+    def counted(self) -> str:
+        """SQL for the rows that the rule's result counts: those that break it, and those that make it warn."""
+        return (
+            self.predicate if self.warning_predicate == "FALSE" else f"({self.predicate} OR {self.warning_predicate})"
+        )
 
 
 class Scanner:
@@ -177,15 +185,26 @@ class Scanner:
         expressions = []
         for aggregate in aggregates:
             sample = samples.sample_struct_sql(aggregate.sample_values.values(), aggregate.preferred_samples)
-            expressions += _count_and_sample_sql(aggregate.predicate, sample)
-        breaks_any = " OR ".join(f"({aggregate.predicate})" for aggregate in aggregates)
+            expressions += _count_and_sample_sql(aggregate.counted, sample)
+        breaks_any = " OR ".join(f"({aggregate.counted})" for aggregate in aggregates)
         by_scope = self._aggregate_by_scope(expressions, f"{rows} WHERE {breaks_any}")
         for position, aggregate in enumerate(aggregates):
             own_columns = slice(2 * position, 2 * position + 2)
             own_values: _RowsByScope = {index: values[own_columns] for index, values in by_scope.items()}
             rule = aggregate.rule
             self._record_counts(rule, own_values, list(aggregate.sample_values))
+            self._count_warnings(aggregate, rows)
             self._awaiting_primary_keys += [(rule.id, scope) for scope in self.scopes_for(rule)]
+
+    def _count_warnings(self, aggregate: RuleAggregate, rows: str) -> None:
+        """Record how many of a rule's counted rows only make it warn. That takes a pass only if it counted any."""
+        failing = list(self._failing_counts(aggregate.rule))
+        if not failing or aggregate.warning_predicate == "FALSE":
+            return
+        by_scope = self._aggregate_by_scope(["count(*)"], f"{rows} WHERE {aggregate.warning_predicate}")
+        for scope, index, count in failing:
+            warnings = sum(found for (found,) in _groups_in(by_scope, index))
+            self.output.measurements[aggregate.rule.id, scope] = replace(count, warnings=warnings)
 
     def _look_up_row_ids(self, aggregate: RuleAggregate, wrap_rows: _WrapRows) -> None:
         """Give a rule's counts the ids of their bad rows, by reading again only the scopes that have any."""
@@ -196,7 +215,7 @@ class Scanner:
             return
         indexes = tuple(index for index in failing if index is not None)
         rows = wrap_rows(self.rows_in_scopes(indexes) if indexes else self.rows_for(rule))
-        by_scope = self._aggregate_by_scope([row_ids.lowest_ids_sql(texts)], f"{rows} WHERE {aggregate.predicate}")
+        by_scope = self._aggregate_by_scope([row_ids.lowest_ids_sql(texts)], f"{rows} WHERE {aggregate.counted}")
         self._record_row_ids(rule, by_scope)
 
     def _failing_counts(self, rule: Rule) -> Iterator[tuple[Scope, int | None, ViolationCount]]:

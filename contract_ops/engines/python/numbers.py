@@ -73,6 +73,11 @@ def to_decimal(value: Number) -> Decimal:
     return Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
 
 
+def is_nan(value: Any) -> bool:
+    """Return whether a typed number is NaN."""
+    return type(value) is float and math.isnan(value)
+
+
 def is_finite(value: Number) -> bool:
     """Return whether a number is neither NaN nor infinite."""
     return not isinstance(value, float) or math.isfinite(value)

@@ -35,15 +35,16 @@ def _lacks_required(_: FieldValidator, properties: Sequence[str] | None) -> Pred
     return Predicate(on_null=True)
 
 
-def _is_missing(_: FieldValidator, arguments: dict[str, Any]) -> Predicate:
-    """Test for a null, or a value that the contract lists as meaning "missing"."""
+def _is_missing(validator: FieldValidator, arguments: dict[str, Any]) -> Predicate:
+    """Test for a null, a NaN, or a value that the contract lists as meaning "missing"."""
     texts = frozenset(arguments["texts"])
     values = _to_value_set(arguments["values"])
-    return Predicate(
-        lambda value, raw: to_text(raw) in texts or bool(values and value in values),
-        on_null=True,
-        breaks_untyped=lambda _, raw: to_text(raw) in texts,
-    )
+    is_number = validator.field.type == "number"
+
+    def breaks(value: Any, raw: Any) -> bool:
+        return (is_number and numbers.is_nan(value)) or to_text(raw) in texts or bool(values and value in values)
+
+    return Predicate(breaks, on_null=True, breaks_untyped=lambda _, raw: to_text(raw) in texts)
 
 
 def _is_invalid(validator: FieldValidator, arguments: dict[str, Any]) -> Predicate:

@@ -96,7 +96,8 @@ class MergedSchema:
                 samples[rank, self.part_numbers[split][part], split, file, row] = sample
         violations = sum(count.violations for count in by_split)
         row_ids = merge_ids(count.row_ids for count in by_split)
-        return ViolationCount(violations, rows, _first_samples(samples), row_ids=row_ids)
+        warnings = sum(count.warnings for count in by_split)
+        return ViolationCount(violations, rows, _first_samples(samples), row_ids=row_ids, warnings=warnings)
 
     def _merge_schemas(self, table: Table, parts: int) -> ObservedSchema:
         """Return the schema of the whole table."""

@@ -40,7 +40,9 @@ def _read_schemas(source: Source, files: list[SourceFile]) -> dict[str, tuple[_S
 def _make_part(source: Source, files: list[SourceFile], names: list[str]) -> SourcePart:
     """Return the part that scans files of one schema. A column that was not fetched has its type, but only nulls."""
     aliases = [f"c{index}" for index in range(len(names))]
-    scan = f"read_parquet({_paths_sql(files)}, hive_partitioning = false) AS t({', '.join(aliases)})"
+    scan = (
+        f"read_parquet({_paths_sql(files)}, hive_partitioning = false, can_have_nan = true) AS t({', '.join(aliases)})"
+    )
     types = source.connection.sql(f"FROM {scan}").types
     fetched = files[0].fetched_columns
     columns = []

@@ -184,9 +184,12 @@ class Oracle:
         def among(options):
             return lambda value: exact(value) in [declared(node, option) for option in options if option is not None]
 
+        def is_nan(value):
+            return node["logicalType"] == "number" and value != value
+
         yield "type", {}, rows_with(lambda value: value is not None and not is_a(node, value))
         if node.get("required"):
-            yield "required", {}, rows_with(lambda value: value is None)
+            yield "required", {}, rows_with(lambda value: value is None) or rows_with(is_nan)
         if node.get("unique"):
             yield "unique", {}, self._repeats([path])
         if "enum" in node:
@@ -200,7 +203,9 @@ class Oracle:
             listed = among(next(iter(rule.get("arguments", {}).values()), ()))
             counts = {
                 "nullValues": rows_with(lambda value: value is None),
-                "missingValues": rows_with(lambda v, listed=listed: v is None or (is_a(node, v) and listed(v))),
+                "missingValues": rows_with(
+                    lambda v, listed=listed: v is None or is_nan(v) or (is_a(node, v) and listed(v))
+                ),
                 "invalidValues": rows_without(listed),
                 "duplicateValues": self._repeats([path]),
                 "condition": rows_without(lambda value: value > 0),  # the one condition that the tests write

@@ -138,6 +138,9 @@ def assert_agreement(made, records, batch):
         if result.rule == "undeclared":  # which counts columns
             assert bool(result.value) == bool(counts[result.id])
             continue
+        if result.rule == "required" and result.severity == "warning":  # of NaN, for which no record is rejected
+            assert not counts[result.id]
+            continue
         ours = [number for number, names in enumerate(found, 1) if result.id in names]
         theirs = [int(sample.place.split()[-1]) for sample in result.samples]
         assert (result.value, set(theirs) - set(ours)) == (len(ours), set()), (result.id, result.message, ours, theirs)
