@@ -87,8 +87,10 @@ class SlackServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.messages, self.refused, self.calls = [], [], []
         self.down = False
-        self.script = []  # for the next calls: an HTTP status, (429, seconds), "drop" or a Slack error
+        self.script = []  # for the next calls: an HTTP status, (429, seconds), "drop", "trickle" or a Slack error
         self.closed_channels = {}  # the error that each gives
+        self.failing_methods = {}  # the error that each gives
+        self.closing = threading.Event()
         self.scopes = ["chat:write", "chat:write.public", "reactions:read"]
         self.after_post = lambda: None
         self.lock = threading.Lock()
@@ -101,6 +103,7 @@ class SlackServer(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -119,6 +122,8 @@ class SlackServer(ThreadingHTTPServer):
         scope = "reactions:read" if method == "reactions.get" else "chat:write"
         if scope not in self.scopes:
             return {"ok": False, "error": "missing_scope", "needed": scope}
+        if method in self.failing_methods:
+            return {"ok": False, "error": self.failing_methods[method]}
         if method == "chat.postMessage":
             return self._post(payload)
         _require(method in ("chat.update", "reactions.get"), "unknown_method")
@@ -128,9 +133,10 @@ class SlackServer(ThreadingHTTPServer):
         if not found:
             return {"ok": False, "error": "message_not_found"}
         if method == "reactions.get":
-            return {"message": {"reactions": [{"name": n, "users": u} for n, u in found[0].reactions.items()]}}
+            reactions = [{"name": name, "users": users} for name, users in found[0].reactions.items()]
+            return {"message": {"reactions": reactions} if reactions else {}}
         if error := self.closed_channels.get(found[0].channel):
-            return {"ok": False, "error": error}
+            return {"ok": False, "error": "is_inactive" if error == "is_archived" else error}
         validate(payload)
         found[0].edits.append(payload)
         return {"channel": payload["channel"], "ts": ts}
@@ -160,6 +166,9 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.calls.append(url.path.removeprefix("/api/"))
             failure = server.next_failure()
+        if failure == "trickle":
+            return self._trickle()
+        with server.lock:
             try:
                 self._answer(url.path, payload, failure)
             except MalformedPayloadError as error:
@@ -167,6 +176,12 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(200, json.dumps({"ok": False, "error": str(error)}))
 
     do_GET = do_POST
+
+    def _trickle(self):
+        """Never finish the answer, but never fall silent for long."""
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: application/json\r\n\r\n")
+        while not self.server.closing.wait(0.01):
+            self.wfile.write(b" ")
 
     def _answer(self, path, payload, failure):
         if failure == "drop":

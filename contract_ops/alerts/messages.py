@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from contract_ops.alerts.policy import Notice, NoticeReason, failures_known_to, is_user_or_group
+from contract_ops.alerts.policy import Notice, NoticeReason, failures_known_to
 from contract_ops.alerts.slack.markup import (
     MAX_DETAIL_CHARS,
     MAX_HEADER_CHARS,
@@ -19,6 +19,7 @@ from contract_ops.alerts.slack.markup import (
     header_block,
     section_block,
 )
+from contract_ops.alerts.slack.mentions import names_people
 from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, truncate
 from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Ending, Failure, Incident, Mute
 
@@ -189,7 +190,7 @@ def build_notice_message(notice: Notice, incident: Incident, at: datetime) -> In
     age = format_duration(at - incident.opened_at)
     checks = pluralize(len(failures), "check")
     if notice.reason is NoticeReason.ESCALATED:
-        people = [alerting.escalate_to] if alerting.escalate_to and is_user_or_group(alerting.escalate_to) else []
+        people = [alerting.escalate_to] if alerting.escalate_to and names_people(alerting.escalate_to) else []
         status = f"Nobody has acknowledged this in {age}. React with 👀 to take it."
         return IncidentMessage(level, f"{name}: escalated, {checks} failing", incident, failures, status, people)
     if notice.reason is NoticeReason.UNREPAIRED:

@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Any
 
+from contract_ops.alerts.slack.mentions import names_people
 from contract_ops.model.incidents import (
     ESCALATION_AUDIENCE,
     LOADS,
@@ -246,7 +247,7 @@ def _escalate_when_error_is_ignored(decision: _Decision) -> _Decision:
         return decision
     if not incident.error_since or decision.at - incident.error_since < alerting.escalate_after:
         return decision
-    audience = OWNER_AUDIENCE if is_user_or_group(alerting.escalate_to) else ESCALATION_AUDIENCE
+    audience = OWNER_AUDIENCE if names_people(alerting.escalate_to) else ESCALATION_AUDIENCE
     failures = [failure for failure in decision.active if failure.id != LOADS]
     decision = decision.with_announcement(NoticeReason.ESCALATED, audience, failures)
     return decision.with_incident(escalated_at=decision.at)
@@ -274,8 +275,3 @@ def failures_known_to(incident: Incident, audience: str) -> list[Failure]:
     """Return the failures that an audience has been notified of, worst first."""
     known = [incident.failures[rule_id] for rule_id in incident.told[audience]]
     return sorted(known, key=lambda failure: WORST_FIRST.index(failure.health))
-
-
-def is_user_or_group(target: str) -> bool:
-    """Return whether a Slack target is a handle, or a user's or a user group's id, as opposed to a channel."""
-    return target.startswith("@") or (target[:1] in "SUW" and target.isalnum() and target.isupper())

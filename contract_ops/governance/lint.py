@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
+from contract_ops.alerts.slack.recipients import describe_unreachable_recipients
 from contract_ops.common.errors import ContractProblem
 from contract_ops.common.formatting import format_duration, quote_value, suggest_alternative
 from contract_ops.contracts.model import (
@@ -55,6 +56,7 @@ def lint(contract: Contract) -> list[ContractProblem]:
     """Return a contract's warnings in the order of their lines, with those that were found when it was loaded."""
     warnings = [
         *_check_alert_details(contract),
+        *((None, message) for message in describe_unreachable_recipients(contract)),
         *_check_window(contract),
         *_check_updates_show(contract),
         *_check_rules_can_run(contract),

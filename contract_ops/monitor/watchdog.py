@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from contract_ops.alerts.deprecation_notices import build_sunset_notifications
-from contract_ops.alerts.dispatcher import DELIVERY_TIMEOUT_SECONDS, drain_outbox, print_alerts
+from contract_ops.alerts.dispatcher import drain_outbox, print_alerts
 from contract_ops.alerts.incident_manager import IncidentManager
 from contract_ops.alerts.lifecycle import RunOutcome
 from contract_ops.alerts.messages import build_plain_message
@@ -24,26 +24,17 @@ from contract_ops.common.clock import Clock
 from contract_ops.common.formatting import format_duration, format_time, pluralize, truncate
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
-from contract_ops.model.incidents import (
-    ESCALATION_AUDIENCE,
-    MONITOR_HISTORY_KEY,
-    OWNER_AUDIENCE,
-    AlertRouting,
-    Failure,
-    Incident,
-)
+from contract_ops.model.incidents import MONITOR_HISTORY_KEY, AlertRouting, Failure, Incident
 from contract_ops.model.results import HistoryKey
 from contract_ops.monitor.contract_files import ContractFiles, review_contract_files
+from contract_ops.monitor.reactions import acknowledge_from_reactions
 from contract_ops.reporting.dagster_names import HEALTH_ASSET, check_url
 from contract_ops.rules.calendars import ticks_before
 from contract_ops.store import incidents, notices, outbox, reports
 from contract_ops.store.database import Store, Transaction
 from contract_ops.store.lookup import history_key_for
-from contract_ops.store.outbox import MessageRef
 
 GRACE_PERIOD = timedelta(minutes=30)  # for a scheduled run to wait in the queue and finish, or for a message to be sent
-MAX_REACTION_POLLS_PER_TICK = 20  # Slack allows about 50 such calls a minute
-POLL_ROTATION_SECONDS = 30  # the time between ticks, after which the next threads have their turn to be polled
 SUNSET_REMINDER_INTERVAL = timedelta(weeks=1)
 MAX_HEALTH_MESSAGE_CHARS = 500  # a failed run's error can be of any length
 
@@ -86,7 +77,7 @@ class Watchdog:
         `watching_since` is not counted as missed.
         """
         now = self.clock.now()
-        self._acknowledge_from_reactions()
+        acknowledge_from_reactions(self.store, self.settings, self.clock)
         self._queue_sunset_reminders(now)
         broken_keys = review_contract_files(self.files, self.store, self.settings, self.clock)
         self._send_due_alerts()
@@ -101,53 +92,13 @@ class Watchdog:
     def alert_without_store(self, error_text: str) -> bool:
         """Alert that the store cannot be used, bypassing its outbox, and return whether the alert went out."""
         text = f"contract-ops cannot use its history, so nothing is being monitored: {error_text}"
-        if not self.settings.has_slack:
+        if not self.settings.has_slack or _lacks_own_channel(self.settings):
             print_alerts([text])
             return True
         with suppress(DeliveryError):
             SlackClient(self.settings).post(self.settings.fallback_channel, build_plain_message(text))
             return True
         return False
-
-    def _acknowledge_from_reactions(self) -> None:
-        """Acknowledge each incident whose first Slack message has an eyes reaction. This needs a bot token."""
-        if not (self.settings.has_slack and self.settings.slack_bot_token):
-            return
-        threads = self._load_unacknowledged_threads()
-        slack = SlackClient(self.settings)
-        started_at = self.clock.now()
-        for incident, thread_root in _select_threads_to_poll(threads, started_at):
-            try:
-                user_ids = slack.fetch_acknowledgers(thread_root)
-            except DeliveryError as error:
-                if error.is_destination_gone:
-                    continue
-                return
-            self._acknowledge_by_first_user(incident, user_ids, started_at)
-            if self.clock.now() - started_at > timedelta(seconds=DELIVERY_TIMEOUT_SECONDS):
-                return
-
-    def _load_unacknowledged_threads(self) -> list[tuple[Incident, MessageRef]]:
-        """Return each unacknowledged incident with the first message of its owner's thread, and of its escalation's."""
-        with self.store.reading() as db:
-            return [
-                (incident, thread_root)
-                for incident in incidents.load_unresolved(db)
-                if not incident.acknowledged_at
-                for audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE)
-                if (thread_root := outbox.find_thread_root(db, incident.id, audience))
-            ]
-
-    def _acknowledge_by_first_user(self, incident: Incident, user_ids: Sequence[str], now: datetime) -> None:
-        """Acknowledge an incident in the name of the first user who reacted, if it is still unresolved.
-
-        A reaction that acknowledged it while it was only a warning does not count again.
-        """
-        names = [name for user_id in user_ids if (name := f"Slack user {user_id}") != incident.stale_answer]
-        if names:
-            with self.store.writing() as db:
-                if incidents.find_unresolved(db, incident.stream):
-                    IncidentManager(db, self.settings, now).acknowledge(incident.stream, names[0], now)
 
     def _queue_sunset_reminders(self, now: datetime) -> None:
         """Queue the reminders of fields' sunsets, for each contract that is no draft and has had none lately."""
@@ -238,15 +189,6 @@ class Watchdog:
         self._send_due_alerts()
 
 
-def _select_threads_to_poll(
-    threads: list[tuple[Incident, MessageRef]], now: datetime
-) -> list[tuple[Incident, MessageRef]]:
-    """Return as many threads as one tick may poll. The choice rotates with the time, so that each has its turn."""
-    turn = int(now.timestamp()) // POLL_ROTATION_SECONDS
-    first = turn * MAX_REACTION_POLLS_PER_TICK % max(len(threads), 1)
-    return (threads[first:] + threads[:first])[:MAX_REACTION_POLLS_PER_TICK]
-
-
 def _needs_update(db: Transaction, incident: Incident, history_keys: Collection[HistoryKey], now: datetime) -> bool:
     """Return whether an incident is the monitor's own, or is a watched one with a notice due or a time to clamp."""
     if incident.stream == MONITOR_HISTORY_KEY:
@@ -271,7 +213,12 @@ def _queue_due_notices(manager: IncidentManager, due: Sequence[Incident]) -> Non
 def _update_monitor_incident(manager: IncidentManager, health_failures: Sequence[Failure]) -> None:
     """Open, update or resolve the monitor's own incident. It is printed if a bot has no channel to post it in."""
     settings = manager.settings
-    if settings.slack_bot_token and not settings.fallback_channel:
+    if _lacks_own_channel(settings):
         # The copy shares `alerts_to_print` with the caller's manager.
         manager = replace(manager, settings=settings.model_copy(update={"print_alerts": True}))
     manager.update_from_run(MONITOR_HISTORY_KEY, _MONITOR_ROUTING, RunOutcome(health_failures), manager.now)
+
+
+def _lacks_own_channel(settings: Settings) -> bool:
+    """Return whether a bot has nowhere to post alerts about the monitor itself."""
+    return bool(settings.slack_bot_token) and not settings.fallback_channel

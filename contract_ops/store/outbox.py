@@ -1,20 +1,23 @@
 """Store the messages that wait to be sent to Slack.
 
 A message is queued in the transaction that stores its results, so that no alert is lost or sent for results that were
-not stored. Its row stays after it is sent, and records where its thread is.
+not stored. Its row stays after it is sent, and records where the message is: in the columns
+`slack_channel` and `slack_ts` if it started a thread, and otherwise in its `body`, as Slack's own copy does.
 """
 
 from __future__ import annotations
 
 import json
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
 from contract_ops.store.database import Transaction
 
 RATE_LIMITED = "ratelimited"  # the error that holds back every message, and not only its own thread
+
+_EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class MessageAction(StrEnum):
@@ -32,6 +35,14 @@ class MessageRef:
 
     channel: str
     ts: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a message became in Slack. An edit and a webhook's message become neither of these."""
+
+    thread_root: MessageRef | None = None
+    reply: MessageRef | None = None
 
 
 @dataclass(frozen=True)
@@ -94,12 +105,25 @@ def find_rate_limit_end(db: Transaction) -> datetime | None:
     return until
 
 
-def find_thread_root(db: Transaction, incident_id: int, audience: str) -> MessageRef | None:
-    """Return the first message of an audience's latest thread about an incident, or None if it has no thread."""
+def find_thread_root(
+    db: Transaction, incident_id: int, audience: str, since: datetime = _EARLIEST
+) -> MessageRef | None:
+    """Return the first message of an audience's latest thread about an incident, or None if it has none since then."""
     query = """SELECT slack_channel, slack_ts FROM outbox
-               WHERE incident_id = ? AND audience = ? AND slack_ts IS NOT NULL ORDER BY message_id DESC LIMIT 1"""
-    rows = db.query(query, incident_id, audience)
+               WHERE incident_id = ? AND audience = ? AND slack_ts IS NOT NULL AND queued_at >= ?
+               ORDER BY message_id DESC LIMIT 1"""
+    rows = db.query(query, incident_id, audience, since)
     return MessageRef(rows[0]["slack_channel"], rows[0]["slack_ts"]) if rows else None
+
+
+def load_replies(db: Transaction, incident_id: int, audience: str, since: datetime, limit: int) -> list[MessageRef]:
+    """Return the latest replies that an audience has had about an incident since a time, with broadcasts first."""
+    query = f"""SELECT body FROM outbox
+                WHERE incident_id = ? AND audience = ? AND queued_at >= ? AND sent_at IS NOT NULL AND slack_ts IS NULL
+                  AND action IN ('{MessageAction.BROADCAST}', '{MessageAction.REPLY}')
+                ORDER BY action = '{MessageAction.BROADCAST}' DESC, message_id DESC LIMIT {limit}"""
+    bodies = (json.loads(row["body"]) for row in db.query(query, incident_id, audience, since))
+    return [MessageRef(body["channel"], body["ts"]) for body in bodies if "ts" in body]
 
 
 def mark_due(db: Transaction, message: QueuedMessage, now: datetime) -> None:
@@ -107,10 +131,13 @@ def mark_due(db: Transaction, message: QueuedMessage, now: datetime) -> None:
     db.query("UPDATE outbox SET due_at = ? WHERE message_id = ?", now, message.message_id)
 
 
-def mark_sent(db: Transaction, message: QueuedMessage, thread_root: MessageRef | None, now: datetime) -> None:
-    """Record that a message was sent. `thread_root` is its reference in Slack, if it started a thread."""
-    update = "UPDATE outbox SET sent_at = ?, fault = NULL, slack_channel = ?, slack_ts = ? WHERE message_id = ?"
-    db.query(update, now, thread_root and thread_root.channel, thread_root and thread_root.ts, message.message_id)
+def mark_sent(db: Transaction, message: QueuedMessage, receipt: Receipt, now: datetime) -> None:
+    """Record that a message was sent, and where it is."""
+    root, reply = receipt.thread_root, receipt.reply
+    body = message.body | {"channel": reply.channel, "ts": reply.ts} if reply else message.body
+    update = """UPDATE outbox SET sent_at = ?, fault = NULL, slack_channel = ?, slack_ts = ?, body = ?
+                WHERE message_id = ?"""
+    db.query(update, now, root and root.channel, root and root.ts, json.dumps(body), message.message_id)
 
 
 def postpone(db: Transaction, message: QueuedMessage, due_at: datetime, error_code: str) -> None:

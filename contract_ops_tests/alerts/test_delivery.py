@@ -1,5 +1,7 @@
 import pytest
 
+from contract_ops.alerts.slack import client
+from contract_ops.store import outbox
 from contract_ops_tests.alerts.timeline import Timeline
 from contract_ops_tests.building import NOW, ROOT, write_contract
 from contract_ops_tests.slack_server import WEBHOOK_PATH
@@ -79,6 +81,36 @@ def test_a_channel_that_closes_in_the_middle_of_an_incident(slack, fallback):
     line.run(x=-1)
     slack.closed_channels["#owners"] = "is_archived"
     assert [line.run() for _ in range(3)][-1] == ["#fallback: resolved after 1 h"]
+
+
+def pending(line):
+    with line.store.reading() as db:
+        return [(message.action, message.fault) for message in outbox.load_pending(db)]
+
+
+def test_an_edit_that_keeps_failing_holds_back_no_reply_and_is_dropped(slack):
+    line = Timeline(slack)
+    line.run(x=-1)
+    slack.failing_methods["chat.update"] = "something_new"
+    assert [line.run() for _ in range(3)][-1] == ["#owners thread: resolved after 1 h"]
+    assert pending(line) == [("update", "something_new")]
+    assert ([line.tick(0.1) for _ in range(3)], pending(line)) == ([[], [], []], [])
+
+
+def test_a_thread_that_keeps_failing_with_an_unknown_error_moves_to_the_fallback(slack, fallback):
+    line = Timeline(slack)
+    line.run(x=-1)
+    slack.closed_channels["#owners"] = "something_new"
+    assert line.run(x=-1, y=-1) == []
+    assert [line.tick(0.1) for _ in range(3)] == [[], [], ["#fallback: 1 more check failing"]]
+
+
+def test_an_answer_that_never_ends_is_given_up(slack, monkeypatch):
+    line = Timeline(slack)
+    slack.script = ["trickle"]
+    with monkeypatch.context() as patch:
+        patch.setattr(client, "TIMEOUT_SECONDS", 0.3)
+        assert (line.run(x=-1), pending(line)) == ([], [("post", "TimeoutError")])
 
 
 def test_a_contract_with_no_channel_uses_the_fallback(slack, fallback):

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 from slack_sdk import WebClient, WebhookClient
 from slack_sdk.errors import SlackApiError
 
+from contract_ops.common.deadlines import call_within
 from contract_ops.common.settings import Settings
 from contract_ops.store.outbox import MessageRef
 
-TIMEOUT_SECONDS = 4  # for one call
+T = TypeVar("T")
+
+TIMEOUT_SECONDS = 4  # for the whole of one call
 DEFAULT_RETRY_AFTER_SECONDS = 30  # where Slack sends no usable Retry-After header
 MAX_RETRY_AFTER_SECONDS = 3600
 MAX_ERROR_CODE_CHARS = 59  # a longer answer is not one of Slack's codes, and may not be safe to show
@@ -41,11 +43,12 @@ _CODES_BY_KIND = {
     DeliveryErrorKind.NETWORK: "internal_error fatal_error",
     DeliveryErrorKind.ACCESS: """
         invalid_auth not_authed token_revoked token_expired account_inactive missing_scope not_allowed_token_type
-        invalid_token no_service no_team team_disabled""",
+        invalid_token no_service no_team team_disabled accesslimited org_login_required team_added_to_org
+        two_factor_setup_required""",
     DeliveryErrorKind.CHANNEL: """
         team_access_not_granted no_permission access_denied channel_not_found not_in_channel is_archived
-        channel_is_archived restricted_action restricted_action_read_only_channel
-        restricted_action_thread_only_channel action_prohibited ekm_access_denied""",
+        is_inactive team_not_found channel_is_archived restricted_action restricted_action_read_only_channel
+        restricted_action_thread_only_channel action_prohibited ekm_access_denied posting_to_general_channel_denied""",
     DeliveryErrorKind.MESSAGE: """
         thread_not_found message_not_found cant_update_message edit_window_closed cannot_reply_to_message
         restricted_action_thread_locked restricted_action_non_threadable_channel""",
@@ -70,6 +73,16 @@ class DeliveryError(Exception):
         """Whether the channel or the thread cannot be used, so that others may still work."""
         return self.kind in (DeliveryErrorKind.CHANNEL, DeliveryErrorKind.MESSAGE)
 
+    @property
+    def affects_every_call(self) -> bool:
+        """Whether a call about any other message would fail too."""
+        return self.kind in (
+            DeliveryErrorKind.RATE_LIMIT,
+            DeliveryErrorKind.SERVER,
+            DeliveryErrorKind.NETWORK,
+            DeliveryErrorKind.ACCESS,
+        )
+
 
 class SlackClient:
     """Calls Slack with the bot token if there is one, and otherwise through the webhook.
@@ -92,46 +105,51 @@ class SlackClient:
 
         `thread` is the timestamp of the message to reply to. With `broadcast`, the channel shows the reply too.
         """
-        with _translate_errors():
-            if self.is_webhook:
-                response = self._webhook.send_dict(body)
-                if response.status_code != HTTPStatus.OK:
-                    raise _error_from_response(response.status_code, response.body, response.headers)
-                return MessageRef("", "")
-            if not channel:
-                raise DeliveryError(DeliveryErrorKind.CHANNEL, "no_channel")
+        if self.is_webhook:
+            response = _call(lambda: self._webhook.send_dict(body))
+            if response.status_code != HTTPStatus.OK:
+                raise _error_from_response(response.status_code, response.body, response.headers)
+            return MessageRef("", "")
+        if not channel:
+            raise DeliveryError(DeliveryErrorKind.CHANNEL, "no_channel")
+
+        def post_as_bot() -> MessageRef:
             posted = self._client.chat_postMessage(
                 channel=channel, thread_ts=thread, reply_broadcast=broadcast or None, unfurl_links=False, **body
             )
             return MessageRef(str(posted["channel"]), str(posted["ts"]))
 
+        return _call(post_as_bot)
+
     def update(self, message: MessageRef, body: dict[str, Any]) -> None:
         """Replace the content of a posted message."""
-        with _translate_errors():
-            self._client.chat_update(channel=message.channel, ts=message.ts, **body)
+        _call(lambda: self._client.chat_update(channel=message.channel, ts=message.ts, **body))
 
     def fetch_acknowledgers(self, message: MessageRef) -> list[str]:
         """Return the ids of the users who have reacted to a message with the eyes emoji."""
-        with _translate_errors():
-            response = self._client.reactions_get(channel=message.channel, timestamp=message.ts)
+
+        def fetch() -> list[str]:
+            response = self._client.reactions_get(channel=message.channel, timestamp=message.ts, full=True)
             reactions = response["message"].get("reactions", ())
             return [user for reaction in reactions if reaction["name"] == "eyes" for user in reaction["users"]]
 
+        return _call(fetch)
+
     def fetch_identity(self) -> tuple[str, str, set[str]]:
         """Return the bot's name, its workspace's name, and its OAuth scopes."""
-        with _translate_errors():
+
+        def fetch() -> tuple[str, str, set[str]]:
             response = self._client.auth_test()
             scopes = _read_header(response.headers, "x-oauth-scopes").replace(",", " ").split()
             return response["user"], response["team"], set(scopes)
 
+        return _call(fetch)
 
-@contextmanager
-def _translate_errors() -> Iterator[None]:
-    """Raise any exception of the block as a `DeliveryError` that holds no secret."""
+
+def _call(request: Callable[[], T]) -> T:
+    """Make a request within `TIMEOUT_SECONDS`, and raise any exception as a `DeliveryError` that holds no secret."""
     try:
-        yield
-    except DeliveryError:
-        raise
+        return call_within(TIMEOUT_SECONDS, request)
     except SlackApiError as error:
         response: Any = error.response
         if isinstance(response, dict):  # the body was not JSON

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from contract_ops.alerts.slack.mentions import mention_markup
 from contract_ops.reporting.dagster_names import is_web_url
 from contract_ops.reporting.terminal import escape_control_chars
 
@@ -50,12 +51,8 @@ def format_link(url: str, label: str) -> str:
 
 
 def format_mention(target: str) -> str:
-    """Return markup that notifies `here`, `channel`, or a user or a group by its id. Anything else is plain text."""
-    if target.lstrip("@") in ("here", "channel"):
-        return f"<!{target.lstrip('@')}>"
-    if re.fullmatch("[SUW][A-Z0-9]{2,30}", target):
-        return f"<!subteam^{target}>" if target[0] == "S" else f"<@{target}>"
-    return escape_text(target, MAX_MENTION_CHARS)
+    """Return markup that notifies a target, or that shows it as plain text if Slack cannot notify it."""
+    return mention_markup(target) or escape_text(target, MAX_MENTION_CHARS)
 
 
 def _disarm_formatting(text: str) -> str:

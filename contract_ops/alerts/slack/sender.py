@@ -1,6 +1,7 @@
 """Send the outbox's pending messages to Slack, in order within each thread, and record each outcome at once.
 
-A message that fails stays in the outbox with a time for its next attempt, and holds back the rest of its thread.
+A message that fails stays in the outbox with a time for its next attempt, and holds back the rest of its thread. An
+edit notifies no one, so it holds back only later edits.
 """
 
 from __future__ import annotations
@@ -18,22 +19,14 @@ from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE
 from contract_ops.store import outbox
 from contract_ops.store.backends.base import LockCheck
 from contract_ops.store.database import Store
-from contract_ops.store.outbox import MessageAction, MessageRef, QueuedMessage
+from contract_ops.store.outbox import MessageAction, MessageRef, QueuedMessage, Receipt
 
 QUICK_RETRY_DELAYS_SECONDS = (0.25, 0.75)  # before each immediate retry after a server error
-MAX_ATTEMPTS_BEFORE_FALLBACK = 3  # that fail with an unknown error, after which the fallback channel is tried
+MAX_ATTEMPTS_BEFORE_FALLBACK = 3  # that fail with an unknown error, after which their destination is given up
 FIRST_BACKOFF = timedelta(seconds=30)
 MAX_BACKOFF = timedelta(minutes=15)
 MAX_BACKOFF_DOUBLINGS = 10  # more than it takes to reach MAX_BACKOFF, and few enough not to overflow
 MAX_RATE_LIMIT_PAUSE = timedelta(hours=1)
-
-# After one of these, the other threads' messages would fail too.
-_KINDS_THAT_STOP_DELIVERY = (
-    DeliveryErrorKind.RATE_LIMIT,
-    DeliveryErrorKind.SERVER,
-    DeliveryErrorKind.NETWORK,
-    DeliveryErrorKind.ACCESS,
-)
 
 _log = logging.getLogger("contract_ops")
 
@@ -75,19 +68,19 @@ class SlackSender:
         self, pending: Sequence[QueuedMessage], respect_backoff: bool
     ) -> tuple[int, DeliveryError | None]:
         """Send messages until the deadline, and return how many were sent and the last error, if any."""
-        blocked_threads: set[tuple[int, str]] = set()
+        held_back: set[tuple[int, str, MessageAction]] = set()
         sent = 0
         last_error = None
         for message in pending:
             if self._clock.now() > self._deadline:
                 break
-            thread = (message.incident_id, message.audience)
-            if thread in blocked_threads or (respect_backoff and self._seconds_until(message.due_at, MAX_BACKOFF)):
-                blocked_threads.add(thread)
+            is_held_back = (message.incident_id, message.audience, message.action) in held_back
+            if is_held_back or (respect_backoff and self._seconds_until(message.due_at, MAX_BACKOFF)):
+                held_back |= _held_back_by(message)
             elif error := self._send_and_record(message):
-                blocked_threads.add(thread)
+                held_back |= _held_back_by(message)
                 last_error = error
-                if error.kind in _KINDS_THAT_STOP_DELIVERY:
+                if error.affects_every_call:
                     break
             else:
                 sent += 1
@@ -114,14 +107,14 @@ class SlackSender:
         retry_delays = list(QUICK_RETRY_DELAYS_SECONDS)
         while self._holds_lock():  # without it, another worker may be sending the same messages by now
             try:
-                thread_root = self._send(message)
+                receipt = self._send(message)
             except DeliveryError as error:
                 if self._wait_for_quick_retry(error, retry_delays):
                     continue
                 self._postpone(message, error)
                 return error
             with self._store.writing() as db:
-                outbox.mark_sent(db, message, thread_root, self._clock.now())
+                outbox.mark_sent(db, message, receipt, self._clock.now())
             return None
         return DeliveryError(DeliveryErrorKind.NETWORK, "the store's lock on sending was lost")
 
@@ -158,8 +151,8 @@ class SlackSender:
         with self._store.writing() as db:
             outbox.postpone(db, message, due_at, error_code)
 
-    def _send(self, message: QueuedMessage) -> MessageRef | None:
-        """Send a message, as plain text if Slack rejects its blocks. Return its reference if it starts a thread."""
+    def _send(self, message: QueuedMessage) -> Receipt:
+        """Send a message, as plain text if Slack rejects its blocks."""
         try:
             return self._send_body(message, message.body)
         except DeliveryError as error:
@@ -167,48 +160,46 @@ class SlackSender:
                 raise
         return self._send_body(message, {"text": message.body["text"]})
 
-    def _send_body(self, message: QueuedMessage, body: dict[str, object]) -> MessageRef | None:
-        """Post, reply or edit as the message's action says. Return its reference if it starts a thread.
+    def _send_body(self, message: QueuedMessage, body: dict[str, object]) -> Receipt:
+        """Post, reply or edit as the message's action says.
 
-        If its thread is gone, a reply starts a new one and an edit is dropped. A webhook cannot edit and has only one
-        channel, so it drops edits and consumers' messages.
+        If its thread cannot be used, a reply starts a new one and an edit is dropped. A webhook cannot edit and has
+        only one channel, so it drops edits and consumers' messages.
         """
         is_edit = message.action is MessageAction.UPDATE
         if self._slack.is_webhook:
             if not is_edit and message.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE):
                 self._slack.post(None, body)
-            return None
-        was_sent = self._send_to_existing_thread(message, body)
-        if was_sent or is_edit:
-            return None
-        return self._start_thread(message, body)
+            return Receipt()
+        reply = self._send_to_existing_thread(message, body)
+        if reply or is_edit:
+            return Receipt(reply=reply)
+        return Receipt(thread_root=self._start_thread(message, body))
 
-    def _send_to_existing_thread(self, message: QueuedMessage, body: dict[str, object]) -> bool:
-        """Reply in the audience's thread or edit its first message, and return True.
+    def _send_to_existing_thread(self, message: QueuedMessage, body: dict[str, object]) -> MessageRef | None:
+        """Reply in the audience's thread and return the reply, or edit its first message and return None.
 
-        Return False if the message is meant to start a thread, or if there is no thread to use.
+        Return None too if the message is meant to start a thread, or if there is no thread to use.
         """
         with self._store.reading() as db:
             root = outbox.find_thread_root(db, message.incident_id, message.audience)
         if not root or message.action is MessageAction.POST:
-            return False
+            return None
         try:
-            if message.action is MessageAction.UPDATE:
-                self._slack.update(root, body)
-            else:
-                self._slack.post(root.channel, body, root.ts, broadcast=message.action is MessageAction.BROADCAST)
+            if message.action is not MessageAction.UPDATE:
+                return self._slack.post(root.channel, body, root.ts, message.action is MessageAction.BROADCAST)
+            self._slack.update(root, body)
         except DeliveryError as error:
-            if not error.is_destination_gone:
+            if not _is_destination_unusable(error, message):
                 raise
-            return False
-        return True
+        return None
 
     def _start_thread(self, message: QueuedMessage, body: dict[str, object]) -> MessageRef:
         """Post to the message's channel or, if that will never work, to the fallback channel with a note of why."""
         try:
             return self._slack.post(message.channel, body)
         except DeliveryError as error:
-            if not _is_channel_unusable(error, message) or self._fallback_channel in (None, message.channel):
+            if not _is_destination_unusable(error, message) or self._fallback_channel in (None, message.channel):
                 raise
             reason = (
                 f"Slack refused {message.channel} ({error.code})" if message.channel else "no channel is named for it"
@@ -216,8 +207,14 @@ class SlackSender:
             return self._slack.post(self._fallback_channel, append_note(body, f"This is here because {reason}."))
 
 
-def _is_channel_unusable(error: DeliveryError, message: QueuedMessage) -> bool:
-    """Return whether Slack has rejected the message's channel, or keeps rejecting the message with an unknown error."""
+def _held_back_by(message: QueuedMessage) -> set[tuple[int, str, MessageAction]]:
+    """Return the incident, audience and action of the later messages that have to wait for an unsent one."""
+    actions = [MessageAction.UPDATE] if message.action is MessageAction.UPDATE else list(MessageAction)
+    return {(message.incident_id, message.audience, action) for action in actions}
+
+
+def _is_destination_unusable(error: DeliveryError, message: QueuedMessage) -> bool:
+    """Return whether Slack has rejected a channel or a thread, or keeps rejecting the message with an unknown error."""
     if error.kind is DeliveryErrorKind.OTHER:
         return message.attempts >= MAX_ATTEMPTS_BEFORE_FALLBACK
-    return error.kind is DeliveryErrorKind.CHANNEL
+    return error.is_destination_gone

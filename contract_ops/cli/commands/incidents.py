@@ -120,7 +120,7 @@ def test_alert(
     ] = None,
 ) -> None:
     """Send a test alert to Slack. It explains what is wrong with the set-up."""
-    from contract_ops.alerts.policy import is_user_or_group
+    from contract_ops.alerts.slack.mentions import names_people
     from contract_ops.alerts.slack.setup_check import check_slack_setup
     from contract_ops.common.settings import load_settings
 
@@ -130,7 +130,7 @@ def test_alert(
     for contract in contracts:
         recipients += _recipients_of(contract)
     distinct_recipients = dict.fromkeys(recipients or [settings.fallback_channel])
-    channels = [recipient for recipient in distinct_recipients if recipient and not is_user_or_group(recipient)]
+    channels = [recipient for recipient in distinct_recipients if recipient and not names_people(recipient)]
     for health, text in check_slack_setup(settings, channels):
         print_view(status_badge(health) + safe_text(f"  {text}"))
         statuses.append(health)
