@@ -23,6 +23,7 @@ from contract_ops.contracts.yaml_reader import ParseError, YamlMap, read_documen
 ContractLike = Contract | str | os.PathLike[str]  # a contract, or the path of its file
 
 DEFAULT_FOLDERS = (Path("data/contracts"), Path("contracts"))  # the first that exists is used if no path is given
+DCS_VERSION_KEY = "dataContractSpecification"  # marks a file in the older Data Contract Specification
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ def as_contract(contract: ContractLike) -> Contract:
 
 def load_document(document: YamlMap, path: Path) -> Contract:
     """Load a contract from parsed YAML, which may be changed in place. `path` is the file that errors name."""
+    if is_dcs(document):
+        remedy = "convert it with 'contract-ops import FILE -o NEW.odcs.yaml'"
+        message = f"is in the Data Contract Specification (datacontract.com), not in ODCS; {remedy}"
+        raise ContractError([ContractProblem(str(path), document.line_of(DCS_VERSION_KEY), message)])
     document = expand_short_form(document, path)
     upgrade(document)
     collector = ErrorCollector()
@@ -56,6 +61,11 @@ def load_document(document: YamlMap, path: Path) -> Contract:
     contract = build_contract(document, path, collector)
     collector.raise_if_errors(path)
     return contract
+
+
+def is_dcs(document: YamlMap) -> bool:
+    """Tell whether a document is in the Data Contract Specification, which only `import` reads."""
+    return DCS_VERSION_KEY in document and "apiVersion" not in document
 
 
 def expand_short_form(document: YamlMap, path: Path) -> YamlMap:

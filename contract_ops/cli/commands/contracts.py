@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,6 +16,9 @@ from contract_ops.common.errors import ContractOpsError, ContractProblem
 from contract_ops.common.formatting import pluralize, quote_value
 from contract_ops.model.results import Health
 from contract_ops.reporting.terminal import escape_control_chars
+
+if TYPE_CHECKING:
+    from contract_ops.contracts.yaml_reader import YamlMap
 
 Strict = Annotated[bool, typer.Option("--strict", help="Make warnings fail.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
@@ -66,17 +69,21 @@ def import_(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="A .avsc, .json, .proto or .sql file, a registry's subject, or a short-form contract."
+            metavar="FILE",
+            help="A .avsc, .json, .proto or .sql file, a registry's subject, or a contract that is not ODCS.",
         ),
     ],
     output: options.Output = None,
     dialect: options.Dialect = None,
     force: Force = False,
 ) -> None:
-    """Write a contract from a producer's schema. It reads Avro, JSON Schema, Protobuf, SQL DDL and the short form."""
+    """Write a contract from a producer's schema. It reads Avro, JSON Schema, Protobuf and SQL DDL.
+
+    It also converts the short form and the Data Contract Specification to ODCS.
+    """
     from contract_ops.contracts.interop.odcs import to_contract, to_odcs
     from contract_ops.contracts.interop.readers import is_schema_source, read_schema
-    from contract_ops.contracts.loader import expand_short_form, load_document
+    from contract_ops.contracts.loader import expand_short_form, is_dcs, load_document
     from contract_ops.contracts.yaml_reader import read_document
     from contract_ops.contracts.yaml_writer import to_yaml
 
@@ -92,11 +99,28 @@ def import_(
         )
         return
     document = read_document(Path(file))
+    if is_dcs(document):
+        _import_dcs(document, Path(file), output, force)
+        return
     odcs = expand_short_form(document, Path(file))
     load_document(odcs, Path(file))  # raises if it is no valid contract
     if odcs is document:
         raise ContractOpsError(f"{file} is ODCS already; use it as it is")
     _write_output(to_yaml(odcs), output, force)
+
+
+def _import_dcs(document: YamlMap, path: Path, output: Path | None, force: bool) -> None:
+    """Write a contract in the Data Contract Specification as ODCS, and say what is left out."""
+    from contract_ops.contracts.interop.dcs.convert import convert_dcs
+    from contract_ops.contracts.loader import load_document
+    from contract_ops.contracts.yaml_writer import to_yaml
+
+    odcs, remarks = convert_dcs(document, path)
+    text = to_yaml(odcs)
+    load_document(odcs, path)  # raises if it is no valid contract
+    _write_output(text, output, force)
+    for remark in remarks:
+        print_note(remark)
 
 
 def export(

@@ -200,17 +200,20 @@ def _carried_keywords(keywords: Keywords, node: SchemaNode) -> set[str]:
     carried = {*_CARRIED_FOR_ANY_TYPE, *JSON_SCHEMA_OPTIONS.get(node.type or "", ())}
     if node.enum == [value for value in _allowed_values(keywords) or () if value is not None]:
         carried |= {"enum", "const"}
-    if node.type in _TEMPORAL_TYPE_BY_FORMAT.values():
-        carried.add("format")
-    elif node.type == "map":
-        carried.add("additionalProperties")
-    elif node.type == "object":
-        carried |= {"properties", "required"}
-        carried |= {key for key in _CLOSING_KEYWORDS if keywords.get(key) in (*_ANYTHING, False)}
-    elif node.type == "array" and node.members:
-        carried.add("prefixItems")
-        carried |= {key for key in ("items", "additionalItems") if keywords.get(key) is not False}  # false ends a tuple
-    return carried
+    return carried | _keywords_of_type(keywords, node)
+
+
+def _keywords_of_type(keywords: Keywords, node: SchemaNode) -> set[str]:
+    """Return the keywords that a node's logical type and its members stand for."""
+    if node.type == "object":
+        closing = (key for key in _CLOSING_KEYWORDS if keywords.get(key) in (*_ANYTHING, False))
+        return {"properties", "required", *closing}
+    if node.type == "array" and node.members:
+        # `false` ends a tuple, whose length is not carried over.
+        return {key for key in ("prefixItems", "items", "additionalItems") if keywords.get(key) is not False}
+    if node.type == "map":
+        return {"additionalProperties"}
+    return {"format"} if node.type in _TEMPORAL_TYPE_BY_FORMAT.values() else set()
 
 
 def _allowed_values(keywords: Keywords) -> list[Any] | None:

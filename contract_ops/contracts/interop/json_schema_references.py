@@ -116,21 +116,26 @@ def merge_keywords(first: Keywords, second: Keywords) -> Keywords:
     merged = second | first
     conflicts = [*first.get(CONFLICTS, ()), *second.get(CONFLICTS, ())]
     for key in sorted((first.keys() & second.keys()) - {CONFLICTS, UNRESOLVED_REASON}):
-        if key == "properties":
-            merged[key] = _merge_properties(first[key], second[key])
-        elif key == "required":
-            merged[key] = [*first[key], *second[key]]
-        elif key == "enum":
-            merged[key] = [value for value in first[key] if value in second[key]]
-        elif key == "type":
-            merged[key] = sorted(json_types_of(first) & json_types_of(second)) or first[key]
-        elif key in _STRICTER_OF_TWO:
-            merged[key] = _STRICTER_OF_TWO[key](first[key], second[key])
-        elif key == "additionalProperties" and second[key] is False:
-            merged[key] = False
+        if (combined := _combine(key, first, second)) is not None:
+            merged[key] = combined
         elif first[key] != second[key] and key not in ANNOTATIONS:
             conflicts.append(key)
     return merged | {CONFLICTS: conflicts}
+
+
+def _combine(key: str, first: Keywords, second: Keywords) -> Any:
+    """Return the value of a keyword that requires what both sets do with it, or None if there is no such value."""
+    if key == "properties":
+        return _merge_properties(first[key], second[key])
+    if key == "required":
+        return [*first[key], *second[key]]
+    if key == "enum":
+        return [value for value in first[key] if value in second[key]]
+    if key == "type":
+        return sorted(json_types_of(first) & json_types_of(second)) or first[key]
+    if key == "additionalProperties" and (first[key] is False or second[key] is False):
+        return False
+    return _STRICTER_OF_TWO[key](first[key], second[key]) if key in _STRICTER_OF_TWO else None
 
 
 def json_types_of(keywords: Keywords, allowed_values: list[Any] | None = None) -> set[str]:

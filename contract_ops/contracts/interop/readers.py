@@ -21,7 +21,7 @@ _FORMAT_BY_REGISTRY_TYPE = {"AVRO": AVRO, "JSON": JSON_SCHEMA, "PROTOBUF": PROTO
 _URL = re.compile("https?://", re.IGNORECASE)
 # A .json file may hold a schema or a contract, and its top-level keys tell which.
 _SCHEMA_KEYS = {"$schema", "$ref", "type", "properties", "allOf"}
-_CONTRACT_KEYS = {"apiVersion", "kind", "contract"}
+_CONTRACT_KEYS = {"apiVersion", "kind", "contract", "dataContractSpecification"}
 
 
 @dataclass(frozen=True)

@@ -44,20 +44,26 @@ def compare_wire_forms(pairing: Pairing) -> Iterator[Change]:
 def _compare_members(pairing: Pairing, old_parent: _Parent, new_parent: _Parent) -> Iterator[_FieldDifference]:
     """Yield the changes among the members of an object or a field, each with the old field or else the added one."""
     kept = {old: pairing.fields[old] for old in _members_of(old_parent) if old in pairing.fields}
+    yield from _compare_oneofs(kept)
     for old, new in kept.items():
-        for difference in (*_compare_field(old, new), *_compare_oneof(old, kept)):
+        for difference in _compare_field(old, new):
             yield old, difference
         if old.type == new.type:
             yield from _compare_members(pairing, old, new)
+    yield from _compare_membership(old_parent, new_parent, kept)
+
+
+def _compare_membership(old: _Parent, new: _Parent, kept: dict[Field, Field]) -> Iterator[_FieldDifference]:
+    """Yield what the wire form makes of the members that only one version has. `kept` pairs the others."""
     kept_in_new = set(kept.values())
-    for new in _members_of(new_parent):
-        if new not in kept_in_new:
-            yield from ((new, difference) for difference in _judge_added_field(new, old_parent.wire))
-    if new_parent.wire and new_parent.wire.content == "closed":
+    for member in _members_of(new):
+        if member not in kept_in_new:
+            yield from ((member, difference) for difference in _judge_added_field(member, old.wire))
+    if new.wire and new.wire.content == "closed":
         message = "the object is closed, so new readers refuse the old messages that have this key"
-        for old in _members_of(old_parent):
-            if old not in kept:
-                yield old, (change_types.CONSTRAINT_TIGHTENED, message)
+        for member in _members_of(old):
+            if member not in kept:
+                yield member, (change_types.CONSTRAINT_TIGHTENED, message)
 
 
 def _members_of(parent: _Parent) -> list[Field]:
@@ -116,8 +122,13 @@ def _compare_records(old: _Parent, new: _Parent) -> Iterator[Difference]:
             yield change_types.POLICY_WEAKENED, message
         return
     yield from _compare_content_model(old.wire.content, new.wire.content)
-    freed = [numbers for numbers in old.wire.reserved if not _covers(new.wire.reserved, numbers)]
-    if freed and old.wire.type == new.wire.type:
+    if old.wire.type == new.wire.type:
+        yield from _compare_reserved(old.wire.reserved, new.wire.reserved)
+
+
+def _compare_reserved(old: Sequence[NumberRange], new: Sequence[NumberRange]) -> Iterator[Difference]:
+    """Yield a change if a message or an enum frees numbers, which a later version could then use again unseen."""
+    if freed := [numbers for numbers in old if not _covers(new, numbers)]:
         listed = join_limited(str(first) if first == last else f"{first} to {last}" for first, last in freed)
         yield change_types.POLICY_WEAKENED, f"it no longer reserves all of these numbers: {listed}"
 
@@ -189,27 +200,29 @@ def _compare_enum_numbers(old: WireForm, new: WireForm, classified: bool) -> Ite
         yield change_types.TYPE_CHANGED, f"its enum gives reserved numbers to {describe(reused)}"
 
 
-def _compare_oneof(old: Field, kept: dict[Field, Field]) -> Iterator[Difference]:
-    """Yield a change if a field shares a oneof with other existing fields than before. `kept` pairs all its siblings.
+def _compare_oneofs(kept: dict[Field, Field]) -> Iterator[_FieldDifference]:
+    """Yield a change for each field that shares a oneof with other existing fields than before.
 
     A reader keeps only the last member of a oneof that it finds. So a oneof's name does not matter, and nor does one
     that holds a single existing field.
     """
-    new = kept[old]
-    if not (old.wire and new.wire and (old.wire.oneof or new.wire.oneof)):
-        return
-    siblings = [(before, after) for before, after in kept.items() if before is not old and before.wire and after.wire]
-    joined = [after.name for before, after in siblings if _share_oneof(new, after) and not _share_oneof(old, before)]
-    left = [after.name for before, after in siblings if _share_oneof(old, before) and not _share_oneof(new, after)]
-    for names, verb in ((joined, "now"), (left, "no longer")):
-        if names:
-            message = f"it {verb} shares a oneof with {join_limited(names)}, and a oneof's reader keeps only one value"
-            yield change_types.CONSTRAINT_CHANGED, message
+    recorded = {old: (old.wire, new.wire) for old, new in kept.items() if old.wire and new.wire}
+    before = _find_oneof_partners({field: old.oneof for field, (old, _) in recorded.items()})
+    after = _find_oneof_partners({field: new.oneof for field, (_, new) in recorded.items()})
+    for field in recorded:
+        for partners, verb in ((after[field] - before[field], "now"), (before[field] - after[field], "no longer")):
+            if partners:
+                message = f"it {verb} shares a oneof with {join_limited(sorted(partners))}"
+                yield field, (change_types.CONSTRAINT_CHANGED, f"{message}, and a oneof's reader keeps only one value")
 
 
-def _share_oneof(first: Field, second: Field) -> bool:
-    """Return whether two sibling fields are members of one oneof."""
-    return bool(first.wire and second.wire and first.wire.oneof and first.wire.oneof == second.wire.oneof)
+def _find_oneof_partners(oneof_by_field: dict[Field, str | None]) -> dict[Field, set[str]]:
+    """Return, for each field, the names of the other members of its oneof."""
+    members: dict[str | None, set[str]] = {None: set()}
+    for field, oneof in oneof_by_field.items():
+        if oneof:
+            members.setdefault(oneof, set()).add(field.name)
+    return {field: members[oneof or None] - {field.name} for field, oneof in oneof_by_field.items()}
 
 
 def _covers(ranges: Sequence[NumberRange], numbers: NumberRange) -> bool:
