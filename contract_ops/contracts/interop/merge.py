@@ -6,7 +6,7 @@ reports only changes that the producer really made. This module merges objects; 
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.interop.capabilities import to_identifier
@@ -15,6 +15,7 @@ from contract_ops.contracts.interop.merge_fields import FieldMerger
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL, Schema, SchemaNode
 from contract_ops.contracts.interop.odcs import to_contract
 from contract_ops.contracts.interop.readers import read_schema
+from contract_ops.contracts.interop.sql.pairing import find_sql_name, require_understood
 from contract_ops.contracts.model import Contract, ForeignKey, Table, WindowSpec, resolve_reference
 
 _NOT_COMPARED = {
@@ -27,36 +28,66 @@ _NOT_COMPARED = {
 _NodeByTable = dict[Table, SchemaNode]
 
 
+@dataclass
+class _Pairs:
+    """What has become of each of a contract's objects. One that is in none of these is not compared."""
+
+    nodes: _NodeByTable = field(default_factory=dict)
+    renamed: set[Table] = field(default_factory=set)
+    removed: set[Table] = field(default_factory=set)
+
+
 def overlay_schema(
     old: Contract, source: str, object_name: str | None = None, dialect: str | None = None
 ) -> tuple[Contract, list[str]]:
     """Return a contract updated from the schema at a path or URL, and notes on what was not compared."""
-    schema = read_schema(source, dialect)
-    node_by_table = _pair_objects(old, schema, object_name)
-    # DDL names its tables as queries do, and can hold them all, so a table that it lacks or renames has changed.
-    is_complete = schema.format == SQL and not object_name
-    tables = _merge_tables(old, schema, node_by_table, is_complete)
-    if not object_name:
-        for node in schema.objects:
-            if not any(node is paired for paired in node_by_table.values()):
-                schema.add_note(node.name, "is not in the contract, and was not compared")
+    schema = read_schema(source, dialect, is_whole=False)
+    pairs = (
+        _pair_sql_tables(old, schema, object_name) if schema.format == SQL else _pair_nodes(old, schema, object_name)
+    )
+    tables = _merge_tables(old, schema, pairs)
+    paired_names = {node.name for node in pairs.nodes.values()}
+    if not object_name and (others := [node.name for node in schema.objects if node.name not in paired_names]):
+        verdict = "is not in the contract, and was" if len(others) == 1 else "are not in the contract, and were"
+        schema.add_note(join_limited(others), f"{verdict} not compared")
     new = replace(old, tables=tables, window=_rebind_window(old.window, tables))
     return new, [_describe_not_compared(schema), *schema.notes, *schema.dropped.describe(skipped=ANNOTATIONS)]
 
 
-def _pair_objects(old: Contract, schema: Schema, object_name: str | None) -> _NodeByTable:
+def _pair_nodes(old: Contract, schema: Schema, object_name: str | None) -> _Pairs:
     """Pair the contract's objects with the schema's by name, or else the only one of each. Raise if none pair."""
     tables = (old.table(object_name),) if object_name else old.tables
-    node_by_table = {}
-    for table in tables:
-        if node := _find_node_named_like(table, schema):
-            node_by_table[table] = node
-    if node_by_table:
-        return node_by_table
+    node_by_table = {table: node for table in tables if (node := _find_node_named_like(table, schema))}
+    return _Pairs(node_by_table or _pair_only_objects(old, tables, schema))
+
+
+def _pair_sql_tables(old: Contract, schema: Schema, object_name: str | None) -> _Pairs:
+    """Pair the contract's objects with the DDL's tables. Raise if what a statement does to one is not known.
+
+    DDL names its tables as queries do, and can hold them all, so a table that it lacks or renames has changed.
+    """
+    tables = (old.table(object_name),) if object_name else old.tables
+    names = {table: name for table in tables if (name := find_sql_name(old, table, schema))}
+    pairs = _Pairs(renamed={table for table, name in names.items() if not name.is_current})
+    if not names:
+        ((table, node),) = _pair_only_objects(old, tables, schema).items()
+        names = {table: next(name for name in schema.sql_names if name.node is node)}
+        pairs.renamed = set() if object_name else {table}
+    for table, name in names.items():
+        require_understood(table, name)
+        schema.notes += name.left_out
+        if name.node:
+            pairs.nodes[table] = name.node
+    pairs.removed = set(tables) - set(pairs.nodes)
+    return pairs
+
+
+def _pair_only_objects(old: Contract, tables: tuple[Table, ...], schema: Schema) -> _NodeByTable:
+    """Pair the only object of each side, although their names differ. Raise if either side has several."""
     if len(tables) == len(schema.objects) == 1:
         schema.add_note(tables[0].name, f"was compared with {quote_value(schema.objects[0].name)}")
         return {tables[0]: schema.objects[0]}
-    in_schema = join_limited(node.name for node in schema.objects)
+    in_schema = join_limited(node.name for node in schema.objects) or "no table"
     in_contract = join_limited(table.name for table in tables) or "none"
     remedy = "choose one with --object" if len(schema.objects) == 1 else "give one of their names as a physicalName"
     raise schema.error("", f"describes {in_schema}, but the objects of {old.path} are: {in_contract}; {remedy}")
@@ -82,21 +113,21 @@ def _normalize_name(name: str) -> str:
     return to_identifier(name.rpartition(".")[2]).casefold()
 
 
-def _merge_tables(old: Contract, schema: Schema, node_by_table: _NodeByTable, is_complete: bool) -> tuple[Table, ...]:
-    """Return the contract's objects updated from the schema. If it is complete, those that it lacks are dropped."""
-    imported = to_contract(schema)
+def _merge_tables(old: Contract, schema: Schema, pairs: _Pairs) -> tuple[Table, ...]:
+    """Return the contract's objects updated from the schema, without those that it has removed."""
     merger = FieldMerger(schema)
     tables = []
     for table in old.tables:
-        if node := node_by_table.get(table):
-            fields = merger.merge_siblings(table.fields, node.members, imported.table(node.name).fields)
+        if node := pairs.nodes.get(table):
+            (imported,) = to_contract(replace(schema, objects=[node], foreign_keys=[])).tables
+            fields = merger.merge_siblings(table.fields, node.members, imported.fields)
             merged = replace(table, fields=fields, wire=merger.merge_table_wire(table, node))
             if schema.format == SQL:
-                merged = replace(merged, foreign_keys=_merge_foreign_keys(old, table, node_by_table, schema))
-            if is_complete and not _has_same_name(table, node):
+                merged = replace(merged, foreign_keys=_merge_foreign_keys(old, table, pairs.nodes, schema))
+            if table in pairs.renamed:
                 merged = replace(merged, physical_name=node.name)
             tables.append(merged)
-        elif is_complete:
+        elif table in pairs.removed:
             note = "is not in the DDL, so it counts as removed; to compare one object, use --object"
             schema.add_note(table.name, note)
         else:
@@ -140,7 +171,7 @@ def _foreign_keys_in_ddl(table: Table, node_by_table: _NodeByTable, schema: Sche
 
 def _to_references(table: Table, columns: tuple[str, ...]) -> tuple[str, ...]:
     """Return the `object.field` reference for each of a table's columns."""
-    field_names = {field.column.casefold(): field.name for field in table.fields}
+    field_names = {own.column.casefold(): own.name for own in table.fields}
     return tuple(f"{table.name}.{field_names.get(column.casefold(), column)}" for column in columns)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.contracts.interop.dropped import DroppedKeywords
@@ -16,6 +16,7 @@ PROTOBUF = "Protobuf"
 SQL = "SQL DDL"
 
 MAX_FIELDS = 5_000  # counted with named types expanded, as a few lines can stand for millions
+_DEFAULT_SQL_SCHEMAS = frozenset(("", "dbo", "default", "main", "public"))
 
 
 @dataclass(kw_only=True)
@@ -51,6 +52,40 @@ class SchemaForeignKey:
     target_columns: tuple[str, ...]
 
 
+class SqlAddress(NamedTuple):
+    """Where a table or a type is in a database server. A part that the DDL does not give is empty."""
+
+    database: str
+    schema: str
+    name: str
+
+    @classmethod
+    def of(cls, parts: tuple[str, ...]) -> SqlAddress:
+        """Return the address that the parts of a dotted name spell."""
+        return cls(*("", "", *parts)[-3:])
+
+    def __str__(self) -> str:
+        return ".".join(part for part in self if part)
+
+    def is_same(self, other: SqlAddress) -> bool:
+        """Return whether two addresses agree in any case, with no schema standing for the default one."""
+        schemas = {self.schema.casefold(), other.schema.casefold()}
+        databases = {self.database.casefold(), other.database.casefold()} - {""}
+        is_same_schema = len(schemas) == 1 or schemas <= _DEFAULT_SQL_SCHEMAS
+        return self.name.casefold() == other.name.casefold() and is_same_schema and len(databases) <= 1
+
+
+@dataclass(frozen=True)
+class SqlName:
+    """A name that a table or a view has, or once had, in SQL DDL."""
+
+    address: SqlAddress
+    is_current: bool
+    node: SchemaNode | None  # the table as it ends up; None if it was dropped, or its columns are not known
+    unread: tuple[str, ...]  # a message on each statement that touches it and was not understood
+    left_out: tuple[str, ...]  # a note on each of its constraints that a contract's fields cannot hold
+
+
 @dataclass
 class Schema:
     """A whole schema, with notes on what of it a contract cannot hold.
@@ -62,6 +97,7 @@ class Schema:
     format: str
     objects: list[SchemaNode] = field(default_factory=list)
     foreign_keys: list[SchemaForeignKey] = field(default_factory=list)
+    sql_names: list[SqlName] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     supports_checks: bool = True  # some SQL dialects have no CHECK, or no keys
     supports_keys: bool = True

@@ -13,8 +13,12 @@ from pathlib import Path
 from contract_ops.common.encoding import detect_encoding
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL, Schema
+from contract_ops.contracts.interop.sql import migrations
+from contract_ops.contracts.loader import is_contract_file
 
 MAX_SCHEMA_BYTES = 2_000_000  # as for a contract
+MAX_SQL_BYTES = 250_000_000  # a dump may hold its rows too, and is read into memory
+_BINARY_HEADER_CHARACTERS = 32  # gzip, SQLite and pg_dump's archives each have a zero byte among these
 
 _FORMAT_BY_SUFFIX = {".avsc": AVRO, ".json": JSON_SCHEMA, ".proto": PROTOBUF, ".sql": SQL, ".ddl": SQL}
 _FORMAT_BY_REGISTRY_TYPE = {"AVRO": AVRO, "JSON": JSON_SCHEMA, "PROTOBUF": PROTOBUF}
@@ -22,6 +26,7 @@ _URL = re.compile("https?://", re.IGNORECASE)
 # A .json file may hold a schema or a contract, and its top-level keys tell which.
 _SCHEMA_KEYS = {"$schema", "$ref", "type", "properties", "allOf"}
 _CONTRACT_KEYS = {"apiVersion", "kind", "contract", "dataContractSpecification"}
+_CONTRACT_TEXT = re.compile(rb"""(?m)\bDataContract\b|^\W*(?:contract|dataContractSpecification)["']?\s*:""")
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,13 @@ class _SchemaText:
 
 
 def is_schema_source(source: str) -> bool:
-    """Return whether a path or URL names a producer's schema or a registry's subject, and not a contract."""
+    """Return whether a path or URL names a producer's schema, its migrations or its subject, and not a contract."""
     if _URL.match(source):
         return True
     path = Path(source)
-    if path.suffix.lower() not in _FORMAT_BY_SUFFIX or path.name.lower().endswith(".odcs.json") or path.is_dir():
+    if path.is_dir():
+        return bool(migrations.list_sql_files(path)) and not _holds_contract(path)
+    if path.suffix.lower() not in _FORMAT_BY_SUFFIX or path.name.lower().endswith(".odcs.json"):
         return False
     if path.suffix.lower() != ".json":
         return True
@@ -47,17 +54,44 @@ def is_schema_source(source: str) -> bool:
     return bool(keys & _SCHEMA_KEYS) and not keys & _CONTRACT_KEYS
 
 
-def read_schema(source: str, dialect: str | None = None) -> Schema:
-    """Read the schema in a file, or at the URL of a registry's subject. `dialect` applies only to SQL."""
+def read_schema(source: str, dialect: str | None = None, is_whole: bool = True) -> Schema:
+    """Read the schema in a file or a folder of migrations, or at the URL of a registry's subject.
+
+    The other arguments apply only to SQL. `is_whole` says that every table is wanted, and not just a contract's.
+    """
+    path = Path(source)
+    if not _URL.match(source) and (path.is_dir() or path.suffix.lower() in migrations.SQL_SUFFIXES):
+        return _read_sql(source, dialect, is_whole)
     schema_text = _load_from_registry(source) if _URL.match(source) else _load_from_file(source)
     schema = Schema(source, schema_text.format)
-    if dialect and schema.format != SQL:
+    if dialect:
         raise schema.error("", f"is {schema.format}, which has no dialects; leave out --dialect")
     try:
-        _parse_into(schema, schema_text, dialect)
+        _parse_into(schema, schema_text)
     except RecursionError:
         raise schema.error("", "is nested too deeply to read; flatten it") from None
     return schema
+
+
+def _read_sql(source: str, dialect: str | None, is_whole: bool) -> Schema:
+    """Read a SQL script, or a folder of them in the order in which they are applied."""
+    from contract_ops.contracts.interop.sql.reader import read_sql
+    from contract_ops.contracts.interop.sql.statements import Script
+
+    path = Path(source)
+    files = migrations.order_migrations(path) if path.is_dir() else [path]
+    schema = Schema(source, SQL)
+    try:
+        read_sql(schema, [Script(str(file), _read_script(file)) for file in files], dialect, is_whole)
+    except RecursionError:
+        raise schema.error("", "is nested too deeply to read; flatten it") from None
+    return schema
+
+
+def _holds_contract(folder: Path) -> bool:
+    """Return whether a folder holds a contract at any depth. A migration tool's own YAML is none."""
+    files = (file for file in folder.rglob("*") if is_contract_file(file.relative_to(folder)) and file.is_file())
+    return any(_CONTRACT_TEXT.search(_read_bytes(file, MAX_SCHEMA_BYTES).replace(b"\0", b"")) for file in files)
 
 
 def _load_from_registry(url: str) -> _SchemaText:
@@ -81,7 +115,7 @@ def _load_from_file(source: str) -> _SchemaText:
     return _SchemaText(schema_format, text, name=path.name.split(".")[0])
 
 
-def _parse_into(schema: Schema, source: _SchemaText, dialect: str | None) -> None:
+def _parse_into(schema: Schema, source: _SchemaText) -> None:
     """Fill in `schema` with the reader for its format."""
     if schema.format == AVRO:
         from contract_ops.contracts.interop.from_avro import read_avro
@@ -91,14 +125,10 @@ def _parse_into(schema: Schema, source: _SchemaText, dialect: str | None) -> Non
         from contract_ops.contracts.interop.from_json_schema import read_json_schema
 
         read_json_schema(schema, source.text, source.name or "record")
-    elif schema.format == PROTOBUF:
+    else:
         from contract_ops.contracts.interop.from_protobuf import read_protobuf
 
         read_protobuf(schema, source.text, source.references)
-    else:
-        from contract_ops.contracts.interop.from_sql import read_sql
-
-        read_sql(schema, source.text, dialect)
 
 
 def _peek_at_json(path: Path) -> dict[str, object]:
@@ -119,13 +149,31 @@ def _peek_at_json(path: Path) -> dict[str, object]:
 
 def _read_text(path: Path) -> str:
     """Return a file's text with Unix line endings. Raise if it is unreadable, too large, or not text."""
+    content = _read_bytes(path, MAX_SCHEMA_BYTES + 1)
+    if len(content) > MAX_SCHEMA_BYTES:
+        raise ContractOpsError(f"{path}: larger than the limit of {MAX_SCHEMA_BYTES:,} bytes; split the schema")
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_SCHEMA_BYTES + 1)
-        if len(content) > MAX_SCHEMA_BYTES:
-            raise ContractOpsError(f"{path}: larger than the limit of {MAX_SCHEMA_BYTES:,} bytes; split the schema")
         return re.sub("\r\n?", "\n", content.decode(detect_encoding(content)))
-    except OSError as error:
-        raise ContractOpsError(f"{path}: cannot be read ({error.strerror}); check the path") from None
     except UnicodeDecodeError:
         raise ContractOpsError(f"{path}: is not a text file; save the schema as UTF-8") from None
+
+
+def _read_script(path: Path) -> str:
+    """Return a SQL file's text with Unix line endings. A dump's rows may hold bytes that are not text."""
+    content = _read_bytes(path, MAX_SQL_BYTES + 1)
+    if len(content) > MAX_SQL_BYTES:
+        remedy = "dump the schema without its data"
+        raise ContractOpsError(f"{path}: larger than the limit of {MAX_SQL_BYTES:,} bytes; {remedy}")
+    text = content.decode(detect_encoding(content[:MAX_SCHEMA_BYTES]), errors="replace")
+    if "\0" in text[:_BINARY_HEADER_CHARACTERS]:
+        raise ContractOpsError(f"{path}: is not a text file; dump the schema as plain SQL, uncompressed")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
+    """Return a file's first bytes, and raise if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limit)
+    except OSError as error:
+        raise ContractOpsError(f"{path}: cannot be read ({error.strerror}); check the path") from None

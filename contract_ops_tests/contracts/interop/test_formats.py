@@ -167,10 +167,10 @@ DDL = """CREATE TYPE s AS ENUM ('a', 'b'); CREATE TABLE u (k int);
         ("ALTER TABLE t DROP COLUMN IF EXISTS z; ALTER TABLE t ADD COLUMN IF NOT EXISTS cost int", set()),
         ("ALTER TYPE s OWNER TO me; ALTER TABLE v ALTER COLUMN k SET DEFAULT f(1, 2)", set()),
         ("ALTER PUBLICATION p ADD TABLE ONLY public.t", set()),
-        ("ALTER TABLE t OWNER TO me, DROP COLUMN cost", None),
+        ("ALTER TABLE t OWNER TO me, DROP COLUMN cost", {"field-removed"}),
         ("DO $$ BEGIN ALTER TABLE t DROP COLUMN cost; END $$", None),
-        ("RENAME TABLE u TO v", None),
-        ("ALTER TABLE elsewhere DROP COLUMN k", None),
+        ("RENAME TABLE u TO v", {"object-renamed"}),
+        ("ALTER TABLE elsewhere DROP COLUMN k", set()),
     ],
 )
 def test_a_migration_is_applied_or_refused(cli, migration, found):
