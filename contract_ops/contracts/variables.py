@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 
 CONTRACT_VARIABLE_PREFIX = "CONTRACT_OPS_VAR_"
+# In a rule's SQL: `{object}` or a synonym, which the group `table` matches, or else `{property}` or a synonym.
+SQL_PLACEHOLDER = re.compile(r'(?P<quote>"?)\$?\{(?:(?P<table>object|table|model)|property|column|field)\}(?P=quote)')
 
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|WEBHOOK|KEY|CREDENTIAL", re.IGNORECASE)

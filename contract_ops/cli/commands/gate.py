@@ -123,19 +123,20 @@ def _evaluate_changes(
     The old side is a git ref or a path. The new side is contracts or, after a path, a producer's schema.
     """
     from contract_ops.contracts.interop.readers import is_schema_source
-    from contract_ops.governance.gate import versions
+    from contract_ops.governance.gate import git, references, versions
     from contract_ops.governance.gate.policy import ContractChange
 
     if git_ref is not None:
         old_and_new = versions.load_from_git(git_ref, [Path(side) for side in sides])
-        return versions.evaluate_all(*old_and_new, today, compatibility, observed)
+        return versions.evaluate_all(*old_and_new, today, compatibility, observed, git.list_working_files())
     if len(sides) != 2:
         raise ContractOpsError("name the two sides, as 'gate OLD NEW', or a git ref, as 'gate --against origin/main'")
     old_side, new_side = sides
     old_contracts = versions.load_from_files([Path(old_side)])
     if not is_schema_source(new_side):
         new_contracts = versions.load_from_files([Path(new_side)])
-        return versions.evaluate_all(old_contracts, new_contracts, today, compatibility, observed)
+        neighbours = references.list_files_beside(old_contracts, new_contracts)
+        return versions.evaluate_all(old_contracts, new_contracts, today, compatibility, observed, neighbours)
     if len(old_contracts) != 1:
         raise ContractOpsError(
             f"a schema is compared with one contract, and {old_side} holds {len(old_contracts)}; name its file"
@@ -146,7 +147,10 @@ def _evaluate_changes(
     new, remarks = overlay_schema(old, new_side, object_name, dialect)
     for remark in remarks:
         print_note(remark)
-    change = ContractChange(old, new, today, compatibility, observed_consumers=observed(old), has_version=False)
+    broken = references.find_broken_beside(old, new)
+    change = ContractChange(
+        old, new, today, compatibility, observed_consumers=observed(old), has_version=False, broken_references=broken
+    )
     return [change.evaluate()]
 
 

@@ -18,7 +18,7 @@ import duckdb
 
 from contract_ops.common import sql, tempdirs
 from contract_ops.common.formatting import quote_value, truncate
-from contract_ops.contracts.variables import substitute_variables
+from contract_ops.contracts.variables import SQL_PLACEHOLDER, substitute_variables
 from contract_ops.rules.rule import Rule
 
 _ALLOWED_TABLE_FUNCTIONS = ("unnest", "range", "generate_series", "json_each", "json_tree")
@@ -34,7 +34,6 @@ _TODAY = r"today\s*\(\s*\)|current_date\b(?:\s*\(\s*\))?"
 _TIME_FUNCTION = re.compile(
     rf"{_QUOTED_OR_COMMENT}|(?<![\w.])(?:(?P<now>{_NOW})|(?P<today>{_TODAY}))", re.IGNORECASE | re.DOTALL
 )
-_PLACEHOLDER = re.compile(r'(?P<quote>"?)\$?\{(?:(?P<table>object|table|model)|property|column|field)\}(?P=quote)')
 
 _MAX_SYNTAX_ERROR_CHARACTERS = 200
 _MAX_ERROR_CHARACTERS = 300
@@ -57,7 +56,7 @@ def expand_sql(text: str, rule: Rule, now: str) -> str:
 
     Raises RejectedSqlError if a placeholder or a variable has no value.
     """
-    text = _PLACEHOLDER.sub(lambda placeholder: _fill_placeholder(placeholder, rule), text)
+    text = SQL_PLACEHOLDER.sub(lambda placeholder: _fill_placeholder(placeholder, rule), text)
     try:
         text = substitute_variables(text, os.environ)
     except ValueError as error:

@@ -14,7 +14,8 @@ from contract_ops.governance.audit.consumers import UNUSED_AFTER, ContractUsage
 from contract_ops.governance.audit.findings import Action, AuditFinding, FieldKey, Recommendation
 from contract_ops.governance.audit.history import ContractHistory
 from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS, covers_full_week
-from contract_ops.governance.gate.quality_and_slas import describe_rule, rule_mentions_field
+from contract_ops.governance.gate.quality import describe_rule
+from contract_ops.governance.gate.reach import list_subjects
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.schema import undeclared_columns_of
@@ -152,11 +153,15 @@ def _enforced_rule_names(rules: Sequence[Rule]) -> list[str]:
 
 def _describe_dependent_rules(table: Table, field: Field) -> list[str]:
     """Describe the quality rules outside a field that name it, and that would fail without it."""
-    rules = list(table.quality)
-    for field_path in iter_field_paths(table.fields):
-        if field not in field_path:
-            rules += field_path[-1].quality
-    return [describe_rule(rule) for rule in rules if rule_mentions_field(rule, field)]
+    descriptions = []
+    for field_path in ((), *iter_field_paths(table.fields)):
+        if field in field_path:
+            continue
+        for rule in (field_path[-1] if field_path else table).quality:
+            subjects = list_subjects((table,), table, rule.kind, field_path, rule.arguments)
+            if any(field in read_path for _, read_path in subjects):
+                descriptions.append(describe_rule(rule))
+    return descriptions
 
 
 def _recommend(

@@ -1,5 +1,5 @@
 """The CI gate: decide whether a change to a contract may be merged.
 
-`versions` loads the old and the new contracts, `compare` lists their differences, `policy` decides which of those
-block the merge, and `render` shows the result.
+`versions` loads the old and the new contracts, `compare` lists their differences, `references` finds the foreign keys
+of other contracts that they break, `policy` decides which changes block the merge, and `render` shows the result.
 """

@@ -37,6 +37,10 @@ class ChangeType:
     removes_protection: bool = False  # it needs approval in every compatibility mode, but no major version
 
 
+# An object's name, with the path of one of its fields or None for the whole object.
+Place = tuple[str, str | None]
+
+
 @dataclass(frozen=True)
 class Change:
     """One difference between two versions of a contract, and where it is.
@@ -50,6 +54,7 @@ class Change:
     field: str | None = None
     line: int = 0  # in the new contract
     consumer: str | None = None  # set if the change concerns only this consumer
+    other_places: tuple[Place, ...] = ()  # what else a changed rule reads, whose consumers it affects too
 
 
 # A change's type and message, before its place in the contract is attached.
@@ -111,6 +116,9 @@ MADE_EXPERIMENTAL = _define("field-made-experimental", removes_protection=True)
 POLICY_WEAKENED = _define("policy-weakened", removes_protection=True)
 CONSUMER_DROPPED = _define("consumer-dropped", bump=Bump.PATCH, removes_protection=True)
 CONTRACT_RETIRED = _define("contract-retired", removes_protection=True)
+
+# A change that keeps another contract's foreign key from being checked. That contract is its `consumer`.
+REFERENCE_BROKEN = _define("reference-broken", bump=Bump.NONE, removes_protection=True)
 
 LOCATION_CHANGED = _define("location-changed", bump=Bump.PATCH, needs_review=True)
 DETAIL_CHANGED = _define("detail-changed", bump=Bump.PATCH)

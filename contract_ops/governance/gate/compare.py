@@ -1,7 +1,7 @@
 """List every difference between two versions of a contract.
 
-This module walks the contract, its objects and their fields, and attaches a place to each difference. Whether a
-change is allowed is decided later, in `policy`.
+This module walks the contract, its objects and their fields, and attaches a place to each difference. Then
+`enforcement` adds the rules that have lapsed as a side effect. Whether a change is allowed is decided in `policy`.
 """
 
 from __future__ import annotations
@@ -11,13 +11,20 @@ from datetime import date
 
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import Contract, Field, ForeignKey, Table, iter_field_paths
-from contract_ops.governance.gate import change_types, fields, policy_changes, quality_and_slas
+from contract_ops.governance.gate import change_types, fields, monitoring, policy_changes
 from contract_ops.governance.gate.change_types import Change, ChangeType, Difference
+from contract_ops.governance.gate.enforcement import find_lapsed_rules
 from contract_ops.governance.gate.pairing import Pairing
+from contract_ops.governance.gate.plans import Plans
+from contract_ops.governance.gate.quality import compare_quality
+from contract_ops.governance.gate.schedules import compare_schedules
+from contract_ops.governance.gate.servers import compare_servers
+from contract_ops.governance.gate.slas import compare_slas
+from contract_ops.governance.gate.unrated import find_unrated_changes
 from contract_ops.governance.gate.wire import compare_wire_forms
 
 _UNDECLARED_FIELDS_SETTINGS = ("ignore", "warn", "fail")  # the loosest first
-_DESCRIPTIVE_ATTRIBUTES = ("name", "domain", "channel", "runbook", "alerting")
+_DESCRIPTIVE_ATTRIBUTES = ("name", "domain", "channel", "runbook", "alerting", "engine")
 _BEFORE_ANY_DATE = date.min + policy_changes.REVIEW_GRACE_PERIOD
 
 
@@ -27,22 +34,26 @@ def compare_contracts(old: Contract, new: Contract, today: date = _BEFORE_ANY_DA
     Without `today`, no new deprecation counts as backdated.
     """
     pairing = Pairing(old, new)
+    plans = Plans.of(old, new)
     changes = list(_find_removed_and_added_tables(pairing))
     for old_table, new_table in pairing.tables.items():
         changes += _compare_fields(pairing, old_table.name, old_table.fields, new_table.fields, new_table.line, today)
         for change_type, message in _compare_table(pairing, old_table, new_table):
             changes.append(Change(change_type, message, old_table.name, line=new_table.line))
-        changes += _compare_table_rules(pairing, old_table, new_table)
+        changes += compare_quality(pairing, old_table, new_table)
         changes += _compare_foreign_keys(pairing, old_table, new_table)
     changes += compare_wire_forms(pairing)
-    changes += quality_and_slas.compare_slas(pairing)
-    changes += quality_and_slas.compare_window(pairing)
-    changes += quality_and_slas.compare_dead_letter_policy(old.dead_letter, new.dead_letter)
+    changes += compare_slas(pairing, plans)
+    changes += monitoring.compare_window(pairing)
+    changes += monitoring.compare_dead_letter_policy(old.dead_letter, new.dead_letter)
+    changes += compare_schedules(old.schedule, new.schedule)
+    changes += compare_servers(old, new)
     changes += policy_changes.compare_change_policy(old.change_policy, new.change_policy)
     changes += policy_changes.compare_status(old.status, new.status)
     changes += policy_changes.compare_consumers(pairing)
     changes += [Change(change_type, message) for change_type, message in _compare_metadata(old, new)]
-    return changes
+    changes += find_unrated_changes(pairing)
+    return changes + list(find_lapsed_rules(pairing, plans, reported=changes))
 
 
 def _find_removed_and_added_tables(pairing: Pairing) -> Iterator[Change]:
@@ -65,10 +76,8 @@ def _compare_fields(
         if not new_field:
             yield Change(change_types.FIELD_REMOVED, "the field was removed", object_name, old_field.path, parent_line)
             continue
-        rule_changes = quality_and_slas.compare_rules(old_field.quality, new_field.quality, old_field.classified)
         differences = [
             *fields.compare_field(old_field, new_field),
-            *(difference for _, difference in rule_changes),
             *policy_changes.compare_lifecycle(old_field.lifecycle, new_field.lifecycle, today, notice_period),
         ]
         for change_type, message in differences:
@@ -107,10 +116,9 @@ def _compare_table(pairing: Pairing, old: Table, new: Table) -> Iterator[Differe
         is_looser = strictness(new.undeclared_fields) < strictness(old.undeclared_fields)
         change_type = change_types.RULE_DOWNGRADED if is_looser else change_types.RULE_TIGHTENED
         yield change_type, f"undeclaredFields went from {old.undeclared_fields} to {new.undeclared_fields}"
-    if bool(old.drift) != bool(new.drift):
-        yield from fields.compare_drift_enabled(bool(old.drift), bool(new.drift))
-    elif (old.drift, old.runbook) != (new.drift, new.runbook):
-        yield change_types.DETAIL_CHANGED, "its drift settings or its runbook changed"
+    yield from monitoring.compare_drift(pairing, old, new)
+    if old.runbook != new.runbook:
+        yield change_types.DETAIL_CHANGED, "its runbook changed"
 
 
 def _compare_primary_key(pairing: Pairing, old: Table, new: Table) -> Iterator[Difference]:
@@ -136,34 +144,6 @@ def _primary_key_fields(table: Table) -> list[Field]:
 def _describe_key(key: Iterable[Field]) -> str:
     """Return the paths of a key's fields for a message."""
     return join_limited(field.path for field in key) or "none"
-
-
-def _compare_table_rules(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
-    """Yield the changes to an object's own quality rules.
-
-    A change to a rule that names a removed field is reported on that field, as part of its removal. A rule that only
-    follows a rename has not changed, but a rename excuses no other edit.
-    """
-    removed_fields = [field for field in old.fields if field not in pairing.fields]
-    new_names = _find_new_names(pairing, old)
-    old_rules = [
-        rule if rule in new.quality else quality_and_slas.rename_fields_in_rule(rule, new_names) for rule in old.quality
-    ]
-    for rule, (change_type, message) in quality_and_slas.compare_rules(old_rules, new.quality):
-        mentioned = (field.path for field in removed_fields if quality_and_slas.rule_mentions_field(rule, field))
-        yield Change(change_type, message, old.name, next(mentioned, None), new.line)
-
-
-def _find_new_names(pairing: Pairing, old: Table) -> dict[str, str]:
-    """Return the new name of each renamed top-level field and column of an object, by its old name."""
-    new_names = {}
-    for old_field in old.fields:
-        if new_field := pairing.fields.get(old_field):
-            if old_field.column != new_field.column:
-                new_names[old_field.column] = new_field.column
-            if old_field.name != new_field.name:
-                new_names[old_field.name] = new_field.name
-    return new_names
 
 
 def _compare_foreign_keys(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
@@ -194,24 +174,11 @@ def _index_foreign_keys(pairing: Pairing, table: Table, contract: Contract) -> d
 
 
 def _compare_metadata(old: Contract, new: Contract) -> Iterator[Difference]:
-    """Yield the changes to a contract's owner, purpose, servers and other details."""
+    """Yield the changes to a contract's owner, purpose and other details."""
     if old.owner and not new.owner:
         yield change_types.OWNER_REMOVED, "the contract no longer has an owner"
     elif (old.team, set(old.owners)) != (new.team, set(new.owners)):
         yield change_types.DETAIL_CHANGED, f"the owner is {quote_value(new.owner)}, or its members changed"
     yield from fields.compare_descriptions(old.purpose, new.purpose)
-    new_servers = {server.name: server for server in new.servers}
-    if moved := [quote_value(server.name) for server in old.servers if new_servers.get(server.name) != server]:
-        yield change_types.LOCATION_CHANGED, f"the server {join_limited(moved)} changed or was removed"
-    if details := _list_changed_details(old, new):
+    if details := [name for name in _DESCRIPTIVE_ATTRIBUTES if getattr(old, name) != getattr(new, name)]:
         yield change_types.DETAIL_CHANGED, f"its {join_limited(details)} changed"
-
-
-def _list_changed_details(old: Contract, new: Contract) -> list[str]:
-    """Return the names of the contract's changed details, which no consumer relies on."""
-    details = [name for name in _DESCRIPTIVE_ATTRIBUTES if getattr(old, name) != getattr(new, name)]
-    if set(old.schedule.crons) != set(new.schedule.crons) or old.schedule.timezone != new.schedule.timezone:
-        details.append("schedule")
-    if {server.name for server in new.servers} - {server.name for server in old.servers}:
-        details.append("servers")
-    return details

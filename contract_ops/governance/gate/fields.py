@@ -8,7 +8,9 @@ from typing import Any
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.contracts.rule_catalog import spec_of
+from contract_ops.contracts.tables import BOUND_OPTIONS
 from contract_ops.governance.gate import change_types
+from contract_ops.governance.gate.bounds import compare_bounds
 from contract_ops.governance.gate.change_types import ChangeType, Difference
 from contract_ops.governance.gate.types import compare_type
 
@@ -91,7 +93,7 @@ def _compare_unique(old: Field, new: Field) -> Iterator[Difference]:
 
 def _compare_constraints(old: Field, new: Field) -> Iterator[Difference]:
     """Yield a change for each constraint in `logicalTypeOptions` that differs, even one unknown to the gate."""
-    for option in sorted((old.options.keys() | new.options.keys()).difference(_MEANING_OPTIONS)):
+    for option in sorted((old.options.keys() | new.options.keys()).difference(_MEANING_OPTIONS, BOUND_OPTIONS)):
         before = _constraint_value(old, option)
         after = _constraint_value(new, option)
         if before != after:
@@ -224,6 +226,7 @@ _COMPARISONS: tuple[Callable[[Field, Field], Iterator[Difference]], ...] = (
     compare_type,
     _compare_required,
     _compare_unique,
+    compare_bounds,
     _compare_constraints,
     _compare_unit,
     _compare_timezone,

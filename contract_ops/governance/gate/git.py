@@ -50,6 +50,14 @@ def list_contract_blobs(commit: str, root: Path, path: Path) -> dict[Path, str]:
     return blob_ids
 
 
+def list_working_files() -> list[Path]:
+    """Return the working tree's files that may hold a contract, whether or not they are tracked yet."""
+    root = find_repository_root()
+    listing = _run_git("-C", str(root), "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    files = map(Path, listing.decode(errors="surrogateescape").split("\0")[:-1])
+    return [root / file for file in files if is_contract_file(file)]
+
+
 def read_blobs(blob_ids: Sequence[str]) -> Iterator[bytes]:
     """Yield the content of each blob, from one call to git."""
     output = _run_git("cat-file", "--batch", stdin="".join(f"{blob_id}\n" for blob_id in blob_ids).encode())

@@ -13,14 +13,20 @@ def admits_more(limit: Limit, other: Limit, rule_kind: str) -> bool:
 
     A count and a percentage can be compared only at zero, so between those any other bound may admit more.
     """
-    if limit.percent != other.percent:
-        if any(limit.bounds):
-            return True
-        return not any(other.bounds) and limit.is_met_by(1) and not other.is_met_by(1)
+    if limit.percent != other.percent and rule_kind != "sql":  # a query's unit is only a label
+        return _admits_more_in_other_unit(limit, other)
     values = _values_around_bounds(limit, other)
     if rule_kind != "sql":  # a query may return any number
         values = _possible_values(values, limit.percent)
     return any(limit.is_met_by(value) and not other.is_met_by(value) for value in values)
+
+
+def _admits_more_in_other_unit(limit: Limit, other: Limit) -> bool:
+    """Return whether a count may meet its limit where a percentage does not meet the other, or the reverse."""
+    passes_at_zero = limit.is_met_by(0) or limit.percent  # with no rows, a percentage is skipped
+    if any(limit.bounds) or (passes_at_zero and not other.is_met_by(0)):
+        return True
+    return limit.is_met_by(1) and (any(other.bounds) or not other.is_met_by(1))
 
 
 def _values_around_bounds(first: Limit, second: Limit) -> list[Fraction]:

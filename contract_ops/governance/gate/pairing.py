@@ -44,6 +44,18 @@ class Pairing:
         target = contract.resolve(reference)
         return self.fields.get(target.field, target.field) if target else reference
 
+    def find_new_names(self, table: Table) -> dict[str, str]:
+        """Return the new name of each renamed object, field and column, by its old name, both in lower case.
+
+        Where names clash, those of the fields of `table`, an old object, win.
+        """
+        renames = [(old.physical_name, new.physical_name) for old, new in self.tables.items()]
+        renames += [(old.name, new.name) for old, new in self.tables.items()]
+        own_fields = [field for field in table.fields if field in self.fields]
+        for old in (*self.fields, *own_fields):
+            renames += [(old.column, self.fields[old].column), (old.name, self.fields[old].name)]
+        return {old.lower(): new.lower() for old, new in renames}
+
     def _pair_fields(self, old: Sequence[Field], new: Sequence[Field]) -> None:
         """Record the pairs among two lists of sibling fields, and among their members."""
         pairs, removed, added = pair_by_keys(

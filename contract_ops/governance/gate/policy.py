@@ -114,6 +114,7 @@ class ContractChange:
     existing_approvals: Sequence[Approval] = ()  # those that its other major versions already had
     observed_consumers: Sequence[Consumer] = ()  # readers that are not registered
     has_version: bool = True  # a producer's own schema has none
+    broken_references: Sequence[Change] = ()  # the foreign keys of other contracts that the change breaks
 
     def evaluate(self) -> GateResult:
         """Compare the two versions, assess each change, and check the new version number."""
@@ -122,6 +123,7 @@ class ContractChange:
         else:
             changes = [Change(change_types.CONTRACT_REMOVED, "the contract was removed")]
         assessed = [self._assess(change) for change in changes]
+        assessed += [self._assess_broken_reference(change) for change in self.broken_references]
         assessed.sort(key=lambda change: (not change.blocks, not change.breaking, -change.bump))
         result = GateResult(self.old, self.new, assessed, report_only=self.old.change_policy.maturity == "ad-hoc")
         return replace(result, version_error=self._find_version_error(result.bump))
@@ -137,6 +139,17 @@ class ContractChange:
             return AssessedChange(change, breaking=False, bump=change.type.bump, consumers=affected, remedy=remedy)
         return self._assess_breaking(change, affected)
 
+    def _assess_broken_reference(self, change: Change) -> AssessedChange:
+        """Assess the breaking of another contract's foreign key, which only that contract's approval exempts."""
+        referrer = str(change.consumer)
+        assessed = AssessedChange(change, breaking=True, bump=change.type.bump, consumers=(referrer,))
+        if any(approval.consumer == referrer for approval in self._find_approvals(change)):
+            return replace(assessed, remedy=f"allowed: approved by {referrer}")
+        remedy = f"change or remove that foreign key in {referrer}"
+        if self.new:
+            remedy += f"; or get an entry in changePolicy.approvals from {referrer}"
+        return replace(assessed, missing_approvals=(referrer,), blocks=True, remedy=remedy)
+
     def _find_affected_consumers(self, change: Change) -> tuple[str, ...]:
         """Return the names of the registered and the observed consumers that use what changed."""
         consumers = [*self.old.consumers, *self.observed_consumers]
@@ -144,7 +157,12 @@ class ContractChange:
             names = [consumer.name for consumer in consumers if consumer.name == change.consumer]
         else:
             path = None if change.type.affects_whole_object else change.field
-            names = [consumer.name for consumer in consumers if consumer_uses(self.old, consumer, change.object, path)]
+            places = [(change.object, path), *change.other_places]
+            names = [
+                consumer.name
+                for consumer in consumers
+                if any(consumer_uses(self.old, consumer, *place) for place in places)
+            ]
         return tuple(dict.fromkeys(names))
 
     def _unprotected_stage(self, change: Change) -> str | None:
@@ -303,10 +321,13 @@ def _assess_compatible(change: Change, affected: tuple[str, ...]) -> AssessedCha
 
 
 def _approval_covers(approval: Approval, change: Change) -> bool:
-    """Return whether an approval names no field, the changed object, or the changed field or one that contains it."""
-    if approval.field is None or approval.field == change.object:
+    """Return whether an approval names no field, a changed object, or a changed field or one that contains it."""
+    if approval.field is None:
         return True
-    return is_within(change.field, approval.field.removeprefix(f"{change.object}."))
+    return any(
+        approval.field == object_name or is_within(path, approval.field.removeprefix(f"{object_name}."))
+        for object_name, path in ((change.object, change.field), *change.other_places)
+    )
 
 
 def bump_version(version: str, bump: Bump) -> str:

@@ -37,7 +37,19 @@ def _classify_type_change(old: Field, new: Field) -> ChangeType | None:
         return _classify_logical_change(old.type, new.type)
     if old.physical and new.physical and old.physical.inner and not (old.members and new.members):
         return _classify_inner_change(old, old.physical, new.physical)
-    return _classify_capacity_change(_capacity_of(old, other_version=new), _capacity_of(new, other_version=old))
+    capacities = _capacity_of(old, other_version=new), _capacity_of(new, other_version=old)
+    return _classify_capacity_change(*capacities) or _classify_storage_change(old, new)
+
+
+def _classify_storage_change(old: Field, new: Field) -> ChangeType | None:
+    """Classify a change to how the same values may be stored, as when a date goes from `varchar` to `date`."""
+    if new.accepts_dates and not old.accepts_dates:
+        return change_types.TYPE_WIDENED
+    if not (old.physical and old.physical.kinds and new.physical and new.physical.kinds):
+        return None
+    if set(old.physical.kinds).isdisjoint(new.physical.kinds):
+        return change_types.TYPE_CHANGED
+    return _classify_size_change((old.physical.size or math.inf,), (new.physical.size or math.inf,))
 
 
 def _classify_logical_change(old: str | None, new: str | None) -> ChangeType:
@@ -155,5 +167,5 @@ def _describe_type(field: Field) -> str:
     """Return a field's type for a message, such as `integer (i16)`."""
     width = field.options.get("format") if field.type in NUMERIC_TYPES else None
     detail = field.physical.spelling if field.physical else width
-    logical_type = field.type or "any"
+    logical_type = "date or timestamp" if field.accepts_dates else field.type or "any"
     return f"{logical_type} ({detail})" if detail else logical_type

@@ -5,7 +5,8 @@ Several major versions of one contract may be in service at once, so contracts a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -17,7 +18,8 @@ from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.loader import DEFAULT_FOLDERS, is_contract_file, load_all
 from contract_ops.contracts.model import Consumer, Contract
-from contract_ops.governance.gate import git
+from contract_ops.governance.gate import git, references
+from contract_ops.governance.gate.change_types import Change
 from contract_ops.governance.gate.policy import ContractChange, GateResult, evaluate_new_contract
 from contract_ops.governance.gate.policy_changes import INACTIVE_STATUSES
 
@@ -53,7 +55,7 @@ def load_from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list
     root = git.find_repository_root()
     paths = list(dict.fromkeys(given or _find_default_folders(commit, root)))
     blob_ids = _list_blobs_under(paths, ref, commit, root)
-    old = _load_blobs(ref, blob_ids)
+    old = _load_blobs(ref, root, blob_ids)
     new = load_from_files([path for path in paths if path.exists()])
 
     # A contract that looks new may only have been moved here, from a file that is gone.
@@ -88,10 +90,10 @@ def _load_deleted_contracts(ref: str, commit: str, root: Path, already_loaded: d
     for file, blob_id in git.list_contract_blobs(commit, root, root).items():
         if file not in already_loaded and not (root / file).exists():
             with suppress(ContractError):  # most YAML is no contract
-                yield from _load_blobs(ref, {file: blob_id})
+                yield from _load_blobs(ref, root, {file: blob_id})
 
 
-def _load_blobs(ref: str, blob_ids: dict[Path, str]) -> list[Contract]:
+def _load_blobs(ref: str, root: Path, blob_ids: dict[Path, str]) -> list[Contract]:
     """Load contracts from git blobs, by way of a temporary folder. Errors name their file as `REF:PATH`."""
     with tempdirs.temporary_folder() as folder:
         for file, content in zip(blob_ids, git.read_blobs(list(blob_ids.values())), strict=True):
@@ -103,7 +105,8 @@ def _load_blobs(ref: str, blob_ids: dict[Path, str]) -> list[Contract]:
             raise ContractError(
                 replace(problem, file=problem.file.replace(f"{folder}/", f"{ref}:")) for problem in error.problems
             ) from None
-        return [replace(contract, path=contract.path.relative_to(folder)) for contract in contracts]
+        root_from_here = Path(os.path.relpath(root))  # so that these paths compare with those of the working tree
+        return [replace(contract, path=root_from_here / contract.path.relative_to(folder)) for contract in contracts]
 
 
 def evaluate_all(
@@ -112,15 +115,20 @@ def evaluate_all(
     today: date,
     compatibility: str | None,
     find_observed: ObservedConsumerLookup,
+    neighbours: Iterable[Path] = (),
 ) -> list[GateResult]:
-    """Return the gate's result for each major version of each old or new contract, in the order of their ids."""
+    """Return the gate's result for each major version of each old or new contract, in the order of their ids.
+
+    `neighbours` are other files, which may hold contracts whose foreign keys refer to these.
+    """
     if not old and not new:
         raise ContractOpsError("neither side holds a contract; a contract's file name ends in .yaml or .yml")
+    broken = references.find_broken_references(old, new, references.load_referrers(neighbours, [*old, *new]))
     results: list[GateResult] = []
     for contract_id in sorted({contract.id for contract in (*old, *new)}):
         old_by_major = {contract.major: contract for contract in old if contract.id == contract_id}
         new_by_major = {contract.major: contract for contract in new if contract.id == contract_id}
-        results += _evaluate_major_versions(old_by_major, new_by_major, today, compatibility, find_observed)
+        results += _evaluate_major_versions(old_by_major, new_by_major, today, compatibility, find_observed, broken)
     return results
 
 
@@ -130,6 +138,7 @@ def _evaluate_major_versions(
     today: date,
     compatibility: str | None,
     find_observed: ObservedConsumerLookup,
+    broken_references: Mapping[Contract, Sequence[Change]],
 ) -> Iterator[GateResult]:
     """Yield a result for each old major version of one contract, and then for each that was added beside them."""
     approvals = [approval for contract in old.values() for approval in contract.change_policy.approvals]
@@ -138,7 +147,9 @@ def _evaluate_major_versions(
     replacements, added_majors = _match_major_versions(old, new)
     for major, replacement in replacements.items():
         observed = find_observed(old[major])
-        yield propose(old[major], replacement, successor=latest, observed_consumers=observed).evaluate()
+        broken = broken_references.get(old[major], ())
+        change = propose(old[major], replacement, successor=latest, observed_consumers=observed)
+        yield replace(change, broken_references=broken).evaluate()
     for major in added_majors:
         previous = max((old_major for old_major in old if old_major < major), default=None)
         if previous is None:

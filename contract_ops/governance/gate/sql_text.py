@@ -1,0 +1,134 @@
+"""Read the SQL of a condition or a query as tokens, to compare it and to see what it names. Nothing is run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from contract_ops.contracts.model import FieldPath, Table, iter_field_paths
+from contract_ops.contracts.variables import SQL_PLACEHOLDER
+
+SQL_ARGUMENTS = {"condition": "expression", "sql": "query"}  # by the kind of rule
+
+_TOKEN = re.compile(
+    r"""(?P<space>\s+|--[^\r\n]*)
+    |(?P<comment>/\*)
+    |(?P<literal>[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|(?P<tag>\$\w*\$).*?(?P=tag)|\$\{[^}]*\})
+    |"(?P<quoted>(?:[^"]|"")*)"
+    |(?P<word>\w+)
+    |(?P<symbol>->>?|(?:[<>=!~*%^&|@:]|/(?!\*))+|.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+_NAME_KINDS = ("word", "quoted")
+_BEFORE_A_TYPE_OR_ALIAS = ("as", "::")
+_BEFORE_ALL_COLUMNS = ("select", "distinct", ",", ".")  # where `*` is neither a product nor the one of count(*)
+_COMPARES_ROWS = ("distinct", "union", "except", "intersect", "all")
+
+
+class Token(NamedTuple):
+    """A word, a quoted name, a literal or a symbol. Words and names are in lower case, as DuckDB ignores theirs."""
+
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class SqlText:
+    """Some SQL without its layout, its comments and the case of its words. Equal ones mean the same."""
+
+    tokens: tuple[Token, ...]
+
+    @classmethod
+    def parse(cls, sql: str, table: Table, field_path: FieldPath) -> SqlText:
+        """Read the SQL of a rule on an object or a field, which `{object}` and `{property}` stand for."""
+
+        def fill(placeholder: re.Match[str]) -> str:
+            names = [table.name] if placeholder["table"] else [field.name for field in field_path]
+            return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+        tokens = tuple(_tokenize(SQL_PLACEHOLDER.sub(fill, sql)))
+        return cls(tokens[:-1] if tokens[-1:] == (Token("symbol", ";"),) else tokens)
+
+    @property
+    def names(self) -> set[str]:
+        """The words that may be names of objects or fields."""
+        return {token.text for index, token in enumerate(self.tokens) if self._may_be_name(index)}
+
+    @property
+    def depends_on_all_columns(self) -> bool:
+        """Whether another column could change the result, as it can with `DISTINCT *` or `COLUMNS(...)`."""
+        neighbours = {(self._text_at(index - 1), token.text) for index, token in enumerate(self.tokens)}
+        selects_all = any((before, "*") in neighbours for before in _BEFORE_ALL_COLUMNS)
+        compares_rows = any(token.text in _COMPARES_ROWS for token in self.tokens)
+        return (selects_all and compares_rows) or ("columns", "(") in neighbours
+
+    def names_table(self, table: Table) -> bool:
+        """Return whether the SQL holds either of an object's names."""
+        return bool({table.name.lower(), table.physical_name.lower()} & self.names)
+
+    def find_fields(self, table: Table) -> list[FieldPath]:
+        """Return the fields of an object that the SQL names. For `address.zip`, that is the member alone."""
+        names = self.names
+        named = [
+            field_path
+            for field_path in iter_field_paths(table.fields)
+            if all(field.name.lower() in names or field.column.lower() in names for field in field_path)
+        ]
+        parents = {field_path[:-1] for field_path in named}
+        return [field_path for field_path in named if field_path not in parents]
+
+    def rename(self, new_names: Mapping[str, str]) -> SqlText:
+        """Return the SQL with other names. Both the old and the new ones are given in lower case."""
+        return SqlText(
+            tuple(
+                Token(token.kind, new_names.get(token.text, token.text)) if self._may_be_name(index) else token
+                for index, token in enumerate(self.tokens)
+            )
+        )
+
+    def _may_be_name(self, index: int) -> bool:
+        """Return whether a token is a word or a quoted name, and not a function, a type or a new alias."""
+        is_called = self._text_at(index + 1) == "("
+        is_type_or_alias = self._text_at(index - 1) in _BEFORE_A_TYPE_OR_ALIAS
+        return self.tokens[index].kind in _NAME_KINDS and not is_called and not is_type_or_alias
+
+    def _text_at(self, index: int) -> str:
+        """Return a token's text, or nothing beyond either end."""
+        return self.tokens[index].text if 0 <= index < len(self.tokens) else ""
+
+
+def find_sql(kind: str, arguments: Mapping[str, Any], table: Table, field_path: FieldPath) -> SqlText | None:
+    """Return the SQL among a quality rule's arguments, or None for a rule of a kind that has none."""
+    sql = arguments.get(SQL_ARGUMENTS.get(kind, ""))
+    return None if sql is None else SqlText.parse(sql, table, field_path)
+
+
+def _tokenize(sql: str) -> Iterator[Token]:
+    """Yield the tokens of some SQL in DuckDB's dialect, without white space and comments."""
+    position = 0
+    while match := _TOKEN.match(sql, position):
+        position = match.end()
+        kind = str(match.lastgroup)
+        if kind == "comment":
+            end = _find_comment_end(sql, position)
+            if end is None:
+                yield Token("symbol", match[0])  # DuckDB refuses this SQL, so it must not equal any that is valid
+                return
+            position = end
+        elif kind in _NAME_KINDS:
+            yield Token(kind, match[kind].replace('""', '"').lower())
+        elif kind != "space":
+            yield Token(kind, match[0])
+
+
+def _find_comment_end(sql: str, start: int) -> int | None:
+    """Return the position after the block comment whose text begins at `start`, or None. Such comments nest."""
+    depth = 1
+    for edge in _COMMENT_EDGE.finditer(sql, start):
+        depth += 1 if edge[0] == "/*" else -1
+        if not depth:
+            return edge.end()
+    return None
