@@ -60,7 +60,8 @@ def _to_ruamel(value: Any) -> Any:
 def _to_ruamel_mapping(entries: dict[Any, Any]) -> CommentedMap:
     """Convert a mapping, attaching the comment of each `CommentedValue` to its key."""
     mapping = CommentedMap()
-    for key, item in entries.items():
+    for plain_key, item in entries.items():
+        key = _to_ruamel(plain_key)
         if isinstance(item, CommentedValue):
             mapping[key] = _to_ruamel(item.value)
             mapping.yaml_add_eol_comment(_to_one_line(item.comment), key, column=0)

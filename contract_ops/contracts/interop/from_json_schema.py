@@ -28,7 +28,7 @@ _STRUCTURAL_KEYWORDS = frozenset(
 )
 _CARRIED_FOR_ANY_TYPE = _STRUCTURAL_KEYWORDS | {"type", "nullable", "description", "deprecated"}
 _CLOSING_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
-_ANYTHING = ({}, True)  # the subschemas that admit every value
+_ANYTHING: tuple[Any, ...] = ({}, True)  # the subschemas that admit every value
 
 
 def read_json_schema(schema: Schema, text: str, default_name: str) -> None:
@@ -116,6 +116,8 @@ class _JsonSchemaReader:
             return self._read_single_type(flat, json_types.pop(), location, depth)
         if json_types:
             self.schema.add_note(location, "has several types, and is declared as text")
+        elif "type" in flat.keywords:
+            self.schema.add_note(location, "can only be null, and is declared as text")
         return SchemaNode()
 
     def _read_single_type(self, flat: FlatSchema, json_type: str, location: str, depth: int) -> SchemaNode:

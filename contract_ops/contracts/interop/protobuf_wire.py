@@ -18,7 +18,7 @@ _MAX_ENUM_NUMBER = 2**31 - 1
 
 def read_options(elements: Iterable[Any]) -> Options:
     """Return the options among some elements by name. `features = {a: B}` is read as `features.a = B`."""
-    options = {}
+    options: Options = {}
     for option in elements:
         if not isinstance(option, ast.Option):
             continue

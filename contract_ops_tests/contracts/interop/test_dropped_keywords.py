@@ -56,6 +56,10 @@ def test_a_tuple_keeps_the_type_that_all_its_items_have(tuple_keywords, item_typ
     assert [item.type for item in array.members] == item_types
 
 
+def test_a_type_that_is_only_null_is_reported():
+    assert read_property({"type": "null"}).notes == ["t.a: can only be null, and is declared as text"]
+
+
 def test_avro_attributes():
     state = {"type": "enum", "name": "S", "symbols": ["x"], "default": "x", "doc": "d"}
     fields = [

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import yaml
 
 from contract_ops.contracts.interop.export import export_schema
 from contract_ops.contracts.interop.merge import overlay_schema
@@ -155,6 +156,12 @@ def test_records_may_be_added_freely_but_not_removed():
     recorded = imported("t.proto", PROTO3 % "sint32 a = 1;")
     assert broken(without_records(recorded), recorded) == SAFE
     assert broken(recorded, without_records(recorded)) == PROTECTION
+
+
+def test_an_enum_value_stays_a_name_for_readers_of_yaml_1_1():
+    schema = read_schema(text("t.proto", PROTO3 % "E a = 1; enum E { NO = 0; ON = 1; }"))
+    (field,) = yaml.safe_load(to_yaml(to_odcs(schema)))["schema"][0]["properties"]
+    assert field["customProperties"][0]["value"]["numbers"] == {"NO": 0, "ON": 1}
 
 
 def test_an_export_keeps_the_records():
