@@ -102,7 +102,7 @@ def load_all(paths: Iterable[str | os.PathLike[str]]) -> LoadedContracts:
     errors = []
     for path in find_contract_files(paths):
         try:
-            contract = load(path)
+            contract = _load_or_blame_file(path)
         except ContractError as error:
             errors.append(error)
             continue
@@ -111,6 +111,17 @@ def load_all(paths: Iterable[str | os.PathLike[str]]) -> LoadedContracts:
             message = f"has the same id and major version as {first.path}; change one, or they would share a history"
             errors.append(ContractError([ContractProblem(str(path), None, message)]))
     return LoadedContracts(tuple(contracts.values()), tuple(errors))
+
+
+def _load_or_blame_file(path: Path) -> Contract:
+    """Load a contract, and raise even an unforeseen exception as a ContractError that names its file."""
+    try:
+        return load(path)
+    except ContractError:
+        raise
+    except Exception as error:
+        message = f"cannot be loaded ({type(error).__name__}); this is a bug in contract-ops, so please report it"
+        raise ContractError([ContractProblem(str(path), None, message)]) from error
 
 
 def find_contract_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:

@@ -7,7 +7,7 @@ own incident up to date.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -23,13 +23,13 @@ from contract_ops.alerts.slack.client import DeliveryError, SlackClient
 from contract_ops.common.clock import Clock
 from contract_ops.common.formatting import format_duration, format_time, pluralize, truncate
 from contract_ops.common.settings import Settings
-from contract_ops.contracts.model import Contract
+from contract_ops.contracts.model import Contract, Schedule
 from contract_ops.model.incidents import MONITOR_HISTORY_KEY, AlertRouting, Failure, Incident
 from contract_ops.model.results import HistoryKey
 from contract_ops.monitor.contract_files import ContractFiles, review_contract_files
 from contract_ops.monitor.reactions import acknowledge_from_reactions
 from contract_ops.reporting.dagster_names import HEALTH_ASSET, check_url
-from contract_ops.rules.calendars import ticks_before
+from contract_ops.rules import calendars
 from contract_ops.store import incidents, notices, outbox, reports
 from contract_ops.store.database import Store, Transaction
 from contract_ops.store.lookup import history_key_for
@@ -58,12 +58,16 @@ HEALTH_CHECKS = {
 
 @dataclass(frozen=True)
 class Watchdog:
-    """Looks after the incidents and alerts of a set of contracts between their runs."""
+    """Looks after the incidents and alerts of a set of contracts between their runs.
+
+    Schedulers differ on clock changes and on some cron expressions, so each passes its own `ticks_before`.
+    """
 
     files: ContractFiles
     store: Store
     settings: Settings
     clock: Clock
+    ticks_before: Callable[[Schedule, datetime], Iterator[datetime]] = calendars.ticks_before
 
     @property
     def contracts(self) -> list[Contract]:
@@ -137,7 +141,7 @@ class Watchdog:
         failures = []
         for contract in self.contracts:
             recorded_at = recorded_times.get(history_key_for(contract, self.settings))
-            due_at = next(ticks_before(contract.schedule, now - GRACE_PERIOD), None)
+            due_at = next(self.ticks_before(contract.schedule, now - GRACE_PERIOD), None)
             if due_at and due_at > max(recorded_at or watching_since, watching_since):
                 when = f"last evaluated {format_duration(now - recorded_at)} ago" if recorded_at else "never evaluated"
                 message = f"it was due at {format_time(due_at)}, and was {when}"

@@ -25,15 +25,18 @@ from contract_ops.rules.rule import Rule
 
 _EMAIL_ADDRESS = re.compile(r"[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,}", re.ASCII)
 _MAX_SHOWN_PROBLEMS = 20  # of a contract that does not load; the run's failure has them all
+# The ops and jobs that are about all contracts. Dagster lets no contract's op share a name with one.
+_MONITORS_OWN_NAME = re.compile("contract_(health|audit|(acknowledge|mute|accept|resolve)(_op)?)")
 
 
 def definition_name(asset_name: str, role: str) -> str:
     """Return the name of an asset's op, job or schedule, which starts with its `role`.
 
-    These names take no hyphen, so a name with an underscore gains a checksum that keeps `a-b` and `a_b` apart.
+    These names take no hyphen, so a name with an underscore gains a checksum that keeps `a-b` and `a_b` apart. So
+    does a name that the monitor uses itself.
     """
     name = f"{role}_{asset_name.replace('-', '_')}"
-    return f"{name}_{_short_checksum(asset_name)}" if "_" in asset_name else name
+    return f"{name}_{_short_checksum(asset_name)}" if "_" in asset_name or _MONITORS_OWN_NAME.fullmatch(name) else name
 
 
 def build_contract_asset(
@@ -87,10 +90,15 @@ def build_contract_asset(
     return evaluate
 
 
-def build_broken_asset(error: ContractError) -> dg.AssetsDefinition:
-    """Build the asset that stands for a contract file which does not load. Its one check and its run always fail."""
-    stem = Path(error.file).name.split(".")[0]
-    name = f"broken_{to_identifier(stem)}_{_short_checksum(error.file)}"
+def build_broken_asset(error: ContractError, attempt: int) -> dg.AssetsDefinition:
+    """Build the asset that stands for a contract file which does not load. Its one check and its run always fail.
+
+    From the second `attempt` to find a name that is free, the name ends in that number.
+    """
+    file = error.file.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+    name = f"broken_{to_identifier(Path(file).name.split('.')[0])}_{_short_checksum(file)}"
+    if attempt > 1:
+        name += f"_{attempt}"
     problems = "\n".join(f"- {escape_markdown(str(problem))}" for problem in error.problems[:_MAX_SHOWN_PROBLEMS])
 
     @dg.asset(

@@ -1,10 +1,11 @@
 """The private parts of Dagster that this package relies on.
 
 They may change in any minor release, so `pyproject.toml` caps Dagster's version. Check this module before raising the
-cap. No other module imports from `dagster._core`.
+cap. No other module imports from `dagster._core` or `dagster._utils`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import dagster as dg
@@ -12,6 +13,9 @@ from dagster._core.definitions.definitions_load_context import DefinitionsLoadCo
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
+from dagster._utils.schedules import schedule_execution_time_iterator
+
+from contract_ops.contracts.model import Schedule
 
 AssetJob = UnresolvedAssetJobDefinition  # what `dagster.define_asset_job` returns
 FAILURE_MESSAGE_PREFIX = "dagster._core.definitions.events.Failure: "  # of a `dagster.Failure` in a run's log
@@ -21,6 +25,12 @@ DEFAULT_REPOSITORY_NAME = "__repository__"  # of the repository that Dagster mak
 def is_loading_for_run() -> bool:
     """Return whether Dagster is loading the code location again, in order to execute one run."""
     return DefinitionsLoadContext.get().load_type is DefinitionsLoadType.RECONSTRUCTION
+
+
+def ticks_before(schedule: Schedule, time: datetime) -> Iterator[datetime]:
+    """Yield the times up to `time` at which Dagster's scheduler runs a schedule, latest first, in UTC."""
+    ticks = schedule_execution_time_iterator(time.timestamp(), schedule.crons, schedule.timezone, ascending=False)
+    return (tick.astimezone(UTC) for tick in ticks)
 
 
 def delete_check_results(instance: dg.DagsterInstance, run_ids: Sequence[str]) -> None:

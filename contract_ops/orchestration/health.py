@@ -13,6 +13,7 @@ from contract_ops.model.incidents import MONITOR_HISTORY_KEY, Failure
 from contract_ops.model.results import HistoryKey
 from contract_ops.model.status import ContractStatus, ContractSummary
 from contract_ops.monitor.watchdog import HEALTH_CHECKS
+from contract_ops.orchestration.sensors import SENSOR_LOCK_WAIT_SECONDS
 from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
 from contract_ops.reporting.escaping import escape_markdown
 from contract_ops.reporting.markdown import render_board
@@ -65,7 +66,7 @@ class HealthBoard:
 
     def _read_store(self) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
         """Return every stored status, and the present failures in the monitor's own incident."""
-        with Store(self.settings.store).reading() as db:
+        with Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS).reading() as db:
             stored = {contract.history_key: contract for contract in status.load_all(db, datetime.now(UTC))}
             incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
         failures = [failure for failure in incident.causes if failure.failing] if incident else []

@@ -13,7 +13,8 @@ from pathlib import Path
 import dagster as dg
 
 from contract_ops.contracts.loader import find_contract_files, load_all
-from contract_ops.orchestration.builder import CHECK_JOB_ROLE, build_definitions
+from contract_ops.orchestration.builder import build_definitions
+from contract_ops.orchestration.checked_assets import CHECK_JOB_ROLE
 from contract_ops.orchestration.dagster_internals import DEFAULT_REPOSITORY_NAME, is_loading_for_run
 from contract_ops.orchestration.lineage import referenced_files
 from contract_ops.reporting.dagster_names import to_identifier

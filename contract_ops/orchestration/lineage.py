@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
@@ -48,8 +49,9 @@ def referenced_files(contract: Contract) -> Iterator[Path]:
     targets = (target for table in contract.tables for key in table.foreign_keys for target in key.targets)
     for target in targets:
         file = target.rpartition("#")[0].removeprefix("file://")
-        if file and "\0" not in file:
-            yield (contract.path.parent / file).resolve()
+        if file:
+            with suppress(OSError, ValueError, RuntimeError):  # no file can have that path, as the key's rule will say
+                yield (contract.path.parent / file).resolve()
 
 
 def _consumer_spec(

@@ -13,10 +13,12 @@ from contract_ops.common.errors import StoreError
 from contract_ops.common.settings import Settings
 from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.monitor.watchdog import GRACE_PERIOD, Watchdog
-from contract_ops.orchestration.dagster_internals import FAILURE_MESSAGE_PREFIX
+from contract_ops.orchestration.dagster_internals import FAILURE_MESSAGE_PREFIX, ticks_before
 from contract_ops.store.database import Store
 
 SENSOR_INTERVAL_SECONDS = 30
+# Dagster kills a sensor's tick after 60 s, and one that finds the store busy needs time to say so.
+SENSOR_LOCK_WAIT_SECONDS = 35
 
 _FINISHED_STATUSES = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
 _MAX_ERROR_CHARS = 500  # of a failed run's error, which goes into the cursor and into an alert
@@ -48,7 +50,8 @@ def build_alerts_sensor(
         clock = Clock()
         cursor: _Cursor = json.loads(context.cursor or "{}")
         watched = replace(files, earlier_files=frozenset(cursor.get("files", ())))
-        watchdog = Watchdog(watched, Store(settings.store), settings, clock)
+        store = Store(settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS)
+        watchdog = Watchdog(watched, store, settings, clock, ticks_before)
         _refresh_cursor(cursor, sorted(subjects_by_job), clock.now())
         _read_finished_runs(context.instance, cursor, subjects_by_job)
         errors_by_subject = {subjects_by_job[job]: error for job, error in cursor["failed"].items()}

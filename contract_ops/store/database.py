@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from contract_ops.common.errors import StoreError
+from contract_ops.store.backends import base
 from contract_ops.store.backends.base import Backend, LockCheck
 from contract_ops.store.backends.duckdb import IN_MEMORY, FileBackend, InMemoryBackend
 from contract_ops.store.transaction import Transaction
@@ -22,11 +24,12 @@ class Store:
     """The history database at a location: a DuckDB file's path, a PostgreSQL URL, or ":memory:".
 
     It holds the database only for the length of a transaction. Other processes may be waiting for it, so never scan
-    data or call Slack inside one. Failures of the database are raised as `StoreError`.
+    data or call Slack inside one. Failures of the database are raised as `StoreError`. `max_wait_seconds` shortens
+    the wait for another process's transaction.
     """
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        self._backend = _create_backend(os.fspath(location))
+    def __init__(self, location: str | os.PathLike[str], *, max_wait_seconds: float = math.inf) -> None:
+        self._backend = _create_backend(os.fspath(location), min(max_wait_seconds, base.LOCK_TIMEOUT_SECONDS))
         self.location = self._backend.location  # never with a password
 
     @property
@@ -54,12 +57,14 @@ class Store:
         return self._backend.sender_lock(timeout_seconds)
 
 
-def _create_backend(location: str) -> Backend:
+def _create_backend(location: str, lock_timeout_seconds: float) -> Backend:
     """Return the backend for a location. Raise `StoreError` if it looks like a mistyped database address."""
     if location.startswith(("postgresql://", "postgres://")):
         from contract_ops.store.backends.postgres import PostgresBackend
 
-        return PostgresBackend(location)
+        return PostgresBackend(location, lock_timeout_seconds)
     if _LOOKS_LIKE_DATABASE_ADDRESS.search(location):
         raise StoreError("the store must be the path of a DuckDB file, or a URL that begins postgresql://")
-    return InMemoryBackend() if location == IN_MEMORY else FileBackend(location, Path(location).expanduser().resolve())
+    if location == IN_MEMORY:
+        return InMemoryBackend()
+    return FileBackend(location, Path(location).expanduser().resolve(), lock_timeout_seconds)

@@ -56,6 +56,6 @@ def migrate(db: Transaction, version: int) -> None:
     db.query(f"UPDATE {FORMAT_TABLE} SET version = {migrations.FORMAT_VERSION}")
 
 
-def busy_error(location: str) -> StoreError:
+def busy_error(location: str, seconds: float) -> StoreError:
     """Return the error to raise when the wait for a store's lock times out."""
-    return StoreError(f"{location} has been busy for {LOCK_TIMEOUT_SECONDS} s; stop the run that holds it")
+    return StoreError(f"{location} has been busy for {seconds:g} s; stop the run that holds it")

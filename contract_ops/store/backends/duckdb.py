@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 
 from contract_ops.common import sql
 from contract_ops.common.atomic_files import is_disk_full
@@ -100,9 +100,10 @@ class InMemoryBackend:
 class FileBackend:
     """A store in a DuckDB file, which is opened for each transaction under a lock file beside it."""
 
-    def __init__(self, location: str, path: Path) -> None:
+    def __init__(self, location: str, path: Path, lock_timeout_seconds: float) -> None:
         self.location = location
         self._path = path
+        self._lock_timeout_seconds = lock_timeout_seconds
         self._empty_store = InMemoryBackend()  # is read in place of a file that does not exist
         self._is_prepared = False
 
@@ -120,7 +121,7 @@ class FileBackend:
                 return
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # DuckDB reads the file's header before it takes its own lock, so without ours a commit can be lost.
-            with FileLock(f"{self._path}.lock", timeout=base.LOCK_TIMEOUT_SECONDS):
+            with self._lock():
                 self._prepare()
                 with closing(self._connect(read_only=not write)) as connection, _begin_transaction(connection) as db:
                     self._check_not_migrated_since(db)
@@ -130,6 +131,13 @@ class FileBackend:
     def sender_lock(self, timeout_seconds: float) -> Iterator[LockCheck]:
         """Wait for the lock file on sending alerts, and give a function that says whether it is held."""
         yield from _hold_lock(FileLock(f"{self._path}.sending"), timeout_seconds)
+
+    def _lock(self) -> AcquireReturnProxy:
+        """Wait for the lock file of transactions, which is released at the end of a `with` block."""
+        try:
+            return FileLock(f"{self._path}.lock").acquire(self._lock_timeout_seconds)
+        except Timeout:
+            raise base.busy_error(self.location, self._lock_timeout_seconds) from None
 
     def _prepare(self) -> None:
         """Create the file if it does not exist. Otherwise check its format and migrate it, the first time."""
@@ -191,11 +199,9 @@ def _hold_lock(lock: BaseFileLock | threading.Lock, timeout_seconds: float) -> I
 
 @contextmanager
 def _translate_errors(location: str) -> Iterator[None]:
-    """Raise the block's lock timeouts, file errors and DuckDB errors as `StoreError`."""
+    """Raise the block's file errors and DuckDB errors as `StoreError`."""
     try:
         yield
-    except Timeout:
-        raise base.busy_error(location) from None
     except (OSError, duckdb.Error) as error:
         raise StoreError(f"{location} {_explain_error(error)}") from error
 

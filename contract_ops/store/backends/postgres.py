@@ -134,7 +134,8 @@ class PostgresBackend:
     Each transaction has a connection of its own, so none is idle during a scan or stale after a restart.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, lock_timeout_seconds: float) -> None:
+        self._lock_timeout_seconds = lock_timeout_seconds
         url_options = _parse_url(url)
         self.location = _format_location(url_options)
         defaults = {
@@ -201,7 +202,8 @@ class PostgresBackend:
         """
         # A writer must see what was committed while it waited for the lock, so it takes no snapshot.
         level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
-        lock = _lock_statements(_WRITE_LOCK, base.LOCK_TIMEOUT_SECONDS) if write else ""
+        seconds = self._lock_timeout_seconds
+        lock = _lock_statements(_WRITE_LOCK, seconds) if write else _limit_lock_waits(seconds)  # as behind a migration
         with self._open_connection() as connection:
             connection.execute(f"BEGIN ISOLATION LEVEL {level}; {_LOCAL_SETTINGS}; {lock}")
             yield connection
@@ -213,7 +215,7 @@ class PostgresBackend:
             try:
                 yield connection
             except errors.LockNotAvailable:
-                raise base.busy_error(self.location) from None
+                raise base.busy_error(self.location, self._lock_timeout_seconds) from None
             except psycopg.Error as error:
                 raise self._explain_error(error, is_connection_lost=connection.broken) from None
 
@@ -278,9 +280,14 @@ class PostgresBackend:
 
 def _lock_statements(key: int, timeout_seconds: float) -> str:
     """Return the SQL that takes one of our advisory locks until the transaction ends, or fails after a timeout."""
-    return f"""SET LOCAL lock_timeout = {max(round(timeout_seconds * 1000), 1)};
+    return f"""{_limit_lock_waits(timeout_seconds)};
                SET LOCAL idle_in_transaction_session_timeout = {round(IDLE_LOCK_TIMEOUT_SECONDS * 1000)};
                SELECT pg_advisory_xact_lock({_LOCK_NAMESPACE}, {key})"""
+
+
+def _limit_lock_waits(timeout_seconds: float) -> str:
+    """Return the SQL that makes a transaction fail once it has waited this long for any lock."""
+    return f"SET LOCAL lock_timeout = {max(round(timeout_seconds * 1000), 1)}"
 
 
 def _parse_url(url: str) -> dict[str, Any]:
