@@ -5,7 +5,9 @@ This module reads the top level of the document. `tables`, `quality` and `slas` 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 
@@ -35,8 +37,11 @@ from contract_ops.contracts.model import (
 )
 from contract_ops.contracts.quality import read_runbook
 from contract_ops.contracts.slas import read_slas
+from contract_ops.contracts.standard import is_odcs_3_0
 from contract_ops.contracts.tables import TableReader
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings
+
+_SLACK_URL = re.compile(r"https://([\w-]+\.)*slack\.com(/|$)")
 
 
 def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> Contract:
@@ -76,8 +81,8 @@ def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> 
 
 def _read_tables(document: YamlMap, collector: ErrorCollector) -> tuple[Table, ...]:
     """Read the objects of `schema`, whose names must differ."""
-    api_version = document["apiVersion"]
-    tables = tuple(TableReader(node, api_version, collector).read() for node in iter_mappings(document, "schema"))
+    is_old = is_odcs_3_0(document)
+    tables = tuple(TableReader(node, is_old, collector).read() for node in iter_mappings(document, "schema"))
     collector.require_unique("object", [(table.name, table.line) for table in tables])
     return tables
 
@@ -85,25 +90,37 @@ def _read_tables(document: YamlMap, collector: ErrorCollector) -> tuple[Table, .
 def _read_owners(team: YamlMap | list[YamlMap]) -> tuple[str, ...]:
     """Return the usernames of the team's present members who have an owner's role, or of all of them if none has.
 
-    In ODCS 3.0 the team is only the list of its members.
+    In ODCS 3.0 the team is only the list of its members, who may have a name and no username, or neither.
     """
     members = team.get("members", []) if isinstance(team, YamlMap) else team
-    present = [member for member in members if "dateOut" not in member]
+    present = [member for member in members if "dateOut" not in member and member.keys() & {"username", "name"}]
     owners = [member for member in present if "owner" in member.get("role", "").lower()]
-    return tuple(member["username"] for member in owners or present)
+    return tuple(member.get("username") or member.get("name", "") for member in owners or present)
 
 
 def _read_slack_channel(document: YamlMap) -> str | None:
-    """Return the first Slack channel under `support` that is for notifications, else the first of any scope."""
-    entries = [entry for entry in iter_mappings(document, "support") if entry.get("tool", "").lower() == "slack"]
-    entries.sort(key=lambda entry: entry.get("scope") != "notifications")
+    """Return the first Slack channel under `support` that is for notifications, else the first of any scope.
+
+    An entry that names its `tool` goes before one that only looks like Slack's.
+    """
+    entries = [entry for entry in iter_mappings(document, "support") if _is_slack_channel(entry)]
+    entries.sort(key=lambda entry: ("tool" not in entry, entry.get("scope") != "notifications"))
     return entries[0]["channel"] if entries else None
 
 
+def _is_slack_channel(entry: YamlMap) -> bool:
+    """Tell whether a `support` entry is for Slack: by its `tool`, else by its `url`, else by a `#` before its name."""
+    if "tool" in entry:
+        return bool(entry["tool"].lower() == "slack")
+    if "url" in entry:
+        return bool(_SLACK_URL.match(entry["url"]))
+    return bool(entry["channel"].startswith("#"))
+
+
 def _read_servers(document: YamlMap, collector: ErrorCollector) -> tuple[Server, ...]:
-    """Read the entries of `servers`, whose names must differ."""
+    """Read the entries of `servers`."""
     nodes = list(iter_mappings(document, "servers"))
-    collector.require_unique("server", [(node["server"], node.line) for node in nodes])
+    collector.advise_unique("server", [(node["server"], node.line) for node in nodes])
     return tuple(_read_server(node, collector) for node in nodes)
 
 
@@ -112,7 +129,7 @@ def _read_server(node: YamlMap, collector: ErrorCollector) -> Server:
     extensions = read_extensions(node, "server", collector)
     reader_options = to_model_arguments(extensions.pop("reader", None), collector)
     if "encoding" in node:
-        with collector.catch_at(node.line_of("encoding")):
+        with suppress(ValueError):  # `unusable_reason` reports it, so that it costs only this server
             reader_options.setdefault("encoding", normalize_encoding(str(node["encoding"])))
     settings = {key: value for key, value in node.items() if isinstance(value, str | int)}
     return Server(
@@ -121,6 +138,7 @@ def _read_server(node: YamlMap, collector: ErrorCollector) -> Server:
         environment=node.get("environment"),
         settings=MappingProxyType(settings | extensions),
         reader=ReaderOptions(**reader_options),
+        line=node.line,
     )
 
 

@@ -38,6 +38,7 @@ OFFSET = r"[+-](?:[01][0-9])(?::?[0-5][0-9])?"
 
 # Quoted text, a run of one letter (for which group 1 is set), or any other character.
 _TOKEN = re.compile(r"'(?:[^']|'')*'|([A-Za-z])\1*|.", re.DOTALL)
+_JDK_BY_ISO_TOKEN = {"T": "'T'", "Z": "XXX"}
 _TWO_DIGIT_PARTS = {"M": "month", "L": "month", "d": "day", "H": "hour", "h": "hour", "m": "minute", "s": "second"}
 
 
@@ -50,7 +51,7 @@ def date_format_to_regex(pattern: str) -> str:
         raise _format_error(pattern, f"has over {_MAX_OPTIONAL_SECTIONS} optional sections; use fewer")
     pieces = []
     open_sections = 0
-    for match in _TOKEN.finditer(pattern):
+    for match in _TOKEN.finditer(_from_iso_notation(pattern)):
         token = match.group()
         open_sections += {"[": 1, "]": -1}.get(token, 0)
         if open_sections < 0 or token == "'":
@@ -61,6 +62,17 @@ def date_format_to_regex(pattern: str) -> str:
     if open_sections:
         raise _format_error(pattern, "has an unmatched quote or bracket")
     return regex
+
+
+def _from_iso_notation(pattern: str) -> str:
+    """Return a format such as `yyyy-MM-ddTHH:mm:ssZ`, which the standard's examples use, as the JDK would write it.
+
+    A `T` without quotes, which the JDK refuses, marks ISO 8601's own notation. There, `Z` is a Z or any offset.
+    """
+    tokens = [match.group() for match in _TOKEN.finditer(pattern)]
+    if "T" not in tokens:
+        return pattern
+    return "".join(_JDK_BY_ISO_TOKEN.get(token, token) for token in tokens)
 
 
 def _format_error(pattern: str, complaint: str) -> ValueError:

@@ -14,6 +14,7 @@ from contract_ops.common.formatting import quote_value, suggest_alternative
 
 SECONDS_PER_DAY = 86_400
 _SECONDS_PER_MONTH = 30 * SECONDS_PER_DAY  # a duration needs a fixed length; only a `Period` follows the calendar
+_SECONDS_PER_QUARTER = 92 * SECONDS_PER_DAY  # the longest, so that a punctual quarterly feed is never late
 _SECONDS_PER_YEAR = 365 * SECONDS_PER_DAY
 _MAX_SECONDS = 200 * _SECONDS_PER_YEAR  # keeps every sum with a date inside Python's calendar
 
@@ -27,11 +28,12 @@ _SECONDS_BY_UNIT = {
         (SECONDS_PER_DAY, "d day days"),
         (7 * SECONDS_PER_DAY, "w wk week weeks"),
         (_SECONDS_PER_MONTH, "mo month months"),
+        (_SECONDS_PER_QUARTER, "quarter quarters"),
         (_SECONDS_PER_YEAR, "y yr yrs year years"),
     )
     for name in names.split()
 }
-_MONTHS_BY_UNIT_SECONDS = {_SECONDS_PER_MONTH: 1, _SECONDS_PER_YEAR: 12}
+_MONTHS_BY_UNIT_SECONDS = {_SECONDS_PER_MONTH: 1, _SECONDS_PER_QUARTER: 3, _SECONDS_PER_YEAR: 12}
 
 _AMOUNT = r"[0-9]{1,15}(?:\.[0-9]{1,9})?"
 _ISO_DURATION = re.compile(
@@ -55,7 +57,7 @@ class Period:
 
 
 def parse_duration(text: str) -> timedelta:
-    """Parse a duration such as `PT90M` or `1 h 30 min`. A month counts as 30 days, and a year as 365."""
+    """Parse a duration such as `PT90M` or `1 h 30 min`. A month counts as 30 days, a quarter 92, a year 365."""
     seconds = sum(amount * _SECONDS_BY_UNIT[unit] for amount, unit in _parse_terms(text))
     if seconds > _MAX_SECONDS:
         raise ValueError(f"{quote_value(text)} is longer than 200 years; use a shorter time")

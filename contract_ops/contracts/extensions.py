@@ -19,10 +19,11 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from contract_ops.common.errors import ContractError, ContractProblem
-from contract_ops.common.formatting import closest_match, quote_value, suggest_alternative
+from contract_ops.common.formatting import closest_match, join_limited, quote_value, suggest_alternative
 from contract_ops.contracts.durations import parse_duration, parse_period
 from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import Approval
+from contract_ops.contracts.typos import find_typo
 from contract_ops.contracts.validation import FLAG, TEXT, Schema, closed_mapping, coerce_and_validate, list_of
 from contract_ops.contracts.wire import CONTENT_MODELS, JSON_WIRE, PROTOBUF_WIRE
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, iter_mappings
@@ -147,13 +148,11 @@ class ErrorCollector:
 
     def require_unique(self, noun: str, names_and_lines: list[tuple[str | None, int]]) -> None:
         """Record an error for each name that repeats an earlier one. `noun` says what is named, and None is no name."""
-        first_lines: dict[str, int] = {}
-        for name, line in names_and_lines:
-            if name in first_lines:
-                where = f"first on line {first_lines[name]}"
-                self.error(line, f"the {noun} {quote_value(name)} is declared twice ({where}); keep one")
-            elif name is not None:
-                first_lines[name] = line
+        self.errors += _find_repeats(noun, names_and_lines, "keep one")
+
+    def advise_unique(self, noun: str, names_and_lines: list[tuple[str | None, int]]) -> None:
+        """Record a warning for each name that repeats an earlier one, where that keeps no rule from being enforced."""
+        self.warnings += _find_repeats(noun, names_and_lines, "change one")
 
     def raise_if_errors(self, path: Path) -> None:
         """Raise ContractError with every error so far, as problems of the file at `path`, if there is any."""
@@ -163,6 +162,17 @@ class ErrorCollector:
     def list_warnings(self, path: Path) -> tuple[ContractProblem, ...]:
         """Return the warnings so far, as problems of the file at `path`."""
         return _to_problems(self.warnings, path)
+
+
+def _find_repeats(noun: str, names_and_lines: list[tuple[str | None, int]], remedy: str) -> Iterator[ParseError]:
+    """Yield a problem for each name that repeats an earlier one."""
+    first_lines: dict[str, int] = {}
+    for name, line in names_and_lines:
+        if name in first_lines:
+            where = f"first on line {first_lines[name]}"
+            yield ParseError(line, f"the {noun} {quote_value(name)} is declared twice ({where}); {remedy}")
+        elif name is not None:
+            first_lines[name] = line
 
 
 def _to_problems(errors: list[ParseError], path: Path) -> tuple[ContractProblem, ...]:
@@ -176,17 +186,47 @@ def read_extensions(node: YamlMap, level: str, collector: ErrorCollector) -> dic
     `level` is what the node is: contract, server, object, field or SLA. Other vendors' properties are ignored.
     """
     schemas = _SCHEMAS_BY_LEVEL[level]
-    entries = [entry for entry in iter_mappings(node, "customProperties") if entry.get("vendor", VENDOR) == VENDOR]
-    known = [(entry["property"], entry.line) for entry in entries if entry["property"] in schemas]
-    collector.require_unique("property", known)
-    extensions = {}
-    for entry in entries:
+    entries = []
+    for entry in iter_mappings(node, "customProperties"):
+        if entry.get("vendor", VENDOR) != VENDOR or "property" not in entry:
+            continue
         name = entry["property"]
         if name not in schemas:
             _report_unknown_property(entry, level, collector)
-        elif collector.validate(entry, "value", schemas[name], name):
-            extensions[name] = entry["value"]
-    return extensions
+        elif "value" in entry and ("vendor" in entry or _resembles(entry["value"], schemas[name])):
+            entries.append(entry)
+        else:
+            collector.warn(entry.line, _describe_other_form(name, schemas[name]))
+    collector.require_unique("property", [(entry["property"], entry.line) for entry in entries])
+    return {
+        entry["property"]: entry["value"]
+        for entry in entries
+        if collector.validate(entry, "value", schemas[entry["property"]], entry["property"])
+    }
+
+
+def _describe_other_form(name: str, schema: Schema) -> str:
+    """Return the warning for a property that has an extension's name, and seems to be another tool's."""
+    keys = schema.get("items", schema).get("properties")
+    correction = f"give it the keys {join_limited(keys)}" if keys else "correct it"
+    remedy = f"{correction}, or name its 'vendor' if it is for another tool"
+    return f"the property '{name}' has no effect, as its value has another form; {remedy}"
+
+
+def _resembles(value: Any, schema: Schema) -> bool:
+    """Tell whether a value has the form of an extension, mistakes aside. Names such as `schedule` are in wide use.
+
+    A mapping must have a key that is like one of the extension's, unless it is empty.
+    """
+    types = schema.get("type", "string")
+    if isinstance(value, YamlMap):
+        keys = schema.get("properties", ())
+        return "object" in types and (not value or any(find_typo(key, keys) for key in value))
+    if isinstance(value, YamlList):
+        return "array" in types and (not value or any(_resembles(item, schema["items"]) for item in value))
+    if isinstance(value, bool) and "boolean" in types:
+        return True
+    return "string" in types and value is not None
 
 
 def _report_unknown_property(entry: YamlMap, level: str, collector: ErrorCollector) -> None:

@@ -16,9 +16,10 @@ from contract_ops.contracts.builder import build_contract
 from contract_ops.contracts.extensions import ErrorCollector
 from contract_ops.contracts.model import Contract
 from contract_ops.contracts.short_form import from_short_form
+from contract_ops.contracts.standard import allows_unknown_key, schema_for
 from contract_ops.contracts.upgrade import upgrade
-from contract_ops.contracts.validation import UnknownKeyError, coerce_and_validate, odcs_schema
-from contract_ops.contracts.yaml_reader import ParseError, YamlMap, read_document, to_yaml_node
+from contract_ops.contracts.validation import UnknownKeyError, coerce_and_validate
+from contract_ops.contracts.yaml_reader import YamlMap, read_document, to_yaml_node
 
 ContractLike = Contract | str | os.PathLike[str]  # a contract, or the path of its file
 
@@ -54,8 +55,10 @@ def load_document(document: YamlMap, path: Path) -> Contract:
         message = f"is in the Data Contract Specification (datacontract.com), not in ODCS; {remedy}"
         raise ContractError([ContractProblem(str(path), document.line_of(DCS_VERSION_KEY), message)])
     document = expand_short_form(document, path)
-    upgrade(document)
     collector = ErrorCollector()
+    _reject_odcs_2(document, collector)
+    collector.raise_if_errors(path)
+    upgrade(document, collector)
     _validate_against_odcs(document, collector)
     collector.raise_if_errors(path)
     contract = build_contract(document, path, collector)
@@ -78,19 +81,21 @@ def expand_short_form(document: YamlMap, path: Path) -> YamlMap:
     return odcs
 
 
+def _reject_odcs_2(document: YamlMap, collector: ErrorCollector) -> None:
+    """Report a document of ODCS 2 in one error, as nearly every key of it would get its own."""
+    if str(document.get("apiVersion")).startswith("v2."):
+        remedy = "rewrite it in version 3, where 'dataset' is 'schema', 'columns' is 'properties' and 'uuid' is 'id'"
+        collector.error(document.line_of("apiVersion"), f"ODCS 2 is not supported; {remedy}")
+
+
 def _validate_against_odcs(document: YamlMap, collector: ErrorCollector) -> None:
-    """Report every place where the document departs from the standard's schema."""
+    """Report every place where the document departs from the schema of its version of the standard."""
     root = to_yaml_node({"contract": document}, document.line)
-    for error in coerce_and_validate(root, "contract", odcs_schema()):
-        if _is_unknown_server_key(error):  # other tools keep their own settings on a server entry
+    for error in coerce_and_validate(root, "contract", schema_for(document)):
+        if isinstance(error, UnknownKeyError) and allows_unknown_key(document, error.path):
             collector.warnings.append(error)
         else:
             collector.errors.append(error)
-
-
-def _is_unknown_server_key(error: ParseError) -> bool:
-    """Tell whether an error is about an unknown key at `servers[index].key`."""
-    return isinstance(error, UnknownKeyError) and error.path[0] == "servers" and len(error.path) == 3
 
 
 def load_all(paths: Iterable[str | os.PathLike[str]]) -> LoadedContracts:

@@ -31,9 +31,29 @@ HOURLY_CRON = "0 * * * *"
 _MAX_LISTED_NAMES = 20  # objects or servers that an error offers as the choices
 
 
+@dataclass(frozen=True)
+class Unenforced:
+    """The reason why a declared rule cannot be enforced, with the remedy, and the status that its results get."""
+
+    reason: str
+    status: Literal["error", "skip"]
+
+
+@dataclass(frozen=True)
+class UnenforcedKey:
+    """A key of a field, or of its `logicalTypeOptions`, that cannot be enforced. `rule` names its results."""
+
+    rule: str
+    unenforced: Unenforced
+    line: int = field(default=0, compare=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class QualityRule:
-    """One entry of a `quality` list. `kind` is its library metric, or sql, condition, distance, text or custom."""
+    """One entry of a `quality` list. `kind` is its library metric, or sql, condition, distance, text or custom.
+
+    An unenforced one may also be of the kind `library`. It has no limit, and its one argument is what it declares.
+    """
 
     kind: str
     id: str | None = None
@@ -41,6 +61,7 @@ class QualityRule:
     severity: Severity = "error"
     limit: Limit | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    unenforced: Unenforced | None = None
     runbook: str | None = None
     line: int = field(default=0, compare=False)
 
@@ -71,6 +92,7 @@ class Field:
     key_position: int | None = None  # None unless it is in the primary key, and -1 if it has no stated position
     options: Mapping[str, Any] = field(default_factory=dict)  # its `logicalTypeOptions`, with bounds in its type
     enum: tuple[Any, ...] | None = None
+    unenforced_keys: tuple[UnenforcedKey, ...] = ()  # these are left out of `options`, `enum` and `members`
     classified: bool = False
     derived: bool = False  # a measure or dimension, which queries compute and no table stores
     description: str | None = None
@@ -194,6 +216,7 @@ class Server:
     environment: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # the entry's own keys, such as `path` or `host`
     reader: ReaderOptions = ReaderOptions()
+    line: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,6 +249,7 @@ class Sla:
     within: timedelta | None = None  # the longest time that freshness or frequency allows
     deadline: time | None = None  # the time of day of timeOfAvailability
     stated: str = ""  # its value as the contract words it
+    unenforced: Unenforced | None = None  # if it is set, there is neither `within` nor `deadline`
     server: str | None = None  # the only server that it applies to
     objective: SlaObjective | None = None
     calendar: SlaCalendar | None = None
@@ -371,6 +395,8 @@ class Contract:
         candidates = self._find_servers(name)
         if len(candidates) == 1:
             return candidates[0]
+        if name is not None and candidates:
+            raise ContractOpsError(f"{self.path} has several servers named {quote_value(name)}; give each its own name")
         reason = "has several servers" if name is None else f"has no server named {quote_value(name)}"
         names = join_limited((server.name for server in self.servers), _MAX_LISTED_NAMES)
         raise ContractOpsError(f"{self.path} {reason}; choose one with --server: {names}")

@@ -91,6 +91,8 @@ def _parse_bound(value: Any, field: Field) -> Any:
 def _parse_format(name: str, field: Field) -> str:
     """Return a format's name, with every spelling of ISO 8601 as one. Raise `ValueError` for an invalid date format."""
     if field.type in TEMPORAL_TYPES:
+        if name == "date":  # OpenAPI's name, like `date-time`
+            return "yyyy-MM-dd"
         if name.lower().replace("-", "").replace(" ", "") in (ISO_8601, "datetime", "rfc3339"):
             return ISO_8601
         date_format_to_regex(name)
@@ -223,6 +225,7 @@ _MONITORING_RULES = (
 CATALOG = {
     spec.name: spec for spec in (*_SCHEMA_RULES, *_FIELD_RULES, *_OPTION_RULES, *_QUALITY_RULES, *_MONITORING_RULES)
 }
+METRICS = tuple(spec.name for spec in _QUALITY_RULES if spec.metric_arguments)
 
 
 def spec_of(name: str) -> RuleSpec:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from types import MappingProxyType
-from typing import Any
 
 from contract_ops.common.formatting import quote_value, suggest_alternative
-from contract_ops.contracts.extensions import ErrorCollector, read_extensions, to_model_arguments, validate_timezone
-from contract_ops.contracts.literals import parse_literal
+from contract_ops.contracts.constraints import add_constraints
+from contract_ops.contracts.extensions import ErrorCollector, read_extensions, to_model_arguments
 from contract_ops.contracts.model import (
     NESTED_TYPES,
     DriftPolicy,
@@ -21,11 +19,9 @@ from contract_ops.contracts.model import (
 )
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.quality import read_quality, read_runbook
-from contract_ops.contracts.rule_catalog import spec_of
 from contract_ops.contracts.wire import read_wire_form
-from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings, source_text
+from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings
 
-BOUND_OPTIONS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
 MAX_NESTING_DEPTH = 8  # each level multiplies the size of a column's SQL
 
 _OPEN_CLASSIFICATIONS = ("public", "internal")  # a field with any other classification never has its values shown
@@ -34,10 +30,10 @@ _OPEN_CLASSIFICATIONS = ("public", "internal")  # a field with any other classif
 class TableReader:
     """Reads one entry of `schema`, which has passed validation against ODCS. Errors go to the collector."""
 
-    def __init__(self, node: YamlMap, api_version: str, collector: ErrorCollector) -> None:
+    def __init__(self, node: YamlMap, is_odcs_3_0: bool, collector: ErrorCollector) -> None:
         self._node = node
         self._collector = collector
-        self._has_timestamp_type = api_version >= "v3.1"
+        self._is_odcs_3_0 = is_odcs_3_0
         self._foreign_keys: list[ForeignKey] = []  # gathered from the fields at every depth, then from the object
 
     def read(self) -> Table:
@@ -53,7 +49,7 @@ class TableReader:
             id=node.get("id"),
             description=node.get("description"),
             fields=fields,
-            quality=read_quality(node, None, self._collector),
+            quality=read_quality(node, None, self._is_odcs_3_0, self._collector),
             foreign_keys=tuple(self._foreign_keys),
             undeclared_fields=extensions.get("undeclaredFields", "warn"),
             drift=self._read_drift_policy(extensions.get("drift", True)),
@@ -61,9 +57,6 @@ class TableReader:
             runbook=read_runbook(node),
             line=node.line,
         )
-        for rule in table.quality:
-            for name in rule.arguments.get("properties", ()):
-                self._require_field(table, name, rule.line)
         if table.drift and table.drift.segment_by:
             self._require_field(table, table.drift.segment_by, extensions["drift"].line)
         return table
@@ -84,7 +77,7 @@ class TableReader:
         """Yield the fields under a node's `properties`. `parent` is None for the object's own columns."""
         children = list(iter_mappings(node, "properties"))
         self._collector.require_unique("field", [(child["name"], child.line) for child in children])
-        self._collector.require_unique("field id", [(child.get("id"), child.line) for child in children])
+        self._collector.advise_unique("field id", [(child.get("id"), child.line) for child in children])
         for child in children:
             path = f"{parent.path}.{child['name']}" if parent else child["name"]
             yield self._read_field(child, child["name"], path, parent, depth)
@@ -95,13 +88,15 @@ class TableReader:
         The field is built in stages, because its options are read in its type, and its values with its options.
         """
         field = self._read_attributes(node, name, path, parent)
-        field = replace(field, options=MappingProxyType(self._read_options(node, field)))
+        if node.get("logicalTypeOptions") and field.type is None:
+            message = "these options need a 'logicalType' that takes them; add or correct it"
+            self._collector.error(node["logicalTypeOptions"].line, message)
+        field = add_constraints(field, node)
         for relationship in iter_mappings(node, "relationships"):
             self._add_foreign_key(relationship, f"{self._node['name']}.{path}")
         return replace(
             field,
-            enum=self._read_enum(node, field),
-            quality=read_quality(node, field, self._collector),
+            quality=read_quality(node, field, self._is_odcs_3_0, self._collector),
             members=tuple(self._read_members(node, field, depth + 1)),
         )
 
@@ -149,7 +144,7 @@ class TableReader:
         implied_type = parse_physical_type(node.get("physicalType", "")).logical
         if implied_type in ("date", "timestamp"):
             return implied_type == "timestamp"
-        return not self._has_timestamp_type  # ODCS 3.0 had only `date` for both
+        return self._is_odcs_3_0  # ODCS 3.0 had only `date` for both
 
     def _read_members(self, node: YamlMap, field: Field, depth: int) -> Iterator[Field]:
         """Yield an object's properties, an array's item, or a map's key and value."""
@@ -164,37 +159,10 @@ class TableReader:
             for side in ("key", "value"):
                 yield self._read_field(node["map"][side], "", f"{field.path}{{{side}}}", field, depth)
 
-    def _read_options(self, node: YamlMap, field: Field) -> dict[str, Any]:
-        """Return a field's `logicalTypeOptions`, each converted to its value in the model."""
-        declared = node.get("logicalTypeOptions", {})
-        if declared and field.type in (None, "boolean"):
-            message = "these options need a 'logicalType' that takes them; add or correct it"
-            self._collector.error(declared.line, message)
-            return {}
-        options: dict[str, Any] = {}
-        # A bound is read with the field's format and time zone, so the bounds go last.
-        for key in sorted(declared, key=lambda key: key in BOUND_OPTIONS):
-            with self._collector.catch_at(declared.line_of(key)):
-                options[key] = _parse_option(key, declared[key], replace(field, options=options))
-        return options
-
-    def _read_enum(self, node: YamlMap, field: Field) -> tuple[Any, ...] | None:
-        """Return a field's allowed values in its own type and without null, or None if it has no `enum`."""
-        if "enum" not in node:
-            return None
-        values = []
-        for entry in iter_mappings(node, "enum"):
-            with self._collector.catch_at(entry.line):
-                if (text := source_text(entry, "value")) is not None:
-                    values.append(parse_literal(text, field))
-        return tuple(values)
-
     def _add_foreign_key(self, relationship: YamlMap, source: str | list[str]) -> None:
         """Record a relationship as a foreign key from the source field or fields."""
         fields = _as_references(source)
         targets = _as_references(relationship["to"])
-        if len(fields) != len(targets):
-            self._collector.error(relationship.line, "'from' and 'to' must name as many fields as each other")
         self._foreign_keys.append(
             ForeignKey(fields=fields, targets=targets, id=relationship.get("id"), line=relationship.line)
         )
@@ -203,10 +171,3 @@ class TableReader:
 def _as_references(declared: str | list[str]) -> tuple[str, ...]:
     """Return one side of a relationship, which is a reference or a list of them, as a tuple."""
     return (declared,) if isinstance(declared, str) else tuple(declared)
-
-
-def _parse_option(key: str, value: Any, field: Field) -> Any:
-    """Convert one of a field's `logicalTypeOptions` to its value in the model. Raise ValueError if it is wrong."""
-    if key == "defaultTimezone":
-        return validate_timezone(value)
-    return spec_of(key).parse_option(value, field)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -47,6 +47,26 @@ class Limit:
         _, wording = OPERATORS[self.operator]
         unit = "%" if self.percent else ""
         return wording.format(*(format_number(bound) + unit for bound in self.bounds))
+
+
+@dataclass(frozen=True)
+class CombinedLimit(Limit):
+    """Several comparisons that a rule's value must all pass, such as `more than 0 and at most 100`."""
+
+    parts: tuple[Limit, ...] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Limit]) -> CombinedLimit:
+        """Return the combination of limits that have one unit. Its `bounds` are all of theirs."""
+        bounds = tuple(bound for part in parts for bound in part.bounds)
+        return cls("all", bounds, parts[0].percent, tuple(parts))
+
+    def is_met_by(self, value: Fraction | int) -> bool:
+        """Tell whether a value passes every part."""
+        return all(part.is_met_by(value) for part in self.parts)
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.parts))
 
 
 NONE_ALLOWED = Limit("mustBe", (Decimal(0),))

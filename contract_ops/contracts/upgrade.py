@@ -7,8 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from contract_ops.contracts.extensions import ErrorCollector
+from contract_ops.contracts.limits import list_operators
 from contract_ops.contracts.physical_types import parse_physical_type
-from contract_ops.contracts.thresholds import OPERATORS
+from contract_ops.contracts.rule_catalog import METRICS
+from contract_ops.contracts.standard import is_odcs_3_0
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings, source_text, to_yaml_node
 
 # ODCS 3.0 named its library rules under `rule`, and some by other names than today's metrics.
@@ -19,17 +22,22 @@ _METRIC_BY_OLD_RULE = {
     "nullCheck": "nullValues",
     "nullCount": "nullValues",
 }
-_TYPE_IMPLIED_BY_KEY = {"properties": "object", "items": "array", "map": "map"}
+RULE_NAMES = (*METRICS, *_METRIC_BY_OLD_RULE)
+_TYPE_IMPLIED_BY_KEY = {"items": "array", "properties": "object", "map": "map"}
+_BOUND_BY_FLAG = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 
-def upgrade(document: YamlMap) -> None:
+def upgrade(document: YamlMap, collector: ErrorCollector) -> None:
     """Upgrade every field and quality rule of a document, in place."""
+    is_old = is_odcs_3_0(document)
     for table in iter_mappings(document, "schema"):
-        _upgrade_rules(table)
+        _upgrade_rules(table, is_old)
         for field in _iter_fields(table):
             _infer_logical_type(field)
             _upgrade_exclusive_bounds(field)
-            _upgrade_rules(field)
+            if is_old:
+                _drop_flags_without_bound(field, collector)
+            _upgrade_rules(field, is_old)
             _keep_enum_as_text(field)
 
 
@@ -60,11 +68,23 @@ def _upgrade_exclusive_bounds(field: YamlMap) -> None:
     options = field.get("logicalTypeOptions")
     if not isinstance(options, YamlMap):
         return
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+    for flag, bound in _BOUND_BY_FLAG.items():
         if isinstance(options.get(flag), bool) and bound in options:
             is_exclusive = options.pop(flag)
             if is_exclusive:
                 _rename_key(options, bound, flag)
+
+
+def _drop_flags_without_bound(field: YamlMap, collector: ErrorCollector) -> None:
+    """Remove ODCS 3.0's `exclusiveMinimum` and `exclusiveMaximum` where they have no bound, and warn if one is true."""
+    options = field.get("logicalTypeOptions")
+    if not isinstance(options, YamlMap):
+        return
+    for flag, bound in _BOUND_BY_FLAG.items():
+        if isinstance(options.get(flag), bool):
+            is_exclusive = options.pop(flag)
+            if is_exclusive:
+                collector.warn(options.line_of(flag), f"'{flag}' has no effect without '{bound}'; add that bound")
 
 
 def _keep_enum_as_text(field: YamlMap) -> None:
@@ -75,26 +95,32 @@ def _keep_enum_as_text(field: YamlMap) -> None:
                 entry["value"] = source_text(entry, "value")
 
 
-def _upgrade_rules(node: YamlMap) -> None:
-    """Upgrade the entries of a node's `quality` list. One with a `query` and no `type` is a SQL rule."""
+def _upgrade_rules(node: YamlMap, is_old: bool) -> None:
+    """Upgrade the entries of a node's `quality` list. One with a `query` and no `type` is a SQL rule.
+
+    ODCS 3.0 allows a `rule` of any name. One that is no metric keeps its key, and is reported when it is read.
+    """
     for rule in iter_mappings(node, "quality"):
-        if "metric" not in rule and isinstance(rule.get("rule"), str):
-            _upgrade_library_rule(rule)
         if "query" in rule:
             rule.setdefault("type", "sql")
+        if "metric" in rule or not isinstance(rule.get("rule"), str) or rule.get("type") in ("sql", "custom"):
+            continue
+        if rule["rule"] in RULE_NAMES or not is_old:
+            _upgrade_library_rule(rule)
+        elif rule.get("type") == "library":
+            del rule["type"]  # the default, which the schema would have name a metric
 
 
 def _upgrade_library_rule(rule: YamlMap) -> None:
-    """Turn an ODCS 3.0 `rule` into a `metric`. Without a limit, it allows no violations."""
+    """Add the `metric` that an ODCS 3.0 `rule` stands for. Without a limit, it allows no violations."""
     old_name = rule["rule"]
-    _rename_key(rule, "rule", "metric")
+    rule.lines["metric"] = rule.line_of("rule")
     rule["metric"] = _METRIC_BY_OLD_RULE.get(old_name, old_name)
     if old_name == "duplicatePercent":
         rule["unit"] = "percent"
     if "validValues" in rule:
         rule["arguments"] = to_yaml_node({"validValues": rule.pop("validValues")}, rule.line)
-    has_limit = any(operator in rule for operator in OPERATORS)
-    if old_name != "rowCount" and not has_limit:
+    if old_name != "rowCount" and not list_operators(rule):
         rule["mustBe"] = 0
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from functools import cache
-from importlib.resources import files
+from decimal import Decimal
 from typing import Any
 
 from jsonschema import Draft201909Validator, ValidationError, validators
 
 from contract_ops.common.formatting import join_limited, quote_value, suggest_alternative, truncate
+from contract_ops.contracts.standard import resolve_schema_reference
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, YamlNode
 
 Schema = dict[str, Any]
@@ -45,17 +45,6 @@ class UnknownKeyError(ParseError):
         self.path = path
 
 
-@cache
-def odcs_schema() -> Schema:
-    """Return the JSON Schema of ODCS 3, relaxed so that a foreign key may refer to a field of any name."""
-    schema: Schema = json.loads(files("open_data_contract_standard").joinpath("schema.json").read_bytes())
-    # The standard's pattern bars a reference to `first name` or `größe`; a bad one is reported when it is resolved.
-    schema["$defs"]["ShorthandReference"] = {"type": "string"}
-    api_version = schema["properties"]["apiVersion"]
-    api_version["enum"] = [version for version in api_version["enum"] if version >= "v3"]
-    return schema
-
-
 def closed_mapping(required: tuple[str, ...] = (), /, **properties: Any) -> Schema:
     """Return the schema of a mapping that takes these keys, each with its own schema, and no others."""
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
@@ -72,7 +61,7 @@ def coerce_and_validate(
     """Turn unquoted values in `parent[key]` into text where the schema wants text, and return the remaining errors.
 
     An unquoted `1.0` or `true` is replaced, in place, by what its author typed, and the value is validated again.
-    Messages call the value `name`, or else `key`.
+    Likewise `1.0` becomes `1` where a whole number is wanted. Messages call the value `name`, or else `key`.
     """
     errors: list[ParseError] = []
     has_replaced = False
@@ -81,6 +70,9 @@ def coerce_and_validate(
             container, last_key = _locate(parent, key, cause.absolute_path)
             if _is_scalar_in_place_of_text(cause) and last_key in container.spellings:
                 container[last_key] = container.spellings[last_key]
+                has_replaced = True
+            elif _is_whole_decimal_in_place_of_integer(cause):
+                container[last_key] = int(container[last_key])
                 has_replaced = True
             nearest_key = next((step for step in reversed(cause.absolute_path) if isinstance(step, str)), name or key)
             errors.append(_to_parse_error(cause, container.line_of(last_key), str(nearest_key)))
@@ -100,6 +92,12 @@ def _is_scalar_in_place_of_text(error: ValidationError) -> bool:
     if error.validator != "type":
         return False
     return "string" in _as_list(error.validator_value) and not isinstance(error.instance, str | YamlNode | None)
+
+
+def _is_whole_decimal_in_place_of_integer(error: ValidationError) -> bool:
+    """Tell whether the error is that a number such as `1.0`, which JSON Schema takes for an integer, stands for one."""
+    wants_integer = error.validator == "type" and error.validator_value == "integer"
+    return wants_integer and isinstance(error.instance, Decimal) and error.instance == int(error.instance)
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -148,9 +146,6 @@ def _to_parse_error(error: ValidationError, line: int, name: str) -> ParseError:
             return ParseError(line, f"unknown {name} {quote_value(actual)}; {remedy}")
         case "type":
             return ParseError(line, _describe_wrong_type(name, expected, actual))
-        case "oneOf" if all("required" in alternative for alternative in expected):
-            keys = ", ".join(alternative["required"][0] for alternative in expected)
-            return ParseError(line, f"a rule takes exactly one of: {keys}")
         case "oneOf" | "anyOf" | "not":
             return ParseError(line, f"'{name}' is in none of the forms that the standard allows; see its reference")
     message = error.message.replace("Decimal", "")  # jsonschema shows a number by its repr
@@ -162,14 +157,6 @@ def _describe_wrong_type(name: str, expected_types: str | list[str], actual: obj
     expected_words = " or ".join(_EXPECTED_TYPE_WORDS[type_name] for type_name in _as_list(expected_types))
     actual_words = _ACTUAL_TYPE_WORDS.get(type(actual), quote_value(actual))
     return f"'{name}' must be {expected_words}, not {actual_words}"
-
-
-def _resolve_schema_reference(reference: str) -> Schema:
-    """Return the part of the standard's schema that a `$ref` such as `#/$defs/Server` points to."""
-    schema = odcs_schema()
-    for step in reference.split("/")[1:]:
-        schema = schema[step]
-    return schema
 
 
 def _matches_condition(condition: Schema, instance: Any) -> bool:
@@ -197,7 +184,7 @@ def _iter_known_keys(schema: Schema, instance: Any) -> Iterator[str]:
     yield from schema.get("properties", ())
     subschemas = [*_iter_applicable_schemas(schema.get("allOf", []), instance), *schema.get("oneOf", ())]
     if "$ref" in schema:
-        subschemas.append(_resolve_schema_reference(schema["$ref"]))
+        subschemas.append(resolve_schema_reference(schema["$ref"]))
     for subschema in subschemas:
         yield from _iter_known_keys(subschema, instance)
 
@@ -221,7 +208,7 @@ def _validate_all_of(validator: Any, schemas: list[Schema], instance: Any, _: Sc
 
 def _validate_reference(validator: Any, reference: str, instance: Any, _: Schema) -> Iterator[ValidationError]:
     """Implement `$ref` as a plain look-up in the standard's schema."""
-    yield from validator.descend(instance, _resolve_schema_reference(reference))
+    yield from validator.descend(instance, resolve_schema_reference(reference))
 
 
 def _validate_unique_items(validator: Any, required: bool, instance: Any, _: Schema) -> Iterator[ValidationError]:

@@ -66,7 +66,7 @@ def prunable_time_ranges(
     """
     lowest, highest = MIN_EARLY_TIME, timeline.unbroken_since
     for rule in rules:
-        if rule.field is not time_column:
+        if rule.field is not time_column or rule.unmeasured:
             continue
         # Each bound is clamped first, so that adding the margin cannot overflow a datetime.
         if rule.name in _LOWER_BOUND_RULES:

@@ -138,7 +138,7 @@ def _check_servers(contract: Contract) -> Iterator[_Warning]:
     """Warn of each server that cannot be read."""
     for server in contract.servers:
         if reason := unusable_reason(server):
-            yield None, reason
+            yield server.line or None, reason
 
 
 def _check_table(table: Table) -> Iterator[_Warning]:

@@ -19,10 +19,11 @@ from contract_ops.contracts.model import (
     ResolvedField,
     Sla,
     Table,
+    Unenforced,
     iter_field_paths,
     list_references,
 )
-from contract_ops.contracts.rule_catalog import DESCRIPTIVE_OPTIONS, MeasureKind, spec_of
+from contract_ops.contracts.rule_catalog import CATALOG, DESCRIPTIVE_OPTIONS, MeasureKind, spec_of
 from contract_ops.contracts.thresholds import NONE_ALLOWED
 from contract_ops.model.measurements import Unmeasured
 from contract_ops.rules import formats
@@ -71,6 +72,11 @@ def _as_error(rule: Rule, reason: str) -> Rule:
     return replace(rule, kind=MeasureKind.NONE, unmeasured=Unmeasured(reason, "error"))
 
 
+def _as_unenforced(rule: Rule, unenforced: Unenforced) -> Rule:
+    """Return the rule as the skip or error that the loader found it to be."""
+    return replace(rule, kind=MeasureKind.NONE, unmeasured=Unmeasured(unenforced.reason, unenforced.status))
+
+
 def _table_rules(contract: Contract, table: Table) -> Iterator[Rule]:
     """Yield the declared rules of one object and of its fields."""
     yield _new_rule("source", table)
@@ -97,6 +103,8 @@ def _drift_rules(table: Table) -> Iterator[Rule]:
 def _field_rules(table: Table, field_path: FieldPath) -> list[Rule]:
     """Return all of one field's rules. Those of a derived field are skipped."""
     rules = [*_attribute_rules(table, field_path), *_option_rules(table, field_path)]
+    for key in field_path[-1].unenforced_keys:
+        rules.append(_as_unenforced(_new_rule(key.rule, table, field_path, line=key.line), key.unenforced))
     rules += [_quality_rule(table, field_path, quality) for quality in field_path[-1].quality]
     if any(field.derived for field in field_path):
         return [_as_skip(rule, "a measure or dimension is computed by queries, not stored") for rule in rules]
@@ -178,6 +186,8 @@ def _with_key(rule: Rule, key_paths: list[FieldPath]) -> Rule:
 def _foreign_key_rule(contract: Contract, table: Table, key: ForeignKey) -> Rule:
     """Return the rule of a relationship. A target in another contract is resolved later, when it is measured."""
     rule = _new_rule("foreignKey", table, argument=key.targets, declared_id=key.id, line=key.line)
+    if len(key.fields) != len(key.targets):
+        return _as_error(rule, "'from' and 'to' must name as many fields as each other; correct one")
     sources = [source for reference in key.fields if (source := contract.resolve(reference))]
     if len(sources) == len(key.fields):
         if any(source.table is not table for source in sources):
@@ -217,13 +227,15 @@ def _quality_rule(table: Table, field_path: FieldPath, quality: QualityRule) -> 
         runbook=quality.runbook,
         line=quality.line,
     )
+    if quality.unenforced:
+        return _as_unenforced(rule, quality.unenforced)
     match quality.kind:
         case "text":
             return _as_skip(rule, "a text rule is for people to read; write it as a condition or in SQL to enforce it")
         case "custom":
             return _as_skip(rule, f"this rule is for the engine {quote_value(quality.arguments['engine'])}")
         case "duplicateValues":
-            return _with_key(rule, [field_path] if field_path else _compared_fields(table, quality))
+            return _with_key(rule, [field_path]) if field_path else _with_compared_fields(rule, table, quality)
         case "invalidValues" if not quality.arguments:
             return _as_skip(rule, "it has no 'arguments' with 'validValues' or 'pattern', so no value is invalid")
         case "invalidValues" if "pattern" in quality.arguments:
@@ -231,10 +243,16 @@ def _quality_rule(table: Table, field_path: FieldPath, quality: QualityRule) -> 
     return rule
 
 
-def _compared_fields(table: Table, quality: QualityRule) -> list[FieldPath]:
-    """Return the fields that an object's `duplicateValues` compares: those that it names, or else every column."""
-    named = [path for name in quality.arguments.get("properties", ()) if (path := table.find(name))]
-    return named or [(field,) for field in table.fields if not field.derived]
+def _with_compared_fields(rule: Rule, table: Table, quality: QualityRule) -> Rule:
+    """Return an object's `duplicateValues` with the fields that it names, or else with every column."""
+    named = []
+    for name in quality.arguments.get("properties", ()):
+        field_path = table.find(name)
+        if field_path is None:
+            remedy = suggest_alternative(name, [path[-1].path for path in iter_field_paths(table.fields)])
+            return _as_error(rule, f"'{table.name}' has no field {quote_value(name)}; {remedy}")
+        named.append(field_path)
+    return _with_key(rule, named or [(field,) for field in table.fields if not field.derived])
 
 
 def _sla_and_budget_rules(contract: Contract, server: str | None) -> list[Rule]:
@@ -245,7 +263,12 @@ def _sla_and_budget_rules(contract: Contract, server: str | None) -> list[Rule]:
 
 def _sla_rules(contract: Contract, sla: Sla, server: str | None) -> Iterator[Rule]:
     """Yield an SLA's rule for each timestamp that it covers, or one skip if data cannot show whether it is met."""
-    rule = _new_rule(sla.kind, None, argument=sla, declared_id=sla.id, runbook=sla.runbook, line=sla.line)
+    is_another_rules_name = sla.kind in CATALOG and spec_of(sla.kind).kind is not MeasureKind.FRESHNESS
+    name = "sla" if is_another_rules_name else sla.kind
+    rule = _new_rule(name, None, argument=sla, declared_id=sla.id, runbook=sla.runbook, line=sla.line)
+    if sla.unenforced:
+        yield _as_unenforced(rule, sla.unenforced)
+        return
     if sla.within is None and sla.deadline is None:
         yield _as_skip(rule, f"data cannot show whether {quote_value(sla.kind)} is kept")
         return

@@ -13,7 +13,7 @@ from contract_ops.contracts.dateformat import date_format_to_regex, parse_dateti
 from contract_ops.contracts.durations import find_duration, parse_duration
 from contract_ops.contracts.yaml_reader import MAX_BYTES, ParseError, parse_document
 from contract_ops.rules.ecma_regex import compile_pattern
-from contract_ops_tests.building import check, contract, document, failures, field, query, result, text
+from contract_ops_tests.building import check, contract, document, failures, field, result, text
 
 
 @pytest.mark.parametrize(
@@ -148,17 +148,9 @@ def test_any_number_of_unquoted_numbers_become_text():
     ]
 
 
-@pytest.mark.parametrize(
-    ("declared", "remedy"),
-    [
-        (field("x", "number", enum=["1e999999999"]), "correct or remove it"),
-        (field("x", enum=["a", "b", "a"]), "keep one"),
-        (field("x", quality=[query("SELECT 0") | {"metric": "nullValues"}]), "a rule of its own"),
-    ],
-)
-def test_what_could_not_be_enforced_as_written_does_not_load(declared, remedy):
-    with pytest.raises(ContractError, match=remedy):
-        contract(declared)
+def test_an_enum_that_repeats_a_value_does_not_load():
+    with pytest.raises(ContractError, match="keep one"):
+        contract(field("x", enum=["a", "b", "a"]))
 
 
 def test_a_look_ahead_after_a_plain_pattern():

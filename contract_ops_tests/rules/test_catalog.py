@@ -10,7 +10,7 @@ import pytest
 import contract_ops
 from contract_ops.contracts import rule_catalog
 from contract_ops.contracts.rule_catalog import CATALOG, DESCRIPTIVE_OPTIONS, MeasureKind
-from contract_ops.contracts.validation import odcs_schema
+from contract_ops.contracts.standard import odcs_schema
 from contract_ops.engines.duckdb import predicates as duckdb_predicates
 from contract_ops.engines.python import predicates as python_predicates
 from contract_ops.model.results import AGE_RULES
@@ -97,6 +97,7 @@ def test_the_gate_blocks_the_removal_of_the_manuals_new_rule(cli, contract_with_
     assert "startsWith" in json.dumps(finished.records)
 
 
-def test_a_row_rule_on_a_whole_object_is_refused(contract_with_new_rule):
-    with pytest.raises(contract_ops.ContractError, match="move the rule under that field"):
-        contract_ops.load(text("object.yaml", CONTRACT + textwrap.indent(blocks("yaml")[0], " " * 4)))
+def test_a_row_rule_on_a_whole_object_is_an_error(contract_with_new_rule):
+    misplaced = text("object.yaml", CONTRACT + textwrap.indent(blocks("yaml")[0], " " * 4))
+    (problem,) = contract_ops.check(misplaced, pd.DataFrame({"order_id": ["ORD-1"]})).problems
+    assert (problem.status, problem.message) == ("error", "startsWith judges one field; move the rule under that field")

@@ -9,11 +9,11 @@ import math
 import re
 from typing import NamedTuple
 
+from contract_ops.contracts.constraints import BOUND_OPTIONS
 from contract_ops.contracts.dateformat import ISO_8601
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.contracts.physical_types import INTEGER_FORMATS
-from contract_ops.contracts.tables import BOUND_OPTIONS
 
 # The `logicalTypeOptions` of each logical type that JSON Schema has too, under the same name.
 JSON_SCHEMA_OPTIONS = {

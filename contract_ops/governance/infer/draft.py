@@ -14,6 +14,7 @@ from contract_ops.common.errors import ContractError, ContractOpsError, SourceEr
 from contract_ops.common.formatting import format_duration, format_time, pluralize
 from contract_ops.common.settings import load_settings
 from contract_ops.contracts.durations import to_largest_unit
+from contract_ops.contracts.extensions import VENDOR
 from contract_ops.contracts.loader import load_document
 from contract_ops.contracts.model import Contract, Field
 from contract_ops.contracts.servers import S3_SCHEMES
@@ -113,7 +114,8 @@ def _document_header(name: str) -> dict[str, Any]:
 
 def _provisional_contract(name: str, properties: list[OdcsProperty], reader_options: dict[str, Any]) -> Contract:
     """Load the least contract with which the data can be read. An error in it is reported as one in --reader."""
-    server = {"server": "data", "type": "custom", "customProperties": [{"property": "reader", "value": reader_options}]}
+    reader = {"property": "reader", "value": reader_options, "vendor": VENDOR}
+    server = {"server": "data", "type": "custom", "customProperties": [reader]}
     document = _document_header(name) | {"servers": [server], "schema": [{"name": name, "properties": properties}]}
     try:
         return load_document(to_yaml_node(document, 0), Path("--reader"))

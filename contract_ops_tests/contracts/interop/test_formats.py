@@ -8,7 +8,7 @@ import pytest
 import contract_ops
 from contract_ops.contracts.interop.merge import overlay_schema
 from contract_ops.contracts.interop.readers import is_schema_source
-from contract_ops.contracts.validation import odcs_schema
+from contract_ops.contracts.standard import odcs_schema
 from contract_ops.contracts.yaml_reader import read_document
 from contract_ops.governance.gate.compare import compare_contracts
 from contract_ops_tests.building import ROOT, field, text, write_contract

@@ -1,0 +1,94 @@
+"""Read a quality rule of `type: custom`: one of contract-ops's own checks, or a rule for another engine.
+
+ODCS allows any `implementation`, so the ValueError that these functions raise costs only that rule.
+"""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from contract_ops.common.formatting import closest_match, quote_value, suggest_alternative
+from contract_ops.contracts.durations import parse_duration
+from contract_ops.contracts.extensions import VENDOR
+from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, Field
+from contract_ops.contracts.rule_catalog import CATALOG, MeasureKind
+from contract_ops.contracts.unenforced import raise_unless_valid
+from contract_ops.contracts.yaml_reader import ParseError, YamlMap, parse_document
+
+_Arguments = dict[str, Any]
+
+# Each distance method, by its spellings in lower case and without separators.
+_DISTANCE_METHODS = {
+    "ks": "ks",
+    "kolmogorovsmirnov": "ks",
+    "psi": "psi",
+    "js": "jensen-shannon",
+    "jensenshannon": "jensen-shannon",
+    "wasserstein": "wasserstein",
+    "chi2": "chi-square",
+    "chisquare": "chi-square",
+    "chisquared": "chi-square",
+}
+_DEFAULT_BASELINE = "P28D"  # four of each weekday
+
+
+def read_custom_rule(entry: YamlMap, field: Field | None) -> tuple[str, _Arguments]:
+    """Return the kind and arguments of a `type: custom` entry. A rule for another engine has the kind `custom`."""
+    engine = entry["engine"]
+    if engine == VENDOR:
+        return _read_own_check(entry, field)
+    is_misspelled_vendor = closest_match(engine, [VENDOR]) and len(engine) <= len(VENDOR) + 1
+    if is_misspelled_vendor:
+        raise ValueError(f"unknown engine {quote_value(engine)}; did you mean '{VENDOR}'?")
+    return "custom", {"engine": engine, "implementation": str(entry["implementation"])}
+
+
+def _read_own_check(entry: YamlMap, field: Field | None) -> tuple[str, _Arguments]:
+    """Return the kind and arguments of a custom rule whose engine is contract-ops.
+
+    ODCS lets `implementation` be a mapping, or a block of text that holds one.
+    """
+    if isinstance(entry["implementation"], str):
+        padding = "\n" * entry.line_of("implementation")  # makes the block's line numbers those of the file
+        try:
+            entry["implementation"] = parse_document(padding + entry["implementation"])
+        except ParseError:
+            raise ValueError("'implementation' must be a mapping, like {check: condition, expression: a < b}") from None
+    implementation = entry["implementation"]
+    check = str(implementation.get("check", ""))
+    schemas = {spec.name: spec.check_arguments for spec in CATALOG.values() if spec.check_arguments}
+    if check not in schemas:
+        raise ValueError(f"unknown check {quote_value(check)}; {suggest_alternative(check, schemas)}")
+    raise_unless_valid(entry, "implementation", schemas[check])
+    if check == "distance":
+        return check, _read_distance_arguments(implementation, field)
+    if field is None and CATALOG[check].kind is MeasureKind.ROWS:
+        raise needs_field_error(check)
+    return check, {name: value for name, value in implementation.items() if name != "check"}
+
+
+def needs_field_error(rule_name: str) -> ValueError:
+    """Return the error for a row rule that is declared on a whole object."""
+    return ValueError(f"{rule_name} judges one field; move the rule under that field")
+
+
+def _read_distance_arguments(implementation: YamlMap, field: Field | None) -> _Arguments:
+    """Return a distance test's method, baseline and threshold, once they are known to suit the field."""
+    spelling = implementation["method"]
+    method = _DISTANCE_METHODS.get(re.sub("[-_ ]", "", spelling.lower()))
+    if method is None:
+        remedy = suggest_alternative(spelling, set(_DISTANCE_METHODS.values()))
+        raise ValueError(f"unknown method {quote_value(spelling)}; {remedy}")
+    if field is None or field.type in NESTED_TYPES:
+        raise ValueError(
+            "a distance test compares one field's values; move it under a field that is not nested further"
+        )
+    if method in ("ks", "wasserstein") and field.type not in NUMERIC_TYPES:
+        raise ValueError(f"{method} needs an integer or number field; use psi, jensen-shannon or chi-square")
+    if method in ("ks", "jensen-shannon", "chi-square") and implementation["threshold"] >= 1:
+        meaning = "the p-value below which it fails" if method == "chi-square" else "a distance from 0 to 1"
+        raise ValueError(f"the threshold of {method} is {meaning}; choose one below 1")
+    baseline = parse_duration(implementation.get("baseline", _DEFAULT_BASELINE))
+    return {"method": method, "baseline": baseline, "threshold": Decimal(implementation["threshold"])}
