@@ -41,6 +41,7 @@ _DURATION_BY_ADVERB = {
     "annual": "366 d",
     "annually": "366 d",
 }
+_WESTERNMOST_OFFSET = timedelta(hours=-12)  # so `09:00-17:00` is a range of hours
 _DECISIVE_KEYS = ("element", "unit")
 _UPPER_BOUND_WORDS = re.compile(r"^(?:every|within|<=?) *", re.IGNORECASE)  # as in `every 15 minutes`
 _FIGURE = re.compile(r"[-+]?[0-9]\S*(?: \S+)?|P[T0-9]\S*")  # a value that is meant to be measured, and is no prose
@@ -167,6 +168,8 @@ def _parse_deadline(text: str, calendar: SlaCalendar | None) -> time:
         deadline = time.fromisoformat("0" + time_text if has_one_digit_hour else time_text)
     except ValueError:
         raise ValueError(f"{quote_value(text)} is not a time of day; write it like 09:00 or 09:00-08:00") from None
+    if (deadline.utcoffset() or timedelta()) < _WESTERNMOST_OFFSET:
+        raise _prose_error(text, "one time of day, like 09:00, and no range")
     if deadline.tzinfo:
         return deadline
     if not zone_name and calendar:

@@ -103,6 +103,7 @@ UNENFORCED = [
     (sla("latncy", 5, unit="h"), "error", "did you mean 'latency'?"),
     (sla("timeOfAvailability", "25:00"), "error", "not a time of day"),
     (sla("timeOfAvailability", "start of business"), "skip", "write a time of day"),
+    (sla("timeOfAvailability", "09:00-17:00"), "skip", "and no range"),
     (sla("distance", 5), "skip", "data cannot show"),
     (sla("latency", 5, unit="h", elemnt="t.x") | OLD, "error", "did you mean 'element'?"),
     (on_x({"rule": "countCheck", "type": "library"}, **OLD), "skip", "the rule 'countCheck' is not one"),
