@@ -37,7 +37,6 @@ from contract_ops.contracts.model import (
 )
 from contract_ops.contracts.quality import read_runbook
 from contract_ops.contracts.slas import read_slas
-from contract_ops.contracts.standard import is_odcs_3_0
 from contract_ops.contracts.tables import TableReader
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings
 
@@ -81,8 +80,8 @@ def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> 
 
 def _read_tables(document: YamlMap, collector: ErrorCollector) -> tuple[Table, ...]:
     """Read the objects of `schema`, whose names must differ."""
-    is_old = is_odcs_3_0(document)
-    tables = tuple(TableReader(node, is_old, collector).read() for node in iter_mappings(document, "schema"))
+    api_version = document["apiVersion"]
+    tables = tuple(TableReader(node, api_version, collector).read() for node in iter_mappings(document, "schema"))
     collector.require_unique("object", [(table.name, table.line) for table in tables])
     return tables
 

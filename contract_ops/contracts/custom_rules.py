@@ -45,17 +45,19 @@ def read_custom_rule(entry: YamlMap, field: Field | None) -> tuple[str, _Argumen
     return "custom", {"engine": engine, "implementation": str(entry["implementation"])}
 
 
-def _read_own_check(entry: YamlMap, field: Field | None) -> tuple[str, _Arguments]:
-    """Return the kind and arguments of a custom rule whose engine is contract-ops.
+def _parse_implementation(entry: YamlMap) -> None:
+    """Replace an `implementation` that is a block of text, as ODCS allows, with the mapping that it holds."""
+    if not isinstance(entry["implementation"], str):
+        return
+    try:
+        entry["implementation"] = parse_document(entry["implementation"])
+    except ParseError:
+        raise ValueError("'implementation' must be a mapping, like {check: condition, expression: a < b}") from None
 
-    ODCS lets `implementation` be a mapping, or a block of text that holds one.
-    """
-    if isinstance(entry["implementation"], str):
-        padding = "\n" * entry.line_of("implementation")  # makes the block's line numbers those of the file
-        try:
-            entry["implementation"] = parse_document(padding + entry["implementation"])
-        except ParseError:
-            raise ValueError("'implementation' must be a mapping, like {check: condition, expression: a < b}") from None
+
+def _read_own_check(entry: YamlMap, field: Field | None) -> tuple[str, _Arguments]:
+    """Return the kind and arguments of a custom rule whose engine is contract-ops."""
+    _parse_implementation(entry)
     implementation = entry["implementation"]
     check = str(implementation.get("check", ""))
     schemas = {spec.name: spec.check_arguments for spec in CATALOG.values() if spec.check_arguments}

@@ -186,23 +186,27 @@ def read_extensions(node: YamlMap, level: str, collector: ErrorCollector) -> dic
     `level` is what the node is: contract, server, object, field or SLA. Other vendors' properties are ignored.
     """
     schemas = _SCHEMAS_BY_LEVEL[level]
-    entries = []
-    for entry in iter_mappings(node, "customProperties"):
-        if entry.get("vendor", VENDOR) != VENDOR or "property" not in entry:
-            continue
-        name = entry["property"]
-        if name not in schemas:
-            _report_unknown_property(entry, level, collector)
-        elif "value" in entry and ("vendor" in entry or _resembles(entry["value"], schemas[name])):
-            entries.append(entry)
-        else:
-            collector.warn(entry.line, _describe_other_form(name, schemas[name]))
+    entries = [entry for entry in iter_mappings(node, "customProperties") if _is_extension(entry, level, collector)]
     collector.require_unique("property", [(entry["property"], entry.line) for entry in entries])
     return {
         entry["property"]: entry["value"]
         for entry in entries
         if collector.validate(entry, "value", schemas[entry["property"]], entry["property"])
     }
+
+
+def _is_extension(entry: YamlMap, level: str, collector: ErrorCollector) -> bool:
+    """Tell whether a custom property is one of the level's extensions, and report it if it only seems to be."""
+    if entry.get("vendor", VENDOR) != VENDOR or "property" not in entry:
+        return False
+    schema = _SCHEMAS_BY_LEVEL[level].get(entry["property"])
+    if schema is None:
+        _report_unknown_property(entry, level, collector)
+        return False
+    if "value" in entry and ("vendor" in entry or _resembles(entry["value"], schema)):
+        return True
+    collector.warn(entry.line, _describe_other_form(entry["property"], schema))
+    return False
 
 
 def _describe_other_form(name: str, schema: Schema) -> str:
@@ -219,14 +223,15 @@ def _resembles(value: Any, schema: Schema) -> bool:
     A mapping must have a key that is like one of the extension's, unless it is empty.
     """
     types = schema.get("type", "string")
+    if not isinstance(value, YamlMap | YamlList):
+        return ("string" in types and value is not None) or (isinstance(value, bool) and "boolean" in types)
+    if ("object" if isinstance(value, YamlMap) else "array") not in types:
+        return False
     if isinstance(value, YamlMap):
-        keys = schema.get("properties", ())
-        return "object" in types and (not value or any(find_typo(key, keys) for key in value))
-    if isinstance(value, YamlList):
-        return "array" in types and (not value or any(_resembles(item, schema["items"]) for item in value))
-    if isinstance(value, bool) and "boolean" in types:
-        return True
-    return "string" in types and value is not None
+        likenesses = (find_typo(key, schema["properties"]) is not None for key in value)
+    else:
+        likenesses = (_resembles(item, schema["items"]) for item in value)
+    return not value or any(likenesses)
 
 
 def _report_unknown_property(entry: YamlMap, level: str, collector: ErrorCollector) -> None:

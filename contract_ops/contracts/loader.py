@@ -91,8 +91,9 @@ def _reject_odcs_2(document: YamlMap, collector: ErrorCollector) -> None:
 def _validate_against_odcs(document: YamlMap, collector: ErrorCollector) -> None:
     """Report every place where the document departs from the schema of its version of the standard."""
     root = to_yaml_node({"contract": document}, document.line)
-    for error in coerce_and_validate(root, "contract", schema_for(document)):
-        if isinstance(error, UnknownKeyError) and allows_unknown_key(document, error.path):
+    api_version = document.get("apiVersion")
+    for error in coerce_and_validate(root, "contract", schema_for(api_version)):
+        if isinstance(error, UnknownKeyError) and allows_unknown_key(api_version, error.path):
             collector.warnings.append(error)
         else:
             collector.errors.append(error)

@@ -12,8 +12,6 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from contract_ops.contracts.yaml_reader import YamlMap
-
 Schema = dict[str, Any]
 
 _OLD_SCHEMA_URI = "odcs-3.0"  # begins each `$ref` of ODCS 3.0's schema
@@ -23,24 +21,24 @@ _OPEN_LISTS = ("servers",)
 _OPEN_LISTS_IN_3_0 = ("servers", "authoritativeDefinitions", "customProperties", "roles", "support", "team")
 
 
-def is_odcs_3_0(document: YamlMap) -> bool:
-    """Tell whether a document declares one of the versions 3.0.x."""
-    return str(document.get("apiVersion")).startswith("v3.0.")
+def is_odcs_3_0(api_version: object) -> bool:
+    """Tell whether a document's `apiVersion`, which may not have been validated yet, is one of 3.0.x."""
+    return str(api_version).startswith("v3.0.")
 
 
-def schema_for(document: YamlMap) -> Schema:
-    """Return the schema of the version that a document declares."""
-    return _old_schema() if is_odcs_3_0(document) else odcs_schema()
+def schema_for(api_version: object) -> Schema:
+    """Return the schema of a version of the standard."""
+    return _old_schema() if is_odcs_3_0(api_version) else odcs_schema()
 
 
-def allows_unknown_key(document: YamlMap, path: Sequence[Any]) -> bool:
-    """Tell whether the key at this path stands in a mapping that the document's version leaves open."""
-    open_lists = _OPEN_LISTS_IN_3_0 if is_odcs_3_0(document) else _OPEN_LISTS
+def allows_unknown_key(api_version: object, path: Sequence[Any]) -> bool:
+    """Tell whether the key at this path stands in a mapping that a version of the standard leaves open."""
+    open_lists = _OPEN_LISTS_IN_3_0 if is_odcs_3_0(api_version) else _OPEN_LISTS
     match path:
         case [*_, str(list_name), int(), _]:
             return list_name in open_lists
         case ["price", _]:
-            return is_odcs_3_0(document)
+            return is_odcs_3_0(api_version)
     return False
 
 
@@ -100,6 +98,6 @@ def _read_schema(uri: str) -> Schema:
         "properties": definitions["SchemaObject"]["properties"]["properties"],
         "items": {"$ref": f"{uri}#/$defs/SchemaItemProperty"},
     }
-    has_both = {"properties": {key: {} for key in members}}
+    has_both: Schema = {"properties": {key: {} for key in members}}
     definitions["SchemaBaseProperty"]["allOf"].append({"if": has_both, "then": {"properties": members}})
     return schema

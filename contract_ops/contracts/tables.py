@@ -19,6 +19,7 @@ from contract_ops.contracts.model import (
 )
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.quality import read_quality, read_runbook
+from contract_ops.contracts.standard import is_odcs_3_0
 from contract_ops.contracts.wire import read_wire_form
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings
 
@@ -30,10 +31,10 @@ _OPEN_CLASSIFICATIONS = ("public", "internal")  # a field with any other classif
 class TableReader:
     """Reads one entry of `schema`, which has passed validation against ODCS. Errors go to the collector."""
 
-    def __init__(self, node: YamlMap, is_odcs_3_0: bool, collector: ErrorCollector) -> None:
+    def __init__(self, node: YamlMap, api_version: str, collector: ErrorCollector) -> None:
         self._node = node
         self._collector = collector
-        self._is_odcs_3_0 = is_odcs_3_0
+        self._is_odcs_3_0 = is_odcs_3_0(api_version)
         self._foreign_keys: list[ForeignKey] = []  # gathered from the fields at every depth, then from the object
 
     def read(self) -> Table:

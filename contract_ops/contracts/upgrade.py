@@ -29,7 +29,7 @@ _BOUND_BY_FLAG = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 def upgrade(document: YamlMap, collector: ErrorCollector) -> None:
     """Upgrade every field and quality rule of a document, in place."""
-    is_old = is_odcs_3_0(document)
+    is_old = is_odcs_3_0(document.get("apiVersion"))
     for table in iter_mappings(document, "schema"):
         _upgrade_rules(table, is_old)
         for field in _iter_fields(table):

@@ -104,7 +104,8 @@ def _field_rules(table: Table, field_path: FieldPath) -> list[Rule]:
     """Return all of one field's rules. Those of a derived field are skipped."""
     rules = [*_attribute_rules(table, field_path), *_option_rules(table, field_path)]
     for key in field_path[-1].unenforced_keys:
-        rules.append(_as_unenforced(_new_rule(key.rule, table, field_path, line=key.line), key.unenforced))
+        rule = _new_rule(key.rule, table, field_path, argument=(), line=key.line)
+        rules.append(_as_unenforced(rule, key.unenforced))
     rules += [_quality_rule(table, field_path, quality) for quality in field_path[-1].quality]
     if any(field.derived for field in field_path):
         return [_as_skip(rule, "a measure or dimension is computed by queries, not stored") for rule in rules]

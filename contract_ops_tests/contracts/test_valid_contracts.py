@@ -254,12 +254,9 @@ def test_a_server_that_cannot_be_used_costs_only_that_server(cli):
         (sla("frequency", "daily"), sla("frequency", "real-time")),
     ],
 )
-def test_the_gate_blocks_a_change_that_leaves_a_rule_unenforced(cli, old, new):
+def test_the_gate_blocks_a_change_that_leaves_a_rule_unenforced(old, new):
     for file, declared in (("old.yaml", old), ("new.yaml", new)):
         options = {key: value for key, value in declared.items() if key != "x"}
         write_contract(declared.get("x", field("x")), field("at", "timestamp"), file=file, **options)
-    assert [change.blocks for change in changes_between("old.yaml", "new.yaml")][:1] == [True]
-
-
-def changes_between(old, new):
-    return ContractChange(contract_ops.load(old), contract_ops.load(new), NOW.date()).evaluate().changes
+    change = ContractChange(contract_ops.load("old.yaml"), contract_ops.load("new.yaml"), NOW.date())
+    assert change.evaluate().changes[0].blocks

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from contract_ops.common.formatting import join_limited, quote_value
+from contract_ops.contracts.constraints import BOUND_OPTIONS
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.contracts.rule_catalog import spec_of
-from contract_ops.contracts.tables import BOUND_OPTIONS
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.bounds import compare_bounds
 from contract_ops.governance.gate.change_types import ChangeType, Difference

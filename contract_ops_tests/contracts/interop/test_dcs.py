@@ -11,7 +11,7 @@ import contract_ops
 from contract_ops.common.errors import ContractError
 from contract_ops.contracts.interop.dcs.convert import convert_dcs
 from contract_ops.contracts.loader import load_document
-from contract_ops.contracts.validation import odcs_schema
+from contract_ops.contracts.standard import odcs_schema
 from contract_ops.contracts.yaml_reader import parse_document, read_document
 from contract_ops.contracts.yaml_writer import to_yaml
 from contract_ops_tests.building import text

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from contract_ops.common.formatting import quote_value
+from contract_ops.contracts.constraints import BOUND_OPTIONS
 from contract_ops.contracts.interop.dcs.definitions import Definitions
 from contract_ops.contracts.interop.dcs.quality import convert_quality
 from contract_ops.contracts.interop.dcs.section import Section
@@ -13,7 +14,7 @@ from contract_ops.contracts.interop.model import MAX_FIELDS
 from contract_ops.contracts.literals import parse_literal
 from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, Field
 from contract_ops.contracts.physical_types import parse_physical_type
-from contract_ops.contracts.tables import BOUND_OPTIONS, MAX_NESTING_DEPTH
+from contract_ops.contracts.tables import MAX_NESTING_DEPTH
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.interop.dcs.section import Section
-from contract_ops.contracts.validation import Schema, odcs_schema
+from contract_ops.contracts.standard import Schema, odcs_schema
 from contract_ops.contracts.yaml_reader import YamlMap
 
 _TYPE_ALIASES = {"mssql": "sqlserver"}
