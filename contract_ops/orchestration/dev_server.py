@@ -18,7 +18,8 @@ import dagster as dg
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.settings import STATE_FOLDER, Settings, load_settings
-from contract_ops.orchestration.checked_assets import CHECK_JOB_ROLE, build_definitions_with_settings
+from contract_ops.orchestration.builder import build_definitions_with_settings
+from contract_ops.orchestration.checked_assets import CHECK_JOB_ROLE
 from contract_ops.orchestration.health import HEALTH_JOB
 from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
 

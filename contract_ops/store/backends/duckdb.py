@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import duckdb
-from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from contract_ops.common import sql
 from contract_ops.common.atomic_files import is_disk_full
@@ -132,7 +132,7 @@ class FileBackend:
         """Wait for the lock file on sending alerts, and give a function that says whether it is held."""
         yield from _hold_lock(FileLock(f"{self._path}.sending"), timeout_seconds)
 
-    def _lock(self) -> AcquireReturnProxy:
+    def _lock(self) -> AbstractContextManager[object]:
         """Wait for the lock file of transactions, which is released at the end of a `with` block."""
         try:
             return FileLock(f"{self._path}.lock").acquire(self._lock_timeout_seconds)
