@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.interop.model import SchemaNode
 from contract_ops.contracts.interop.sql.actions import CONSTRAINT_SWITCHES, Action, is_harmless, is_harmless_to_column
-from contract_ops.contracts.interop.sql.catalog import Catalog, Constraint, ConstraintKind, SqlTable
+from contract_ops.contracts.interop.sql.catalog import INDEXED_KINDS, Catalog, Constraint, ConstraintKind, SqlTable
 from contract_ops.contracts.interop.sql.columns import ColumnReader, read_description
 from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY, TSQL_FAMILY
 from contract_ops.contracts.interop.sql.dynamic import known_prefix
 from contract_ops.contracts.interop.sql.statements import DUMP_REMEDY, Certainty, Statement
-from contract_ops.contracts.interop.sql.tokens import Cursor, NotUnderstoodError, Token, split_list
+from contract_ops.contracts.interop.sql.tokens import Cursor, NotUnderstoodError, SqlSyntaxError, Token, split_list
 
-_NAMED_CONSTRAINTS = ("CONSTRAINT", "FOREIGN KEY", "CHECK")
+_KINDS_BY_NOUN: dict[str, Collection[ConstraintKind]] = {
+    "CONSTRAINT": ConstraintKind,
+    "FOREIGN KEY": (ConstraintKind.FOREIGN_KEY,),
+    "CHECK": (ConstraintKind.CHECK,),
+}
+_TYPE_FOLLOWS_NAME = (*TSQL_FAMILY, "exasol", "snowflake")  # in these, ALTER COLUMN needs no word TYPE
 
 
 class TableChange:
@@ -103,21 +108,26 @@ class TableChange:
     def _drop(self, cursor: Cursor) -> None:
         """Apply DROP, of columns or of a constraint. In T-SQL a bare name is a constraint's."""
         if cursor.accept("PRIMARY KEY"):
-            self._drop_constraints(self._constraints_of_kind(ConstraintKind.PRIMARY_KEY))
+            self._drop_constraints(self._table.constraints_of(ConstraintKind.PRIMARY_KEY))
         elif cursor.at("UNIQUE (", "FOREIGN KEY ("):
-            kind = ConstraintKind.UNIQUE if cursor.accept("UNIQUE", "FOREIGN KEY") == "UNIQUE" else None
-            columns = [self._table.column(item[0].value) for item in split_list(cursor.group())]
-            candidates = self._constraints_of_kind(kind or ConstraintKind.FOREIGN_KEY)
-            self._drop_constraints([other for other in candidates if list(other.columns.values()) == columns])
+            self._drop_by_columns(cursor)
         elif self._dialect in (*MYSQL_FAMILY, "clickhouse") and cursor.accept("INDEX", "KEY", "PROJECTION"):
             cursor.accept("IF EXISTS")
-            index = self._table.find_constraint(cursor.identifier())
-            self._drop_constraints([index] if index and index.kind is not ConstraintKind.FOREIGN_KEY else [])
-        elif cursor.accept(*_NAMED_CONSTRAINTS) or (self._dialect in TSQL_FAMILY and not cursor.at("COLUMN")):
+            if index := self._table.find_constraint(cursor.identifier(), INDEXED_KINDS):
+                self._drop_constraints([index])
+        elif (noun := cursor.accept(*_KINDS_BY_NOUN)) or (self._dialect in TSQL_FAMILY and not cursor.at("COLUMN")):
             if_exists = bool(cursor.accept("IF EXISTS"))
-            self._drop_constraints(self._find_constraints(cursor.identifier(), if_exists))
+            kinds = _KINDS_BY_NOUN[noun or "CONSTRAINT"]
+            self._drop_constraints(self._find_constraints(cursor.identifier(), kinds, if_exists))
         else:
             self._drop_columns(cursor)
+
+    def _drop_by_columns(self, cursor: Cursor) -> None:
+        """Apply `DROP UNIQUE (a)` or `DROP FOREIGN KEY (a)`."""
+        is_unique = cursor.accept("UNIQUE", "FOREIGN KEY") == "UNIQUE"
+        candidates = self._table.constraints_of(ConstraintKind.UNIQUE if is_unique else ConstraintKind.FOREIGN_KEY)
+        columns = [self._table.column(item[0].value) for item in split_list(cursor.group())]
+        self._drop_constraints([other for other in candidates if list(other.columns.values()) == columns])
 
     def _drop_columns(self, cursor: Cursor) -> None:
         """Apply DROP COLUMN, to one column or to a list."""
@@ -137,19 +147,16 @@ class TableChange:
         for child in self._children_with(name):
             child._drop_column(name)
 
-    def _constraints_of_kind(self, kind: ConstraintKind) -> list[Constraint]:
-        """Return the table's constraints of one kind."""
-        return [constraint for constraint in self._table.constraints if constraint.kind is kind]
-
-    def _find_constraints(self, name: str, if_exists: bool = False) -> list[Constraint]:
+    def _find_constraints(self, name: str, kinds: Collection[ConstraintKind], if_exists: bool) -> list[Constraint]:
         """Return the constraint of a name, if there is one. Raise if it may be one whose name is not known."""
-        if constraint := self._table.find_constraint(name):
+        if constraint := self._table.find_constraint(name, kinds):
             return [constraint]
-        meaningful = [other for other in self._table.constraints if other.kind is not ConstraintKind.OTHER]
-        is_variable = known_prefix(name) is not None
-        may_be_absent = if_exists or self._statement.certainty is not Certainty.CERTAIN
-        unnamed = [other for other in meaningful if other.name is None or (other.has_chosen_name and not may_be_absent)]
-        if unnamed or (is_variable and meaningful):
+        candidates = self._table.constraints_of(*(set(kinds) - {ConstraintKind.OTHER}))
+        if known_prefix(name) is None:
+            # Where the constraint is sure to exist, a name that matches none shows that a foreseen one is wrong.
+            must_exist = not if_exists and self._statement.certainty is Certainty.CERTAIN
+            candidates = [other for other in candidates if not other.name or (other.has_chosen_name and must_exist)]
+        if candidates:
             remedy = "name each constraint where it is declared, or give a dump of the schema instead"
             raise NotUnderstoodError(f"names a constraint that was not declared under that name; {remedy}")
         return []
@@ -167,14 +174,13 @@ class TableChange:
     def _switch_constraints(self, cursor: Cursor, switch: str) -> None:
         """Enable or disable constraints. T-SQL's ALL means the foreign keys and the CHECKs."""
         if switch.endswith("PRIMARY KEY"):
-            constraints = self._constraints_of_kind(ConstraintKind.PRIMARY_KEY)
+            constraints = self._table.constraints_of(ConstraintKind.PRIMARY_KEY)
         elif cursor.accept("ALL"):
-            constraints = self._constraints_of_kind(ConstraintKind.FOREIGN_KEY)
-            constraints += self._constraints_of_kind(ConstraintKind.CHECK)
+            constraints = self._table.constraints_of(ConstraintKind.FOREIGN_KEY, ConstraintKind.CHECK)
         elif CONSTRAINT_SWITCHES[switch] and all(other.is_enabled for other in self._table.constraints):
             return
         else:
-            constraints = self._find_constraints(cursor.identifier())
+            constraints = self._find_constraints(cursor.identifier(), ConstraintKind, if_exists=False)
         for constraint in constraints:
             if constraint.is_enabled != CONSTRAINT_SWITCHES[switch]:
                 self._statement.require_certain()
@@ -200,6 +206,8 @@ class TableChange:
         if self._dialect not in MYSQL_FAMILY and is_harmless_to_column(cursor):  # MySQL has a type named SET
             return
         is_retyped = cursor.accept("SET DATA TYPE", "SET TYPE", "TYPE")
+        if verb == "ALTER" and not (is_retyped or self._dialect in _TYPE_FOLLOWS_NAME or cursor.at("FIRST", "AFTER")):
+            raise SqlSyntaxError(cursor.peek())
         if verb == "CHANGE" and not is_retyped and (new_name := cursor.identifier()) != column.name:
             self.rename_column(column.name, new_name)
         is_whole = not is_retyped and self._dialect not in ("oracle", "snowflake", "exasol")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from contract_ops.contracts.interop.sql.dialects import TSQL_FAMILY
 from contract_ops.contracts.interop.sql.statements import OBJECT_KINDS, Certainty, defines_routine, read_heading
@@ -13,7 +13,7 @@ Piece = tuple[Sequence[Token], Certainty]
 _DDL_VERBS = ("ALTER", "CREATE", "DROP")
 _CONTROL_WORDS = ("FOR", "IF", "LOOP", "REPEAT", "WHILE")  # END and the same word closes each
 _BRANCH_WORDS = (*_CONTROL_WORDS, "CASE", "ELSE", "ELSEIF", "ELSIF", "EXCEPTION", "FOREACH", "WHEN")
-_BEFORE_STATEMENT = ("", ";", "BEGIN", "DO", "ELSE", "LOOP", "THEN")
+_BEFORE_STATEMENT = (";", "BEGIN", "DO", "ELSE", "LOOP", "THEN")
 _AFTER_BEGIN_OF_TRANSACTION = (
     *("", ";", "DEFERRED", "DISTRIBUTED", "EXCLUSIVE", "IMMEDIATE", "ISOLATION", "NAME", "READ", "TRAN"),
     *("TRANSACTION", "WORK"),
@@ -33,12 +33,15 @@ def split_batch(tokens: Sequence[Token], dialect: str) -> Iterator[Piece]:
     """Yield each statement in what a client sends at once, with how sure it is to run."""
     if dialect in TSQL_FAMILY:
         yield from _follow_tsql_conditions(_split_tsql(tokens))
-    elif defines_routine(read_heading(tokens)) and dialect != "oracle":  # PL/SQL can hold DDL only in strings
-        yield tokens, Certainty.CERTAIN
+    elif defines_routine(read_heading(tokens)):
+        # PL/SQL holds DDL only in strings, so any other comes after the routine, where a slash is missing.
+        routine = next(_split_undelimited(tokens)) if dialect == "oracle" else tokens
+        yield routine, Certainty.CERTAIN
+        yield from _split_plain(tokens[len(routine) :])
     elif starts_block(tokens, dialect):
         yield from split_code(tokens)
     else:
-        yield from ((piece, Certainty.CERTAIN) for piece in _split_undelimited(tokens))
+        yield from _split_plain(tokens)
 
 
 def starts_block(tokens: Sequence[Token], dialect: str) -> bool:
@@ -59,7 +62,7 @@ def leaves_block_open(tokens: Sequence[Token]) -> bool:
         if token.word == "END":
             depth -= following not in _CONTROL_WORDS or following == outer_word
         elif token.word == outer_word:
-            depth += previous in _BEFORE_STATEMENT
+            depth += index == 0 or previous in _BEFORE_STATEMENT
         else:
             depth += token.word == "CASE" or _opens_block(tokens, index) or (token.word, following) == ("BEGIN", "")
     return depth > 0
@@ -68,13 +71,12 @@ def leaves_block_open(tokens: Sequence[Token]) -> bool:
 def split_code(tokens: Sequence[Token]) -> Iterator[Piece]:
     """Yield the statements of a block. From its first branch or loop on, none is sure to run."""
     certainty = Certainty.IF_ABSENT
-    for piece in _split_at_semicolons(tokens):
+    for piece in _split_at(tokens, (";",)):
         start = next((index for index, token in enumerate(piece) if token.word in _VERBS_IN_CODE), len(piece))
         lead = piece[:start]
         if piece[0].word != "END" and any(token.word in _BRANCH_WORDS for token in lead):
             certainty = max(certainty, _judge_condition(lead))
-        if lead:
-            yield lead, Certainty.UNCERTAIN
+        yield from ((part, Certainty.UNCERTAIN) for part in _split_at(lead, _BEFORE_STATEMENT))
         if piece[start:]:
             yield piece[start:], certainty
 
@@ -95,9 +97,15 @@ def _judge_condition(tokens: Sequence[Token]) -> Certainty:
     return Certainty.UNCERTAIN
 
 
-def _split_at_semicolons(tokens: Sequence[Token]) -> list[Sequence[Token]]:
-    """Return the runs of tokens between semicolons."""
-    ends = [index for index, token in enumerate(tokens) if token.kind is Kind.END]
+def _split_plain(tokens: Sequence[Token]) -> Iterator[Piece]:
+    """Yield statements that are not in any code. A server takes several at once."""
+    for part in _split_at(tokens, (";",)):
+        yield from ((piece, Certainty.CERTAIN) for piece in _split_undelimited(part))
+
+
+def _split_at(tokens: Sequence[Token], words: Collection[str]) -> list[Sequence[Token]]:
+    """Return the runs of tokens between any of these words."""
+    ends = [index for index, token in enumerate(tokens) if token.word in words]
     pieces = [tokens[before + 1 : after] for before, after in zip([-1, *ends], [*ends, len(tokens)], strict=True)]
     return [piece for piece in pieces if piece]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Generic, TypeVar
@@ -23,6 +23,9 @@ class ConstraintKind(Enum):
     CHECK = auto()
     NOT_NULL = auto()
     OTHER = auto()
+
+
+INDEXED_KINDS = (ConstraintKind.PRIMARY_KEY, ConstraintKind.UNIQUE, ConstraintKind.UNIQUE_INDEX)
 
 
 @dataclass(eq=False)
@@ -78,9 +81,14 @@ class SqlTable:
         remedy = suggest_alternative(name, [column.name for column in self.columns])
         raise NotUnderstoodError(f"names a column {quote_value(name)} that {self.address.name} lacks; {remedy}")
 
-    def find_constraint(self, name: str) -> Constraint | None:
-        """Return the constraint with this name in any case, or None."""
-        return next((other for other in self.constraints if (other.name or "").casefold() == name.casefold()), None)
+    def find_constraint(self, name: str, kinds: Collection[ConstraintKind] = ConstraintKind) -> Constraint | None:
+        """Return the constraint with this name in any case, or None. In MySQL two kinds may share a name."""
+        namesakes = (other for other in self.constraints if (other.name or "").casefold() == name.casefold())
+        return next((constraint for constraint in namesakes if constraint.kind in kinds), None)
+
+    def constraints_of(self, *kinds: ConstraintKind) -> list[Constraint]:
+        """Return the constraints of these kinds."""
+        return [constraint for constraint in self.constraints if constraint.kind in kinds]
 
     def drop_column(self, column: SchemaNode) -> None:
         """Remove a column, and the constraints on it. The columns of a primary key stay required."""

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import count
 
 from contract_ops.contracts.interop.model import SchemaNode
-from contract_ops.contracts.interop.sql.catalog import Catalog, Constraint, ConstraintKind, Reference, SqlTable
+from contract_ops.contracts.interop.sql.catalog import (
+    INDEXED_KINDS,
+    Catalog,
+    Constraint,
+    ConstraintKind,
+    Reference,
+    SqlTable,
+)
 from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY, TSQL_FAMILY
 from contract_ops.contracts.interop.sql.tokens import (
     Cursor,
@@ -61,18 +69,16 @@ class ConstraintReader:
         return columns.word == "(" and not token_at(columns.children, 0).text.isdigit()
 
     def read_table_constraint(self, table: SqlTable, element: Sequence[Token]) -> Constraint | None:
-        """Read a constraint that stands apart from the columns. Return None if the table has one of its name."""
+        """Read a constraint that stands apart from the columns. Return None if the table has it already."""
         cursor = Cursor(element)
         name = None
         if cursor.accept("CONSTRAINT") and not cursor.at(*_CONSTRAINT_STARTS):
             cursor.accept("IF NOT EXISTS")
             name = cursor.name()[-1]
-        if name and table.find_constraint(name):
-            return None
         constraint = self._read_after_name(table, cursor)
         constraint.name = name or constraint.name
         constraint.is_enabled = not cursor.seek("DISABLE")
-        return constraint
+        return None if name and table.find_constraint(name, (constraint.kind,)) else constraint
 
     def read_column_constraint(self, table: SqlTable, column: SchemaNode, cursor: Cursor) -> Constraint | None:
         """Read the constraint at the cursor, within a column's definition. Return None if there is none."""
@@ -89,6 +95,8 @@ class ConstraintReader:
         """Add a constraint to a table, under the name that the database would choose if it has none."""
         if not constraint.name:
             constraint.name, constraint.has_chosen_name = self._choose_name(table, constraint), True
+        elif constraint.kind in INDEXED_KINDS and (index := table.find_constraint(constraint.name, INDEXED_KINDS)):
+            table.constraints.remove(index)  # in Oracle, a key takes over the index that was made for it
         table.constraints.append(constraint)
         if constraint.kind in (ConstraintKind.PRIMARY_KEY, ConstraintKind.NOT_NULL):
             for column in constraint.columns.values():
@@ -111,9 +119,9 @@ class ConstraintReader:
             return Constraint(ConstraintKind.NOT_NULL, by_name([table.column(cursor.identifier())]))
         is_named_index = cursor.accept("INDEX", "KEY") and cursor.peek().is_name
         name = cursor.identifier() if is_named_index else None
-        constraint = self._read_unique(table, cursor) if cursor.accept("UNIQUE") else Constraint(ConstraintKind.OTHER)
-        constraint.name = name
-        return constraint
+        if cursor.accept("UNIQUE"):  # T-SQL's `INDEX name UNIQUE (...)`
+            return replace(self._read_unique(table, cursor), name=name)
+        return Constraint(ConstraintKind.OTHER)
 
     def _read_unique(self, table: SqlTable, cursor: Cursor) -> Constraint:
         """Read what follows UNIQUE, which in MySQL may have the name of its index."""

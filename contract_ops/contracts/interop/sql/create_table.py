@@ -7,9 +7,8 @@ from copy import deepcopy
 from dataclasses import replace
 
 from contract_ops.common.formatting import quote_value
-from contract_ops.contracts.interop.sql.catalog import Catalog, ConstraintKind, SqlTable
+from contract_ops.contracts.interop.sql.catalog import INDEXED_KINDS, Catalog, Constraint, ConstraintKind, SqlTable
 from contract_ops.contracts.interop.sql.columns import ColumnReader, read_description
-from contract_ops.contracts.interop.sql.constraints import by_name
 from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY
 from contract_ops.contracts.interop.sql.dynamic import known_prefix
 from contract_ops.contracts.interop.sql.statements import DUMP_REMEDY, Certainty, Statement
@@ -25,7 +24,6 @@ from contract_ops.contracts.interop.sql.tokens import (
 )
 
 _COPIES = ("LIKE", "CLONE", "COPY", "SHALLOW CLONE", "DEEP CLONE")
-_KEYS = (ConstraintKind.PRIMARY_KEY, ConstraintKind.UNIQUE, ConstraintKind.UNIQUE_INDEX)
 _QUERY_STARTS = ("AS SELECT", "AS WITH", "AS (", "AS TABLE", "AS VALUES", "AS FROM", "AS EXECUTE", "SELECT")
 _NO_COLUMNS = "does not declare its columns; list them with their types, or give a dump of the schema instead"
 _VIEW = "makes a view, whose columns DDL does not declare; compare the tables one at a time, with --object"
@@ -68,7 +66,7 @@ class TableCreator:
         """Give a new table the columns and the constraints that follow its name."""
         table.has_known_columns = False
         if how := cursor.accept(*_COPIES):
-            kinds = _KEYS if "CLONE" in how or self._dialect in (*MYSQL_FAMILY, "snowflake") else ()
+            kinds = INDEXED_KINDS if "CLONE" in how or self._dialect in (*MYSQL_FAMILY, "snowflake") else ()
             self._copy(table, cursor.name(), (*kinds, ConstraintKind.CHECK) if kinds else ())
         elif cursor.accept("PARTITION OF"):
             self._copy(table, cursor.name(), ConstraintKind).children.append(table)
@@ -93,11 +91,8 @@ class TableCreator:
         if (cursor := Cursor(options)).seek("INHERITS"):
             for parent in split_list(cursor.group()):
                 self._copy(table, Cursor(parent).name(), (ConstraintKind.CHECK,)).children.append(table)
-        if (cursor := Cursor(options)).seek("PARTITIONED BY") and cursor.at("("):  # Hive declares these columns apart
-            elements += [item for item in split_list(cursor.group()) if token_at(item, 1).kind is Kind.WORD]
-        self._add_elements(table, elements)
-        described = [index for index, token in enumerate(options) if token.word in ("COMMENT", "OPTIONS")]
-        table.description = next(filter(None, (read_description(Cursor(options[at:])) for at in described)), None)
+        self._add_elements(table, [*elements, *_read_partition_columns(options)])
+        table.description = _read_table_description(options)
 
     def _add_elements(self, table: SqlTable, elements: list[Sequence[Token]]) -> None:
         """Add columns, and then constraints, which may be written before the columns that they name."""
@@ -121,7 +116,11 @@ class TableCreator:
     def _copy_as_told(self, table: SqlTable, cursor: Cursor) -> None:
         """Apply `LIKE other INCLUDING ...` among a table's elements."""
         name = cursor.name()
-        groups = {"INDEXES": _KEYS, "CONSTRAINTS": (ConstraintKind.CHECK,), "ALL": (*_KEYS, ConstraintKind.CHECK)}
+        groups = {
+            "INDEXES": INDEXED_KINDS,
+            "CONSTRAINTS": (ConstraintKind.CHECK,),
+            "ALL": (*INDEXED_KINDS, ConstraintKind.CHECK),
+        }
         kinds = set(groups["ALL"] if self._dialect in MYSQL_FAMILY else ())
         while choice := cursor.accept("INCLUDING", "EXCLUDING"):
             group = set(groups.get(cursor.take().word, ()))
@@ -137,14 +136,16 @@ class TableCreator:
             id(user_type.values): user_type.values for user_type in self._catalog.types
         }  # an enum's list is not copied
         table.columns += deepcopy([column for column in source.columns if not table.find_column(column.name)], shared)
-        own_columns = by_name(table.columns)
-        for constraint in source.constraints:
-            if constraint.kind in kinds:
-                columns = {key: own_columns[column.name.casefold()] for key, column in constraint.columns.items()}
-                is_renamed = constraint.kind in _KEYS and self._dialect == "postgres"
-                copy = replace(constraint, columns=columns, name=None if is_renamed else constraint.name)
-                self._columns.constraints.add(table, copy)
+        for constraint in source.constraints_of(*kinds):
+            self._copy_constraint(table, constraint)
         return source
+
+    def _copy_constraint(self, table: SqlTable, constraint: Constraint) -> None:
+        """Give a table another's constraint. In PostgreSQL the copy of a key gets a name of its own."""
+        columns = {key: table.column(column.name) for key, column in constraint.columns.items()}
+        is_renamed = constraint.kind in INDEXED_KINDS and self._dialect == "postgres"
+        copy = replace(constraint, columns=columns, name=None if is_renamed else constraint.name)
+        self._columns.constraints.add(table, copy)
 
 
 def _read_elements(cursor: Cursor) -> list[Sequence[Token]]:
@@ -162,6 +163,22 @@ def _read_elements(cursor: Cursor) -> list[Sequence[Token]]:
     elif cursor.peek().kind is not Kind.WORD:
         raise SqlSyntaxError(cursor.peek())
     raise NotUnderstoodError(_NO_COLUMNS)
+
+
+def _read_partition_columns(options: Sequence[Token]) -> list[Sequence[Token]]:
+    """Return the columns that Hive declares apart, with their types, under PARTITIONED BY."""
+    cursor = Cursor(options)
+    if not cursor.seek("PARTITIONED BY") or not cursor.at("("):
+        return []
+    return [item for item in split_list(cursor.group()) if token_at(item, 1).kind is Kind.WORD]
+
+
+def _read_table_description(options: Sequence[Token]) -> str | None:
+    """Return the first description among a table's options."""
+    for index, token in enumerate(options):
+        if token.word in ("COMMENT", "OPTIONS") and (description := read_description(Cursor(options[index:]))):
+            return description
+    return None
 
 
 def _has_query(options: Sequence[Token]) -> bool:

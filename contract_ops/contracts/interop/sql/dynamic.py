@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY, TSQL_FAMILY
 from contract_ops.contracts.interop.sql.lexer import lexer_for
-from contract_ops.contracts.interop.sql.statements import defines_routine, read_heading
-from contract_ops.contracts.interop.sql.tokens import Cursor, Kind, Token, flatten, nest
-
-UNKNOWN = "${}"  # stands for a part of the text that is only known when it runs
+from contract_ops.contracts.interop.sql.statements import Certainty, Statement, defines_routine, read_heading
+from contract_ops.contracts.interop.sql.tokens import UNKNOWN, Cursor, Kind, Token, flatten, nest
 
 _VARIABLE = re.compile(r"\$[{(]")
 _FORMAT_SPECIFIER = re.compile(r"%(?:\d+\$)?[IsL]|\?")
@@ -17,7 +16,7 @@ _DDL_START = re.compile(
     r"(?i)\b(?:(?:alter|create|drop|rename)\s+(?:(?!alter|create|drop)\w+\s+){0,3}?table"
     r"|(?:alter|drop)\s+(?:domain|schema|type)|drop\s+index|create\s+unique|(?:exec\w*\s+)?sp_rename)\b"
 )
-_SQL_TEXT = re.compile(r"(?i)\s*(?:alter|create|delete|drop|exec\w*|grant|insert|merge|select|set|update|use)\s")
+_SQL_TEXT = re.compile(r"(?i)\s*(?:[a-z]+\s+[^\s,]|(?:alter|create|drop|exec|insert|select|update)\s)")
 
 
 def find_dynamic_ddl(tokens: Sequence[Token], dialect: str) -> Iterator[Sequence[Token]]:
@@ -39,14 +38,15 @@ def holds_sql_text(tokens: Sequence[Token]) -> bool:
     return any(token.kind is Kind.STRING and _SQL_TEXT.match(token.value) for token in flatten(tokens))
 
 
-def runs_variable(tokens: Sequence[Token]) -> bool:
-    """Return whether a statement runs the text in a variable, as `EXEC (@sql)` and `PREPARE s FROM @sql` do."""
-    if any(token.kind is Kind.STRING for token in flatten(tokens)):
-        return False
-    cursor = Cursor(tokens)
+def runs_text(statement: Statement, dialect: str) -> bool:
+    """Return whether a statement runs text as SQL, as `EXEC (@sql)` and `PREPARE s FROM @sql` do."""
+    cursor = Cursor(statement.tokens)
     if cursor.accept("PREPARE"):
         return cursor.peek(1).word == "FROM"
-    return bool(cursor.at("EXEC (", "EXECUTE (", "EXECUTE IMMEDIATE") or cursor.seek("SP_EXECUTESQL"))
+    is_plpgsql = statement.certainty is not Certainty.CERTAIN and dialect not in (*MYSQL_FAMILY, *TSQL_FAMILY)
+    if cursor.at("EXEC (", "EXECUTE (", "EXECUTE IMMEDIATE") or (is_plpgsql and cursor.at("EXECUTE")):
+        return True
+    return bool(cursor.seek("SP_EXECUTESQL"))
 
 
 def known_prefix(name: str) -> str | None:

@@ -14,6 +14,8 @@ from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY
 from contract_ops.contracts.interop.sql.tokens import Kind, Token
 
 _COMMENT_MARK = re.compile(r"/\*|\*/")
+_NOTHING = "(?!)"  # a pattern that never matches
+_DOLLAR_QUOTE = r"\$(?:[^\W\d]\w*)?\$"
 _DOLLAR_QUOTED = r"\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$"
 _ORACLE_QUOTED = r"(?:(?<=\b[qQ])|(?<=\b[nN][qQ]))'(?:\[.*?\]|\{.*?\}|\(.*?\)|<.*?>|!.*?!|\#.*?\#|\|.*?\||~.*?~)'"
 _VARIABLE = r"\$\{[^}\n]*\}|\$\(\w+\)"  # as Flyway and sqlcmd write one
@@ -29,21 +31,20 @@ class Lexer:
         self._has_backslash_escapes = "\\" in rules.STRING_ESCAPES
         string = _string_pattern(dialect, self._has_backslash_escapes)
         has_dollar_quotes = bool(rules.HEREDOC_STRINGS) or "$$" in rules.RAW_STRINGS
+        dollar_quoted, dollar_quote = (_DOLLAR_QUOTED, _DOLLAR_QUOTE) if has_dollar_quotes else (_NOTHING, _NOTHING)
         end = re.escape(delimiter)
         patterns = {
             "END": end,
             "COMMENT": r"/\*",
-            "STRING": rf"(?:[nN]?[qQ]|[nNeErR]|_\w+)?(?:{string})" + f"|{_DOLLAR_QUOTED}" * has_dollar_quotes,
+            "STRING": rf"(?:[nN]?[qQ]|[nNeErR]|_\w+)?(?:{string})|{dollar_quoted}",
             "QUOTED": _identifier_pattern(dialect),
-            "UNCLOSED": "['\"]" + r"|\$(?:[^\W\d]\w*)?\$" * has_dollar_quotes,
+            "UNCLOSED": f"['\"]|{dollar_quote}",
             "WORD": rf"(?:(?!{end})(?:{_VARIABLE}|[\w$@\ufffd{'' if '#' in rules.COMMENTS else '#'}]))+",
             "SYMBOL": ".",
         }
         self._token = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in patterns.items()), re.DOTALL)
         self._blank = re.compile(_blank_pattern(dialect))
-        value = rf"[\w\s,.:+=]++|-(?!-)|{string}"
-        row = rf"\((?:{value}|\((?:{value}|\((?:{value})*+\))*+\))*+\)"
-        self._rows = re.compile(rf"(?:\s*+,?\s*+{row})*+", re.DOTALL)
+        self._insert = re.compile(_insert_pattern(string, _identifier_pattern(dialect)), re.DOTALL)
 
     def read(self, text: str, position: int) -> Token | None:
         """Return the first token at or after a position, or None at the end of the text."""
@@ -67,9 +68,9 @@ class Lexer:
             tokens.append(token)
         return tokens
 
-    def skip_rows(self, text: str, position: int) -> int:
-        """Return the position after the plain rows that follow VALUES. They are most of a dump, and need no tokens."""
-        return _end_of(self._rows, text, position)
+    def skip_insert(self, text: str, position: int) -> int:
+        """Return the position after the plain rows of an INSERT. They are most of a dump, and need no tokens."""
+        return _end_of(self._insert, text, position)
 
     def _find_comment_end(self, text: str, position: int) -> int:
         """Return the position after the block comment that is open at `position`, or -1 if it never closes."""
@@ -136,6 +137,15 @@ def _identifier_pattern(dialect: str) -> str:
     quotes = Dialect.get_or_raise(dialect).tokenizer_class.IDENTIFIERS
     pairs = [(quote, quote) if isinstance(quote, str) else quote for quote in quotes]
     return "|".join(_quoted_pattern(re.escape(opening), re.escape(closing)) for opening, closing in pairs)
+
+
+def _insert_pattern(string: str, identifier: str) -> str:
+    """Return the pattern of what follows INSERT: a table, its columns, and rows of literals and simple calls."""
+    table = rf"\s++(?i:(?:ignore\s++)?(?:into\s++)?)(?:[\w.]++|{identifier})++\s*+"
+    columns = rf"(?:\((?:[\w\s,]++|{identifier})++\)\s*+)?"
+    value = rf"[\w\s,.:+=]++|-(?!-)|{string}"
+    row = rf"\((?:{value}|\((?:{value}|\((?:{value})*+\))*+\))*+\)"
+    return rf"{table}{columns}(?i:values)(?:\s*+,?\s*+{row})*+"
 
 
 def _blank_pattern(dialect: str) -> str:

@@ -51,7 +51,7 @@ def keep_up_sections(text: str) -> str:
     position, is_up = 0, True
     for mark in (*_SECTION_MARK.finditer(text), None):
         section = text[position : mark.start() if mark else None]
-        pieces.append(section if is_up else "\n" * section.count("\n"))
+        pieces.append(section if is_up else re.sub(".+", "", section))
         if mark:
             position, is_up = mark.end(), bool(mark["up"])
     return "".join(pieces)

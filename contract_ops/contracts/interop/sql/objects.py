@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 from contract_ops.contracts.interop.model import SqlAddress
-from contract_ops.contracts.interop.sql.catalog import Catalog, Constraint, ConstraintKind, SqlTable, UserType
+from contract_ops.contracts.interop.sql.catalog import (
+    INDEXED_KINDS,
+    Catalog,
+    Constraint,
+    ConstraintKind,
+    SqlTable,
+    UserType,
+)
 from contract_ops.contracts.interop.sql.constraints import ConstraintReader, read_key_columns
 from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY
 from contract_ops.contracts.interop.sql.statements import DUMP_REMEDY, Statement
 from contract_ops.contracts.interop.sql.tokens import Cursor, Kind, Name, NotUnderstoodError, split_list
 
 _SETS_SEARCH_PATH = ("SEARCH_PATH", "LOCAL SEARCH_PATH", "SESSION SEARCH_PATH", "CURRENT_SCHEMA", "SCHEMA")
-_USE_NAMES_SCHEMA = (*MYSQL_FAMILY, "athena", "clickhouse", "databricks", "hive", "presto", "spark", "spark2", "trino")
+_DATABASE_IS_SCHEMA = (
+    *MYSQL_FAMILY,
+    "athena",
+    "clickhouse",
+    "databricks",
+    "hive",
+    "presto",
+    "spark",
+    "spark2",
+    "trino",
+)
 
 
 class ObjectChanges:
@@ -72,7 +89,7 @@ class ObjectChanges:
         name = None if cursor.at("ON") else cursor.name()[-1]
         cursor.seek("ON ONLY", "ON")
         table = self._catalog.tables.find(cursor.name())
-        if not table or not table.has_known_columns or (name and table.find_constraint(name)):
+        if not table or not table.has_known_columns or (name and table.find_constraint(name, INDEXED_KINDS)):
             return
         self._touched.append(table)
         if cursor.accept("USING"):
@@ -98,43 +115,59 @@ class ObjectChanges:
                 elif item.accept("RENAME TO"):
                     index.name = item.name()[-1]
 
-    def change_schema(self, statement: Statement) -> None:
-        """Apply CREATE, ALTER or DROP of a schema or a database."""
-        cursor, heading = statement.body(), statement.heading
-        cursor.accept("IF EXISTS", "IF NOT EXISTS")
-        part = "schema" if heading.kind == "SCHEMA" or self._dialect in _USE_NAMES_SCHEMA else "database"
-        if heading.verb == "DROP" or "REPLACE" in heading.modifiers:
-            for item in split_list(cursor.rest()):
-                for table in self._take_tables_in(part, Cursor(item).name(), statement):
-                    self._catalog.drop_table(table, cascade=True)
+    def create_schema(self, statement: Statement) -> None:
+        """Apply CREATE SCHEMA or CREATE DATABASE. Snowflake can replace one, and then makes it the current one."""
+        if "REPLACE" in statement.heading.modifiers:
+            self.drop_schemas(statement)
+        if self._dialect == "snowflake":
+            cursor = statement.body()
+            cursor.accept("IF NOT EXISTS")
+            self._use(self._part_named_by(statement), cursor.name())
+
+    def drop_schemas(self, statement: Statement) -> None:
+        """Apply DROP SCHEMA or DROP DATABASE."""
+        cursor = statement.body()
+        cursor.accept("IF EXISTS")
+        for item in split_list(cursor.rest()):
+            for table in self._take_tables_in(Cursor(item).name(), statement):
+                self._catalog.drop_table(table, cascade=True)
+
+    def alter_schema(self, statement: Statement) -> None:
+        """Apply ALTER SCHEMA or ALTER DATABASE, if it renames one or, in T-SQL, moves a table into one."""
+        cursor = statement.body()
+        cursor.accept("IF EXISTS")
         name = cursor.name()
-        if heading.verb == "CREATE" and self._dialect == "snowflake":  # which then makes it the current one
-            self._use(part, name)
-        elif cursor.accept("RENAME TO"):
-            new_name = cursor.name()[-1]
-            for table in self._take_tables_in(part, name, statement):
-                self._catalog.move_table(table, table.address._replace(**{part: new_name}))
+        if cursor.accept("RENAME TO"):
+            change = {self._part_named_by(statement): cursor.name()[-1]}
+            for table in self._take_tables_in(name, statement):
+                self._catalog.move_table(table, table.address._replace(**change))
         elif cursor.accept("TRANSFER OBJECT : :", "TRANSFER") and (moved := self._catalog.tables.find(cursor.name())):
             self._touched.append(moved)
             statement.require_certain()
             self._catalog.move_table(moved, moved.address._replace(schema=name[-1]))
 
-    def change_session(self, statement: Statement) -> None:
-        """Apply USE, SET or ALTER SESSION, if it changes where names are looked up."""
+    def use(self, statement: Statement) -> None:
+        """Apply USE, if it names a database or a schema."""
         cursor = statement.body()
-        if statement.heading.verb == "USE":
-            noun = cursor.accept("DATABASE", "CATALOG", "SCHEMA", "ROLE", "SECONDARY", "WAREHOUSE")
-            if noun in ("ROLE", "SECONDARY", "WAREHOUSE") or not cursor:
-                return
-            name = cursor.name()
-            is_schema = noun == "SCHEMA" or len(name) > 1 or (self._dialect in _USE_NAMES_SCHEMA and noun != "CATALOG")
-            self._use("schema" if is_schema else "database", name)
+        noun = cursor.accept("DATABASE", "CATALOG", "SCHEMA", "ROLE", "SECONDARY", "WAREHOUSE")
+        if noun in ("ROLE", "SECONDARY", "WAREHOUSE") or not cursor:
             return
+        name = cursor.name()
+        is_schema = noun == "SCHEMA" or len(name) > 1 or (self._dialect in _DATABASE_IS_SCHEMA and noun != "CATALOG")
+        self._use("schema" if is_schema else "database", name)
+
+    def set_search_path(self, statement: Statement) -> None:
+        """Apply SET or ALTER SESSION, if it changes where names are looked up."""
+        cursor = statement.body()
         cursor.accept("SET")
         if cursor.accept(*_SETS_SEARCH_PATH):
             cursor.accept("=", "TO")
             names = [item[0].value for item in split_list(cursor.rest()) if item[0].word != "DEFAULT"]
             self._catalog.session.search_path = tuple(name for name in names if name != "$user") or ("",)
+
+    def _part_named_by(self, statement: Statement) -> str:
+        """Return the part of an address that a statement on a schema or a database is about."""
+        return "schema" if statement.heading.kind == "SCHEMA" or self._dialect in _DATABASE_IS_SCHEMA else "database"
 
     def _use(self, part: str, name: Name) -> None:
         """Make a database or a schema the current one."""
@@ -144,9 +177,9 @@ class ObjectChanges:
         else:
             session.database, session.search_path = SqlAddress.of((*name, "")).database or session.database, name[-1:]
 
-    def _take_tables_in(self, part: str, name: Name, statement: Statement) -> list[SqlTable]:
+    def _take_tables_in(self, name: Name, statement: Statement) -> list[SqlTable]:
         """Return the tables in a database or a schema, which the statement must be sure to change if there are any."""
-        if part == "database":
+        if self._part_named_by(statement) == "database":
             tables = [
                 table for table in self._catalog.tables if table.address.database.casefold() == name[-1].casefold()
             ]
@@ -167,7 +200,7 @@ class ObjectChanges:
         found = [
             (table, index)
             for table in ([owner] if owner else self._catalog.tables)
-            if (index := table.find_constraint(name[-1])) and index.kind is not ConstraintKind.FOREIGN_KEY
+            if (index := table.find_constraint(name[-1], INDEXED_KINDS))
         ]
         qualifier = self._catalog.session.resolve(name).schema.casefold()
         nearest = [pair for pair in found if qualifier in map(str.casefold, pair[0].address)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited, pluralize
 from contract_ops.contracts.interop.capabilities import to_identifier
@@ -31,18 +33,34 @@ def require_understood(table: Table, name: SqlName) -> None:
 
 def _find_candidates(written: str, schema: Schema) -> list[SqlName]:
     """Return the names that fit a table's name as a contract writes it, the current one first at each address."""
+    if as_written := _named(schema, written, str.casefold):
+        return as_written
     wanted = SqlAddress.of(tuple(part.strip('"`[]') for part in written.split(".")))
-    exact = [name for name in schema.sql_names if name.address.name.casefold() == written.casefold()]
-    namesakes = [name for name in schema.sql_names if name.address.name.casefold() == wanted.name.casefold()]
-    if not namesakes:
-        spelling = to_identifier(wanted.name).casefold()
-        namesakes = [name for name in schema.sql_names if to_identifier(name.address.name).casefold() == spelling]
-    if exact or not wanted.schema:
-        return exact or namesakes
-    in_schema = [name for name in namesakes if name.address.is_same(SqlAddress("", wanted.schema, name.address.name))]
-    in_database = [name for name in in_schema if name.address.database.casefold() == wanted.database.casefold()]
-    by_database = [name for name in namesakes if str(name.address).casefold() == written.casefold()]
-    return in_database or in_schema or by_database or [name for name in namesakes if not name.address.schema]
+    namesakes = _named(schema, wanted.name, str.casefold) or _named(schema, wanted.name, _as_identifier)
+    if not wanted.schema:
+        return namesakes
+    distances = [_distance(name.address, wanted) for name in namesakes]
+    nearest = min((distance for distance in distances if distance is not None), default=-1)
+    return [name for name, distance in zip(namesakes, distances, strict=True) if distance == nearest]
+
+
+def _named(schema: Schema, name: str, respell: Callable[[str], str]) -> list[SqlName]:
+    """Return the DDL's names that are spelt like one, in any schema."""
+    return [other for other in schema.sql_names if respell(other.address.name) == respell(name)]
+
+
+def _as_identifier(name: str) -> str:
+    """Return a name in which neither case nor punctuation counts."""
+    return to_identifier(name).casefold()
+
+
+def _distance(address: SqlAddress, wanted: SqlAddress) -> int | None:
+    """Return how far a table's place is from the wanted one, with 0 for the same, or None for another schema."""
+    if address._replace(database="", name="").is_same(SqlAddress("", wanted.schema, "")):
+        return 0 if address.database.casefold() == wanted.database.casefold() else 1
+    if address.schema:
+        return None
+    return 2 if address.database.casefold() == wanted.schema.casefold() else 3  # the DDL names no schema
 
 
 def _choose(candidates: list[SqlName], contract: Contract, table: Table, schema: Schema) -> SqlName:

@@ -7,6 +7,7 @@ touch. To skip one in silence could hide a breaking change from the gate.
 from __future__ import annotations
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -42,7 +43,10 @@ _HARMLESS_VERBS = frozenset((
     *("REVOKE", "ROLLBACK", "SAVEPOINT", "SECURITY", "SHOW", "START", "TABLE", "THROW", "TRUNCATE", "UNLOAD", "UNLOCK"),
     *("UPDATE", "UPSERT", "VACUUM", "VALUES", "(", CLIENT_COMMAND),
 ))  # fmt: skip
-_SYSTEM_PROCEDURES = ("sp_", "dbms_", "sys.")  # `sp_rename` is read by itself
+_RENAMING_PROCEDURE = re.compile("sp_rename")
+_DESCRIBING_PROCEDURE = re.compile(r"sp_\w+extendedproperty")  # its strings are prose, and never run
+_SYSTEM_PROCEDURE = re.compile(r"(?:sp|dbms)_\w+")
+_MAX_TOKENS_TO_PROCEDURE = 8  # as in `EXEC @result = master.sys.sp_rename`
 
 _Handler = Callable[[Statement], None]
 
@@ -115,8 +119,10 @@ class _DdlReader:
 
     def _apply(self, statement: Statement) -> bool:
         """Apply a statement, or record that it could not be. Return False if it was passed over."""
-        self._touched.clear()
         heading = statement.heading
+        if heading.verb == "INSERT":
+            return False
+        self._touched.clear()
         try:
             if handler := self._find_handler(statement):
                 handler(statement)
@@ -132,7 +138,7 @@ class _DdlReader:
     def _find_handler(self, statement: Statement) -> _Handler | None:
         """Return what applies a statement, or None if it is not about tables."""
         heading = statement.heading
-        if any(token.value.upper() == "SP_RENAME" and token.kind is not Kind.STRING for token in statement.tokens[:6]):
+        if _calls(statement, _RENAMING_PROCEDURE):
             return self._tables.sp_rename
         if heading.verb == "CREATE" and heading.kind == "INDEX" and "UNIQUE" not in heading.modifiers:
             return None
@@ -157,33 +163,38 @@ class _DdlReader:
         elif verb == INCLUDE or statement.heading.kind == "OWNED":
             self._touched += self._catalog.tables
             raise NotUnderstoodError(f"may change any table, in ways that this file does not show; {DUMP_REMEDY}")
-        elif verb not in _HARMLESS_VERBS:
+        elif verb not in _HARMLESS_VERBS and not _calls(statement, _DESCRIBING_PROCEDURE):
             if verb not in _RUNS_CODE and statement.certainty is Certainty.CERTAIN:
-                self._reject_if_naming_tables(statement, statement.tokens)
-            self._follow_calls_and_strings(statement)
+                self._reject_if_naming_tables(statement.tokens)
+            self._follow_strings(statement)
+            self._follow_calls(statement)
 
     def _remember_routine(self, statement: Statement) -> None:
         """Keep a function or a procedure, in case the script goes on to call it."""
-        cursor = statement.body()
+        cursor, heading = statement.body(), statement.heading
         cursor.accept("IF NOT EXISTS")
-        if statement.heading.kind != "TRIGGER" and cursor.peek().is_name and not cursor.seek("OWNER TO"):
-            cursor = statement.body()
-            cursor.accept("IF NOT EXISTS")
+        has_body = heading.verb == "CREATE" or self._dialect in dialects.TSQL_FAMILY
+        if has_body and heading.kind in ("FUNCTION", "PROC", "PROCEDURE"):
             self._routines[cursor.name()[-1].casefold()] = statement
 
-    def _follow_calls_and_strings(self, statement: Statement) -> None:
-        """Apply the routines that a statement calls and the DDL in its strings. Raise if it runs what is not shown."""
-        tokens = list(flatten(statement.tokens))
-        called = [name for token in tokens if (name := token.value.casefold()) in self._routines]
-        self._has_seen_sql_text |= dynamic.holds_sql_text(tokens)
-        if dynamic.runs_variable(statement.tokens) and not self._has_seen_sql_text:
-            self._touched += self._catalog.tables
-            raise NotUnderstoodError(f"runs SQL that this file does not show; {DUMP_REMEDY}")
-        is_system_call = any(token.value.lower().startswith(_SYSTEM_PROCEDURES) for token in statement.tokens[:6])
-        if statement.heading.verb in _CALLS and not called and not is_system_call:
-            self._reject_if_naming_tables(statement, [token for token in tokens if token.kind is Kind.STRING])
+    def _follow_strings(self, statement: Statement) -> None:
+        """Apply the DDL in a statement's strings. Raise if it runs text that no string of the script has shown."""
+        self._has_seen_sql_text |= dynamic.holds_sql_text(statement.tokens)
+        if dynamic.runs_text(statement, self._dialect):
+            if not self._has_seen_sql_text:
+                self._touched += self._catalog.tables
+                raise NotUnderstoodError(f"runs SQL that this file does not show; {DUMP_REMEDY}")
+            self._has_seen_sql_text = False
         for ddl in dynamic.find_dynamic_ddl(statement.tokens, self._dialect):
             self._apply(statement.inner(ddl, Certainty.UNCERTAIN))
+
+    def _follow_calls(self, statement: Statement) -> None:
+        """Apply the script's routines that a statement calls. Raise if it hands a table's name to an unknown one."""
+        tokens = list(flatten(statement.tokens))
+        called = [name for token in tokens if (name := token.value.casefold()) in self._routines]
+        if statement.heading.verb in _CALLS and not called and not _calls(statement, _SYSTEM_PROCEDURE):
+            self._touched.clear()
+            self._reject_if_naming_tables([token for token in tokens if token.kind is Kind.STRING])
         for name in dict.fromkeys(called):
             if name not in self._running:
                 self._running.add(name)
@@ -204,7 +215,7 @@ class _DdlReader:
         for piece, certainty in split_batch(tokens[1:], self._dialect) if is_tsql else split_code(tokens):
             self._apply(caller.inner(piece, certainty))
 
-    def _reject_if_naming_tables(self, statement: Statement, tokens: Sequence[Token]) -> None:
+    def _reject_if_naming_tables(self, tokens: Sequence[Token]) -> None:
         """Raise if any of the tokens of a statement that is not understood is the name of a table."""
         for token in flatten(tokens):
             if token.is_name and dynamic.known_prefix(token.value) is None:
@@ -248,13 +259,21 @@ def _list_handlers(tables: TableChanges, objects: ObjectChanges) -> dict[tuple[s
         **{("DROP", kind): objects.drop_types for kind in ("TYPE", "DOMAIN")},
         ("CREATE", "INDEX"): objects.create_unique_index,
         **{(verb, "INDEX"): objects.change_indexes for verb in ("ALTER", "DROP")},
-        **{
-            (verb, kind): objects.change_schema
-            for verb in ("CREATE", "ALTER", "DROP")
-            for kind in ("SCHEMA", "DATABASE")
-        },
-        **dict.fromkeys((("USE", ""), ("SET", ""), ("ALTER", "SESSION")), objects.change_session),
+        **{("CREATE", kind): objects.create_schema for kind in ("SCHEMA", "DATABASE")},
+        **{("ALTER", kind): objects.alter_schema for kind in ("SCHEMA", "DATABASE")},
+        **{("DROP", kind): objects.drop_schemas for kind in ("SCHEMA", "DATABASE")},
+        ("USE", ""): objects.use,
+        ("SET", ""): objects.set_search_path,
+        ("ALTER", "SESSION"): objects.set_search_path,
     }
+
+
+def _calls(statement: Statement, procedure: re.Pattern[str]) -> bool:
+    """Return whether a statement calls a procedure of such a name. The first call of a T-SQL batch needs no EXEC."""
+    names = (token for token in statement.tokens[:_MAX_TOKENS_TO_PROCEDURE] if token.kind in (Kind.WORD, Kind.QUOTED))
+    return statement.heading.verb not in _HARMLESS_VERBS and any(
+        procedure.fullmatch(name.value.lower()) for name in names
+    )
 
 
 def _is_in_schema(table: SqlTable) -> bool:

@@ -65,7 +65,9 @@ class _Client:
         """Yield every statement."""
         while token := self._lexer.read(self._text, self._position):
             self._position = token.end
-            if self._is_command(token):
+            if self._skip_whole_insert(token):
+                yield Statement([token], self._script, token.start)
+            elif self._is_command(token):
                 yield from self._obey(token)
             elif separator := self._match_separator(token):
                 self._position = separator.end()
@@ -76,11 +78,21 @@ class _Client:
                 yield from self._send()
             else:
                 self._pending.append(token)
-                if token.word == "VALUES":
-                    self._position = self._lexer.skip_rows(self._text, self._position)
+                if token.word in ("INSERT", "REPLACE"):
+                    self._position = self._lexer.skip_insert(self._text, self._position)
         if self._hides_statements(nest(self._pending)):
             raise unclosed_error(self._script, self._pending[0], self._dialect)
         yield from self._send()
+
+    def _skip_whole_insert(self, token: Token) -> bool:
+        """Move past an INSERT of plain rows and its semicolon, if the token starts one. A dump has millions."""
+        if token.word != "INSERT" or self._pending:
+            return False
+        end = self._lexer.skip_insert(self._text, self._position)
+        if not self._text.startswith(";\n", end):
+            return False
+        self._position = end + 1
+        return True
 
     def _is_command(self, token: Token) -> bool:
         """Return whether a token starts a command to the client."""
@@ -115,7 +127,8 @@ class _Client:
         heading = read_heading(self._pending)
         if heading.kind == "RULE":
             return not self._is_inside_brackets()
-        if not defines_routine(heading) and not blocks.starts_block(self._pending, self._dialect):
+        creates_routine = heading.verb == "CREATE" and defines_routine(heading)
+        if not creates_routine and not blocks.starts_block(self._pending, self._dialect):
             return True
         return self._dialect != "oracle" and not blocks.leaves_block_open(nest(self._pending))
 

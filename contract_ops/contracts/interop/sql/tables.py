@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from contract_ops.common.formatting import quote_value
-from contract_ops.contracts.interop.sql.actions import is_harmless, split_actions
+from contract_ops.contracts.interop.sql.actions import Action, is_harmless, split_actions
 from contract_ops.contracts.interop.sql.alter_table import TableChange
 from contract_ops.contracts.interop.sql.catalog import Catalog, SqlTable
 from contract_ops.contracts.interop.sql.columns import ColumnReader
@@ -60,7 +60,8 @@ class TableChanges:
         cursor.accept("*", "NOWAIT")
         if cursor.accept("ON CLUSTER"):
             cursor.take()
-        actions = list(split_actions(cursor.rest(), self._dialect))
+        # A constraint may be written before the column that the same statement adds for it.
+        actions = sorted(split_actions(cursor.rest(), self._dialect), key=self._adds_constraint)
         if known_prefix(name[-1]) is None and (table := self._catalog.tables.find(name)):
             self._touched += [table, *table.children]
             if not table.has_known_columns:  # nothing more can be learnt of it, but its name
@@ -108,27 +109,35 @@ class TableChanges:
 
     def sp_rename(self, statement: Statement) -> None:
         """Apply SQL Server's procedure that renames a table, a column, a constraint or an index."""
-        old_text, new_name, kind = self._read_rename_arguments(statement)
-        name = (
-            Cursor(lexer_for(self._dialect).read_all(old_text)).name() if "[" in old_text else (*old_text.split("."),)
-        )
+        name, new_name, kind = self._read_rename_arguments(statement)
         owner = self._catalog.tables.find(name[:-1]) if len(name) > 1 else None
         if kind in ("", "OBJECT") and (table := self._catalog.tables.find(name)):
             self._touched.append(table)
             statement.require_certain()
             self._catalog.rename_table(table, (new_name,))
-        elif owner and (kind == "COLUMN" or (not kind and owner.find_column(name[-1]))):
+        elif owner and kind in ("", "COLUMN") and owner.find_column(name[-1]):
             self._touched.append(owner)
             statement.require_certain()
             self._change(statement, owner).rename_column(name[-1], new_name)
-        elif kind == "COLUMN" or known_prefix(old_text) is not None:
-            self._reject_unknown(statement, name[:-1] or name, if_exists=False)
+        elif kind == "COLUMN":
+            self._reject_unknown_column(statement, owner, name)
         else:
-            for table in [owner] if owner else self._catalog.tables:
-                if constraint := table.find_constraint(name[-1]):
-                    constraint.name = new_name
+            self._rename_constraint(owner, name[-1], new_name)
 
-    def _read_rename_arguments(self, statement: Statement) -> tuple[str, str, str]:
+    def _reject_unknown_column(self, statement: Statement, owner: SqlTable | None, name: Name) -> None:
+        """Raise for a column that is renamed, and that is not known or whose table is not."""
+        if owner:
+            self._touched.append(owner)
+            owner.column(name[-1])
+        self._reject_unknown(statement, name[:-1] or name, if_exists=False)
+
+    def _rename_constraint(self, owner: SqlTable | None, old_name: str, new_name: str) -> None:
+        """Rename a constraint or an index of one table, or else of whichever has it."""
+        for table in [owner] if owner else self._catalog.tables:
+            if constraint := table.find_constraint(old_name):
+                constraint.name = new_name
+
+    def _read_rename_arguments(self, statement: Statement) -> tuple[Name, str, str]:
         """Return the old name, the new name and the kind of object. Raise if a variable holds one of the names."""
         cursor = Cursor(statement.tokens)
         while cursor and cursor.take().value.upper() != "SP_RENAME":
@@ -137,10 +146,12 @@ class TableChanges:
         for parameter, item in zip(_SP_RENAME_PARAMETERS, split_list(cursor.rest()), strict=False):
             arguments[item[0].word if len(item) > 1 else parameter] = item[-1].value
         old_text, new_name, kind = (arguments.get(parameter, "") for parameter in _SP_RENAME_PARAMETERS)
-        if not (old_text and new_name) or old_text.startswith("@") or new_name.startswith("@"):
+        if any(text[:1] in ("", "@") or known_prefix(text) is not None for text in (old_text, new_name)):
             self._touched += self._catalog.tables
             raise NotUnderstoodError(f"renames by names that are only known when it runs; {DUMP_REMEDY}")
-        return old_text, new_name, kind.upper()
+        has_brackets = "[" in old_text
+        name = Cursor(lexer_for(self._dialect).read_all(old_text)).name() if has_brackets else old_text.split(".")
+        return tuple(name), new_name, kind.upper()
 
     def _drop_table(self, statement: Statement, table: SqlTable, name: Name, if_exists: bool, cascade: bool) -> None:
         """Drop the table that a name seems to mean, unless the statement may well have done nothing."""
@@ -170,6 +181,10 @@ class TableChanges:
         self._catalog.create_table(placeholder)
         self._touched.append(placeholder)
         raise NotUnderstoodError("changes a table that was not created before; put its CREATE TABLE first")
+
+    def _adds_constraint(self, action: Action) -> bool:
+        """Return whether an action of ALTER TABLE adds a constraint or an index."""
+        return Cursor(action).at("ADD") is not None and self._columns.constraints.is_constraint(action[1:])
 
     def _change(self, statement: Statement, table: SqlTable) -> TableChange:
         """Return what applies a statement's actions to a table. Anything may be done to a temporary one."""

@@ -107,7 +107,7 @@ def _find_referenced_columns(target: SqlTable, reference: Reference) -> tuple[st
 
 def _primary_key_of(table: SqlTable) -> tuple[str, ...]:
     """Return the names of the columns of a table's primary key, in the key's order."""
-    keys = [constraint for constraint in table.constraints if constraint.kind is ConstraintKind.PRIMARY_KEY]
+    keys = table.constraints_of(ConstraintKind.PRIMARY_KEY)
     return _names(list(keys[0].columns.values())) if keys else ()
 
 

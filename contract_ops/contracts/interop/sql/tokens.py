@@ -10,6 +10,8 @@ from contract_ops.common.formatting import quote_value
 
 Name = tuple[str, ...]  # the parts of a dotted name
 
+UNKNOWN = "${}"  # stands for a part of a statement that is only known when it runs
+
 _CLOSING_BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _TYPES_WITH_ANGLES = ("ARRAY", "MAP", "RANGE", "STRUCT")
 
@@ -88,8 +90,10 @@ class Cursor:
 
     def at(self, *phrases: str) -> str | None:
         """Return the first of the phrases that comes next, or None."""
+        first_word = self.peek().word
         for phrase in phrases:
-            if all(self.peek(ahead).word == word for ahead, word in enumerate(phrase.split())):
+            words = phrase.split()
+            if words[0] == first_word and all(self.peek(ahead).word == word for ahead, word in enumerate(words)):
                 return phrase
         return None
 
@@ -116,6 +120,8 @@ class Cursor:
 
     def name(self) -> Name:
         """Read a dotted name. T-SQL may leave a part out, and BigQuery may have hyphens in one."""
+        if self.accept("IDENTIFIER ("):  # Snowflake's and Spark's way to compute a name
+            return (UNKNOWN,)
         is_path = self.peek().text.startswith("`")  # BigQuery puts all the parts in one pair of quotes
         parts = self.identifier().split(".") if is_path else [self.identifier()]
         while not (self.at("-") and self.peek().follows_space) and (separator := self.accept(".", "-")):

@@ -1,0 +1,83 @@
+"""A folder of migrations is applied as its own tool would apply it."""
+
+from pathlib import Path
+
+import pytest
+
+from contract_ops.contracts.interop.readers import is_schema_source, read_schema
+from contract_ops_tests.building import field, text, write_contract
+from contract_ops_tests.contracts.interop.sql.reading import describe
+
+
+@pytest.mark.parametrize(
+    ("applied", "ignored"),
+    [
+        ("V1__a V1_2__b z/V1.10__c a/V2__d V10__e R__a R__b", "U2__d"),
+        ("B3__base V4__a", "V1__a V3__b B2__base"),
+        ("1_a.up 2_b.up 10_c.up", "1_a.down 10_c.down .hidden/3_a"),
+        ("20240101000000_z/migration 20240102000000_a/migration", ""),
+        ("00000000000000_setup/up 2024-01-09-120000_b/up 2024-01-10-090000_a/up", "2024-01-09-120000_b/down"),
+        ("1_a_up 2_scale_down 9 10 seed", "1_a_down rollback/9"),
+        ("1 1.1 1.2 1.10 2", ""),
+        ("step9 step10", ""),
+    ],
+)
+def test_files_are_applied_in_version_order(applied, ignored):
+    names = applied.split()
+    for index, name in enumerate(names):
+        text(f"m/{name}.sql", f"ALTER TABLE t ADD c{index} int" if index else "CREATE TABLE t (c0 int)")
+    for name in ignored.split():
+        text(f"m/{name}.sql", "DROP TABLE IF EXISTS t; CREATE TABLE wrong (a int)")
+    assert describe(read_schema("m")) == {"t": ", ".join(f"c{index} int" for index in range(len(names)))}
+
+
+@pytest.mark.parametrize(
+    ("up", "down"),
+    [
+        ("-- +goose Up\n-- +goose StatementBegin", "-- +goose Down"),
+        ("-- migrate:up transaction:false", "-- migrate:down"),
+        ("-- +migrate Up", "-- +migrate Down"),
+        ("# --- !Ups", "# --- !Downs"),
+        ("", "---- create above / drop below ----"),
+        ("", "-- //@UNDO"),
+    ],
+)
+def test_a_down_section_is_not_applied(up, down):
+    text("m/1.sql", f"{up}\nCREATE TABLE t (a int);\n{down}\nDROP TABLE t;")
+    text("m/2.sql", f"{up}\nALTER TABLE t ADD b int;\n{down}\nALTER TABLE t DROP b;")
+    assert describe(read_schema("m")) == {"t": "a int, b int"}
+
+
+def test_a_folder_is_imported_and_gated(cli):
+    text("m/1.sql", "-- dialect: mysql\nCREATE TABLE `t` (a int, b int, c int)")
+    text("m/settings.yaml", "driver: mysql")
+    assert cli("import", "m/", "-o", "c.yaml").code == 0
+    assert cli("gate", "c.yaml", "m/").code == 0
+
+    text("m/2.sql", "ALTER TABLE t DROP b; ALTER TABLE t RENAME COLUMN c TO d")
+    finished = cli("gate", "c.yaml", "m/", "--format", "json")
+    assert finished.code == 1
+    assert {change["rule"] for change in finished.records[0]["changes"]} == {"field-removed", "field-renamed"}
+
+    text("m/3.sql", "-- migrate:down\nSELECT 1;\n-- migrate:up\nALTER TABLE t FROBNICATE")
+    finished = cli("gate", "c.yaml", "m/")
+    assert finished.code == 2
+    assert f"{Path('m/3.sql')}: line 4" in finished.err
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("V2__Change.java", "is a program, which is not run"), ("V01__b.sql", "has the same version")]
+)
+def test_a_folder_whose_outcome_is_not_known_stops_the_gate(cli, name, words):
+    cli("import", text("m/V1__a.sql", "CREATE TABLE t (a int)"), "-o", "c.yaml")
+    text(f"m/{name}", "")
+    finished = cli("gate", "c.yaml", "m")
+    assert finished.code == 2
+    assert words in finished.err
+
+
+def test_a_folder_with_a_contract_is_not_migrations():
+    text("m/1.sql", "CREATE TABLE t (a int)")
+    assert is_schema_source("m")
+    write_contract(field("a"), file="m/c.yaml")
+    assert not is_schema_source("m")
