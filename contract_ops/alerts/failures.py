@@ -6,7 +6,6 @@ whether it is only a symptom of another failure.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -65,7 +64,7 @@ def build_failures(
                 health=result.health,
                 subject=result.subject or contract.id,
                 rule=result.rule,
-                found=_describe_finding(result, contract.alerting.samples),
+                found=truncate(result.message, MAX_MESSAGE_CHARS),
                 expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
                 since=_describe_since(reported, points),
                 trend=draw_sparkline(points) if _shows_a_problem(points) else None,
@@ -167,19 +166,3 @@ def _describe_since(result: Result, points: Sequence[ResultPoint]) -> str | None
     """Return since when the rule has failed, or None if that is unknown or its message already says so."""
     since = failing_since(points)
     return None if since is None or result.message_states_start else f"since {format_time(since)}"
-
-
-def _describe_finding(result: Result, with_values: bool) -> str:
-    """Return the result's message for an alert, without values from the data if the contract forbids them."""
-    return truncate(result.message if with_values else _redact_values(result), MAX_MESSAGE_CHARS)
-
-
-def _redact_values(result: Result) -> str:
-    """Return the result's message without values from the data, which messages always put in quotes."""
-    if result.rule == "drift":
-        return f"it has drifted: {(result.cause or 'unexplained').replace('_', ' ')}"
-    if result.rule == "sql" and result.status == "fail":
-        return "the query's answer is outside its limit"
-    if result.rule in ("present", "undeclared"):  # these quote only the names of columns
-        return result.message
-    return re.sub("(?s)'.*'", "'…'", result.message)

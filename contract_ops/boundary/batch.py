@@ -18,6 +18,7 @@ import duckdb
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import ContractOpsError, ResourceExhaustedError, SourceError
 from contract_ops.common.formatting import format_number, join_limited, quote_value
+from contract_ops.common.privacy import withhold_error_text
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, ReaderOptions, Server, Sla, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
@@ -28,6 +29,7 @@ from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.custom_sql import with_declared_names
 from contract_ops.engines.duckdb.relation import ROW, Relation
 from contract_ops.engines.duckdb.row_filter import RowFilter
+from contract_ops.engines.foreign_keys import UnusableTargetError
 from contract_ops.engines.scan_plan import unreadable_field_reason
 from contract_ops.model.measurements import TableMeasurements, ViolationCount
 from contract_ops.model.results import Result, Status
@@ -280,7 +282,10 @@ def open_batch(
     """
     location = DataLocation.for_contract(contract, settings.server, data, object_name)
     table = _only_table(contract, location)
-    with SourceContext(connect(settings.memory_limit or DEFAULT_MEMORY_LIMIT_MB), settings.source_timeout) as context:
+    with (
+        withhold_error_text(table.has_private_values),
+        SourceContext(connect(settings.memory_limit or DEFAULT_MEMORY_LIMIT_MB), settings.source_timeout) as context,
+    ):
         catalog = Catalog(context, contract, location, with_undeclared=True, keep_malformed=True)
         try:
             if reader:
@@ -289,15 +294,20 @@ def open_batch(
                 published_rows = _open_published(catalog, table, published)
                 limits = SandboxLimits(settings.sql_timeout, files)
                 yield Batch(catalog, table, now, published_rows, limits, reject_unchecked)
-        except (sandbox.RejectedSqlError, ValueError) as error:
+        except (sandbox.RejectedSqlError, UnusableTargetError) as error:
             raise ContractOpsError(f"{contract.path}: a rule cannot be applied: {error}") from None
-        except duckdb.IOException as error:
-            raise unreadable_source_error("the batch", error) from None
-        except duckdb.Error as error:
-            is_classified = any(field.contains_classified for field in table.fields)
-            raise tempdirs.as_resource_error(error) or ContractOpsError(
-                f"the batch could not be judged: {sandbox.describe_error(error, is_classified)}; 'check' shows where"
-            ) from None
+        except (duckdb.Error, ValueError) as error:
+            raise _unjudged_error(error, catalog, table) from None
+
+
+def _unjudged_error(error: Exception, catalog: Catalog, table: Table) -> ContractOpsError:
+    """Return the error to raise when a library failed on a batch."""
+    private = table.has_private_values or catalog.has_private_values
+    if isinstance(error, duckdb.IOException):
+        return unreadable_source_error("the batch", error, None if private else catalog.open(table).source)
+    reason = sandbox.describe_error(error, private)
+    unjudged = ContractOpsError(f"the batch could not be judged: {reason}; 'check' shows where")
+    return tempdirs.as_resource_error(error) or unjudged
 
 
 def _has_conditions(rules: Sequence[Rule]) -> bool:

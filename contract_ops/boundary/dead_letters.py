@@ -84,7 +84,7 @@ class DeadLetterTable:
     def read(cls, context: SourceContext, path: Path) -> DeadLetterTable:
         """Load a file of dead letters. Raises `ContractOpsError` if it is damaged, too new, or some other file."""
         empty_contract = Contract(id="", version="", path=path)
-        source = open_table(context, empty_contract, Table(name="", physical_name=""), None, path)
+        source = open_table(context, empty_contract, Table(name="", physical_name="", private=True), None, path)
         if source.malformed_count:
             raise ContractOpsError(f"{path} is damaged at {source.malformed_samples[0].place}; mend that line")
         query = _select_from_file(source.parts[0], path)

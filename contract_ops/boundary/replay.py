@@ -25,6 +25,7 @@ from contract_ops.common import tempdirs
 from contract_ops.common.atomic_files import atomic_write, lock_for_update
 from contract_ops.common.errors import ContractOpsError, SourceError
 from contract_ops.common.formatting import quote_value
+from contract_ops.common.privacy import withhold_error_text
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, ReaderOptions, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
@@ -83,7 +84,12 @@ def replay_letters(
     writers.check_no_overlap(accepted, rejected)
     if not rejected.is_file():
         raise ContractOpsError(f"{rejected} does not exist; name a file that 'split' wrote as --rejected")
-    with lock_for_update(rejected), SourceContext(connect(settings.memory_limit), settings.source_timeout) as context:
+    private = any(table.has_private_values for table in contract.tables)
+    with (
+        withhold_error_text(private),
+        lock_for_update(rejected),
+        SourceContext(connect(settings.memory_limit), settings.source_timeout) as context,
+    ):
         try:
             letters = DeadLetterTable.read(context, rejected)
             return _Replay(contract, letters, rejected, accepted, settings, now).run()

@@ -162,10 +162,10 @@ def _dropped_column_remarks(batch: Batch) -> list[str]:
     """Return remarks on the data that the accepted rows leave out: undeclared members, and columns of one name."""
     remarks = []
     if members := [name for name in batch.schema.undeclared_columns if name not in batch.relation.undeclared_columns]:
-        names = join_limited(map(quote_value, members))
+        names = join_limited(quote_value(batch.schema.shown_name(name)) for name in members)
         remarks.append(f"the accepted rows leave out undeclared members: {names}; declare them to keep them")
     if repeated := _repeated_column_names(batch):
-        names = join_limited(dict.fromkeys(map(quote_value, repeated)))
+        names = join_limited(dict.fromkeys(quote_value(batch.schema.shown_name(name)) for name in repeated))
         remarks.append(
             f"the accepted rows have only the last of the columns named {names}; rename the others to keep them"
         )

@@ -46,7 +46,8 @@ _SLACK_URL = re.compile(r"https://([\w-]+\.)*slack\.com(/|$)")
 def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> Contract:
     """Return the contract that a document declares. It is complete only if the collector has no errors afterwards."""
     extensions = read_extensions(document, "contract", collector)
-    tables = _read_tables(document, collector)
+    alerting = Alerting(**to_model_arguments(extensions.get("alerting"), collector))
+    tables = _read_tables(document, collector, private=not alerting.samples)
     if not document["id"].strip():
         collector.error(document.line_of("id"), "'id' is empty; give the contract one")
     team = document.get("team", [])
@@ -71,17 +72,18 @@ def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> 
             Consumer(**to_model_arguments(node, collector), line=node.line) for node in extensions.get("consumers", ())
         ),
         change_policy=ChangePolicy(**to_model_arguments(extensions.get("changePolicy"), collector)),
-        alerting=Alerting(**to_model_arguments(extensions.get("alerting"), collector)),
+        alerting=alerting,
         dead_letter=_read_dead_letter_policy(extensions.get("deadLetter"), collector),
         engine=extensions.get("checkEngine", "duckdb"),
         warnings=collector.list_warnings(path),  # last, once every part has been read
     )
 
 
-def _read_tables(document: YamlMap, collector: ErrorCollector) -> tuple[Table, ...]:
+def _read_tables(document: YamlMap, collector: ErrorCollector, private: bool) -> tuple[Table, ...]:
     """Read the objects of `schema`, whose names must differ."""
     api_version = document["apiVersion"]
-    tables = tuple(TableReader(node, api_version, collector).read() for node in iter_mappings(document, "schema"))
+    nodes = iter_mappings(document, "schema")
+    tables = tuple(TableReader(node, api_version, collector, private).read() for node in nodes)
     collector.require_unique("object", [(table.name, table.line) for table in tables])
     return tables
 

@@ -94,6 +94,7 @@ class Field:
     enum: tuple[Any, ...] | None = None
     unenforced_keys: tuple[UnenforcedKey, ...] = ()  # these are left out of `options`, `enum` and `members`
     classified: bool = False
+    private: bool = False  # its values are shown nowhere: it is classified, or its whole table is private
     derived: bool = False  # a measure or dimension, which queries compute and no table stores
     description: str | None = None
     unit: str | None = None
@@ -112,8 +113,13 @@ class Field:
 
     @property
     def contains_classified(self) -> bool:
-        """Whether the field or any of its members is classified, so that its value must not be shown."""
+        """Whether the field or any of its members is classified."""
         return self.classified or any(member.contains_classified for member in self.members)
+
+    @property
+    def contains_private(self) -> bool:
+        """Whether the field or any of its members is private, so that its value must not be shown."""
+        return self.private or any(member.contains_private for member in self.members)
 
 
 FieldPath = tuple[Field, ...]  # a column, and the members that lead from it to one field
@@ -161,7 +167,13 @@ class Table:
     drift: DriftPolicy | None = DriftPolicy()  # None if drift detection is turned off
     wire: WireForm | None = field(default=None, repr=False)  # no result depends on it
     runbook: str | None = None
+    private: bool = False  # none of its values is shown, declared or not, as `samples: false` asks
     line: int = 0
+
+    @property
+    def has_private_values(self) -> bool:
+        """Whether any of the table's values must not be shown."""
+        return self.private or any(field.contains_private for field in self.fields)
 
     def find(self, path: str) -> FieldPath | None:
         """Return the field with this dotted path, or None.

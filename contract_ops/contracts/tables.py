@@ -31,8 +31,9 @@ _OPEN_CLASSIFICATIONS = ("public", "internal")  # a field with any other classif
 class TableReader:
     """Reads one entry of `schema`, which has passed validation against ODCS. Errors go to the collector."""
 
-    def __init__(self, node: YamlMap, api_version: str, collector: ErrorCollector) -> None:
+    def __init__(self, node: YamlMap, api_version: str, collector: ErrorCollector, private: bool) -> None:
         self._node = node
+        self._private = private
         self._collector = collector
         self._is_odcs_3_0 = is_odcs_3_0(api_version)
         self._foreign_keys: list[ForeignKey] = []  # gathered from the fields at every depth, then from the object
@@ -56,6 +57,7 @@ class TableReader:
             drift=self._read_drift_policy(extensions.get("drift", True)),
             wire=read_wire_form(extensions),
             runbook=read_runbook(node),
+            private=self._private,
             line=node.line,
         )
         if table.drift and table.drift.segment_by:
@@ -110,6 +112,7 @@ class TableReader:
         lifecycle = to_model_arguments(extensions.get("lifecycle"), self._collector)
         lifecycle.setdefault("stage", "deprecated" if node.get("deprecated") else "stable")
         classification = node.get("classification", "public").strip().lower()
+        classified = classification not in _OPEN_CLASSIFICATIONS or bool(parent and parent.classified)
         logical_type = self._read_logical_type(node)
         return Field(
             name=name,
@@ -122,7 +125,8 @@ class TableReader:
             required=node.get("required", False),
             unique=node.get("unique", False),
             key_position=node.get("primaryKeyPosition", -1) if node.get("primaryKey") else None,
-            classified=classification not in _OPEN_CLASSIFICATIONS or bool(parent and parent.classified),
+            classified=classified,
+            private=classified or self._private,
             derived=node.get("semanticType", "column") != "column" and "transformLogic" in node,
             description=node.get("description"),
             unit=extensions.get("unit"),

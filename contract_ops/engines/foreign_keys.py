@@ -12,6 +12,10 @@ from contract_ops.engines.data_location import DataLocation
 from contract_ops.model.measurements import Unmeasured
 
 
+class UnusableTargetError(ValueError):
+    """What a foreign key refers to does not exist, or cannot be compared with. The message says why."""
+
+
 class ForeignKeyResolver:
     """Follows one contract's foreign keys, which point into the same contract or into another contract's file."""
 
@@ -23,12 +27,12 @@ class ForeignKeyResolver:
     def resolve(self, targets: Sequence[str]) -> tuple[Contract, Table, list[FieldPath]]:
         """Return the contract, the object and the fields that a foreign key's targets name.
 
-        Raises ValueError if one cannot be found, or if they are not all in one object.
+        Raises UnusableTargetError if one cannot be found, or if they are not all in one object.
         """
         contracts, fields = zip(*(self._resolve_target(target) for target in targets), strict=True)
         table = fields[0].table
         if any(resolved.table is not table for resolved in fields):
-            raise ValueError("the fields of 'to' must all be in one object")
+            raise UnusableTargetError("the fields of 'to' must all be in one object")
         return contracts[0], table, [resolved.field_path for resolved in fields]
 
     def location_of(self, other: Contract) -> DataLocation:
@@ -46,20 +50,21 @@ class ForeignKeyResolver:
         return Unmeasured(reason, "error" if self.location.batches is None else "skip")
 
     def _resolve_target(self, target: str) -> tuple[Contract, ResolvedField]:
-        """Find the field that `object.field` or `file#object.field` names. Raises ValueError if there is none."""
+        """Find the field that `object.field` or `file#object.field` names. Raises UnusableTargetError."""
         file, _, reference = target.rpartition("#")
         contract = self._load_contract(file) if file else self.contract
         resolved = contract.resolve(reference)
         if resolved is None:
             suggestion = suggest_alternative(reference, list_references(contract.tables))
-            raise ValueError(f"{file} has no field {quote_value(reference)}; {suggestion}")
+            raise UnusableTargetError(f"{file} has no field {quote_value(reference)}; {suggestion}")
         return contract, resolved
 
     def _load_contract(self, file: str) -> Contract:
-        """Load another contract once, by its path relative to ours. Raises ValueError if it cannot be loaded."""
+        """Load another contract once, by its path relative to ours. Raises UnusableTargetError."""
         if file not in self._contracts_by_file:
             try:
                 self._contracts_by_file[file] = load(self.contract.path.parent / file.removeprefix("file://"))
             except ContractError as error:  # its problems would quote a file that may be no contract at all
-                raise ValueError(f"{error.file} cannot be loaded; check the path, and lint that contract") from None
+                problem = f"{error.file} cannot be loaded; check the path, and lint that contract"
+                raise UnusableTargetError(problem) from None
         return self._contracts_by_file[file]

@@ -78,7 +78,7 @@ def build_entries(
 ) -> dict[Window, CachedWindow]:
     """Return what to cache of each profiled window, for the next run.
 
-    A rule that could not be measured is left out, so that its window is scanned again.
+    A rule that could not be measured, or whose answer is private, is left out, so that its window is scanned again.
     """
     entries = {}
     for window, cache_key in cache_keys.items():
@@ -87,7 +87,7 @@ def build_entries(
         measurements = {}
         for rule in cacheable_rules:
             measured = output.measurements.get((rule.id, window))
-            if isinstance(measured, ViolationCount | SqlMetric):
+            if isinstance(measured, ViolationCount) or (isinstance(measured, SqlMetric) and not measured.private):
                 measurements[rule.id] = measured
         entries[window] = CachedWindow(cache_key, measurements, output.profiles[window])
     return entries

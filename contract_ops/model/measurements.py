@@ -51,6 +51,7 @@ class SqlMetric:
     """The one value that a SQL rule's query returned."""
 
     value: Fraction
+    private: bool = False  # it may be a private value, so it is compared with the limit but never shown or stored
 
 
 @dataclass(frozen=True)
@@ -119,8 +120,13 @@ class ObservedSchema:
     files: int
     fields: dict[Field, ObservedField] = field(default_factory=dict)
     undeclared_columns: list[str] = field(default_factory=list)
+    stand_ins: dict[str, str] = field(default_factory=dict)  # for those undeclared names that may be private values
     malformed: int = 0  # records that could not be parsed as rows
     malformed_samples: tuple[Sample, ...] = ()
+
+    def shown_name(self, undeclared: str) -> str:
+        """Return how messages name an undeclared column or member."""
+        return self.stand_ins.get(undeclared, undeclared)
 
     def is_missing(self, wanted: Field) -> bool:
         """Tell whether a field's column is absent from every part of the data."""

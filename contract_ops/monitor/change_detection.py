@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from contract_ops.contracts.model import Table, WindowSpec
+from contract_ops.contracts.model import Table, WindowSpec, iter_field_paths
 from contract_ops.engines.survey.tables import survey_tables
 from contract_ops.model.breaches import Breach, BreachState
 from contract_ops.model.measurements import TableMeasurements, Unmeasured
@@ -96,6 +96,8 @@ class _Comparison:
     def _hash_definition(self, rules: Sequence[Rule]) -> str:
         """Hash what decides the table's results in a window, other than its rows."""
         contents = sorted(f"{rule.id} {content_hash(rule)}" for rule in _tracked_rules(self.table, rules))
+        # Breaches keep samples, so they are measured again when a field becomes private.
+        contents += [f"{field.path} private" for *_, field in iter_field_paths(self.table.fields) if field.private]
         return hashlib.sha256(repr((self.survey.layout, contents)).encode()).hexdigest()
 
     def _find_changed_windows(self) -> set[Window]:

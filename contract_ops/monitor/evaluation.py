@@ -12,6 +12,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from contract_ops.common.formatting import pluralize, quote_value
+from contract_ops.common.privacy import withhold_error_text
 from contract_ops.contracts.model import Contract, Table, WindowSpec
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.data_location import DataLocation
@@ -102,7 +103,9 @@ class Evaluation:
             source_timeout=run.settings.source_timeout,
         )
         self.as_of_by_window = request.as_of_by_window
-        self.measurements = choose_engine(run.contract, run.location, run.settings).measure(request)
+        engine = choose_engine(run.contract, run.location, run.settings)
+        with withhold_error_text(any(table.has_private_values for table in run.contract.tables)):
+            self.measurements = engine.measure(request)
         self._scope_results: dict[Scope, list[ScopeResult]] = {}
 
     def build_report(

@@ -62,8 +62,8 @@ def evaluate_rule(rule: Rule, measured: TableMeasurements, window: WindowKey, as
     match measurement := measured.measurements[rule.id, window_key]:
         case FreshnessMetric():
             return evaluate_freshness(rule, measurement, as_of)
-        case SqlMetric(value):
-            return evaluate_query(rule, value, rows)
+        case SqlMetric():
+            return evaluate_query(rule, measurement, rows)
         case ViolationCount():
             return apply_stored_types(rule, evaluate_count(rule, measurement), measured.schema)
     return make_unmeasured_result(rule, measurement)
@@ -82,11 +82,15 @@ def evaluate_row_count(rule: Rule, rows: int) -> Result:
     return _apply_limit(rule, Fraction(rows), pluralize(rows, "row"), rows, expected=f"{rule.limit} rows")
 
 
-def evaluate_query(rule: Rule, value: Fraction, rows: int) -> Result:
-    """Compare the value that a SQL rule's query returned with the rule's limit."""
+def evaluate_query(rule: Rule, metric: SqlMetric, rows: int) -> Result:
+    """Compare the value that a SQL rule's query returned with the rule's limit. A private value is left out."""
     description = f" ({rule.description})" if rule.description else ""
-    message = f"the query returned {_format_value(rule, value)}{description}"
-    return _apply_limit(rule, value, message, rows, expected=str(rule.limit))
+    if metric.private:
+        passes = rule.limit.is_met_by(metric.value)
+        message = f"the query's answer, which is private, is {'within' if passes else 'outside'} its limit{description}"
+        return make_result(rule, "pass" if passes else "fail", message, rows=rows, expected=str(rule.limit))
+    message = f"the query returned {_format_value(rule, metric.value)}{description}"
+    return _apply_limit(rule, metric.value, message, rows, expected=str(rule.limit))
 
 
 def _apply_limit(rule: Rule, value: Fraction, message: str, rows: int, expected: str) -> Result:

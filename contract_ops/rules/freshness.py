@@ -5,6 +5,7 @@ All three are read from the newest value of one date or timestamp, and their res
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -28,6 +29,7 @@ _DEAD_AFTER_LONGEST_GAPS = 1.5
 _DEAD_AFTER_SLA_PERIODS = 2
 
 _DAY = timedelta(days=1)
+_AGE_UNITS = (_DAY, timedelta(hours=1), timedelta(minutes=1))
 
 
 def evaluate_freshness(rule: Rule, metric: FreshnessMetric, as_of: datetime) -> Result:
@@ -39,8 +41,10 @@ def evaluate_freshness(rule: Rule, metric: FreshnessMetric, as_of: datetime) -> 
         return make_result(rule, "fail", _describe_no_rows(metric, as_of), rows=metric.rows, expected=expected)
 
     age = as_of - metric.newest
-    message = f"the newest row is {format_duration(age)} old"
-    if not rule.field.classified:
+    if rule.field.classified:
+        age = _round_age_up(age, sla)
+    message = f"the newest row is {'up to ' if rule.field.classified else ''}{format_duration(age)} old"
+    if not rule.field.private:
         message += f" ({format_time(metric.newest)})"
     if sla.deadline:
         is_late, remark = _compare_with_deadline(sla, metric.newest, as_of)
@@ -65,6 +69,12 @@ def evaluate_freshness(rule: Rule, metric: FreshnessMetric, as_of: datetime) -> 
     )
 
 
+def _round_age_up(age: timedelta, sla: Sla) -> timedelta:
+    """Round an age up to the largest unit that fits into the SLA, as the exact age gives the newest value away."""
+    unit = next((unit for unit in _AGE_UNITS if unit <= (sla.within or _DAY)), _AGE_UNITS[-1])
+    return math.ceil(age / unit) * unit
+
+
 def _describe_no_rows(metric: FreshnessMetric, as_of: datetime) -> str:
     """Return why the table has no newest row."""
     if metric.dated_rows:
@@ -85,7 +95,8 @@ def _compare_with_max_age(sla: Sla, field: Field, newest: datetime, as_of: datet
     counted_age = calendar_time(sla.calendar, newest, as_of)
     # A date does not say when in its day the row arrived, so a daily feed gets that day.
     grace = _DAY if sla.kind == "frequency" and field.type == "date" else timedelta()
-    remark = f", of which its calendar counts {format_duration(counted_age)}" if counted_age < as_of - newest else ""
+    shown_age = _round_age_up(counted_age, sla) if field.classified else counted_age
+    remark = f", of which its calendar counts {format_duration(shown_age)}" if counted_age < as_of - newest else ""
     return counted_age > sla.within + grace, remark
 
 
@@ -110,7 +121,8 @@ def _describe_expectation(sla: Sla) -> str:
 def classify_late_feed(rule: Rule, result: Result, past: Sequence[ResultPoint], as_of: datetime) -> Result:
     """Give a failed SLA the cause `late` or `dead`, by comparing the silence with the gaps that earlier runs saw."""
     sla: Sla = rule.argument
-    if result.health != "fail" or result.value is None:
+    has_exact_ages = rule.field is not None and not rule.field.classified
+    if result.health != "fail" or result.value is None or not has_exact_ages:
         return result
     gaps = _gaps_between_deliveries(sla, [*past, ResultPoint(as_of, result.status, result.value)])
     if len(gaps) < _MIN_GAPS_FOR_CADENCE:

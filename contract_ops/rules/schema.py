@@ -38,7 +38,7 @@ def _evaluate_well_formed(rule: Rule, schema: ObservedSchema, rows: int) -> Resu
 
 def _evaluate_undeclared(rule: Rule, schema: ObservedSchema) -> Result:
     """Fail if the data has columns that the contract does not declare."""
-    columns = schema.undeclared_columns
+    columns = [schema.shown_name(name) for name in schema.undeclared_columns]
     if not columns:
         return make_result(rule, "pass", "every column is declared", 0)
     message = f"{pluralize(len(columns), 'column')} not in the contract: {join_limited(map(quote_value, columns))}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from fractions import Fraction
 
@@ -23,8 +24,10 @@ def evaluate_scope(rule: Rule, measured: TableMeasurements, scope: Scope, usual_
     match measured.measurements.get((rule.id, scope)):
         case ViolationCount() as count:
             return _evaluate_violations(rule, count, scope, usual_rows)
-        case SqlMetric(value):
-            return ScopeResult(scope, evaluate_query(rule, value, rows), _distance_from_limit(rule, value))
+        case SqlMetric() as metric:
+            distance = _distance_from_limit(rule, metric.value)
+            size = _order_of_magnitude(distance) if metric.private else distance
+            return ScopeResult(scope, evaluate_query(rule, metric, rows), size)
         case Unmeasured(reason, "skip", column_absent=False) if not rows:
             return ScopeResult(scope, make_result(rule, "pass", reason))
         case None if rule.kind is MeasureKind.ROW_COUNT:
@@ -47,6 +50,12 @@ def _breaks_limit_early(rule: Rule, count: ViolationCount, usual_rows: int) -> b
     """
     value = rule.value_for(count.violations, max(count.rows, usual_rows))
     return rule.limit.is_met_by(0) and not rule.limit.is_met_by(value)
+
+
+def _order_of_magnitude(distance: float) -> float:
+    """Round a distance down to a power of two, which shows that a breach has grown but gives no value away."""
+    _, exponent = math.frexp(distance)
+    return math.ldexp(0.5, exponent)
 
 
 def _distance_from_limit(rule: Rule, value: Fraction) -> float:

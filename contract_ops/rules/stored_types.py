@@ -10,6 +10,7 @@ import re
 from dataclasses import replace
 
 from contract_ops.common.formatting import join_limited, truncate
+from contract_ops.common.privacy import hide_type_members
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.contracts.physical_types import PhysicalType, parse_physical_type
 from contract_ops.model.measurements import ObservedSchema, StoredType
@@ -35,11 +36,12 @@ def _amend_logical_type(field: Field, result: Result, schema: ObservedSchema) ->
     stored_types = schema.fields[field].stored_types
     unfit = [stored for stored in stored_types if not stored.fits]
     if result.status == "fail" and unfit:
-        return replace(result, message=f"{result.message}: stored as {_describe_stored_types(unfit, schema)}")
+        return replace(result, message=f"{result.message}: stored as {_describe_stored_types(field, unfit, schema)}")
 
     as_text = [stored for stored in stored_types if _is_text(stored)]
     if result.status == "pass" and as_text and _expects_native_time(field):
-        message = f"every value reads as a {field.type}, but is stored as {_describe_stored_types(as_text, schema)}"
+        stored_as = _describe_stored_types(field, as_text, schema)
+        message = f"every value reads as a {field.type}, but is stored as {stored_as}"
         remedy = "if that is meant, declare physicalType: string"
         return replace(result, status="fail", severity="warning", message=f"{message}; {remedy}")
     return result
@@ -60,7 +62,7 @@ def _amend_physical_type(rule: Rule, field: Field, result: Result, schema: Obser
     declared: PhysicalType = rule.argument
     stored_types = schema.fields[field].stored_types
     if different := [stored for stored in stored_types if _is_other_type(declared, stored)]:
-        message = f"stored as {_describe_stored_types(different, schema)}, not {declared.spelling}"
+        message = f"stored as {_describe_stored_types(field, different, schema)}, not {declared.spelling}"
         return replace(result, status="fail", message=message)
     if stored_types and not any(stored.fits for stored in stored_types):
         return make_result(rule, "skip", "the column is of the wrong logical type")
@@ -107,8 +109,10 @@ def _is_same_size(declared: PhysicalType, stored: PhysicalType, kind: str | None
     return not declared.size or declared.scale == stored.scale
 
 
-def _describe_stored_types(stored_types: list[StoredType], schema: ObservedSchema) -> str:
+def _describe_stored_types(field: Field, stored_types: list[StoredType], schema: ObservedSchema) -> str:
     """List stored types for a message, as `VARCHAR in a.parquet`. A table of one file leaves the file out."""
+    if field.contains_private:
+        stored_types = [replace(stored, type=hide_type_members(stored.type)) for stored in stored_types]
     if schema.files > 1:
         return join_limited(f"{truncate(stored.type)} in {join_file_names(stored.files)}" for stored in stored_types)
     return join_limited(truncate(stored.type) for stored in stored_types)

@@ -7,21 +7,25 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import quote_value, truncate
+from contract_ops.common.privacy import describe_withheld
 from contract_ops.contracts.model import Contract, Server, Table
 from contract_ops.contracts.servers import S3_SCHEMES, has_credentials, unusable_reason
 from contract_ops.contracts.variables import substitute_variables
-from contract_ops.sources.files.glob import mask_secret_partitions, resolve_format
+from contract_ops.sources.files.glob import resolve_format
 from contract_ops.sources.model import Bucket, normalize_name
 
 MAX_CAUSE_CHARACTERS = 300  # of a library's error text in one of our messages
+MASKED_PARTITION = "=*"  # follows a folder's key in a path, in place of a private value
 
 _PATH_KEY_BY_SERVER_TYPE = {"local": "path", "duckdb": "database", "s3": "location"}
 _VARIABLE_REFERENCE = re.compile(r"\$\{\w+(?::-[^}]*)?\}")
 _SECRET_VARIABLE_NAME = re.compile("TOKEN|SECRET|PASSW|KEY|CREDENTIAL", re.IGNORECASE)
 _URL_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/\s]*@|\?[\w-]+=\S*")
+_PARTITION_FOLDER = re.compile("([^/=]+)=[^/]*")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _MIN_REDACTED_CHARACTERS = 4  # hiding a value such as `1` would garble the message
 
@@ -63,7 +67,8 @@ def _batch_locations(pattern: str, table: Table, server: Server | None) -> list[
         if has_credentials(pattern):
             raise SourceError("the data's address holds a credential; remove it, and set it in the environment")
         endpoint = server_setting(server, "endpointUrl")
-    return [Location(path, path, None, (Path(),), endpoint) for path in _fill_object_name(pattern, table)]
+    paths = _fill_object_name(pattern, table)
+    return [Location(mask_private_partitions(path, table), path, None, (Path(),), endpoint) for path in paths]
 
 
 def _server_locations(contract: Contract, table: Table, server: Server) -> list[Location]:
@@ -73,8 +78,9 @@ def _server_locations(contract: Contract, table: Table, server: Server) -> list[
     file_format = None if format_name is None else resolve_format(format_name)
     endpoint = server_setting(server, "endpointUrl")
     pattern = str(server.settings[_PATH_KEY_BY_SERVER_TYPE[server.type]])
+    base_folders = (contract.path.parent, Path())
     return [
-        Location(path, expand_variables(path), file_format, (contract.path.parent, Path()), endpoint)
+        Location(mask_private_partitions(path, table), expand_variables(path), file_format, base_folders, endpoint)
         for path in _fill_object_name(pattern, table)
     ]
 
@@ -113,19 +119,30 @@ def expand_variables(text: str) -> str:
         raise SourceError(str(error)) from None
 
 
-def classified_columns(table: Table) -> set[str]:
-    """Return the normalized names of the columns whose values must not appear in messages."""
-    return {normalize_name(field.column) for field in table.fields if field.contains_classified}
+def mask_private_partitions(path: str, table: Table) -> str:
+    """Return a path for a message, with `key=*` for each `key=value` folder whose value is private."""
+    private_columns = {normalize_name(field.column) for field in table.fields if field.contains_private}
+
+    def mask(folder: re.Match[str]) -> str:
+        key = folder[1]
+        is_private = table.private or normalize_name(unquote(key)) in private_columns
+        return key + MASKED_PARTITION if is_private else folder[0]
+
+    return _PARTITION_FOLDER.sub(mask, path)
 
 
-def redact_error(error: object, server: Server | None, table: Table) -> str:
-    """Return a library's error text as one short line, without credentials, variables' values or classified folders."""
+def describe_cause(error: Exception, server: Server | None, table: Table) -> str:
+    """Return what a message may say of an error that a library raised while it read a table."""
+    return describe_withheld(error) if table.has_private_values else redact_error(error, server)
+
+
+def redact_error(error: object, server: Server | None) -> str:
+    """Return a library's error text as one short line, without credentials or variables' values."""
     replacements = _secret_replacements(server)
     text = _URL_LOGIN_OR_QUERY.sub("", _COLOUR_CODE.sub("", str(error)))
     for secret in sorted(replacements, key=len, reverse=True):  # longest first, as one may contain another
         if len(secret) >= _MIN_REDACTED_CHARACTERS:
             text = text.replace(secret, replacements[secret])
-    text = mask_secret_partitions(text, classified_columns(table))
     return truncate(" ".join(text.split()), MAX_CAUSE_CHARACTERS) or type(error).__name__
 
 

@@ -163,6 +163,7 @@ class Source:
     malformed_samples: list[Sample] = field(default_factory=list)
     malformed_records: list[MalformedRecord] | None = None  # all of them, if the caller asked to keep them
     line_noun: str = "line"  # what messages call the position of a record of text
+    private: bool = True  # it may hold private values, so a library's error text is not passed on
 
     @property
     def connection(self) -> DuckDBPyConnection:

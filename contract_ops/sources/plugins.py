@@ -11,7 +11,7 @@ import pyarrow as pa
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.locations import expand_variables, redact_error
+from contract_ops.sources.locations import describe_cause, expand_variables
 from contract_ops.sources.model import Source
 from contract_ops.sources.retry import TransientSourceError, with_retry
 from contract_ops.sources.spool import spool
@@ -36,7 +36,9 @@ def read_plugin(source: Source, table: Table, server: Server) -> None:
             raise
         except Exception as error:  # another package's code may raise anything
             error_type = TransientSourceError if isinstance(error, ConnectionError | TimeoutError) else SourceError
-            cause = f"{type(error).__name__}: {redact_error(error, server, table)}"
+            cause = describe_cause(error, server, table)
+            if not table.has_private_values:
+                cause = f"{type(error).__name__}: {cause}"
             remedy = f"check the server, and {plugin.value}"
             raise error_type(f"{source.origin} cannot be read ({cause}); {remedy}") from None
 

@@ -16,11 +16,18 @@ import duckdb
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import truncate
+from contract_ops.common.privacy import describe_withheld
 from contract_ops.contracts.model import Contract, ReaderOptions, Server, Table
 from contract_ops.sources.context import SourceContext
 from contract_ops.sources.files.glob import file_version
 from contract_ops.sources.files.listing import locate_table, read_listing
-from contract_ops.sources.locations import MAX_CAUSE_CHARACTERS, Location, candidate_locations, raise_if_unusable
+from contract_ops.sources.locations import (
+    MAX_CAUSE_CHARACTERS,
+    Location,
+    candidate_locations,
+    mask_private_partitions,
+    raise_if_unusable,
+)
 from contract_ops.sources.model import FileListing, Selection, Source, SourceFile
 from contract_ops.sources.retry import SourceChangedError, with_retry
 
@@ -35,7 +42,7 @@ def list_files(
     candidates = candidate_locations(contract, table, server, data)
     if not candidates:
         return None
-    with _translate_read_errors(lambda: candidates[0].origin):
+    with _translate_os_errors(lambda: candidates[0].origin, table):
         found = locate_table(candidates, table, timeout)
     return found if isinstance(found, FileListing) else None
 
@@ -62,14 +69,18 @@ def open_table(
 
     def attempt() -> Source:
         source = Source(context, "a data frame", reader, declared_columns, selection or Selection())
+        source.private = table.has_private_values
         if keep_malformed:
             source.malformed_records = []
         try:
-            with _translate_read_errors(lambda: source.origin):
+            with _translate_os_errors(lambda: source.origin, table):
                 if listing:
                     read_listing(source, table, listing, server)
                 else:
                     _read_table(source, contract, table, server, data)
+        except duckdb.Error as error:
+            raise_if_changed(source)
+            raise unreadable_source_error(source.origin, error, source) from None
         except SourceError:
             raise_if_changed(source)  # a file that is still being written is not a damaged one
             raise
@@ -101,16 +112,23 @@ def detect_source_changes(sources: Callable[[], Iterable[Source]]) -> Iterator[N
     raise_if_changed(*sources())
 
 
-def unreadable_source_error(origin: str, error: duckdb.Error) -> SourceError:
-    """Return the error to raise when DuckDB failed to read the data that `origin` names."""
+def unreadable_source_error(origin: str, error: Exception, source: Source | None = None) -> SourceError:
+    """Return the error to raise when DuckDB failed to read the data that `origin` names.
+
+    DuckDB's text is passed on only for a `source` that has no private values.
+    """
     if resource_error := tempdirs.as_resource_error(error):
         return resource_error
-    reason = str(error).splitlines()[0].partition("Error: ")[2]
+    reason = str(error).partition("\n")[0].partition("Error: ")[2]
     cause = truncate(reason or str(error), MAX_CAUSE_CHARACTERS)
     if "lock" in cause.split():
         remedy = "close the program that is writing it"
     else:
         remedy = "check that it is whole and in the stated format"
+    if source is None or source.private:
+        labels = [file.label for file in (source.files if source else ()) if str(file.path) in reason]
+        place = f"{labels[-1]}: " if labels and not origin.endswith(labels[-1]) else ""
+        cause = place + describe_withheld(error)
     return SourceError(f"{origin} cannot be read ({cause}); {remedy}")
 
 
@@ -125,15 +143,14 @@ def _has_changed(file: SourceFile) -> bool:
 
 
 @contextmanager
-def _translate_read_errors(origin: Callable[[], str]) -> Iterator[None]:
-    """Turn the block's OS and DuckDB errors into SourceError. `origin` is a function, as readers refine the name."""
+def _translate_os_errors(origin: Callable[[], str], table: Table) -> Iterator[None]:
+    """Turn the block's OSError into a SourceError. `origin` is a function, as readers refine the name."""
     try:
         yield
     except OSError as error:
-        message = f"{error.filename or origin()} cannot be read: {error.strerror or error}"
-        raise tempdirs.as_resource_error(error) or SourceError(message) from None
-    except duckdb.Error as error:
-        raise unreadable_source_error(origin(), error) from None
+        place = mask_private_partitions(str(error.filename), table) if error.filename else origin()
+        cause = describe_withheld(error) if table.has_private_values else error.strerror or error
+        raise tempdirs.as_resource_error(error) or SourceError(f"{place} cannot be read: {cause}") from None
 
 
 def _read_table(source: Source, contract: Contract, table: Table, server: Server | None, data: Any) -> None:

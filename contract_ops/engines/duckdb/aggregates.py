@@ -37,7 +37,7 @@ def row_aggregates(rules: Sequence[Rule], relation: Relation) -> list[RuleAggreg
 
 
 def row_aggregate(rule: Rule, relation: Relation) -> RuleAggregate:
-    """Return a row rule's predicate on whole rows, with the value to sample unless the field is classified."""
+    """Return a row rule's predicate on whole rows, with the value to sample unless the field is private."""
     assert rule.field
     location = relation.locate(rule.field_path)
     sql_type = relation.type_of(location.cell)
@@ -47,7 +47,7 @@ def row_aggregate(rule: Rule, relation: Relation) -> RuleAggregate:
         only_warns = f"({location.any_cell(cell_warning)} AND NOT {aggregate.predicate})"
         aggregate = replace(aggregate, preferred_samples=aggregate.predicate, warning_predicate=only_warns)
         cell_predicate = f"({cell_predicate} OR {cell_warning})"
-    if rule.field.contains_classified:
+    if rule.field.contains_private:
         return aggregate
     sample = location.first_match(location.cell.raw, cell_predicate)
     if rule.allowed_values and rule.field.type == "string":

@@ -54,6 +54,11 @@ class Catalog:
         return [opened.source for opened in self._opened.values() if isinstance(opened, Relation)]
 
     @property
+    def has_private_values(self) -> bool:
+        """Whether any table that is open, of this contract or of another, has values that must not be shown."""
+        return any(source.private for source in self.sources)
+
+    @property
     def files(self) -> list[str]:
         """The path of every file behind the open tables."""
         return [str(file.path) for source in self.sources for file in source.files]
@@ -89,7 +94,7 @@ class Catalog:
             return Relation(source, table, self._with_undeclared and not other_contract)
         except duckdb.Error as error:
             raise_if_changed(source)
-            raise unreadable_source_error(source.origin, error) from None
+            raise unreadable_source_error(source.origin, error, source) from None
 
     def _open_source(self, table: Table, other_contract: Contract | None, ignore_offsets: bool) -> Source:
         """Open a table's batch, or else its topic, files or database table on the server."""

@@ -15,13 +15,16 @@ from fractions import Fraction
 from contract_ops.common import sql
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import FieldPath, Table
+from contract_ops.engines.duckdb.answer_sources import may_return_private_value
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
 from contract_ops.engines.duckdb.sandbox import (
     ReferencedNames,
     RejectedSqlError,
+    bind,
     expand_sql,
     inspect_condition,
     inspect_query,
+    parse_select,
 )
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
 from contract_ops.model.measurements import Measurement, SqlMetric, Unmeasured, WindowKey
@@ -75,13 +78,14 @@ def condition_aggregate(
         window_times = sql.array(as_of_by_window[window] for window in relation.windows)
         now = f"coalesce({window_times}[{WINDOW} + 1], {now})"
     expression = f"({expand_sql(rule.argument['expression'], rule, now)}\n)"  # the newline ends a trailing comment
-    result_type = relation.connection.sql(f"SELECT {expression} FROM {with_declared_names(relation)}").types[0]
+    query = f"SELECT {expression} FROM {with_declared_names(relation)}"
+    result_type = bind(relation.connection, query, relation.source.private).types[0]
     if str(result_type) != "BOOLEAN":
         raise RejectedSqlError("a condition must come out true or false, as in 'total >= 0'")
     shown_paths = [rule.field_path] if rule.field_path else referenced_fields(relation.table, names)
     sample_values = {}
     for field_path in shown_paths:
-        if not field_path[-1].contains_classified:
+        if not field_path[-1].contains_private:
             location = relation.locate(field_path)
             sample_values[field_path[-1].path] = location.first_match(location.cell.raw, "TRUE")
     return RuleAggregate(rule, f"NOT {expression}", sample_values)
@@ -92,14 +96,21 @@ def measure_query(
 ) -> None:
     """Run a SQL rule in each of its windows. Its own table shows one window at a time, and the others all rows."""
     relation = scanner.relation
+    tables = [relation.table, *(other.table for other in other_relations)]
+    has_private_values = any(table.has_private_values for table in tables)
+    tree = parse_select(relation.connection, expand_sql(rule.argument["query"], rule, "NULL"))
+    is_answer_private = may_return_private_value(tree, tables)
     for other in other_relations:
         _create_views(other, other.sql)
     for scope, index in scanner.scopes_for(rule).items():
         window = None if index is None else relation.windows[index]
         _create_views(relation, relation.sql if index is None else scanner.rows_in_scopes((index,)))
         query = expand_sql(rule.argument["query"], rule, sql.literal(as_of_by_window[window]))
+        if has_private_values:  # a mistake in the query is told apart from an error on a value, whose text is withheld
+            bind(relation.connection, query, private=True)
         rows = relation.connection.execute(query).fetchmany(2)  # enough to see that there is more than one
-        scanner.output.measurements[rule.id, scope] = _read_metric(rows, scanner.output.row_counts[scope])
+        metric = _read_metric(rows, scanner.output.row_counts[scope], is_answer_private)
+        scanner.output.measurements[rule.id, scope] = metric
 
 
 def _reject_ambiguous_fields(table: Table, names: ReferencedNames) -> None:
@@ -134,7 +145,7 @@ def _create_views(relation: Relation, rows: str) -> None:
         relation.connection.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS SELECT {columns} FROM {rows}")
 
 
-def _read_metric(rows: list[tuple[object, ...]], table_rows: int) -> Measurement:
+def _read_metric(rows: list[tuple[object, ...]], table_rows: int, private: bool) -> Measurement:
     """Return the one number that a query gave, or why its result is of no use."""
     if len(rows) > 1 or (rows and len(rows[0]) > 1):
         return Unmeasured("the query must return one row with one value; aggregate it, as with count(*)")
@@ -145,4 +156,4 @@ def _read_metric(rows: list[tuple[object, ...]], table_rows: int) -> Measurement
         return Unmeasured("the query returned no value; give it a default, as with coalesce(..., 0)")
     if not isinstance(value, int | float | Decimal) or not math.isfinite(value):
         return Unmeasured("the query must return a finite number, or true or false")
-    return SqlMetric(Fraction(str(value)) if isinstance(value, float) else Fraction(value))
+    return SqlMetric(Fraction(str(value)) if isinstance(value, float) else Fraction(value), private)

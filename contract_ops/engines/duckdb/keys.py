@@ -45,12 +45,13 @@ class KeyRows:
         """Return SQL for whether every field of a row's key has a value."""
         return " AND ".join(f"{value} IS NOT NULL" for value in self.values)
 
-    def sample_values(self, rule: Rule) -> list[tuple[str, str]]:
-        """Return the path and the SQL text of each of the key's fields that is not classified, for samples to show."""
+    def sample_values(self, rule: Rule, targets: Sequence[FieldPath] = ()) -> list[tuple[str, str]]:
+        """Return the path and the SQL text of each of the key's fields that samples show."""
+        shown = shown_key_paths(rule, targets)
         return [
             (field_path[-1].path, cell.raw)
             for field_path, cell in zip(rule.key_paths, self.cells, strict=True)
-            if not field_path[-1].contains_classified
+            if field_path[-1].path in shown
         ]
 
     def id_texts(self, rule: Rule) -> list[str]:
@@ -60,6 +61,16 @@ class KeyRows:
             for field_path, cell in zip(rule.key_paths, self.cells, strict=True)
             if not field_path[-1].contains_classified
         ]
+
+
+def shown_key_paths(rule: Rule, targets: Sequence[FieldPath] = ()) -> list[str]:
+    """Return the paths of a key's fields whose values samples show.
+
+    A foreign key holds values of the same kind as its `targets`, so it is as private as they are.
+    """
+    hidden = {index for index, target in enumerate(targets) if target[-1].contains_classified}
+    fields = (field_path[-1] for field_path in rule.key_paths)
+    return [field.path for index, field in enumerate(fields) if not field.contains_private and index not in hidden]
 
 
 def select_keys(relation: Relation, key_paths: Sequence[FieldPath], rows: str | None = None) -> KeyRows:
@@ -138,7 +149,7 @@ def find_duplicate_candidates(
 def measure_orphans(scanner: Scanner, rule: Rule, parent: Relation, targets: Sequence[FieldPath]) -> None:
     """Count the rows whose foreign key matches no row of the parent table."""
     keys, from_clause = select_orphans(scanner.relation, rule, parent, targets, scanner.rows_for(rule))
-    _count_violations(scanner, rule, keys, [from_clause])
+    _count_violations(scanner, rule, keys, [from_clause], targets)
 
 
 def can_compare_as_values(field_path: FieldPath, target: FieldPath) -> bool:
@@ -169,9 +180,11 @@ def select_orphans(
     return keys, f"FROM {keys.sql} {join} WHERE {keys.complete_predicate()}"
 
 
-def _count_violations(scanner: Scanner, rule: Rule, keys: KeyRows, from_clauses: Sequence[str]) -> None:
+def _count_violations(
+    scanner: Scanner, rule: Rule, keys: KeyRows, from_clauses: Sequence[str], targets: Sequence[FieldPath] = ()
+) -> None:
     """Measure a rule from FROM clauses that give its violating keys. A row counts once, however many it has."""
-    texts = dict(keys.sample_values(rule))
+    texts = dict(keys.sample_values(rule, targets))
     aliases = {path: f"shown{index}" for index, path in enumerate(texts)}
     id_texts = {f"id{index}": text for index, text in enumerate(keys.id_texts(rule))}
     named = {aliases[path]: text for path, text in texts.items()} | id_texts

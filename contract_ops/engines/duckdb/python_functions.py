@@ -17,6 +17,8 @@ from contract_ops.rules.ecma_regex import MATCH_TIMEOUT_SECONDS, compile_pattern
 # DuckDB's widest decimal has 38 digits. Values and steps that fit this one are divided in SQL.
 _WHOLE_DIGITS = 20
 _DECIMAL_PLACES = 18
+SLOW_PATTERN = f"the pattern took over {MATCH_TIMEOUT_SECONDS:g} s on one value; simplify it"
+
 _EXACT_TYPE = f"DECIMAL({_WHOLE_DIGITS + _DECIMAL_PLACES}, {_DECIMAL_PLACES})"
 _FITS_EXACT_TYPE = f"-?[0-9]{{1,{_WHOLE_DIGITS}}}(?:[.][0-9]{{1,{_DECIMAL_PLACES}}})?"
 
@@ -74,7 +76,7 @@ def matches_pattern(text: str, source: str, connection: duckdb.DuckDBPyConnectio
         try:
             return pattern.is_found_in(value)
         except TimeoutError:
-            raise TimeoutError(f"the pattern took over {MATCH_TIMEOUT_SECONDS:g} s on one value; simplify it") from None
+            raise TimeoutError(SLOW_PATTERN) from None
 
     return f"{_register_function(search, connection)}({text})"
 

@@ -57,9 +57,9 @@ def sample_positions(count: ViolationCount) -> list[RowPosition]:
 
 
 def read_primary_keys(relation: Relation, positions: Collection[RowPosition]) -> dict[RowPosition, SampleValues]:
-    """Read the primary keys of the rows at some positions, leaving out classified columns."""
+    """Read the primary keys of the rows at some positions, leaving out private columns."""
     key_fields = [
-        field for field in relation.table.fields if field.key_position is not None and not field.contains_classified
+        field for field in relation.table.fields if field.key_position is not None and not field.contains_private
     ]
     if not key_fields or not positions:
         return {}

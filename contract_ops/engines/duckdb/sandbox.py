@@ -18,7 +18,9 @@ import duckdb
 
 from contract_ops.common import sql, tempdirs
 from contract_ops.common.formatting import quote_value, truncate
+from contract_ops.common.privacy import describe_withheld, hide_type_members
 from contract_ops.contracts.variables import SQL_PLACEHOLDER, substitute_variables
+from contract_ops.engines.duckdb.python_functions import SLOW_PATTERN
 from contract_ops.rules.rule import Rule
 
 _ALLOWED_TABLE_FUNCTIONS = ("unnest", "range", "generate_series", "json_each", "json_tree")
@@ -67,7 +69,7 @@ def expand_sql(text: str, rule: Rule, now: str) -> str:
 def inspect_query(connection: duckdb.DuckDBPyConnection, query: str, table_names: Sequence[str]) -> ReferencedNames:
     """Return the names that a query uses. Raises RejectedSqlError unless it is one SELECT over these tables."""
     inspector = _TreeInspector(table_names)
-    inspector.walk(_parse_select(connection, query))
+    inspector.walk(parse_select(connection, query))
     return inspector.names
 
 
@@ -76,8 +78,8 @@ def inspect_condition(connection: duckdb.DuckDBPyConnection, expression: str) ->
 
     It is parsed with no brackets around it, so that no bracket in it can close one of the scan's.
     """
-    tree = _parse_select(connection, f"SELECT {expression}\n")
-    has_no_clauses = tree.keys() == _parse_select(connection, "SELECT 1").keys()
+    tree = parse_select(connection, f"SELECT {expression}\n")
+    has_no_clauses = tree.keys() == parse_select(connection, "SELECT 1").keys()
     is_one_expression = has_no_clauses and tree["from_table"]["type"] == "EMPTY" and len(tree["select_list"]) == 1
     if not is_one_expression or _BEYOND_ONE_ROW.search(json.dumps(tree)):
         raise RejectedSqlError("a condition is one expression about one row; use a SQL rule for anything more")
@@ -108,10 +110,22 @@ def time_limit(connection: duckdb.DuckDBPyConnection, seconds: float) -> Iterato
         connection.execute("SET max_execution_time = 0")
 
 
-def describe_error(error: Exception, has_classified_fields: bool) -> str:
+def bind(connection: duckdb.DuckDBPyConnection, query: str, private: bool) -> duckdb.DuckDBPyRelation:
+    """Resolve a query's names and types without running it. Raises RejectedSqlError with DuckDB's reason.
+
+    No row has been read at this point, so the reason is shown even if the data is `private`.
+    """
+    try:
+        return connection.sql(query)
+    except (duckdb.BinderException, duckdb.CatalogException, duckdb.ConversionException) as error:
+        reason = _first_line(error)
+        raise RejectedSqlError(hide_type_members(reason) if private else reason) from None
+
+
+def describe_error(error: Exception, private: bool) -> str:
     """Return why a rule's SQL failed, in one line for the user.
 
-    An error at run time may quote a value, so its text is withheld if the contract classifies any field.
+    An error of any class may quote a value once rows are read, so its text is withheld if the data is `private`.
     """
     if isinstance(error, RejectedSqlError):
         return str(error)
@@ -120,12 +134,14 @@ def describe_error(error: Exception, has_classified_fields: bool) -> str:
     if isinstance(error, duckdb.InterruptException):
         return "it ran past its time limit; simplify it, or raise the setting sql_timeout"
     # DuckDB passes on an exception from a Python function, such as a slow pattern's, only as text.
-    if timeout := re.search("TimeoutError: (.*)", str(error)):
-        return timeout[1]
-    failed_before_reading = isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.ParserException)
-    if has_classified_fields and not failed_before_reading:
-        return f"it failed on a value ({type(error).__name__}); the details are withheld, as they may be classified"
-    return truncate(str(error).splitlines()[0], _MAX_ERROR_CHARACTERS)
+    if SLOW_PATTERN in str(error):
+        return SLOW_PATTERN
+    return f"it failed on a value ({describe_withheld(error)})" if private else _first_line(error)
+
+
+def _first_line(error: Exception) -> str:
+    """Return the first line of an error's text, which is DuckDB's reason without its hints."""
+    return truncate(str(error).partition("\n")[0], _MAX_ERROR_CHARACTERS)
 
 
 def _fill_placeholder(placeholder: re.Match[str], rule: Rule) -> str:
@@ -149,7 +165,7 @@ def _replace_time_function(call: re.Match[str], now: str) -> str:
     return call[0]
 
 
-def _parse_select(connection: duckdb.DuckDBPyConnection, query: str) -> Any:
+def parse_select(connection: duckdb.DuckDBPyConnection, query: str) -> Any:
     """Return DuckDB's syntax tree of a query. Raises RejectedSqlError unless it is one valid SELECT."""
     serialize = f"SELECT json_serialize_sql({sql.literal(query)}, skip_null := true, skip_empty := true)"
     try:

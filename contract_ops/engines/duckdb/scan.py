@@ -56,15 +56,12 @@ class RuleAggregate:
 class Scanner:
     """Runs the counting queries of one table, and collects all its measurements in `output`."""
 
-    def __init__(
-        self, relation: Relation, row_counts: WindowRowCounts, plan: ScanPlan, has_classified_fields: bool
-    ) -> None:
+    def __init__(self, relation: Relation, row_counts: WindowRowCounts, plan: ScanPlan) -> None:
         """On a cluster, the relation and its row counts cover one task's files, and the plan covers the whole table."""
         self.relation = relation
         self.row_counts = row_counts
         self.plan = plan
         self.output = replace(plan.empty_measurements(), row_counts=row_counts.by_scope(plan.scopes))
-        self._has_classified_fields = has_classified_fields  # anywhere in the contract
         self._is_known_readable = False
         self._awaiting_primary_keys: list[tuple[str, Scope]] = []  # keys of `output.measurements`
         self._scope_subqueries: dict[tuple[int, ...], str] = {}
@@ -91,9 +88,9 @@ class Scanner:
         """Record that a rule is unmeasured, in every scope and in the whole table."""
         self.output.measurements |= self.plan.unmeasured_everywhere(rule, reason)
 
-    def record_error(self, rule: Rule, error: Exception) -> None:
-        """Record that a rule is unmeasured because its SQL failed or was rejected."""
-        description = describe_error(error, self._has_classified_fields)
+    def record_error(self, rule: Rule, error: Exception, private: bool) -> None:
+        """Record that a rule is unmeasured because its SQL failed or was rejected, on data that may be `private`."""
+        description = describe_error(error, private)
         self.record_unmeasured(rule, Unmeasured(f"the rule could not be measured: {description}"))
 
     def scan(self, aggregates: Sequence[RuleAggregate], wrap_rows: _WrapRows = lambda rows: rows) -> None:
@@ -116,7 +113,7 @@ class Scanner:
             except duckdb.Error as error:
                 self._raise_if_data_is_damaged(error)
                 if len(shared) == 1:
-                    self.record_error(shared[0].rule, error)
+                    self.record_error(shared[0].rule, error, self.relation.source.private)
                 else:
                     for aggregate in shared:
                         self.scan([aggregate], wrap_rows)

@@ -20,6 +20,7 @@ from contract_ops.engines.duckdb.other_windows import find_parts_elsewhere
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.duckdb.row_counts import count_rows_by_window
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
+from contract_ops.engines.foreign_keys import UnusableTargetError
 from contract_ops.engines.interface import MeasureRequest
 from contract_ops.engines.pushdown import prunable_time_ranges
 from contract_ops.engines.row_counts import WindowRowCounts
@@ -34,9 +35,9 @@ def translate_read_errors(relation: Relation) -> Iterator[None]:
     """Turn a DuckDB error into a SourceError, which says that the source has changed or cannot be read."""
     try:
         yield
-    except duckdb.Error as error:
+    except (duckdb.Error, OSError) as error:  # through an Arrow stream, DuckDB's errors come as OSError
         raise_if_changed(relation.source)
-        raise unreadable_source_error(relation.source.origin, error) from None
+        raise unreadable_source_error(relation.source.origin, error, relation.source) from None
 
 
 def open_and_count(catalog: Catalog, table: Table, request: MeasureRequest) -> tuple[Relation, WindowRowCounts]:
@@ -68,10 +69,7 @@ class TableRun:
         self.relation = relation
         self.plan = plan
         self.as_of_by_window = as_of_by_window
-        has_classified_fields = any(
-            field.contains_classified for table in catalog.contract.tables for field in table.fields
-        )
-        self.scanner = Scanner(relation, row_counts, plan, has_classified_fields)
+        self.scanner = Scanner(relation, row_counts, plan)
         self.relations_read = [relation]  # and every table that its rules refer to
         self.parts_elsewhere: dict[Window, set[int]] = {}  # for `ScanPlan.complete`
         self._conditions: list[RuleAggregate] = []
@@ -120,7 +118,7 @@ class TableRun:
         """Open the table that a foreign key refers to, and count the rows that have no match in it."""
         parent, targets = self.catalog.open_foreign_key_target(rule.argument)
         if unreadable := unreadable_field_reason(parent.schema, targets):
-            raise ValueError(unreadable.reason)
+            raise UnusableTargetError(unreadable.reason)
         self.relations_read.append(parent)
         keys.measure_orphans(self.scanner, rule, parent, targets)
 
@@ -153,7 +151,7 @@ class TableRun:
         """Record a rule as unmeasured if measuring it fails, so that the other rules are still measured."""
         try:
             yield
-        except (duckdb.Error, sandbox.RejectedSqlError) as error:
-            self.scanner.record_error(rule, error)
-        except (SourceError, ValueError) as error:
+        except (SourceError, UnusableTargetError) as error:
             self.scanner.record_unmeasured(rule, self.catalog.foreign_keys.explain_error(error))
+        except (duckdb.Error, sandbox.RejectedSqlError, ValueError) as error:
+            self.scanner.record_error(rule, error, self.catalog.has_private_values)

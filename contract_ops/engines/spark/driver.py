@@ -15,6 +15,7 @@ from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.contracts.variables import CONTRACT_VARIABLE_PREFIX
+from contract_ops.engines.duckdb.keys import shown_key_paths
 from contract_ops.engines.duckdb.row_ids import merge_ids
 from contract_ops.engines.foreign_keys import ForeignKeyResolver
 from contract_ops.engines.interface import Engine, MeasureRequest
@@ -91,10 +92,15 @@ class _ClusterRun:
         task_plan = TaskPlan(plan, merged.part_numbers, {rule: parent.targets for rule, parent in parents.items()})
         output = plan.empty_measurements()
         spark = get_session(self._master)
-        with translate_spark_errors(), jobs.run_tasks(spark, tasks.measure_split, splits, task_plan) as (results, keys):
+        private = any(surveyed.has_private_values for surveyed in self._surveyed)
+        with (
+            translate_spark_errors(private),
+            jobs.run_tasks(spark, tasks.measure_split, splits, task_plan) as (results, keys),
+        ):
             _record_split_measurements(output, merged, results)
             for rule, violations in _find_key_violations(spark, plan, keys, parents).items():
-                _record_key_violations(output, plan, merged, rule, violations)
+                sample_names = shown_key_paths(rule, task_plan.foreign_key_targets.get(rule, ()))
+                _record_key_violations(output, plan, merged, rule, violations, sample_names)
             _record_profiles(output, plan, results, keys)
         for rule, reason in unmeasured.items():
             output.measurements |= plan.unmeasured_everywhere(rule, reason)
@@ -118,7 +124,8 @@ class _ClusterRun:
         """Divide a table's files into splits, and run the first round on them."""
         splits = _make_splits(request, table, listing)
         spark = get_session(self._master)
-        with translate_spark_errors(), jobs.run_tasks(spark, tasks.survey_split, splits) as (surveys, _):
+        private = table.has_private_values
+        with translate_spark_errors(private), jobs.run_tasks(spark, tasks.survey_split, splits) as (surveys, _):
             return _SurveyedTable(splits, MergedSchema(table, surveys))
 
     def _follow_foreign_keys(self, plan: ScanPlan) -> tuple[dict[Rule, _ParentTable], dict[Rule, Unmeasured]]:
@@ -239,16 +246,21 @@ def _find_key_violations(
 
 
 def _record_key_violations(
-    output: TableMeasurements, plan: ScanPlan, merged: MergedSchema, rule: Rule, violations: jobs.KeyViolations
+    output: TableMeasurements,
+    plan: ScanPlan,
+    merged: MergedSchema,
+    rule: Rule,
+    violations: jobs.KeyViolations,
+    sample_names: list[str],
 ) -> None:
     """Record the measurements of a unique key or a foreign key."""
-    sample_names = [field_path[-1].path for field_path in rule.key_paths if not field_path[-1].contains_classified]
+    has_ids = not all(field_path[-1].contains_classified for field_path in rule.key_paths)
     by_scope: dict[Scope, jobs.KeyViolations] = {None: violations}
     if rule.windowed:
         by_scope = {scope: violations.where("window", index) for index, scope in enumerate(plan.scopes)}
     for scope, found in by_scope.items():
         count = merged.count_key_violations(found.first_rows, sample_names, output.row_counts[scope])
-        if plan.with_row_ids and sample_names:  # a key that is wholly classified gives no ids
+        if plan.with_row_ids and has_ids:
             count = replace(count, row_ids=merge_ids(row["ids"] for row in found.row_ids))
         output.measurements[rule.id, scope] = count
     if plan.timeline and plan.counts_elsewhere(rule):

@@ -115,6 +115,7 @@ class MergedSchema:
             files=sum(schema.files for schema in schemas),
             fields=fields,
             undeclared_columns=list(dict.fromkeys(name for schema in schemas for name in schema.undeclared_columns)),
+            stand_ins={name: shown for schema in reversed(schemas) for name, shown in schema.stand_ins.items()},
             malformed=sum(schema.malformed for schema in schemas),
             malformed_samples=malformed_samples[:MAX_MALFORMED_SAMPLES],
         )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from contract_ops.common.errors import SourceError, require_extra
 from contract_ops.common.formatting import truncate
+from contract_ops.common.privacy import describe_withheld
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -37,15 +38,17 @@ def get_session(master: str | None) -> SparkSession:
     if master and master.startswith("local"):  # Spark takes these two only from the environment
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    with translate_spark_errors("check that Java 17 or later is installed, and the setting spark_master"):
+    remedy = "check that Java 17 or later is installed, and the setting spark_master"
+    with translate_spark_errors(private=False, remedy=remedy):
         return builder.config("spark.ui.showConsoleProgress", str(sys.stderr.isatty()).lower()).getOrCreate()
 
 
 @contextmanager
 def translate_spark_errors(
+    private: bool,
     remedy: str = "see the executors' logs; each needs this version of contract-ops",
 ) -> Iterator[None]:
-    """Turn an error from Spark into a one-line SourceError that ends with a remedy."""
+    """Turn an error from Spark into a one-line SourceError that ends with a remedy. `private` withholds its text."""
     from py4j.protocol import Py4JError
     from pyspark.errors import PySparkException
 
@@ -54,7 +57,7 @@ def translate_spark_errors(
             warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # only Arrow is used
             yield
     except (Py4JError, PySparkException, ConnectionError) as error:
-        cause = truncate(_find_cause(error), _MAX_CAUSE_CHARACTERS)
+        cause = describe_withheld(error) if private else truncate(_find_cause(error), _MAX_CAUSE_CHARACTERS)
         raise SourceError(f"Spark could not measure it ({cause}); {remedy}") from None
 
 

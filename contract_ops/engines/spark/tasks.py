@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from contract_ops.common import sql
+from contract_ops.common.privacy import withhold_error_text
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb.catalog import Catalog
@@ -70,7 +71,7 @@ class FileSplit:
     def open(self, cores: int) -> Iterator[tuple[Catalog, Relation, WindowRowCounts]]:
         """Open and count the split's files. Raises SourceError if they cannot be read, or change while open."""
         os.environ.update(self.variables)
-        with open_catalog(self.request) as catalog:
+        with withhold_error_text(self.table.has_private_values), open_catalog(self.request) as catalog:
             catalog.connection.execute(f"SET threads = {cores}")
             catalog.listings = {self.table: self.listing}
             relation, row_counts = open_and_count(catalog, self.table, self.request)
@@ -198,7 +199,7 @@ def _foreign_key_query(scanner: Scanner, rule_index: int, rule: Rule, targets: S
     return _KeyQuery(
         rule_index,
         key=_key_text_sql(keys, rule.key_paths, targets),
-        sample_values=[text for _, text in keys.sample_values(rule)],
+        sample_values=[text for _, text in keys.sample_values(rule, targets)],
         rows=f"{keys.sql} WHERE {keys.complete_predicate()} AND {WINDOW} <> {NOT_YET}",
         time_order=time_order_sql(scanner.relation),
         id_texts=keys.id_texts(rule) if scanner.plan.with_row_ids else (),

@@ -10,6 +10,7 @@ from functools import cache, partial
 import duckdb
 
 from contract_ops.common.errors import SourceError
+from contract_ops.common.privacy import withhold_error_text
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.engines.data_location import DataLocation
@@ -51,7 +52,7 @@ def survey_tables(
             updated_path = updated_column.field_path if updated_column else None
             subject = Subject(contract, location, table, spec, time_column.field_path, updated_path, open_once)
             attempt = partial(_survey_table, subject, settings, previous.get(table.name), history_start)
-            with suppress(SourceError, duckdb.Error):
+            with withhold_error_text(table.has_private_values), suppress(SourceError, duckdb.Error):
                 if survey := retry_once_if_changed(attempt):
                     surveys[table.name] = survey
     return surveys

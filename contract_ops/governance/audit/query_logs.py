@@ -166,7 +166,8 @@ def _open_log(context: SourceContext, file: Path) -> Source:
         Field(name=name, path=name, column=name) for names in _COLUMN_NAMES_BY_ROLE.values() for name in names
     )
     empty_contract = Contract(id="", version="", path=file)
-    return open_table(context, empty_contract, Table(name="", physical_name="", fields=fields), None, file)
+    table = Table(name="", physical_name="", fields=fields, private=True)  # a query may quote any value
+    return open_table(context, empty_contract, table, None, file)
 
 
 def _log_fields(source: Source, file: Path) -> tuple[Field, ...]:

@@ -17,9 +17,9 @@ _RATED_ATTRIBUTES: dict[type, str] = {
     model.Contract: "id version path name status domain purpose team owners channel runbook tables servers slas "
     "schedule window consumers change_policy alerting dead_letter engine warnings",
     model.Table: "name physical_name id description fields quality foreign_keys undeclared_fields drift wire "
-    "runbook line",
+    "runbook private line",
     model.Field: "name path column id type accepts_dates physical required unique key_position options enum "
-    "classified derived description unit lifecycle drift runbook quality members wire line",
+    "classified private derived description unit lifecycle drift runbook quality members wire line",
     model.QualityRule: "kind id description severity limit arguments runbook line",
     model.Sla: "kind id elements within deadline stated server objective calendar runbook line",
     model.WindowSpec: "columns every timezone delay updated_columns full_check",

@@ -24,10 +24,8 @@ SUFFIXES_BY_FORMAT = {
 LAKEHOUSE_FORMATS = ("delta", "iceberg")
 DELTA_LOG = "_delta_log"
 WILDCARD = re.compile(r"[*?\[]")
-MASKED_PARTITION = "=*/"  # follows a folder's key in a label, in place of a classified value
 
 _COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz|lz4|zip)$")  # only gzip is read, but none is passed over
-_PARTITION_FOLDER = re.compile("([^/=]+)=[^/]*/")
 _NULL_PARTITION_VALUES = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
 
 
@@ -101,16 +99,6 @@ def is_data_file(path: Path, file_format: str | None) -> bool:
 def is_bookkeeping(relative_path: Path) -> bool:
     """Return whether a path is a marker or unfinished work, such as `_SUCCESS`, `_temporary/` or Excel's `~$` lock."""
     return any(part.startswith(("_", ".", "~$")) and "=" not in part for part in relative_path.parts)
-
-
-def mask_secret_partitions(text: str, classified_columns: set[str]) -> str:
-    """Hide the values of the `key=value` folders in a text whose keys are classified columns."""
-
-    def mask(folder: re.Match[str]) -> str:
-        key = folder[1]
-        return key + MASKED_PARTITION if normalize_name(unquote(key)) in classified_columns else folder[0]
-
-    return _PARTITION_FOLDER.sub(mask, text)
 
 
 def _data_suffix(path: Path) -> str:

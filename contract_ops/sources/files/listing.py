@@ -14,18 +14,16 @@ from contract_ops.sources.files.csv import read_csv
 from contract_ops.sources.files.excel import read_excel
 from contract_ops.sources.files.glob import (
     LAKEHOUSE_FORMATS,
-    MASKED_PARTITION,
     SUFFIXES_BY_FORMAT,
     WILDCARD,
     DeltaFolderError,
     find_files,
     format_from_suffix,
-    mask_secret_partitions,
 )
 from contract_ops.sources.files.json import read_json
 from contract_ops.sources.files.parquet import read_parquet
 from contract_ops.sources.files.partition_pruning import PartitionPruner
-from contract_ops.sources.locations import Location, classified_columns, server_setting
+from contract_ops.sources.locations import MASKED_PARTITION, Location, mask_private_partitions, server_setting
 from contract_ops.sources.model import FileListing, Source, SourceFile
 
 
@@ -81,9 +79,8 @@ def _find_files_at(location: Location, declared_columns: list[str], timeout: flo
 
 
 def _make_listing(location: Location, table: Table, files: list[SourceFile]) -> FileListing:
-    """Return the listing of a location's files, with classified values masked in their labels."""
-    classified = classified_columns(table)
-    files = [replace(file, label=mask_secret_partitions(file.label, classified)) for file in files]
+    """Return the listing of a location's files, with private values masked in their labels."""
+    files = [replace(file, label=mask_private_partitions(file.label, table)) for file in files]
     origin = f"{pluralize(len(files), 'file')} of {location.origin}" if len(files) > 1 else location.origin
     return FileListing(origin, location.format or _common_format(origin, files), tuple(files), location.bucket)
 

@@ -50,12 +50,13 @@ def read_topic(
     decode = make_decoder(server, topic)
     declared_columns = tuple(field.column for field in table.fields)
     source = Source(context, f"the topic {quote_value(topic)}", server.reader, declared_columns, line_noun="offset")
+    source.private = table.has_private_values
     reader = _TopicReader(cluster, topic, stored, now)
     try:
         staged = stage_rows(source, reader.read_records(source, decode), STAGED_RECORD_TYPES)
         source.parts.append(part_from_records(source, reader.partition_files, staged))
     except duckdb.Error as error:
-        raise unreadable_source_error(source.origin, error) from None
+        raise unreadable_source_error(source.origin, error, source) from None
     return source, TopicProgress(reader.next_offsets, tuple(reader.gaps))
 
 

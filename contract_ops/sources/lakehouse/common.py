@@ -8,7 +8,7 @@ from pathlib import Path
 
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.locations import Location, redact_error
+from contract_ops.sources.locations import Location, describe_cause
 from contract_ops.sources.model import Source
 from contract_ops.sources.retry import TransientSourceError, with_retry
 
@@ -57,7 +57,7 @@ def read_with_retry(source: Source, table: Table, server: Server | None, read: C
 def _translate_error(error: Exception, origin: str, server: Server | None, table: Table) -> SourceError:
     """Return the SourceError for a library's error, which is transient if a retry may help."""
     text = f"{type(error).__name__} {error}"
-    cause = redact_error(error, server, table)
+    cause = describe_cause(error, server, table)
     if _ACCESS_DENIED_TEXT.search(text):
         return SourceError(f"access to {origin} was refused ({cause}); check the credentials")
     if _TRANSIENT_TEXT.search(text):

@@ -14,8 +14,9 @@ from typing import Any
 import pyarrow as pa
 
 from contract_ops.common.errors import SourceError, require_extra
+from contract_ops.common.privacy import WITHHELD
 from contract_ops.contracts.model import Server, Table
-from contract_ops.sources.locations import classified_columns, redact_error, server_setting
+from contract_ops.sources.locations import redact_error, server_setting
 from contract_ops.sources.retry import TransientSourceError, request_timeout
 
 with require_extra("PostgreSQL", "postgres"):
@@ -38,7 +39,8 @@ _LOCK_TIMEOUT_STATE = "55P03"
 _NO_PRIVILEGE_STATE = "42501"
 _ABSENT_OR_FORBIDDEN_STATES = ("42", "3F")
 _TRANSIENT_STATES = ("08", "40", "53300", "57P0", "25P03")  # connection, conflict, too many clients, shutdown, idle
-_STATES_WITHOUT_VALUES = ("42", "25", "5")  # about the query, the transaction or the server, so they quote no data
+# About rights, the connection, the transaction or the server, so they quote no data.
+_STATES_WITHOUT_VALUES = (_NO_PRIVILEGE_STATE, "08", "25", "40", "53", "55", "57")
 
 _LOST_CONNECTION_TEXT = re.compile(
     "closed the connection|connection (to server|not open)|no connection|could not (receive|send)|EOF"
@@ -123,9 +125,11 @@ def translate_error(error: Exception, origin: str, server: Server, table: Table)
     text = str(error)
     state = getattr(error, "sqlstate", None) or ""
     reason = _extract_reason(text)
-    cause = redact_error(reason, server, table)
+    cause = redact_error(reason, server)
     if "Failed to connect" in text:
         return _connect_error(text, reason, origin, cause)
+    if table.has_private_values and not state.startswith(_STATES_WITHOUT_VALUES):
+        cause = f"SQLSTATE {state or 'unknown'}; {WITHHELD}"
     if state == _LOCK_TIMEOUT_STATE:
         return TransientSourceError(f"{origin} is locked ({cause}); check it when its writer has finished")
     if _is_lost_connection(state, text):
@@ -135,8 +139,6 @@ def translate_error(error: Exception, origin: str, server: Server, table: Table)
         by_row_security = "row-level" in reason
         remedy = "give the monitor's role BYPASSRLS" if by_row_security else "grant the monitor's role SELECT on it"
         return SourceError(f"access to {origin} was refused ({cause}); {remedy}")
-    if classified_columns(table) and not state.startswith(_STATES_WITHOUT_VALUES):
-        cause = f"SQLSTATE {state or 'unknown'}; the details are withheld, as they may be classified"
     return SourceError(f"{origin} cannot be read ({cause}); try to select from it as the monitor's role")
 
 

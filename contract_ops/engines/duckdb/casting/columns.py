@@ -6,6 +6,7 @@ structs with each item's cell in `m0`, and a map the same with the key in `m0` a
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -30,6 +31,7 @@ from contract_ops.model.measurements import ObservedSchema, StoredType
 from contract_ops.sources.model import ColumnForm, Source, SourcePart
 
 _MAX_JSON_KEYS = 1000  # of a nested JSON object, beyond which it is a map in all but name
+_LIKE_A_VALUE = re.compile(r"@|^\W*\d|\d{5}")  # an address, a date or a number, and so hardly a name that anyone chose
 
 # These stand for elements that the contract does not describe, so they have no entry in the observed schema.
 _UNTYPED_ELEMENT = Field(name="", path="", column="")
@@ -60,8 +62,11 @@ class PartCaster:
 
     def cast_fields(self, fields: Sequence[Field]) -> list[Cell]:
         """Return a cell for each of the table's declared columns. An absent column gives a null cell."""
-        columns = self._named_columns(fields)
-        self.columns, self.undeclared_columns = self._match(fields, columns, "", self.part.sparse)
+        relation = self.part.relation
+        columns = [
+            (column.name, RawValue(column.sql, column.form, relation, column.type)) for column in self.part.columns
+        ]
+        self.columns, self.undeclared_columns = self._match(fields, columns, None, self.part.sparse)
         return [self._cast(field, self.columns[field]) for field in fields]
 
     def is_always_well_typed(self, field: Field, cell: Cell) -> bool:
@@ -70,31 +75,17 @@ class PartCaster:
         infallible_casts = (raw.text, f"({raw.sql})", f"({numbers.cast_to_bigint(raw)})")
         return raw.form in (ColumnForm.NATIVE, ColumnForm.TEXT) and cell.value in infallible_casts
 
-    def _named_columns(self, fields: Sequence[Field]) -> _NamedValues:
-        """Return the part's columns with their names.
-
-        A header that matches no field may be a row of values. Messages must not quote those if any is classified, so
-        the columns are then numbered instead.
-        """
-        hide_header = any(field.contains_classified for field in fields) and self._has_unrecognized_header(fields)
-        columns = []
-        for number, column in enumerate(self.part.columns, 1):
-            name = f"column {number}" if hide_header and column.name in self.part.header else column.name
-            columns.append((name, RawValue(column.sql, column.form, self.part.relation, column.type)))
-        return columns
-
-    def _has_unrecognized_header(self, fields: Sequence[Field]) -> bool:
-        """Return whether the part took its column names from a row in which no field's name is found."""
-        return bool(self.part.header) and not any(match_columns(fields, self.part.header).candidates.values())
-
     def _match(
-        self, fields: Sequence[Field], values: _NamedValues, path_prefix: str, sparse: bool
+        self, fields: Sequence[Field], values: _NamedValues, parent: Field | None, sparse: bool
     ) -> tuple[dict[Field, RawValue], dict[str, RawValue]]:
         """Return each field's value, and the undeclared values by name. Absent and undeclared names are recorded.
 
-        With `sparse`, as in JSON, a field that no record has is null and not absent.
+        `parent` is None for the table's own columns. With `sparse`, as in JSON, a field that no record has is null and
+        not absent.
         """
-        matches = match_columns(fields, [name for name, _ in values])
+        names = [name for name, _ in values]
+        matches = match_columns(fields, names)
+        stand_ins = self._choose_stand_ins(names, matches, parent)
         matched = {}
         for field, candidates in matches.candidates.items():
             if len(candidates) == 1:
@@ -104,13 +95,34 @@ class PartCaster:
             matched[field] = NULL_VALUE
             may_be_absent = sparse or field.derived
             if candidates or not may_be_absent:
-                self._record_absent(field, matches, values)
+                self._record_absent(field, matches, values, stand_ins)
         undeclared = dict(values[index] for index in matches.undeclared)
         if fields:
-            self._record_undeclared([path_prefix + name for name in undeclared])
+            prefix = f"{parent.path}." if parent else ""
+            self._record_undeclared([prefix + name for name in undeclared])
+            for index, stand_in in stand_ins.items():
+                self.schema.stand_ins.setdefault(prefix + names[index], prefix + stand_in)
         return matched, undeclared
 
-    def _record_absent(self, field: Field, matches: ColumnMatches, values: _NamedValues) -> None:
+    def _choose_stand_ins(self, names: Sequence[str], matches: ColumnMatches, parent: Field | None) -> dict[int, str]:
+        """Return by index what messages say in place of each undeclared name that may be a private value.
+
+        The keys of a private object are part of its value. Columns of which none is declared may be named after a
+        first row that is no header, or be the keys of a map.
+        """
+        if not self.source.private:
+            return {}
+        if parent:
+            hides_all = parent.private
+        else:
+            declared = (self.part.columns[index] for indexes in matches.candidates.values() for index in indexes)
+            hides_all = all(column.from_folder for column in declared)
+        hidden = (index for index in matches.undeclared if hides_all or _LIKE_A_VALUE.search(names[index]))
+        return {index: f"{'member' if parent else 'column'} {index + 1}" for index in hidden}
+
+    def _record_absent(
+        self, field: Field, matches: ColumnMatches, values: _NamedValues, stand_ins: dict[int, str]
+    ) -> None:
         """Record that a field matches no column of this part, or several, and what it may have been renamed to."""
         names = [name for name, _ in values]
         observed = self.schema.fields[field]
@@ -120,7 +132,8 @@ class PartCaster:
             observed.conflicting_columns = tuple(names[index] for index in matches.candidates[field])
         if not observed.renamed_to:
             compatible = [index for index in matches.undeclared if can_hold(values[index][1], field)]
-            observed.renamed_to = guess_renamed_column(field, matches, names, compatible)
+            if renamed_to := guess_renamed_column(field, matches, names, compatible):
+                observed.renamed_to = stand_ins.get(names.index(renamed_to), renamed_to)
 
     def _record_undeclared(self, paths: Sequence[str]) -> None:
         """Record the undeclared columns or members that no earlier part had."""
@@ -226,7 +239,7 @@ class PartCaster:
         """Return SQL for a struct of an object's cells, which also lists in `keys` the members that are not null."""
         is_struct = raw.kind == "struct"
         values, is_object, keys = _read_struct(raw) if is_struct else self._read_json_object(field, raw)
-        matched, _ = self._match(field.members, values, f"{field.path}.", sparse=not is_struct)
+        matched, _ = self._match(field.members, values, field, sparse=not is_struct)
         cells = {
             f"m{index}": self._cast(member, matched[member]).to_struct() for index, member in enumerate(field.members)
         }

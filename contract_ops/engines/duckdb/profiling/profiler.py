@@ -58,7 +58,7 @@ class WindowAccumulator:
 
     fields: list[Field]
     hour_field_path: str | None  # the timestamp by whose hour numbers are summed
-    hash_segments: bool  # whether the field that segments the rows is classified
+    hash_segments: bool  # whether the field that segments the rows is private
     rows: int = 0
     duplicate_rows: int = 0  # which only all the rows together can show, so merging leaves it alone
     checksum: int = 0  # the sum of the rows' hashes, which does not depend on their order
@@ -96,7 +96,7 @@ class WindowAccumulator:
         cell_counts = self._cell_counts.tolist()
         for field, accumulator, (cells, nulls) in zip(self.fields, self._accumulators, cell_counts, strict=True):
             base = FieldProfile(
-                kind=_profile_kind(field), rows=cells, nulls=nulls, count=0, unit=field.unit, blurred=field.classified
+                kind=_profile_kind(field), rows=cells, nulls=nulls, count=0, unit=field.unit, blurred=field.private
             )
             profiles[field.path] = accumulator.finish(base)
         digest = f"{self.rows:016x}{self.checksum % 2**64:016x}"
@@ -181,7 +181,7 @@ class Profiler:
         return WindowAccumulator(
             fields=[field_path[-1] for field_path in self._field_paths],
             hour_field_path=next((column.path for column in columns if column.type == "timestamp"), None),
-            hash_segments=bool(self._segment_path and self._segment_path[-1].contains_classified),
+            hash_segments=bool(self._segment_path and self._segment_path[-1].contains_private),
         )
 
     def _read_batches(self) -> Iterator[Any]:

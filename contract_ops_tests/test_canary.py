@@ -1,0 +1,202 @@
+"""A private value is planted in every kind of faulty data, and looked for in every output."""
+
+import zlib
+from datetime import timedelta
+from pathlib import Path
+
+import dagster as dg
+import duckdb
+import pyarrow as pa
+import pytest
+
+import contract_ops
+from contract_ops.engines.duckdb import scan
+from contract_ops.orchestration import contract_checks
+from contract_ops_tests import planting
+from contract_ops_tests.building import (
+    DAILY,
+    DAY,
+    HOUR,
+    NOW,
+    check,
+    contract,
+    field,
+    json_lines,
+    latency,
+    own,
+    parquet,
+    query,
+    result,
+    text,
+)
+from contract_ops_tests.planting import CANARY, CANARY_NUMBER, FAULTS, SHOWING, TRACES, plant
+
+SECRET = {"classification": "restricted"}
+NO_SAMPLES = {"alerting": {"samples": False}}
+PRIVATE = pytest.mark.parametrize("privacy", [{"classified": True}, {"samples": False}], ids=["classified", "samples"])
+
+
+def traces_in(output):
+    return [line[:300] for line in str(output).lower().splitlines() if any(trace in line for trace in TRACES)]
+
+
+def stored_tables(path=".contract-ops/history.duckdb"):
+    def readable(cell):
+        return zlib.decompress(cell) if isinstance(cell, bytes) else cell
+
+    with duckdb.connect(path) as store:
+        names = [name for (name,) in store.execute("SHOW TABLES").fetchall()]
+        rows = {name: store.execute(f"FROM {name}").fetchall() for name in names}
+    return {name: "\n".join(repr(list(map(readable, row))) for row in rows[name]) for name in names}
+
+
+def with_chain(error):
+    """An exception's text, with that of every one that led to it, suppressed or not."""
+    return f"{error!r} {with_chain(error.__cause__)} {with_chain(error.__context__)}" if error else ""
+
+
+def test_each_fault_shows_its_value_where_the_contract_hides_nothing():
+    silent = [fault.__name__ for fault in SHOWING if not traces_in(contract_ops.check(plant(fault)).to_dict())]
+    assert silent == []
+
+
+@PRIVATE
+def test_no_output_shows_a_private_value(cli, slack, caplog, privacy):
+    # Another contract's data is private only if that contract says so.
+    own_faults = [fault for fault in FAULTS if fault is not planting.damaged_parent_in_another_contract]
+    paths = [plant(fault, **privacy) for fault in (FAULTS if "classified" in privacy else own_faults)]
+    text("queries/q.sql", f"SELECT id FROM t WHERE email = '{CANARY}'; SELECT FROM WHERE '{CANARY}' (")
+    commands = [
+        ("run", "contracts", "--format", "json"),
+        *(("check", *paths[:3], "--format", form) for form in ("table", "junit", "github")),
+        *(("status", "--format", form) for form in ("table", "json", "openmetrics")),
+        ("history", "row_rules"),
+        ("incidents",),
+        ("report", "-o", "report.html"),
+        ("audit", *paths[:3], "--queries", "queries", "--format", "markdown"),
+    ]
+    outputs = {" ".join(map(str, command)): cli(*command) for command in commands}
+    reports = next(iter(outputs.values())).records
+    assert [report["contract"] for report in reports if report["status"] == "pass"] == []
+    assert len(reports) == len(slack.messages) == len(paths)
+
+    texts = {name: finished.out + finished.err for name, finished in outputs.items()}
+    texts |= {"html": Path("report.html").read_text(), "logs": caplog.text, **stored_tables()}
+    texts["slack"] = "\n".join(repr(message.payload) for message in slack.messages)
+    assert {name: found for name, output in texts.items() if (found := traces_in(output))} == {}
+
+
+def test_split_keeps_a_private_value_to_the_rows(cli):
+    texts = []
+    for fault in FAULTS:
+        letters = Path(f"{fault.__name__}.jsonl")
+        path = plant(fault, classified=True)
+        finished = cli("split", path, "--object", "t", "--accepted", "good.parquet", "--rejected", letters)
+        texts.append(finished.out + finished.err)
+        if letters.exists():
+            for letter in json_lines(letters.read_text()):
+                texts += [value for name, value in letter.items() if name.startswith("_") and name != "_raw"]
+    assert traces_in("\n".join(map(str, texts))) == []
+    assert traces_in(Path("row_rules.jsonl").read_text())
+
+
+@PRIVATE
+def test_dagster_gets_no_private_value(privacy, monkeypatch, capfd):
+    def events_of(fault):
+        checks = contract_checks(plant(fault, **privacy), "table")
+        job = dg.Definitions([dg.AssetSpec("table")], asset_checks=[checks]).resolve_implicit_global_asset_job_def()
+        return repr(job.execute_in_process(raise_on_error=False).all_events)
+
+    events = events_of(planting.row_rules)
+    monkeypatch.setattr(scan.Scanner, "scan", lambda *_: {}[CANARY])
+    events += events_of(planting.sql_errors)
+    assert "are below 0" in events and "KeyError; its text is withheld" in events
+    assert traces_in(events + str(capfd.readouterr())) == []
+
+
+def test_an_exception_keeps_its_traceback_and_loses_its_text_and_its_chain():
+    class Lazy:
+        def collect(self):
+            return int(CANARY)
+
+    with pytest.raises(ValueError, match=CANARY):
+        check(field("email"), data=Lazy())
+    with pytest.raises(Exception, match=r"^ValueError; its text is withheld") as fault:
+        check(field("email", **SECRET), data=Lazy())
+    terms = contract(field("email", **SECRET), quality=[own("condition", expression="CAST(email AS INTEGER) > 0")])
+    with pytest.raises(contract_ops.ContractOpsError, match="ConversionException") as refusal:
+        contract_ops.split(terms, pa.table({"email": [CANARY]}))
+    assert fault.traceback[-1].name == "collect"
+    assert traces_in(with_chain(fault.value) + with_chain(refusal.value)) == []
+
+
+def test_a_record_s_violations_show_no_value():
+    home = field("home", "object", properties=[field("zip")])
+    validator = contract_ops.RecordValidator(contract(field("pay", "integer"), field("email", maxLength=1), home))
+    violations = validator.validate({"pay": CANARY, "email": CANARY, "home": {"zip": [CANARY], CANARY: 1}})
+    assert (len(violations), traces_in(violations)) == (3, [])
+
+
+def test_a_mistake_in_sql_is_explained_on_private_data():
+    rules = [query("SELECT count(emial) FROM t"), query("SELEC 1"), own("condition", expression="abs(email) > 0")]
+    report = check(field("email", **SECRET), quality=rules, data={"email": [CANARY]})
+    messages = " ".join(problem.message for problem in report.problems)
+    assert [reason in messages for reason in ('"emial" not found', "syntax error", "abs(VARCHAR)")] == [True] * 3
+
+
+def test_a_query_s_answer_is_shown_only_if_it_cannot_be_a_private_value():
+    shown_values = {
+        "SELECT count(*) FROM t WHERE pay > 0": 1,
+        "SELECT count(pay) - count(DISTINCT pay) + 2 FROM t": 2,
+        "SELECT 100.0 * sum(CASE WHEN pay > 0 THEN 1 ELSE 0 END) / count(*) FROM t": 100,
+        "SELECT count(*) FROM (SELECT pay FROM t GROUP BY pay)": 1,
+        "SELECT max(n) FROM (SELECT count(*) AS n FROM t GROUP BY pay)": 1,
+        "SELECT max(id) FILTER (pay > 0) FROM t WHERE pay IS NOT NULL": 5,
+        "SELECT max(pay) > 0 FROM t": 1,
+        "SELECT max(pay) FROM t": None,
+        "SELECT avg(T.PAY) / 2 FROM t": None,
+        "SELECT (SELECT min(pay) FROM t)": None,
+        "WITH u AS (SELECT pay AS id FROM t) SELECT max(id) FROM u": None,
+        "SELECT max(COLUMNS('^p')) FROM t": None,
+        "SELECT max(b) FROM t AS u(a, b)": None,
+        "SELECT 1 WHERE false UNION ALL SELECT pay FROM t": None,
+    }
+    rules = [query(sql) | {"id": f"q{number}"} for number, sql in enumerate(shown_values)]
+    fields = field("id", "integer"), field("pay", "integer", **SECRET)
+    report = check(*fields, quality=rules, data={"id": [5], "pay": [CANARY_NUMBER]})
+    answers = [found for found in report.results if found.rule == "sql"]
+    assert dict(zip(shown_values, (answer.value for answer in answers), strict=True)) == shown_values
+    assert {answer.status for answer in answers} == {"fail"}
+    assert answers[-1].message == "the query's answer, which is private, is outside its limit"
+
+
+@pytest.mark.parametrize(
+    ("age", "status", "hours"),
+    [(6 * HOUR - timedelta(seconds=7), "pass", 6), (6 * HOUR + timedelta(seconds=7), "fail", 7)],
+)
+def test_the_age_of_a_classified_time_is_rounded_up(age, status, hours):
+    report = check(field("at", "timestamp", **SECRET), slaProperties=latency(6), data={"at": [NOW - age]})
+    found = result(report, "freshness")
+    assert (found.status, found.value) == (status, hours * 3600)
+    assert found.message == f"the newest row is up to {hours} h old"
+
+
+def test_windows_store_no_private_value_and_forget_samples_once_a_field_is_private(slack):
+    def run(hours, store, **options):
+        fields = field("at", "timestamp"), field("email", maxLength=3), field("pay", "integer")
+        terms = contract(*fields, quality=[query("SELECT max(pay) FROM t")], ours={"window": DAILY, **options})
+        return contract_ops.Monitor(terms, store).run(as_of=NOW + hours * HOUR)
+
+    parquet(at=[NOW - 5 * DAY, NOW - DAY], email=[CANARY, "a"], pay=[CANARY_NUMBER, 0])
+    run(0, "private.duckdb", **NO_SAMPLES)
+    assert traces_in(stored_tables("private.duckdb")) == []
+    assert traces_in(run(0, "h.duckdb").to_dict())
+    assert traces_in([run(1, "h.duckdb", **NO_SAMPLES).to_dict(), stored_tables("h.duckdb")["breaches"]]) == []
+
+
+def test_infer_writes_no_value_of_a_field_that_it_classifies(cli):
+    parquet(email=[CANARY, f"a.{CANARY}"] * 20)
+    finished = cli("infer", "t.parquet")
+    assert "classification: confidential" in finished.out
+    parquet("bad.parquet", email=planting.NOT_UTF8)
+    assert traces_in([finished, cli("infer", "bad.parquet")]) == []
