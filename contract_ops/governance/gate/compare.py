@@ -159,8 +159,9 @@ def _compare_foreign_keys(pairing: Pairing, old: Table, new: Table) -> Iterator[
     for identity, key in old_keys.items():
         if identity not in new_keys:
             yield change_to(key, pairing.old, change_types.KEY_REMOVED, "removed")
+    old_spellings = {(key.fields, key.targets) for key in old.foreign_keys}  # one that lost its target is not new
     for identity, key in new_keys.items():
-        if identity not in old_keys:
+        if identity not in old_keys and (key.fields, key.targets) not in old_spellings:
             yield change_to(key, pairing.new, change_types.KEY_ADDED, "added")
 
 

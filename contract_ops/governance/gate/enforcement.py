@@ -7,6 +7,7 @@ now skips, that reads a field which is gone, or that compares other columns. SLA
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import Field, Sla, Table, iter_field_paths
@@ -16,23 +17,31 @@ from contract_ops.governance.gate.bounds import RANGE_ENDS
 from contract_ops.governance.gate.change_types import FORWARD, Change, Difference
 from contract_ops.governance.gate.pairing import Pairing, pair_by_keys
 from contract_ops.governance.gate.plans import Plans
-from contract_ops.governance.gate.reach import list_subjects, place_rule_change
+from contract_ops.governance.gate.reach import list_tables_read, place_rule_change
 from contract_ops.governance.gate.sql_text import SQL_ARGUMENTS, SqlText, find_sql
 from contract_ops.rules.rule import Rule
 
 # The rules on one field whose removal is reported on their object.
 _EXPLAINED_BY_OBJECT = ("primaryKey", "duplicateValues", "drift")
+_CACHED_TABLES = 16  # both versions of all that one query is likely to read
 
 
 def find_lapsed_rules(pairing: Pairing, plans: Plans, reported: Sequence[Change]) -> Iterator[Change]:
     """Yield a change for each old rule that has lapsed or weakened, unless a reported change already says so."""
-    old_rules = [rule for rule in plans.old if rule.table in pairing.tables and not isinstance(rule.argument, Sla)]
     weakenings = [change for change in reported if change.type.breaks >= FORWARD]
-    for old, new in _pair_rules(pairing, [rule for rule in old_rules if not rule.unmeasured], plans.new):
+    for old, new in _pair_rules(pairing, _select_enforced(pairing, plans.old), plans.new):
         for difference in _compare_enforcement(pairing, old, new):
             change = _place(pairing, old, difference)
             if not any(_explains(weakening, change, old) for weakening in weakenings):
                 yield change
+
+
+def _select_enforced(pairing: Pairing, rules: list[Rule]) -> list[Rule]:
+    """Return the old rules that are measured, apart from SLAs and from those of removed objects and fields."""
+    measured = (rule for rule in rules if not rule.unmeasured and not isinstance(rule.argument, Sla))
+    return [
+        rule for rule in measured if rule.table in pairing.tables and (not rule.field or rule.field in pairing.fields)
+    ]
 
 
 def _pair_rules(pairing: Pairing, old: list[Rule], new: list[Rule]) -> list[tuple[Rule, Rule | None]]:
@@ -56,6 +65,8 @@ def _pair_rules(pairing: Pairing, old: list[Rule], new: list[Rule]) -> list[tupl
         content,
         lambda rule: None if rule.unmeasured else (subject(rule), _key_of(pairing, rule)),
         subject,
+        # A rule on all columns is about a field only as long as its object has just one.
+        lambda rule: table_of(rule) if rule.name == "duplicateValues" else None,
     )
     return [*pairs, *((rule, None) for rule in removed)]
 
@@ -106,10 +117,10 @@ def _is_replaced(pairing: Pairing, rule: Rule) -> bool:
 def _find_lost_names(pairing: Pairing, old: Rule, new: Rule) -> list[str]:
     """Return the names in a new rule's SQL that stood for an object or a stored field, and now stand for none."""
     sql = _sql_of(new)
-    if not sql:
+    if not sql or not old.table:
         return []
     lost = set()
-    for table in _list_tables_read(pairing, old):
+    for table in list_tables_read(sql, old.name, old.table, pairing.old.tables):
         if new_table := pairing.tables.get(table):
             lost |= _names_in_sql(table) - _names_in_sql(new_table)
         else:
@@ -117,13 +128,7 @@ def _find_lost_names(pairing: Pairing, old: Rule, new: Rule) -> list[str]:
     return sorted(lost & sql.names)
 
 
-def _list_tables_read(pairing: Pairing, rule: Rule) -> set[Table]:
-    """Return the objects that the SQL of an old rule reads."""
-    assert rule.table
-    subjects = list_subjects(pairing.old.tables, rule.table, rule.name, rule.field_path, rule.argument)
-    return {table for table, _ in subjects}
-
-
+@lru_cache(maxsize=_CACHED_TABLES)
 def _names_in_sql(table: Table) -> set[str]:
     """Return the names by which SQL can refer to an object and to its stored fields, in lower case."""
     stored = [path[-1] for path in iter_field_paths(table.fields) if not any(field.derived for field in path)]
@@ -133,16 +138,27 @@ def _names_in_sql(table: Table) -> set[str]:
 
 def _find_added_columns(pairing: Pairing, old: Rule, new: Rule) -> list[Field]:
     """Return the columns that a rule on all columns now takes in as well, or that a closed object now admits."""
+    assert old.table
     sql = _sql_of(new)
     if sql and sql.depends_on_all_columns:
-        tables = [table for table in pairing.tables if table in _list_tables_read(pairing, old)]
-    elif old.name == "undeclared" and old.severity == "error" and old.table:
-        tables = [old.table]
-    else:
-        return [field for *_, field in new.key_paths if field not in _key_of(pairing, old)]
-    kept = {pairing.fields.get(field) for table in tables for field in table.fields if not field.derived}
-    columns = (field for table in tables for field in pairing.tables[table].fields if not field.derived)
-    return [field for field in columns if field not in kept]
+        tables = list_tables_read(sql, old.name, old.table, list(pairing.tables))
+        return [field for table in tables for field in _list_new_columns(pairing, table)]
+    if _closes_object(old):
+        return _list_new_columns(pairing, old.table)
+    old_key = _key_of(pairing, old)
+    return [field for *_, field in new.key_paths if field not in old_key]
+
+
+def _closes_object(rule: Rule) -> bool:
+    """Return whether a rule fails any other column. Where the wire form says so too, `wire` reports the additions."""
+    is_closed_on_the_wire = rule.table and rule.table.wire and rule.table.wire.content == "closed"
+    return rule.name == "undeclared" and rule.severity == "error" and not is_closed_on_the_wire
+
+
+def _list_new_columns(pairing: Pairing, old: Table) -> list[Field]:
+    """Return the stored columns that the new version of an object has, and the old one lacks."""
+    kept = {pairing.fields.get(field) for field in old.fields if not field.derived}
+    return [field for field in pairing.tables[old].fields if not field.derived and field not in kept]
 
 
 def _place(pairing: Pairing, rule: Rule, difference: Difference) -> Change:

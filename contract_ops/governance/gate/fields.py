@@ -190,6 +190,14 @@ def _compare_enum(old: Field, new: Field) -> Iterator[Difference]:
         yield change_types.CONSTRAINT_TIGHTENED, "its values are now limited to a list"
 
 
+def _compare_unenforced_keys(old: Field, new: Field) -> Iterator[Difference]:
+    """Yield a change to the keys that neither version can enforce, which only a person can judge."""
+    enforced = {*old.options, *new.options, *(["enum"] if old.enum or new.enum else [])}
+    changed = {key.rule for key in set(old.unenforced_keys) ^ set(new.unenforced_keys)} - enforced
+    if changed:
+        yield change_types.DEFINITION_REWORDED, f"its {join_limited(sorted(changed))} changed, and cannot be checked"
+
+
 def _compare_definition(old: Field, new: Field) -> Iterator[Difference]:
     """Yield changes to the field's description and to whether it is classified."""
     yield from compare_descriptions(old.description, new.description)
@@ -232,6 +240,7 @@ _COMPARISONS: tuple[Callable[[Field, Field], Iterator[Difference]], ...] = (
     _compare_timezone,
     _compare_format,
     _compare_enum,
+    _compare_unenforced_keys,
     _compare_definition,
     _compare_monitoring,
 )

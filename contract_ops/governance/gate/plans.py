@@ -23,10 +23,16 @@ class Plans:
     @classmethod
     def of(cls, old: Contract, new: Contract) -> Plans:
         """Plan each version on its default server. Where the two have the same, the SLAs of every server count."""
-        old_server, new_server = (server and server.name for server in map(find_default_server, (old, new)))
+        old_server, new_server = _default_server_name(old), _default_server_name(new)
         if old_server == new_server:
             return cls(_plan(old, None), _plan(new, None))
         return cls(_plan(old, old_server), _plan(new, new_server))
+
+
+def _default_server_name(contract: Contract) -> str | None:
+    """Return the name of the server that is checked by default, if there is one."""
+    server = find_default_server(contract)
+    return server.name if server else None
 
 
 def _plan(contract: Contract, server: str | None) -> list[Rule]:

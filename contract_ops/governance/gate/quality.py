@@ -46,20 +46,7 @@ def describe_rule(rule: QualityRule) -> str:
 
 def compare_quality(pairing: Pairing, old: Table, new: Table) -> Iterator[Change]:
     """Yield a change for each quality rule of an object or of its fields that was removed, added or edited."""
-    new_rules = list(_list_rules(pairing, new))
-    new_metrics = {listed.metric for listed in new_rules}
-    old_rules = [
-        listed if listed.metric in new_metrics else _follow_renames(pairing, listed, old)
-        for listed in _list_rules(pairing, old)
-    ]
-    pairs, removed, added = pair_by_keys(
-        old_rules,
-        new_rules,
-        lambda listed: (listed.owner, listed.rule.id) if listed.rule.id else None,
-        lambda listed: (listed.metric, listed.rule.limit, listed.rule.severity, listed.rule.description),
-        lambda listed: listed.metric,
-        lambda listed: (listed.owner, listed.rule.kind),
-    )
+    pairs, removed, added = _pair_rules(pairing, old, new)
 
     def change_to(listed: _ListedRule, difference: Difference) -> Change:
         change = Change(*difference, old.name, line=_line_in_new_version(pairing, listed, new))
@@ -71,15 +58,40 @@ def compare_quality(pairing: Pairing, old: Table, new: Table) -> Iterator[Change
         went_with_its_field = listed.field_path and listed.field_path[-1] not in pairing.fields
         if not went_with_its_field or change.other_places:
             yield change
-    old_paths = {new_field: old_field.path for old_field, new_field in pairing.fields.items()}
-    for listed in added:
-        if not listed.owner:
-            yield Change(change_types.RULE_ADDED, f"{describe_rule(listed.rule)} was added", old.name, line=new.line)
-        elif path := old_paths.get(listed.owner):  # a new field's rules are part of its addition
-            message = f"{describe_rule(listed.rule)} was added"
-            yield Change(change_types.RULE_ADDED, message, old.name, path, listed.owner.line)
+    yield from _describe_added_rules(pairing, added, old, new)
     for old_listed, new_listed in pairs:
         yield from (change_to(old_listed, difference) for difference in _compare_rule(old_listed, new_listed))
+
+
+def _pair_rules(
+    pairing: Pairing, old: Table, new: Table
+) -> tuple[list[tuple[_ListedRule, _ListedRule]], list[_ListedRule], list[_ListedRule]]:
+    """Return the pairs of an old and a new rule, the removed rules and the added ones."""
+    new_rules = list(_list_rules(pairing, new))
+    new_metrics = {listed.metric for listed in new_rules}
+    old_rules = [
+        listed if listed.metric in new_metrics else _follow_renames(pairing, listed, old)
+        for listed in _list_rules(pairing, old)
+    ]
+    return pair_by_keys(
+        old_rules,
+        new_rules,
+        lambda listed: (listed.owner, listed.rule.id) if listed.rule.id else None,
+        lambda listed: (listed.metric, listed.rule.limit, listed.rule.severity, listed.rule.description),
+        lambda listed: listed.metric,
+        lambda listed: (listed.owner, listed.rule.kind),
+    )
+
+
+def _describe_added_rules(pairing: Pairing, added: list[_ListedRule], old: Table, new: Table) -> Iterator[Change]:
+    """Yield a change for each added rule, except those of a new field, which are part of its addition."""
+    old_paths = {new_field: old_field.path for old_field, new_field in pairing.fields.items()}
+    for listed in added:
+        message = f"{describe_rule(listed.rule)} was added"
+        if not listed.owner:
+            yield Change(change_types.RULE_ADDED, message, old.name, line=new.line)
+        elif listed.owner in old_paths:
+            yield Change(change_types.RULE_ADDED, message, old.name, old_paths[listed.owner], listed.owner.line)
 
 
 def _list_rules(pairing: Pairing, table: Table) -> Iterator[_ListedRule]:
@@ -124,8 +136,7 @@ def _line_in_new_version(pairing: Pairing, listed: _ListedRule, new: Table) -> i
 def _compare_rule(old: _ListedRule, new: _ListedRule) -> Iterator[Difference]:
     """Yield the changes to one rule's arguments, limit, severity and wording."""
     name = describe_rule(old.rule)
-    yield from _compare_arguments(old, new)
-    yield from _compare_limit(old.rule, new.rule)
+    yield from _compare_demand(old, new)
     yield from compare_unrated(old.rule, new.rule)
     if old.rule.severity != new.rule.severity:
         if new.rule.severity == "warning":
@@ -135,6 +146,18 @@ def _compare_rule(old: _ListedRule, new: _ListedRule) -> Iterator[Difference]:
     if (old.rule.description, old.rule.runbook) != (new.rule.description, new.rule.runbook):
         change_type = change_types.DEFINITION_REWORDED if old.rule.kind == "text" else change_types.DETAIL_CHANGED
         yield change_type, f"the words of {name} changed"
+
+
+def _compare_demand(old: _ListedRule, new: _ListedRule) -> Iterator[Difference]:
+    """Yield the changes to whether a rule can be enforced, or else to its arguments and its limit."""
+    name = describe_rule(old.rule)
+    if new.rule.unenforced and not old.rule.unenforced:
+        yield change_types.RULE_REMOVED, f"{name} is no longer checked: {new.rule.unenforced.reason}"
+    elif old.rule.unenforced and not new.rule.unenforced and old.rule.kind == new.rule.kind:
+        yield change_types.RULE_TIGHTENED, f"{name} can now be checked"
+    else:
+        yield from _compare_arguments(old, new)
+        yield from _compare_limit(old.rule, new.rule)
 
 
 def _compare_arguments(old: _ListedRule, new: _ListedRule) -> Iterator[Difference]:

@@ -10,7 +10,7 @@ from typing import Any
 from contract_ops.contracts.model import Field, FieldPath, Table
 from contract_ops.governance.gate.change_types import Change, Place
 from contract_ops.governance.gate.pairing import Pairing
-from contract_ops.governance.gate.sql_text import find_sql
+from contract_ops.governance.gate.sql_text import SqlText, find_sql
 
 # An object with one of its fields, or with an empty path for all of it.
 Subject = tuple[Table, FieldPath]
@@ -26,13 +26,22 @@ def list_subjects(
     subjects = [(table, field_path)] if field_path else []
     subjects += [(table, named) for name in arguments.get("properties", ()) if (named := table.find(name))]
     if kind == "custom":
-        words = set(re.findall(r"\w+", str(arguments.get("implementation")).lower()))
-        subjects += [(table, (field,)) for field in table.fields if {field.name.lower(), field.column.lower()} & words]
+        subjects += _find_mentioned(str(arguments.get("implementation")), table)
     if sql := find_sql(kind, arguments, table, field_path):
-        others = [other for other in tables if kind == "sql" and other is not table and sql.names_table(other)]
-        for read in (table, *others):
+        for read in list_tables_read(sql, kind, table, tables):
             subjects += [(read, named) for named in sql.find_fields(read) or [()]]
     return list(dict.fromkeys(subjects))
+
+
+def list_tables_read(sql: SqlText, kind: str, table: Table, tables: Sequence[Table]) -> list[Table]:
+    """Return a rule's own object and, if the rule is a query, the others that it names."""
+    return [table, *(other for other in tables if kind == "sql" and other is not table and sql.names_table(other))]
+
+
+def _find_mentioned(implementation: str, table: Table) -> list[Subject]:
+    """Return the columns whose names are words in the text of a rule for another engine."""
+    words = set(re.findall(r"\w+", implementation.lower()))
+    return [(table, (field,)) for field in table.fields if {field.name.lower(), field.column.lower()} & words]
 
 
 def place_rule_change(

@@ -14,7 +14,7 @@ from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import Change, Difference
 from contract_ops.governance.gate.pairing import pair_by_keys
 
-_DESCRIPTIVE_KEYS = ("description", "id")
+_DESCRIPTIVE_KEYS = ("description", "id", "environment")  # the last matters only by making a server the default
 _READING_KEYS = ("format", "encoding")  # compared with the reader's settings
 
 
@@ -35,21 +35,32 @@ def compare_servers(old: Contract, new: Contract) -> Iterator[Change]:
         lambda server: server.name,
         lambda server: "default" if server in (old_default, new_default) else None,
     )
+    if old_default and (old_default, new_default) not in pairs:
+        yield Change(change_types.SLO_LOOSENED, _describe_lost_default(old_default, new))
+        removed = [server for server in removed if server is not old_default]
+    yield from _compare_entries(pairs, removed, added)
+    for before, after in pairs:
+        yield from (Change(*difference) for difference in _compare_reading(before, after))
+
+
+def _describe_lost_default(old_default: Server, new: Contract) -> str:
+    """Return what has become of the server that was checked by default."""
+    lost = f"the server {quote_value(old_default.name)} is no longer checked by default"
+    if new_default := find_default_server(new):
+        return f"{lost}, but {quote_value(new_default.name)} is"
+    remedy = "mark one server with 'environment: prod'" if new.servers else "add one under 'servers'"
+    return f"{lost}, and nor is any other; {remedy}"
+
+
+def _compare_entries(
+    pairs: list[tuple[Server, Server]], removed: list[Server], added: list[Server]
+) -> Iterator[Change]:
+    """Yield one change for the servers that have moved or are gone, and one for those added or described anew."""
     moved = [before for before, after in pairs if _location_of(before) != _location_of(after)]
-    if old_default and not new_default:
-        message = f"the server {quote_value(old_default.name)} is no longer checked, and no other is in its place"
-        remedy = "mark one server with 'environment: prod'" if new.servers else "add one under 'servers'"
-        yield Change(change_types.SLO_LOOSENED, f"{message}; {remedy}")
-        moved, removed = ([server for server in servers if server is not old_default] for servers in (moved, removed))
-    elif old_default and new_default and (old_default, new_default) not in pairs:
-        message = f"the server {quote_value(new_default.name)} is checked in place of {quote_value(old_default.name)}"
-        yield Change(change_types.SLO_LOOSENED, message)
     if names := [quote_value(server.name) for server in (*moved, *removed)]:
         yield Change(change_types.LOCATION_CHANGED, f"the server {join_limited(names)} changed or was removed")
     if added or any(_description_of(before) != _description_of(after) for before, after in pairs):
         yield Change(change_types.DETAIL_CHANGED, "its servers changed")
-    for before, after in pairs:
-        yield from (Change(*difference) for difference in _compare_reading(before, after))
 
 
 def _location_of(server: Server) -> dict[str, Any]:

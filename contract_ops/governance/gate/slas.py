@@ -42,6 +42,10 @@ def compare_slas(pairing: Pairing, plans: Plans) -> Iterator[Change]:
             return declared_subject(rule)
         return rule.name.lower(), pairing.fields.get(rule.field, rule.field), rule.argument.server
 
+    def unmeasured_or_its_repair(rule: Rule) -> Hashable:
+        is_candidate = bool(rule.unmeasured) if rule in old_rules else not rule.unmeasured
+        return (rule.name, rule.argument.server) if is_candidate else None
+
     pairs, removed, added = pair_by_keys(
         old_rules,
         new_rules,
@@ -50,6 +54,7 @@ def compare_slas(pairing: Pairing, plans: Plans) -> Iterator[Change]:
         lambda rule: (subject(rule), rule.argument.stated),
         subject,
         declared_subject,
+        unmeasured_or_its_repair,
     )
     for rule in removed:
         yield _change_to(rule, pairing.old, change_types.SLO_LOOSENED, "was removed", rule.line)

@@ -19,9 +19,10 @@ _RATED_ATTRIBUTES: dict[type, str] = {
     model.Table: "name physical_name id description fields quality foreign_keys undeclared_fields drift wire "
     "runbook private line",
     model.Field: "name path column id type accepts_dates physical required unique key_position options enum "
-    "classified private derived description unit lifecycle drift runbook quality members wire line",
-    model.QualityRule: "kind id description severity limit arguments runbook line",
-    model.Sla: "kind id elements within deadline stated server objective calendar runbook line",
+    "classified private derived description unit lifecycle drift runbook quality members wire line "
+    "unenforced_keys",
+    model.QualityRule: "kind id description severity limit arguments unenforced runbook line",
+    model.Sla: "kind id elements within deadline stated unenforced server objective calendar runbook line",
     model.WindowSpec: "columns every timezone delay updated_columns full_check",
     model.DriftPolicy: "sensitivity segment_by holidays",
     model.DeadLetterPolicy: "max_rejected_percent retention",
@@ -47,7 +48,8 @@ def compare_unrated(old: Any, new: Any) -> Iterator[Difference]:
     """Yield a weakening for each unrated attribute in which two values of the model differ. Either may be None."""
     if old is None or new is None:
         return
-    for name in _list_unrated(type(old)):
+    model_class: type = type(old)
+    for name in _list_unrated(model_class):
         if getattr(old, name) != getattr(new, name):
             yield change_types.RULE_LOOSENED, f"its {name.replace('_', ' ')} changed, which may weaken a check"
 
