@@ -70,25 +70,30 @@ def import_(
         str,
         typer.Argument(
             metavar="FILE",
-            help="A .avsc, .json, .proto or .sql file, a registry's subject, or a contract that is not ODCS.",
+            help="A .avsc, .json, .proto or .sql file, a folder of migrations, a registry's subject, or a contract "
+            "that is not ODCS.",
         ),
     ],
     output: options.Output = None,
     dialect: options.Dialect = None,
     force: Force = False,
+    object_names: Annotated[
+        list[str] | None,
+        typer.Option("--object", metavar="NAME", help="Only this table or record of a schema. Repeat it for several."),
+    ] = None,
 ) -> None:
     """Write a contract from a producer's schema. It reads Avro, JSON Schema, Protobuf and SQL DDL.
 
     It also converts the short form and the Data Contract Specification to ODCS.
     """
     from contract_ops.contracts.interop.odcs import to_contract, to_odcs
-    from contract_ops.contracts.interop.readers import is_schema_source, read_schema
+    from contract_ops.contracts.interop.readers import is_schema_source, read_objects, read_schema
     from contract_ops.contracts.loader import expand_short_form, is_dcs, load_document
     from contract_ops.contracts.yaml_reader import read_document
     from contract_ops.contracts.yaml_writer import to_yaml
 
-    if is_schema_source(file) or dialect:
-        schema = read_schema(file, dialect)
+    if is_schema_source(file) or dialect or object_names:
+        schema = read_objects(file, object_names, dialect) if object_names else read_schema(file, dialect)
         text = to_yaml(to_odcs(schema))
         to_contract(schema, text)  # raises if the text would not load
         _write_output(text, output, force)

@@ -46,7 +46,8 @@ def gate(
         list[str] | None,
         typer.Argument(
             metavar="OLD NEW | PATH",
-            help="Contract files or folders: the two sides, or with --against the new one. NEW may be a schema.",
+            help="Contract files or folders: the two sides, or with --against the new one. NEW may be a schema, or a "
+            "folder of SQL migrations.",
         ),
     ] = None,
     against: Annotated[

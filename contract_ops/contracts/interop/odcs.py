@@ -39,7 +39,8 @@ def to_contract(schema: Schema, text: str | None = None) -> Contract:
             _add_boolean_spellings(document)
         return load_document(document, Path(schema.source))
     except ParseError as error:
-        raise schema.error("as a contract", error.message) from None
+        remedy = ", by choosing its objects with --object" if text and len(schema.objects) > 1 else ""
+        raise schema.error("as a contract", error.message + remedy) from None
     except ContractError as error:
         raise schema.error("as a contract", error.problems[0].message) from None
 

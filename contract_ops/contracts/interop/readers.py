@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from contract_ops.common.encoding import detect_encoding
 from contract_ops.common.errors import ContractOpsError
+from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL, Schema
 from contract_ops.contracts.interop.sql import migrations
 from contract_ops.contracts.loader import is_contract_file
@@ -71,6 +73,37 @@ def read_schema(source: str, dialect: str | None = None, is_whole: bool = True) 
     except RecursionError:
         raise schema.error("", "is nested too deeply to read; flatten it") from None
     return schema
+
+
+def read_objects(source: str, names: Sequence[str], dialect: str | None = None) -> Schema:
+    """Read only the named objects of a schema, with the foreign keys among them. Raise if one is not there."""
+    schema = read_schema(source, dialect, is_whole=False)
+    available = {node.name.casefold(): node.name for node in schema.objects}
+    for name in names:
+        if name.casefold() not in available:
+            raise _missing_object_error(schema, name)
+    chosen = {available[name.casefold()] for name in names}
+    schema.objects = [node for node in schema.objects if node.name in chosen]
+    schema.sql_names = [name for name in schema.sql_names if name.node and name.node.name in chosen]
+    keys = [key for key in schema.foreign_keys if key.table in chosen]
+    schema.foreign_keys = [key for key in keys if key.target_table in chosen]
+    for key in keys:
+        if key.target_table not in chosen:
+            schema.add_note(key.table, f"its foreign key to {quote_value(key.target_table)} is left out")
+    if schema.format == SQL:
+        from contract_ops.contracts.interop.sql.to_schema import note_left_out
+
+        note_left_out(schema)
+    return schema
+
+
+def _missing_object_error(schema: Schema, name: str) -> ContractOpsError:
+    """Return the error for an object that was asked for: why its table could not be read, or else the nearest name."""
+    for sql_name in schema.sql_names:
+        if sql_name.address.name.casefold() == name.casefold() and sql_name.unread:
+            return ContractOpsError(sql_name.unread[0])
+    remedy = suggest_alternative(name, [node.name for node in schema.objects])
+    return schema.error("", f"has no object named {quote_value(name)}; {remedy}")
 
 
 def _read_sql(source: str, dialect: str | None, is_whole: bool) -> Schema:

@@ -27,7 +27,11 @@ _OPTION_WORDS = frozenset((
     *("TAG", "TTL", "UNIQUE", "USING", "VISIBLE", "WITH", "WITHOUT"),
 ))  # fmt: skip
 _COMMON_TYPES = ("BIGINT", "BOOLEAN", "DATE", "DECIMAL", "INT", "INTEGER", "NUMERIC", "TEXT", "TIMESTAMP", "VARCHAR")
-_BEFORE_TYPE_NAME = (*_OPTION_WORDS, "BIG", "ELSE", "LONG", "NATIONAL", "SIGNED", "SUB_TYPE", "THEN", "UNSIGNED")
+_BEFORE_TYPE_NAME = (
+    *_OPTION_WORDS,
+    *("AND", "BIG", "CASE", "CURRENT", "ELSE", "LONG", "NATIONAL", "OR", "SIGNED", "SUB_TYPE", "THEN", "UNSIGNED"),
+    "WHEN",
+)
 
 
 class ColumnReader:

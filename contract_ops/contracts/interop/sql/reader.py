@@ -41,7 +41,7 @@ _HARMLESS_VERBS = frozenset((
     *("LISTEN", "LOAD", "LOCK", "MERGE", "MSCK", "NOAUDIT", "NOTIFY", "OPEN", "OPTIMIZE", "PRAGMA", "PRINT", "PURGE"),
     *("RAISE", "RAISERROR", "REASSIGN", "REFRESH", "REINDEX", "RELEASE", "REPAIR", "REPLACE", "RESET", "RETURN"),
     *("REVOKE", "ROLLBACK", "SAVEPOINT", "SECURITY", "SHOW", "START", "TABLE", "THROW", "TRUNCATE", "UNLOAD", "UNLOCK"),
-    *("UPDATE", "UPSERT", "VACUUM", "VALUES", "(", CLIENT_COMMAND),
+    *("UPDATE", "UPSERT", "VACUUM", "VALUES", "COMPUTE", "GET", "INVALIDATE", "LIST", "PUT", "(", CLIENT_COMMAND),
 ))  # fmt: skip
 _RENAMING_PROCEDURE = re.compile("sp_rename")
 _DESCRIBING_PROCEDURE = re.compile(r"sp_\w+extendedproperty")  # its strings are prose, and never run
@@ -142,8 +142,9 @@ class _DdlReader:
             return self._tables.sp_rename
         if heading.verb == "CREATE" and heading.kind == "INDEX" and "UNIQUE" not in heading.modifiers:
             return None
-        if heading.verb == "SELECT" and statement.certainty is Certainty.CERTAIN and statement.body().seek("INTO"):
-            return self._select_into
+        if heading.verb == "SELECT" and statement.body().seek("INTO"):
+            fills_variable = statement.certainty is not Certainty.CERTAIN and self._dialect not in dialects.TSQL_FAMILY
+            return None if fills_variable else self._select_into
         if heading.verb == "SET" and statement.body().peek().text.startswith("@"):
             return None
         return self._handlers.get((heading.verb, heading.kind))

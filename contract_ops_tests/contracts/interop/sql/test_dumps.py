@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import contract_ops
 from contract_ops.contracts.interop import readers
 from contract_ops.contracts.interop.readers import read_schema
 from contract_ops_tests.building import text
@@ -346,3 +347,16 @@ def test_a_dump_may_be_larger_than_other_schemas_and_hold_bytes(cli, monkeypatch
     assert "dump the schema as plain SQL" in cli("import", "z.sql").err
     monkeypatch.setattr(readers, "MAX_SQL_BYTES", 1_000)
     assert "limit of 1,000 bytes; dump the schema without its data" in cli("import", "t.sql").err
+
+
+def test_tables_can_be_chosen(cli):
+    script = """CREATE TABLE a (id int PRIMARY KEY, UNIQUE (id, x), x int); CREATE TABLE b (id int PRIMARY KEY);
+        CREATE TABLE c (a int REFERENCES a, b int REFERENCES b, v tsvector); CREATE TABLE d (a int b int)"""
+    finished = cli("import", text("t.sql", script), "--object", "B", "--object", "c", "-o", "c.yaml")
+    tables = contract_ops.load("c.yaml").tables
+    assert [(table.name, len(table.foreign_keys)) for table in tables] == [("b", 0), ("c", 1)]
+    assert "c: its foreign key to 'a' is left out" in finished.err
+    assert "c.v: the type 'tsvector'" in finished.err
+    assert "UNIQUE" not in finished.err
+    assert "line 2: 'CREATE TABLE d (a int b int)' is not valid" in cli("import", "t.sql", "--object", "d").err
+    assert "has no object named 'e'" in cli("import", "t.sql", "--object", "e").err
