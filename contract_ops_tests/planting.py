@@ -199,9 +199,9 @@ FAULTS = [
 ]
 
 
-def plant(fault, *, classified=False, samples=True):
-    """Write a fault's data and its contract, and return the contract's path."""
-    name = fault.__name__
-    fields, options = fault(name, {"classification": "restricted"} if classified else {})
-    ours = {"alerting": {"samples": samples}}
+def plant(fault, privacy="open"):
+    """Write a fault's data and a contract that is `open`, `classified` or `unsampled`, and return its path."""
+    name = f"{privacy}_{fault.__name__}"
+    fields, options = fault(name, {"classification": "restricted"} if privacy == "classified" else {})
+    ours = {"alerting": {"samples": privacy != "unsampled"}}
     return write_contract(*fields, file=f"contracts/{name}.yaml", id=name, ours=ours, **options)

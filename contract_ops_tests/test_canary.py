@@ -1,17 +1,23 @@
 """A private value is planted in every kind of faulty data, and looked for in every output."""
 
+import re
 import zlib
 from datetime import timedelta
 from pathlib import Path
 
 import dagster as dg
-import duckdb
 import pyarrow as pa
 import pytest
+from rich.console import Console
 
 import contract_ops
+from contract_ops.common.settings import load_settings
 from contract_ops.engines.duckdb import scan
+from contract_ops.monitor.runner import Runner
+from contract_ops.store.copy import copy_store
+from contract_ops.store.database import Store
 from contract_ops.orchestration import contract_checks
+from contract_ops.reporting.terminal import render_report
 from contract_ops_tests import planting
 from contract_ops_tests.building import (
     DAILY,
@@ -32,22 +38,37 @@ from contract_ops_tests.building import (
 from contract_ops_tests.planting import CANARY, CANARY_NUMBER, FAULTS, SHOWING, TRACES, plant
 
 SECRET = {"classification": "restricted"}
+# The others fail while the data is opened, which `split` does as `run` does.
+SPLIT_FAULTS = [planting.row_rules, planting.sql_errors, planting.text_that_only_a_profile_reads, planting.ragged_partition, planting.keys_of_an_object, planting.members_of_a_struct, planting.damaged_parent_in_another_contract]
 NO_SAMPLES = {"alerting": {"samples": False}}
-PRIVATE = pytest.mark.parametrize("privacy", [{"classified": True}, {"samples": False}], ids=["classified", "samples"])
 
 
 def traces_in(output):
-    return [line[:300] for line in str(output).lower().splitlines() if any(trace in line for trace in TRACES)]
+    """Each place where an output shows a canary, with the text around it."""
+    written = str(output).lower()
+    return [written[max(found.start() - 80, 0) : found.end() + 40] for found in re.finditer("|".join(TRACES), written)]
 
 
-def stored_tables(path=".contract-ops/history.duckdb"):
-    def readable(cell):
-        return zlib.decompress(cell) if isinstance(cell, bytes) else cell
+def stored_tables(store):
+    def readable(row):
+        return [zlib.decompress(cell) if isinstance(cell, bytes) else cell for cell in row.values()]
 
-    with duckdb.connect(path) as store:
-        names = [name for (name,) in store.execute("SHOW TABLES").fetchall()]
-        rows = {name: store.execute(f"FROM {name}").fetchall() for name in names}
-    return {name: "\n".join(repr(list(map(readable, row))) for row in rows[name]) for name in names}
+    with store.reading() as db:
+        return {name: [readable(row) for row in db.query(f"SELECT * FROM {name}")] for name in db.list_tables()}
+
+
+def run(terms, store, **options):
+    runner = Runner(terms, store, load_settings())
+    report = runner.run(**options)[-1]
+    runner.deliver_alerts()
+    return report
+
+
+def as_printed(report):
+    console = Console(width=10_000)  # so that no value is wrapped
+    with console.capture() as captured:
+        console.print(render_report(report, verbose=True))
+    return captured.get()
 
 
 def with_chain(error):
@@ -60,56 +81,60 @@ def test_each_fault_shows_its_value_where_the_contract_hides_nothing():
     assert silent == []
 
 
-@PRIVATE
-def test_no_output_shows_a_private_value(cli, slack, caplog, privacy):
+def test_no_output_shows_a_private_value(cli, slack, caplog):
     # Another contract's data is private only if that contract says so.
     own_faults = [fault for fault in FAULTS if fault is not planting.damaged_parent_in_another_contract]
-    paths = [plant(fault, **privacy) for fault in (FAULTS if "classified" in privacy else own_faults)]
+    paths = [plant(fault, "classified") for fault in FAULTS] + [plant(fault, "unsampled") for fault in own_faults]
+    store = Store(":memory:")  # a file is slow to open for each transaction
+    reports = [run(contract_ops.load(path), store) for path in paths]
+    assert [report.contract for report in reports if report.status == "pass"] == []
+    assert len(slack.messages) == len(paths)
+
+    copy_store(store, Store(load_settings().store))
     text("queries/q.sql", f"SELECT id FROM t WHERE email = '{CANARY}'; SELECT FROM WHERE '{CANARY}' (")
+    with_samples = [path for path in paths if "row_rules" in path.name]
     commands = [
-        ("run", "contracts", "--format", "json"),
-        *(("check", *paths[:3], "--format", form) for form in ("table", "junit", "github")),
-        *(("status", "--format", form) for form in ("table", "json", "openmetrics")),
-        ("history", "row_rules"),
+        *(("check", *with_samples, "--format", form) for form in ("junit", "github")),
+        *(("status", "--format", form) for form in ("table", "openmetrics")),
         ("incidents",),
         ("report", "-o", "report.html"),
         ("audit", *paths[:3], "--queries", "queries", "--format", "markdown"),
     ]
-    outputs = {" ".join(map(str, command)): cli(*command) for command in commands}
-    reports = next(iter(outputs.values())).records
-    assert [report["contract"] for report in reports if report["status"] == "pass"] == []
-    assert len(reports) == len(slack.messages) == len(paths)
-
-    texts = {name: finished.out + finished.err for name, finished in outputs.items()}
-    texts |= {"html": Path("report.html").read_text(), "logs": caplog.text, **stored_tables()}
-    texts["slack"] = "\n".join(repr(message.payload) for message in slack.messages)
+    texts = {" ".join(map(str, command)): cli(*command) for command in commands}
+    texts |= {
+        "terminal": [as_printed(report) for report in reports],
+        "json": [report.to_dict() for report in reports],
+        "html": Path("report.html").read_text(),
+        "slack": [message.payload for message in slack.messages],
+        "logs": caplog.text,
+        **stored_tables(store),
+    }
     assert {name: found for name, output in texts.items() if (found := traces_in(output))} == {}
 
 
 def test_split_keeps_a_private_value_to_the_rows(cli):
     texts = []
-    for fault in FAULTS:
+    for fault in SPLIT_FAULTS:
         letters = Path(f"{fault.__name__}.jsonl")
-        path = plant(fault, classified=True)
+        path = plant(fault, "classified")
         finished = cli("split", path, "--object", "t", "--accepted", "good.parquet", "--rejected", letters)
         texts.append(finished.out + finished.err)
         if letters.exists():
             for letter in json_lines(letters.read_text()):
                 texts += [value for name, value in letter.items() if name.startswith("_") and name != "_raw"]
-    assert traces_in("\n".join(map(str, texts))) == []
+    assert traces_in(texts) == []
     assert traces_in(Path("row_rules.jsonl").read_text())
 
 
-@PRIVATE
-def test_dagster_gets_no_private_value(privacy, monkeypatch, capfd):
-    def events_of(fault):
-        checks = contract_checks(plant(fault, **privacy), "table")
+def test_dagster_gets_no_private_value(monkeypatch, capfd):
+    def events_of(fault, privacy):
+        checks = contract_checks(plant(fault, privacy), "table", store=":memory:")
         job = dg.Definitions([dg.AssetSpec("table")], asset_checks=[checks]).resolve_implicit_global_asset_job_def()
         return repr(job.execute_in_process(raise_on_error=False).all_events)
 
-    events = events_of(planting.row_rules)
+    events = events_of(planting.row_rules, "unsampled")
     monkeypatch.setattr(scan.Scanner, "scan", lambda *_: {}[CANARY])
-    events += events_of(planting.sql_errors)
+    events += events_of(planting.sql_errors, "classified")
     assert "are below 0" in events and "KeyError; its text is withheld" in events
     assert traces_in(events + str(capfd.readouterr())) == []
 
@@ -182,16 +207,18 @@ def test_the_age_of_a_classified_time_is_rounded_up(age, status, hours):
 
 
 def test_windows_store_no_private_value_and_forget_samples_once_a_field_is_private(slack):
-    def run(hours, store, **options):
+    def run_after(hours, store, **options):
         fields = field("at", "timestamp"), field("email", maxLength=3), field("pay", "integer")
         terms = contract(*fields, quality=[query("SELECT max(pay) FROM t")], ours={"window": DAILY, **options})
-        return contract_ops.Monitor(terms, store).run(as_of=NOW + hours * HOUR)
+        return run(terms, store, as_of=NOW + hours * HOUR)
 
-    parquet(at=[NOW - 5 * DAY, NOW - DAY], email=[CANARY, "a"], pay=[CANARY_NUMBER, 0])
-    run(0, "private.duckdb", **NO_SAMPLES)
-    assert traces_in(stored_tables("private.duckdb")) == []
-    assert traces_in(run(0, "h.duckdb").to_dict())
-    assert traces_in([run(1, "h.duckdb", **NO_SAMPLES).to_dict(), stored_tables("h.duckdb")["breaches"]]) == []
+    parquet(at=[NOW - 3 * DAY, NOW - DAY], email=[CANARY, "a"], pay=[CANARY_NUMBER, 0])
+    private, made_private = Store(":memory:"), Store(":memory:")
+    run_after(0, private, **NO_SAMPLES)
+    assert traces_in(stored_tables(private)) == []
+    assert traces_in(run_after(0, made_private).to_dict())
+    report = run_after(1, made_private, **NO_SAMPLES)
+    assert traces_in([report.to_dict(), stored_tables(made_private)["breaches"]]) == []
 
 
 def test_infer_writes_no_value_of_a_field_that_it_classifies(cli):

@@ -11,6 +11,7 @@ import pytest
 from contract_ops import Monitor
 from contract_ops.common.settings import Settings
 from contract_ops.store.database import Store
+from contract_ops_tests import planting
 from contract_ops_tests.building import (
     DAILY,
     DAY,
@@ -141,3 +142,12 @@ def test_gaps_open_windows_old_violations_and_row_ids_are_the_same():
     )
     assert all(local.violations_elsewhere.values())
     assert comparable(distributed) == comparable(local)
+
+
+@pytest.mark.parametrize("fault", [planting.keys_of_an_object, planting.orphan_of_a_classified_key])
+def test_private_values_are_withheld_alike(cli, fault):
+    fields, options = fault("data", {"classification": "restricted"})
+    write_contract(*fields, **options)
+    results = check_on_both_engines(cli)
+    assert "fail" in {result["status"] for result in results.values()}
+    assert planting.TRACES[0] not in repr(results)
