@@ -14,10 +14,10 @@ import contract_ops
 from contract_ops.common.settings import load_settings
 from contract_ops.engines.duckdb import scan
 from contract_ops.monitor.runner import Runner
-from contract_ops.store.copy import copy_store
-from contract_ops.store.database import Store
 from contract_ops.orchestration import contract_checks
 from contract_ops.reporting.terminal import render_report
+from contract_ops.store.copy import copy_store
+from contract_ops.store.database import Store
 from contract_ops_tests import planting
 from contract_ops_tests.building import (
     DAILY,
@@ -39,7 +39,15 @@ from contract_ops_tests.planting import CANARY, CANARY_NUMBER, FAULTS, SHOWING, 
 
 SECRET = {"classification": "restricted"}
 # The others fail while the data is opened, which `split` does as `run` does.
-SPLIT_FAULTS = [planting.row_rules, planting.sql_errors, planting.text_that_only_a_profile_reads, planting.ragged_partition, planting.keys_of_an_object, planting.members_of_a_struct, planting.damaged_parent_in_another_contract]
+SPLIT_FAULTS = [
+    planting.row_rules,
+    planting.sql_errors,
+    planting.text_that_only_a_profile_reads,
+    planting.ragged_partition,
+    planting.keys_of_an_object,
+    planting.members_of_a_struct,
+    planting.damaged_parent_in_another_contract,
+]
 NO_SAMPLES = {"alerting": {"samples": False}}
 
 
