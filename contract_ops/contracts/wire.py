@@ -50,7 +50,8 @@ def read_wire_form(extensions: Mapping[str, Any]) -> WireForm | None:
     for name in (PROTOBUF_WIRE, JSON_WIRE):
         if name in extensions:
             reserved = tuple((first, last) for first, last in extensions[name].get("reserved", ()))
-            return WireForm(extension=name, **dict(extensions[name], reserved=reserved))
+            keys: dict[str, Any] = {**extensions[name], "reserved": reserved}
+            return WireForm(extension=name, **keys)
     return None
 
 

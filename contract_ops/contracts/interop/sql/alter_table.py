@@ -7,7 +7,14 @@ from collections.abc import Collection, Sequence
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.interop.model import SchemaNode
 from contract_ops.contracts.interop.sql.actions import CONSTRAINT_SWITCHES, Action, is_harmless, is_harmless_to_column
-from contract_ops.contracts.interop.sql.catalog import INDEXED_KINDS, Catalog, Constraint, ConstraintKind, SqlTable
+from contract_ops.contracts.interop.sql.catalog import (
+    ALL_KINDS,
+    INDEXED_KINDS,
+    Catalog,
+    Constraint,
+    ConstraintKind,
+    SqlTable,
+)
 from contract_ops.contracts.interop.sql.columns import ColumnReader, read_description
 from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY, TSQL_FAMILY
 from contract_ops.contracts.interop.sql.dynamic import known_prefix
@@ -15,7 +22,7 @@ from contract_ops.contracts.interop.sql.statements import DUMP_REMEDY, Certainty
 from contract_ops.contracts.interop.sql.tokens import Cursor, NotUnderstoodError, SqlSyntaxError, Token, split_list
 
 _KINDS_BY_NOUN: dict[str, Collection[ConstraintKind]] = {
-    "CONSTRAINT": ConstraintKind,
+    "CONSTRAINT": ALL_KINDS,
     "FOREIGN KEY": (ConstraintKind.FOREIGN_KEY,),
     "CHECK": (ConstraintKind.CHECK,),
 }
@@ -180,7 +187,7 @@ class TableChange:
         elif CONSTRAINT_SWITCHES[switch] and all(other.is_enabled for other in self._table.constraints):
             return
         else:
-            constraints = self._find_constraints(cursor.identifier(), ConstraintKind, if_exists=False)
+            constraints = self._find_constraints(cursor.identifier(), ALL_KINDS, if_exists=False)
         for constraint in constraints:
             if constraint.is_enabled != CONSTRAINT_SWITCHES[switch]:
                 self._statement.require_certain()

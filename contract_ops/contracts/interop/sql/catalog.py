@@ -25,6 +25,7 @@ class ConstraintKind(Enum):
     OTHER = auto()
 
 
+ALL_KINDS = tuple(ConstraintKind)
 INDEXED_KINDS = (ConstraintKind.PRIMARY_KEY, ConstraintKind.UNIQUE, ConstraintKind.UNIQUE_INDEX)
 
 
@@ -81,7 +82,7 @@ class SqlTable:
         remedy = suggest_alternative(name, [column.name for column in self.columns])
         raise NotUnderstoodError(f"names a column {quote_value(name)} that {self.address.name} lacks; {remedy}")
 
-    def find_constraint(self, name: str, kinds: Collection[ConstraintKind] = ConstraintKind) -> Constraint | None:
+    def find_constraint(self, name: str, kinds: Collection[ConstraintKind] = ALL_KINDS) -> Constraint | None:
         """Return the constraint with this name in any case, or None. In MySQL two kinds may share a name."""
         namesakes = (other for other in self.constraints if (other.name or "").casefold() == name.casefold())
         return next((constraint for constraint in namesakes if constraint.kind in kinds), None)
@@ -170,9 +171,13 @@ class Namespace(Generic[_Object]):
         address = self._session.resolve(name)
         if len(name) > 1:
             return self.at(address)
-        temporary = [item for item in self._by_name.get(name[0].casefold(), ()) if item.is_temporary]
-        on_path = [self.at(address._replace(schema=schema)) for schema in self._session.search_path]
-        return next((item for item in (*temporary, *on_path) if item), None)
+        for item in self._by_name.get(name[0].casefold(), ()):
+            if item.is_temporary:
+                return item
+        for schema in self._session.search_path:
+            if on_path := self.at(address._replace(schema=schema)):
+                return on_path
+        return None
 
     def find(self, name: Name) -> _Object | None:
         """Return the object that a name means, given that a script need not say which schema is the default."""

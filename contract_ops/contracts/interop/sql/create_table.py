@@ -7,7 +7,14 @@ from copy import deepcopy
 from dataclasses import replace
 
 from contract_ops.common.formatting import quote_value
-from contract_ops.contracts.interop.sql.catalog import INDEXED_KINDS, Catalog, Constraint, ConstraintKind, SqlTable
+from contract_ops.contracts.interop.sql.catalog import (
+    ALL_KINDS,
+    INDEXED_KINDS,
+    Catalog,
+    Constraint,
+    ConstraintKind,
+    SqlTable,
+)
 from contract_ops.contracts.interop.sql.columns import ColumnReader, read_description
 from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY
 from contract_ops.contracts.interop.sql.dynamic import known_prefix
@@ -69,7 +76,7 @@ class TableCreator:
             kinds = INDEXED_KINDS if "CLONE" in how or self._dialect in (*MYSQL_FAMILY, "snowflake") else ()
             self._copy(table, cursor.name(), (*kinds, ConstraintKind.CHECK) if kinds else ())
         elif cursor.accept("PARTITION OF"):
-            self._copy(table, cursor.name(), ConstraintKind).children.append(table)
+            self._copy(table, cursor.name(), ALL_KINDS).children.append(table)
             self._add_elements(table, split_list(cursor.group()) if cursor.at("(") else [])
         else:
             self._define_by_list(table, _read_elements(cursor), cursor.rest())
