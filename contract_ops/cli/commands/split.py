@@ -56,7 +56,8 @@ def split(
     for breach in result.breaches:
         print_note(f"{breach.health}: {breach.subject}: {breach.message}; expected {breach.expected}")
     if result.blockers:
-        print_note(f"nothing was published, because {'; and '.join(result.blockers)}. The rejects are in {rejected}")
+        print_note(f"nothing was published, because {'; and '.join(result.blockers)}")
+        print_note(f"the rejects are in {rejected}")
     exit_with_worst(["fail" if result.blockers else "pass", *(breach.health for breach in result.breaches)])
 
 
