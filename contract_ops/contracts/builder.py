@@ -12,10 +12,10 @@ from pathlib import Path
 from types import MappingProxyType
 
 from contract_ops.common.formatting import quote_value, suggest_alternative
+from contract_ops.contracts.cron import parse_cron
 from contract_ops.contracts.extensions import (
     ErrorCollector,
     normalize_encoding,
-    parse_cron,
     read_extensions,
     to_model_arguments,
 )
@@ -144,12 +144,17 @@ def _read_server(node: YamlMap, collector: ErrorCollector) -> Server:
 
 
 def _read_schedule(document: YamlMap, declared: YamlMap | None, collector: ErrorCollector) -> Schedule:
-    """Return the `schedule` extension, together with the cron schedules that single rules and SLAs ask for."""
+    """Return the `schedule` extension, together with the cron schedules that single rules and SLAs ask for.
+
+    ODCS takes any text for the latter, so one that cannot be run gets only a warning.
+    """
     arguments = to_model_arguments(declared, collector)
     crons = [arguments.get("cron", HOURLY_CRON)]
     for entry in _iter_scheduled_entries(document):
-        with collector.catch_at(entry.line_of("schedule")):
+        try:
             crons.append(parse_cron(entry["schedule"]))
+        except ValueError as error:
+            collector.warn(entry.line_of("schedule"), f"this schedule is ignored, and adds no run: {error}")
     return Schedule(crons=tuple(dict.fromkeys(crons)), timezone=arguments.get("timezone", "UTC"))
 
 

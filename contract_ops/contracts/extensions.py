@@ -9,17 +9,16 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from datetime import date, datetime
+from contextlib import contextmanager
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
-from cronsim import CronSim, CronSimError
-
 from contract_ops.common.errors import ContractError, ContractProblem
 from contract_ops.common.formatting import closest_match, join_limited, quote_value, suggest_alternative
+from contract_ops.contracts.cron import parse_cron
 from contract_ops.contracts.durations import parse_duration, parse_period
 from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import Approval
@@ -33,8 +32,6 @@ WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 _TEXT_OR_LIST: Schema = {"type": ["string", "array"], "items": TEXT, "minItems": 1}
 _PERCENT: Schema = {"type": "number", "minimum": 0, "maximum": 100}
-_CRON_ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
-_CRON_FIELD_COUNT = 5  # cronsim would also take a sixth, for seconds
 _MAX_TYPO_LENGTH_DIFFERENCE = 1  # characters; a similar name that differs more in length is another tool's property
 
 
@@ -278,16 +275,6 @@ def validate_timezone(name: str) -> str:
         remedy = suggest_alternative(name, available_timezones())
         raise ValueError(f"unknown time zone {quote_value(name)}; {remedy}") from None
     return name
-
-
-def parse_cron(text: str) -> str:
-    """Return a schedule as a cron expression of five fields, expanding `@daily` and the like, or raise ValueError."""
-    expression = _CRON_ALIASES.get(text, " ".join(text.split()))
-    if len(expression.split()) == _CRON_FIELD_COUNT:
-        with suppress(CronSimError, ValueError):
-            CronSim(expression, datetime(2000, 1, 1))  # any start will do, as this only validates
-            return expression
-    raise ValueError(f"{quote_value(text)} is not a cron schedule; write five fields, like '15 * * * *'")
 
 
 def normalize_encoding(name: str) -> str:

@@ -21,7 +21,7 @@ TEXTS = {
     "physicalType": ["varchar(3)", "decimal(5,2)", "timestamp", "map<string,int>", "struct", "array<int>", "odd"],
     "defaultTimezone": ["Europe/Berlin", "UTC+1", ""],
     "encoding": ["utf-8", "EBCDIC"],
-    "schedule": ["0 6 * * *"],
+    "schedule": ["0 6 * * *", "0 30 * * *", "nightly", ""],
     "location": ["sftp://127.0.0.1/t"],
     "id": ["a", "b", "c"],
     **dict.fromkeys(["from", "to", "element", "slaDefaultElement"], REFERENCES),

@@ -43,6 +43,7 @@ def problems(yaml):
         ("      - name: a\nsupport:\n  - {channel: x, tol: slack}\n", 10, "'tool'?"),
         ("      - name: a\ncustomProperties:\n  - {property: schedule, value: {corn: x}}\n", 10, "'cron'?"),
         ("      - name: a\ncustomProperties:\n  - {property: schedule, value: {cron: 61 * * * *}}\n", 10, "not a cron"),
+        ("      - name: a\ncustomProperties:\n  - {property: schedule, value: {cron: 0 6 LW * *}}\n", 10, "Dagster"),
         (
             "      - name: a\ncustomProperties:\n  - {property: window, value: {column: t.b, every: P1D}}\n",
             10,

@@ -233,6 +233,17 @@ def test_a_support_entry_without_a_tool(support, channel):
     assert contract(support=support).channel == channel
 
 
+@pytest.mark.parametrize("schedule", ["0 30 * * *", "0 6 LW * *", "0 0 6 * * ?", "nightly", ""])
+def test_a_schedule_that_cannot_be_run_costs_only_that_schedule(schedule):
+    rules = [metric("nullValues", schedule=schedule), metric("duplicateValues", schedule="0 20 * * *")]
+    promise = sla("latency", 2, unit="d", scheduler="cron", schedule=schedule)
+    loaded = contract(field("x", quality=rules), field("at", "timestamp"), **promise)
+    assert loaded.schedule.crons == ("0 * * * *", "0 20 * * *")
+    assert len([warning for warning in lint(loaded) if "this schedule is ignored" in warning.message]) == 2
+    parquet(x=[None], at=[NOW - 3 * DAY])
+    assert set(failures(contract_ops.check(loaded, as_of=NOW))) == {"x.nullValues", "at.freshness"}
+
+
 def test_a_server_that_cannot_be_used_costs_only_that_server(cli):
     server = {"type": "local", "path": "t.csv", "format": "csv"}
     servers = [server | {"server": name} for name in ("good", "twin", "twin")]
