@@ -48,12 +48,12 @@ def detect(batch: Batch) -> str | None:
 def for_replay(declared: ReaderOptions, detected_json: str | None) -> ReaderOptions:
     """Return the options for reading dead letters back: the declared ones, completed by those from `detect`.
 
-    The file that a replay reads is always UTF-8. It is tab-separated, as a tab hints at no decimal mark.
+    The file that a replay reads is always UTF-8, with its header first. It is tab-separated, as a tab hints at no decimal mark.
     """
     detected = json.loads(detected_json or "{}")
     day_first = detected.get("dayFirst") if declared.day_first is None else declared.day_first
     decimal = declared.decimal or detected.get("decimal")
-    return replace(declared, delimiter="\t", encoding="utf-8", decimal=decimal, day_first=day_first)
+    return replace(declared, delimiter="\t", encoding="utf-8", header=1, decimal=decimal, day_first=day_first)
 
 
 def _has_parsed_columns(batch: Batch) -> bool:

@@ -88,6 +88,7 @@ _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
             nullValues=list_of({"type": ["string", "null"]}),
             encoding=TEXT,
             sheet={"type": ["string", "integer"]},
+            header={"type": ["integer", "boolean"]},
         ),
     },
     "object": {
@@ -286,6 +287,13 @@ def normalize_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+def _validate_header(value: int) -> int:
+    """Return a header's line number or false as it is, or raise ValueError for any other value."""
+    if value is not False and (value is True or value < 1):
+        raise ValueError("'header' must be the number of the header's line, counted from 1, or false if there is none")
+    return value if value is False else int(value)
+
+
 def _parse_date(text: str) -> date:
     """Parse an ISO 8601 date, or raise ValueError with the remedy."""
     try:
@@ -327,6 +335,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "cron": parse_cron,
     "days": lambda days: frozenset(map(WEEKDAYS.index, days)),
     "encoding": normalize_encoding,
+    "header": _validate_header,
     "every": parse_period,
     "fullCheck": parse_duration,
     "holidays": _parse_holidays,

@@ -217,6 +217,7 @@ class ReaderOptions:
     null_values: tuple[str, ...] = ()
     encoding: str | None = None
     sheet: str | int | None = None
+    header: int | None = None  # the number of its line or row, or False if there is none
 
 
 @dataclass(frozen=True, kw_only=True)

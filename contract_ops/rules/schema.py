@@ -71,6 +71,9 @@ def _evaluate_present(rule: Rule, schema: ObservedSchema) -> Result:
     if observed.conflicting_columns:
         candidates = join_limited(map(quote_value, observed.conflicting_columns))
         message = f"{candidates} all match the column {column}; rename all but one"
+        if len(set(observed.conflicting_columns)) == 1:
+            second = quote_value(f"{observed.conflicting_columns[0].strip()}_2")
+            message += f", or for a CSV file or a sheet also declare the second as {second}"
     elif renamed_to := observed.renamed_to:
         message += f"; was it renamed to {quote_value(renamed_to)}?"
 

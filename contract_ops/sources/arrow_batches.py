@@ -28,13 +28,16 @@ def group_batches(batches: Iterable[Any], rows: int, nbytes: int | None = None) 
         yield group
 
 
-def stage_rows(source: Source, rows: Iterable[Sequence[object]], types: Sequence[Any]) -> str:
-    """Store rows in a temporary table whose columns c0, c1, ... have these Arrow types, and return its name."""
+def stage_rows(source: Source, rows: Iterable[Sequence[object]], types: Sequence[Any], listed_cells: int = 0) -> str:
+    """Store rows in a temporary table whose columns c0, c1, ... have these Arrow types, and return its name.
+
+    `listed_cells` is how many more cells each row has inside lists.
+    """
     import pyarrow as pa
 
     schema = pa.schema([(f"c{index}", arrow_type) for index, arrow_type in enumerate(types)])
     table = source.stage("FROM incoming", schema.empty_table())
-    rows_per_batch = max(_MAX_BATCH_CELLS // len(types), 1)
+    rows_per_batch = max(_MAX_BATCH_CELLS // (len(types) + listed_cells), 1)
     remaining = iter(rows)
     while batch := list(islice(remaining, rows_per_batch)):
         columns = zip(*batch, strict=True)

@@ -48,6 +48,7 @@ class SourceColumn:
     type: Any = None  # a native column's DuckDB type
     stored_type: str | None = None  # its type at the source, where that says more than `type`
     from_folder: bool = False  # its value comes from a `key=value` folder
+    repeats: str | None = None  # its name in the file, if an earlier column has that too and so it was given a number
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class SourcePart:
     file_index_sql: str = "0"  # a row's index into `labels`
     row_number_sql: str  # a row's number in its file
     row_noun: str = "row"  # what messages call that number
-    header: tuple[str, ...] = ()  # the row that was taken for the names, in a format that has no other way to give them
+    header_line: int = 0  # the line or row that was taken for the names, if any was
     exact_types: bool = False  # the producer chose the types, so physical types can be compared
     sparse: bool = False  # a key that a record lacks is null, as in JSON
     comma_separated: bool = False
@@ -153,6 +154,7 @@ class Source:
     reader: ReaderOptions
     declared_columns: tuple[str, ...]  # the contract's column names, which help to find a header
     selection: Selection = Selection()
+    derived_columns: frozenset[str] = frozenset()  # declared, but not expected in the data
     format: str | None = None  # of files, as a server entry names it
     parts: list[SourcePart] = field(default_factory=list)
     skipped_rows: int = 0  # early rows that were left out, as far as they can be counted without reading them

@@ -70,6 +70,7 @@ def open_table(
     def attempt() -> Source:
         source = Source(context, "a data frame", reader, declared_columns, selection or Selection())
         source.private = table.has_private_values
+        source.derived_columns = frozenset(field.column for field in table.fields if field.derived)
         if keep_malformed:
             source.malformed_records = []
         try:

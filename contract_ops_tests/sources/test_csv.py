@@ -162,7 +162,7 @@ def test_the_first_accent_may_come_late():
         (b"a,b\nx,\x81\n", "set 'encoding'"),
         (gzip.compress(b"a,b\nx,y\n", mtime=0)[:-6], "unfinished gzip"),
         (bz2.compress(b"a,b\nx,y\n"), "not with gzip"),
-        (b"PAR1....", "not a text file"),
+        (b"PAR1\x15...", "is a Parquet file"),
     ],
 )
 def test_what_cannot_be_read_is_an_error(content, cause):
@@ -204,6 +204,13 @@ def test_a_long_cell_is_read_without_raising_the_limit_of_the_whole_process():
 
 def test_a_header_past_the_limit_is_refused():
     assert "16,384 columns" in error_message(A, B, path=saved("a,b" + "," * 1_000_000 + "\nx,y\n"))
+
+
+def test_a_file_as_wide_as_the_limit_is_checked():
+    others = range(16_382)
+    rows = [["n", *(f"c{number}" for number in others), "a"], [1, *others, "x"], [-1, *others, "y"]]
+    report = check(field("n", "integer", minimum=0), field("a", enum=["x"]), path=saved(written(rows)))
+    assert failures(report) == {"n.minimum": 1, "a.enum": 1, "undeclared": 16_382}
 
 
 def test_padding_to_the_full_width_of_a_sheet_hides_no_value():

@@ -12,6 +12,7 @@ from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, Table
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.tables import MAX_NESTING_DEPTH
+from contract_ops.engines.duckdb.casting.expressions import blank_predicate, trim_spaces
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
 
@@ -67,8 +68,8 @@ def infer_null_spellings(source: Source) -> list[str]:
         for column in part.columns:
             if column.form is not ColumnForm.TEXT:
                 continue
-            is_null_word = sql.in_list(column.sql, _NULL_SPELLINGS)
-            query = f"SELECT DISTINCT {column.sql} FROM {part.relation} WHERE {is_null_word}"
+            is_null_word = sql.in_list(trim_spaces(column.sql), _NULL_SPELLINGS)
+            query = f"SELECT DISTINCT {trim_spaces(column.sql)} FROM {part.relation} WHERE {is_null_word}"
             new_words = {word for (word,) in source.connection.execute(query).fetchall()} - spellings
             if new_words and _infer_from_text(source_with_nulls, column.name, _TYPES_IN_TEXT) in _TYPES_IN_TEXT:
                 spellings |= new_words
@@ -157,29 +158,38 @@ def _infer_from_text(source: Source, name: str, candidates: tuple[str, ...]) -> 
 
     Return None for a column with no values. Raise if its numbers or dates can be read in two ways.
     """
-    relation = _relation_with_candidates(source, name, candidates)
-
-    def has_row_where(condition: str) -> bool:
-        return bool(source.connection.execute(f"FROM {relation.sql} WHERE {condition} LIMIT 1").fetchall())
-
-    is_null = relation.locate((relation.table.fields[0],)).cell.null
-    if not has_row_where(f"NOT {is_null}"):
+    lazy_source = replace(source, parts=[replace(part, should_materialize=False) for part in source.parts])
+    text = _TrialReading(lazy_source, name, None)
+    is_blank_null = candidates == _TYPES_IN_TEXT  # formats with types of their own tell the two apart
+    has_value = f"NOT {blank_predicate(text.cell.raw) if is_blank_null else text.cell.null}"
+    if not text.has_row(has_value):
         return None
-    for field in relation.table.fields:
-        cell = relation.locate((field,)).cell
-        ambiguity = relation.schema.fields[field].ambiguity
-        if ambiguity and not has_row_where(f"NOT {sql.full_match(cell.raw, _NUMBER_OR_TIME_PATTERN)}"):
+    may_be_times = not text.has_row(f"{has_value} AND NOT regexp_matches({text.cell.raw}, '[0-9]')")  # slow to try
+    possible = (candidate for candidate in candidates if may_be_times or candidate not in TEMPORAL_TYPES)
+    return next((candidate for candidate in possible if _TrialReading(lazy_source, name, candidate).fits()), "string")
+
+
+class _TrialReading:
+    """One column of a source, read as a field of some type."""
+
+    def __init__(self, source: Source, name: str, logical_type: str | None) -> None:
+        self._field = Field(name="trial", path="trial", column=name, type=logical_type)
+        self._relation = Relation(source, Table(name="trial", physical_name="trial", fields=(self._field,)))
+        self.cell = self._relation.locate((self._field,)).cell
+
+    def has_row(self, condition: str) -> bool:
+        """Return whether any row meets a SQL condition."""
+        relation = self._relation
+        return bool(relation.connection.execute(f"FROM {relation.sql} WHERE {condition} LIMIT 1").fetchall())
+
+    def fits(self) -> bool:
+        """Return whether every value is meant as one of the type. Raise if the values can be read in two ways."""
+        field, cell = self._field, self.cell
+        ambiguity = self._relation.schema.fields[field].ambiguity
+        if ambiguity and not self.has_row(f"NOT {sql.full_match(cell.raw, _NUMBER_OR_TIME_PATTERN)}"):
             cause = ambiguity.problem  # its remedy is for a contract, and here there is none yet
             setting = "decimal=." if field.type in NUMERIC_TYPES else "dayFirst=true"
-            raise SourceError(f"{quote_value(name)} in {source.origin}: {cause}; say which, as in --reader {setting}")
-        is_lookalike = sql.full_match(cell.raw, _LOOKALIKE_PATTERN_BY_TYPE[str(field.type)])
-        if not has_row_where(f"{cell.wrong_type} OR {is_lookalike}"):
-            return field.type
-    return "string"
-
-
-def _relation_with_candidates(source: Source, name: str, candidates: tuple[str, ...]) -> Relation:
-    """Return a relation that reads one column as several fields, one of each candidate type."""
-    fields = tuple(Field(name=candidate, path=candidate, column=name, type=candidate) for candidate in candidates)
-    lazy_source = replace(source, parts=[replace(part, should_materialize=False) for part in source.parts])
-    return Relation(lazy_source, Table(name="trial", physical_name="trial", fields=fields))
+            column = f"{quote_value(field.column)} in {self._relation.source.origin}"
+            raise SourceError(f"{column}: {cause}; say which, as in --reader {setting}")
+        is_lookalike = sql.full_match(trim_spaces(cell.raw), _LOOKALIKE_PATTERN_BY_TYPE[str(field.type)])
+        return not self.has_row(f"{cell.wrong_type} OR {is_lookalike}")

@@ -11,7 +11,7 @@ import duckdb
 
 from contract_ops.common import progress
 from contract_ops.common.errors import ContractError, ContractOpsError, SourceError
-from contract_ops.common.formatting import format_duration, format_time, pluralize
+from contract_ops.common.formatting import format_duration, format_time, pluralize, quote_value
 from contract_ops.common.settings import load_settings
 from contract_ops.contracts.durations import to_largest_unit
 from contract_ops.contracts.extensions import VENDOR
@@ -30,6 +30,7 @@ from contract_ops.governance.infer.keys import InferredKeys, infer_keys
 from contract_ops.governance.infer.observed_data import ObservedData
 from contract_ops.governance.infer.rules import propose_rules
 from contract_ops.sources.context import SourceContext
+from contract_ops.sources.files.header import UnclearHeaderError
 from contract_ops.sources.model import Source
 from contract_ops.sources.registry import detect_source_changes, open_table, unreadable_source_error
 from contract_ops.sources.retry import retry_once_if_changed
@@ -79,6 +80,9 @@ def _read_and_infer(data: str, folder: Path, name: str, reader_options: dict[str
             with progress.step("inferring rules"):
                 _require_well_formed(source)
                 return _infer_yaml(source, name, _server_entry(source, data, folder, reader_options))
+        except UnclearHeaderError as error:  # its remedy is for a contract, and here there is none yet
+            remedy = f"add --reader header=false if there is no header, or --reader header={error.number} if that is it"
+            raise SourceError(f"{error.problem}; {remedy}") from None
         except duckdb.Error as error:
             raise unreadable_source_error(data, error) from None
 
@@ -97,7 +101,7 @@ def _parse_reader_options(settings: list[str]) -> dict[str, Any]:
         key, _, value = setting.partition("=")
         if key == "nullValues":
             options.setdefault(key, []).append(value)
-        elif key in ("dayFirst", "sheet"):  # a boolean or a number, as YAML reads it
+        elif key in ("dayFirst", "header", "sheet"):  # a boolean or a number, as YAML reads it
             try:
                 options[key] = parse_document(f"value: {value}")["value"]
             except ParseError:
@@ -128,7 +132,10 @@ def _require_well_formed(source: Source) -> None:
     if source.malformed_count:
         rows = pluralize(source.malformed_count, "row")
         location = source.malformed_samples[0].place
-        raise SourceError(f"{rows} cannot be read, first at {location}; mend the data and infer again")
+        remedy = "mend the data and infer again"
+        if source.reader.header is None and (header_line := source.parts[0].header_line):
+            remedy += f", or if line {header_line} is not the header, give the right one as --reader header=LINE"
+        raise SourceError(f"{rows} cannot be read, first at {location}; {remedy}")
 
 
 def _server_entry(source: Source, data: str, folder: Path, reader_options: dict[str, Any]) -> dict[str, Any]:
@@ -158,8 +165,9 @@ def _infer_yaml(source: Source, name: str, server: dict[str, Any]) -> str:
     if not observed.recent_row_count:
         raise SourceError(f"{source.origin} has no rows to infer a contract from; use data that has some")
     keys = infer_keys(observed)
+    name_evidence = _repeated_name_evidence(source)
     for odcs_property, field in zip(properties, relation.table.fields, strict=True):
-        odcs_property |= _type_evidence(field)
+        odcs_property |= _type_evidence(field) | name_evidence.get(field.name, {})
         odcs_property |= _key_declaration(field, keys)
         odcs_property |= propose_rules(observed, field, is_key=field in keys.primary_key or field in keys.unique)
 
@@ -169,7 +177,7 @@ def _infer_yaml(source: Source, name: str, server: dict[str, Any]) -> str:
         "servers": [server],
         "schema": [table],
     }
-    heading = _HEADING.format(origin=source.origin)
+    heading = _HEADING.format(origin=source.origin) + _header_note(source)
     if not cadence:
         return to_yaml(document, heading + _NO_CADENCE_NOTE)
     time_column = f"{name}.{cadence.time_column.name}"
@@ -177,6 +185,26 @@ def _infer_yaml(source: Source, name: str, server: dict[str, Any]) -> str:
     document["slaProperties"] = [_freshness_sla(cadence, time_column)]
     document["customProperties"] = [_window_property(cadence, time_column)]
     return to_yaml(document, heading)
+
+
+def _header_note(source: Source) -> str:
+    """Return a line for the heading on where the columns' names are from, unless that is the first line."""
+    if source.reader.header is False:
+        return "\nThe data has no header, so the fields are its columns in order. Rename them, and keep that order."
+    header_line = max(part.header_line for part in source.parts)
+    if source.reader.header is None and header_line > 1:
+        return f"\nThe header was found on line {header_line}. The lines above it are not read."
+    return ""
+
+
+def _repeated_name_evidence(source: Source) -> dict[str, OdcsProperty]:
+    """Return the name of each column that was given a number, with its comment, by that name."""
+    return {
+        column.name: {"name": CommentedValue(column.name, f"a further column named {quote_value(column.repeats)}")}
+        for part in source.parts
+        for column in part.columns
+        if column.repeats
+    }
 
 
 def _type_evidence(field: Field) -> OdcsProperty:

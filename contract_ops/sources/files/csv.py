@@ -1,8 +1,7 @@
 """Read CSV files, with every value as text.
 
 DuckDB reads the tidy files. The rest are read row by row in Python, so that each row is either kept or reported as
-malformed. Either way the rows are staged in a table: c0 is the index of a row's file, and its cells begin at c2. In a
-table that Python staged, c1 is the row's number.
+malformed. Either way the rows are staged as `cell_table` describes, though only Python stores their numbers.
 """
 
 from __future__ import annotations
@@ -17,19 +16,26 @@ import duckdb
 from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import pluralize
-from contract_ops.sources.arrow_batches import stage_rows
+from contract_ops.sources.files.cell_table import CellTable, has_row, positional_names
 from contract_ops.sources.files.csv_dialect import (
-    ABOVE_HEADER_REASON,
     MAX_COLUMNS,
-    MAX_HEAD_ROWS,
+    SEPARATORS,
     CsvDialect,
     detect_dialect,
+    detect_headerless_dialect,
 )
 from contract_ops.sources.files.csv_records import CsvRecord, parse_records
+from contract_ops.sources.files.header import (
+    ABOVE_HEADER_REASON,
+    MAX_HEAD_ROWS,
+    UnclearHeaderError,
+    missing_header_error,
+)
 from contract_ops.sources.files.text import file_encoding, is_gzip, open_text, raise_if_line_too_long
-from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourceFile, SourcePart, partition_columns
+from contract_ops.sources.model import ColumnForm, Source, SourceFile, SourcePart, partition_columns
 
 _MAX_HEAD_CHARACTERS = 2_000_000
+_FILLER = "".join(SEPARATORS) + ' "\r\n'
 _MAX_UNNAMED_COLUMNS = 100  # that are kept after the last name; a spreadsheet may pad its rows with thousands
 
 
@@ -50,42 +56,23 @@ class _StagedRows(NamedTuple):
 
 
 def read_csv(source: Source, files: list[SourceFile]) -> None:
-    """Add CSV files to the source, as one part for each layout. Raises SourceError if all of them are empty."""
+    """Add CSV files to the source, as one part for each layout. An empty file adds none."""
     files_by_layout: dict[_CsvLayout, list[SourceFile]] = {}
     for file in files:
         if layout := _detect_layout(source, file):
             files_by_layout.setdefault(layout, []).append(file)
-    if not files_by_layout:
-        raise SourceError(f"{source.origin} is empty, without even a header; check the job that writes it")
     for layout, group in files_by_layout.items():
         source.parts.append(_read_part(source, group, layout))
-
-
-def staged_columns(source: Source, table: str, names: tuple[str, ...], form: ColumnForm) -> Iterator[SourceColumn]:
-    """Yield a staged table's columns of cells. One with no name and no values is only padding, and is left out."""
-    for index, name in enumerate(names):
-        alias = _cell_alias(index)
-        if name.strip():
-            yield SourceColumn(name, alias, form)
-        elif _has_row(source, table, f"{alias} IS NOT NULL"):
-            yield SourceColumn(f"column {index + 1}", alias, form)
-
-
-def _cell_alias(index: int) -> str:
-    """Return the staged column that holds each row's cell at an index."""
-    return f"c{index + 2}"
-
-
-def _has_row(source: Source, table: str, condition: str) -> bool:
-    """Return whether any row of a staged table meets a SQL condition."""
-    return bool(source.connection.execute(f"FROM {table} WHERE {condition} LIMIT 1").fetchall())
 
 
 def _detect_layout(source: Source, file: SourceFile) -> _CsvLayout | None:
     """Return a file's layout, or None if it has no text. Raises SourceError if it is past a limit."""
     encoding = file_encoding(file, source.reader.encoding)
     raise_if_line_too_long(file, encoding)
-    dialect = detect_dialect(_read_head(file, encoding), source.declared_columns, source.reader.delimiter)
+    if source.reader.header is False:
+        dialect = _name_by_position(source, file, encoding)
+    else:
+        dialect = _name_by_header(source, file, encoding)
     if dialect is None:
         return None
     if len(dialect.names) > MAX_COLUMNS:
@@ -94,12 +81,44 @@ def _detect_layout(source: Source, file: SourceFile) -> _CsvLayout | None:
     return _CsvLayout(dialect, encoding, is_gzip(file), file.partition_keys)
 
 
-def _read_head(file: SourceFile, encoding: str) -> list[str]:
-    """Return a file's first lines, among which its header is looked for."""
+def _name_by_header(source: Source, file: SourceFile, encoding: str) -> CsvDialect | None:
+    """Return a file's dialect, or None if it has no text. Raises SourceError if it has text but no clear header."""
+    header_line = source.reader.header
+    head = _read_head(file, encoding, header_line or 1)
+    dialect = detect_dialect(head, source.declared_columns, source.reader.delimiter, header_line)
+    if dialect is None and _has_cells(file, encoding):
+        raise missing_header_error(file.label, "line", header_line)
+    if dialect and dialect.looks_like_data:
+        raise UnclearHeaderError(file.label, "line", dialect.header_start)
+    return dialect
+
+
+def _name_by_position(source: Source, file: SourceFile, encoding: str) -> CsvDialect | None:
+    """Return the dialect of a file that is said to have no header, or None if it has no text.
+
+    A first line of exactly the contract's names is a header all the same, as in a file that `split` wrote.
+    """
+    if not _has_cells(file, encoding):
+        return None
+    head = _read_head(file, encoding)
+    dialect = detect_headerless_dialect(head, len(source.declared_columns), source.reader.delimiter)
+    names = positional_names(source, file, len(dialect.names))
+    with_header = detect_dialect(head[:1], names, dialect.separator, header_line=1)
+    return with_header if with_header and with_header.names == names else replace(dialect, names=names)
+
+
+def _has_cells(file: SourceFile, encoding: str) -> bool:
+    """Return whether a file holds anything but spaces, separators and quotes."""
+    with open_text(file, encoding) as text:
+        return any(line.strip(_FILLER) for line in text)
+
+
+def _read_head(file: SourceFile, encoding: str, first_line: int = 1) -> list[str]:
+    """Return a file's first lines from `first_line` on, among which its header is looked for."""
     head = []
     characters = 0
     with open_text(file, encoding) as text:
-        for line in islice(text, MAX_HEAD_ROWS):
+        for line in islice(text, first_line - 1, first_line - 1 + MAX_HEAD_ROWS):
             head.append(line)
             characters += len(line)
             if characters > _MAX_HEAD_CHARACTERS:
@@ -110,30 +129,33 @@ def _read_head(file: SourceFile, encoding: str) -> list[str]:
 def _read_part(source: Source, files: list[SourceFile], layout: _CsvLayout) -> SourcePart:
     """Stage the rows of files that share a layout, and return them as a part."""
     names = layout.dialect.names
-    staged = _stage_with_duckdb(source, files, layout) or _stage_row_by_row(source, files, layout)
-    columns = staged_columns(source, staged.table, names, ColumnForm.TEXT)
+    cells = CellTable(source, names, ColumnForm.TEXT)
+    staged = _stage_with_duckdb(source, files, layout, cells) or _stage_row_by_row(source, files, layout, cells)
     return SourcePart(
         relation=staged.table,
-        columns=(*columns, *partition_columns(files, "c0", list(names))),
+        columns=(*cells.columns(staged.table), *partition_columns(files, "c0", list(names))),
         labels=tuple(file.label for file in files),
         file_index_sql="c0",
         row_number_sql=staged.row_number_sql,
-        header=names,
+        header_line=layout.dialect.header_start,
         comma_separated=layout.dialect.separator == "," and len(names) > 1,
         should_materialize=True,
     )
 
 
-def _stage_with_duckdb(source: Source, files: list[SourceFile], layout: _CsvLayout) -> _StagedRows | None:
+def _stage_with_duckdb(
+    source: Source, files: list[SourceFile], layout: _CsvLayout, cells: CellTable
+) -> _StagedRows | None:
     """Stage tidy files with DuckDB's own reader. Returns None if any row needs a closer look."""
-    if not _can_duckdb_read(layout):
+    if cells.has_shared_list or not _can_duckdb_read(layout):
         return None
-    aliases = [_cell_alias(index) for index in range(len(layout.dialect.names))]
+    aliases = cells.cell_sql
     try:
         table = source.stage(
             f"""SELECT CAST(file_index AS BIGINT) AS c0, * FROM read_csv(
                 {sql.array(sql.escape_glob(str(file.path)) for file in files)},
-                auto_detect = false, hive_partitioning = false, header = true, strict_mode = true,
+                auto_detect = false, hive_partitioning = false, strict_mode = true,
+                header = {sql.literal(layout.dialect.header_end == 1)},
                 delim = {sql.literal(layout.dialect.separator)}, quote = '"', escape = '"',
                 compression = '{"gzip" if layout.gzipped else "none"}',
                 columns = {sql.struct(dict.fromkeys(aliases, "'VARCHAR'"))})"""
@@ -154,7 +176,7 @@ def _can_duckdb_read(layout: _CsvLayout) -> bool:
     return (
         layout.encoding.startswith("utf-8")
         and not dialect.padded
-        and dialect.header_end == 1
+        and dialect.header_end <= 1
         and len(dialect.names) > 1
         and not any('"' in name for name in dialect.names)  # it would take every row for part of an open quote
     )
@@ -165,14 +187,13 @@ def _has_empty_row_or_header(source: Source, table: str, aliases: list[str], nam
     is_empty = " AND ".join(f"{alias} IS NULL" for alias in aliases)
     ends_as_header = f"{aliases[-1]} IS NOT DISTINCT FROM {sql.literal(names[-1] or None)}"
     starts_as_header = f"contains(coalesce({aliases[0]}, ''), {sql.literal(names[0])})"
-    return _has_row(source, table, is_empty) or _has_row(source, table, f"{ends_as_header} AND {starts_as_header}")
+    return has_row(source, table, is_empty) or has_row(source, table, f"{ends_as_header} AND {starts_as_header}")
 
 
-def _stage_row_by_row(source: Source, files: list[SourceFile], layout: _CsvLayout) -> _StagedRows:
+def _stage_row_by_row(source: Source, files: list[SourceFile], layout: _CsvLayout, cells: CellTable) -> _StagedRows:
     """Stage files by parsing them in Python."""
     rows = (row for index, file in enumerate(files) for row in _read_rows(source, index, file, layout))
-    cell_types = ["string"] * len(layout.dialect.names)
-    return _StagedRows(stage_rows(source, rows, ["int64", "int64", *cell_types]), "c1")
+    return _StagedRows(cells.stage(rows), "c1")
 
 
 def _read_rows(source: Source, file_index: int, file: SourceFile, layout: _CsvLayout) -> Iterator[Sequence[object]]:

@@ -12,8 +12,10 @@ from contextlib import suppress
 from itertools import islice, pairwise
 
 from contract_ops.common.errors import SourceError
+from contract_ops.sources.files.content import Content
 from contract_ops.sources.files.text import (
     MAX_LINE_CHARACTERS,
+    file_content,
     file_encoding,
     is_longer_than,
     open_text,
@@ -33,6 +35,8 @@ _MAX_HEAD_LINES = 20  # that are looked at to tell JSON Lines from one document
 
 def split_records(file: SourceFile, declared_encoding: str | None) -> Iterator[tuple[int, str]]:
     """Return an iterator of each record's line number and text. A file past a limit raises SourceError at once."""
+    if (content := file_content(file)) not in (Content.JSON, Content.TEXT, Content.UNKNOWN):
+        raise content.error(file)
     encoding = file_encoding(file, declared_encoding)
     with open_text(file, encoding) as text:
         is_json_lines = _is_json_lines(text.read(MAX_LINE_CHARACTERS + 1))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+
+import duckdb
 
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import join_limited, pluralize
 from contract_ops.contracts.model import Server, Table
 from contract_ops.sources.duckdb_file import read_duckdb
+from contract_ops.sources.files.content import Content
 from contract_ops.sources.files.csv import read_csv
-from contract_ops.sources.files.excel import read_excel
+from contract_ops.sources.files.excel import read_web_page, read_workbook
 from contract_ops.sources.files.glob import (
     LAKEHOUSE_FORMATS,
     SUFFIXES_BY_FORMAT,
@@ -23,6 +27,7 @@ from contract_ops.sources.files.glob import (
 from contract_ops.sources.files.json import read_json
 from contract_ops.sources.files.parquet import read_parquet
 from contract_ops.sources.files.partition_pruning import PartitionPruner
+from contract_ops.sources.files.text import file_content
 from contract_ops.sources.locations import MASKED_PARTITION, Location, mask_private_partitions, server_setting
 from contract_ops.sources.model import FileListing, Source, SourceFile
 
@@ -113,17 +118,47 @@ def _read_files(
     source.files = files
     match listing.format:
         case "parquet":
-            read_parquet(source, files)
-        case "csv":
-            read_csv(source, files)
+            with _name_other_content(files, Content.PARQUET):
+                read_parquet(source, files)
+        case "csv" | "excel":
+            _read_tables(source, files, table.physical_name)
         case "json":
             read_json(source, files)
-        case "excel":
-            read_excel(source, files, table.physical_name)
         case "avro":
             from contract_ops.sources.files.avro import read_avro
 
-            read_avro(source, files)
+            with _name_other_content(files, Content.AVRO):
+                read_avro(source, files)
         case _:
             for file in files:
                 read_duckdb(source, file.path, server_setting(server, "schema"), table.physical_name)
+
+
+def _read_tables(source: Source, files: list[SourceFile], object_name: str) -> None:
+    """Read files that are named as CSV or as spreadsheets, each as what it is. Raises SourceError if all are empty."""
+    text_files = []
+    for file in files:
+        match file_content(file):
+            case Content.TEXT | Content.UNKNOWN:
+                text_files.append(file)
+            case Content.WORKBOOK:
+                read_workbook(source, file, object_name)
+            case Content.HTML if source.format == "excel":  # in place of a CSV file, it is a server's error page
+                read_web_page(source, file)
+            case other:
+                raise other.error(file)
+    read_csv(source, text_files)
+    if not source.parts:
+        raise SourceError(f"{source.origin} is empty, without even a header; check the job that writes it")
+
+
+@contextmanager
+def _name_other_content(files: list[SourceFile], expected: Content) -> Iterator[None]:
+    """If the block cannot read the files because one is in another format, raise a SourceError that says which."""
+    try:
+        yield
+    except (SourceError, duckdb.Error):
+        for file in files:
+            if file.fetched_columns is None and (content := file_content(file)) not in (expected, Content.UNKNOWN):
+                raise content.error(file) from None
+        raise

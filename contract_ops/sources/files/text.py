@@ -11,6 +11,7 @@ from typing import IO, cast
 
 from contract_ops.common.encoding import BOM_ENCODINGS, WINDOWS_ENCODING, detect_encoding
 from contract_ops.common.errors import SourceError
+from contract_ops.sources.files.content import HEAD_BYTES, Content, identify_content
 from contract_ops.sources.model import SourceFile
 
 MAX_LINE_CHARACTERS = 16_000_000  # in a CSV row or a JSON record
@@ -18,8 +19,6 @@ MAX_LINE_CHARACTERS = 16_000_000  # in a CSV row or a JSON record
 _BLOCK_SIZE = 1 << 20  # bytes or characters that are read at a time
 _MAX_CHARACTER_BYTES = 4
 _GZIP_SIGNATURE = b"\x1f\x8b"
-_BINARY_SIGNATURES = (b"PAR1", b"PK\x03\x04", b"Obj\x01", b"\xd0\xcf\x11\xe0")  # Parquet, zip or xlsx, Avro, xls
-_COMPRESSION_SIGNATURES = (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"\x04\x22\x4d\x18", b"BZh91AY")  # zstd, xz, LZ4, bzip2
 
 
 def is_gzip(file: SourceFile) -> bool:
@@ -28,17 +27,16 @@ def is_gzip(file: SourceFile) -> bool:
         return stream.read(len(_GZIP_SIGNATURE)) == _GZIP_SIGNATURE
 
 
-def file_encoding(file: SourceFile, declared_encoding: str | None) -> str:
-    """Return a file's encoding: that of its byte-order mark, else the declared one, else the detected one.
+def file_content(file: SourceFile) -> Content:
+    """Return what a file holds, whatever its name. Raises SourceError if it is a damaged gzip file."""
+    with _open_bytes(file) as stream:
+        return identify_content(file, stream.read(HEAD_BYTES))
 
-    Raises SourceError if it is not a text file.
-    """
+
+def file_encoding(file: SourceFile, declared_encoding: str | None) -> str:
+    """Return a file's encoding: that of its byte-order mark, else the declared one, else the detected one."""
     with _open_bytes(file) as stream:
         head = stream.read(_BLOCK_SIZE)
-        if head.startswith(_BINARY_SIGNATURES):
-            raise SourceError(f"{file.label} is not a text file; set the server's 'format', or correct its extension")
-        if head.startswith(_COMPRESSION_SIGNATURES):
-            raise SourceError(f"{file.label} is compressed, but not with gzip; unpack it, or use gzip")
         if declared_encoding:
             detected = detect_encoding(head)
             return detected if detected in BOM_ENCODINGS else declared_encoding

@@ -126,11 +126,17 @@ def test_null_spellings_are_found_and_ambiguity_is_asked_about(cli):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [("a,b\n", "no rows"), ("a,b\n1,2\n1,2,3\n", "line 3"), ("a,a\n1,2\n", "two columns")]
+    ("content", "words"), [("a,b\n", "no rows"), ("a,b\n1,2\n1,2,3\n", "line 3"), ("1,2\n3,4\n", "looks like data")]
 )
 def test_data_that_cannot_support_a_contract(cli, content, words):
     finished = cli("infer", text("t.csv", content))
     assert (finished.code, words in finished.err) == (2, True)
+
+
+def test_padding_does_not_change_a_type(cli):
+    text("p.csv", "ref;phone;n;x\n  0042; +4930123456;  7;  2.0\n  0043; +4930123457; NA;  3.0\n")
+    _, fields = run_infer(cli, "p.csv", "--reader", "delimiter=;")
+    assert [declared.type for declared in fields.values()] == ["string", "string", "integer", "number"]
 
 
 def test_an_existing_file_is_kept(cli):
