@@ -48,7 +48,8 @@ def detect(batch: Batch) -> str | None:
 def for_replay(declared: ReaderOptions, detected_json: str | None) -> ReaderOptions:
     """Return the options for reading dead letters back: the declared ones, completed by those from `detect`.
 
-    The file that a replay reads is always UTF-8, with its header first. It is tab-separated, as a tab hints at no decimal mark.
+    The file that a replay reads is always UTF-8, with its header first. It is tab-separated, as a tab hints at no
+    decimal mark.
     """
     detected = json.loads(detected_json or "{}")
     day_first = detected.get("dayFirst") if declared.day_first is None else declared.day_first

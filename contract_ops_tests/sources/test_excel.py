@@ -130,7 +130,8 @@ def open_document(empty_rows):
         f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for name in ("office", "table", "text")
     )
     rows = row("n", 30) + empty(empty_rows) + row(1, 30) + empty(1_000_000)
-    body = f'<office:body><office:spreadsheet><table:table table:name="t">{rows}</table:table></office:spreadsheet></office:body>'
+    table = f'<table:table table:name="t">{rows}</table:table>'
+    body = f"<office:body><office:spreadsheet>{table}</office:spreadsheet></office:body>"
     with zipfile.ZipFile("t.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest/>")

@@ -28,7 +28,7 @@ _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[AP]M|Z|UTC|[+-]\d\d:?\d*)?"
 _DAY = r"\d{1,4}[./-]\d{1,2}[./-]\d{1,4}|\d{4}-\d\d|\d{1,2}[ -][A-Z]{3,9}[ -]\d{2,4}|[A-Z]{3,9} \d{1,2}, \d{4}"
 _PATTERN_BY_KIND = {
     CellKind.TIME: re.compile(rf"(?:{_DAY})(?:[T ]{_CLOCK})?|{_CLOCK}", re.IGNORECASE),
-    CellKind.NUMBER: re.compile(r"[-+−(]?[$€£¥]?-?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[$€£¥%)-]?"),
+    CellKind.NUMBER: re.compile(r"[-+\u2212(]?[$€£¥]?-?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[$€£¥%)-]?"),
     CellKind.IDENTIFIER: re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+|[\da-fA-F]{8}-[\da-fA-F-]{27}|[A-Z]+[-_]?\d{3,}"),
 }
 _MARKED_KEY = re.compile(r"[#*\[](?!\d).*|.*[:=]", re.DOTALL)  # as in `# Site`, `[Data]` or `Account:`
