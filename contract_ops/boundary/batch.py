@@ -24,6 +24,7 @@ from contract_ops.contracts.model import Contract, ReaderOptions, Server, Sla, T
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb import sandbox
+from contract_ops.engines.duckdb.aggregates import row_aggregate
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.custom_sql import with_declared_names
@@ -149,9 +150,11 @@ class Batch:
         rules = [rule for rule in self.rules if rule.kind in ROW_LEVEL_KINDS and not rejects_rows(rule)]
         violation_counts = self._count_violations(rules)
         rows = self.row_count - self.schema.malformed
-        measurements: Any = {(rule.id, None): ViolationCount(count, rows) for rule, count in violation_counts.items()}
+        counts = {rule: ViolationCount(count, rows) for rule, count in violation_counts.items()}
+        counts |= {rule: ViolationCount(count, rows, warnings=count) for rule, count in self._count_warnings().items()}
+        measurements: Any = {(rule.id, None): count for rule, count in counts.items()}
         measured = TableMeasurements(self.schema, {None: rows}, measurements=measurements)
-        results = [evaluate_rule(rule, measured, None, self.now, True) for rule in violation_counts]
+        results = [evaluate_rule(rule, measured, None, self.now, True) for rule in counts]
         return [result for result in results if result.status == "fail"]
 
     def _count_violations(self, rules: Sequence[Rule]) -> dict[Rule, int]:
@@ -165,6 +168,14 @@ class Batch:
             if rule not in counts:
                 counts[rule] = self._count_key_violations(rule)
         return counts
+
+    def _count_warnings(self) -> dict[Rule, int]:
+        """Count the rows that make a rule warn though they do not break it, as a NaN in a required field does."""
+        rules = [rule for rule in self.row_filter.rules if rule.kind is MeasureKind.ROWS]
+        predicates = {rule: row_aggregate(rule, self.relation).warning_predicate for rule in rules}
+        counts = {rule: f"count_if({predicate})" for rule, predicate in predicates.items() if predicate != "FALSE"}
+        totals = self._aggregate(list(counts.values())) if counts else ()
+        return {rule: total for rule, total in zip(counts, totals, strict=True) if total}
 
     def _count_key_violations(self, rule: Rule) -> int:
         """Count the rows that break a unique key or a foreign key, in a row filter that serves nothing else."""

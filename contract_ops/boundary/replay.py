@@ -17,7 +17,7 @@ from pathlib import Path
 import duckdb
 
 from contract_ops.boundary import reader_settings, writers
-from contract_ops.boundary.accepted_rows import select_accepted_rows
+from contract_ops.boundary.accepted_rows import write_accepted_rows
 from contract_ops.boundary.batch import Batch, open_batch
 from contract_ops.boundary.dead_letters import IS_WAITING_SQL, DeadLetterTable
 from contract_ops.boundary.replay_input import write_replay_input
@@ -203,8 +203,7 @@ class _Replay:
         """Write the rows that pass to a temporary file. Raises if the file that they are meant for exists."""
         if self.accepted.exists():
             raise ContractOpsError(f"{self.accepted} exists, and its rows would be lost; release into a new file")
-        query = select_accepted_rows(batch, writers.is_delimited(self.accepted))
-        writers.write_query(batch.connection, query, partial, self.accepted)
+        write_accepted_rows(batch, partial, self.accepted)
 
     def _update_letters(self, violations: _ViolationsByLetter, release: _Release) -> None:
         """Mark the letters that pass as released, and give the others their present violations."""

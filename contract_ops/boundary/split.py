@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from contract_ops.boundary import writers
-from contract_ops.boundary.accepted_rows import select_accepted_rows
+from contract_ops.boundary.accepted_rows import read_accepted_rows, unconverted_columns, write_accepted_rows
 from contract_ops.boundary.batch import Batch, open_batch
 from contract_ops.boundary.dead_letters import IS_WAITING_SQL, METADATA_COLUMNS, DeadLetterTable
 from contract_ops.common import progress, sql
@@ -27,8 +27,6 @@ from contract_ops.contracts.loader import ContractLike, as_contract
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import Result
 from contract_ops.sources.retry import retry_once_if_changed
-
-_RETURNED_METADATA_COLUMNS = ("_violations", "_source", "_position")  # which `split` adds to the rejected rows
 
 
 class _PublishingBlockedError(Exception):
@@ -57,21 +55,23 @@ def split(contract: ContractLike, data: Any, *, object: str | None = None) -> tu
     Both are the kind of table that `data` is, and pandas frames for a path. Nothing is published, so nothing is held
     back: `maxRejectedPercent` is for the caller to apply, and rows that lack a declared column are rejected.
     """
+    from contract_ops.boundary import frames  # imports Arrow, which is slow
+
     if data is None:
         raise ContractOpsError("data must be a path, or a pandas, Polars or Arrow table")
     data = _materialize(data)
     is_path = isinstance(data, str | os.PathLike | dict)
-    accepted, letters = retry_once_if_changed(
+    accepted, letters, kept = retry_once_if_changed(
         lambda: _split_to_arrow(as_contract(contract), data, object, with_values=is_path)
     )
     if is_path:
-        return _to_pandas(accepted), _to_pandas(letters)
+        return frames.to_pandas(accepted), frames.to_pandas(letters)
     if _is_pandas(data):
-        return _to_pandas(accepted), _rejected_pandas_rows(data, letters)
+        return frames.divide_pandas(data, accepted, letters, kept)
     if _is_polars(data):
-        frame_type = type(data)
-        return frame_type(accepted), frame_type(_rejected_arrow_rows(data.to_arrow(), letters))
-    return accepted, _rejected_arrow_rows(data, letters)
+        good, bad = frames.divide_arrow(data.to_arrow(), accepted, letters, kept)
+        return type(data)(good), type(data)(bad)
+    return frames.divide_arrow(data, accepted, letters, kept)
 
 
 def split_to_files(
@@ -123,8 +123,7 @@ def _write_files(
             )
             letters = _build_letters(batch, accepted, rejected)
             if not result.blockers:
-                query = select_accepted_rows(batch, writers.is_delimited(accepted))
-                writers.write_query(batch.connection, query, partial_accepted, accepted)
+                write_accepted_rows(batch, partial_accepted, accepted)
             letters.write(partial_rejected, rejected)
         if result.blockers:
             raise _PublishingBlockedError
@@ -161,7 +160,10 @@ def _check_no_letters_lost(earlier: DeadLetterTable, batch: Batch, accepted: Pat
 def _dropped_column_remarks(batch: Batch) -> list[str]:
     """Return remarks on the data that the accepted rows leave out: undeclared members, and columns of one name."""
     remarks = []
-    if members := [name for name in batch.schema.undeclared_columns if name not in batch.relation.undeclared_columns]:
+    whole = [column.field.path for column in unconverted_columns(batch).values() if column.field]
+    inside_whole = tuple(path + separator for path in whole for separator in ".[{")
+    undeclared = [name for name in batch.schema.undeclared_columns if not name.startswith(inside_whole)]
+    if members := [name for name in undeclared if name not in batch.relation.undeclared_columns]:
         names = join_limited(quote_value(batch.schema.shown_name(name)) for name in members)
         remarks.append(f"the accepted rows leave out undeclared members: {names}; declare them to keep them")
     if repeated := _repeated_column_names(batch):
@@ -199,8 +201,10 @@ def _materialize(data: Any) -> Any:
     return data
 
 
-def _split_to_arrow(contract: Contract, data: Any, object_name: str | None, with_values: bool) -> tuple[Any, Any]:
-    """Return the accepted rows and the dead letters as Arrow tables.
+def _split_to_arrow(
+    contract: Contract, data: Any, object_name: str | None, with_values: bool
+) -> tuple[Any, Any, dict[str, int]]:
+    """Return the accepted rows and the dead letters as Arrow tables, and a data frame's `frames.KeptColumns`.
 
     The letters have `_violations`, `_source` and `_position`. `with_values` puts their values and `_raw` before those.
     """
@@ -209,32 +213,12 @@ def _split_to_arrow(contract: Contract, data: Any, object_name: str | None, with
         excluded = ", ".join(name for name in METADATA_COLUMNS if name != "_raw")
         select_list = f"* EXCLUDE ({excluded}), {select_list}"
     with open_batch(contract, data, object_name, load_settings(), datetime.now(UTC), reject_unchecked=True) as batch:
-        accepted = batch.connection.sql(select_accepted_rows(batch)).to_arrow_table()
+        accepted = read_accepted_rows(batch)
+        width = len(batch.relation.source.parts[0].columns)
+        kept = (
+            {}
+            if with_values
+            else {name: column.positions[0] - width for name, column in unconverted_columns(batch).items()}
+        )
         letters = DeadLetterTable.from_batch(batch, None)
-        return accepted, batch.connection.sql(f"SELECT {select_list} FROM {letters.table}").to_arrow_table()
-
-
-def _rejected_pandas_rows(frame: Any, letters: Any) -> Any:
-    """Return the rows of a pandas frame that the letters point to, with the letters' columns added."""
-    metadata = {name: letters[name].to_pylist() for name in _RETURNED_METADATA_COLUMNS}
-    return frame.iloc[letters["_position"].to_numpy() - 1].assign(**metadata)
-
-
-def _rejected_arrow_rows(table: Any, letters: Any) -> Any:
-    """Return the rows of an Arrow table that the letters point to, with the letters' columns added."""
-    import pyarrow as pa
-
-    rows = table.take(letters["_position"].to_numpy() - 1)
-    return pa.table([*rows.columns, *letters.columns], [*rows.column_names, *_RETURNED_METADATA_COLUMNS])
-
-
-def _to_pandas(table: Any) -> Any:
-    """Convert an Arrow table to a pandas frame, in which integer columns with nulls do not become floats."""
-    import pandas as pd
-    import pyarrow as pa
-
-    frame = table.to_pandas()
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if column.null_count and pa.types.is_integer(column.type):
-            frame[name] = pd.array(column.to_pylist(), dtype="Int64")
-    return frame
+        return accepted, batch.connection.sql(f"SELECT {select_list} FROM {letters.table}").to_arrow_table(), kept

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from duckdb import DuckDBPyConnection, Error
 
@@ -43,6 +45,25 @@ def is_delimited(path: Path) -> bool:
     """Return whether the path names a CSV or TSV file. Raises if it names no format that can be written."""
     check_format(path)
     return _format_suffix(path) in (".csv", ".tsv")
+
+
+def is_parquet(path: Path) -> bool:
+    """Return whether the path names a Parquet file."""
+    return _format_suffix(path) == ".parquet"
+
+
+def write_batches(schema: Any, batches: Iterable[Any], partial: Path, destination: Path) -> None:
+    """Write Arrow batches as Parquet to `partial`, a temporary file that the caller will move to `destination`."""
+    import pyarrow.parquet as pq
+
+    try:
+        with progress.step(f"writing {destination.name}"), pq.ParquetWriter(partial, schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+    except OSError as error:
+        if is_disk_full(error):
+            raise disk_full_error(destination) from None
+        raise
 
 
 def write_query(connection: DuckDBPyConnection, query: str, partial: Path, destination: Path) -> None:

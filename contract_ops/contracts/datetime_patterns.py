@@ -14,6 +14,8 @@ _ISO_TIME = r"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,9})?)?"
 ISO_LOCAL = f"{_ISO_DATE}(?:[T ]{_ISO_TIME})?"
 ISO_ZONED = f"{_ISO_DATE}[T ]{_ISO_TIME}(?:Z|{OFFSET})"
 
+BELOW_MICROSECONDS = "[0-9][.,][0-9]{6}([0-9]{1,3})"  # captures the digits of a time's fraction after the sixth
+
 _FRACTION = "(?:[.,](?P<fraction>[0-9]{1,9}))?"
 _ZONE = f"(?: ?(?:UTC|GMT)?(?P<offset>Z|z|UTC|GMT|{OFFSET}))?"
 _MINUTE = "(?P<minute>[0-9]{2})"

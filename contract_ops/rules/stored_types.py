@@ -103,6 +103,8 @@ def _is_same_type(declared: PhysicalType, stored: PhysicalType) -> bool:
 
 def _is_same_size(declared: PhysicalType, stored: PhysicalType, kind: str | None) -> bool:
     """Return whether the stored type has the declared size and scale, as far as both state them."""
+    if stored.spelling.strip().upper() == "BIGNUM":  # a wide decimal inside a nested value, whose size is not kept
+        return True
     stores_size = kind == "DECIMAL" or stored.size
     if stores_size and declared.size not in (None, stored.size):
         return False

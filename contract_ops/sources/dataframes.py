@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from contract_ops.common.errors import ContractOpsError
+from contract_ops.sources.arrow_types import arrow_leaves, readable_type, with_wide_numbers
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart, unique_sql_name
 
 
@@ -22,9 +23,19 @@ def read_dataframe(source: Source, frame: Any) -> None:
     row_count = len(arrays[0]) if arrays else 0
     aliases = [f"c{index}" for index in range(len(names))]
     view = unique_sql_name()
-    source.connection.register(view.strip('"'), pa.table([*arrays, np.arange(1, row_count + 1)], [*aliases, "row"]))
+    readable = pa.table([*map(_to_readable, arrays), np.arange(1, row_count + 1)], [*aliases, "row"])
+    source.connection.register(view.strip('"'), readable)
     types = source.connection.sql(f"FROM {view}").types
-    columns = [SourceColumn(name, aliases[index], ColumnForm.NATIVE, types[index]) for index, name in enumerate(names)]
+    columns = [
+        SourceColumn(
+            name,
+            aliases[index],
+            ColumnForm.NATIVE,
+            with_wide_numbers(types[index], arrays[index].type),
+            json_stands_in=is_pandas and arrays[index].type == pa.json_(),
+        )
+        for index, name in enumerate(names)
+    ]
     source.parts.append(SourcePart(relation=view, columns=tuple(columns), labels=("",), row_number_sql='"row"'))
 
 
@@ -42,7 +53,7 @@ def _arrow_columns(frame: Any) -> tuple[list[str], list[Any]]:
     if not hasattr(frame, "__arrow_c_stream__"):
         raise ContractOpsError(f"data must be a path, or a pandas, Polars or Arrow table, not a {type(frame).__name__}")
     table = pa.table(frame.to_arrow() if hasattr(frame, "to_arrow") else frame)
-    return table.column_names, [_widen_half_floats(column) for column in table.columns]
+    return table.column_names, table.columns
 
 
 def _series_to_arrow(series: Any) -> Any:
@@ -50,14 +61,24 @@ def _series_to_arrow(series: Any) -> Any:
     if series.dtype == object and len({type(value) for value in series.dropna()}) > 1:
         return json_array(series.where(series.notna(), None))  # Arrow would quietly coerce some mixtures
     try:
-        return _widen_half_floats(pa.array(series, from_pandas=True))
+        return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         return json_array(series.astype(object).where(series.notna(), None))
 
 
-def _widen_half_floats(column: Any) -> Any:
-    """Cast a column of 16-bit floats, which DuckDB lacks, to 32 bits."""
-    return column.cast(pa.float32()) if column.type == pa.float16() else column
+def _to_readable(column: Any) -> Any:
+    """Return an Arrow column in a type that DuckDB reads without loss. A union becomes JSON."""
+    if any(map(pa.types.is_union, arrow_leaves(column.type))):
+        return json_array(column.to_pylist())
+    if column.type == pa.duration("ns") and not column.cast(pa.duration("us"), safe=False).cast(column.type).equals(
+        column
+    ):
+        return column.cast(pa.int64())  # as Parquet holds it, for DuckDB's intervals have only microseconds
+    target = readable_type(column.type)
+    try:
+        return column if target == column.type else column.cast(target)
+    except pa.ArrowNotImplementedError:  # as for a list view
+        return json_array(column.to_pylist())
 
 
 def json_array(values: Iterable[Any]) -> Any:

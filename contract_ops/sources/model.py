@@ -7,6 +7,7 @@ columns, and each part gives the SQL that reads its `SourceColumn`s. A `Selectio
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import Enum, auto
@@ -49,6 +50,7 @@ class SourceColumn:
     stored_type: str | None = None  # its type at the source, where that says more than `type`
     from_folder: bool = False  # its value comes from a `key=value` folder
     repeats: str | None = None  # its name in the file, if an earlier column has that too and so it was given a number
+    json_stands_in: bool = False  # it is read as JSON for want of a better type, and the source does not hold JSON
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,8 @@ class SourcePart:
     comma_separated: bool = False
     record_sql: str | None = None  # a row's whole text, where the format has one
     should_materialize: bool = False  # reading it twice costs more than keeping it
+    # Gives by index the Arrow types of the columns whose own types DuckDB may lack. Only `split` needs to call it.
+    read_arrow_types: Callable[[], dict[int, Any]] = dict
 
 
 class MalformedRecord(NamedTuple):

@@ -16,6 +16,7 @@ from contract_ops.common import sql
 from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.engines.duckdb.answer_sources import may_return_private_value
+from contract_ops.engines.duckdb.nan_order import with_unordered_nan
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
 from contract_ops.engines.duckdb.sandbox import (
     ReferencedNames,
@@ -82,6 +83,8 @@ def condition_aggregate(
     result_type = bind(relation.connection, query, relation.source.private).types[0]
     if str(result_type) != "BOOLEAN":
         raise RejectedSqlError("a condition must come out true or false, as in 'total >= 0'")
+    if _may_compare_floats(relation, names):
+        expression = f"({expression} AND {with_unordered_nan(relation.connection, expression)})"
     shown_paths = [rule.field_path] if rule.field_path else referenced_fields(relation.table, names)
     sample_values = {}
     for field_path in shown_paths:
@@ -111,6 +114,12 @@ def measure_query(
         rows = relation.connection.execute(query).fetchmany(2)  # enough to see that there is more than one
         metric = _read_metric(rows, scanner.output.row_counts[scope], is_answer_private)
         scanner.output.measurements[rule.id, scope] = metric
+
+
+def _may_compare_floats(relation: Relation, names: ReferencedNames) -> bool:
+    """Return whether some SQL names a column that holds floats, at any depth."""
+    types = (relation.type_of(relation.locate(path).cell) for path in referenced_fields(relation.table, names))
+    return any("DOUBLE" in type_name or "FLOAT" in type_name for type_name in types)
 
 
 def _reject_ambiguous_fields(table: Table, names: ReferencedNames) -> None:

@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from contract_ops.common import sql
 from contract_ops.contracts.model import NUMERIC_TYPES, FieldPath
 from contract_ops.engines.duckdb.casting.expressions import Cell
+from contract_ops.engines.duckdb.fine_digits import NO_FINE_DIGITS, fine_digits_sql
 from contract_ops.engines.duckdb.other_windows import time_order_sql
 from contract_ops.engines.duckdb.relation import ROW_POSITION, TIME, WINDOW, Relation
 from contract_ops.engines.duckdb.row_ids import cell_text_sql
@@ -29,7 +30,13 @@ class KeyRows:
     sql: str
     cells: list[Cell]  # one for each field of the key
     values: list[str]  # what is compared of each: its typed value, or its text if it has no declared type
+    fine_digits: list[str]  # of each, which tell apart values that are equal in the engine's type
     in_array: bool
+
+    @property
+    def identity(self) -> str:
+        """A SQL list of expressions that are all equal in two rows exactly if their keys are."""
+        return ", ".join([*self.values, *(digits for digits in self.fine_digits if digits != NO_FINE_DIGITS)])
 
     def missing_predicate(self, rule: Rule) -> str:
         """Return SQL for whether a row has no key: a null in any field of a primary key, or in all of another key."""
@@ -89,7 +96,11 @@ def select_keys(relation: Relation, key_paths: Sequence[FieldPath], rows: str | 
     values = [
         cell.value if field_path[-1].type else cell.raw for cell, field_path in zip(cells, key_paths, strict=True)
     ]
-    return KeyRows(rows, cells, values, in_array)
+    fine_digits = [
+        fine_digits_sql(field_path[-1], cell, relation.schema)
+        for cell, field_path in zip(cells, key_paths, strict=True)
+    ]
+    return KeyRows(rows, cells, values, fine_digits, in_array)
 
 
 def measure_duplicates(scanner: Scanner, rule: Rule) -> None:
@@ -106,7 +117,7 @@ def measure_duplicates(scanner: Scanner, rule: Rule) -> None:
         scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows
     )
     order = f"{claim_order_sql(scanner, rule, keys)} NULLS FIRST, {ROW_POSITION}"
-    is_repeat = f"row_number() OVER (PARTITION BY {key} ORDER BY {order}) > 1"
+    is_repeat = f"row_number() OVER (PARTITION BY {keys.identity} ORDER BY {order}) > 1"
     claims = f"FROM {keys.sql} WHERE {comparable} AND {is_candidate} AND {WINDOW} <> {NOT_YET}"
     from_clauses = [f"{claims} QUALIFY {is_repeat}"]
     if rule.name == "primaryKey":
@@ -158,6 +169,11 @@ def can_compare_as_values(field_path: FieldPath, target: FieldPath) -> bool:
     return len(types) == 1 or types == set(NUMERIC_TYPES)
 
 
+def compares_fine_digits(field_path: FieldPath, target: FieldPath) -> bool:
+    """Return whether a foreign key's field and its target must agree in their fine digits, which needs one type."""
+    return field_path[-1].type == target[-1].type
+
+
 def select_orphans(
     relation: Relation, rule: Rule, parent: Relation, targets: Sequence[FieldPath], rows: str | None = None
 ) -> tuple[KeyRows, str]:
@@ -175,6 +191,10 @@ def select_orphans(
         parent_value = parent_keys.values[index] if as_values else parent_keys.cells[index].raw
         parent_columns.append(f"{parent_value} AS target{index}")
         join_conditions.append(f"{child_value} = target{index}")
+        fine_digits = (keys.fine_digits[index], parent_keys.fine_digits[index])
+        if compares_fine_digits(field_path, target) and set(fine_digits) != {NO_FINE_DIGITS}:
+            parent_columns.append(f"{fine_digits[1]} AS digits{index}")
+            join_conditions.append(f"{fine_digits[0]} = digits{index}")
     parent_rows = f"(SELECT {', '.join(parent_columns)} FROM {parent_keys.sql})"
     join = f"ANTI JOIN {parent_rows} ON {' AND '.join(join_conditions)}"
     return keys, f"FROM {keys.sql} {join} WHERE {keys.complete_predicate()}"

@@ -21,6 +21,7 @@ from contract_ops.common import sql
 from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.contracts.physical_types import INTEGER_FORMATS, PhysicalType, integer_range
 from contract_ops.engines.duckdb.casting.expressions import Cell
+from contract_ops.engines.duckdb.fine_digits import fine_digits_sql
 from contract_ops.engines.duckdb.python_functions import (
     has_duplicate_texts,
     has_duplicates,
@@ -193,7 +194,10 @@ def _repeats_an_item(operand: Operand, _: bool) -> str:
     """Test for an array that holds an item twice. Nested and untyped items are compared as text."""
     members = operand.field.members
     if members and members[0].type not in (None, *NESTED_TYPES):
-        return has_duplicates(_list_items(operand, "value"))
+        item = Cell.from_struct("c['m0']")
+        identity = f"CASE WHEN {item.value} IS NOT NULL THEN row({item.value}, {fine_digits_sql(members[0], item)}) END"
+        repeats_exactly = has_duplicates(f"list_transform({operand.value}, lambda c: {identity})")
+        return f"({has_duplicates(_list_items(operand, 'value'))} AND {repeats_exactly})"
     return has_duplicate_texts(_list_items(operand, "raw"), operand.connection)
 
 

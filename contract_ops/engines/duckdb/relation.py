@@ -16,10 +16,11 @@ from itertools import pairwise
 from contract_ops.common import sql
 from contract_ops.contracts.model import Field, FieldPath, Table, iter_field_paths
 from contract_ops.engines.duckdb.casting.columns import PartCaster, element_fields
-from contract_ops.engines.duckdb.casting.datetimes import NAIVE_KINDS
-from contract_ops.engines.duckdb.casting.expressions import Cell
-from contract_ops.engines.duckdb.casting.numbers import lossless_union_types
+from contract_ops.engines.duckdb.casting.datetimes import TIMESTAMP_KINDS
+from contract_ops.engines.duckdb.casting.expressions import Cell, RawValue
+from contract_ops.engines.duckdb.casting.numbers import WIDE_NUMBER_KIND, lossless_union_types
 from contract_ops.engines.duckdb.ranges import in_ranges_sql, outside_ranges_sql, step_function_sql
+from contract_ops.engines.duckdb.stored_columns import find_stored_columns
 from contract_ops.engines.pushdown import time_zone_margin
 from contract_ops.engines.time_buckets import EARLIEST_TIME, LATEST_TIME
 from contract_ops.engines.timeline import NOT_ASKED, Timeline
@@ -80,6 +81,7 @@ class Relation:
         self.schema = _initial_schema(source, table)
         self.timeline: Timeline | None = None
         self.undeclared_columns: dict[str, str] = {}  # the SQL of each column that the contract does not name
+        self.stored_columns = find_stored_columns(source, table) if with_undeclared else {}
         self.well_typed_fields = set(table.fields)  # those that no part can hold a value of the wrong type for
         self._positions = {field: position for position, field in enumerate(table.fields)}
 
@@ -190,7 +192,10 @@ class Relation:
         if with_undeclared:
             for name, raw in caster.undeclared_columns.items():
                 alias = self.undeclared_columns.setdefault(name, f'"#extra{len(self.undeclared_columns)}"')
-                columns[alias] = raw.sql if raw.form is ColumnForm.NATIVE else raw.text
+                columns[alias] = _undeclared_value(raw)
+        for stored in self.stored_columns.values():
+            if caster.index in stored.positions:
+                columns[stored.sql] = caster.part.columns[stored.positions[caster.index]].sql
         return columns
 
     def _select_part(self, part: SourcePart, columns: dict[str, str]) -> str:
@@ -228,6 +233,13 @@ def _initial_schema(source: Source, table: Table) -> ObservedSchema:
     )
 
 
+def _undeclared_value(raw: RawValue) -> str:
+    """Return SQL for a column that the contract does not name: in its own type if it has one, and otherwise as text."""
+    if raw.kind == WIDE_NUMBER_KIND:
+        return f"CAST({raw.text} AS DOUBLE)"
+    return raw.sql if raw.form is ColumnForm.NATIVE else raw.text
+
+
 def _cell_column(position: int, member: str) -> str:
     """Return the name of the view's column for one member of a declared column's cell."""
     return f'"#{position}{member}"'
@@ -262,7 +274,7 @@ def _holds_only_valid_times(kind: str | None, field: Field) -> bool:
     """Return whether every finite value of a native type is a valid value of a date or timestamp field."""
     if kind == "date":
         return field.type == "date" or field.accepts_dates
-    return field.type == "timestamp" and kind in (*NAIVE_KINDS, "timestamp with time zone")
+    return field.type == "timestamp" and kind in TIMESTAMP_KINDS
 
 
 def _unwrap_cells(field: Field, cell: Cell, depth: int) -> str:

@@ -160,7 +160,7 @@ class RowFilter:
         if published:
             claimants.append((keys.select_keys(published, rule.key_paths), f"{_PUBLISHED_PART}, 0, 0"))
         all_keys = " UNION ALL ".join(
-            f"SELECT {position}, row({', '.join(key_rows.values)}) AS key "
+            f"SELECT {position}, row({', '.join([*key_rows.values, *key_rows.fine_digits])}) AS key "
             f"FROM {key_rows.sql} WHERE {key_rows.comparable_predicate(rule)}"
             for key_rows, position in claimants
         )

@@ -24,6 +24,13 @@ _YEAR_IS_LAST = re.compile("[0-9]+(?:[-/][0-9]+[-/][0-9]{4}|[.])")
 _MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(MONTHS, 1)}
 _DEFAULT_DATE = date(1972, 1, 1)  # in a leap year, for a format that has no year
 _MIDNIGHT = time()
+_BELOW_MICROSECONDS = re.compile(datetime_patterns.BELOW_MICROSECONDS)
+
+
+def digits_below_microseconds(raw: Any) -> str:
+    """Return the digits of a time's text that Python's types cannot hold, without trailing zeros."""
+    found = _BELOW_MICROSECONDS.search(raw) if type(raw) is str else None
+    return found[1].rstrip("0") if found else ""
 
 
 class TimeCaster:

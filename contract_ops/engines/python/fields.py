@@ -15,7 +15,7 @@ from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, R
 from contract_ops.engines.python.casting import Cast, cast_map_key, cast_object, choose_cast, to_plain_map_key
 from contract_ops.engines.python.codegen import BrokenRules, FastPath, FieldCode, compile_validator
 from contract_ops.engines.python.column_matching import match_keys
-from contract_ops.engines.python.datetimes import TimeCaster
+from contract_ops.engines.python.datetimes import TimeCaster, digits_below_microseconds
 from contract_ops.engines.python.values import PLAIN_TYPES, SPACES, to_plain, to_text
 
 ValueTest = Callable[[Any, Any], bool]  # whether a value breaks a rule, given its typed and its plain form
@@ -92,6 +92,13 @@ class FieldValidator:
         """Return a value's typed form, which is None for a null and for a value of the wrong type."""
         raw = self.to_plain(given)
         return None if raw is None else self.cast(raw)
+
+    def to_identity(self, raw: Any) -> Any:
+        """Return what tells a plain value from others of the field's type, or None if it is not of that type."""
+        value = self.cast(raw)
+        if value is not None and self.time_caster and (nanoseconds := digits_below_microseconds(raw)):
+            return value, nanoseconds
+        return value
 
     def validate(self, raw: Any, broken: BrokenRules) -> None:
         """Append to `broken` each rule that the value, or a member of it, breaks."""

@@ -45,7 +45,7 @@ def build_key_test(rule: Rule, root: ObjectValidator, paths: Sequence[Sequence[F
 
 def _to_comparable(part: FieldValidator, raw: Any) -> Any:
     """Return a key part's typed value in a form that a set can hold, or None for a null or a wrong type."""
-    value = None if raw is None else part.cast(raw)
+    value = None if raw is None else part.to_identity(raw)
     return to_canonical_text(value) if type(value) in (dict, list) else value
 
 

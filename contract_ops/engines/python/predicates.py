@@ -162,7 +162,7 @@ def _count_properties(value: dict[str, Any]) -> int:
 def _repeats_an_item(validator: FieldValidator, _: bool) -> Predicate:
     """Test for an array that holds an item twice. Nested and untyped items are compared as text."""
     item = validator.members[0]
-    to_comparable = to_canonical_text if item.field.type in (None, *NESTED_TYPES) else item.cast
+    to_comparable = to_canonical_text if item.field.type in (None, *NESTED_TYPES) else item.to_identity
 
     def breaks(value: Any, _: Any) -> bool:
         items = [to_comparable(raw) for raw in map(item.to_plain, value) if raw is not None]

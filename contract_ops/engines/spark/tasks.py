@@ -17,7 +17,14 @@ from contract_ops.common.privacy import withhold_error_text
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb.catalog import Catalog
-from contract_ops.engines.duckdb.keys import KeyRows, can_compare_as_values, claim_order_sql, select_keys
+from contract_ops.engines.duckdb.fine_digits import NO_FINE_DIGITS
+from contract_ops.engines.duckdb.keys import (
+    KeyRows,
+    can_compare_as_values,
+    claim_order_sql,
+    compares_fine_digits,
+    select_keys,
+)
 from contract_ops.engines.duckdb.measure import open_catalog, run_sandboxed
 from contract_ops.engines.duckdb.other_windows import time_order_sql
 from contract_ops.engines.duckdb.profiling.profiler import Profiler, WindowAccumulator
@@ -212,6 +219,10 @@ def _key_text_sql(keys: KeyRows, key_paths: Sequence[FieldPath], compared_with: 
         value_text_sql(field_path[-1], value) if can_compare_as_values(field_path, other) else cell.raw
         for cell, value, field_path, other in zip(keys.cells, keys.values, key_paths, compared_with, strict=True)
     ]
+    for index, (field_path, other) in enumerate(zip(key_paths, compared_with, strict=True)):
+        digits = keys.fine_digits[index]
+        if compares_fine_digits(field_path, other) and digits != NO_FINE_DIGITS:
+            texts[index] += f" || CASE WHEN {digits} = '' THEN '' ELSE ' ' || {digits} END"
     return joined_texts_sql(texts)
 
 

@@ -124,6 +124,9 @@ def _value_hash_sql(raw: RawValue) -> str:
     if raw.form is not ColumnForm.NATIVE:
         return f"hash({raw.sql}, '{raw.form.name}')"
     if raw.kind in NAIVE_KINDS:
-        return f"hash(CAST({raw.sql} AS TIMESTAMP), 'timestamp')"
+        as_microseconds = f"hash(CAST({raw.sql} AS TIMESTAMP), 'timestamp')"
+        if raw.kind != "timestamp_ns":
+            return as_microseconds
+        return f"CASE WHEN epoch_ns({raw.sql}) % 1000 <> 0 THEN hash({raw.sql}) ELSE {as_microseconds} END"
     kind = "integer" if str(raw.kind).endswith(("int", "integer")) else raw.kind
     return f"hash({raw.sql if kind in _KINDS_SLOW_AS_TEXT else raw.text}, {sql.literal(kind)})"

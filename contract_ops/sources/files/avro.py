@@ -11,7 +11,9 @@ import pyarrow as pa
 
 from contract_ops.common.errors import SourceError
 from contract_ops.sources.arrow_batches import stage_rows
+from contract_ops.sources.arrow_types import readable_type, with_wide_numbers
 from contract_ops.sources.dataframes import to_json_text
+from contract_ops.sources.duckdb_types import WIDE_NUMBER, leaves_of
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourceFile, SourcePart, partition_columns
 
 _PRIMITIVE_TYPES = {
@@ -34,7 +36,7 @@ _LOGICAL_TYPES = {
     "timestamp-nanos": pa.timestamp("ns", "UTC"),
     "local-timestamp-nanos": pa.timestamp("ns"),
 }
-_MAX_DECIMAL_DIGITS = 38  # that DuckDB can hold
+_MAX_DECIMAL_DIGITS = 76  # that Arrow can hold
 # fastavro has no error of its own for a damaged file.
 _DAMAGE_ERRORS = (ValueError, EOFError, LookupError, TypeError, OverflowError, StopIteration, MemoryError, zlib.error)
 
@@ -52,7 +54,8 @@ def read_avro(source: Source, files: list[SourceFile]) -> None:
 def _read_part(source: Source, file: SourceFile, records: Any) -> SourcePart:
     """Stage a file's records, with each one's number in c0, and return them as a part."""
     named_types: dict[str, Any] = {}
-    arrow_types = {field["name"]: _arrow_type(field["type"], named_types) for field in records.writer_schema["fields"]}
+    own_types = {field["name"]: _arrow_type(field["type"], named_types) for field in records.writer_schema["fields"]}
+    arrow_types = {name: own_type and readable_type(own_type) for name, own_type in own_types.items()}
 
     def rows() -> Iterator[list[object]]:
         for number, record in enumerate(records, 1):
@@ -64,12 +67,21 @@ def _read_part(source: Source, file: SourceFile, records: Any) -> SourcePart:
     columns = []
     for index, (name, arrow_type) in enumerate(arrow_types.items(), 1):
         if arrow_type:
-            columns.append(SourceColumn(name, f"c{index}", ColumnForm.NATIVE, duckdb_types[index]))
+            duckdb_type = with_wide_numbers(duckdb_types[index], own_types[name])
+            columns.append(SourceColumn(name, f"c{index}", ColumnForm.NATIVE, duckdb_type))
         else:
             columns.append(SourceColumn(name, f"CAST(c{index} AS JSON)", ColumnForm.JSON, duckdb_types[index]))
     columns += partition_columns([file], "0", list(arrow_types))
+    wide_types = {
+        index: own_types[name] for index, name in enumerate(own_types) if WIDE_NUMBER in leaves_of(columns[index].type)
+    }
     return SourcePart(
-        relation=table, columns=tuple(columns), labels=(file.label,), row_number_sql="c0", exact_types=True
+        relation=table,
+        columns=tuple(columns),
+        labels=(file.label,),
+        row_number_sql="c0",
+        exact_types=True,
+        read_arrow_types=lambda: wide_types,
     )
 
 
@@ -93,7 +105,7 @@ def _complex_arrow_type(schema: dict[str, Any], named_types: dict[str, Any]) -> 
     logical_type = schema.get("logicalType", "")
     if logical_type == "decimal":
         fits = schema["precision"] <= _MAX_DECIMAL_DIGITS
-        return pa.decimal128(schema["precision"], schema.get("scale", 0)) if fits else None
+        return pa.decimal256(schema["precision"], schema.get("scale", 0)) if fits else None
     if schema["type"] == "record":
         return _struct_type(schema["fields"], named_types)
     if schema["type"] in ("array", "map"):
@@ -122,4 +134,4 @@ def _arrow_value(value: Any, arrow_type: Any) -> Any:
         return [(key, _arrow_value(item, arrow_type.item_type)) for key, item in value.items()]
     if pa.types.is_list(arrow_type):
         return [_arrow_value(item, arrow_type.value_type) for item in value]
-    return str(value) if arrow_type == pa.string() else value  # a `uuid` arrives as an object
+    return str(value) if arrow_type == pa.string() else value  # as for a `uuid` or a wide decimal

@@ -168,6 +168,7 @@ class _AvroDecoder:
         from fastavro import parse_schema
 
         from contract_ops.contracts.interop.registry import UnknownSchemaError, fetch_schema_by_id
+        from contract_ops.sources.kafka.avro_nanoseconds import read_nanoseconds
 
         try:
             registered = fetch_schema_by_id(self._registry_url, schema_id, self._subject)
@@ -180,7 +181,7 @@ class _AvroDecoder:
         texts = (*registered.references, registered.text)
         named_types: dict[str, Any] = {}
         try:
-            parsed = [parse_schema(json.loads(text), named_types) for text in texts]
+            parsed = [parse_schema(json.loads(text, object_hook=read_nanoseconds), named_types) for text in texts]
         except Exception:  # fastavro has no error of its own for a damaged schema
             raise MalformedMessageError(f"the schema {schema_id} is not valid Avro") from None
         may_hold_bytes = any('"bytes"' in text or '"fixed"' in text for text in texts)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from contract_ops.common import sql
+from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, WIDE_NUMBER, replace_leaves
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
 
 # The fields of a `PostgresColumn` for each column, by its innermost type: through its domains, and into its array.
@@ -64,7 +65,7 @@ _JSON_TYPES = ("json", "jsonb")
 _TEXT_TYPES = ("text", "varchar", "bpchar", "name", "citext")
 _TYPES_EXACT_IN_JSON = ("bool", "int2", "int4", "int8", "float4", "float8")
 _MODIFIER_OFFSET = 4  # that PostgreSQL adds to a type's declared length
-_MAX_DECIMAL_DIGITS = 38  # that DuckDB can hold
+_MAX_ARROW_DECIMAL_DIGITS = 76
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class PostgresColumn:
         column = sql.identifier(self.name)
         if self.type_name in _JSON_TYPES or (self.is_array and self.type_name in _TYPES_EXACT_IN_JSON):
             return f"to_json({column})::text"
+        if self.type_name == "inet":  # its cast to text would add /32 to a plain address
+            return f"to_json({column})::text" if self.is_array else f"to_json({column}) #>> '{{}}'"
         if self.type_name == "money":
             column += "::numeric[]" if self.is_array else "::numeric"
         if self.is_array:
@@ -104,7 +107,7 @@ class PostgresColumn:
         dimensions = _array_dimensions(source, part, spooled_sql) if self.is_array else 0
         if dimensions is None or (self.is_array and self.type_name in _JSON_TYPES):
             value_sql = f"CAST({spooled_sql} AS JSON)"
-            stored_type = None
+            item_type = stored_type = None
         else:
             brackets = "[]" * dimensions
             value_sql = item_sql = spooled_sql
@@ -115,27 +118,41 @@ class PostgresColumn:
             value_sql = self._cast_sql(value_sql, item_type, dimensions)
             stored_type = self._stored_type(item_type) + brackets
         duckdb_type = source.connection.sql(f"SELECT {value_sql} FROM {part.relation}").types[0]
-        return SourceColumn(self.name, value_sql, ColumnForm.NATIVE, duckdb_type, stored_type)
+        if self.type_name in _DECIMAL_TYPES and item_type == "VARCHAR":
+            duckdb_type = replace_leaves(duckdb_type, [WIDE_NUMBER])
+        is_own_json = self.formatted_type in _JSON_TYPES and not self.is_array
+        json_stands_in = str(duckdb_type) == "JSON" and not is_own_json
+        return SourceColumn(
+            self.name, value_sql, ColumnForm.NATIVE, duckdb_type, stored_type, json_stands_in=json_stands_in
+        )
+
+    def find_wide_decimal_type(self, source: Source, part: SourcePart, text_sql: str) -> Any:
+        """Return an Arrow decimal that holds all of a `numeric` column's values, or None if there is none."""
+        size = self._decimal_size(
+            source, f"(SELECT {text_sql} AS item FROM {part.relation})", _MAX_ARROW_DECIMAL_DIGITS
+        )
+        return size and pa.decimal256(*size)
 
     def _duckdb_type(self, source: Source, items_sql: str) -> str:
         """Return the DuckDB type for one value or array item. `items_sql` selects all of them as `item`."""
         if self.type_name in _DECIMAL_TYPES:
-            return self._decimal_type(source, items_sql)
+            size = self._decimal_size(source, items_sql, MAX_DECIMAL_DIGITS)
+            return "DECIMAL({},{})".format(*size) if size else "VARCHAR"
         if self.type_name in _NATIVE_TYPES:
             return _NATIVE_TYPES[self.type_name].duckdb
         return _PARSED_TYPES.get(self.type_name, "VARCHAR")
 
-    def _decimal_type(self, source: Source, items_sql: str) -> str:
-        """Return the declared DECIMAL if DuckDB has it, else one that fits the values, else DOUBLE."""
+    def _decimal_size(self, source: Source, items_sql: str, max_digits: int) -> tuple[int, int] | None:
+        """Return the declared precision and scale if they fit `max_digits`, else those of the values, else None."""
         whole_digits, decimal_places, has_non_finite = source.connection.execute(
             f"""SELECT max(length(split_part(ltrim(item, '-'), '.', 1))), max(length(split_part(item, '.', 2))),
                 bool_or(item IN ('NaN', 'Infinity', '-Infinity')) FROM {items_sql}"""
         ).fetchall()[0]
         precision, scale = self._declared_precision_and_scale()
-        if not (precision and 0 <= scale <= precision <= _MAX_DECIMAL_DIGITS):
+        if not (precision and 0 <= scale <= precision <= max_digits):
             scale = decimal_places or 0
             precision = (whole_digits or 1) + scale
-        return "DOUBLE" if has_non_finite or precision > _MAX_DECIMAL_DIGITS else f"DECIMAL({precision},{scale})"
+        return None if has_non_finite or precision > max_digits else (precision, scale)
 
     def _declared_precision_and_scale(self) -> tuple[int, int]:
         """Return the two sizes of `numeric(p,s)`, or zeros if none are declared."""
@@ -149,7 +166,12 @@ class PostgresColumn:
             return f"list_transform({value_sql}, lambda {item}: {self._cast_sql(item, item_type, dimensions - 1)})"
         if self.type_name == "bytea" and self.is_array:
             return f"unhex({value_sql}[3:])"  # after the `\x`
-        if self.type_name in _TYPES_WITH_INFINITY and not self.is_array:
+        if self.type_name in _TYPES_WITH_INFINITY:
+            if self.is_array:  # its items are text, of which DuckDB reads neither BC nor the latest years
+                stand_in = (
+                    f"CASE WHEN {value_sql} LIKE '% BC' THEN '-infinity' WHEN {value_sql} <> '' THEN 'infinity' END"
+                )
+                value_sql = f"coalesce(try_cast({value_sql} AS {item_type}), CAST({stand_in} AS {item_type}))"
             too_late = f"WHEN {value_sql} >= {_PLUS_INFINITY_SQL} THEN 'infinity'"
             too_early = f"WHEN {value_sql} < {EARLIEST_TIME_SQL} THEN '-infinity'"
             return f"(CASE {too_late} {too_early} ELSE {value_sql} END)"

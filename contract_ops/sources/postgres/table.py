@@ -13,6 +13,7 @@ from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.model import Contract, Server, Table
+from contract_ops.sources.duckdb_types import WIDE_NUMBER
 from contract_ops.sources.locations import server_setting
 from contract_ops.sources.model import Source
 from contract_ops.sources.postgres.columns import DESCRIBE_COLUMNS_SQL, PostgresColumn
@@ -133,7 +134,15 @@ def _copy_table(source: Source, table: PostgresTable, name: str) -> None:
         column.to_source_column(source, part, spooled.sql)
         for column, spooled in zip(columns.values(), part.columns, strict=True)
     )
-    source.parts[-1] = replace(part, columns=typed_columns)
+
+    def read_arrow_types() -> dict[int, Any]:
+        return {
+            index: columns[column.name].find_wide_decimal_type(source, part, column.sql)
+            for index, column in enumerate(typed_columns)
+            if column.type == WIDE_NUMBER
+        }
+
+    source.parts[-1] = replace(part, columns=typed_columns, read_arrow_types=read_arrow_types)
 
 
 def _filter_sql(time_filter: TimeFilter | None) -> str:

@@ -102,6 +102,20 @@ def test_a_foreign_key_sees_parents_that_earlier_runs_read(broker):
     assert (failures(report), rows(report, "good")) == ({"id.foreignKey": 1}, 0)
 
 
+def test_avro_timestamps_in_nanoseconds_are_timestamps(broker, registry):
+    zoned, local = ({"type": "long", "logicalType": name} for name in ("timestamp-nanos", "local-timestamp-nanos"))
+    members = [{"name": "at", "type": ["null", zoned]}, {"name": "local", "type": local}]
+    registry.schemas[0].schema = {"type": "record", "name": "t", "fields": members}
+    broker.send("t", [b"\0\0\0\0\1\2" + zigzag * 2 for zigzag in (b"\1", b"\2", b"\4")])  # -1, 1 and 2
+    fields = [
+        field("at", "timestamp", unique=True, timezone=True, minimum="1970-01-01T00:00:00Z"),
+        field("local", "timestamp", unique=True, timezone=False),
+    ]
+    report = contract_ops.check(on_kafka(broker.address, fields, server={"format": "avro"}))
+    assert failures(report) == {"at.minimum": 1}
+    assert result(report, "minimum").samples[0].values == {"at": "1969-12-31T23:59:59.999999999Z"}
+
+
 def test_avro_is_not_passed_over_while_the_registry_is_down(broker, registry):
     monitor = contract_ops.Monitor(on_kafka(broker.address, server={"format": "avro"}), ":memory:")
     broker.send("t", [as_avro(1), as_avro(2, "10.01"), as_avro(3, schema=404)])

@@ -198,7 +198,7 @@ class PartCaster:
 
     def _cast_value(self, field: Field, raw: RawValue) -> str:
         """Return SQL for the typed value of any field but a date or time."""
-        if field.type in NUMERIC_TYPES:
+        if field.type in NUMERIC_TYPES or raw.kind == numbers.WIDE_NUMBER_KIND:
             return self._cast_number(field, raw)
         if field.type == "boolean":
             return parse_boolean(raw)
@@ -213,6 +213,8 @@ class PartCaster:
     def _cast_number(self, field: Field, raw: RawValue) -> str:
         """Return SQL for the value of an integer or number field."""
         is_integer = field.type == "integer"
+        if raw.kind == numbers.WIDE_NUMBER_KIND:
+            return numbers.cast_wide_number(raw, is_integer, self._detector.run_aggregates)
         if raw.form is ColumnForm.NATIVE:
             return numbers.cast_native_number(raw, is_integer)
 

@@ -24,8 +24,11 @@ from contract_ops.sources.model import ColumnForm
 
 NAIVE_KINDS = ("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns")
 _ZONED_TIMESTAMP_KINDS = ("timestamp with time zone", "timestamptz_ns")
+TIMESTAMP_KINDS = (*NAIVE_KINDS, *_ZONED_TIMESTAMP_KINDS)
 _ZONED_KINDS = (*_ZONED_TIMESTAMP_KINDS, "time with time zone")
-_TIME_OF_DAY_KINDS = ("time", "time_ns", "time with time zone")
+TIME_OF_DAY_KINDS = ("time", "time_ns", "time with time zone")
+# `epoch_us` takes none of these kinds, and DuckDB would itself cast them to nanoseconds, which end in the year 2262.
+_EPOCH_TYPES = {"timestamp_s": "TIMESTAMP", "timestamp_ms": "TIMESTAMP", "timestamptz_ns": "TIMESTAMP_NS"}
 _UTC_NAMES = ("UTC", "Etc/UTC", "GMT", "Etc/GMT")
 _MICROSECONDS_PER_DAY = 86_400_000_000
 _DEFAULT_YEAR = 1972  # for a format with no year; a leap year, so that 29 February is valid
@@ -85,19 +88,24 @@ def count_date_orders(raw: RawValue, run_aggregates: RunAggregates) -> DateOrder
 def is_native_time(raw: RawValue, field: Field) -> bool:
     """Return whether a column has a date or time type of its own that suits a field."""
     if field.type == "time":
-        return raw.kind in _TIME_OF_DAY_KINDS
+        return raw.kind in TIME_OF_DAY_KINDS
     if raw.kind == "date":
         return field.type == "date" or field.accepts_dates
-    return raw.kind in (*NAIVE_KINDS, *_ZONED_TIMESTAMP_KINDS)
+    return raw.kind in TIMESTAMP_KINDS
 
 
 def cast_native_time(raw: RawValue, field: Field) -> tuple[str, str]:
-    """Return SQL for the value of a date or time column, and for whether it states its zone."""
+    """Return SQL for the value of a date or time column, and for whether it states its zone.
+
+    Nanoseconds are cut off. A cast would round them, and could so move a row into the next day.
+    """
     is_zoned = raw.kind in _ZONED_KINDS
-    if field.type == "time":
+    if raw.kind == "time_ns":
+        value = f"CAST(make_timestamp(epoch_ns({raw.sql}) // 1000) AS TIME)"
+    elif field.type == "time":
         value = f"CAST(timezone('UTC', {raw.sql}) AS TIME)" if is_zoned else f"CAST({raw.sql} AS TIME)"
     else:
-        instant = f"CAST({raw.sql} AS TIMESTAMPTZ)" if is_zoned else raw.sql
+        instant = f"CAST({raw.sql} AS {_EPOCH_TYPES[raw.kind]})" if raw.kind in _EPOCH_TYPES else raw.sql
         value = f"make_timestamp(epoch_us({instant}))"  # null for `infinity`
         if not (is_zoned and field.type == "timestamp"):
             value = _from_local_time(value, field)

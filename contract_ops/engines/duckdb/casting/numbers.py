@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from contract_ops.common import sql
 from contract_ops.engines.duckdb.casting.expressions import AmbiguousValueError, RawValue, RunAggregates, trim_spaces
+from contract_ops.sources.duckdb_types import WIDE_NUMBER
 from contract_ops.sources.model import ColumnForm
 
 _INTEGER_KINDS = ("tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger")
 _WIDE_INTEGER_KINDS = ("ubigint", "hugeint", "uhugeint")
-NUMBER_KINDS = (*_INTEGER_KINDS, *_WIDE_INTEGER_KINDS, "float", "double", "decimal")
+WIDE_NUMBER_KIND = WIDE_NUMBER.id
+NUMBER_KINDS = (*_INTEGER_KINDS, *_WIDE_INTEGER_KINDS, "float", "double", "decimal", WIDE_NUMBER_KIND)
 
 _NEUTRAL_SEPARATORS = " '\u2019\u00a0\u202f"  # spaces and apostrophes, which group thousands beside either mark
 _LAKH_GROUPS = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 12,34,567, as in India
@@ -85,6 +87,26 @@ def cast_native_number(raw: RawValue, is_integer: bool) -> str:
         return f"CASE WHEN {raw.sql} = trunc({raw.sql}) THEN try_cast({raw.sql} AS {target}) END"
     # Through text, so that a 32-bit 0.1 is 0.1.
     return f"CAST(CAST({raw.sql} AS VARCHAR) AS DOUBLE)" if raw.kind == "float" else raw.sql
+
+
+def cast_wide_number(raw: RawValue, is_integer: bool, run_aggregates: RunAggregates) -> str:
+    """Return SQL for a number whose own type DuckDB lacks, in a type that holds the column's values if there is one."""
+    digits = rf"regexp_replace({_without_exponent(raw.text)}, '\.0*$|(\.[0-9]*[1-9])0+$', '\1')"
+    if is_integer:
+        return f"CASE WHEN {sql.full_match(digits, _WHOLE_NUMBER)} THEN try_cast({digits} AS HUGEINT) END"
+    (all_finite,) = run_aggregates(raw, [f"bool_and(isfinite(CAST({raw.text} AS DOUBLE)))"])
+    target = "DOUBLE" if all_finite is False else _narrowest_exact_type(raw, digits, run_aggregates)
+    return f"CAST({digits} AS {target})"
+
+
+def _without_exponent(text: str) -> str:
+    """Return SQL that writes out a decimal such as -1.5E-7, as Arrow and Python print small and round ones."""
+    sign = f"regexp_extract({text}, '^-')"
+    digits = f"regexp_replace({text}, 'E.*|[^0-9]', '', 'g')"
+    exponent = f"CAST(split_part({text}, 'E', 2) AS INTEGER)"
+    return f"""CASE WHEN NOT contains({text}, 'E') THEN {text}
+        WHEN contains({text}, 'E-') THEN {sign} || '0.' || repeat('0', -{exponent} - 1) || {digits}
+        ELSE {sign} || rpad({digits}, {exponent} + 1, '0') END"""
 
 
 def parse_number(
