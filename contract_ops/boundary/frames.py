@@ -28,24 +28,34 @@ def divide_pandas(frame: Any, accepted: Any, letters: Any, kept: KeptColumns) ->
 def divide_arrow(table: Any, accepted: Any, letters: Any, kept: KeptColumns) -> tuple[Any, Any]:
     """Return the accepted and the rejected rows of an Arrow table. The `kept` columns are taken from the table."""
     is_rejected = _rejected_mask(len(table), letters)
-    columns = table.columns
-    good = {
-        name: _filter(columns[kept[name]], ~is_rejected) if name in kept else accepted[name]
-        for name in accepted.column_names
-    }
-    bad = [*(_filter(column, is_rejected) for column in columns), *letters.columns]
-    return pa.table(good), pa.table(bad, [*table.column_names, *_RETURNED_METADATA_COLUMNS])
+    good = accepted
+    for name, index in kept.items():  # a field's metadata may be part of its type, as for a Polars enum
+        position = accepted.column_names.index(name)
+        good = good.set_column(position, table.field(index).with_name(name), _filter(table[index], ~is_rejected))
+    bad = pa.table([_filter(column, is_rejected) for column in table.columns], schema=table.schema.remove_metadata())
+    for name in _RETURNED_METADATA_COLUMNS:
+        bad = bad.append_column(name, letters[name])
+    return good, bad
 
 
 def to_pandas(table: Any) -> Any:
-    """Convert an Arrow table to a pandas frame, in which integer columns with nulls do not become floats."""
+    """Convert an Arrow table to a pandas frame without changing a value."""
     import pandas as pd
 
-    frame = table.to_pandas()
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if column.null_count and pa.types.is_integer(column.type):
-            frame[name] = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
-    return frame
+    series = {name: _to_series(column) for name, column in zip(table.column_names, table.columns, strict=True)}
+    return pd.DataFrame(series, index=pd.RangeIndex(len(table)), copy=False)
+
+
+def _to_series(column: Any) -> Any:
+    """Convert an Arrow column to pandas' usual type for it, or leave it in Arrow if that type cannot hold it."""
+    import pandas as pd
+
+    if column.null_count and pa.types.is_integer(column.type):  # which would become floats
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    try:
+        return column.to_pandas()
+    except (pa.ArrowException, ValueError, OverflowError):  # as for a time of day in nanoseconds
+        return pd.arrays.ArrowExtensionArray(column)
 
 
 def _rejected_mask(row_count: int, letters: Any) -> Any:
@@ -57,6 +67,8 @@ def _rejected_mask(row_count: int, letters: Any) -> Any:
 
 def _filter(column: Any, mask: Any) -> Any:
     """Return the values of an Arrow column where the mask is true."""
+    if not mask.any():  # Arrow's filter crashes on an empty run-end encoding
+        return column[:0]
     try:
         return column.filter(mask)
     except pa.ArrowNotImplementedError:  # as for a string view, which Arrow can only slice

@@ -8,9 +8,11 @@ from pathlib import Path
 import duckdb
 import fastavro
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from polars.testing import assert_frame_equal
 
 import contract_ops
 from contract_ops_tests.building import (
@@ -122,6 +124,28 @@ def test_split_keeps_every_type_and_value(declared, in_parquet, cli):
     assert changed_columns(rejected.select(accepted.column_names), table_of(COLUMNS).slice(2, 1)) == {}
     cli("split", terms(PARQUET_COLUMNS).path, "--accepted", "good.parquet", "--rejected", "bad.csv")
     assert changed_columns(pq.read_table("good.parquet"), without_the_repeat(in_parquet)) == {}
+
+
+def test_split_takes_every_type_with_no_rows():
+    empty = table_of(COLUMNS).slice(0, 0)
+    accepted, rejected = contract_ops.split(contract(REJECTS_THE_REPEAT, AT), empty)
+    assert (accepted.schema, len(accepted), len(rejected)) == (empty.schema, 0, 0)
+
+
+def test_split_returns_every_type_of_a_file_in_pandas(in_parquet):
+    accepted, _ = contract_ops.split(contract(REJECTS_THE_REPEAT, AT), "t.parquet")
+    assert list(accepted.columns) == in_parquet.column_names
+    exact = ["uint64", "wide", "time_ns", "local_ns", "zoned_ns", "duration_ns", "date32"]
+    found = pa.Table.from_pandas(accepted[exact], in_parquet.select(exact).schema)
+    assert changed_columns(found, without_the_repeat(in_parquet).select(exact)) == {}
+
+
+def test_split_keeps_the_types_of_a_polars_frame():
+    kinds = {"row": pl.UInt8, "at": pl.Datetime("ns", "Asia/Tokyo"), "size": pl.Enum(["s", "m", "l"])}
+    frame = pl.DataFrame({"row": [1, 3, 2], "at": [1, 2, 3], "size": ["m", "s", "l"]}, kinds)
+    accepted, rejected = contract_ops.split(contract(REJECTS_THE_REPEAT, AT, field("size")), frame)
+    assert_frame_equal(accepted, frame[[0, 2]])
+    assert_frame_equal(rejected.select(frame.columns), frame[[1]])
 
 
 def test_split_keeps_the_types_of_a_pandas_frame():
