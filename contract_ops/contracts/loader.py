@@ -136,10 +136,10 @@ def find_contract_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     With no paths, search the default folder. Raise ContractOpsError if there is none, or a folder holds no contract.
     """
     roots = [Path(path) for path in paths] or [_find_default_folder()]
-    by_real_path: dict[Path, Path] = {}
+    by_real_path: dict[str, Path] = {}
     for root in roots:
         files = _list_folder(root) if root.is_dir() else [root]
-        by_real_path |= {file.resolve(): file for file in files}
+        by_real_path |= {os.path.realpath(file): file for file in files}  # `resolve` raises for a loop of links
     return list(by_real_path.values())
 
 

@@ -6,6 +6,7 @@ a contract's run loads only that contract and those that it refers to.
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,7 +73,7 @@ def _files_needed_by(job_name: str, files: Sequence[Path]) -> list[Path]:
     """
     if not job_name.startswith(f"{CHECK_JOB_ROLE}_"):
         return []
-    file_by_absolute_path = {file.resolve(): file for file in files}
+    file_by_absolute_path = {Path(os.path.realpath(file)): file for file in files}
     needed: set[Path] = set()
     to_load = {path for path in file_by_absolute_path if _may_define_job(path, job_name)}
     while to_load:

@@ -40,6 +40,16 @@ def test_ids_that_the_monitor_uses_itself_and_odd_references_load():
     assert (len(found), broken) == (len(ids), [])
 
 
+def test_a_file_that_cannot_be_opened_costs_only_itself(cli):
+    write_contract(id="good", file="all/good.yaml")
+    Path("all/loop.yaml").symlink_to("loop.yaml")
+    Path("all/dangling.yaml").symlink_to("nowhere")
+    Path("all/folder.yaml").mkdir()
+    found, broken = load()
+    assert (list(found), ["cannot be read" in description for description in broken]) == (["good"], [True] * 3)
+    assert "4 contracts: 3 errors" in cli("lint", "all").err
+
+
 def test_of_two_contracts_that_need_one_name_the_later_is_an_error():
     write_contract(*referring_to("c.yaml"), id="orders", file="all/a.yaml", ours={"deadLetter": {"retention": "P1D"}})
     write_contract(field("k0"), id="orders_accepted", file="all/b.yaml")

@@ -20,6 +20,7 @@ def test_a_run_gets_the_same_job_from_only_the_contracts_that_it_needs(monkeypat
         write_contract(X, id=name, file=f"contracts/{number}.yaml", version=f"{1 + number % 2}.0.0")
     text("contracts/5.yaml", Path("contracts/5.yaml").read_text().replace("escaped", "\\u0065scaped"))
     write_contract(field("other"), id="alone", file="contracts/repeated.yaml")
+    Path("contracts/loop.yaml").symlink_to("loop.yaml")
     whole = build_definitions().get_repository_def()
     monkeypatch.setattr(DefinitionsLoadContext, "_instance", DefinitionsLoadContext(DefinitionsLoadType.RECONSTRUCTION))
     in_a_run, loaded = code_location([]), []

@@ -98,7 +98,7 @@ def _encode_record_without_bytes(record: Any) -> str:
 def _split_frame(message: Any) -> tuple[int | UUID, bytes]:
     """Return a message's schema id, from its header or else from the start of its value, and its record's bytes."""
     payload = message.value()
-    header = dict(read_headers(message) or ()).get(_SCHEMA_ID_HEADER)  # the last one counts, as in Confluent's client
+    header = dict(read_headers(message) or ()).get(_SCHEMA_ID_HEADER)  # the last, as in Confluent's Java client
     frame, record = (payload[:_ID_FRAME_BYTES], payload[_ID_FRAME_BYTES:]) if header is None else (header, payload)
     if len(frame) == _ID_FRAME_BYTES and frame[0] == 0 and (schema_id := int.from_bytes(frame)) <= _MAX_SCHEMA_ID:
         return schema_id, record
