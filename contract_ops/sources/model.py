@@ -139,6 +139,11 @@ class SourcePart:
     # Gives by index the Arrow types of the columns whose own types DuckDB may lack. Only `split` needs to call it.
     read_arrow_types: Callable[[], dict[int, Any]] = dict
 
+    @property
+    def is_staged_text(self) -> bool:
+        """Whether the rows are text, JSON or a sheet's cells in a temporary table."""
+        return self.should_materialize and all(column.form is not ColumnForm.NATIVE for column in self.columns)
+
 
 class MalformedRecord(NamedTuple):
     """A record that could not be read as a row, with where it is and why."""

@@ -82,7 +82,7 @@ def shown_key_paths(rule: Rule, targets: Sequence[FieldPath] = ()) -> list[str]:
 
 def select_keys(relation: Relation, key_paths: Sequence[FieldPath], rows: str | None = None) -> KeyRows:
     """Build a subquery with one row for each value of a key, from a whole relation or from the subquery `rows`."""
-    locations = [relation.locate(field_path) for field_path in key_paths]
+    locations = [relation.locate_whole(field_path) for field_path in key_paths]
     rows = rows or relation.sql
     cells = [location.cell for location in locations]
     in_array = locations[0].cell_list is not None

@@ -8,18 +8,20 @@ rules can be counted by window and samples can say where they are. Rules reach a
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
 
 from contract_ops.common import sql
 from contract_ops.contracts.model import Field, FieldPath, Table, iter_field_paths
-from contract_ops.engines.duckdb.casting.columns import PartCaster, element_fields
+from contract_ops.engines.duckdb import nested_values
+from contract_ops.engines.duckdb.casting.columns import PartCaster
 from contract_ops.engines.duckdb.casting.datetimes import TIMESTAMP_KINDS
 from contract_ops.engines.duckdb.casting.expressions import Cell, RawValue
 from contract_ops.engines.duckdb.casting.numbers import WIDE_NUMBER_KIND, lossless_union_types
 from contract_ops.engines.duckdb.ranges import in_ranges_sql, outside_ranges_sql, step_function_sql
+from contract_ops.engines.duckdb.staging import stage_columns
 from contract_ops.engines.duckdb.stored_columns import find_stored_columns
 from contract_ops.engines.pushdown import time_zone_margin
 from contract_ops.engines.time_buckets import EARLIEST_TIME, LATEST_TIME
@@ -84,8 +86,10 @@ class Relation:
         self.stored_columns = find_stored_columns(source, table) if with_undeclared else {}
         self.well_typed_fields = set(table.fields)  # those that no part can hold a value of the wrong type for
         self._positions = {field: position for position, field in enumerate(table.fields)}
+        self.separate_columns = nested_values.choose_separate_columns(source, table)
 
-        casters = [PartCaster(source, index, self.schema) for index in range(len(source.parts))]
+        is_separate = bool(self.separate_columns)
+        casters = [PartCaster(source, index, self.schema, is_separate) for index in range(len(source.parts))]
         columns_by_part = [self._cast_part(caster, with_undeclared) for caster in casters]
         self.time_column = _find_native_time_column(table, casters, source.selection.time_column)
         selects = []
@@ -133,7 +137,11 @@ class Relation:
         return f"({_STORED_TIME} IS NULL OR {outside_ranges_sql(_STORED_TIME, [surely_dated])} OR ({in_windows}))"
 
     def locate(self, field_path: FieldPath) -> FieldLocation:
-        """Return the SQL that reaches a field, at any depth."""
+        """Return the SQL that reaches a field, at any depth. To compare nested values, use `locate_whole`."""
+        if column := self.separate_columns.get(field_path[-1]):
+            if levels := nested_values.count_lists_above(field_path):
+                return FieldLocation(Cell.from_struct("item"), nested_values.flatten_lists(column, levels))
+            return FieldLocation(Cell.from_struct(column))
         position = self._positions[field_path[0]]
         cell = Cell.from_members(lambda member: _cell_column(position, member))
         cell_list = None
@@ -147,13 +155,30 @@ class Relation:
             cell = Cell.from_struct("item")
         return FieldLocation(cell, cell_list)
 
+    def locate_whole(self, field_path: FieldPath) -> FieldLocation:
+        """Return the SQL that reaches a field, with a value that has all the members that the field declares."""
+        field = field_path[-1]
+        location = self.locate(field_path)
+        if not (self.separate_columns and field.members):
+            return location
+        cell, cell_list, inside = location.cell, None, self.separate_columns
+        if levels := nested_values.count_lists_above(field_path):
+            fields = [field, *nested_values.fields_inside(field)]
+            lists = {member: nested_values.flatten_lists(inside[member], levels) for member in fields}
+            cell_list, inside = nested_values.zip_lists(lists, "item")
+            cell = Cell.from_struct(inside[field])
+        return FieldLocation(replace(cell, value=nested_values.assemble_value(field, cell, inside)), cell_list)
+
     def type_of(self, cell: Cell) -> str:
         """Return the DuckDB type of a column's values, or an empty string for a nested field."""
         return self._column_types.get(cell.value, "")
 
     def named_columns(self) -> dict[str, str]:
         """Return the columns as a contract's own SQL sees them: typed, under their declared and physical names."""
-        columns = {field.name: _unwrap_cells(field, self.locate((field,)).cell, 0) for field in self.table.fields}
+        columns = {
+            field.name: nested_values.assemble_value(field, self.locate((field,)).cell, self.separate_columns)
+            for field in self.table.fields
+        }
         physical_names = [(field.column, columns[field.name]) for field in self.table.fields]
         declared_names = set(map(normalize_name, columns))
         for name, expression in [*physical_names, *self.undeclared_columns.items()]:
@@ -189,6 +214,7 @@ class Relation:
             if not caster.is_always_well_typed(field, cell):
                 self.well_typed_fields.discard(field)
             columns |= {_cell_column(position, member): expression for member, expression in cell.members().items()}
+        columns |= {column: caster.separate_cells[field] for field, column in self.separate_columns.items()}
         if with_undeclared:
             for name, raw in caster.undeclared_columns.items():
                 alias = self.undeclared_columns.setdefault(name, f'"#extra{len(self.undeclared_columns)}"')
@@ -207,7 +233,7 @@ class Relation:
             expression for expression in columns.values() if expression not in _CONSTANT_EXPRESSIONS
         )
         aliases = {expression: f"k{index}" for index, expression in enumerate(varying)}
-        stored = self.source.stage(_select({alias: expression for expression, alias in aliases.items()}, part.relation))
+        stored = stage_columns(self.source, part, [f"{expression} AS {alias}" for expression, alias in aliases.items()])
         return _select({name: aliases.get(expression, expression) for name, expression in columns.items()}, stored)
 
     def _union(self, selects: list[str]) -> str:
@@ -275,28 +301,3 @@ def _holds_only_valid_times(kind: str | None, field: Field) -> bool:
     if kind == "date":
         return field.type == "date" or field.accepts_dates
     return field.type == "timestamp" and kind in TIMESTAMP_KINDS
-
-
-def _unwrap_cells(field: Field, cell: Cell, depth: int) -> str:
-    """Return SQL for a field's value as an ordinary struct, list, map or scalar, with no cells inside it.
-
-    `depth` counts the enclosing lists, to keep their lambda variables apart.
-    """
-    if field.type == "object":
-        members = {
-            member.name: _unwrap_cells(member, Cell.from_struct(f"{cell.value}['m{index}']"), depth)
-            for index, member in enumerate(field.members)
-        }
-        return f"CASE WHEN {cell.value} IS NOT NULL THEN {sql.struct(members) if members else cell.raw} END"
-    if field.type not in ("array", "vector", "map"):
-        return cell.value
-    item = f"u{depth}"
-    elements = [
-        _unwrap_cells(element, Cell.from_struct(f"{item}['m{index}']"), depth + 1)
-        for index, element in enumerate(element_fields(field))
-    ]
-    if field.type != "map":
-        return f"list_transform({cell.value}, lambda {item}: {elements[0]})"
-    entries_with_key = f"list_filter({cell.value}, lambda {item}: {elements[0]} IS NOT NULL)"
-    entry = sql.struct({"key": elements[0], "value": elements[1]})
-    return f"map_from_entries(list_transform({entries_with_key}, lambda {item}: {entry}))"

@@ -30,6 +30,7 @@ FIRST_OF_ROW = '"#first"'  # a column of the subquery that `count_violations` ta
 _MIN_ROWS_TO_SPLIT = 200_000  # from here, a pass for each column is quicker than one pass for all
 _MIN_ROWS_PER_FILE_TO_SPLIT = 20_000  # as every pass opens all the table's files
 _MAX_PASSES = 32  # as each takes longer to plan the wider the table is
+_MAX_RULES_PER_PASS = 150  # as DuckDB sets aside memory for each, however few the rows
 
 _RowsByScope = dict[int, Sequence[Any]]  # a query's aggregates, by scope index
 _WrapRows = Callable[[str], str]  # adds columns to a subquery
@@ -170,7 +171,9 @@ class Scanner:
             groups = list(by_column.values())
             passes = min(len(groups), _MAX_PASSES) if self._is_worth_splitting(groups[0][0].rule) else 1
             for first in range(passes):
-                yield rows, [aggregate for group in groups[first::passes] for aggregate in group]
+                shared = [aggregate for group in groups[first::passes] for aggregate in group]
+                for start in range(0, len(shared), _MAX_RULES_PER_PASS):
+                    yield rows, shared[start : start + _MAX_RULES_PER_PASS]
 
     def _is_worth_splitting(self, rule: Rule) -> bool:
         """Return whether a rule looks at so many rows that a pass for each column is quicker than one for all."""

@@ -3,6 +3,7 @@ import json
 import fastavro
 import pytest
 
+from contract_ops.engines.duckdb import nested_values, scan, staging
 from contract_ops_tests.building import check, failures, field, own, parquet, query, result, text, write_contract
 
 ITEM = field(
@@ -42,6 +43,15 @@ BROKEN = {
     "grid[].uniqueItems": 1,
     "grid[][].maximum": 1,
 }
+
+
+@pytest.fixture(autouse=True, params=["in structs", "in separate columns"])
+def layout(request, monkeypatch):
+    """Run each test also as a table with hundreds of nested fields is checked."""
+    if request.param == "in separate columns":
+        monkeypatch.setattr(nested_values, "MAX_FIELDS_IN_STRUCTS", 0)
+        monkeypatch.setattr(staging, "_MAX_STEP_CHARACTERS", 2000)
+        monkeypatch.setattr(scan, "_MAX_RULES_PER_PASS", 7)
 
 
 def as_avro():
@@ -159,3 +169,16 @@ def test_a_foreign_key_to_another_contract():
 def test_an_object_with_a_repeated_key_is_no_object():
     declared = field("o", "object", properties=[field("n", "integer", minimum=0)])
     assert failures(check(declared, data=text("t.jsonl", '{"o": {"n": 1, "n": -1}}'))) == {"o.type": 1}
+
+
+def test_nested_values_are_compared_whole():
+    point = [field("x", "integer"), field("tags", "array", items=field(None))]
+    first, second = {"x": 1, "tags": ["a"]}, {"x": 1, "tags": ["b"]}
+    rows = [{"o": first, "list": [first, second]}, {"o": second, "list": None}, {"o": first, "list": [second]}]
+    report = check(
+        field("o", "object", properties=point, unique=True),
+        field("list", "array", items=field(None, "object", properties=point, unique=True)),
+        quality=[query("SELECT count(*) FROM t WHERE list[2].tags = ['b'] OR list IS NULL")],
+        data=text("t.json", json.dumps(rows)),
+    )
+    assert failures(report) == {"o.unique": 1, "list[].unique": 1, "sql": 2}

@@ -1,7 +1,8 @@
 """Cast one part's columns to their declared types, at every depth, and note how the part differs from the contract.
 
 An object becomes a struct of its members' cells, named `m0`, `m1` and so on. An array or a vector becomes a list of
-structs with each item's cell in `m0`, and a map the same with the key in `m0` and the value in `m1`.
+structs with each item's cell in `m0`, and a map the same with the key in `m0` and the value in `m1`. With `separate`,
+an object's members are left out of its struct, and each nested field's cell is given on its own: see `nested_values`.
 """
 
 from __future__ import annotations
@@ -49,13 +50,16 @@ def element_fields(field: Field) -> tuple[Field, ...]:
 class PartCaster:
     """Builds the typed cells of one part of a source, and records what it finds there in the table's schema."""
 
-    def __init__(self, source: Source, index: int, schema: ObservedSchema) -> None:
+    def __init__(self, source: Source, index: int, schema: ObservedSchema, separate: bool = False) -> None:
         self.source = source
         self.index = index
         self.schema = schema
         self.part: SourcePart = source.parts[index]
         self.columns: dict[Field, RawValue] = {}  # this and the next are set by `cast_fields`
         self.undeclared_columns: dict[str, RawValue] = {}
+        self.separate_cells: dict[Field, str] = {}  # of the nested fields, if `separate` is set
+        self._separate = separate
+        self._enclosing: list[tuple[str, str]] = []  # the SQL before and after a member's cell, for each level above it
         self._detector = FormatDetector(source, self.part)
         self._stored_types = {column.sql: column.stored_type for column in self.part.columns}
         self._original_json: dict[str, str] = {}  # the SQL of JSON values before their nulls were normalized
@@ -242,10 +246,30 @@ class PartCaster:
         is_struct = raw.kind == "struct"
         values, is_object, keys = _read_struct(raw) if is_struct else self._read_json_object(field, raw)
         matched, _ = self._match(field.members, values, field, sparse=not is_struct)
-        cells = {
-            f"m{index}": self._cast(member, matched[member]).to_struct() for index, member in enumerate(field.members)
-        }
+        cells = {}
+        for index, member in enumerate(field.members):
+            if self._separate:
+                self._cast_separate_member(member, matched[member], is_object, raw.depth)
+            else:
+                cells[f"m{index}"] = self._cast(member, matched[member]).to_struct()
         return f"CASE WHEN {is_object} THEN {sql.struct({'keys': keys, **cells})} END"
+
+    def _cast_separate_member(self, member: Field, raw: RawValue, is_object: str, depth: int) -> None:
+        """Cast an object's member on its own. A lambda names its value, so that the levels above are parsed once."""
+        variable = f"e{depth}"
+        scope = raw.scope and f"(SELECT {raw.sql} AS {variable} FROM {raw.scope})"
+        before = f"CASE WHEN {is_object} THEN list_transform([{raw.sql}], lambda {variable}: "
+        self._cast_inside(member, replace(raw, sql=variable, scope=scope, depth=depth + 1), before, ")[1] END")
+
+    def _cast_inside(self, member: Field, raw: RawValue, before: str, after: str) -> str:
+        """Return a member's cell as a struct, and record it inside the SQL of all levels above if it is separate."""
+        self._enclosing.append((before, after))
+        struct = self._cast(member, raw).to_struct()
+        if self._separate:
+            openings, closings = zip(*self._enclosing, strict=True)
+            self.separate_cells[member] = "".join([*openings, struct, *reversed(closings)])
+        self._enclosing.pop()
+        return struct
 
     def _read_json_object(self, field: Field, raw: RawValue) -> tuple[_NamedValues, str, str]:
         """Return a JSON object's members, SQL for whether it is valid, and SQL for its keys that are not null."""
@@ -274,10 +298,11 @@ class PartCaster:
         """Return SQL for an array, vector or map, as a list with a struct of cells for each item or entry."""
         variable = f"e{raw.depth}"
         items, elements = _read_collection(field, raw, variable)
+        before = f"list_transform({items}, lambda {variable}: "
         cells = {}
         for index, (member, element) in enumerate(zip(element_fields(field), elements, strict=True)):
-            cells[f"m{index}"] = self._cast(member, self._normalize(member, element)).to_struct()
-        typed = f"list_transform({items}, lambda {variable}: {sql.struct(cells)})"
+            cells[f"m{index}"] = self._cast_inside(member, self._normalize(member, element), before, ")")
+        typed = f"{before}{sql.struct(cells)})"
         if field.type == "vector":  # one component that is no number makes the whole vector the wrong type
             return f"CASE WHEN len(list_filter({typed}, lambda c: c['m0']['value'] IS NULL)) = 0 THEN {typed} END"
         return typed

@@ -146,6 +146,8 @@ class Profiler:
         for field in self._relation.table.fields:
             cell = self._relation.locate((field,)).cell
             hashed += [f"CAST({cell.value} AS DOUBLE)" if field.type == "number" else cell.value, cell.null]
+            if separate_columns := self._relation.separate_columns:  # then the value lacks its members
+                hashed += [separate_columns[member] for member in field.members]
         return f"hash(hash({', '.join(hashed) or '0'}))"
 
     def accumulate(self, count_duplicates: bool = True) -> Iterator[tuple[WindowKey, WindowAccumulator]]:
