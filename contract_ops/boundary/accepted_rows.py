@@ -73,7 +73,8 @@ def _empty_batch(rows: Any) -> Any:
     """Return an Arrow batch with a DuckDB relation's columns, and no rows."""
     import pyarrow as pa
 
-    return pa.RecordBatch.from_pylist([], rows.limit(0).to_arrow_table().schema)
+    no_rows = rows.limit(0).to_arrow_table().rename_columns(rows.columns)  # `limit` renames the second of `x` and `X`
+    return pa.RecordBatch.from_pylist([], no_rows.schema)
 
 
 def _select_accepted_rows(batch: Batch, wide_as_text: Collection[str] = (), delimited: bool = False) -> str:

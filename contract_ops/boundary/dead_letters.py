@@ -24,6 +24,7 @@ from contract_ops.model.results import format_iso
 from contract_ops.rules.row_level import Violation
 from contract_ops.sources.arrow_batches import stage_rows
 from contract_ops.sources.context import SourceContext
+from contract_ops.sources.duckdb_types import WIDE_NUMBER
 from contract_ops.sources.model import ColumnForm, SourceColumn, SourcePart, unique_sql_name
 from contract_ops.sources.registry import open_table, unreadable_source_error
 
@@ -247,8 +248,18 @@ def _raw_record_sql(part: SourcePart, columns: dict[str, SourceColumn]) -> str:
         return part.record_sql
     if not any(column.form in (ColumnForm.NATIVE, ColumnForm.JSON) for column in part.columns):
         return "CAST(NULL AS VARCHAR)"
-    record = sql.struct({original_column_name(name): column.sql for name, column in columns.items()})
-    return f"CAST(to_json({record}) AS VARCHAR)"
+    keys = [json.dumps(original_column_name(name), ensure_ascii=False) for name in columns]
+    members = [
+        f"{sql.literal(f'{key}:')} || coalesce({_json_sql(column)}, 'null')"
+        for key, column in zip(keys, columns.values(), strict=True)
+    ]
+    return f"'{{' || concat_ws(',', {', '.join(members)}) || '}}'"
+
+
+def _json_sql(column: SourceColumn) -> str:
+    """Return SQL for a column's value as JSON. A wide number is written as its text, since `to_json` would quote it."""
+    is_wide = column.form is ColumnForm.NATIVE and column.type == WIDE_NUMBER
+    return column.sql if is_wide else f"CAST(to_json({column.sql}) AS VARCHAR)"
 
 
 def _text_sql(column: SourceColumn) -> str:

@@ -20,7 +20,7 @@ from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import TEMPORAL_TYPES, Table
 from contract_ops.sources.model import normalize_name
 
-_DECIMAL_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
+_READ_AS_FLOAT = re.compile(r"-?[0-9]+\.[0-9]+(?:[eE][+-]?[0-9]{1,4})?|-?[0-9]{39,}")
 # Stands in for a record that is no JSON object. It stays malformed, and cannot make the file look like one document.
 _MALFORMED_LINE = "?"
 
@@ -108,8 +108,8 @@ def _check_no_rounding(letters: Sequence[_Letter], names: Sequence[str], table: 
 
 
 def _is_rounded_by_float(text: str) -> bool:
-    """Return whether the text is a decimal fraction with more digits than a float keeps."""
-    return bool(_DECIMAL_FRACTION.fullmatch(text)) and Decimal(str(float(text))) != Decimal(text)
+    """Return whether the text is a fraction or a very long integer, with more digits than a float keeps."""
+    return bool(_READ_AS_FLOAT.fullmatch(text)) and Decimal(str(float(text))) != Decimal(text)
 
 
 def _json_from_raw(raw: str | None) -> str:

@@ -126,6 +126,30 @@ def test_split_keeps_every_type_and_value(declared, in_parquet, cli):
     assert changed_columns(pq.read_table("good.parquet"), without_the_repeat(in_parquet)) == {}
 
 
+def test_split_keeps_columns_whose_names_differ_only_in_case(cli):
+    rows = pa.table({"row": [1, 3], "x": pa.array([1, 2], pa.duration("s")), "X": pa.array([3, 4], pa.float16())})
+    pq.write_table(rows, "t.parquet")
+    assert contract_ops.split(contract(REJECTS_THE_REPEAT), rows)[0] == rows[:1]
+    cli("split", "c.yaml", "--accepted", "good.parquet", "--rejected", "bad.csv")
+    assert pq.read_table("good.parquet") == rows[:1]
+
+
+@pytest.mark.parametrize(
+    ("number", "scale", "is_released"),
+    [("12.5", 38, True), (10**30 + 1, 0, True), ("1.2345678901234567890123E-7", 38, False), (10**40 + 1, 0, False)],
+)
+def test_a_replay_releases_a_wide_decimal_exactly_or_not_at_all(number, scale, is_released, cli):
+    parquet(row=[3], n=pa.array([Decimal(number)], pa.decimal256(76, scale)))
+    contract(REJECTS_THE_REPEAT, field("n", "number"))
+    cli("split", "c.yaml", "--accepted", "good.parquet", "--rejected", "bad.csv")
+    contract(field("row", "integer"), field("n", "number"))
+    finished = cli("replay", "c.yaml", "--rejected", "bad.csv", "--accepted", "later.parquet")
+    if is_released:
+        assert pq.read_table("later.parquet")["n"].to_pylist() == [Decimal(number)]
+    else:
+        assert (finished.code, "would round a value of 'n'" in finished.err) == (2, True)
+
+
 def test_split_takes_every_type_with_no_rows():
     empty = table_of(COLUMNS).slice(0, 0)
     accepted, rejected = contract_ops.split(contract(REJECTS_THE_REPEAT, AT), empty)

@@ -1,6 +1,7 @@
 """On a real cluster of two executors, every result equals the single machine's."""
 
 import json
+import math
 import random
 from decimal import Decimal
 from pathlib import Path
@@ -27,6 +28,7 @@ from contract_ops_tests.building import (
     text,
     write_contract,
 )
+from contract_ops_tests.conformance.arrow_columns import NANOS, WIDE, WIDE_PAIR
 from contract_ops_tests.engines.measuring import comparable, measure, untidy_table
 
 pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.usefixtures("spark")]
@@ -96,6 +98,16 @@ def test_keys_are_compared_by_value_whichever_type_holds_them(cli):
     write_contract(field("x", "number", unique=True), field("a"), field("b"), quality=[pairs], path="t/*.parquet")
     results = check_on_both_engines(cli)
     assert (results["x.unique"]["value"], results["duplicateValues"]["value"]) == (4, 1)
+
+
+def test_keys_differ_by_their_last_digit_and_nan_meets_no_condition(cli):
+    for number, last in enumerate([0, 1, 0]):
+        at, n = pa.array([last], NANOS), pa.array([WIDE_PAIR[last]], WIDE)
+        parquet(f"t/{number}.parquet", at=at, n=n, f=[math.nan if last else 1.0])
+    fields = field("at", "timestamp", unique=True), field("n", "number", unique=True), field("f", "number")
+    write_contract(*fields, quality=[own("condition", expression="f > 0")], path="t/*.parquet")
+    results = check_on_both_engines(cli)
+    assert [results[name]["value"] for name in ("at.unique", "n.unique", "condition")] == [1, 1, 1]
 
 
 def test_one_file_settles_how_another_writes_dates_and_bad_lines_are_counted(cli):
