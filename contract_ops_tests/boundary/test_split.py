@@ -158,7 +158,7 @@ def test_a_batch_that_is_too_bad_is_not_published_and_its_rejects_are(cli, colum
         ([ID, X], [{"id": [1], "x": [1]}, {"id": [2], "x_new": [-1]}], "was it renamed to 'x_new'?"),
         ([ID, X], [{"id": [1], "x": [1]}, {"x": [1]}], "'id' is absent from 1 of 2 files"),
         ([ID, NESTED], [{"id": [1], "o": [{"y": -1}]}], "'x' is absent"),
-        ([ID, NESTED], [{"id": [1]}], "because the column 'o' is absent. "),
+        ([ID, NESTED], [{"id": [1]}], "because the column 'o' is absent\n"),
     ],
 )
 def test_rows_that_lack_a_declared_column_are_never_accepted(cli, fields, files, why):
