@@ -192,6 +192,11 @@ def test_a_query_s_answer_is_shown_only_if_it_cannot_be_a_private_value():
         "WITH u AS (SELECT pay AS id FROM t) SELECT max(id) FROM u": None,
         "SELECT max(COLUMNS('^p')) FROM t": None,
         "SELECT max(b) FROM t AS u(a, b)": None,
+        "SELECT max(t.id) FROM t": 5,
+        "SELECT max(t['pay']) FROM t": None,
+        "SELECT (to_json(u) ->> 'pay')::DOUBLE FROM t AS u": None,
+        "SELECT max(pay.abs()) FROM t": None,
+        "SELECT max(t.pay.abs()) FROM t": None,
         "SELECT 1 WHERE false UNION ALL SELECT pay FROM t": None,
     }
     rules = [query(sql) | {"id": f"q{number}"} for number, sql in enumerate(shown_values)]
@@ -235,3 +240,11 @@ def test_infer_writes_no_value_of_a_field_that_it_classifies(cli):
     assert "classification: confidential" in finished.out
     parquet("bad.parquet", email=planting.NOT_UTF8)
     assert traces_in([finished, cli("infer", "bad.parquet")]) == []
+
+
+@pytest.mark.parametrize("content", ["1,Zebrowski,name\n2,b,c\n", "id,name,pay1,Zebrowski,5\n2,b,3\n"])
+def test_a_row_that_is_taken_for_names_is_not_shown(content):
+    fields = field("id", "integer"), field("name", **SECRET), field("pay", "integer")
+    messages = " ".join(found.message for found in check(*fields, data=text("t.csv", content)).problems)
+    assert "not in the contract: 'column " in messages
+    assert "Zebrowski" not in messages

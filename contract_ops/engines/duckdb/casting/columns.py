@@ -29,7 +29,7 @@ from contract_ops.engines.duckdb.casting.format_detection import FormatDetector
 from contract_ops.engines.duckdb.casting.native_types import can_hold, has_physical_kind, is_json_in_text
 from contract_ops.engines.duckdb.column_matching import ColumnMatches, guess_renamed_column, match_columns
 from contract_ops.model.measurements import ObservedSchema, StoredType
-from contract_ops.sources.model import ColumnForm, Source, SourcePart
+from contract_ops.sources.model import ColumnForm, Source, SourcePart, normalize_name
 
 _MAX_JSON_KEYS = 1000  # of a nested JSON object, beyond which it is a map in all but name
 _LIKE_A_VALUE = re.compile(r"@|^\W*\d|\d{5}")  # an address, a date or a number, and so hardly a name that anyone chose
@@ -45,6 +45,14 @@ _NamedValues = list[tuple[str, RawValue]]  # a part's columns or an object's mem
 def element_fields(field: Field) -> tuple[Field, ...]:
     """Return the members of an array, a map or a vector, whether or not the contract describes them."""
     return field.members or (_VECTOR_COMPONENT if field.type == "vector" else _UNTYPED_ELEMENT,)
+
+
+def _fall_back(exact: RawValue, other_spellings: Sequence[RawValue]) -> RawValue:
+    """Return a JSON key's value or, in a record that lacks the key, that of one that differs only in case or spaces."""
+    choices = [exact, *other_spellings]
+    if not other_spellings or any(raw.form is not ColumnForm.JSON for raw in choices):
+        return exact
+    return replace(exact, sql=f"coalesce({', '.join(raw.sql for raw in choices)})")
 
 
 class PartCaster:
@@ -90,10 +98,14 @@ class PartCaster:
         names = [name for name, _ in values]
         matches = match_columns(fields, names)
         stand_ins = self._choose_stand_ins(names, matches, parent)
+        other_spellings: dict[str, list[RawValue]] = {}
+        for index in matches.undeclared if sparse else ():
+            other_spellings.setdefault(normalize_name(names[index]), []).append(values[index][1])
         matched = {}
         for field, candidates in matches.candidates.items():
             if len(candidates) == 1:
-                _, raw = values[candidates[0]]
+                name, raw = values[candidates[0]]
+                raw = _fall_back(raw, other_spellings.get(normalize_name(name), ()))
                 matched[field] = self._normalize(field, raw)
                 continue
             matched[field] = NULL_VALUE
@@ -111,17 +123,19 @@ class PartCaster:
     def _choose_stand_ins(self, names: Sequence[str], matches: ColumnMatches, parent: Field | None) -> dict[int, str]:
         """Return by index what messages say in place of each undeclared name that may be a private value.
 
-        The keys of a private object are part of its value. Columns of which none is declared may be named after a
-        first row that is no header, or be the keys of a map.
+        The keys of a private object are part of its value. Columns may be named after a row of data, or be the keys of
+        a map, if none is declared, or if one is named like a value while a declared one is absent.
         """
         if not self.source.private:
             return {}
+        like_values = [index for index in matches.undeclared if _LIKE_A_VALUE.search(names[index])]
         if parent:
             hides_all = parent.private
         else:
             declared = (self.part.columns[index] for indexes in matches.candidates.values() for index in indexes)
-            hides_all = all(column.from_folder for column in declared)
-        hidden = (index for index in matches.undeclared if hides_all or _LIKE_A_VALUE.search(names[index]))
+            may_be_row = bool(like_values) and not all(matches.candidates.values())
+            hides_all = may_be_row or all(column.from_folder for column in declared)
+        hidden = matches.undeclared if hides_all else like_values
         return {index: f"{'member' if parent else 'column'} {index + 1}" for index in hidden}
 
     def _record_absent(
