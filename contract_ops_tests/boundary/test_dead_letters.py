@@ -180,7 +180,8 @@ def test_one_batch_does_not_replace_the_letters_of_another(boundary, cli):
 
 
 def test_columns_of_one_name_are_all_in_the_letter(boundary):
-    assert "only the last" in boundary.split(text("in.csv", "id,x,m,m\n1,-1,a,b\n")).err
+    assert boundary.split(text("in.csv", "id,x,m,m\n1,-1,a,b\n2,1,c,d\n")).err == ""
+    assert pq.read_table("good.parquet").to_pylist() == [{"id": 2, "x": 1, "m": "c", "m_2": "d"}]
     assert Path("bad.csv").read_text().splitlines()[1].startswith("1,-1,a,b,")
 
 

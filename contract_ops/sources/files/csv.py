@@ -31,6 +31,7 @@ from contract_ops.sources.files.header import (
     UnclearHeaderError,
     missing_header_error,
 )
+from contract_ops.sources.files.repeated_header import REPEATED_HEADER_REASON, HeaderRecognizer
 from contract_ops.sources.files.text import file_encoding, is_gzip, open_text, raise_if_line_too_long
 from contract_ops.sources.model import ColumnForm, Source, SourceFile, SourcePart, partition_columns
 
@@ -185,9 +186,8 @@ def _can_duckdb_read(layout: _CsvLayout) -> bool:
 def _has_empty_row_or_header(source: Source, table: str, aliases: list[str], names: tuple[str, ...]) -> bool:
     """Return whether a staged table has a row of only nulls, or one that may be the header again."""
     is_empty = " AND ".join(f"{alias} IS NULL" for alias in aliases)
-    ends_as_header = f"{aliases[-1]} IS NOT DISTINCT FROM {sql.literal(names[-1] or None)}"
-    starts_as_header = f"contains(coalesce({aliases[0]}, ''), {sql.literal(names[0])})"
-    return has_row(source, table, is_empty) or has_row(source, table, f"{ends_as_header} AND {starts_as_header}")
+    may_be_header = HeaderRecognizer(names).may_be_header_sql(aliases)
+    return has_row(source, table, is_empty) or has_row(source, table, may_be_header)
 
 
 def _stage_row_by_row(source: Source, files: list[SourceFile], layout: _CsvLayout, cells: CellTable) -> _StagedRows:
@@ -201,6 +201,7 @@ def _read_rows(source: Source, file_index: int, file: SourceFile, layout: _CsvLa
     dialect = layout.dialect
     width = len(dialect.names)
     min_width = dialect.named_width
+    header = HeaderRecognizer(dialect.names)
     for line in dialect.stray_lines:
         source.add_malformed(file, line, ABOVE_HEADER_REASON, _read_head(file, layout.encoding)[line - 1])
     # A line of bare separators is a row of nulls if a row follows it, and a spreadsheet's padding at the end.
@@ -214,25 +215,12 @@ def _read_rows(source: Source, file_index: int, file: SourceFile, layout: _CsvLa
         pending_empty_rows.clear()
         if cells is None:
             source.add_malformed(file, line, "a quote is not closed, or is followed by more text", text)
-        elif reason := _malformed_reason(cells, dialect.names, min_width):
-            source.add_malformed(file, line, reason, text)
+        elif len(cells) < min_width or any(map(str.strip, cells[width:])):
+            source.add_malformed(file, line, f"{pluralize(len(cells), 'field')}, not {min_width}", text)
+        elif header.is_header(cells, file.label, "line", line):
+            source.add_malformed(file, line, REPEATED_HEADER_REASON, text)
         else:
             yield [file_index, number, *(cell or None for cell in cells[:width]), *[None] * (width - len(cells))]
-
-
-def _malformed_reason(cells: list[str], names: tuple[str, ...], min_width: int) -> str | None:
-    """Return why a record's cells are not a row under this header, or None if they are."""
-    width = len(names)
-    if len(cells) < min_width or any(map(str.strip, cells[width:])):
-        return f"{pluralize(len(cells), 'field')}, not {min_width}"
-    if width > 1 and _repeats_header(cells[:width], names):
-        return "the header again"
-    return None
-
-
-def _repeats_header(cells: list[str], names: tuple[str, ...]) -> bool:
-    """Return whether a row is the header again, as in files that were concatenated, each perhaps with its BOM."""
-    return cells[-1] == names[-1] and (cells[0].removeprefix("\ufeff"), *cells[1:]) == names
 
 
 def _body_records(file: SourceFile, layout: _CsvLayout) -> Iterator[CsvRecord]:

@@ -19,6 +19,7 @@ from contract_ops.sources.files.header import (
     missing_header_error,
 )
 from contract_ops.sources.files.html_table import read_html_table
+from contract_ops.sources.files.repeated_header import REPEATED_HEADER_REASON, HeaderRecognizer
 from contract_ops.sources.files.sheet import NumberedRow, Sheet
 from contract_ops.sources.files.workbook import open_workbook
 from contract_ops.sources.model import ColumnForm, Source, SourceFile, SourcePart, normalize_name, partition_columns
@@ -43,7 +44,7 @@ def _read_part(source: Source, file: SourceFile, sheet: Sheet) -> SourcePart:
     else:
         header_number, names = _read_header(source, file, sheet)
     cells = CellTable(source, names, ColumnForm.SHEET)
-    body = ((number, row) for number, row in _filled_rows(sheet) if number > header_number)
+    body = _body_rows(source, file, sheet, header_number, names)
     table = cells.stage((0, number, *map(_staged_cell, row)) for number, row in body)
     return SourcePart(
         relation=table,
@@ -53,6 +54,20 @@ def _read_part(source: Source, file: SourceFile, sheet: Sheet) -> SourcePart:
         header_line=header_number,
         should_materialize=True,
     )
+
+
+def _body_rows(
+    source: Source, file: SourceFile, sheet: Sheet, header_number: int, names: tuple[str, ...]
+) -> Iterator[NumberedRow]:
+    """Yield the rows below a sheet's header, and report those that repeat it to the source."""
+    header = HeaderRecognizer(names)
+    for number, row in _filled_rows(sheet):
+        if number <= header_number:
+            continue
+        if header.is_header(row, file.label, "row", number):
+            source.add_malformed(file, number, REPEATED_HEADER_REASON, ",".join(map(_cell_text, row)))
+        else:
+            yield number, row
 
 
 def _read_header(source: Source, file: SourceFile, sheet: Sheet) -> tuple[int, tuple[str, ...]]:

@@ -1,0 +1,56 @@
+"""Recognise a header that recurs among a table's rows, as in joined files or in a report with several pages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from contract_ops.common import sql
+from contract_ops.common.errors import SourceError
+from contract_ops.sources.model import normalize_name
+
+REPEATED_HEADER_REASON = "the header again"
+
+_BYTE_ORDER_MARK = "\ufeff"  # each of the joined files may have brought its own
+_MIN_NAMES = 2  # a single name may well be a value too
+
+
+class HeaderRecognizer:
+    """Tells whether a row holds a header's names, whatever their case and their outer spaces."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = list(map(_normalize_cell, names))
+        self._named_columns = [index for index, name in enumerate(self._names) if name]
+        self._distinct_names = set(filter(None, self._names))
+        # SQL's `lower` does less than case folding, as to the German sharp s.
+        self._spellings = self._distinct_names | {name.strip().lower() for name in names}
+        has_letters = any(map(str.isalpha, "".join(names)))  # names such as `0,1` may well be a row too
+        self._is_recognizable = has_letters and len(self._distinct_names) >= _MIN_NAMES
+
+    def is_header(self, cells: Sequence[object], label: str, noun: str, number: int) -> bool:
+        """Return whether a row, which reaches at least to the last name, is the header again.
+
+        Raises SourceError if it has the names in another order, as the rows below it would then be misread.
+        """
+        if not self._is_recognizable:
+            return False
+        if _normalize_cell(cells[self._named_columns[-1]]) not in self._distinct_names:
+            return False
+        row = [_normalize_cell(cell) for cell in cells[: len(self._names)]]
+        row += [""] * (len(self._names) - len(row))
+        if row != self._names and sorted(row) == sorted(self._names):
+            problem = f"{label} {noun} {number} is a second header, with the columns in another order"
+            raise SourceError(f"{problem}; save each table as a file of its own")
+        return row == self._names
+
+    def may_be_header_sql(self, cell_sql: Sequence[str]) -> str:
+        """Return a condition that the header meets in any order, and that few other rows do."""
+        if not self._is_recognizable:
+            return "FALSE"
+        padding = sql.literal(f" \t\xa0{_BYTE_ORDER_MARK}")
+        last_cells = (f"lower(trim({cell_sql[index]}, {padding}))" for index in self._named_columns[-_MIN_NAMES:])
+        return " AND ".join(sql.in_list(cell, sorted(self._spellings)) for cell in last_cells)
+
+
+def _normalize_cell(cell: object) -> str:
+    """Return a cell's text in the form in which names are compared."""
+    return normalize_name(str(cell).removeprefix(_BYTE_ORDER_MARK))
