@@ -33,6 +33,7 @@ CONSTRAINT_SWITCHES = {
     **dict.fromkeys(("NOCHECK CONSTRAINT", "DISABLE CONSTRAINT", "DISABLE NOVALIDATE CONSTRAINT"), False),
     "DISABLE PRIMARY KEY": False,
 }
+_OTHER_SWITCHES = ("DISABLE UNIQUE", "DISABLE NOVALIDATE")  # which are not applied
 
 Action = Sequence[Token]
 
@@ -62,7 +63,7 @@ def _split_oracle_clauses(tokens: Sequence[Token]) -> list[Action]:
 def is_harmless(action: Action) -> bool:
     """Return whether an action is known to change no column, no constraint and no name."""
     cursor = Cursor(action)
-    if cursor.at("SET SCHEMA", "SET UNUSED", *CONSTRAINT_SWITCHES):
+    if cursor.at("SET SCHEMA", "SET UNUSED", *CONSTRAINT_SWITCHES, *_OTHER_SWITCHES) or sets_enforcement(action):
         return False
     if cursor.accept("ADD PARTITION"):  # or a column of that name
         return bool(cursor.at("(", "PARTITIONS") or cursor.seek("VALUES"))
@@ -73,6 +74,12 @@ def is_harmless(action: Action) -> bool:
     cursor.accept("IF EXISTS")
     cursor.take()
     return is_harmless_to_column(cursor)
+
+
+def sets_enforcement(action: Action) -> bool:
+    """Return whether an action is such as `ALTER CHECK name NOT ENFORCED`."""
+    cursor = Cursor(action)
+    return bool(cursor.accept("ALTER CHECK", "ALTER CONSTRAINT") and cursor.seek("ENFORCED"))
 
 
 def is_harmless_to_column(cursor: Cursor) -> bool:

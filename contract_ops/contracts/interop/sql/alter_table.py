@@ -6,7 +6,13 @@ from collections.abc import Collection, Sequence
 
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.interop.model import SchemaNode
-from contract_ops.contracts.interop.sql.actions import CONSTRAINT_SWITCHES, Action, is_harmless, is_harmless_to_column
+from contract_ops.contracts.interop.sql.actions import (
+    CONSTRAINT_SWITCHES,
+    Action,
+    is_harmless,
+    is_harmless_to_column,
+    sets_enforcement,
+)
 from contract_ops.contracts.interop.sql.catalog import (
     ALL_KINDS,
     INDEXED_KINDS,
@@ -48,6 +54,8 @@ class TableChange:
             self._note_side_effect(cursor)
         elif switch := cursor.accept(*CONSTRAINT_SWITCHES):
             self._switch_constraints(cursor, switch)
+        elif sets_enforcement(action):
+            self._set_enforcement(cursor)
         elif cursor.accept("ADD"):
             self._add(cursor)
         elif cursor.accept("DROP", "SET UNUSED"):
@@ -188,10 +196,21 @@ class TableChange:
             return
         else:
             constraints = self._find_constraints(cursor.identifier(), ALL_KINDS, if_exists=False)
+        self._set_enabled(constraints, CONSTRAINT_SWITCHES[switch])
+
+    def _set_enforcement(self, cursor: Cursor) -> None:
+        """Apply ALTER CHECK or ALTER CONSTRAINT with ENFORCED or NOT ENFORCED."""
+        cursor.accept("ALTER CHECK", "ALTER CONSTRAINT")
+        named = self._find_constraints(cursor.identifier(), ALL_KINDS, if_exists=False)
+        constraints = list(filter(self._columns.constraints.is_usually_enforced, named))
+        self._set_enabled(constraints, not cursor.seek("NOT ENFORCED"))
+
+    def _set_enabled(self, constraints: list[Constraint], is_enabled: bool) -> None:
+        """Enable or disable constraints, which the statement must be sure to do if that changes any."""
         for constraint in constraints:
-            if constraint.is_enabled != CONSTRAINT_SWITCHES[switch]:
+            if constraint.is_enabled != is_enabled:
                 self._statement.require_certain()
-                constraint.is_enabled = not constraint.is_enabled
+                constraint.is_enabled = is_enabled
 
     def _alter_column(self, cursor: Cursor, verb: str) -> None:
         """Apply ALTER COLUMN, MODIFY or CHANGE to one column, in the table and in its children."""

@@ -75,6 +75,7 @@ class ColumnReader:
     def _apply_options(self, table: SqlTable, column: SchemaNode, cursor: Cursor) -> None:
         """Apply what follows a column's type, and pass over the options that concern only its storage."""
         name = None
+        previous = None  # the constraint that an option may still belong to
         while cursor:
             if cursor.accept("CONSTRAINT"):
                 name = cursor.identifier()
@@ -86,7 +87,11 @@ class ColumnReader:
             if constraint:
                 constraint.name, name = name, None
                 self.constraints.add(table, constraint)
+                previous = constraint
+            elif previous and self.constraints.is_switched_off(previous, cursor):
+                previous.is_enabled, previous = False, None
             else:
+                previous = None if cursor.at("NOT NULL") else previous
                 self._apply_option(table, column, cursor)
 
     def _apply_option(self, table: SqlTable, column: SchemaNode, cursor: Cursor) -> None:

@@ -77,7 +77,9 @@ class ConstraintReader:
             name = cursor.name()[-1]
         constraint = self._read_after_name(table, cursor)
         constraint.name = name or constraint.name
-        constraint.is_enabled = not cursor.seek("DISABLE")
+        while cursor and not self.is_switched_off(constraint, cursor):
+            cursor.take()
+        constraint.is_enabled = not cursor
         return None if name and table.find_constraint(name, (constraint.kind,)) else constraint
 
     def read_column_constraint(self, table: SqlTable, column: SchemaNode, cursor: Cursor) -> Constraint | None:
@@ -90,6 +92,15 @@ class ConstraintReader:
         if cursor.accept("REFERENCES"):
             return Constraint(ConstraintKind.FOREIGN_KEY, own_column, reference=self._read_reference(cursor))
         return _read_check(table, cursor) if cursor.accept("CHECK") else None
+
+    def is_switched_off(self, constraint: Constraint, cursor: Cursor) -> bool:
+        """Return whether the words at the cursor say that a constraint is not applied."""
+        return bool(cursor.at("DISABLE") or (cursor.at("NOT ENFORCED") and self.is_usually_enforced(constraint)))
+
+    def is_usually_enforced(self, constraint: Constraint) -> bool:
+        """Return whether NOT ENFORCED gives a constraint up. A warehouse enforces no key, and still relies on them."""
+        is_checked_reference = constraint.kind is ConstraintKind.FOREIGN_KEY and self._dialect == "postgres"
+        return is_checked_reference or constraint.kind is ConstraintKind.CHECK
 
     def add(self, table: SqlTable, constraint: Constraint) -> None:
         """Add a constraint to a table, under the name that the database would choose if it has none."""

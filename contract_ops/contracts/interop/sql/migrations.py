@@ -7,8 +7,14 @@ from pathlib import Path
 
 from contract_ops.common.errors import ContractOpsError
 
-SQL_SUFFIXES = (".sql", ".ddl")
-_CODE_SUFFIXES = (".cs", ".go", ".java", ".js", ".kt", ".php", ".py", ".rb", ".sh", ".ts")
+SQL_SUFFIXES = (".sql", ".ddl", ".psql", ".pgsql")
+# Programs, templates of SQL, and Liquibase's changelogs.
+_CODE_SUFFIXES = (
+    *(".cjs", ".clj", ".cs", ".exs", ".go", ".groovy", ".java", ".js", ".kt", ".kts", ".mjs", ".php", ".pl", ".ps1"),
+    *(".py", ".rb", ".rs", ".scala", ".sh", ".ts"),
+    *(".erb", ".j2", ".jinja", ".jinja2", ".template", ".tmpl", ".tpl"),
+    *(".xml", ".yaml", ".yml"),
+)
 
 _FLYWAY_NAME = re.compile(r"([VUB])(\d+(?:[._]\d+)*)(?:__.*)?")
 _LEADING_VERSION = re.compile(r"[vV]?(\d+(?:[._-]\d+)*)(?![^\W_])")
@@ -34,7 +40,7 @@ def order_migrations(folder: Path) -> list[Path]:
 
     Migrations that are programs are among them, as they may change tables too.
     """
-    programs = [file for file in _list_files(folder) if file.suffix in _CODE_SUFFIXES and _version_of(file.stem)]
+    programs = [file for file in _list_files(folder) if is_program(file) and _version_of(file.stem)]
     files = [file for file in (*list_sql_files(folder), *programs) if not _undoes(file, folder)]
     _require_distinct_versions(files)
     return sorted(_start_at_baseline(files), key=lambda file: _sort_key(file.relative_to(folder)))
@@ -42,7 +48,7 @@ def order_migrations(folder: Path) -> list[Path]:
 
 def is_program(file: Path) -> bool:
     """Return whether a migration is written in another language than SQL."""
-    return file.suffix in _CODE_SUFFIXES
+    return file.suffix.lower() in _CODE_SUFFIXES
 
 
 def keep_up_sections(text: str) -> str:

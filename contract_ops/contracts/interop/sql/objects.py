@@ -12,7 +12,7 @@ from contract_ops.contracts.interop.sql.catalog import (
     UserType,
 )
 from contract_ops.contracts.interop.sql.constraints import ConstraintReader, read_key_columns
-from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY
+from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY, TSQL_FAMILY
 from contract_ops.contracts.interop.sql.statements import DUMP_REMEDY, Statement
 from contract_ops.contracts.interop.sql.tokens import Cursor, Kind, Name, NotUnderstoodError, split_list
 
@@ -100,7 +100,7 @@ class ObjectChanges:
             self._constraints.add(table, Constraint(ConstraintKind.UNIQUE_INDEX, columns, name))
 
     def change_indexes(self, statement: Statement) -> None:
-        """Apply DROP INDEX, or ALTER INDEX ... RENAME, to the unique indexes that it names."""
+        """Apply DROP INDEX, or ALTER INDEX with RENAME, DISABLE or REBUILD, to the unique indexes that it names."""
         cursor = statement.body()
         cursor.accept("CONCURRENTLY")
         cursor.accept("IF EXISTS")
@@ -114,6 +114,9 @@ class ObjectChanges:
                     table.constraints.remove(index)
                 elif item.accept("RENAME TO"):
                     index.name = item.name()[-1]
+                elif self._dialect in TSQL_FAMILY and item.at("DISABLE" if index.is_enabled else "REBUILD"):
+                    statement.require_certain()
+                    index.is_enabled = not index.is_enabled
 
     def create_schema(self, statement: Statement) -> None:
         """Apply CREATE SCHEMA or CREATE DATABASE. Snowflake can replace one, and then makes it the current one."""
@@ -197,6 +200,8 @@ class ObjectChanges:
 
     def _find_indexes(self, name: Name, owner: SqlTable | None) -> list[tuple[SqlTable, Constraint]]:
         """Return the unique index of a name with its table. Its qualifier may be a schema or, in T-SQL, the table."""
+        if owner and self._dialect in TSQL_FAMILY and name[-1].upper() == "ALL":
+            return [(owner, index) for index in owner.constraints_of(*INDEXED_KINDS)]
         found = [
             (table, index)
             for table in ([owner] if owner else self._catalog.tables)

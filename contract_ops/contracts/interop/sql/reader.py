@@ -92,7 +92,8 @@ class _DdlReader:
     def read(self, script: Script) -> None:
         """Apply every statement of a script, outside its down sections."""
         if is_program(Path(script.path)):
-            self._record(f"{script.path}: is a program, which is not run; {DUMP_REMEDY}", list(self._catalog.tables))
+            doubt = f"{script.path}: is a program, a template or a changelog, which is not run; {DUMP_REMEDY}"
+            self._record(doubt, list(self._catalog.tables))
             return
         self._has_seen_sql_text = False
         for statement in split_script(script._replace(text=keep_up_sections(script.text)), self._dialect):

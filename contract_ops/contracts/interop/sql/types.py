@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -13,12 +14,22 @@ from sqlglot.errors import SqlglotError
 
 from contract_ops.contracts.interop.model import Schema, SchemaNode, map_of
 from contract_ops.contracts.interop.sql.catalog import Namespace, UserType
+from contract_ops.contracts.interop.sql.dialects import TSQL_FAMILY
 from contract_ops.contracts.interop.sql.tokens import Cursor, SqlSyntaxError, Token, render
 from contract_ops.contracts.physical_types import parse_physical_type
 
 _COLUMN_DEPTH = 1  # the depth of a table's own columns; the members of a struct lie deeper
 _ORACLE_MAX_PRECISION = "38"  # what the star in NUMBER(*,0) stands for
 _CACHED_TYPES = 1024  # a schema has few distinct types, and parsing one is most of the time spent on a column
+
+_FLOAT_TYPE = re.compile(r"\[?(float|real)\]?(?: ?\( ?([0-9]{1,3}) ?\))?", re.IGNORECASE)
+_SINGLE_PRECISION_BITS = 24
+# The names, without a size, that mean a double although sqlglot reads them as 32 bits.
+_DOUBLES_BY_DIALECT = {
+    **dict.fromkeys((*TSQL_FAMILY, "redshift"), ("float",)),
+    **dict.fromkeys(("oracle", "sqlite", "teradata"), ("float", "real")),
+    "mysql": ("real",),
+}
 
 # sqlglot's names for types, where a contract would not know them or would read them otherwise.
 _CONTRACT_SPELLINGS = {
@@ -61,6 +72,8 @@ class TypeReader:
             if user_type and user_type.values is not None and not cursor:
                 return _enum_of(user_type.values)
         text = render(tokens)
+        if spelling := _spell_float(text, self._dialect):
+            return _scalar_of(spelling)
         if data_type := _parse_type(text, self._dialect):
             return self._read_type(data_type, location, _COLUMN_DEPTH)
         return _scalar_of(text.lower())
@@ -126,6 +139,15 @@ def _parse_type(text: str, dialect: str) -> Any:
     except SqlglotError:
         return None
     return column.args.get("kind") if column else None
+
+
+def _spell_float(text: str, dialect: str) -> str | None:
+    """Return `real` or `double` for a FLOAT or REAL whose width depends on its bits or its dialect, or else None."""
+    if not (match := _FLOAT_TYPE.fullmatch(text)):
+        return None
+    if match[2] and dialect in ("mysql", "postgres", *TSQL_FAMILY):
+        return "real" if int(match[2]) <= _SINGLE_PRECISION_BITS else "double"
+    return "double" if match[1].lower() in _DOUBLES_BY_DIALECT.get(dialect, ()) else None
 
 
 def _enum_of(values: list[str]) -> SchemaNode:

@@ -50,6 +50,8 @@ APPLIED = [
     ("tsql", "ALTER TABLE t ADD comment int, lock int NOT NULL", f"{SAME}, comment int, lock int!"),
     ("tsql", "ALTER TABLE t ALTER COLUMN id bigint", "id bigint, qty int, note varchar(9) unique"),
     ("tsql", "ALTER TABLE t DROP k", NOT_UNIQUE),
+    ("tsql", "ALTER INDEX k ON t DISABLE", NOT_UNIQUE),
+    ("tsql", "ALTER INDEX ALL ON dbo.t DISABLE", NOT_UNIQUE),
     ("tsql", "EXEC sp_rename 'dbo.t.qty', 'n', 'COLUMN'", RENAMED),
     ("tsql", "GO\nsys.sp_rename @newname = N'n', @objname = N'[t].[qty]'", RENAMED),
     ("tsql", "DROP TABLE dbo.t EXECUTE sp_rename N'dbo.other', N't', 'OBJECT'", "id int, qty int"),
@@ -93,6 +95,8 @@ def test_a_change_is_applied(dialect, migration, columns):
         ("mysql", "ALTER TABLE t ADD INDEX i (qty), ENGINE=InnoDB; ALTER TABLE t DROP INDEX i; OPTIMIZE TABLE t"),
         ("mysql", "SET @s = 'ALTER TABLE other DROP qty'; PREPARE s FROM @s; EXECUTE s; DROP TEMPORARY TABLE t"),
         ("tsql", "IF 1 = 1 ALTER TABLE t ADD CONSTRAINT d DEFAULT 0 FOR qty ALTER TABLE t DROP CONSTRAINT d"),
+        ("tsql", "ALTER INDEX k ON t DISABLE ALTER INDEX ALL ON t REBUILD"),
+        ("snowflake", "ALTER TABLE t ALTER CONSTRAINT k NOT ENFORCED"),
         ("tsql", "SET IDENTITY_INSERT t ON SELECT * INTO #t FROM t EXEC ('UPDATE t SET qty = 1') DROP TABLE #t"),
         ("tsql", "EXEC sp_rename 'other.qty', 'n' EXEC sp_MSforeachtable 'ALTER TABLE ? DISABLE TRIGGER ALL'"),
     ],
@@ -139,6 +143,7 @@ def test_what_cannot_change_a_contracted_table_is_quiet(dialect, migration):
         ("tsql", "DROP TABLE t SELECT id INTO t FROM other"),
         ("oracle", "BEGIN EXECUTE IMMEDIATE 'ALTER TABLE t DROP COLUMN qty'; END;\n/"),
         ("oracle", "@more.sql"),
+        ("oracle", "ALTER TABLE t DISABLE UNIQUE (note)"),
         ("bigquery", "IF x THEN SELECT 1; ALTER TABLE t DROP COLUMN qty; END IF"),
         ("snowflake", "EXECUTE IMMEDIATE $$ BEGIN ALTER TABLE t DROP COLUMN qty; END $$"),
         ("snowflake", "ALTER TABLE IDENTIFIER($name) DROP COLUMN qty"),
@@ -197,3 +202,35 @@ def test_a_name_in_two_schemas_is_settled_by_the_contract():
         ContractOpsError, match=r"could be any of raw\.t, clean\.t; give one of them as its physicalName"
     ):
         compare("name: t")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "rest", "is_applied"),
+    [
+        ("postgres", "CHECK (a >= 0) NOT ENFORCED)", False),
+        ("postgres", ", CHECK (a >= 0) NO INHERIT NOT ENFORCED)", False),
+        ("postgres", ", CHECK (a >= 0) ENFORCED)", True),
+        ("mysql", ", CONSTRAINT c CHECK (a >= 0) /*!80016 NOT ENFORCED */)", False),
+        ("mysql", ", CONSTRAINT c CHECK (a >= 0)); ALTER TABLE t ALTER CHECK c NOT ENFORCED", False),
+        ("mysql", "CHECK (a >= 0) NOT ENFORCED); ALTER TABLE t ALTER CONSTRAINT t_chk_1 ENFORCED", True),
+        ("oracle", "CHECK (a >= 0) DISABLE)", False),
+    ],
+)
+def test_a_check_that_is_switched_off_does_not_count(dialect, rest, is_applied):
+    assert describe(read(f"CREATE TABLE t (a int {rest}", dialect)) == {"t": "a int" + " minimum=0" * is_applied}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "singles", "doubles"),
+    [
+        ("postgres", "real float(24)", "float float(25)"),
+        ("tsql", "real float(24)", "float [float] [float](53)"),
+        ("mysql", "float float(24)", "real float(53)"),
+        ("oracle", "binary_float", "float float(126) real"),
+        ("sqlite", "", "real float"),
+    ],
+)
+def test_a_float_has_the_width_that_its_database_gives_it(dialect, singles, doubles):
+    for spellings, width in ((singles, "real"), (doubles, "double")):
+        for spelling in spellings.split():
+            assert describe(read(f"CREATE TABLE t (a {spelling})", dialect)) == {"t": f"a {width}"}, spelling

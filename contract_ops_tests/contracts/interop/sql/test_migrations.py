@@ -66,7 +66,11 @@ def test_a_folder_is_imported_and_gated(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("V2__Change.java", "is a program, which is not run"), ("V01__b.sql", "has the same version")]
+    ("name", "words"),
+    [
+        ("V2__Change.java", "is a program, a template or a changelog, which is not run"),
+        ("V01__b.sql", "has the same version"),
+    ],
 )
 def test_a_folder_whose_outcome_is_not_known_stops_the_gate(cli, name, words):
     cli("import", text("m/V1__a.sql", "CREATE TABLE t (a int)"), "-o", "c.yaml")
@@ -81,3 +85,14 @@ def test_a_folder_with_a_contract_is_not_migrations():
     assert is_schema_source("m")
     write_contract(field("a"), file="m/c.yaml")
     assert not is_schema_source("m")
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [("V2__a.psql", 1), ("V2__a.sql.j2", 2), ("2-a.xml", 2), ("2_a.exs", 2), ("V1__a.sql.conf", 0), ("2_a.md", 0)],
+)
+def test_no_migration_is_passed_over_for_its_extension(cli, name, code):
+    text("m/V1__a.sql", "CREATE TABLE t (a int, b int)")
+    cli("import", "m", "-o", "c.yaml")
+    text(f"m/{name}", "ALTER TABLE t DROP b")
+    assert cli("gate", "c.yaml", "m").code == code
