@@ -180,6 +180,10 @@ def _compare_metadata(old: Contract, new: Contract) -> Iterator[Difference]:
         yield change_types.OWNER_REMOVED, "the contract no longer has an owner"
     elif (old.team, set(old.owners)) != (new.team, set(new.owners)):
         yield change_types.DETAIL_CHANGED, f"the owner is {quote_value(new.owner)}, or its members changed"
+    if old.channel and not new.channel:
+        yield change_types.OWNER_REMOVED, "it no longer has a Slack channel, so its alerts do not reach the owner"
+    if new.alerting.samples and not old.alerting.samples:
+        yield change_types.DEFINITION_REWORDED, "its values are no longer private, and may be shown in alerts"
     yield from fields.compare_descriptions(old.purpose, new.purpose)
     if details := [name for name in _DESCRIPTIVE_ATTRIBUTES if getattr(old, name) != getattr(new, name)]:
         yield change_types.DETAIL_CHANGED, f"its {join_limited(details)} changed"

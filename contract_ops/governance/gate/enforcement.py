@@ -108,6 +108,8 @@ def _is_replaced(pairing: Pairing, rule: Rule) -> bool:
     field = pairing.fields.get(rule.field) if rule.field else None
     if field is None:
         return False
+    if rule.name == "required":
+        return field.key_position is not None
     for end in RANGE_ENDS:
         if rule.name in (end.inclusive, end.exclusive):
             return end.inclusive in field.options or end.exclusive in field.options

@@ -16,7 +16,7 @@ from contract_ops.governance.gate.types import compare_type
 
 # These options say what values mean, and each has a comparison of its own. Every other option is a constraint.
 _MEANING_OPTIONS = ("format", "timezone", "defaultTimezone")
-_UTC_NAMES = ("UTC", "Etc/UTC")
+UTC_NAMES = ("UTC", "Etc/UTC")
 _MAX_UNIT_SYMBOL_LENGTH = 2  # "MW" and "Pa" are symbols, although they are capitalised as words are
 
 
@@ -76,7 +76,9 @@ def _compare_derived(old: Field, new: Field) -> Iterator[Difference]:
 
 
 def _compare_required(old: Field, new: Field) -> Iterator[Difference]:
-    """Yield a change if the field became required or optional."""
+    """Yield a change if the field became required or optional. Part of a primary key is never null either way."""
+    if old.key_position is not None and new.key_position is not None:
+        return
     if new.required and not old.required:
         yield change_types.MADE_REQUIRED, "it is now required"
     elif old.required and not new.required:
@@ -153,7 +155,7 @@ def _normalize_unit(unit: str | None) -> str:
 
 def _compare_timezone(old: Field, new: Field) -> Iterator[Difference]:
     """Yield changes to the default time zone, and to whether values carry their own."""
-    both_utc = old.timezone in _UTC_NAMES and new.timezone in _UTC_NAMES
+    both_utc = old.timezone in UTC_NAMES and new.timezone in UTC_NAMES
     if old.timezone != new.timezone and not both_utc:
         yield change_types.TIMEZONE_CHANGED, f"the time zone went from {old.timezone} to {new.timezone}"
     before = old.options.get("timezone")

@@ -9,7 +9,7 @@ from contract_ops.common.formatting import format_duration, quote_value
 from contract_ops.contracts.model import DeadLetterPolicy, DriftPolicy, Field, Table, WindowSpec
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import Change, Difference
-from contract_ops.governance.gate.fields import compare_drift_enabled
+from contract_ops.governance.gate.fields import UTC_NAMES, compare_drift_enabled
 from contract_ops.governance.gate.pairing import Pairing
 from contract_ops.governance.gate.slas import may_add_holidays
 
@@ -33,7 +33,7 @@ def compare_window(pairing: Pairing) -> Iterator[Change]:
 
 def _compare_window_settings(pairing: Pairing, old: WindowSpec, new: WindowSpec) -> Iterator[Change]:
     """Yield the changes to a window's time zone, length, time columns and delay."""
-    if old.timezone != new.timezone:
+    if old.timezone != new.timezone and not {str(old.timezone), str(new.timezone)} <= set(UTC_NAMES):
         yield Change(change_types.TIMEZONE_CHANGED, f"windows are cut in {new.timezone}, not {old.timezone}")
     old_time_columns = {pairing.fields.get(column.field) for column in old.columns if column.table in pairing.tables}
     if old.every != new.every or not old_time_columns <= {column.field for column in new.columns}:

@@ -15,6 +15,7 @@ from contract_ops_tests.building import DAILY, contract, custom, field, own, que
 TODAY = date(2026, 3, 2)
 AT, SEEN = field("at", "timestamp"), field("seen", "timestamp")
 A, B, C = (field(name, "integer") for name in "abc")
+KEY = A | {"primaryKey": True}
 U = {"name": "u", "properties": [field("k", "integer"), SEEN]}
 LATENCY = {"property": "latency", "value": 6, "unit": "h"}
 DUPLICATES = {"metric": "duplicateValues", "mustBe": 0}
@@ -160,6 +161,19 @@ CASES = {
     "a rule that now can": (side(under("a", FILTERED_NULLS)), side(under("a", NULLS)), "rule-tightened"),
     "an SLA in words": (fresh(AT), fresh(AT, sla={"value": "real-time", "unit": ""}), "slo-loosened"),
     "an SLA in figures": (fresh(AT, sla={"value": "real-time", "unit": ""}), fresh(AT), "slo-tightened slo-reworded"),
+    "the Slack channel is removed": (side(A), side(A, support=[]), "owner-removed detail-changed"),
+    "samples are turned on": (
+        side(A, ours={"alerting": {"samples": False}}),
+        side(A),
+        "definition-reworded detail-changed",
+    ),
+    "a key is also called required": (side(KEY), side(KEY | {"required": True}), ""),
+    "a key is no longer called required": (side(KEY | {"required": True}), side(KEY), ""),
+    "another name for UTC": (
+        side(AT, ours={"window": DAILY}),
+        side(AT, ours={"window": DAILY | {"timezone": "Etc/UTC"}}),
+        "",
+    ),
     "a bound that cannot be enforced": (
         number("date", minimum="2020-01-01"),
         number("date", minimum="today"),
