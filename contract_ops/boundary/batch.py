@@ -47,6 +47,7 @@ DEFAULT_MEMORY_LIMIT_MB = 450  # for DuckDB, unless the setting says otherwise; 
 
 # Rules of these kinds need only the row itself, so all of them are applied in one scan.
 _SINGLE_ROW_KINDS = (MeasureKind.ROWS, MeasureKind.CONDITION)
+_INVALID_TEXT = "Invalid string encoding"  # DuckDB's words for a Parquet string that is not UTF-8
 
 
 class UnreadableParentError(ContractOpsError):
@@ -119,9 +120,15 @@ class Batch:
         return by_row
 
     def blockers(self) -> list[str]:
-        """Return the reasons why no row may be published: a wrong schema, or too many rejected rows."""
+        """Return the reasons why no row may be published: a wrong schema, too many rejected rows, or mixed dates."""
         results = [*self.schema_failures(), self.rejection_rate()]
-        return [result.message for result in results if result.status == "fail"]
+        mixed_dates = [
+            f"{quote_value(field.path)} has both day-first and month-first dates, so one such as 01/02/2026 may be "
+            "either; set 'dayFirst' in the server's reader property, or declare the field's 'format'"
+            for field, observed in self.schema.fields.items()
+            if observed.mixes_date_orders
+        ]
+        return [*(result.message for result in results if result.status == "fail"), *mixed_dates]
 
     def schema_failures(self) -> list[Result]:
         """Return the failures that concern every row: a declared column is absent, or a forbidden one is present."""
@@ -314,7 +321,7 @@ def open_batch(
 def _unjudged_error(error: Exception, catalog: Catalog, table: Table) -> ContractOpsError:
     """Return the error to raise when a library failed on a batch."""
     private = table.has_private_values or catalog.has_private_values
-    if isinstance(error, duckdb.IOException):
+    if isinstance(error, duckdb.IOException) or _INVALID_TEXT in str(error):
         return unreadable_source_error("the batch", error, None if private else catalog.open(table).source)
     reason = sandbox.describe_error(error, private)
     unjudged = ContractOpsError(f"the batch could not be judged: {reason}; 'check' shows where")

@@ -108,6 +108,7 @@ class ObservedField:
     conflicting_columns: tuple[str, ...] = ()  # columns that all match the field's name
     renamed_to: str | None = None  # an undeclared column that seems to have taken its place
     ambiguity: Ambiguity | None = None  # why its values cannot be read without a reader setting
+    mixes_date_orders: bool = False  # both orders of day and month are common, and some dates could have either
     reader_settings: set[tuple[str, str | bool]] = field(default_factory=set)  # those that its text was read with
 
 

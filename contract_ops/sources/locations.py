@@ -26,6 +26,7 @@ _VARIABLE_REFERENCE = re.compile(r"\$\{\w+(?::-[^}]*)?\}")
 _SECRET_VARIABLE_NAME = re.compile("TOKEN|SECRET|PASSW|KEY|CREDENTIAL", re.IGNORECASE)
 _URL_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/\s]*@|\?[\w-]+=\S*")
 _PARTITION_FOLDER = re.compile("([^/=]+)=[^/]*")
+_CALENDAR_FOLDER = re.compile(r"(?:year|month|week|day|hour|minute|date|dt|ds)=(?:[\d:T _-]|%3A|%20)+", re.IGNORECASE)
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _MIN_REDACTED_CHARACTERS = 4  # hiding a value such as `1` would garble the message
 
@@ -120,12 +121,16 @@ def expand_variables(text: str) -> str:
 
 
 def mask_private_partitions(path: str, table: Table) -> str:
-    """Return a path for a message, with `key=*` for each `key=value` folder whose value is private."""
-    private_columns = {normalize_name(field.column) for field in table.fields if field.contains_private}
+    """Return a path for a message, with `key=*` for each `key=value` folder whose value may be private.
+
+    An undeclared key may be a private field under another name, unless it is a part of the calendar.
+    """
+    is_private_by_column = {normalize_name(field.column): field.contains_private for field in table.fields}
 
     def mask(folder: re.Match[str]) -> str:
         key = folder[1]
-        is_private = table.private or normalize_name(unquote(key)) in private_columns
+        if_undeclared = table.has_private_values and not _CALENDAR_FOLDER.fullmatch(folder[0])
+        is_private = table.private or is_private_by_column.get(normalize_name(unquote(key)), if_undeclared)
         return key + MASKED_PARTITION if is_private else folder[0]
 
     return _PARTITION_FOLDER.sub(mask, path)

@@ -133,6 +133,7 @@ class SourcePart:
     header_line: int = 0  # the line or row that was taken for the names, if any was
     exact_types: bool = False  # the producer chose the types, so physical types can be compared
     sparse: bool = False  # a key that a record lacks is null, as in JSON
+    lone_keys: frozenset[str] = frozenset()  # those of the JSON records that have no declared key
     comma_separated: bool = False
     record_sql: str | None = None  # a row's whole text, where the format has one
     should_materialize: bool = False  # reading it twice costs more than keeping it

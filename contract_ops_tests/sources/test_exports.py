@@ -1,11 +1,15 @@
 """Exports that join several tables, spell a name in several ways, or are web pages."""
 
 import json
+from decimal import Decimal
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import contract_ops
-from contract_ops_tests.building import check, contract, failures, field, result, text
+from contract_ops.engines.python.numbers import cast_number
+from contract_ops_tests.building import check, contract, failures, field, parquet, result, text
 
 FIELDS = field("city"), field("street")
 
@@ -68,3 +72,49 @@ def test_a_key_in_another_case_is_checked_whatever_other_records_have():
     assert (found["n.minimum"], found["o.n.minimum"]) == (1, 1)
     validator = contract_ops.RecordValidator(contract(*fields))
     assert [bool(validator.validate(record)) for record in records] == [False, True, False, False, True]
+
+
+@pytest.mark.parametrize("second", ["city,street,fee", "town,street,zip", "City,Street,"])
+def test_a_second_header_with_other_names_stops_the_reading(export, second):
+    data = export("city,street,zip", "Ely,High,1", second, "Rye,Low,9")
+    assert "is a second header, with other columns" in result(check(*FIELDS, data=data), "source").message
+
+
+def test_names_beside_a_number_are_a_row(export):
+    assert failures(check(*FIELDS, field("zip"), data=export("city,street,zip", "Ely,High,1", "city,street,2"))) == {}
+
+
+@pytest.mark.parametrize(
+    ("day_first", "reader", "is_held"), [(1, {}, True), (1, {"dayFirst": True}, False), (30, {}, False)]
+)
+def test_dates_in_both_orders_hold_a_batch_back(day_first, reader, is_held, cli):
+    text("t.csv", "day\n" + "13/02/2026\n" * day_first + "02/14/2026\n01/02/2026\n")
+    assert failures(check(field("day", "date"), path="t.csv", reader=reader)) == {"day.type": 1}
+    finished = cli("split", "c.yaml", "--accepted", "a.csv", "--rejected", "r.jsonl")
+    assert Path("a.csv").exists() != is_held
+    assert ("both day-first and month-first" in finished.out + finished.err) == is_held
+
+
+@pytest.mark.parametrize("huge", ["1e999", "-1E+400", "9" * 400], ids=["exponent", "negative", "digits"])
+def test_a_number_too_large_for_a_double_is_not_infinity(huge):
+    for data in (text("t.csv", f"x\n{huge}\n1\n"), text("t.jsonl", f'{{"x": {huge}}}\n{{"x": 1}}')):
+        assert failures(check(field("x", "number"), data=data)) == {"x.type": 1}
+    assert cast_number(Decimal(huge)) is cast_number(int(Decimal(huge))) is None
+
+
+@pytest.mark.parametrize("wrapper", ['{"data": [{"city": "Ely"}], "n": 1}', '{"row": {"CITY" : "Ely"}}'])
+def test_records_inside_a_wrapper_are_malformed(wrapper):
+    assert failures(check(*FIELDS, data=text("t.json", wrapper)))["wellFormed"] == 1
+
+
+def test_a_record_may_lack_every_optional_key():
+    records = '{}\n{"note": "\\"city\\": 1"}\n{"city": "Ely", "old": {"city": "Rye"}}'
+    assert failures(check(*FIELDS, data=text("t.jsonl", records))) == {"undeclared": 2}
+
+
+@pytest.mark.parametrize("required", [True, False])
+def test_parquet_text_that_is_not_utf8_is_unreadable(required, cli):
+    parquet(city=pa.array([b"a", b"m\xff", b"z"]).view(pa.string()))
+    assert result(check(field("city", required=required)), "source").status == "error"
+    finished = cli("split", "c.yaml", "--accepted", "a.csv", "--rejected", "r.jsonl")
+    assert (finished.code, "cannot be read" in finished.err) == (2, True)

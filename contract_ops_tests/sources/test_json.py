@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from hypothesis import example, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from contract_ops.common.errors import SourceError
@@ -141,6 +141,7 @@ LAYOUTS = st.sampled_from(
 @given(OBJECTS, LAYOUTS)
 @example([{"n": '",]'}], json.dumps)
 def test_any_layout_gives_the_records_that_were_written(read, records, layout):
+    assume(all("n" in record or '"n"' not in json.dumps(record).lower() for record in records))  # no wrappers
     assert read(layout(records)) == (records, 0)
 
 

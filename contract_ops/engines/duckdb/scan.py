@@ -31,6 +31,7 @@ _MIN_ROWS_TO_SPLIT = 200_000  # from here, a pass for each column is quicker tha
 _MIN_ROWS_PER_FILE_TO_SPLIT = 20_000  # as every pass opens all the table's files
 _MAX_PASSES = 32  # as each takes longer to plan the wider the table is
 _MAX_RULES_PER_PASS = 150  # as DuckDB sets aside memory for each, however few the rows
+_RULES_THAT_READ_TEXT = ("enum", "format", "pattern")
 
 _RowsByScope = dict[int, Sequence[Any]]  # a query's aggregates, by scope index
 _WrapRows = Callable[[str], str]  # adds columns to a subquery
@@ -118,6 +119,27 @@ class Scanner:
                 else:
                     for aggregate in shared:
                         self.scan([aggregate], wrap_rows)
+
+    def decode_stored_text(self, rules: Sequence[Rule]) -> None:
+        """Read the text of the string fields that have `type` rules, which raises a DuckDB error unless it is UTF-8.
+
+        A Parquet file's text is validated only when it is read, and a rule such as `required` need not read it.
+        """
+        decoded = {rule.field for rule in rules if rule.name in _RULES_THAT_READ_TEXT}
+        lengths_by_rows: dict[str, list[str]] = defaultdict(list)
+        for rule in rules:
+            field = rule.field
+            if rule.name != "type" or not field or field in decoded or field.type != "string":
+                continue
+            if (
+                self.relation.source.files
+                and self.relation.schema.fields[field].stored_types
+                and self._needs_scan(rule)
+            ):
+                location = self.relation.locate(rule.field_path)
+                lengths_by_rows[self.rows_for(rule)].append(location.map_cells(f"strlen({location.cell.raw})"))
+        for rows, lengths in lengths_by_rows.items():
+            self.relation.connection.execute(f"SELECT bit_xor(hash({', '.join(lengths)})) FROM {rows}").fetchall()
 
     def count_violations(
         self, rule: Rule, violating_rows: str, sample_values: dict[str, str], id_texts: Sequence[str], bucket: str

@@ -85,6 +85,7 @@ class TableRun:
         with translate_read_errors(self.relation):
             row_rules = [rule for rule in rules if rule.kind is MeasureKind.ROWS]
             self.scanner.scan(aggregates.row_aggregates(row_rules, self.relation))
+            self.scanner.decode_stored_text(row_rules)
             for rule in rules:
                 with self._isolate_errors(rule):
                     self._measure_or_queue(rule, now)

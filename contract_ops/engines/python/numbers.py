@@ -25,24 +25,22 @@ _FLOAT_DIGITS_LIMIT = 10.0**_FLOAT_DIGITS
 
 
 def cast_number(raw: Any) -> Number | None:
-    """Cast a plain value to a number, or return None if it is not one."""
+    """Cast a plain value to a number, or return None if it is not one or is too large for a double."""
     kind = type(raw)
     if kind is float:
         if -_MAX_EXACT_FLOAT < raw < _MAX_EXACT_FLOAT or math.isinf(raw):
             return raw  # type: ignore[no-any-return]
         return math.nan if math.isnan(raw) else int(to_decimal(raw))  # one NaN, which a set takes for one value
     if kind is int:
-        if abs(raw) < _FLOAT_OVERFLOW:
-            return raw  # type: ignore[no-any-return]
-        return math.inf if raw > 0 else -math.inf
+        return raw if abs(raw) < _FLOAT_OVERFLOW else None
     return _cast_decimal(raw) if kind is Decimal else None
 
 
-def _cast_decimal(raw: Decimal) -> Number:
+def _cast_decimal(raw: Decimal) -> Number | None:
     """Cast a decimal to a number, with a shortcut for one that is short enough to be a float."""
     if len(written := str(raw)) <= _FLOAT_DIGITS and raw.is_finite() and abs(raw.adjusted()) < _FLOAT_DIGITS:
         return float(written)
-    return from_decimal(raw)
+    return None if raw.is_finite() and math.isinf(float(raw)) else from_decimal(raw)
 
 
 def cast_integer(raw: Any) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from contract_ops.contracts.model import FieldPath, Table, iter_field_paths
@@ -22,6 +23,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
+_POSITION_IN_TREE = re.compile(r'"query_location\w*":\d+')
+_GROUPING_PARENTHESIS = re.compile(r"(?<!\w)\(|\b(?:and|or|not|where)\(", re.IGNORECASE)
 _NAME_KINDS = ("word", "quoted")
 _BEFORE_A_TYPE_OR_ALIAS = ("as", "::")
 _BEFORE_ALL_COLUMNS = ("select", "distinct", ",", ".")  # where `*` is neither a product nor the one of count(*)
@@ -37,7 +40,7 @@ class Token(NamedTuple):
 
 @dataclass(frozen=True)
 class SqlText:
-    """Some SQL without its layout, its comments and the case of its words. Equal ones mean the same."""
+    """Some SQL without layout, comments, needless parentheses and the case of words. Equal ones mean the same."""
 
     tokens: tuple[Token, ...]
 
@@ -49,7 +52,7 @@ class SqlText:
             names = [table.name] if placeholder["table"] else [field.name for field in field_path]
             return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
-        tokens = tuple(_tokenize(SQL_PLACEHOLDER.sub(fill, sql)))
+        tokens = tuple(token for _, token in _tokenize(_drop_needless_parentheses(SQL_PLACEHOLDER.sub(fill, sql))))
         return cls(tokens[:-1] if tokens[-1:] == (Token("symbol", ";"),) else tokens)
 
     @property
@@ -106,8 +109,40 @@ def find_sql(kind: str, arguments: Mapping[str, Any], table: Table, field_path: 
     return None if sql is None else SqlText.parse(sql, table, field_path)
 
 
-def _tokenize(sql: str) -> Iterator[Token]:
-    """Yield the tokens of some SQL in DuckDB's dialect, without white space and comments."""
+@lru_cache(maxsize=1024)
+def _drop_needless_parentheses(sql: str) -> str:
+    """Return a query or a condition with spaces for each pair of parentheses that DuckDB's parser makes nothing of."""
+    if not _GROUPING_PARENTHESIS.search(sql):
+        return sql
+    import duckdb  # slow to import, and most comparisons do without it
+
+    with duckdb.connect(config={"threads": 1}) as connection:
+
+        def parse(text: str) -> str | None:
+            tree = connection.execute("SELECT json_serialize_sql(?)", [text]).fetchall()[0][0]
+            return _POSITION_IN_TREE.sub("", tree) if tree.startswith('{"error":false') else None
+
+        prefix = "" if parse(sql) else "SELECT "
+        tree = parse(prefix + sql)
+        for start, end in list(_pair_parentheses(sql)) if tree else ():
+            without = f"{sql[:start]} {sql[start + 1 : end]} {sql[end + 1 :]}"
+            if parse(prefix + without) == tree:
+                sql = without
+    return sql
+
+
+def _pair_parentheses(sql: str) -> Iterator[tuple[int, int]]:
+    """Yield the positions of each opening parenthesis and of the one that closes it."""
+    starts = []
+    for position, token in _tokenize(sql):
+        if token == Token("symbol", "("):
+            starts.append(position)
+        elif token == Token("symbol", ")") and starts:
+            yield starts.pop(), position
+
+
+def _tokenize(sql: str) -> Iterator[tuple[int, Token]]:
+    """Yield the tokens of some SQL in DuckDB's dialect with their positions, without white space and comments."""
     position = 0
     while match := _TOKEN.match(sql, position):
         position = match.end()
@@ -115,13 +150,13 @@ def _tokenize(sql: str) -> Iterator[Token]:
         if kind == "comment":
             end = _find_comment_end(sql, position)
             if end is None:
-                yield Token("symbol", match[0])  # DuckDB refuses this SQL, so it must not equal any that is valid
+                yield match.start(), Token("symbol", match[0])  # DuckDB refuses this, so no valid SQL may equal it
                 return
             position = end
         elif kind in _NAME_KINDS:
-            yield Token(kind, match[kind].replace('""', '"').lower())
+            yield match.start(), Token(kind, match[kind].replace('""', '"').lower())
         elif kind != "space":
-            yield Token(kind, match[0])
+            yield match.start(), Token(kind, match[0])
 
 
 def _find_comment_end(sql: str, start: int) -> int | None:

@@ -6,6 +6,8 @@ then finds the malformed records and the keys.
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator
 
 from contract_ops.common import sql
@@ -54,11 +56,16 @@ def read_json(source: Source, files: list[SourceFile]) -> None:
 def part_from_records(source: Source, files: list[SourceFile], table: str) -> SourcePart:
     """Return the part for a staged table of JSON records. Malformed records are reported and removed."""
     _remove_malformed(source, files, table, _SYNTAX_ERROR_SQL)
-    keys = _find_keys(source, files, table)
+    key_lists = _stage_key_lists(source, files, table)
+    keys = _find_keys(source, key_lists)
+    declared = set(map(normalize_name, source.declared_columns))
+    declared_keys = [key for key in keys if normalize_name(key) in declared]
+    lone_keys = _find_lone_keys(source, key_lists, declared_keys)
+    if lone_keys and declared:
+        _remove_malformed(source, files, table, _wrapper_reason_sql(source, declared_keys))
     # Declared keys are extracted in one pass. The others cost nothing unless a SQL rule reads them.
     value_sql = {key: f"json_extract(c2, {sql.literal(sql.json_pointer(key))})" for key in keys}
-    declared = set(map(normalize_name, source.declared_columns))
-    if declared_keys := [key for key in keys if normalize_name(key) in declared]:
+    if declared_keys:
         table = _extract_keys(source, table, declared_keys)
         value_sql |= {key: f"picked[{position}]" for position, key in enumerate(declared_keys, 1)}
     columns = [SourceColumn(key, value_sql[key], ColumnForm.JSON) for key in keys]
@@ -71,6 +78,7 @@ def part_from_records(source: Source, files: list[SourceFile], table: str) -> So
         row_noun=source.line_noun,
         record_sql="c2",
         sparse=True,
+        lone_keys=lone_keys,
         should_materialize=True,
     )
 
@@ -104,21 +112,48 @@ def _remove_malformed(source: Source, files: list[SourceFile], table: str, reaso
         source.connection.execute(f"DELETE FROM {table} WHERE {reason_sql} IS NOT NULL")
 
 
-def _find_keys(source: Source, files: list[SourceFile], table: str) -> list[str]:
-    """Return the staged records' keys in order of first use, and remove as malformed any record that repeats one."""
+def _stage_key_lists(source: Source, files: list[SourceFile], table: str) -> str:
+    """Return a table of the records' distinct lists of keys, and remove as malformed any record that repeats a key."""
     execute = source.connection.execute
     key_lists = source.stage(f"SELECT min(rowid) AS row, json_keys(c2) AS keys FROM {table} GROUP BY keys")
     if execute(f"SELECT 1 FROM {key_lists} WHERE len(keys) > {MAX_KEYS} LIMIT 1").fetchall():
         raise _too_many_keys_error(source)
     if execute(f"SELECT 1 FROM {key_lists} WHERE list_unique(keys) < len(keys) LIMIT 1").fetchall():
         _remove_malformed(source, files, table, _REPEATED_KEY_SQL)
-    rows = execute(
+    return key_lists
+
+
+def _find_keys(source: Source, key_lists: str) -> list[str]:
+    """Return the records' keys in order of first use."""
+    rows = source.connection.execute(
         f"""SELECT key FROM (SELECT row, unnest(keys) AS key, generate_subscripts(keys, 1) AS position FROM {key_lists})
             GROUP BY key ORDER BY min((row, position)) LIMIT {MAX_KEYS + 1}"""
     ).fetchall()
     if len(rows) > MAX_KEYS:
         raise _too_many_keys_error(source)
     return [key for (key,) in rows]
+
+
+def _find_lone_keys(source: Source, key_lists: str, declared_keys: list[str]) -> frozenset[str]:
+    """Return the keys of the records that have no declared key."""
+    query = f"SELECT DISTINCT unnest(keys) FROM {key_lists} WHERE NOT {_has_any_sql('keys', declared_keys)}"
+    return frozenset(key for (key,) in source.connection.execute(query).fetchall())
+
+
+def _wrapper_reason_sql(source: Source, declared_keys: list[str]) -> str:
+    """Return SQL for a reason if a record has declared keys only further down, as `{"data": [...]}` has."""
+    spellings = {
+        json.dumps(name, ensure_ascii=escaped) for name in source.declared_columns for escaped in (True, False)
+    }
+    any_key = "|".join(re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", spelling) for spelling in sorted(spellings))
+    holds_declared_key = f"regexp_matches(c2, {sql.literal(f'(?:{any_key})[[:space:]]*:')}, 'i')"
+    return f"""CASE WHEN NOT {_has_any_sql("json_keys(c2)", declared_keys)} AND {holds_declared_key}
+        THEN 'the declared keys are inside another key; save the records without their wrapper' END"""
+
+
+def _has_any_sql(keys_sql: str, keys: list[str]) -> str:
+    """Return SQL for whether a list holds any of these keys."""
+    return f"list_has_any({keys_sql}, {sql.array(keys)})" if keys else "FALSE"
 
 
 def _extract_keys(source: Source, table: str, keys: list[str]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
+from contract_ops.sources.files.row_shapes import RowShape
 from contract_ops.sources.model import normalize_name
 
 REPEATED_HEADER_REASON = "the header again"
@@ -22,33 +23,49 @@ class HeaderRecognizer:
         self._named_columns = [index for index, name in enumerate(self._names) if name]
         self._distinct_names = set(filter(None, self._names))
         # SQL's `lower` does less than case folding, as to the German sharp s.
-        self._spellings = self._distinct_names | {name.strip().lower() for name in names}
+        self._spellings = self._distinct_names | {name.strip().lower() for name in names if name.strip()}
+        self._outer_columns = self._named_columns[:1] + self._named_columns[-1:]
         has_letters = any(map(str.isalpha, "".join(names)))  # names such as `0,1` may well be a row too
         self._is_recognizable = has_letters and len(self._distinct_names) >= _MIN_NAMES
 
     def is_header(self, cells: Sequence[object], label: str, noun: str, number: int) -> bool:
         """Return whether a row, which reaches at least to the last name, is the header again.
 
-        Raises SourceError if it has the names in another order, as the rows below it would then be misread.
+        Raises SourceError if it is another header, as the rows below it would then be misread.
         """
         if not self._is_recognizable:
             return False
-        if _normalize_cell(cells[self._named_columns[-1]]) not in self._distinct_names:
+        if self._distinct_names.isdisjoint(_normalize_cell(cells[index]) for index in self._outer_columns):
             return False
         row = [_normalize_cell(cell) for cell in cells[: len(self._names)]]
         row += [""] * (len(self._names) - len(row))
-        if row != self._names and sorted(row) == sorted(self._names):
-            problem = f"{label} {noun} {number} is a second header, with the columns in another order"
+        if row == self._names:
+            return True
+        is_reordered = sorted(row) == sorted(self._names)
+        if is_reordered or self._is_mostly_names(row, cells):
+            difference = "the columns in another order" if is_reordered else "other columns"
+            problem = f"{label} {noun} {number} is a second header, with {difference}"
             raise SourceError(f"{problem}; save each table as a file of its own")
-        return row == self._names
+        return False
+
+    def _is_mostly_names(self, row: Sequence[str], cells: Sequence[object]) -> bool:
+        """Return whether at least half of a row's filled cells are names of the header, and the others are words."""
+        shared = len(self._distinct_names.intersection(row))
+        others = [
+            str(cell) for cell, name in zip(cells, row, strict=False) if name and name not in self._distinct_names
+        ]
+        return shared >= max(_MIN_NAMES, len(others)) and not RowShape(others).value_columns
 
     def may_be_header_sql(self, cell_sql: Sequence[str]) -> str:
-        """Return a condition that the header meets in any order, and that few other rows do."""
+        """Return a condition that any second header meets, and that few other rows do."""
         if not self._is_recognizable:
             return "FALSE"
         padding = sql.literal(f" \t\xa0{_BYTE_ORDER_MARK}")
-        last_cells = (f"lower(trim({cell_sql[index]}, {padding}))" for index in self._named_columns[-_MIN_NAMES:])
-        return " AND ".join(sql.in_list(cell, sorted(self._spellings)) for cell in last_cells)
+        names = sorted(self._spellings)
+        outer_cells = (f"lower(trim({cell_sql[index]}, {padding}))" for index in self._outer_columns)
+        has_outer_name = " OR ".join(sql.in_list(cell, names) for cell in outer_cells)
+        row = f"list_transform([{', '.join(cell_sql)}], lambda cell: lower(trim(cell, {padding})))"
+        return f"CASE WHEN {has_outer_name} THEN len(list_intersect({row}, {sql.array(names)})) >= {_MIN_NAMES} END"
 
 
 def _normalize_cell(cell: object) -> str:

@@ -207,3 +207,16 @@ def test_slacks_credentials_reach_no_log_and_no_history(cli, slack, caplog, monk
         stored = [store.table(table).fetchall() for (table,) in store.execute("SHOW TABLES").fetchall()]
     shown = repr([finished, caplog.text, stored])
     assert (bool(slack.calls), TOKEN in shown, WEBHOOK_PATH in shown) == (True, False, False)
+
+
+def test_an_undeclared_partition_shows_only_a_date():
+    parquet("lake/dt=2026-03-01/mail=hidden/p.parquet", n=[-1])
+    report = check(field("email", classification="confidential"), field("n", "integer", minimum=0), path="lake")
+    assert [sample.place for sample in result(report, "minimum").samples] == ["dt=2026-03-01/mail=*/p.parquet row 1"]
+
+
+@pytest.mark.parametrize("record", ['{"hidden": 1}', '{"hidden": 1, "hidden": 2}'])
+def test_the_keys_of_a_record_with_no_declared_key_are_not_shown(record):
+    path = text("t.jsonl", f'{{"email": "a", "note": 1}}\n{record}')
+    report = check(field("email", classification="confidential"), data=path)
+    assert ("note" in result(report, "undeclared").message, "hidden" in repr(report)) == (True, False)

@@ -281,3 +281,20 @@ def test_an_attribute_that_the_gate_does_not_know_is_never_safe():
 
     (change,) = compare_contracts(filtered("true"), filtered("false"))
     assert (change.type.name, change.message) == ("rule-loosened", "its row filter changed, which may weaken a check")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("a <= b", "((a) <= b)", True),
+        ("a > 1.5 AND b > 0 OR c = 1", "((a > 1.5) AND(b > 0)) OR (c = 1)", True),
+        ("SELECT count(*) FROM t WHERE a < 0", "SELECT count(*) FROM t WHERE (a < 0)", True),
+        ("a > 0 AND b > 0 OR c = 1", "a > 0 AND (b > 0 OR c = 1)", False),
+        ("a - b - c > 0", "a - (b - c) > 0", False),
+        ("a = ' 1 '", "a = '(1)'", False),
+        ("a > 0", "(a > 0", False),
+    ],
+)
+def test_parentheses_count_only_where_they_change_the_meaning(old, new, is_same):
+    (table,) = contract(A, B, C).tables
+    assert (SqlText.parse(old, table, ()) == SqlText.parse(new, table, ())) == is_same

@@ -52,7 +52,11 @@ class ColumnReader:
                 raise SqlSyntaxError(cursor.peek())
             type_tokens, options = _split_definition(cursor.rest())
             if not (column := table.find_column(name)):
-                column = self._types.read(type_tokens, f"{table.address.name}.{name}")
+                location = f"{table.address.name}.{name}"
+                if not type_tokens and token_at(options, 0).word == "AS":
+                    column = self._types.read_computed(options[1:], location)
+                else:
+                    column = self._types.read(type_tokens, location)
                 column.name, column.required = name, bool(column.required)
                 table.columns.append(column)
             pending.append((column, options))

@@ -29,6 +29,7 @@ from contract_ops.contracts.interop.sql.statements import DUMP_REMEDY, Certainty
 from contract_ops.contracts.interop.sql.tables import TableChanges
 from contract_ops.contracts.interop.sql.to_schema import add_tables, note_left_out
 from contract_ops.contracts.interop.sql.tokens import Kind, NotUnderstoodError, SqlSyntaxError, Token, flatten, nest
+from contract_ops.contracts.interop.sql.transactions import Transaction
 
 _MAX_SUMMARIZED_KINDS = 8  # of statements that were passed over; the note should fit two lines
 _CALLS = ("CALL", "EXEC", "EXECUTE")
@@ -83,6 +84,7 @@ class _DdlReader:
         self._routines: dict[str, Statement] = {}  # by case-folded name
         self._running: set[str] = set()  # the routines whose bodies are being read
         self._has_seen_sql_text = False  # in a string of this script, which a variable may hold
+        self._transaction = Transaction(dialect)
         columns = ColumnReader(schema, dialect, self._catalog)
         self._tables = TableChanges(self._catalog, columns, dialect, self._touched)
         self._handlers = _list_handlers(
@@ -96,6 +98,7 @@ class _DdlReader:
             self._record(doubt, list(self._catalog.tables))
             return
         self._has_seen_sql_text = False
+        self._transaction = Transaction(self._dialect)
         for statement in split_script(script._replace(text=keep_up_sections(script.text)), self._dialect):
             if not self._apply(statement):
                 self._passed_over[_describe_kind(statement)] += 1
@@ -127,6 +130,7 @@ class _DdlReader:
         try:
             if handler := self._find_handler(statement):
                 handler(statement)
+                self._transaction.add(self._touched)
                 return heading.kind != "VIEW" and (heading.verb not in ("SELECT", "SET") or bool(self._touched))
             self._inspect(statement)
             return False
@@ -158,6 +162,9 @@ class _DdlReader:
     def _inspect(self, statement: Statement) -> None:
         """Follow what a statement that is not about tables would run. Raise if it is unknown, and names a table."""
         verb = statement.heading.verb
+        if undone := self._transaction.follow(statement):
+            self._touched += undone
+            raise NotUnderstoodError("undoes changes to a table; remove it with them, or give a dump of the schema")
         if defines_routine(statement.heading):
             self._remember_routine(statement)
         elif verb == "DO":

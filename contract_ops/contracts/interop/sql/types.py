@@ -78,6 +78,16 @@ class TypeReader:
             return self._read_type(data_type, location, _COLUMN_DEPTH)
         return _scalar_of(text.lower())
 
+    def read_computed(self, tokens: Sequence[Token], location: str) -> SchemaNode:
+        """Read the type of a computed column from what follows its AS. Only a conversion of the whole states one."""
+        ends = (index for index, token in enumerate(tokens) if token.word in ("NOT", "PERSISTED"))
+        if type_tokens := _find_conversion_type(tokens[: next(ends, len(tokens))]):
+            return self.read(type_tokens, location)
+        self._schema.add_note(
+            location, "a computed column states no type, and is declared as text; set its logicalType"
+        )
+        return SchemaNode(opaque=True)
+
     def _read_type(self, data_type: Any, location: str, depth: int) -> SchemaNode:
         """Read a type as sqlglot has parsed it."""
         if not isinstance(data_type, exp.DataType) or not hasattr(data_type.this, "value"):
@@ -129,6 +139,19 @@ class TypeReader:
             return None
         key, value = (self._read_type(argument, location, depth) for argument in arguments)
         return map_of(value=value, key=key)
+
+
+def _find_conversion_type(expression: Sequence[Token]) -> Sequence[Token]:
+    """Return the type in an expression that is one CAST or CONVERT, and nothing for any other."""
+    while len(expression) == 1:
+        expression = expression[0].children
+    if len(expression) != 2:
+        return ()
+    function, arguments = expression[0].word.removeprefix("TRY_"), expression[1].children
+    words = [token.word for token in arguments]
+    if function == "CAST" and "AS" in words:
+        return arguments[words.index("AS") + 1 :]
+    return arguments[: words.index(",")] if function == "CONVERT" and "," in words else ()
 
 
 @lru_cache(maxsize=_CACHED_TYPES)

@@ -124,7 +124,8 @@ class PartCaster:
         """Return by index what messages say in place of each undeclared name that may be a private value.
 
         The keys of a private object are part of its value. Columns may be named after a row of data, or be the keys of
-        a map, if none is declared, or if one is named like a value while a declared one is absent.
+        a map, if none is declared, or if one is named like a value while a declared one is absent. So may the keys of a
+        JSON record that has no declared key.
         """
         if not self.source.private:
             return {}
@@ -135,7 +136,8 @@ class PartCaster:
             declared = (self.part.columns[index] for indexes in matches.candidates.values() for index in indexes)
             may_be_row = bool(like_values) and not all(matches.candidates.values())
             hides_all = may_be_row or all(column.from_folder for column in declared)
-        hidden = matches.undeclared if hides_all else like_values
+        lone_keys = [index for index in matches.undeclared if not parent and names[index] in self.part.lone_keys]
+        hidden = matches.undeclared if hides_all else [*like_values, *lone_keys]
         return {index: f"{'member' if parent else 'column'} {index + 1}" for index in hidden}
 
     def _record_absent(
@@ -249,6 +251,8 @@ class PartCaster:
             return replace(cell, value=f"({value})", zoned=zoned)
 
         def detect_day_first() -> bool | None:
+            if counts.is_mixed and self.source.reader.day_first is None and field in self.schema.fields:
+                self.schema.fields[field].mixes_date_orders = True
             return self._record_setting(field, "day_first", self._detector.detect_day_first(raw, self.columns))
 
         counts = datetimes.DateOrderCounts() if field.type == "time" else self._detector.date_order_counts(raw)

@@ -31,6 +31,7 @@ TIME_OF_DAY_KINDS = ("time", "time_ns", "time with time zone")
 _EPOCH_TYPES = {"timestamp_s": "TIMESTAMP", "timestamp_ms": "TIMESTAMP", "timestamptz_ns": "TIMESTAMP_NS"}
 _UTC_NAMES = ("UTC", "Etc/UTC", "GMT", "Etc/GMT")
 _MICROSECONDS_PER_DAY = 86_400_000_000
+_MAX_STRAY_SHARE = 0.05  # of the dates that show their order; more in the rarer order are not mere slips
 _DEFAULT_YEAR = 1972  # for a format with no year; a leap year, so that 29 February is valid
 
 
@@ -48,6 +49,12 @@ class DateOrderCounts:
     def evident_day_first(self) -> bool | None:
         """Whether most of the unambiguous values have the day first, or None if there are none."""
         return self.day_first >= self.month_first if self.day_first or self.month_first else None
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether both orders are so common that the values which could be read either way cannot be trusted."""
+        rarer = min(self.day_first, self.month_first)
+        return self.either > 0 and rarer > _MAX_STRAY_SHARE * (self.day_first + self.month_first)
 
 
 class _Parser(NamedTuple):

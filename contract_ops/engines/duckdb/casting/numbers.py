@@ -129,8 +129,17 @@ def parse_number(
         return _parse_integer(raw, digits, counts, run_aggregates)
     may_have_letters = counts.unusual or raw.form is not ColumnForm.TEXT
     if may_have_letters and _has_float_syntax(raw, digits, run_aggregates):
-        return f"try_cast({digits} AS DOUBLE)"
-    return f"try_cast({digits} AS {_narrowest_exact_type(raw, digits, run_aggregates)})"
+        return _parse_double(raw, digits, run_aggregates)
+    target = _narrowest_exact_type(raw, digits, run_aggregates)
+    return _parse_double(raw, digits, run_aggregates) if target == "DOUBLE" else f"try_cast({digits} AS {target})"
+
+
+def _parse_double(raw: RawValue, digits: str, run_aggregates: RunAggregates) -> str:
+    """Return SQL that casts normalized digits to a double, or gives null if they overflow it, as 1e999 does."""
+    value = f"try_cast({digits} AS DOUBLE)"
+    overflows = f"isinf({value}) AND regexp_matches({raw.text}, '[0-9]')"
+    (any_overflows,) = run_aggregates(raw, [f"bool_or({overflows})"])
+    return f"CASE WHEN NOT ({overflows}) THEN {value} END" if any_overflows else value
 
 
 def lossless_union_types(types: Sequence[str]) -> list[str]:

@@ -96,3 +96,13 @@ def test_no_migration_is_passed_over_for_its_extension(cli, name, code):
     cli("import", "m", "-o", "c.yaml")
     text(f"m/{name}", "ALTER TABLE t DROP b")
     assert cli("gate", "c.yaml", "m").code == code
+
+
+def test_a_computed_column_has_the_type_of_its_conversion_or_any(cli):
+    columns = "a int, b AS (a * 2) PERSISTED, c AS (CONVERT([bigint], a)) PERSISTED NOT NULL, d AS CAST(a AS float)"
+    text("m/1.sql", f"-- dialect: tsql\nCREATE TABLE t ({columns})")
+    assert describe(read_schema("m")) == {"t": "a int, b any, c bigint!, d double"}
+    assert "computed column" in cli("import", "m/", "-o", "i.yaml").err
+    a, b, c = (field(name, "integer") for name in "abc")
+    write_contract(a, b, c | {"required": True}, field("d", "number"))
+    assert cli("gate", "c.yaml", "m/").code == 0
