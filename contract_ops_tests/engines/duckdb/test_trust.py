@@ -161,7 +161,7 @@ def test_text_stays_text_in_a_terminal(cli):
 def test_a_file_without_its_header_shows_no_classified_value():
     path = text("t.csv", "hidden-one,1\nhidden-two,2\n")
     report = check(field("email", classification="confidential"), field("n", "integer"), data=path)
-    assert (report.status, "hidden" in repr(report)) == ("fail", False)
+    assert (report.status, "hidden" in repr(report)) == ("error", False)
 
 
 def test_a_partitions_folder_shows_no_classified_value():
