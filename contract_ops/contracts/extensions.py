@@ -92,7 +92,11 @@ _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
         ),
     },
     "object": {
-        "drift": closed_mapping(sensitivity=_one_of("low", "normal", "high"), segmentBy=TEXT, holidays=_TEXT_OR_LIST)
+        "drift": closed_mapping(
+            sensitivity=_one_of("low", "normal", "high"),
+            segmentBy={"type": ["string", "array", "boolean"], "items": TEXT},
+            holidays=_TEXT_OR_LIST,
+        )
         | {"type": ["boolean", "object"]},
         "undeclaredFields": _one_of("warn", "fail", "ignore"),
         **_WIRE_SCHEMAS,
@@ -263,6 +267,13 @@ def to_model_arguments(extension: YamlMap | None, collector: ErrorCollector) -> 
     return arguments
 
 
+def _to_segment_fields(value: str | list[str] | bool) -> tuple[str, ...] | None:
+    """Return the fields that `segmentBy` names: none for false, and None for true, which has them chosen."""
+    if isinstance(value, bool):
+        return None if value else ()
+    return (value,) if isinstance(value, str) else tuple(dict.fromkeys(value))
+
+
 def _to_snake_case(key: str) -> str:
     """Return a camelCase key in snake_case."""
     return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), key)
@@ -340,5 +351,6 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "fullCheck": parse_duration,
     "holidays": _parse_holidays,
     "nullValues": _read_null_values,
+    "segmentBy": _to_segment_fields,
     "timezone": validate_timezone,
 }

@@ -148,7 +148,7 @@ class DriftPolicy:
     """An object's settings for drift detection."""
 
     sensitivity: str = "normal"
-    segment_by: str | None = None
+    segment_by: tuple[str, ...] | None = None  # None to choose the fields automatically
     holidays: str | tuple[date, ...] | None = None  # a code such as DE or US-NY, or a list of dates
 
 

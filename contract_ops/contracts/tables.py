@@ -60,8 +60,8 @@ class TableReader:
             private=self._private,
             line=node.line,
         )
-        if table.drift and table.drift.segment_by:
-            self._require_field(table, table.drift.segment_by, extensions["drift"].line)
+        for name in (table.drift and table.drift.segment_by) or ():
+            self._require_field(table, name, extensions["drift"].line)
         return table
 
     def _read_drift_policy(self, declared: YamlMap | bool) -> DriftPolicy | None:

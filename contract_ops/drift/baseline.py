@@ -1,32 +1,29 @@
-"""Select the part of history that a field is compared with, and forecast statistics from it.
-
-"Window" here stands for any observation: a table that has no windows is observed once for each batch.
-"""
+"""Hold the windows that a field is compared with, and forecast statistics from them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache, wraps
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS, FieldHistory
 from contract_ops.drift.findings import MIN_EXPLAINED_SCORE, MIN_UNEXPLAINED_SCORE, PERSISTENT_TOLERANCE
 from contract_ops.drift.forecast import PredictionInterval, Timeline
 from contract_ops.drift.seasonality import Seasonality
 from contract_ops.drift.shares import arcsine_transform, share_sigma
-from contract_ops.model.profiles import WHOLE_TABLE, DriftState, FieldProfile, Observation
+from contract_ops.model.observations import DriftState, Observation
+from contract_ops.model.profiles import FieldProfile
 
-MIN_BASELINE_WINDOWS = 14  # two of each weekday
-BASELINE_WINDOWS = 90  # about three months of daily windows
-MIN_BASELINE_SPAN = timedelta(days=15)  # more are taken to cover this, so that hourly ones have peers in two weeks
-MAX_BASELINE_WINDOWS = 400  # bounds the work for windows that are shorter still
 PERSISTENT_AFTER_WINDOWS = 2  # from then on, a finding is kept more easily than it was raised
 MIN_ROWS = 12  # fewer say little about a field
-NEW_LEVEL_PENALTY = 2  # n windows after an accepted change sigma grows by sqrt(1 + this / n): the level is a guess
+NEW_LEVEL_PENALTY = 2  # n windows after a change of level sigma grows by sqrt(1 + this / n): the level is a guess
 
 T = TypeVar("T")
 
@@ -52,26 +49,25 @@ class Baseline:
     With the path `WHOLE_TABLE` it is about the rows as a whole, and has no field profiles.
     """
 
-    path: str
+    history: FieldHistory
     current: Observation
     windows: Sequence[Observation]  # oldest first
-    seasonality: Seasonality
+    changes: Sequence[datetime] = ()  # the times at which the normal level changed, in order
     tolerance: float = 1.0  # multiplies the thresholds
-    open_state: DriftState | None = None  # of a finding that held until the last window, and is not accepted
-    open_windows: Sequence[Observation] = ()  # the windows since that finding began
-    accepted_since: datetime | None = None  # when the latest accepted change began
+    open_state: DriftState | None = None  # the oldest finding that is open, and whose windows are not among `windows`
     forecast_time: datetime | None = None  # the time to forecast for, if not the current window's own
 
     @classmethod
-    def select(
-        cls, path: str, current: Observation, history: Sequence[Observation], seasonality: Seasonality, tolerance: float
-    ) -> Baseline:
-        """Build a field's baseline from the table's history, which is oldest first."""
-        windows, accepted_since = _select_normal_windows(path, current, history, seasonality)
-        open_state, open_windows = _find_open_finding(path, current, history)
-        if len(open_windows) >= PERSISTENT_AFTER_WINDOWS:
-            tolerance *= PERSISTENT_TOLERANCE
-        return cls(path, current, windows, seasonality, tolerance, open_state, open_windows, accepted_since)
+    def select(cls, history: FieldHistory, tolerance: float = 1.0) -> Baseline:
+        """Build a field's baseline from its normal windows."""
+        windows, changes = history.select_normal()
+        return cls(history, history.current, windows, changes, tolerance, next(iter(history.open_states), None))
+
+    def at_level_of(self, starts: Collection[datetime]) -> Baseline:
+        """Return the baseline as it would be if the open findings that began at these times had been accepted."""
+        windows, changes = self.history.select_normal(as_accepted=starts)
+        open_state = next((state for state in self.history.open_states if state.since > max(starts)), None)
+        return replace(self, windows=windows, changes=changes, open_state=open_state)
 
     def with_current(self, earlier: Observation) -> Baseline:
         """Return the baseline as if an earlier window's profile had come about now, on its own day of the week."""
@@ -81,9 +77,39 @@ class Baseline:
             current=earlier,
             windows=[window for window in self.windows if window is not earlier],
             open_state=None,
-            open_windows=(),
             forecast_time=earlier.at + timedelta(weeks=whole_weeks_since),
         )
+
+    @property
+    def path(self) -> str:
+        """The field's path."""
+        return self.history.path
+
+    @property
+    def seasonality(self) -> Seasonality:
+        """The table's time zone and holidays."""
+        return self.history.seasonality
+
+    @property
+    def has_enough_windows(self) -> bool:
+        """Whether there are enough normal windows to compare with."""
+        return len(self.windows) >= MIN_BASELINE_WINDOWS
+
+    @cached_property
+    def open_windows(self) -> Sequence[Observation]:
+        """The windows since the open finding began."""
+        return self.history.windows_since(self.open_state.since) if self.open_state else ()
+
+    @cached_property
+    def same_age_windows(self) -> list[Observation]:
+        """For a field that matures, the normal windows that are as they were at the current one's age."""
+        since = self.history.same_age_since
+        return [window for window in self.windows if since and window.at >= since]
+
+    @property
+    def has_no_level(self) -> bool:
+        """Whether the field matures, and no normal window shows what it holds at the current one's age."""
+        return self.history.matures and not self.same_age_windows
 
     @cached_property
     def without_empty_windows(self) -> Baseline:
@@ -105,12 +131,17 @@ class Baseline:
     @property
     def threshold(self) -> float:
         """The score that a finding with a known cause needs."""
-        return MIN_EXPLAINED_SCORE * self.tolerance
+        return MIN_EXPLAINED_SCORE * self.tolerance * self._persistence
 
     @property
     def unexplained_threshold(self) -> float:
         """The score that a finding with no known cause needs."""
-        return MIN_UNEXPLAINED_SCORE * self.tolerance
+        return MIN_UNEXPLAINED_SCORE * self.tolerance * self._persistence
+
+    @property
+    def _persistence(self) -> float:
+        """The factor that lowers the thresholds once a finding has persisted, so that it does not flicker out."""
+        return PERSISTENT_TOLERANCE if len(self.open_windows) >= PERSISTENT_AFTER_WINDOWS else 1.0
 
     @property
     def profile(self) -> FieldProfile:
@@ -123,15 +154,19 @@ class Baseline:
         return [window.profile.fields[self.path] for window in self.windows]
 
     @cached_property
+    def change_indexes(self) -> list[int]:
+        """The index of the first normal window after each change of level that has normal windows on both sides."""
+        times = [window.at for window in self.windows]
+        return sorted({bisect_left(times, change) for change in self.changes} - {0, len(times)})
+
+    @property
     def change_index(self) -> int:
-        """The index of the first window since the latest accepted change, or 0 if there is none."""
-        if not self.accepted_since:
-            return 0
-        return next((i for i, window in enumerate(self.windows) if window.at >= self.accepted_since), 0)
+        """The index of the first window since the latest change of level, or 0 if there is none."""
+        return self.change_indexes[-1] if self.change_indexes else 0
 
     @property
     def windows_since_change(self) -> Sequence[Observation]:
-        """The normal windows since the latest accepted change, or all of them if there is none."""
+        """The normal windows since the latest change of level, or all of them if there is none."""
         return self.windows[self.change_index :]
 
     @property
@@ -142,7 +177,11 @@ class Baseline:
     @cached_property
     def timeline(self) -> Timeline:
         """The times of the normal windows, and the time to forecast for."""
-        times = (*(window.at for window in self.windows), self.forecast_time or self.current.at)
+        return self.timeline_of([*self.windows, self.current])
+
+    def timeline_of(self, windows: Sequence[Observation]) -> Timeline:
+        """Return the timeline of some earlier windows and, last, the current one."""
+        times = (*(window.at for window in windows[:-1]), self.forecast_time or self.current.at)
         return _build_timeline(times, self.seasonality)
 
     @cached_property
@@ -154,11 +193,12 @@ class Baseline:
     def predict(self, history: ArrayLike, min_sigma: ArrayLike, sigma_factor: float = 1.0) -> PredictionInterval:
         """Forecast statistics for the current window, given a row of them for each normal window.
 
-        Windows from before an accepted change contribute their seasonal pattern, but not their level.
+        Windows from before a change of level contribute their seasonal pattern, but not their level.
         """
         statistics = np.array(history, dtype=float).reshape(len(self.windows), -1)
+        for change, end in pairwise([*self.change_indexes, len(statistics)]):
+            statistics[:end] = self.timeline.align_levels(statistics[:end], change)
         if self.change_index:
-            statistics = self.timeline.align_levels(statistics, self.change_index)
             sigma_factor *= float(np.sqrt(1 + NEW_LEVEL_PENALTY / (len(statistics) - self.change_index)))
         return self.timeline.predict(statistics, min_sigma, sigma_factor)
 
@@ -171,69 +211,3 @@ class Baseline:
 def _build_timeline(times: tuple[datetime, ...], seasonality: Seasonality) -> Timeline:
     """Return the timeline of these times. It is cached because most fields of a table have the same windows."""
     return Timeline(tuple(map(seasonality.local_seconds, times)))
-
-
-def _select_normal_windows(
-    path: str, current: Observation, history: Sequence[Observation], seasonality: Seasonality
-) -> tuple[list[Observation], datetime | None]:
-    """Return the windows that count as normal, oldest first, and when the latest accepted change began.
-
-    Holidays and windows with a finding that is not accepted are left out. So is all that came before a change of the
-    field's kind, unit or classification, or before the last but one accepted change.
-    """
-    windows: list[Observation] = []  # newest first, as are the changes
-    accepted_changes: list[datetime] = []
-    covering_state: DriftState | None = None  # a state covers every window back to its `since`
-    signature = _field_signature(current, path)
-    for window in reversed(history):
-        if not window_has_path(window, path):
-            continue
-        is_before_two_changes = len(accepted_changes) > 1 and window.at < accepted_changes[1]
-        if is_before_two_changes or _field_signature(window, path) != signature:
-            break
-        if not covering_state or window.at < covering_state.since:
-            covering_state = window.drift_states.get(path)
-            if covering_state and covering_state.accepted:
-                accepted_changes.append(covering_state.since)
-        is_normal = covering_state.accepted if covering_state else not seasonality.is_holiday(window)
-        if is_normal:
-            windows.append(window)
-        if _is_baseline_full(windows, window.at):
-            break
-    return windows[::-1], next(iter(accepted_changes), None)
-
-
-def _is_baseline_full(newest_first: Sequence[Observation], reached: datetime) -> bool:
-    """Return whether these windows are enough, now that history has been read back to the time `reached`."""
-    if len(newest_first) < BASELINE_WINDOWS:
-        return False
-    return len(newest_first) >= MAX_BASELINE_WINDOWS or newest_first[0].at - reached >= MIN_BASELINE_SPAN
-
-
-def _find_open_finding(
-    path: str, current: Observation, history: Sequence[Observation]
-) -> tuple[DriftState | None, list[Observation]]:
-    """Return the state of the last window's finding and the windows since it began, unless it has been accepted."""
-    signature = _field_signature(current, path)
-    state = history[-1].drift_states.get(path) if history else None
-    if not state or state.accepted or _field_signature(history[-1], path) != signature:
-        return None, []
-    return state, [
-        window for window in history if window.at >= state.since and _field_signature(window, path) == signature
-    ]
-
-
-def window_has_path(window: Observation, path: str) -> bool:
-    """Return whether a window has a profile of this field. Every window has one of the whole table."""
-    return path == WHOLE_TABLE or path in window.profile.fields
-
-
-def profile_signature(profile: FieldProfile) -> tuple[str, str | None, bool]:
-    """Return what two profiles of a field must share to be comparable: their kind, unit and blurring."""
-    return profile.kind, profile.unit, profile.blurred
-
-
-def _field_signature(window: Observation, path: str) -> tuple[str, str | None, bool] | None:
-    """Return the signature of a field's profile in a window, or None if the window has none."""
-    profile = window.profile.fields.get(path)
-    return profile_signature(profile) if profile else None

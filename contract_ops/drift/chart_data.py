@@ -13,17 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from contract_ops.common.formatting import truncate
-from contract_ops.drift.baseline import Baseline, window_has_path
+from contract_ops.drift.baseline import Baseline
+from contract_ops.drift.field_history import FieldHistory, window_has_path
 from contract_ops.drift.findings import Cause
 from contract_ops.drift.forecast import LONG_TERM_WINDOWS
 from contract_ops.drift.numeric_features import MAX_MAGNITUDE
 from contract_ops.drift.seasonality import Seasonality
+from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import (
     WHOLE_TABLE,
     Distribution,
     FieldProfile,
     FloatArray,
-    Observation,
     Profile,
     merge_label_counts,
 )
@@ -75,7 +76,7 @@ def build_chart_data(
     current, history = observations[-1], observations[:-1]
     if not window_has_path(current, path):
         return None, None
-    baseline = Baseline.select(path, current, history, Seasonality(), tolerance=1.0)
+    baseline = Baseline.select(FieldHistory(path, current, history, Seasonality()))
     if not baseline.windows_since_change:
         return None, None
     comparison = _compare_distributions(baseline)
@@ -89,11 +90,11 @@ def _build_time_series(
 ) -> TimeSeries | None:
     """Compute a statistic for the latest windows, and its range in normal ones."""
     path = baseline.path
-    state = baseline.current.drift_states.get(path)
+    states = baseline.current.drift_states.get(path, ())
     points = []
     for window in observations[-MAX_SHOWN_WINDOWS:]:
         if window_has_path(window, path) and np.isfinite(value := statistic.compute(window.profile)):
-            has_finding = path in window.drift_states or bool(state and window.at >= state.since)
+            has_finding = path in window.drift_states or any(window.at >= state.since for state in states)
             points.append((baseline.seasonality.local_start(window), value, has_finding))
     normal_values = (statistic.compute(window.profile) for window in baseline.windows_since_change[-MAX_SHOWN_WINDOWS:])
     usual = list(filter(np.isfinite, normal_values))
@@ -126,7 +127,7 @@ def _choose_numeric_statistic(cause: str | None) -> tuple[str, Callable[[FieldPr
     """Return the title and the function of the statistic that shows this cause in a numeric field."""
     if cause in (Cause.ROUNDING, Cause.STUCK):
         return "Distinct values", lambda field: field.distinct or np.nan
-    if cause in (Cause.SCALE, Cause.OFFSET, Cause.SIGN_FLIP, Cause.SWAP):
+    if cause in (Cause.SCALE, Cause.SHIFT, Cause.OFFSET, Cause.SIGN_FLIP, Cause.SWAP):
         return "Median", lambda field: float(field.distribution.quantile(0.5)) if field.kind == "number" else np.nan
     return "Mean", lambda field: float(field.distribution.values / field.count @ field.distribution.counts)
 

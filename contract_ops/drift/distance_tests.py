@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from contract_ops.common.formatting import format_duration, format_number, pluralize
-from contract_ops.drift.baseline import profile_signature
 from contract_ops.drift.distances import compute_distance
-from contract_ops.model.profiles import FieldProfile, Observation
+from contract_ops.drift.field_history import profile_signature
+from contract_ops.model.observations import Observation
+from contract_ops.model.profiles import FieldProfile
 
 _STATISTIC_NAMES = {
     "ks": "KS distance",

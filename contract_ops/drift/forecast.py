@@ -122,7 +122,7 @@ class Timeline:
         padded = append_nan_row(before)
         expected = np.broadcast_to(nan_median(padded[None, -MEDIUM_TERM_WINDOWS - 1 :]), after.shape)
         for peers in reversed(self.peers):
-            peers_of_after = peers[change_index:-1]
+            peers_of_after = peers[change_index : len(history)]
             seasonal = nan_median(padded[np.where(peers_of_after < change_index, peers_of_after, -1)])
             expected = np.where(np.isnan(seasonal), expected, seasonal)
         return np.vstack([before + nan_median((after - expected)[None]), after])
@@ -134,18 +134,18 @@ class Timeline:
         peers' seasonal effect. Where a method has no data, the long-term median stands in.
         """
         padded = append_nan_row(history)
-        long_term = nan_median(padded[_preceding(self._targets, LONG_TERM_WINDOWS)])
+        long_term = nan_median(padded[preceding(self._targets, LONG_TERM_WINDOWS)])
         methods = [long_term, *(nan_median(padded[peers[self._targets]]) for peers in self.peers)]
         if not self._is_stale:
-            methods.append(nan_median(padded[_preceding(self._targets, SHORT_TERM_WINDOWS)]))
-            level = nan_median(padded[_preceding(np.arange(self._current + 1), MEDIUM_TERM_WINDOWS)])
+            methods.append(nan_median(padded[preceding(self._targets, SHORT_TERM_WINDOWS)]))
+            level = nan_median(padded[preceding(np.arange(self._current + 1), MEDIUM_TERM_WINDOWS)])
             for peers in self.peers:
                 seasonal_effect = nan_median((padded - level)[peers[self._targets]])
                 methods.append(level[self._targets] + seasonal_effect)
         return np.asarray(np.where(np.isnan(methods), long_term, methods))
 
 
-def _preceding(windows: IndexArray, count: int) -> IndexArray:
+def preceding(windows: IndexArray, count: int) -> IndexArray:
     """Return, for each window, the indexes of the `count` windows just before it, with -1 where there is none."""
     return np.asarray(np.maximum(windows[:, None] - np.arange(1, count + 1), -1))
 

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from contract_ops.drift.baseline import BASELINE_WINDOWS, MIN_BASELINE_WINDOWS, Baseline, cached_on_profile
+from contract_ops.drift.baseline import Baseline, cached_on_profile
+from contract_ops.drift.field_history import BASELINE_WINDOWS, MIN_BASELINE_WINDOWS
 from contract_ops.drift.forecast import LONG_TERM_WINDOWS
 from contract_ops.drift.known_values import warm_up_windows
 from contract_ops.model.profiles import FieldProfile, FloatArray
@@ -27,11 +28,13 @@ class LabelFeatures:
         self.known_labels: set[str] = set()
         self.past_new_shares: list[float] = []  # for each past window, the share of its rows whose label was new
         past = baseline.past_profiles[-BASELINE_WINDOWS:]
-        first_since_change = baseline.past_profiles[baseline.change_index]  # its new labels are the accepted change
+        first_since_changes = [
+            baseline.past_profiles[index] for index in baseline.change_indexes
+        ]  # which brought labels
         warm_up = warm_up_windows(len(past))
         for index, profile in enumerate(past):
             new_labels = _label_set(profile) - self.known_labels
-            if index >= warm_up and profile is not first_since_change:
+            if index >= warm_up and profile not in first_since_changes:
                 self.past_new_shares.append(sum(profile.labels[label] for label in new_labels) / profile.count)
             self.known_labels |= new_labels
         self.is_categorical = bool(np.median([_coverage(profile) for profile in past]) >= MIN_CATEGORY_COVERAGE)
@@ -46,6 +49,8 @@ class LabelFeatures:
     def gone_labels(self) -> dict[str, float]:
         """The labels that every recent window had and the current one lacks, each with its usual share of the rows."""
         recent = self.baseline.past_profiles[-LONG_TERM_WINDOWS:]
+        if self.baseline.history.matures:
+            recent = self.baseline.profiles_since_change[-LONG_TERM_WINDOWS:]
         always_present = frozenset.intersection(*map(_label_set, recent[-MIN_BASELINE_WINDOWS:]))
         absent = sorted(always_present - _label_set(self.profile))
         if not absent or _coverage(self.profile) < MIN_CATEGORY_COVERAGE:

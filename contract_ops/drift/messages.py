@@ -2,56 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from contract_ops.common.formatting import pluralize
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline
+from contract_ops.drift.baseline import Baseline
 from contract_ops.drift.causes.volume import is_cumulative_table
-from contract_ops.drift.detector import DriftOutcome
 from contract_ops.drift.excuses import Excuse
-from contract_ops.drift.findings import Cause, DriftFinding
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
+from contract_ops.drift.findings import Cause, DriftFinding, severity_of
+from contract_ops.drift.lifecycle import DriftOutcome
 from contract_ops.drift.units import round_significant
-from contract_ops.model.profiles import WHOLE_TABLE, DriftState, Observation
+from contract_ops.model.profiles import WHOLE_TABLE
+from contract_ops.model.results import format_iso
 
-_MAX_REPORTED_SCORE = 1e6  # a statistic that has never varied gives a score that may be infinite
 _CUMULATIVE_TABLE_ADVICE = "; this table keeps its old rows, which dilute any drift, so declare a 'window'"
 
 
-def describe_outcome(outcome: DriftOutcome, object_name: str, history: Sequence[Observation]) -> dict[str, Any]:
+def describe_outcome(outcome: DriftOutcome, object_name: str) -> dict[str, Any]:
     """Return the fields of the `Result` that reports an outcome."""
-    baseline, finding = outcome.baseline, outcome.finding
-    if not finding:
-        return _describe_no_finding(baseline, history)
-    subject = baseline.path or object_name
-    if outcome.excuse:
-        message = f"{subject} {finding.observed}, {outcome.excuse.value}"
-        if outcome.excuse is Excuse.HOLIDAY:
-            return {"status": "skip", "message": message, "value": None}
-        return {"status": "pass", "message": message, "value": 0}
-    if outcome.part_of is not None:
+    subject = outcome.baseline.path or object_name
+    if outcome.failures and outcome.part_of is not None:
         message = f"it changed too, which is part of the finding on {outcome.part_of or object_name}"
-        cause = Cause.SWAP.value if finding.cause is Cause.SWAP else None
-        return {"status": "skip", "message": message, "cause": cause}
-    assert outcome.state
-    since = _format_since(baseline, outcome.state, history)
+        is_swap = outcome.failures[-1].finding.cause is Cause.SWAP
+        return {"status": "skip", "message": message, "cause": Cause.SWAP.value if is_swap else None}
+    if outcome.failures:
+        return _describe_failures(outcome, subject)
+    if outcome.excused:
+        return _describe_excuse(outcome, subject, *outcome.excused)
+    return _describe_no_finding(outcome.baseline)
+
+
+def _describe_failures(outcome: DriftOutcome, subject: str) -> dict[str, Any]:
+    """Return the fields of a failure, which tells of the newest finding first. It is an error if any of them is."""
+    baseline = outcome.baseline
+    newest, *older = reversed(outcome.failures)
+    finding = newest.finding
+    message = f"{subject} {finding.observed}{_format_since(baseline, newest.state.since)}{_interpret(finding)}"
+    for failure in older:
+        message += f"; on top of that, it {failure.finding.observed}{_format_since(baseline, failure.state.since)}"
     return {
         "status": "fail",
-        "severity": "error" if finding.interpretation else "warning",
-        "message": f"{subject} {finding.observed}{since}: {_format_interpretation(finding)}{_format_advice(baseline)}",
-        "value": round(min(float(finding.score), _MAX_REPORTED_SCORE), 1),
+        "severity": severity_of(any(failure.finding.is_error for failure in outcome.failures)),
+        "message": message + _format_advice(baseline),
+        "value": round(newest.state.score, 1),
         "cause": finding.cause.value,
         "estimate": None if finding.estimate is None else round_significant(finding.estimate, 6),
+        "segment": None if finding.segment and finding.segment.hashed else finding.segment,
+        "finding_ids": tuple(format_iso(failure.state.since) for failure in outcome.failures),
+        "same_event": tuple(outcome.same_event),
     }
 
 
-def _describe_no_finding(baseline: Baseline, history: Sequence[Observation]) -> dict[str, Any]:
+def _describe_excuse(outcome: DriftOutcome, subject: str, finding: DriftFinding, excuse: Excuse) -> dict[str, Any]:
+    """Return the fields of a pass that tells why a finding is no failure, or of a skip on a holiday."""
+    starts = [state.since for state in outcome.states if state.accepted]
+    since = _format_since(outcome.baseline, starts[-1]) if excuse is Excuse.NEW_LEVEL and starts else ""
+    message = f"{subject} {finding.observed}{since}, {excuse.value}"
+    if excuse is Excuse.HOLIDAY:
+        return {"status": "skip", "message": message, "value": None}
+    return {"status": "pass", "message": message, "value": 0}
+
+
+def _describe_no_finding(baseline: Baseline) -> dict[str, Any]:
     """Return the fields of a pass, or of a skip if drift could not have been seen."""
-    is_windowed = baseline.current.windowed or (history and history[-1].windowed)
+    history = baseline.history
+    is_windowed = baseline.current.windowed or (history.windows and history.windows[-1].windowed)
     noun = "window" if is_windowed else "run"
+    if history.unchanged_until and not history.open_states:
+        message = f"the data is unchanged{_format_since(baseline, baseline.current.at)}"
+        return {"status": "pass", "message": message, "value": 0}
     if reason := _skip_reason(baseline, noun):
         return {"status": "skip", "message": reason + _format_advice(baseline)}
-    message = f"in line with {pluralize(len(baseline.windows), f'earlier {noun}')}"
+    compared = baseline.same_age_windows if history.matures else baseline.windows
+    message = f"in line with {pluralize(len(compared), f'earlier {noun}')}"
+    if history.matures and history.same_age_since:
+        message += " at the same age"
     return {"status": "pass", "message": message + _format_advice(baseline), "value": 0}
 
 
@@ -60,10 +86,12 @@ def _skip_reason(baseline: Baseline, noun: str) -> str | None:
     is_field = baseline.path != WHOLE_TABLE
     if is_field and not baseline.profile.rows:
         return "there are no rows to judge"
-    if baseline.open_state and not baseline.can_show_recovery:
+    if baseline.history.open_states and not baseline.can_show_recovery:
         return "there are too few rows to tell whether the last finding is over"
     known = len(baseline.windows)
-    if is_field and known >= MIN_BASELINE_WINDOWS:
+    if baseline.has_no_level and baseline.has_enough_windows:
+        return "its rows change after their window closes, and no earlier window has been seen at this age yet"
+    if is_field and baseline.has_enough_windows:
         profile = baseline.profile
         if not profile.count:
             return None if profile.nulls == profile.rows else "there are no values of the declared type"
@@ -74,11 +102,11 @@ def _skip_reason(baseline: Baseline, noun: str) -> str | None:
     return None
 
 
-def _format_interpretation(finding: DriftFinding) -> str:
-    """Return the clause that says what may have happened."""
+def _interpret(finding: DriftFinding) -> str:
+    """Return the clause that says what may have happened, if there is anything to say."""
     if finding.interpretation:
-        return f"consistent with {finding.interpretation}"
-    return "no known cause fits, so look at the source"
+        return f": consistent with {finding.interpretation}"
+    return ": no known cause fits, so look at the source" if finding.cause is Cause.UNEXPLAINED else ""
 
 
 def _format_advice(baseline: Baseline) -> str:
@@ -86,10 +114,10 @@ def _format_advice(baseline: Baseline) -> str:
     return _CUMULATIVE_TABLE_ADVICE if baseline.path == WHOLE_TABLE and is_cumulative_table(baseline) else ""
 
 
-def _format_since(baseline: Baseline, state: DriftState, history: Sequence[Observation]) -> str:
-    """Return when a finding began, as " since 11 May", with the time of day if windows are short."""
+def _format_since(baseline: Baseline, since: datetime) -> str:
+    """Return when something began, as " since 11 May", with the time of day if windows are short."""
     seasonality = baseline.seasonality
-    first = next((window for window in (*history, baseline.current) if window.at == state.since), None)
-    start = seasonality.local_start(first) if first else state.since.astimezone(seasonality.zone)
+    first = next((window for window in (*baseline.history.windows, baseline.current) if window.at == since), None)
+    start = seasonality.local_start(first) if first else since.astimezone(seasonality.zone)
     time_of_day = f" {start:%H:%M}" if baseline.timeline.is_intraday else ""
     return f" since {start.day} {start:%B}{time_of_day}"

@@ -7,10 +7,12 @@ arcsine transforms of the shares of negative values and of zeros.
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from contract_ops.drift.baseline import BASELINE_WINDOWS, Baseline, cached_on_profile
+from contract_ops.drift.baseline import Baseline, cached_on_profile
+from contract_ops.drift.field_history import BASELINE_WINDOWS
 from contract_ops.drift.forecast import LONG_TERM_WINDOWS, MEDIUM_TERM_WINDOWS, PredictionInterval
 from contract_ops.drift.known_values import KnownValues
 from contract_ops.drift.shares import arcsine_transform, share_sigma
@@ -76,8 +78,9 @@ def coarsest_grain(profile: FieldProfile) -> float:
 class NumericFeatures:
     """What the detectors need to know of a numeric field. Whatever is costly is computed on first use."""
 
-    def __init__(self, baseline: Baseline) -> None:
+    def __init__(self, baseline: Baseline, is_running_total: bool = False) -> None:
         self.baseline = baseline
+        self.is_running_total = is_running_total
         self.profile = baseline.profile
         self.distribution = self.profile.distribution
         self.statistics = profile_statistics(self.profile)
@@ -95,12 +98,12 @@ class NumericFeatures:
 
     @cached_property
     def history(self) -> FloatArray:
-        """Each normal window's statistics, with the quantiles from before an accepted change put into today's unit."""
+        """Each normal window's statistics, with the quantiles from before a change of level put into today's unit."""
         history = np.array([profile_statistics(profile) for profile in self.baseline.past_profiles])
-        if change := self.baseline.change_index:
+        for change, end in pairwise([*self.baseline.change_indexes, len(history)]):
             widths = history[:, HIGHEST_QUANTILE] - history[:, LOWEST_QUANTILE]
             old_width = np.median(widths[:change][-MEDIUM_TERM_WINDOWS:])
-            new_width = np.median(widths[change:])
+            new_width = np.median(widths[change:end])
             if old_width and new_width:
                 history[:change, QUANTILES] *= new_width / old_width
         return history
@@ -119,7 +122,7 @@ class NumericFeatures:
     def is_counter(self) -> bool:
         """Whether the field keeps rising or keeps falling, as an id or a running total does."""
         steps = np.diff(self.history[-LONG_TERM_WINDOWS:, MEDIAN])
-        return bool(max(np.mean(steps > 0), np.mean(steps < 0)) >= MIN_COUNTER_SHARE)
+        return self.is_running_total or bool(max(np.mean(steps > 0), np.mean(steps < 0)) >= MIN_COUNTER_SHARE)
 
     @cached_property
     def novelty_score(self) -> float:

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from contract_ops.drift.forecast import HOUR_SECONDS, WEEK_SECONDS
-from contract_ops.model.profiles import Observation
+from contract_ops.model.observations import Observation
 
 MONTH_EDGE_DAYS = 3  # at either end of a month, which leaves room for "the last working day"
 MIN_MONTH_APART_DAYS, MAX_MONTH_APART_DAYS = 25, 35  # a month's length, give or take the width of its edge

@@ -26,9 +26,13 @@ _CONVERSIONS = {
     25.4: ("inches", "millimetres"),
 }
 KNOWN_FACTORS = tuple(factor**power for factor in _CONVERSIONS for power in (1, -1))
+# Between gross and net amounts at the common standard rates of VAT. A smaller step is as likely a change of prices.
+TAX_FACTORS = tuple((1 + percent / 100) ** power for percent in (*range(15, 26), 27) for power in (1, -1))
+MIN_LARGE_FACTOR = 50  # no season, holiday or mix of rows multiplies all values by this much
 MAX_TAX_OR_FEE_FACTOR = 1.35  # the most by which gross and net amounts commonly differ
 POWER_OF_TEN_WEIGHT = 0.5  # multiplies the distance to a power of ten, as those conversions are the likeliest
 _FACTOR_TOLERANCE = 1e-3  # relative; the table's factors have four digits
+_TAX_TOLERANCE = 6e-3
 _SHOWN_AS_FRACTION_BELOW = 0.2  # "1/100 of" reads better than "0.01 times"
 
 
@@ -41,6 +45,16 @@ def nearest_known_factor(estimate: float, log_margin: float) -> float:
 
     candidates = [factor for factor in KNOWN_FACTORS if abs(math.log(factor / estimate)) <= log_margin]
     return min(candidates, key=weighted_distance, default=estimate)
+
+
+def is_large_known_factor(factor: float) -> bool:
+    """Return whether a factor is one between units, and too large to be natural."""
+    return factor in KNOWN_FACTORS and max(factor, 1 / factor) >= MIN_LARGE_FACTOR
+
+
+def is_tax_factor(factor: float) -> bool:
+    """Return whether a factor is, to two digits, one between gross and net amounts."""
+    return any(math.isclose(factor, known, rel_tol=_TAX_TOLERANCE) for known in TAX_FACTORS)
 
 
 def format_factor(factor: float) -> str:

@@ -1,7 +1,7 @@
 """Profiles: small statistical summaries of one window or batch, which drift detection compares over time.
 
-They are made of counts, so that they merge across files and machines. `Profile`, `FieldProfile` and `DriftState` are
-stored under their field names, so renaming a field needs a migration.
+They are made of counts, so that they merge across files and machines. `Profile` and `FieldProfile` are stored
+under their field names, so renaming a field needs a migration.
 """
 
 from __future__ import annotations
@@ -11,12 +11,14 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from contract_ops.model.relations import Relations, decode_relations, encode_relations
+from contract_ops.model.segments import SegmentProfile, upgrade_segments
 
 FloatArray = NDArray[np.float64]
 ProfileKind = Literal["number", "label", "time", "nested"]
@@ -108,8 +110,8 @@ class FieldProfile:
     distribution: Distribution = Distribution()  # numbers; times as seconds since 1970
     common: Distribution = Distribution()  # the commonest exact numbers
     grains: tuple[int, ...] = ()  # for each grain, the number of values that it divides
-    # For each segment, and for each hour of the day: the number of non-zero values, and their sum of log|x|.
-    segments: Mapping[str, tuple[int, float]] = field(default_factory=dict)
+    sum: float | None = None  # None for a classified field, and in a profile from before format 3
+    # For each hour of the day: the number of non-zero values, and their sum of log|x|.
     by_hour: Mapping[str, tuple[int, float]] = field(default_factory=dict)
     labels: Mapping[str, int] = field(default_factory=dict)  # the commonest labels, with their counts
     forms: Mapping[str, int] = field(default_factory=dict)  # label counts by length and kinds of character
@@ -127,39 +129,34 @@ class Profile:
     digest: str  # changes when any row does
     fields: Mapping[str, FieldProfile]  # by path
     clock: str | None = None  # the path of the timestamp field that gives `by_hour` its hours
+    segments: Mapping[str, SegmentProfile] = field(default_factory=dict)  # by the path of their label field
+    relations: Relations | None = None  # None in a profile from before format 3
+
+    def to_json(self) -> str:
+        """Serialise the profile as compact JSON."""
+        encoded = _encode_for_json(self)
+        encoded["relations"] = None if self.relations is None else encode_relations(self.relations)
+        return json.dumps(encoded, default=_encode_for_json, separators=(",", ":"))
 
     def to_bytes(self) -> bytes:
         """Serialise the profile for the store, as compressed JSON."""
-        return zlib.compress(json.dumps(self, default=_encode_for_json, separators=(",", ":")).encode())
+        return zlib.compress(self.to_json().encode())
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Profile:
         """Read a profile that `to_bytes` wrote."""
-        encoded = json.loads(zlib.decompress(stored))
+        return cls.from_json(zlib.decompress(stored))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Profile:
+        """Read a profile that `to_json` wrote, in this format or an earlier one."""
+        encoded = json.loads(text)
+        segments = encoded["segments"] if "segments" in encoded else upgrade_segments(encoded["fields"])
+        encoded["segments"] = {path: SegmentProfile.from_json(profile) for path, profile in segments.items()}
+        if encoded.get("relations") is not None:
+            encoded["relations"] = decode_relations(encoded["relations"])
         encoded["fields"] = {path: _decode_field_profile(profile) for path, profile in encoded["fields"].items()}
         return cls(**encoded)
-
-
-@dataclass(frozen=True)
-class DriftState:
-    """A drift finding carried from window to window: it has held from `since` to the observation that carries it."""
-
-    cause: str
-    since: datetime
-    estimate: float | None = None
-    accepted: bool = False  # whether someone accepted it as the new normal
-    clean: int = 0  # windows since it was last seen, among those that could have shown it
-
-
-@dataclass(frozen=True, eq=False)
-class Observation:
-    """One entry in a table's history of profiles. `key` is its window's start, or a batch's digest."""
-
-    key: str
-    at: datetime  # the window's end, or when the batch was first evaluated
-    profile: Profile
-    windowed: bool  # False for a batch
-    drift_states: Mapping[str, DriftState] = field(default_factory=dict)  # by field path
 
 
 def merge_label_counts(profiles: Iterable[FieldProfile]) -> Counter[str]:
@@ -174,6 +171,8 @@ def _encode_for_json(value: Any) -> Any:
     """Convert a profile or one of its parts to values that `json` can write. An empty distribution becomes null."""
     if isinstance(value, Distribution):
         return [value.values.tolist(), value.counts.astype(int).tolist()] if len(value.values) else None
+    if isinstance(value, np.ndarray):
+        return [int(number) if number.is_integer() and abs(number) < 2**53 else number for number in value.tolist()]
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
@@ -181,8 +180,7 @@ def _decode_field_profile(encoded: dict[str, Any]) -> FieldProfile:
     """Build a field's profile from its parsed JSON, restoring the distributions and tuples that became lists."""
     for name in ("distribution", "common"):
         encoded[name] = Distribution(*(np.array(numbers, dtype=float) for numbers in encoded[name] or ()))
-    for name in ("segments", "by_hour"):
-        encoded[name] = {label: tuple(pair) for label, pair in encoded[name].items()}
+    encoded["by_hour"] = {hour: tuple(pair) for hour, pair in encoded["by_hour"].items()}
     for name in ("grains", "hours"):
         encoded[name] = tuple(encoded[name])
     return FieldProfile(**encoded)

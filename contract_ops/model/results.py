@@ -47,6 +47,19 @@ class Sample:
     key: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Segment:
+    """The rows in which one field has one value."""
+
+    field: str
+    value: str
+    hashed: bool = False  # whether `value` only stands in for a value that may not be shown
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the segment as it is printed in JSON."""
+        return {"field": self.field, "value": self.value}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The outcome of evaluating one rule."""
@@ -63,6 +76,7 @@ class Result:
     expected: str | None = None
     cause: str | None = None
     estimate: float | None = None
+    segment: Segment | None = None  # where the failure is, if that is in some of the rows only
     figures: Mapping[str, float] = dataclasses.field(default_factory=dict)  # what was measured beside `value`
     runbook: str | None = None
     samples: tuple[Sample, ...] = ()
@@ -75,6 +89,9 @@ class Result:
     counts_rows: bool = dataclasses.field(default=False, compare=False, repr=False)  # `value` is a number of bad rows
     column_absent: bool = dataclasses.field(default=False, compare=False, repr=False)  # a needed column is absent
     renamed_to: str | None = dataclasses.field(default=None, compare=False, repr=False)  # that column's likely new name
+    # For drift: an id for each finding that stands, and the paths of all the fields that began to fail in one event.
+    finding_ids: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    same_event: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     @property
     def health(self) -> Health:
@@ -110,6 +127,8 @@ class Result:
         output = {key: getattr(self, key) for key in required_keys}
         if self.cause:
             output |= {"cause": self.cause, "estimate": self.estimate}
+        if self.segment:
+            output["segment"] = self.segment.to_dict()
         if self.expected:
             output["expected"] = self.expected
         if self.figures:

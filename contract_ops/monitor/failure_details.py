@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from contract_ops.drift.chart_data import build_chart_data
-from contract_ops.model.profiles import WHOLE_TABLE, Observation
+from contract_ops.model.observations import Observation
+from contract_ops.model.profiles import WHOLE_TABLE
 from contract_ops.model.results import AGE_RULES, UNREPAIRED, HistoryKey, Report, Result, ResultPoint, failing_since
 from contract_ops.model.status import ContractSummary
 from contract_ops.reporting.charts import comparison_chart, history_chart

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from contract_ops.model.measurements import CachedWindow
-from contract_ops.model.profiles import Observation
+from contract_ops.model.observations import Observation
 from contract_ops.model.results import HistoryKey, Report, Window
 from contract_ops.model.surveys import StoredSurvey
 from contract_ops.monitor import kafka_state

@@ -42,7 +42,7 @@ from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.summary import summarise_contract
 from contract_ops.rules.windows import select_unbroken
-from contract_ops.store import offsets, reports, status
+from contract_ops.store import dismissals, offsets, reports, status
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for
@@ -221,7 +221,9 @@ class Runner:
         baselines = (rule.argument["baseline"] for rule in evaluation.rules if rule.name == "distance" and rule.field)
         longest_baseline = min(max(baselines, default=timedelta()), oldest_time - reports.START_OF_TIME)
         with self.store.reading() as db:
-            return DriftEvaluator(evaluation, self._baselines.load(db, oldest_time - longest_baseline, as_of))
+            observations = self._baselines.load(db, oldest_time - longest_baseline, as_of)
+            dismissed = dismissals.load(db, self.history_key)
+        return DriftEvaluator(evaluation, observations, dismissed)
 
     def _conclude_without_recording(self, run: EvaluatedRun) -> Report:
         """Return the newest report as recording the run would."""

@@ -1,21 +1,23 @@
 """Store the observations that drift baselines are built from: each object's profiles, and their drift states.
 
 They are kept in the table `profiles`, once for each window and once for each distinct batch. The column `marks` holds
-the drift states as JSON, and is NULL for a clean observation: one that has none.
+the drift states as JSON, and is NULL for a clean observation: one that has none. `earlier` holds what a window was
+like before its rows changed.
 """
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from datetime import datetime
 from typing import Any
 
-from contract_ops.drift.baseline import BASELINE_WINDOWS, MAX_BASELINE_WINDOWS, MIN_BASELINE_SPAN
-from contract_ops.model.profiles import DriftState, Observation, Profile
-from contract_ops.model.results import HistoryKey, format_iso
+from contract_ops.drift.field_history import BASELINE_WINDOWS, MAX_BASELINE_WINDOWS, MIN_BASELINE_SPAN
+from contract_ops.model.observations import Observation
+from contract_ops.model.profiles import Profile
+from contract_ops.model.results import HistoryKey
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
+from contract_ops.store.observation_codec import decode_earlier, decode_states, encode_earlier, encode_states
 from contract_ops.store.transaction import Transaction, in_stored_values
 
 SPARE_OBSERVATIONS = 10  # beyond a baseline's length, for the older windows that are evaluated again
@@ -27,12 +29,12 @@ NEWEST_FIRST_BY_OBJECT = "PARTITION BY object, windowed ORDER BY observed_at DES
 class BaselineRepository:
     """Loads and saves one history's observations.
 
-    It caches the profiles that it has decoded, so that a long-lived monitor reads each only once.
+    It caches the observations that it has decoded, so that a long-lived monitor reads each only once.
     """
 
     def __init__(self, history_key: HistoryKey) -> None:
         self.history_key = history_key
-        self._profile_cache: dict[tuple[object, ...], Profile] = {}
+        self._cache: dict[tuple[object, ...], Observation] = {}
 
     def load(self, db: Transaction, since: datetime, until: datetime) -> dict[str, list[Observation]]:
         """Return the observations that a run at `until` may need, by object, oldest first.
@@ -49,13 +51,10 @@ class BaselineRepository:
                        OR (observed_at >= ? AND rank <= {MAX_BASELINE_WINDOWS})
                     ORDER BY observed_at, report_id"""
         rows = db.query(query, *astuple(self.history_key), until, since, until - MIN_BASELINE_SPAN)
-        self._refresh_profile_cache(db, rows)
+        self._refresh_cache(db, rows)
         by_object: dict[str, list[Observation]] = {}
         for row in rows:
-            profile = self._profile_cache[_cache_key(row)]
-            states = _decode_states(row["marks"])
-            observation = Observation(row["key"], row["observed_at"], profile, row["windowed"], states)
-            by_object.setdefault(row["object"], []).append(observation)
+            by_object.setdefault(row["object"], []).append(self._cache[_cache_key(row)])
         return by_object
 
     def save(self, db: Transaction, observations: Sequence[tuple[int, str, Observation]]) -> None:
@@ -75,47 +74,46 @@ class BaselineRepository:
                 "windowed": observation.windowed,
                 "report_id": report_id,
                 "body": observation.profile.to_bytes(),
-                "marks": _encode_states(observation.drift_states),
+                "marks": encode_states(observation.drift_states),
+                "age": observation.age,
+                "earlier": encode_earlier(observation.earlier),
             }
             for report_id, object_name, observation in observations
         ]
         db.insert("profiles", rows)
 
-    def load_newest_states(self, db: Transaction) -> dict[tuple[str, str], dict[str, DriftState]]:
-        """Return the drift states of each object's newest window and newest batch, by object and observation key."""
-        ranked = f"""SELECT object, key, marks, row_number() OVER ({NEWEST_FIRST_BY_OBJECT}) AS rank
+    def load_latest(self, db: Transaction, count: int) -> dict[str, list[Observation]]:
+        """Return, by object, its latest `count` windows and as many batches, oldest first."""
+        ranked = f"""SELECT *, row_number() OVER ({NEWEST_FIRST_BY_OBJECT}) AS rank
                      FROM profiles WHERE {MATCHES_HISTORY_KEY}"""
-        rows = db.query(f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1", *astuple(self.history_key))
-        return {(row["object"], row["key"]): _decode_states(row["marks"]) for row in rows}
+        query = f"SELECT * FROM ({ranked}) AS ranked WHERE rank <= {count} ORDER BY observed_at, report_id"
+        by_object: dict[str, list[Observation]] = {}
+        for row in db.query(query, *astuple(self.history_key)):
+            by_object.setdefault(row["object"], []).append(_observation_from_row(row))
+        return by_object
 
-    def save_states(self, db: Transaction, object_name: str, key: str, states: Mapping[str, DriftState]) -> None:
-        """Replace the drift states of one stored observation."""
-        update = f"UPDATE profiles SET marks = ? WHERE {MATCHES_HISTORY_KEY} AND object = ? AND key = ?"
-        db.query(update, _encode_states(states), *astuple(self.history_key), object_name, key)
+    def save_states(self, db: Transaction, object_name: str, observation: Observation) -> None:
+        """Replace the drift states of one stored observation, and those of its window's earlier ones."""
+        update = f"UPDATE profiles SET marks = ?, earlier = ? WHERE {MATCHES_HISTORY_KEY} AND object = ? AND key = ?"
+        values = encode_states(observation.drift_states), encode_earlier(observation.earlier)
+        db.query(update, *values, *astuple(self.history_key), object_name, observation.key)
 
-    def _refresh_profile_cache(self, db: Transaction, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Make the cache hold the profiles of exactly these rows, reading only those that it lacks."""
-        if report_ids := {row["report_id"] for row in rows if _cache_key(row) not in self._profile_cache}:
+    def _refresh_cache(self, db: Transaction, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Make the cache hold the observations of exactly these rows, reading only those that it lacks."""
+        if report_ids := {row["report_id"] for row in rows if _cache_key(row) not in self._cache}:
             for row in db.query(f"SELECT * FROM profiles WHERE {in_stored_values('report_id', report_ids)}"):
-                self._profile_cache[_cache_key(row)] = Profile.from_bytes(bytes(row["body"]))
-        self._profile_cache = {key: self._profile_cache[key] for key in map(_cache_key, rows)}
+                self._cache[_cache_key(row)] = _observation_from_row(row)
+        self._cache = {key: self._cache[key] for key in map(_cache_key, rows)}
 
 
 def _cache_key(row: Mapping[str, Any]) -> tuple[object, ...]:
-    """Return what identifies the profile in a row of `profiles`."""
-    return row["object"], row["key"], row["report_id"], row["observed_at"]
+    """Return what identifies the observation in a row of `profiles`."""
+    return row["object"], row["key"], row["report_id"], row["observed_at"], row["marks"]
 
 
-def _encode_states(states: Mapping[str, DriftState]) -> str | None:
-    """Return drift states, by field path, as JSON; or None if there are none."""
-    if not states:
-        return None
-    return json.dumps({path: asdict(state) | {"since": format_iso(state.since)} for path, state in states.items()})
-
-
-def _decode_states(text: str | None) -> dict[str, DriftState]:
-    """Return the drift states that `_encode_states` wrote."""
-    stored = json.loads(text) if text else {}
-    return {
-        path: DriftState(**state | {"since": datetime.fromisoformat(state["since"])}) for path, state in stored.items()
-    }
+def _observation_from_row(row: Mapping[str, Any]) -> Observation:
+    """Return the observation that a row of `profiles` holds."""
+    profile = Profile.from_bytes(bytes(row["body"]))
+    states = decode_states(row["marks"])
+    latest = Observation(row["key"], row["observed_at"], profile, row["windowed"], states, row["age"])
+    return replace(latest, earlier=decode_earlier(row["earlier"] and bytes(row["earlier"]), latest))

@@ -108,5 +108,26 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX surveys_by_contract ON surveys (contract)",
         "CREATE INDEX rule_ids_by_contract ON rule_ids (contract)",
     ),
+    (
+        f"""CREATE TABLE dismissals (
+            {_KEY_COLUMNS}, object TEXT NOT NULL, field TEXT NOT NULL, finding TEXT NOT NULL, reason TEXT NOT NULL,
+            dismissed_by TEXT NOT NULL, dismissed_at TIMESTAMP NOT NULL)""",
+        "ALTER TABLE profiles ADD COLUMN age INTEGER",
+        "ALTER TABLE profiles ADD COLUMN earlier BYTEA",
+        "ALTER TABLE verdicts ADD COLUMN segment_field TEXT",
+        "ALTER TABLE verdicts ADD COLUMN segment_value TEXT",
+        """CREATE OR REPLACE VIEW results AS
+            SELECT r.contract, r.major, r.version, r.server, r.as_of, r.window_start, r.window_end,
+                   v.id, v.object, v.field, v.rule, v.status, v.severity, v.value, v."rows", v.message, v.expected,
+                   v.cause, v.estimate, v.windowed, r.latest OR NOT v.windowed AS latest,
+                   r.status AS report_status, r.report_id, r.recorded_at, coalesce(v.combined, FALSE) AS combined,
+                   v.segment_field, v.segment_value
+            FROM (SELECT *, row_number() OVER (
+                      PARTITION BY contract, major, server, window_start, window_end
+                      ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) = 1 AS latest
+                  FROM reports) AS r
+            JOIN verdicts AS v USING (report_id)""",
+        "CREATE INDEX dismissals_by_contract ON dismissals (contract)",
+    ),
 )
 FORMAT_VERSION = len(MIGRATIONS)

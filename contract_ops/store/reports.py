@@ -24,6 +24,7 @@ from contract_ops.model.results import (
     Result,
     ResultPoint,
     Sample,
+    Segment,
     Status,
     Unchecked,
     Window,
@@ -43,7 +44,7 @@ _PLAUSIBLE_AS_OF = "CASE WHEN as_of > recorded_at + INTERVAL '1 day' THEN record
 # Nor must one from before the clock stepped back. Such a report is both dated and recorded after a later write.
 _EARLIER_OF_AS_OF_AND_RECORDED = "least(as_of, recorded_at)"
 _TABLES_OF_A_HISTORY = (
-    "reports profiles measured_windows surveys breaches rule_ids incidents mutes summaries notices".split()
+    "reports profiles dismissals measured_windows surveys breaches rule_ids incidents mutes summaries notices".split()
 )
 # The fields of `Result` that are stored as they are, in columns of the same names.
 _VERBATIM_FIELDS = (
@@ -303,6 +304,8 @@ def _result_to_row(result: Result) -> dict[str, Any]:
         "estimate": None if result.estimate is None else float(result.estimate),
         "samples": json.dumps([asdict(sample) for sample in result.samples]) if result.samples else None,
         "figures": json.dumps(result.figures) if result.figures else None,
+        "segment_field": result.segment and result.segment.field,
+        "segment_value": result.segment and result.segment.value,
     }
 
 
@@ -313,6 +316,7 @@ def _result_from_row(row: dict[str, Any]) -> Result:
         **{name: row[name] for name in _VERBATIM_FIELDS},
         value=int(value) if value is not None and value.is_integer() else value,
         estimate=row["estimate"],
+        segment=Segment(row["segment_field"], row["segment_value"]) if row["segment_field"] else None,
         figures=json.loads(row["figures"]) if row["figures"] else {},
         samples=tuple(Sample(**sample) for sample in json.loads(row["samples"])) if row["samples"] else (),
     )

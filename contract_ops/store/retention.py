@@ -6,7 +6,7 @@ from dataclasses import astuple
 from datetime import datetime, timedelta
 
 from contract_ops.common import sql
-from contract_ops.drift.baseline import MAX_BASELINE_WINDOWS
+from contract_ops.drift.field_history import MAX_BASELINE_WINDOWS
 from contract_ops.model.results import HistoryKey
 from contract_ops.store import incidents, reports, status
 from contract_ops.store.baselines import CLEAN_OBSERVATIONS_NEEDED, NEWEST_FIRST_BY_OBJECT

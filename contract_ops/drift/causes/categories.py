@@ -4,20 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from contract_ops.common.formatting import join_limited, quote_value
-from contract_ops.drift.baseline import BASELINE_WINDOWS
-from contract_ops.drift.findings import Cause, DriftFinding, format_percent
+from contract_ops.common.formatting import join_limited, pluralize, quote_value
+from contract_ops.drift.baseline import Baseline
+from contract_ops.drift.field_history import BASELINE_WINDOWS, MIN_BASELINE_WINDOWS
+from contract_ops.drift.findings import Cause, DriftFinding, format_percent, severity_of
+from contract_ops.drift.forecast import LONG_TERM_WINDOWS
 from contract_ops.drift.label_features import MIN_LABEL_SHARE, LabelFeatures, character_class
 from contract_ops.drift.shares import score_share
+from contract_ops.model.results import Segment
+from contract_ops.model.segments import MAX_SEGMENTS
 
 MIN_NEW_LABEL_ROWS = 3  # one or two may be typing errors
 MIN_REPLACED_SHARE = 0.5  # new labels replace lost ones if they hold at least this part of their share
+MIN_COLLAPSED_ROWS = 20  # a label that has lost so many, and every one of them, has collapsed
 MAX_NAMED_LABELS = 3  # in a message
 
 # Some fields get new labels all the time, so the share of new ones must stand out from the most that the past had.
 MIN_RELABEL_FACTOR = 1.5  # times that most; a small margin will do, as labels have gone too
 MIN_NEW_CATEGORY_FACTOR = 4  # times that most, where none has gone
 MIN_NEW_CATEGORY_EXTRA_ROWS = 10  # and this many rows above it, which matters in a small window
+
+REGULAR_AFTER_WINDOWS = 3  # in a row, in which a label has had rows
+MIN_MISSING_MEMBERS = 5
+MIN_TURNOVER_FACTOR = 2.5  # times the most regular labels that any normal window has lacked
 
 
 def detect_relabel(field: LabelFeatures) -> DriftFinding | None:
@@ -37,6 +46,7 @@ def detect_relabel(field: LabelFeatures) -> DriftFinding | None:
         observed=f"has {new_names} in place of {gone_names}, in {format_percent(new_share)} of rows",
         interpretation="a change of case or padding" if is_respelling else "a renaming",
         estimate=new_share,
+        severity="error",
     )
 
 
@@ -73,8 +83,43 @@ def detect_category_gone(field: LabelFeatures) -> DriftFinding | None:
         observed=f"no longer has {_format_labels(field, field.gone_labels)}, usually {format_percent(share)} of rows",
         interpretation="a source or a filter dropping those rows",
         estimate=share,
+        severity=severity_of(share * field.profile.count >= MIN_COLLAPSED_ROWS),
         may_be_natural=True,
+        segment=_only_segment(field, field.gone_labels),
     )
+
+
+def detect_turnover(baseline: Baseline) -> DriftFinding | None:
+    """Detect that many of a table's regular members are missing, such as the places that a daily report lists.
+
+    Each may have a single row, so that no share of the rows would show it.
+    """
+    windows = [*baseline.windows_since_change[-LONG_TERM_WINDOWS:], baseline.current]
+    profiles = [window.profile.segments.get(baseline.path) for window in windows]
+    members = [frozenset(profile.labels) for profile in profiles if profile and len(profile.labels) < MAX_SEGMENTS]
+    if not profiles[-1] or len(members) < MIN_BASELINE_WINDOWS or members[-1] != frozenset(profiles[-1].labels):
+        return None
+    missing = [
+        frozenset.intersection(*members[index - REGULAR_AFTER_WINDOWS : index]) - members[index]
+        for index in range(REGULAR_AFTER_WINDOWS, len(members))
+    ]
+    most_before = max(map(len, missing[:-1]))
+    min_missing = max(MIN_MISSING_MEMBERS, MIN_TURNOVER_FACTOR * most_before) * baseline.tolerance
+    if len(missing[-1]) < min_missing:
+        return None
+    names = join_limited(map(quote_value, sorted(missing[-1])), MAX_NAMED_LABELS)
+    observed = f"no longer has {names}, which it had regularly"
+    if new := members[-1].difference(*members[:-1]):
+        observed += f", and has {pluralize(len(new), 'new value')}"
+    score = baseline.threshold * len(missing[-1]) / min_missing
+    return DriftFinding(
+        Cause.CATEGORY_GONE, score, observed, "a renaming, or sources dropping out", may_be_natural=True
+    )
+
+
+def _only_segment(field: LabelFeatures, labels: Mapping[str, float]) -> Segment | None:
+    """Return the segment of the only one of these labels, or None if there are several or they are classified."""
+    return Segment(field.baseline.path, next(iter(labels))) if len(labels) == 1 and not field.profile.blurred else None
 
 
 def _min_unusual_new_share(field: LabelFeatures) -> float:

@@ -36,7 +36,7 @@ def detect_swaps(fields: Mapping[str, Features], changed: Collection[str]) -> It
         if score >= fields[path].baseline.threshold and not paired & {path, other}:
             paired |= {path, other}
             observed = f"holds what {other} usually does, and the other way round"
-            yield path, other, DriftFinding(Cause.SWAP, score, observed, "two columns exchanged")
+            yield path, other, DriftFinding(Cause.SWAP, score, observed, "two columns exchanged", severity="error")
 
 
 def _candidate_pairs(fields: Mapping[str, Features], changed: Collection[str]) -> list[tuple[str, str]]:

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from contract_ops.common.formatting import format_number
 from contract_ops.drift import units
-from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding
+from contract_ops.drift.causes.confirmation import Hypothesis, grade
+from contract_ops.drift.findings import MAX_NORMAL_SCORE, DriftFinding
 from contract_ops.drift.known_values import most_common_values
 from contract_ops.drift.numeric_features import LOG_MEAN, NEGATIVE_SHARE, QUANTILES, NumericFeatures, coarsest_grain
-from contract_ops.model.profiles import Distribution, FloatArray
+from contract_ops.model.profiles import FloatArray
 
 MIN_VALUES = 12  # with fewer, only a change of unit is believed
 MIN_UNIT_CHANGE_FACTOR = 8.0  # a factor that no season, holiday or mix of rows brings about
@@ -39,72 +38,28 @@ UNSEEN_VALUES_PENALTY = 4.0  # if every value is unknown once it is undone
 _MIN_COST = 1e-9  # for any hypothesis, so that a cost is always positive
 
 
-@dataclass(frozen=True)
-class Hypothesis:
-    """The hypothesis that each value x has become `factor * x + shift`, and the finding to report if it holds."""
-
-    finding: DriftFinding
-    factor: float = 1.0
-    shift: float = 0.0
-
-    @property
-    def complexity_penalty(self) -> float:
-        """The charge for its freedom to fit. Of two hypotheses that fit alike, the one with less to choose wins."""
-        if self.factor == -1:
-            return 0.0
-        if self.factor in units.KNOWN_FACTORS:
-            return FITTED_PARAMETER_PENALTY / 2
-        return FITTED_PARAMETER_PENALTY
-
-    def undo(self, distribution: Distribution) -> Distribution:
-        """Return the distribution as it would have been without the change."""
-        ascending = slice(None, None, 1 if self.factor > 0 else -1)
-        values = (distribution.values - self.shift) / self.factor
-        return Distribution(values[ascending].round(12), distribution.counts[ascending])
-
-
 def detect_linear_transform(field: NumericFeatures) -> DriftFinding | None:
-    """Detect a change of sign, scale or offset: the hypothesis that has the evidence, and restores the field best."""
+    """Detect a change of sign, scale or offset: the hypothesis that has the evidence, and restores the field best.
+
+    It is an error only if the values confirm it. Otherwise it is a warning that says what moved, and guesses no unit.
+    """
     threshold = field.baseline.threshold
     if max(field.novelty_score, np.abs(field.z_scores).max()) < threshold:
         return None
     hypotheses = [_propose_sign_flip(field), *_propose_scales(field), *_propose_offsets(field)]
     if field.profile.count < MIN_VALUES:
-        hypotheses = [hypothesis for hypothesis in hypotheses if _is_unit_change(hypothesis.finding)]
-    costed_findings = []
+        hypotheses = [hypothesis for hypothesis in hypotheses if hypothesis.magnitude >= MIN_UNIT_CHANGE_FACTOR]
+    costed = []
     for hypothesis in hypotheses:
-        if hypothesis.finding.score >= threshold and (cost := _residual_cost(field, hypothesis)):
-            costed_findings.append((cost, hypothesis.finding))
-    return min(costed_findings, key=lambda pair: pair[0])[1] if costed_findings else None
-
-
-def scale_finding(factor: float, score: float, may_be_natural: bool) -> DriftFinding:
-    """Build the finding that a field's values have been multiplied by a factor."""
-    return DriftFinding(
-        Cause.SCALE,
-        score,
-        observed=f"is {units.format_factor(factor)} its usual size",
-        interpretation=units.interpret_factor(factor),
-        estimate=factor,
-        may_be_natural=may_be_natural,
-    )
-
-
-def _is_unit_change(finding: DriftFinding) -> bool:
-    """Return whether a finding is a change of scale that is too large to be natural."""
-    return finding.cause is Cause.SCALE and not finding.may_be_natural
+        if hypothesis.score >= threshold and (cost := _residual_cost(field, hypothesis)):
+            costed.append((cost, hypothesis))
+    return grade(field, min(costed, key=lambda pair: pair[0])[1]) if costed else None
 
 
 def _propose_sign_flip(field: NumericFeatures) -> Hypothesis:
     """Return the hypothesis that every value has changed its sign."""
-    finding = DriftFinding(
-        Cause.SIGN_FLIP,
-        max(field.novelty_score, abs(field.z_scores[NEGATIVE_SHARE]), np.abs(field.z_scores[QUANTILES]).max()),
-        observed="has the opposite of its usual sign",
-        interpretation="a reversed convention, such as debits and credits exchanged",
-        estimate=-1.0,
-    )
-    return Hypothesis(finding, factor=-1.0)
+    score = max(field.novelty_score, abs(field.z_scores[NEGATIVE_SHARE]), np.abs(field.z_scores[QUANTILES]).max())
+    return Hypothesis(score, factor=-1.0)
 
 
 def _propose_scales(field: NumericFeatures) -> Iterator[Hypothesis]:
@@ -122,8 +77,7 @@ def _propose_scales(field: NumericFeatures) -> Iterator[Hypothesis]:
     for factor in dict.fromkeys(factors):
         magnitude = max(factor, 1 / factor)
         if magnitude >= min_magnitude and abs(math.log(factor) - log_growth) < MAX_FACTOR_ERROR_SIGMAS * sigma:
-            finding = scale_finding(factor, score, may_be_natural=magnitude < MIN_UNIT_CHANGE_FACTOR)
-            yield Hypothesis(finding, factor=factor)
+            yield Hypothesis(score, factor=factor)
 
 
 def _propose_offsets(field: NumericFeatures) -> Iterator[Hypothesis]:
@@ -141,16 +95,7 @@ def _propose_offsets(field: NumericFeatures) -> Iterator[Hypothesis]:
     aligned_scores = np.sort(field.z_scores[QUANTILES] * np.sign(mean_move))
     score = max(field.novelty_score, aligned_scores[-2] if aligned_scores[0] > 0 else 0)
     for shift in dict.fromkeys(units.round_significant(exact, 10) for exact in shifts if exact):
-        direction = "higher" if shift > 0 else "lower"
-        finding = DriftFinding(
-            Cause.OFFSET,
-            score,
-            observed=f"is {format_number(abs(shift))} {direction} than usual across its range",
-            interpretation="a constant added or removed, such as a fee, or another zero point",
-            estimate=shift,
-            may_be_natural=True,
-        )
-        yield Hypothesis(finding, shift=shift)
+        yield Hypothesis(score, shift=shift)
 
 
 def _common_values(field: NumericFeatures) -> tuple[FloatArray, FloatArray]:
@@ -174,7 +119,7 @@ def _residual_cost(field: NumericFeatures, hypothesis: Hypothesis) -> float | No
     """Return how much is left to explain once a hypothesis is undone, or None if that refutes it."""
     known = field.known_values
     undone = hypothesis.undo(field.distribution)
-    margin = field.rounding_margin(hypothesis.factor) if hypothesis.finding.cause is Cause.SCALE else 0
+    margin = field.rounding_margin(hypothesis.factor) if hypothesis.magnitude > 1 else 0
     if field.profile.blurred:
         seen_before = seen_after = 0.0
     else:
@@ -190,7 +135,14 @@ def _residual_cost(field: NumericFeatures, hypothesis: Hypothesis) -> float | No
     if misfit > max_misfit or seen_after < seen_before - MAX_LOST_SEEN_SHARE:
         return None
     unseen_share = 1 - seen_after + known.out_of_range_share(undone, margin)
-    return _MIN_COST + misfit + hypothesis.complexity_penalty + UNSEEN_VALUES_PENALTY * unseen_share
+    return _MIN_COST + misfit + _complexity_penalty(hypothesis) + UNSEEN_VALUES_PENALTY * unseen_share
+
+
+def _complexity_penalty(hypothesis: Hypothesis) -> float:
+    """Return the charge for a hypothesis's freedom to fit. Of two that fit alike, the one with less to choose wins."""
+    if hypothesis.factor == -1:
+        return 0.0
+    return FITTED_PARAMETER_PENALTY / 2 if hypothesis.factor in units.KNOWN_FACTORS else FITTED_PARAMETER_PENALTY
 
 
 def _max_misfit_by_fit(misfit_before: float) -> float:

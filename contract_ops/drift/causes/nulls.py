@@ -8,25 +8,24 @@ from __future__ import annotations
 
 import numpy as np
 
-from contract_ops.common.formatting import format_number, pluralize
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, MIN_ROWS, Baseline
-from contract_ops.drift.findings import Cause, DriftFinding, format_percent
+from contract_ops.drift.baseline import MIN_ROWS, Baseline
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
+from contract_ops.drift.findings import Cause, DriftFinding, format_percent, severity_of
 from contract_ops.drift.forecast import SHORT_TERM_WINDOWS
-from contract_ops.drift.numeric_features import NumericFeatures
 from contract_ops.drift.shares import arcsine_transform, inverse_arcsine_transform, score_share, share_sigma
 from contract_ops.model.profiles import FieldProfile, FloatArray
 
-MIN_AFFECTED_ROWS = 3  # one or two nulls or placeholders are stray rows
+MIN_AFFECTED_ROWS = 3  # one or two nulls are stray rows
 MIN_NULL_RISE = 0.05  # as a share of all rows
 MIN_PAST_PEAK_RATIO = 0.8  # a share that is well below the most that a normal window has had is no jump
+MIN_EMPTIED_SHARE = 0.95  # of the rows; a column with so many nulls is emptied, unless it is often nearly so
+MAX_USUAL_SHARE_TO_EMPTY = 0.5
+MIN_PARTLY_EMPTIED_SHARE = 0.15  # so is a part of the rows, where the column has never had more than stray nulls
+MAX_STRAY_SHARE = 0.02
 MIN_GRADUAL_RISE = 0.2  # above the most that the oldest windows had
 MIN_COMPANION_CORRELATION = 0.9  # of two fields' shares of nulls
 ALWAYS_REPORTED_NULL_SHARE = 2 / 3  # from here on, a jump is reported even if the companions rise with it
 MIN_EXPECTED_NULLS_FACTOR = 1.5  # times the most that a companion has had while this field had none
-
-PLACEHOLDERS = (0, -1, -9, -99, -999, -9999, 99, 999, 9999, 99999, 999999)
-MIN_PLACEHOLDER_GAP_STEPS = 3  # its distance from every other value, in usual steps between known values
-MAX_OTHERS_OUT_OF_RANGE_SHARE = 0.5  # if more of the other values have left the range too, the whole field has moved
 
 
 def detect_null_jump(baseline: Baseline) -> DriftFinding | None:
@@ -54,7 +53,29 @@ def detect_null_jump(baseline: Baseline) -> DriftFinding | None:
         observed=f"is null in {format_percent(share)} of rows, against a usual {format_percent(usual)}",
         interpretation="a failed join or lookup, or a source that no longer sends it",
         estimate=share,
+        severity=severity_of(_is_emptied(baseline.profile, float(np.nanmax(history)))),
     )
+
+
+def _is_emptied(profile: FieldProfile, past_peak: float) -> bool:
+    """Return whether a column that always had values has lost them, in all rows or in a good part of them."""
+    share = _null_share(profile)
+    is_wholly_emptied = share >= MIN_EMPTIED_SHARE and past_peak <= MAX_USUAL_SHARE_TO_EMPTY
+    is_partly_emptied = share >= MIN_PARTLY_EMPTIED_SHARE and past_peak <= MAX_STRAY_SHARE
+    return profile.nulls >= MIN_ROWS and (is_wholly_emptied or is_partly_emptied)
+
+
+def detect_first_values(baseline: Baseline) -> DriftFinding | None:
+    """Detect values in a field that has always been null."""
+    profile = baseline.profile
+    if profile.count < MIN_AFFECTED_ROWS or any(past.count for past in baseline.past_profiles):
+        return None
+    share = profile.count / profile.rows
+    score = score_share(share, profile.rows)
+    if score < baseline.threshold:
+        return None
+    observed = f"has values in {format_percent(share)} of rows, where it was always null"
+    return DriftFinding(Cause.NULL_FILLED, score, observed, "a new source or a default")
 
 
 def detect_gradual_null_rise(baseline: Baseline) -> DriftFinding | None:
@@ -101,42 +122,8 @@ def detect_filled_nulls(baseline: Baseline) -> DriftFinding | None:
         score,
         observed=f"has no nulls, against a usual {format_percent(usual)}",
         interpretation="missing values being replaced by a default",
+        severity=severity_of(score >= baseline.unexplained_threshold),
     )
-
-
-def detect_null_placeholder(field: NumericFeatures) -> DriftFinding | None:
-    """Detect that no null is left, and several rows hold a number such as -999 that the field has never had."""
-    baseline, profile = field.baseline, field.profile
-    if profile.nulls or profile.blurred or not any(earlier.nulls for earlier in baseline.past_profiles):
-        return None
-    values, counts = field.distribution.values, field.distribution.counts
-    low, high = field.known_values.values[[0, -1]]
-    is_candidate = np.isin(values, PLACEHOLDERS) & ((values < low) | (values > high)) & (counts >= MIN_AFFECTED_ROWS)
-    if is_candidate.sum() != 1:
-        return None
-    placeholder = float(values[is_candidate][0])
-    rows = int(counts[is_candidate][0])
-    if _continues_range(placeholder, values[~is_candidate], field.known_values.values):
-        return None
-    shown = format_number(placeholder)
-    return DriftFinding(
-        Cause.NULL_FILLED,
-        max(score_share(rows / profile.count, profile.count), baseline.threshold),
-        observed=f"has no nulls, and {shown} in {pluralize(rows, 'row')}, a value that it never had",
-        interpretation=f"missing values being written as {shown}",
-        estimate=placeholder,
-    )
-
-
-def _continues_range(value: float, other_values: FloatArray, known_values: FloatArray) -> bool:
-    """Return whether a new extreme is a real value, like the first frost's 0, as others have moved out too."""
-    if not len(other_values):
-        return False
-    low, high = known_values[[0, -1]]
-    usual_step = np.median(np.diff(known_values)) if high > low else 0
-    has_neighbour = np.abs(other_values - value).min() <= MIN_PLACEHOLDER_GAP_STEPS * usual_step
-    out_of_range_share = np.mean((other_values < low) | (other_values > high))
-    return bool(has_neighbour or out_of_range_share > MAX_OTHERS_OUT_OF_RANGE_SHARE)
 
 
 def _excess_over_companion(baseline: Baseline, history: FloatArray, companion: str) -> tuple[float, float]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from contract_ops.common.formatting import format_number, quote_value
 from contract_ops.drift.causes.linear_transforms import MIN_UNIT_CHANGE_FACTOR
-from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding, format_percent
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
+from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding, format_percent, severity_of
 from contract_ops.drift.label_features import LabelFeatures
 from contract_ops.drift.numeric_features import (
     LOG_MEAN,
@@ -29,6 +32,10 @@ MIN_STUCK_VALUES = 12  # with fewer, all being alike is too often chance
 MAX_DOMINANT_SHARE = 0.8  # a value that usually has more of the rows will at times have them all
 MIN_PER_LOAD_CONSTANTS = 2  # a field that has been constant at this many different values is set once per load
 STUCK_THRESHOLD_FACTOR = 0.6  # a lower score will do, as a share cannot rise above 100% to earn a higher one
+MIN_ROWS_NEVER_ALIKE = 100  # fewer may be one station's readings, which a clear day makes all alike
+MAX_TOP_SHARE_NEVER_ALIKE = 0.5  # unless no value has ever had more than this share of them
+MIN_LONG_RUN = 10  # windows at one value
+MIN_LONG_RUN_FACTOR = 2.5  # times the longest earlier run at that value
 
 MIN_ROUNDED_VALUES = 6  # other than zero; with fewer, all being round is too often chance
 MAX_ROUND_WINDOW_SHARE = 0.05  # if more of the past windows were as round as this one, that is normal
@@ -62,7 +69,32 @@ def detect_stuck(field: NumericFeatures | LabelFeatures) -> DriftFinding | None:
     score = float(baseline.predict_shares(top_shares, current.count).z_score(arcsine_transform(1))[0])
     if score < baseline.threshold * STUCK_THRESHOLD_FACTOR or np.median(top_shares) > MAX_DOMINANT_SHARE:
         return None
-    return _stuck_finding(value, score, current.blurred)
+    finding = _stuck_finding(value, score, current.blurred)
+    return replace(finding, severity=severity_of(_cannot_be_constant(past, current.count)))
+
+
+def detect_long_constant(field: NumericFeatures | LabelFeatures) -> DriftFinding | None:
+    """Detect that a field which is at times constant, as rainfall is, has been so for far longer than ever before."""
+    baseline, current = field.baseline, field.profile
+    if current.distinct != 1:
+        return None
+    value, _ = _commonest_value(current)
+    profiles = [window.profile.fields[baseline.path] for window in baseline.history.windows]
+    is_at_value = [past.distinct == 1 and _commonest_value(past)[0] == value for past in profiles if past.count]
+    *past_runs, run = [len(list(group)) if is_run else 0 for is_run, group in groupby([*is_at_value, True])]
+    start = baseline.history.windows[-run + 1].at if run > 1 else baseline.current.at
+    is_accepted = any(change >= start for change in baseline.changes)
+    min_run = max(MIN_LONG_RUN, MIN_LONG_RUN_FACTOR * max(past_runs, default=0)) * baseline.tolerance
+    if run < min_run or is_accepted or is_at_value.count(False) < MIN_BASELINE_WINDOWS:
+        return None
+    finding = _stuck_finding(value, baseline.threshold * run / min_run, current.blurred)
+    return replace(finding, observed=f"{finding.observed}, as in the last {run - 1} windows, which is longer than ever")
+
+
+def _cannot_be_constant(past: Sequence[FieldProfile], rows: int) -> bool:
+    """Return whether a field has so many rows, or has always had so many values, that no calm day makes it constant."""
+    top_shares = [_commonest_value(profile)[1] for profile in past]
+    return rows >= MIN_ROWS_NEVER_ALIKE or max(top_shares) <= MAX_TOP_SHARE_NEVER_ALIKE
 
 
 def detect_rounding(field: NumericFeatures) -> DriftFinding | None:
@@ -86,6 +118,7 @@ def detect_rounding(field: NumericFeatures) -> DriftFinding | None:
         observed=f"holds only multiples of {format_number(grain)}, as {usual} of its values usually are",
         interpretation="rounding, or a narrower type",
         estimate=grain,
+        severity=severity_of(history.max() < MIN_GRAIN_SHARE and score >= field.baseline.unexplained_threshold),
     )
 
 

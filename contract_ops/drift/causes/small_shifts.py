@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline
-from contract_ops.drift.causes.linear_transforms import MAX_LOST_SEEN_SHARE, MIN_VALUES, scale_finding
+from contract_ops.drift.baseline import Baseline
+from contract_ops.drift.causes.confirmation import shift_finding
+from contract_ops.drift.causes.linear_transforms import MAX_LOST_SEEN_SHARE, MIN_VALUES
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
 from contract_ops.drift.findings import MAX_NORMAL_SCORE, DriftFinding
 from contract_ops.drift.forecast import LONG_TERM_WINDOWS
 from contract_ops.drift.numeric_features import LOG_MEAN, LOG_STD, NumericFeatures, profile_statistics
@@ -77,7 +79,7 @@ def detect_small_scale_change(field: NumericFeatures) -> DriftFinding | None:
     log_stds = np.array([vector[LOG_STD] for vector in statistics])
     if _has_changed_shape(step, log_stds) or _keeps_known_values(field, factor):
         return None
-    return replace(scale_finding(factor, step.score, may_be_natural=False), since=windows[-len(step.after)].at)
+    return replace(shift_finding(factor, step.score), may_be_natural=False, since=windows[-len(step.after)].at)
 
 
 def _is_amount(field: NumericFeatures) -> bool:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from contract_ops.common.formatting import pluralize
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline, cached_on_profile
-from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding
+from contract_ops.drift.baseline import Baseline, cached_on_profile
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
+from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding, severity_of
 from contract_ops.drift.forecast import (
     DAY_SECONDS,
     ERROR_QUANTILE,
@@ -28,6 +29,7 @@ from contract_ops.drift.forecast import (
 from contract_ops.model.profiles import FieldProfile, FloatArray, Profile
 
 MIN_TIMESTAMPS = 24  # one for each hour
+MIN_BUSY_HOURS = 5  # times that keep to fewer hours are those of a job, which may simply have been moved
 
 # With a shift undone the hours must look usual: within this many typical distances, plus this much sampling noise.
 MAX_RESTORED_DISTANCE_FACTOR = 1.5
@@ -71,6 +73,7 @@ def detect_timezone_shift(baseline: Baseline) -> DriftFinding | None:
         observed=f"is {pluralize(abs(hours), 'hour')} {direction} in the day than usual",
         interpretation="another time zone, or daylight saving time" if abs(hours) == 1 else "another time zone",
         estimate=hours,
+        severity=severity_of(_count_busy_hours(baseline) >= MIN_BUSY_HOURS),
         may_be_natural=True,
     )
 
@@ -105,6 +108,12 @@ def usual_hour_roots(baseline: Baseline) -> FloatArray:
         seasonal = np.where(np.isnan(seasonal), usual, seasonal)
         usual = min(usual, seasonal, key=lambda expected: np.linalg.norm(expected[:-1] - roots, axis=1).mean())
     return np.asarray(usual)
+
+
+def _count_busy_hours(baseline: Baseline) -> float:
+    """Return over how many equally busy hours the timestamps are in effect spread, now or usually if that is fewer."""
+    spreads = [1 / float(np.sum(hour_roots(profile) ** 4)) for profile in (*baseline.past_profiles, baseline.profile)]
+    return min(spreads[-1], float(np.median(spreads)))
 
 
 def _shift_of_busy_hours(baseline: Baseline) -> _Shift:

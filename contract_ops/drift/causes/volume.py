@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from contract_ops.common.formatting import pluralize
-from contract_ops.drift.baseline import MIN_BASELINE_WINDOWS, Baseline
-from contract_ops.drift.findings import Cause, DriftFinding, format_percent
+from contract_ops.drift.baseline import Baseline
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
+from contract_ops.drift.findings import Cause, DriftFinding, format_percent, severity_of
 from contract_ops.drift.forecast import (
     DAY_SECONDS,
     LONG_TERM_WINDOWS,
@@ -20,13 +21,14 @@ from contract_ops.drift.forecast import (
 from contract_ops.drift.shares import arcsine_transform, inverse_arcsine_transform
 from contract_ops.model.profiles import FloatArray, Profile
 
-VOLUME_CAUSES = (Cause.VOLUME_DROP, Cause.VOLUME_JUMP)
-
 MIN_REPEATED_SHARE = 0.02  # of the rows, above what chance gives
 MIN_REPEATED_ROWS = 3  # one or two equal rows may be a coincidence
+MIN_CERTAIN_REPEATS_FACTOR = 1.5  # times the most that a normal window has had, for an error
 FIRST_REPEATS_SCORE = 10  # times the root of their number, where rows have never repeated: far above any threshold
 
 MAX_DROP_RATIO = 0.62  # to the usual rows; an undeclared public holiday often takes a third away
+MAX_COLLAPSE_RATIO = 0.2  # a storm or a holiday seldom leaves less
+MAX_RECURRING_RATIO = 0.1  # below this, not even a weekly or monthly pattern accounts for a collapse
 MIN_JUMP_RATIO = 1.7  # about the same factor, upwards
 DROP_THRESHOLD_FACTOR = 0.8  # a drop needs a lower score than a jump, as lost rows do more harm
 MIN_LOG_ROWS_SIGMA = 0.02  # so that five sigmas are a change of 10%, however steady the table is
@@ -39,9 +41,6 @@ MIN_LATER_WINDOW_SHARE = 0.97  # of past windows that had rows after that hour: 
 MAX_DECLINE_RATIO = 0.2  # to the volume of up to three months ago
 MIN_ROWS_BEFORE_DECLINE = 56  # in a window; a fifth of fewer is too few to tell from noise
 
-NEW_LEVEL_AFTER_WINDOWS = 7  # at a steady new volume, after which it is the normal one
-NEW_LEVEL_AFTER_SECONDS = WEEK_SECONDS - DAY_SECONDS / 2  # hourly windows wait a week too: a low day is an outage
-MIN_ADOPTABLE_RATIO, MAX_ADOPTABLE_RATIO = 0.1, 100  # beyond these a feed has collapsed or exploded, not changed
 MIN_GROWING_SHARE = 0.9  # a batch that is larger than the last this often is a table that keeps its old rows
 
 
@@ -68,6 +67,9 @@ def detect_duplicates(baseline: Baseline) -> DriftFinding | None:
         ),
         interpretation="a load that ran twice, or a join that fans out",
         estimate=share,
+        severity=severity_of(
+            not np.nanmax(history, initial=0) or share >= MIN_CERTAIN_REPEATS_FACTOR * np.nanmax(history)
+        ),
     )
 
 
@@ -90,10 +92,13 @@ def detect_volume_change(baseline: Baseline) -> DriftFinding | None:
     if missing_share >= MIN_CUT_SHORT_SHARE * baseline.tolerance and z_score < 0:
         score = max(-z_score, baseline.threshold)
         observed += f", and none after {last_hour + 1:02}:00"
-        return DriftFinding(Cause.VOLUME_DROP, score, observed, "a load that was cut short", ratio, may_be_natural=True)
+        return DriftFinding(
+            Cause.VOLUME_DROP, score, observed, "a load that was cut short", ratio, "error", may_be_natural=True
+        )
     if -z_score >= baseline.threshold * DROP_THRESHOLD_FACTOR and ratio <= MAX_DROP_RATIO:
         interpretation = "a partial load or a new filter"
-        return DriftFinding(Cause.VOLUME_DROP, -z_score, observed, interpretation, ratio, may_be_natural=True)
+        severity = severity_of(ratio <= MAX_COLLAPSE_RATIO)
+        return DriftFinding(Cause.VOLUME_DROP, -z_score, observed, interpretation, ratio, severity, may_be_natural=True)
     return None
 
 
@@ -120,22 +125,9 @@ def detect_gradual_decline(baseline: Baseline) -> DriftFinding | None:
     )
 
 
-def is_extreme_change(finding: DriftFinding) -> bool:
-    """Return whether the volume has changed so much that neither season nor time makes it normal, but only `accept`."""
-    return finding.cause in VOLUME_CAUSES and not MIN_ADOPTABLE_RATIO <= (finding.estimate or 0) <= MAX_ADOPTABLE_RATIO
-
-
-def is_new_level(baseline: Baseline, finding: DriftFinding) -> bool:
-    """Return whether a change of volume has lasted long enough, with complete loads, to be the new normal."""
-    if finding.cause not in VOLUME_CAUSES or not finding.may_be_natural or is_extreme_change(finding):
-        return False
-    windows = [*baseline.open_windows, baseline.current]
-    seconds = (windows[-1].at - windows[0].at).total_seconds()
-    if len(windows) <= NEW_LEVEL_AFTER_WINDOWS or seconds < NEW_LEVEL_AFTER_SECONDS:
-        return False
-    most_have_rows = sum(window.profile.rows > 0 for window in windows) > len(windows) / 2
-    missing_share, _ = _share_after_last_hour(baseline)
-    return most_have_rows and missing_share < MIN_CUT_SHORT_SHARE
+def is_never_normal(finding: DriftFinding) -> bool:
+    """Return whether so many rows are lost that no recurring pattern can account for it."""
+    return finding.cause is Cause.VOLUME_DROP and (finding.estimate or 0) < MAX_RECURRING_RATIO
 
 
 def is_cumulative_table(baseline: Baseline) -> bool:

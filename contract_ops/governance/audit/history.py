@@ -10,7 +10,7 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.governance.audit.findings import FieldKey
 from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS, SlaHistory, count_days
-from contract_ops.model.profiles import Observation
+from contract_ops.model.observations import Observation
 from contract_ops.model.results import Result, ResultPoint
 from contract_ops.rules.rule import Rule
 from contract_ops.store import gate_results, incidents, reports

@@ -7,9 +7,8 @@ on the order of the rows or on how they were batched.
 from __future__ import annotations
 
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,17 @@ from numpy.typing import NDArray
 
 from contract_ops.common.formatting import truncate
 from contract_ops.engines.duckdb.arrow_numpy import to_arrow, to_numpy, to_numpy_filled
-from contract_ops.engines.duckdb.profiling.rounding import blur, count_sorted_values, drop_low_bits
+from contract_ops.engines.duckdb.profiling.rounding import (
+    LOG_SCALE,
+    MIN_BLURRED_GROUP_ROWS,
+    blur,
+    blur_log_sums,
+    count_sorted_values,
+    drop_low_bits,
+    scaled_logs,
+    scaled_values,
+    unscale_sum,
+)
 from contract_ops.engines.duckdb.profiling.text_patterns import count_forms
 from contract_ops.model.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, FieldProfile, FloatArray
 
@@ -31,49 +40,25 @@ TIME_BUCKETS = 16
 MAX_COMMON_VALUES = 24
 MAX_COMMON_LABELS = 150
 MAX_COMMON_FORMS = 40
-MAX_SEGMENTS = 30
 LABEL_HASH_BUCKETS = 256  # so few that a classified label's hash identifies no value
 
 _MAX_PENDING_BATCHES = 64
 _ROUNDING_STEP_BITS = 4
-_LOG_SCALE = 1e6  # logarithms are summed as integers, as a float sum depends on its order
-_BLURRED_LOG_STEP = 0.02  # about 2%, like the steps of a blurred distribution
-_MIN_BLURRED_GROUP_ROWS = 10  # the sum of fewer would come close to showing a classified value
 _MAX_MAGNITUDE = 1e300  # so that dividing by the finest grain cannot overflow
 _GRAIN_TOLERANCE = 1e-7  # allows for the float error of that division
 _HOURS_PER_DAY = 24
 _SECONDS_PER_HOUR = 3600
-_NO_GROUP = -1
+_NO_HOUR = -1
 
+Hours = NDArray[np.int64]  # of each row of a batch, by the timestamp that `Profile.clock` names
 _LabelCounts = tuple[Any, NDArray[np.int64]]  # an Arrow column of distinct labels, and the rows that have each
 
 
-@dataclass(frozen=True)
-class Grouping:
-    """The group of each row of a batch, as an index into `labels`, or -1 for none."""
-
-    labels: list[str]
-    codes: NDArray[np.int64]
-
-    @classmethod
-    def by_label(cls, column: Any, hashed: bool = False) -> Grouping:
-        """Group rows by a text column. If it has too many distinct values, no row is in a group."""
-        encoded = column.dictionary_encode()
-        if len(encoded.dictionary) > MAX_DISTINCT:
-            return cls([], np.full(len(column), _NO_GROUP))
-        labels = [_hash_label(label) if hashed else truncate(str(label)) for label in encoded.dictionary.to_pylist()]
-        return cls(labels, to_numpy_filled(encoded.indices, np.int32, _NO_GROUP).astype(np.int64))
-
-    @classmethod
-    def by_hour(cls, column: Any) -> Grouping:
-        """Group rows by the hour of the day, from a column of seconds since 1970."""
-        seconds = to_numpy_filled(column, np.float64, np.nan)
-        has_time = np.isfinite(seconds)
-        hours = _hour_of_day(np.where(has_time, seconds, 0))
-        return cls([str(hour) for hour in range(_HOURS_PER_DAY)], np.where(has_time, hours, _NO_GROUP))
-
-
-Groupings = Mapping[str, Grouping]  # by the name that their sums have in a profile: `segments` or `by_hour`
+def hours_of(column: Any) -> Hours:
+    """Return the hour of the day of each time, given as seconds since 1970, and -1 for a null."""
+    seconds = to_numpy_filled(column, np.float64, np.nan)
+    has_time = np.isfinite(seconds)
+    return np.where(has_time, _hour_of_day(np.where(has_time, seconds, 0)), _NO_HOUR)
 
 
 class NumericAccumulator:
@@ -83,11 +68,11 @@ class NumericAccumulator:
         self._pending: list[Distribution] = []  # batches that are not yet combined
         self._dropped_bits = 0  # how coarsely the values are rounded
         self._grain_counts = np.zeros(len(NUMBER_GRAINS), dtype=np.int64)
-        # By grouping and then by label: the number of non-zero values, and their scaled sum of log|x|.
-        self._group_sizes: dict[str, Counter[str]] = defaultdict(Counter)
-        self._group_log_sums: dict[str, Counter[str]] = defaultdict(Counter)
+        self._scaled_sum = 0.0
+        self._hour_sizes = np.zeros(_HOURS_PER_DAY)  # the number of non-zero values in each hour of the day
+        self._hour_log_sums = np.zeros(_HOURS_PER_DAY)
 
-    def add(self, column: Any, groupings: Groupings) -> None:
+    def add(self, column: Any, hours: Hours | None) -> None:
         """Count a batch of doubles, leaving out nulls, NaNs and infinities."""
         numbers = to_numpy_filled(column, np.float64, np.nan)
         finite = np.isfinite(numbers)
@@ -96,8 +81,9 @@ class NumericAccumulator:
         batch = count_sorted_values(ascending)
         self._count_grains(batch.values, batch.counts)
         self._append(batch)
-        if groupings:
-            self._add_to_groups(numbers, finite & (numbers != 0), groupings)
+        self._scaled_sum += float(scaled_values(batch.values) @ batch.counts)
+        if hours is not None:
+            self._add_to_hours(numbers, hours)
 
     def merge(self, other: NumericAccumulator) -> None:
         """Add what another accumulator has counted."""
@@ -105,13 +91,12 @@ class NumericAccumulator:
         self._dropped_bits = max(self._dropped_bits, other._dropped_bits)
         for batch in other._pending:
             self._append(batch)
-        for name, sizes in other._group_sizes.items():
-            self._group_sizes[name].update(sizes)
-        for name, log_sums in other._group_log_sums.items():
-            self._group_log_sums[name].update(log_sums)
+        self._scaled_sum += other._scaled_sum
+        self._hour_sizes += other._hour_sizes
+        self._hour_log_sums += other._hour_log_sums
 
     def finish(self, base: FieldProfile) -> FieldProfile:
-        """Return `base` with the numbers' distribution, commonest values, grains and sums by group."""
+        """Return `base` with the numbers' distribution, commonest values, grains and sums."""
         distribution = self._combine()
         is_exact = not self._dropped_bits
         return replace(
@@ -121,33 +106,24 @@ class NumericAccumulator:
             distribution=(blur(distribution) if base.blurred else distribution).compress(NUMBER_BUCKETS),
             common=_commonest_repeated_values(distribution) if is_exact and not base.blurred else Distribution(),
             grains=tuple(self._grain_counts.tolist()),
-            segments=self._group_sums("segments", base.blurred),
-            by_hour=self._group_sums("by_hour", base.blurred),
+            sum=None if base.blurred else unscale_sum(self._scaled_sum),
+            by_hour=self._sums_by_hour(base.blurred),
         )
 
-    def _add_to_groups(self, numbers: FloatArray, has_log: NDArray[np.bool_], groupings: Groupings) -> None:
-        """Add the logarithms of the finite, non-zero numbers to the sums of their rows' groups."""
-        logs = np.round(np.log(np.abs(np.where(has_log, numbers, 1))) * _LOG_SCALE)
-        for name, grouping in groupings.items():
-            bins = (grouping.codes + 1) * has_log  # bin 0 takes the rows with no group or no logarithm
-            sizes = np.bincount(bins)[1:]
-            log_sums = np.bincount(bins, logs)[1:]
-            for code in np.flatnonzero(sizes).tolist():
-                self._group_sizes[name][grouping.labels[code]] += int(sizes[code])
-                self._group_log_sums[name][grouping.labels[code]] += int(log_sums[code])
+    def _add_to_hours(self, numbers: FloatArray, hours: Hours) -> None:
+        """Add the logarithms of the finite, non-zero numbers to the sums of their rows' hours."""
+        has_log, logs = scaled_logs(numbers)
+        bins = (hours + 1) * has_log  # bin 0 takes the rows with no time or no logarithm
+        self._hour_sizes += np.bincount(bins, minlength=_HOURS_PER_DAY + 1)[1:]
+        self._hour_log_sums += np.bincount(bins, logs, _HOURS_PER_DAY + 1)[1:]
 
-    def _group_sums(self, name: str, blurred: bool) -> dict[str, tuple[int, float]]:
-        """Return the size and the sum of log|x| of each of a grouping's largest groups."""
-        min_rows = _MIN_BLURRED_GROUP_ROWS if blurred else 1
-        sums = {}
-        for label, size in _commonest(self._group_sizes[name], MAX_SEGMENTS).items():
-            if size < min_rows:
-                continue
-            log_sum = self._group_log_sums[name][label] / _LOG_SCALE
-            if blurred:  # where every row is alike, an exact mean is the value itself
-                log_sum = (log_sum / size // _BLURRED_LOG_STEP + 0.5) * _BLURRED_LOG_STEP * size
-            sums[label] = (size, log_sum)
-        return sums
+    def _sums_by_hour(self, blurred: bool) -> dict[str, tuple[int, float]]:
+        """Return the number of non-zero values in each hour of the day, and their sum of log|x|."""
+        log_sums = self._hour_log_sums / LOG_SCALE
+        if blurred:
+            log_sums = blur_log_sums(log_sums, self._hour_sizes)
+        hours = np.flatnonzero(self._hour_sizes >= (MIN_BLURRED_GROUP_ROWS if blurred else 1))
+        return {str(hour): (int(self._hour_sizes[hour]), float(log_sums[hour])) for hour in hours}
 
     def _count_grains(self, values: FloatArray, counts: FloatArray) -> None:
         """Count the values that are multiples of each grain, such as 100 or 0.01."""
@@ -185,9 +161,9 @@ class TimeAccumulator(NumericAccumulator):
         self._grain_counts = np.zeros(len(TIME_GRAINS), dtype=np.int64)
         self._hour_counts = np.zeros(_HOURS_PER_DAY, dtype=np.int64)
 
-    def add(self, column: Any, groupings: Groupings) -> None:
-        """Count a batch of times. They are not summed by group."""
-        super().add(column, {})
+    def add(self, column: Any, hours: Hours | None) -> None:
+        """Count a batch of times. They are not summed by hour."""
+        super().add(column, None)
 
     def merge(self, other: NumericAccumulator) -> None:
         """Add what another accumulator of times has counted."""
@@ -223,7 +199,7 @@ class LabelAccumulator:
         self._forms: Counter[str] = Counter()
         self._pending: list[_LabelCounts] | None = []  # batches that are not yet combined; None once there are too many
 
-    def add(self, column: Any, groupings: Groupings) -> None:
+    def add(self, column: Any, hours: Hours | None) -> None:
         """Count a batch of texts, leaving out nulls."""
         column = column.drop_null()
         self._count += len(column)
@@ -250,7 +226,7 @@ class LabelAccumulator:
             if len(labels) > MAX_COMMON_LABELS and not base.blurred:
                 labels, counts = _commonest_labels(labels, counts)
             for label, count in zip(labels.to_pylist(), counts.tolist(), strict=True):
-                kept[_hash_label(label) if base.blurred else truncate(label)] += count
+                kept[hash_label(label) if base.blurred else truncate(label)] += count
         return replace(
             base,
             count=self._count,
@@ -283,7 +259,7 @@ class NestedAccumulator:
     def __init__(self) -> None:
         self._count = 0
 
-    def add(self, column: pa.Array, groupings: Groupings) -> None:
+    def add(self, column: pa.Array, hours: Hours | None) -> None:
         """Count a batch's values that are not null."""
         self._count += len(column) - column.null_count
 
@@ -320,7 +296,7 @@ def _commonest_repeated_values(distribution: Distribution) -> Distribution:
     return Distribution(distribution.values[indexes], distribution.counts[indexes])
 
 
-def _hash_label(label: str) -> str:
+def hash_label(label: str) -> str:
     """Return what a profile stores in place of a classified label."""
     return f"#{zlib.crc32(label.encode()) % LABEL_HASH_BUCKETS}"
 

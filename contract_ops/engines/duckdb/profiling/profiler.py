@@ -25,12 +25,18 @@ from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb.arrow_numpy import to_numpy
 from contract_ops.engines.duckdb.duplicate_hashes import MAX_HASHES_IN_MEMORY, DuplicateHashFinder
 from contract_ops.engines.duckdb.profiling.accumulators import (
-    Grouping,
-    Groupings,
+    Hours,
     LabelAccumulator,
     NestedAccumulator,
     NumericAccumulator,
     TimeAccumulator,
+    hours_of,
+)
+from contract_ops.engines.duckdb.profiling.across_fields import (
+    AcrossFieldsAccumulator,
+    SegmentColumn,
+    choose_segment_fields,
+    has_one_value_per_row,
 )
 from contract_ops.engines.duckdb.relation import WINDOW
 from contract_ops.engines.duckdb.scan import Scanner
@@ -40,7 +46,7 @@ from contract_ops.model.profiles import FieldProfile, Profile, ProfileKind
 from contract_ops.sources.arrow_batches import group_batches
 
 _BATCH_CELLS = 8_000_000  # rows times columns, which bounds a batch's memory
-_EXTRA_COLUMNS = 4  # an allowance for the window, the row's hash and its segment
+_EXTRA_COLUMNS = 4  # an allowance for the window, the row's hash and its segments
 _MIN_BATCH_ROWS = 2048
 _SMALL_BATCH_DIVISOR = 8  # batches are joined until they have this fraction of the full size
 
@@ -58,7 +64,7 @@ class WindowAccumulator:
 
     fields: list[Field]
     hour_field_path: str | None  # the timestamp by whose hour numbers are summed
-    hash_segments: bool  # whether the field that segments the rows is private
+    across_fields: AcrossFieldsAccumulator
     rows: int = 0
     duplicate_rows: int = 0  # which only all the rows together can show, so merging leaves it alone
     checksum: int = 0  # the sum of the rows' hashes, which does not depend on their order
@@ -71,7 +77,8 @@ class WindowAccumulator:
         """Count a batch of this window's rows, which has the columns that `Profiler` selects."""
         self.rows += len(batch)
         self.checksum += int(to_numpy(batch["hash"], np.uint64).sum())
-        groupings = self._group_rows(batch)
+        self.across_fields.add(batch)
+        hours = self._find_hours(batch)
         for index, accumulator in enumerate(self._accumulators):
             values = batch[f"value{index}"]
             nulls = batch[f"null{index}"]
@@ -80,13 +87,14 @@ class WindowAccumulator:
                 values = values.flatten()
                 nulls = nulls.flatten()
             self._cell_counts[index] += (len(nulls) - nulls.null_count, nulls.true_count)
-            accumulator.add(values, {} if in_array else groupings)
+            accumulator.add(values, None if in_array else hours)
 
     def merge(self, other: WindowAccumulator) -> None:
         """Add what another accumulator has counted of the same window."""
         self.rows += other.rows
         self.checksum += other.checksum
         self._cell_counts += other._cell_counts
+        self.across_fields.merge(other.across_fields)
         for ours, theirs in zip(self._accumulators, other._accumulators, strict=True):
             ours.merge(theirs)  # type: ignore[arg-type]
 
@@ -101,18 +109,20 @@ class WindowAccumulator:
             profiles[field.path] = accumulator.finish(base)
         digest = f"{self.rows:016x}{self.checksum % 2**64:016x}"
         return Profile(
-            rows=self.rows, repeats=self.duplicate_rows, digest=digest, fields=profiles, clock=self.hour_field_path
+            rows=self.rows,
+            repeats=self.duplicate_rows,
+            digest=digest,
+            fields=profiles,
+            clock=self.hour_field_path,
+            segments=self.across_fields.finish_segments(),
+            relations=self.across_fields.finish_relations(),
         )
 
-    def _group_rows(self, batch: Any) -> Groupings:
-        """Group a batch's rows by segment and by hour, where the table has a field for that."""
-        groupings = {}
-        if "segments" in batch.schema.names:
-            groupings["segments"] = Grouping.by_label(batch["segments"], hashed=self.hash_segments)
-        if self.hour_field_path:
-            position = [field.path for field in self.fields].index(self.hour_field_path)
-            groupings["by_hour"] = Grouping.by_hour(batch[f"value{position}"])
-        return groupings
+    def _find_hours(self, batch: Any) -> Hours | None:
+        """Return the hour of the day of each of a batch's rows, if the table has a timestamp."""
+        if not self.hour_field_path:
+            return None
+        return hours_of(batch[f"value{[field.path for field in self.fields].index(self.hour_field_path)}"])
 
 
 class Profiler:
@@ -128,7 +138,8 @@ class Profiler:
         self._contract = contract
         self._row_counts = scanner.output.row_counts
         self._field_paths = _choose_fields(table, plan)
-        self._segment_path = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
+        readable = (path for path in choose_segment_fields(table, self._field_paths) if _is_readable(path, plan))
+        self._segment_columns = {path: self._label_column_of(path) for path in readable}
         self.window_keys: dict[int, WindowKey] = {0: None}
         self.rows_sql = self._relation.sql
         if plan.windows:
@@ -180,11 +191,26 @@ class Profiler:
     def _new_accumulator(self) -> WindowAccumulator:
         """Return an empty accumulator for one window. Numbers are summed by the hour of the first timestamp column."""
         columns = [field_path[0] for field_path in self._field_paths if len(field_path) == 1]
+        drift = self._relation.table.drift
+        per_row = {index: path[-1] for index, path in enumerate(self._field_paths) if has_one_value_per_row(path)}
+        across_fields = AcrossFieldsAccumulator(
+            fields=per_row if drift else {},
+            segment_columns={
+                path[-1].path: SegmentColumn(column, path[-1].private) for path, column in self._segment_columns.items()
+            },
+            is_declared=bool(drift and drift.segment_by),
+        )
         return WindowAccumulator(
             fields=[field_path[-1] for field_path in self._field_paths],
             hour_field_path=next((column.path for column in columns if column.type == "timestamp"), None),
-            hash_segments=bool(self._segment_path and self._segment_path[-1].contains_private),
+            across_fields=across_fields,
         )
+
+    def _label_column_of(self, segment_path: FieldPath) -> str:
+        """Return the name of the scan's column that holds a segment field as text, which may be its profiled one."""
+        if segment_path in self._field_paths and _profile_kind(segment_path[-1]) == "label":
+            return f"value{self._field_paths.index(segment_path)}"
+        return f"segment{list(iter_field_paths(self._relation.table.fields)).index(segment_path)}"
 
     def _read_batches(self) -> Iterator[Any]:
         """Yield the rows to profile as Arrow batches of a bounded size."""
@@ -196,13 +222,12 @@ class Profiler:
             yield group[0] if len(group) == 1 else pa.concat_batches(group)
 
     def _select_list(self) -> Iterator[str]:
-        """Yield the scan's columns: the window, the row's hash, its segment, and each field's value and null flag."""
+        """Yield the scan's columns: the window, the row's hash, its segments, and each field's value and null flag."""
         yield f'CAST({WINDOW} AS INTEGER) AS "window"'
         yield f"{self.row_hash_sql} AS hash"
-        if self._segment_path:
-            segment = self._relation.locate(self._segment_path)
-            if not segment.cell_list:
-                yield f"{segment.cell.raw} AS segments"
+        for field_path, column in self._segment_columns.items():
+            if column.startswith("segment"):
+                yield f"{self._relation.locate(field_path).cell.raw} AS {sql.identifier(column)}"
         for index, field_path in enumerate(self._field_paths):
             location = self._relation.locate(field_path)
             yield f"{location.map_cells(self._value_sql(field_path[-1], location.cell.value))} AS value{index}"
@@ -239,10 +264,14 @@ def _choose_fields(table: Table, plan: ScanPlan) -> list[FieldPath]:
     chosen = []
     for field_path in iter_field_paths(table.fields):
         is_wanted = field_path[-1] in with_rules or (table.drift and field_path[-1].drift)
-        is_derived = any(field.derived for field in field_path)
-        if is_wanted and not is_derived and not unreadable_field_reason(plan.schema, [field_path]):
+        if is_wanted and _is_readable(field_path, plan):
             chosen.append(field_path)
     return chosen
+
+
+def _is_readable(field_path: FieldPath, plan: ScanPlan) -> bool:
+    """Return whether the data stores a field, and its values can be read."""
+    return not any(field.derived for field in field_path) and not unreadable_field_reason(plan.schema, [field_path])
 
 
 def _split_by_window(batch: Any) -> Iterator[tuple[int, Any]]:

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from contract_ops.model.profiles import Distribution, FloatArray
 
+# Values and their logarithms are summed as whole numbers of these steps, as a float sum depends on its order.
+LOG_SCALE = 1e6
+_SUM_SCALE = 1e4
+_SUM_DIGITS = 13
+_MAX_SUMMED_MAGNITUDE = 1e150
+
+MIN_BLURRED_GROUP_ROWS = 10  # the sum of fewer would come close to showing a classified value
+_BLURRED_LOG_STEP = 0.02  # about 2%, like the steps of a blurred distribution
 _BLURRED_BITS = 47  # of a float's 52, leaving steps of about 2%
 _BLURRED_OFFSET = np.pi / 400  # less than a step, and irrational, so that no one would have written the result
 
@@ -31,3 +40,25 @@ def blur(distribution: Distribution) -> Distribution:
     """Hide classified numbers by moving each to a fixed point inside its 2% step."""
     steps = drop_low_bits(distribution, _BLURRED_BITS)
     return Distribution(steps.values * (1 + _BLURRED_OFFSET), steps.counts)
+
+
+def scaled_logs(numbers: FloatArray) -> tuple[NDArray[np.bool_], FloatArray]:
+    """Return whether each number is finite and not zero, and its log|x| in whole steps, which is 0 if it is not."""
+    has_log = np.isfinite(numbers) & (numbers != 0)
+    return has_log, np.rint(np.log(np.abs(np.where(has_log, numbers, 1))) * LOG_SCALE)
+
+
+def scaled_values(numbers: FloatArray) -> FloatArray:
+    """Return each number in whole steps, and 0 for one that is not finite or is absurdly large."""
+    return np.asarray(np.rint(np.where(np.abs(numbers) < _MAX_SUMMED_MAGNITUDE, numbers, 0) * _SUM_SCALE))
+
+
+def unscale_sum(scaled_sum: float) -> float:
+    """Return a sum of `scaled_values` in the values' own unit, without the last digits that their order may change."""
+    return float(f"{scaled_sum / _SUM_SCALE:.{_SUM_DIGITS}g}")
+
+
+def blur_log_sums(log_sums: FloatArray, counts: FloatArray) -> FloatArray:
+    """Hide classified sums of log|x| by rounding their means. Where every row is alike, the mean is the value."""
+    means = log_sums / np.maximum(counts, 1)
+    return np.asarray((means // _BLURRED_LOG_STEP + 0.5) * _BLURRED_LOG_STEP * counts)
