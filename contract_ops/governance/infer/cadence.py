@@ -12,7 +12,7 @@ from contract_ops.contracts.durations import parse_period
 from contract_ops.contracts.model import Field, ResolvedField, WindowSpec
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
 from contract_ops.engines.timeline import Timeline
-from contract_ops.governance.infer.headroom import HEADROOM_FACTOR
+from contract_ops.governance.infer.names import has_word
 from contract_ops.model.results import Window
 from contract_ops.rules.windows import windows_to_measure
 
@@ -23,7 +23,12 @@ _MIN_SHARE_OF_WINDOWS_WITH_ROWS = 0.6  # a weekday feed fills 0.71 of days, less
 _MAX_TIME_AHEAD = timedelta(days=1)  # a column that runs further ahead of the clock holds plans or deadlines
 _EARLIEST_AS_OF = datetime(1000, 1, 1, tzinfo=UTC)  # leaves room to count windows backwards
 _MAX_FRESHNESS_IN_HOURS = timedelta(days=2)  # a longer limit is rounded to days
+_GAP_FACTOR = 2  # a freshness limit allows this many times the longest gap
+_WEEK = timedelta(days=7)
+_WEEKEND = timedelta(days=2)
+_UPDATE_WORDS = "(last)?(update|modif|change|edit).*|mtime"
 _EVENT_WORDS = re.compile("creat|occur|event|load|ingest|record|placed|observ|time|_at$|^ts$", re.IGNORECASE)
+_CREATION_WORDS = re.compile("creat|occur|placed", re.IGNORECASE)
 _NOT_EVENT_WORDS = re.compile("expir|due|until|updat|modif", re.IGNORECASE)
 _BIRTH_WORDS = re.compile("birth|dob", re.IGNORECASE)
 
@@ -37,6 +42,11 @@ class Cadence:
     windows: list[Window]
     row_counts: list[int]  # one for each window
     longest_gap: timedelta  # between two rows
+
+    @property
+    def covers_a_week(self) -> bool:
+        """Whether the windows last long enough to show what happens on each day of the week."""
+        return self.windows[-1].end - self.windows[0].start >= _WEEK
 
 
 def find_cadence(relation: Relation) -> Cadence | None:
@@ -56,6 +66,26 @@ def find_cadence(relation: Relation) -> Cadence | None:
     return None
 
 
+def find_updated_column(relation: Relation, time_column: Field) -> Field | None:
+    """Return a column that is named like the time of a row's last change, and is never before the row's own time."""
+    candidates = [
+        field
+        for field in relation.table.fields
+        if field.type in ("timestamp", "date")
+        and field is not time_column
+        and has_word(field, _UPDATE_WORDS)
+        and not has_word(field, "next|first|due")
+    ]
+    latest = sql.literal(datetime.now(UTC) + _MAX_TIME_AHEAD)
+    for field in sorted(candidates, key=lambda field: field.type == "date"):
+        precision = "DATE" if field.type == "date" else "TIMESTAMP"
+        updated, created = (f"CAST({relation.locate((f,)).cell.value} AS {precision})" for f in (field, time_column))
+        query = f"SELECT bool_and({updated} BETWEEN {created} AND {latest}) FROM {relation.sql}"
+        if relation.connection.execute(query).fetchall()[0][0]:
+            return field
+    return None
+
+
 def recent_rows_sql(relation: Relation, time_column: Field) -> str:
     """Return a subquery for the rows from the start of the relation's first window on.
 
@@ -68,17 +98,25 @@ def recent_rows_sql(relation: Relation, time_column: Field) -> str:
 def propose_freshness_limit(cadence: Cadence) -> timedelta:
     """Return a freshness limit well beyond the longest gap between rows, in whole hours or days.
 
-    Timestamps do not show how long a load takes to arrive, so a whole window is added for that.
+    Timestamps do not show how long a load takes to arrive, so a whole window is added for that. A history of
+    less than a week may not show a pause at weekends, so that is added too.
     """
     last_window = cadence.windows[-1]
-    limit = HEADROOM_FACTOR * cadence.longest_gap + (last_window.end - last_window.start)
+    limit = _GAP_FACTOR * cadence.longest_gap + (last_window.end - last_window.start)
+    if not cadence.covers_a_week:
+        limit += _WEEKEND
     step = timedelta(days=1) if limit > _MAX_FRESHNESS_IN_HOURS else timedelta(hours=1)
     return math.ceil(limit / step) * step
 
 
-def _time_column_rank(field: Field) -> tuple[bool, bool, bool]:
+def _time_column_rank(field: Field) -> tuple[bool, ...]:
     """Return a sort key that puts first the fields that most likely say when a row came about."""
-    return bool(_NOT_EVENT_WORDS.search(field.name)), field.type == "date", not _EVENT_WORDS.search(field.name)
+    return (
+        bool(_NOT_EVENT_WORDS.search(field.name)),
+        field.type == "date",
+        not _CREATION_WORDS.search(field.name),
+        not _EVENT_WORDS.search(field.name),
+    )
 
 
 def _try_period(relation: Relation, time_column: Field, period: str) -> Cadence | None:

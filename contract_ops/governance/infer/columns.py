@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -83,9 +84,19 @@ def _infer_type(source: Source, name: str, occurrences: list[tuple[SourcePart, S
         return {"logicalType": "number"}
     if any(stored_type != stored_types[0] for stored_type in stored_types):
         return {}
-    if stored_types[0] != {"logicalType": "string"}:
-        return stored_types[0]
-    return _infer_text_type(source, name, forms={column.form for _, column in occurrences})
+    forms = {column.form for _, column in occurrences}
+    column_type = stored_types[0]
+    if column_type == {"logicalType": "string"}:
+        column_type = _infer_text_type(source, name, forms)
+    if column_type == {"logicalType": "integer"} and ColumnForm.NATIVE not in forms and _is_all_zero(source, name):
+        return {"logicalType": "number"}  # zeros, such as snowfall in summer, do not show that values are whole
+    return column_type
+
+
+def _is_all_zero(source: Source, name: str) -> bool:
+    """Return whether a column of integers has no value but zero."""
+    reading = _TrialReading(source, name, "integer")
+    return not reading.has_row(f"{reading.cell.value} <> 0")
 
 
 def _infer_text_type(source: Source, name: str, forms: set[ColumnForm]) -> OdcsProperty:
@@ -158,15 +169,25 @@ def _infer_from_text(source: Source, name: str, candidates: tuple[str, ...]) -> 
 
     Return None for a column with no values. Raise if its numbers or dates can be read in two ways.
     """
-    lazy_source = replace(source, parts=[replace(part, should_materialize=False) for part in source.parts])
-    text = _TrialReading(lazy_source, name, None)
+    text = _TrialReading(source, name, None)
     is_blank_null = candidates == _TYPES_IN_TEXT  # formats with types of their own tell the two apart
     has_value = f"NOT {blank_predicate(text.cell.raw) if is_blank_null else text.cell.null}"
     if not text.has_row(has_value):
         return None
     may_be_times = not text.has_row(f"{has_value} AND NOT regexp_matches({text.cell.raw}, '[0-9]')")  # slow to try
     possible = (candidate for candidate in candidates if may_be_times or candidate not in TEMPORAL_TYPES)
-    return next((candidate for candidate in possible if _TrialReading(lazy_source, name, candidate).fits()), "string")
+    return next((candidate for candidate in possible if _TrialReading(source, name, candidate).fits()), "string")
+
+
+def read_columns(source: Source, fields: Sequence[Field]) -> Relation:
+    """Return some columns of a source, without copying them."""
+    lazy_source = replace(source, parts=[replace(part, should_materialize=False) for part in source.parts])
+    return Relation(lazy_source, Table(name="trial", physical_name="trial", fields=tuple(fields)))
+
+
+def has_row(relation: Relation, condition: str) -> bool:
+    """Return whether any row meets a SQL condition."""
+    return bool(relation.connection.execute(f"FROM {relation.sql} WHERE {condition} LIMIT 1").fetchall())
 
 
 class _TrialReading:
@@ -174,13 +195,12 @@ class _TrialReading:
 
     def __init__(self, source: Source, name: str, logical_type: str | None) -> None:
         self._field = Field(name="trial", path="trial", column=name, type=logical_type)
-        self._relation = Relation(source, Table(name="trial", physical_name="trial", fields=(self._field,)))
+        self._relation = read_columns(source, [self._field])
         self.cell = self._relation.locate((self._field,)).cell
 
     def has_row(self, condition: str) -> bool:
         """Return whether any row meets a SQL condition."""
-        relation = self._relation
-        return bool(relation.connection.execute(f"FROM {relation.sql} WHERE {condition} LIMIT 1").fetchall())
+        return has_row(self._relation, condition)
 
     def fits(self) -> bool:
         """Return whether every value is meant as one of the type. Raise if the values can be read in two ways."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,29 @@ from contract_ops.common.settings import load_settings
 from contract_ops.contracts.durations import to_largest_unit
 from contract_ops.contracts.extensions import VENDOR
 from contract_ops.contracts.loader import load_document
-from contract_ops.contracts.model import Contract, Field
+from contract_ops.contracts.model import NUMERIC_TYPES, Contract, Field
 from contract_ops.contracts.servers import S3_SCHEMES
 from contract_ops.contracts.short_form import API_VERSION
 from contract_ops.contracts.yaml_reader import ParseError, parse_document, to_yaml_node
 from contract_ops.contracts.yaml_writer import CommentedValue, to_yaml
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.relation import Relation
-from contract_ops.governance.infer.cadence import MIN_WINDOWS, Cadence, find_cadence, propose_freshness_limit
+from contract_ops.governance.infer.bounds import propose_bounds
+from contract_ops.governance.infer.cadence import (
+    MIN_WINDOWS,
+    Cadence,
+    find_cadence,
+    find_updated_column,
+    propose_freshness_limit,
+)
 from contract_ops.governance.infer.columns import OdcsProperty, infer_column_types, infer_null_spellings
-from contract_ops.governance.infer.headroom import HEADROOM_FACTOR, round_limit_down, round_limit_up
-from contract_ops.governance.infer.keys import InferredKeys, infer_keys
+from contract_ops.governance.infer.date_formats import DateFormat, find_date_formats
+from contract_ops.governance.infer.headroom import GROWTH_FACTOR, VOLATILE_GROWTH_FACTOR, is_growing, round_limit_up
+from contract_ops.governance.infer.keys import InferredKeys, infer_keys, is_named_like_identifier
 from contract_ops.governance.infer.observed_data import ObservedData
-from contract_ops.governance.infer.rules import propose_rules
+from contract_ops.governance.infer.rules import propose_null_rule, propose_text_rules
+from contract_ops.governance.infer.running_totals import find_running_totals
+from contract_ops.governance.infer.segments import find_label_fields, propose_segments
 from contract_ops.sources.context import SourceContext
 from contract_ops.sources.files.header import UnclearHeaderError
 from contract_ops.sources.model import Source
@@ -41,6 +52,7 @@ To be alerted, add a team, a Slack channel and a runbook ('contract-ops lint' sh
 _NO_CADENCE_NOTE = (
     f"\nNo column dates the rows over {MIN_WINDOWS} windows or more, so there is no window, volume or freshness rule."
 )
+_MIN_ROWS_TO_RULE_OUT_EMPTY = 5  # in every window; where the count varies below that, one may be empty by chance
 
 
 def draft_contract(data: str, folder: Path, name: str | None, settings: list[str]) -> str:
@@ -79,7 +91,7 @@ def _read_and_infer(data: str, folder: Path, name: str, reader_options: dict[str
                         source = open_source()
             with progress.step("inferring rules"):
                 _require_well_formed(source)
-                return _infer_yaml(source, name, _server_entry(source, data, folder, reader_options))
+                return _infer_yaml(source, name, _server_entry(source, data, folder), reader_options)
         except UnclearHeaderError as error:  # its remedy is for a contract, and here there is none yet
             remedy = f"add --reader header=false if there is no header, or --reader header={error.number} if that is it"
             raise SourceError(f"{error.problem}; {remedy}") from None
@@ -138,7 +150,7 @@ def _require_well_formed(source: Source) -> None:
         raise SourceError(f"{rows} cannot be read, first at {location}; {remedy}")
 
 
-def _server_entry(source: Source, data: str, folder: Path, reader_options: dict[str, Any]) -> dict[str, Any]:
+def _server_entry(source: Source, data: str, folder: Path) -> dict[str, Any]:
     """Return the contract's entry in `servers`. A relative path is made relative to the contract's folder."""
     path = data if Path(data).is_absolute() else Path(os.path.relpath(data, folder)).as_posix()
     server: dict[str, Any] = {"server": "data"}
@@ -148,43 +160,84 @@ def _server_entry(source: Source, data: str, folder: Path, reader_options: dict[
         server |= {"type": "duckdb", "database": path}
     else:
         server |= {"type": "local", "format": source.format, "path": path}
-    if reader_options:
-        options = dict(reader_options)
-        if "nullValues" in options:
-            options["nullValues"] = CommentedValue(options["nullValues"], "null in every column, text included")
-        server["customProperties"] = [{"property": "reader", "value": options}]
     return server
 
 
-def _infer_yaml(source: Source, name: str, server: dict[str, Any]) -> str:
+def _reader_property(reader_options: dict[str, Any], date_formats: Iterable[DateFormat]) -> dict[str, Any]:
+    """Return the server's reader settings, if any. They pin the order of day and month where no format does."""
+    options = dict(reader_options)
+    if "nullValues" in options:
+        options["nullValues"] = CommentedValue(options["nullValues"], "null in every column, text included")
+    orders = {found.day_first for found in date_formats if not found.pattern} - {None}
+    if len(orders) == 1:
+        options.setdefault("dayFirst", CommentedValue(orders.pop(), "as the dates that have no one format were read"))
+    return {"customProperties": [{"property": "reader", "value": options}]} if options else {}
+
+
+def _infer_yaml(source: Source, name: str, server: dict[str, Any], reader_options: dict[str, Any]) -> str:
     """Infer the types, the cadence, the keys and the rules of an open source, and return the contract's YAML."""
     properties = [{"name": column, **column_type} for column, column_type in infer_column_types(source).items()]
     relation = Relation(source, _provisional_contract(name, properties, {}).tables[0])
+    fields = relation.table.fields
     cadence = find_cadence(relation)
     observed = ObservedData(relation, cadence)
     if not observed.recent_row_count:
         raise SourceError(f"{source.origin} has no rows to infer a contract from; use data that has some")
-    keys = infer_keys(observed)
     name_evidence = _repeated_name_evidence(source)
-    for odcs_property, field in zip(properties, relation.table.fields, strict=True):
+    date_formats = find_date_formats(source, fields)
+    properties_by_field = dict(zip(fields, properties, strict=True))
+    for field, odcs_property in properties_by_field.items():
         odcs_property |= _type_evidence(field) | name_evidence.get(field.name, {})
-        odcs_property |= _key_declaration(field, keys)
-        odcs_property |= propose_rules(observed, field, is_key=field in keys.primary_key or field in keys.unique)
+    table_keys = _add_rules(observed, cadence, properties_by_field)
+    for field, date_format in date_formats.items():
+        _merge_rules(properties_by_field[field], _date_format_declaration(field, date_format))
 
-    table: dict[str, Any] = {"name": name, "logicalType": "object", "properties": properties}
+    table: dict[str, Any] = {"name": name, "logicalType": "object", "properties": properties, **table_keys}
     document = _document_header(name) | {
         "status": CommentedValue("draft", "a draft is evaluated and recorded, but never alerts"),
-        "servers": [server],
+        "servers": [server | _reader_property(reader_options, date_formats.values())],
         "schema": [table],
     }
     heading = _HEADING.format(origin=source.origin) + _header_note(source)
     if not cadence:
         return to_yaml(document, heading + _NO_CADENCE_NOTE)
     time_column = f"{name}.{cadence.time_column.name}"
-    table["quality"] = [_volume_rule(cadence)]
+    table["quality"] = _volume_rules(cadence)
     document["slaProperties"] = [_freshness_sla(cadence, time_column)]
-    document["customProperties"] = [_window_property(cadence, time_column)]
+    document["customProperties"] = [_window_property(cadence, name, find_updated_column(relation, cadence.time_column))]
     return to_yaml(document, heading)
+
+
+def _add_rules(data: ObservedData, cadence: Cadence | None, properties: dict[Field, OdcsProperty]) -> dict[str, Any]:
+    """Add its key and its rules to each field's property, and return the object's keys that declare its segments."""
+    keys = infer_keys(data)
+    key_fields = {*keys.primary_key, *keys.unique}
+    for field, odcs_property in properties.items():
+        is_essential = field in key_fields or bool(cadence and field is cadence.time_column)
+        odcs_property.update(_key_declaration(field, keys) | propose_null_rule(data, field, is_essential))
+        _merge_rules(odcs_property, propose_text_rules(data, field))
+
+    classified = [field for field, odcs_property in properties.items() if "classification" in odcs_property]
+    label_fields = find_label_fields(data, excluded=classified)
+    running_totals = find_running_totals(data, [found.path for found in label_fields])
+    for field, odcs_property in properties.items():
+        if field.type in NUMERIC_TYPES and field not in key_fields and not is_named_like_identifier(field):
+            _merge_rules(odcs_property, propose_bounds(data, field, running_totals.get(field)))
+    segments = propose_segments(data, label_fields)
+    return {"customProperties": [{"property": "drift", "value": {"segmentBy": segments}}]} if segments else {}
+
+
+def _merge_rules(odcs_property: OdcsProperty, rules: OdcsProperty) -> None:
+    """Add keys to a field's property, keeping the `quality` rules that it has. Those come last."""
+    quality = [*odcs_property.pop("quality", ()), *rules.get("quality", ())]
+    odcs_property.update(rules | ({"quality": quality} if quality else {}))
+
+
+def _date_format_declaration(field: Field, date_format: DateFormat) -> OdcsProperty:
+    """Return what pins the format of a date that is stored as text, or else its type with a comment on why not."""
+    if date_format.pattern:
+        return {"logicalTypeOptions": {"format": CommentedValue(date_format.pattern, date_format.evidence)}}
+    return {"logicalType": CommentedValue(field.type, f"every value is of this type; {date_format.evidence}")}
 
 
 def _header_note(source: Source) -> str:
@@ -226,17 +279,17 @@ def _key_declaration(field: Field, keys: InferredKeys) -> OdcsProperty:
     return declaration
 
 
-def _volume_rule(cadence: Cadence) -> dict[str, Any]:
-    """Return a rule on the number of rows in a window. It has no lower limit if any window was empty."""
+def _volume_rules(cadence: Cadence) -> list[dict[str, Any]]:
+    """Return an error for an empty window, unless one may be ordinary, and a warning of far more rows than ever."""
     fewest = min(cadence.row_counts)
     most = max(cadence.row_counts)
-    upper_limit = int(round_limit_up(most * HEADROOM_FACTOR + 1))
     evidence = f"from {fewest:,} to {most:,} rows in each of {len(cadence.row_counts)} windows"
-    rule = {"id": "volume", "metric": "rowCount"}
-    if not fewest:
-        return {**rule, "mustBeLessThan": CommentedValue(upper_limit, evidence)}
-    lower_limit = int(round_limit_down(fewest / HEADROOM_FACTOR))
-    return {**rule, "mustBeBetween": CommentedValue([lower_limit, upper_limit], evidence)}
+    factor = VOLATILE_GROWTH_FACTOR if is_growing(cadence.row_counts) else GROWTH_FACTOR
+    ceiling = CommentedValue(int(round_limit_up(most * factor)), f"{evidence}, with room for growth")
+    rules = [{"id": "volume_ceiling", "metric": "rowCount", "severity": "warning", "mustBeLessThan": ceiling}]
+    if cadence.covers_a_week and fewest >= min(most, _MIN_ROWS_TO_RULE_OUT_EMPTY):
+        rules.insert(0, {"id": "volume", "metric": "rowCount", "mustBeGreaterThan": CommentedValue(0, evidence)})
+    return rules
 
 
 def _freshness_sla(cadence: Cadence, time_column: str) -> dict[str, Any]:
@@ -244,12 +297,19 @@ def _freshness_sla(cadence: Cadence, time_column: str) -> dict[str, Any]:
     amount, unit = to_largest_unit(propose_freshness_limit(cadence))
     gap = format_duration(cadence.longest_gap)
     evidence = f"the longest gap between rows was {gap}; one window is added for loading"
+    if not cadence.covers_a_week:
+        evidence += ", and two days for a weekend"
     return {"property": "latency", "value": CommentedValue(amount, evidence), "unit": unit, "element": time_column}
 
 
-def _window_property(cadence: Cadence, time_column: str) -> dict[str, Any]:
+def _window_property(cadence: Cadence, table_name: str, updated_column: Field | None) -> dict[str, Any]:
     """Return the entry of `customProperties` that divides the rows into windows."""
     windows_with_rows = sum(map(bool, cadence.row_counts))
     end = format_time(cadence.windows[-1].end)
     evidence = f"{windows_with_rows} of the {len(cadence.row_counts)} windows to {end} have rows"
-    return {"property": "window", "value": {"column": time_column, "every": CommentedValue(cadence.period, evidence)}}
+    time_column = cadence.time_column.name
+    window = {"column": f"{table_name}.{time_column}", "every": CommentedValue(cadence.period, evidence)}
+    if updated_column:
+        evidence = f"named like the time of a change, and never before {time_column}"
+        window["updatedColumn"] = CommentedValue(f"{table_name}.{updated_column.name}", evidence)
+    return {"property": "window", "value": window}

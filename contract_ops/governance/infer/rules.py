@@ -1,23 +1,25 @@
-"""Propose a field's rules, each with its evidence. A guess that new data is likely to break is not made."""
+"""Propose a field's rules on nulls and text. A guess that new data may break is a warning, or is not made."""
 
 from __future__ import annotations
 
 import math
 import re
-from decimal import Decimal
 
 from contract_ops.common import sql
 from contract_ops.common.formatting import format_number
-from contract_ops.contracts.model import NUMERIC_TYPES, Field
+from contract_ops.contracts.model import Field
 from contract_ops.contracts.yaml_writer import CommentedValue
 from contract_ops.engines.duckdb.relation import WINDOW
 from contract_ops.governance.infer.columns import OdcsProperty
-from contract_ops.governance.infer.headroom import HEADROOM_FACTOR, round_limit_down, round_limit_up
 from contract_ops.governance.infer.keys import is_named_like_identifier
 from contract_ops.governance.infer.observed_data import ObservedData
 from contract_ops.rules import formats
 
-_NULL_MARGIN_PERCENT = 5  # added to a limit on nulls, which is then rounded up to a multiple of it
+# So many rows without a null make a field required. A measurement needs more, as instruments miss a reading at times.
+_MIN_ROWS_FOR_REQUIRED = 1000
+_MIN_ROWS_FOR_REQUIRED_MEASUREMENT = 10_000
+_NULL_FACTOR = 3  # times the worst share of nulls
+_NULL_MARGIN_PERCENT = 10  # added to a limit on nulls, which is then rounded up to a multiple of it
 _MAX_NULL_LIMIT_PERCENT = 60  # a higher limit would say too little to be worth a rule
 
 _PERSONAL_FORMATS = ("email", "ipv4", "ipv6")
@@ -26,44 +28,44 @@ _NAME_PATTERN_BY_CODE_FORMAT = {"iso4217": "curr|ccy", "iso3166": "country|natio
 
 _MAX_ENUM_VALUES = 20
 _MIN_ROWS_PER_ENUM_VALUE = 3  # a value that is rarer suggests others that have not been seen yet
-
-_MIN_VALUES_FOR_BOUNDS = 10
-_MAX_MAGNITUDE_FOR_BOUNDS = "1e100"  # as SQL; it also rules out NaN and infinity
-# Where the whole range is this many times that of the middle 98%, the next extreme may lie further out still.
-_HEAVY_TAIL_RATIO = 3
-_HEAVY_TAIL_HEADROOM_FACTOR = 10
-_COUNTER_CORRELATION = 0.9  # with time, above which a number is a counter, and gets no maximum
+_MIN_SHARE_OF_WINDOWS_PER_ENUM_VALUE = 0.9  # where values come and go, another season may bring others
 
 
-def propose_rules(data: ObservedData, field: Field, is_key: bool) -> OdcsProperty:
-    """Return the keys to add to a field's ODCS property: its nullability, and its format, enum or bounds."""
-    rules = _propose_null_rule(data, field)
+def propose_text_rules(data: ObservedData, field: Field) -> OdcsProperty:
+    """Return the keys to add to a text field's ODCS property: its format, or else its list of values."""
     is_binary = field.physical and "BLOB" in field.physical.kinds
-    if field.type == "string" and not is_binary:
-        rules |= _propose_format(data, field) or _propose_enum(data, field)
-    elif field.type in NUMERIC_TYPES and not is_key and not is_named_like_identifier(field):
-        rules |= _propose_bounds(data, field)
-    return rules
+    if field.type != "string" or is_binary:
+        return {}
+    return _propose_format(data, field) or _propose_valid_values(data, field)
 
 
-def _propose_null_rule(data: ObservedData, field: Field) -> OdcsProperty:
-    """Propose `required` for a field that is never null, or else a limit above its worst share of nulls."""
+def propose_null_rule(data: ObservedData, field: Field, is_essential: bool) -> OdcsProperty:
+    """Propose `required` for a field that was never null in enough rows, or else a warning of many nulls.
+
+    A field that `is_essential`, as a key or the window's time is, needs no number of rows.
+    """
     is_null = data.relation.locate((field,)).cell.null
     null_percents = f"SELECT 100 * avg(CAST({is_null} AS INTEGER)) AS share FROM {data.recent_rows}"
     if data.has_windows:
         null_percents += f" GROUP BY {WINDOW}"
     (worst_percent,) = data.aggregate("max(share)", rows=f"({null_percents})")
-    if worst_percent == 0:
-        return {"required": CommentedValue(True, f"never null in {data.description}")}
     if worst_percent is None:
         return {}
-    with_headroom = HEADROOM_FACTOR * worst_percent + _NULL_MARGIN_PERCENT
+    if worst_percent == 0:
+        evidence = f"never null in {data.description}"
+        enough_rows = _MIN_ROWS_FOR_REQUIRED_MEASUREMENT if field.type == "number" else _MIN_ROWS_FOR_REQUIRED
+        if is_essential or data.recent_row_count >= enough_rows:
+            return {"required": CommentedValue(True, evidence)}
+        evidence += ", which is too few to make it required"
+    else:
+        scope = "any one window" if data.has_windows else data.description
+        evidence = f"at most {format_number(worst_percent)}% were null in {scope}"
+    with_headroom = _NULL_FACTOR * worst_percent + _NULL_MARGIN_PERCENT
     limit = math.ceil(with_headroom / _NULL_MARGIN_PERCENT) * _NULL_MARGIN_PERCENT  # rounded up to a round number
     if limit > _MAX_NULL_LIMIT_PERCENT:
         return {}
-    scope = "any one window" if data.has_windows else data.description
-    commented_limit = CommentedValue(limit, f"at most {format_number(worst_percent)}% were null in {scope}")
-    return {"quality": [{"metric": "nullValues", "unit": "percent", "mustBeLessOrEqualTo": commented_limit}]}
+    rule = {"metric": "nullValues", "severity": "warning", "unit": "percent"}
+    return {"quality": [rule | {"mustBeLessOrEqualTo": CommentedValue(limit, evidence)}]}
 
 
 def _propose_format(data: ObservedData, field: Field) -> OdcsProperty:
@@ -94,60 +96,23 @@ def _format_conditions(field: Field, value: str) -> dict[str, str]:
     return conditions
 
 
-def _propose_enum(data: ObservedData, field: Field) -> OdcsProperty:
-    """Propose an enum for a text field with few values, if none is rare or first came in the later windows."""
+def _propose_valid_values(data: ObservedData, field: Field) -> OdcsProperty:
+    """Propose a warning of new values in a text field with few, if none is rare or missing from many windows."""
     if is_named_like_identifier(field):
         return {}
     value = data.value_sql(field)
+    window_count = f"count(DISTINCT {WINDOW})" if data.has_windows else "1"
     groups = data.relation.connection.execute(
-        f"""SELECT {value}, count(*), min({WINDOW}) FROM {data.recent_rows} WHERE {value} IS NOT NULL
-            GROUP BY ALL ORDER BY ALL LIMIT {_MAX_ENUM_VALUES + 1}"""
+        f"""SELECT {value}, count(*), {window_count} FROM {data.recent_rows} WHERE {value} IS NOT NULL
+            GROUP BY 1 ORDER BY 1 LIMIT {_MAX_ENUM_VALUES + 1}"""
     ).fetchall()
-    if not groups or len(groups) > _MAX_ENUM_VALUES:
+    if not 1 < len(groups) <= _MAX_ENUM_VALUES:
         return {}
-    labels, row_counts, first_windows = zip(*groups, strict=True)
-    rarest_count = min(row_counts)
-    is_still_growing = data.has_windows and any(index > len(data.relation.windows) / 2 for index in first_windows)
-    if rarest_count < _MIN_ROWS_PER_ENUM_VALUE or is_still_growing:
+    labels, row_counts, window_counts = zip(*groups, strict=True)
+    (windows_with_rows,) = data.aggregate(window_count) if data.has_windows else (1,)
+    values_come_and_go = min(window_counts) < _MIN_SHARE_OF_WINDOWS_PER_ENUM_VALUE * windows_with_rows
+    if min(row_counts) < _MIN_ROWS_PER_ENUM_VALUE or values_come_and_go:
         return {}
-    evidence = f"no other value in {data.description}; the rarest came {rarest_count:,} times"
-    return {"enum": CommentedValue([{"value": label} for label in labels], evidence)}
-
-
-def _propose_bounds(data: ObservedData, field: Field) -> OdcsProperty:
-    """Propose a minimum and a maximum well outside a number's range. If no value was negative, none may be."""
-    value = f"CAST({data.value_sql(field)} AS DOUBLE)"
-    value_count, all_finite = data.aggregate(f"count({value})", f"bool_and(abs({value}) < {_MAX_MAGNITUDE_FOR_BOUNDS})")
-    if value_count < _MIN_VALUES_FOR_BOUNDS or not all_finite:
-        return {}
-    lowest, highest, (percentile_1, percentile_99) = data.aggregate(
-        f"min({value})", f"max({value})", f"quantile_cont({value}, [0.01, 0.99])"
-    )
-    if lowest == highest:
-        return {}
-    margin = _margin_for(highest - lowest, middle_range=percentile_99 - percentile_1)
-    minimum = max(lowest - margin, 0) if lowest >= 0 else lowest - margin
-    evidence = f"seen from {format_number(lowest)} to {format_number(highest)}"
-
-    def to_option(bound: Decimal) -> CommentedValue:
-        return CommentedValue(round(bound) if field.type == "integer" else bound, evidence)
-
-    options = {"minimum": to_option(round_limit_down(minimum))}
-    if not _is_counter(data, value):
-        options["maximum"] = to_option(round_limit_up(highest + margin))
-    return {"logicalTypeOptions": options}
-
-
-def _margin_for(whole_range: float, middle_range: float) -> float:
-    """Return how far outside the observed range a bound is set."""
-    has_heavy_tail = whole_range > _HEAVY_TAIL_RATIO * middle_range
-    return whole_range * (_HEAVY_TAIL_HEADROOM_FACTOR if has_heavy_tail else HEADROOM_FACTOR)
-
-
-def _is_counter(data: ObservedData, value: str) -> bool:
-    """Return whether a number's largest value rises steadily from window to window."""
-    if not data.has_windows:
-        return False
-    peaks = f"(SELECT {WINDOW} AS position, max({value}) AS peak FROM {data.recent_rows} GROUP BY ALL)"
-    (correlation,) = data.aggregate("corr(position, peak)", rows=peaks)
-    return (correlation or 0) > _COUNTER_CORRELATION
+    evidence = f"no other value in {data.description}; the rarest came {min(row_counts):,} times"
+    arguments = {"validValues": CommentedValue(list(labels), evidence)}
+    return {"quality": [{"metric": "invalidValues", "severity": "warning", "arguments": arguments, "mustBe": 0}]}

@@ -61,21 +61,20 @@ def test_it_proposes_what_the_data_shows_and_passes_on_it(cli, form):
         "boolean",
     ]
     assert [name for name, field in fields.items() if field.key_position is not None] == ["order_id"]
-    assert [name for name, field in fields.items() if not field.required] == ["email"]
+    assert [name for name, field in fields.items() if not field.required] == ["email", "price"]
     assert {name: field.options["format"] for name, field in fields.items() if "format" in field.options} == {
         "order_id": "uuid",
         "currency": "iso4217",
         "email": "email",
+        **({"placed_at": "iso8601"} if form in ("csv", "jsonl") else {}),
     }
-    assert (fields["status"].enum, fields["zip"].enum, dict(fields["quantity"].options)) == (
-        ("NO", "on", "placed"),
-        None,
-        {"minimum": 0, "maximum": 22},
-    )
+    assert [rule.arguments["validValues"] for rule in fields["status"].quality] == [("NO", "on", "placed")]
+    assert (fields["zip"].quality, dict(fields["quantity"].options)) == ((), {"minimum": 0})
+    assert loaded.tables[0].drift.segment_by == ("status", "currency", "gift")
     assert (loaded.window.every.seconds, loaded.slas[0].within, str(loaded.tables[0].quality[0].limit)) == (
         86400,
         timedelta(hours=25),
-        "between 25 and 110",
+        "more than 0",
     )
     assert failures(contract_ops.check(loaded, as_of=NOW)) == {}
     assert "required: true # never null in 1,050 rows" in Path("contracts/new.yaml").read_text()
@@ -88,8 +87,8 @@ def test_what_a_recent_window_broke_or_may_soon_break_is_not_proposed(cli):
     frame.loc[1010:1020, "status"] = "returned"
     frame.to_parquet("orders.parquet")
     _, fields = run_infer(cli, "orders.parquet")
-    assert (fields["quantity"].required, fields["order_id"].key_position, fields["status"].enum) == (False, None, None)
-    assert "maximum" not in fields["counter"].options
+    assert (fields["quantity"].required, fields["order_id"].key_position, fields["status"].quality) == (False, None, ())
+    assert (dict(fields["counter"].options), fields["counter"].quality) == ({"minimum": 0}, ())
 
 
 def test_too_few_windows_give_no_window(cli):
@@ -104,7 +103,7 @@ def test_a_composite_key_and_a_feed_with_empty_days(cli):
     loaded, fields = run_infer(cli, "stock.parquet")
     assert ([field.key_position for field in fields.values()], str(loaded.tables[0].quality[0].limit)) == (
         [1, 2],
-        "less than 11",
+        "less than 50",
     )
     assert failures(contract_ops.check(loaded, as_of=NOW)) == {}
 
