@@ -85,7 +85,9 @@ def _group_by_row_change(outcomes: Mapping[str, DriftOutcome]) -> dict[str, str]
 def _find_row_change(findings: Mapping[str, DriftFinding]) -> str | None:
     """Return the path of the finding that best says which rows changed: the table's, or a label field's."""
     lost_shares = {
-        path: finding.estimate or 0 for path, finding in findings.items() if finding.cause is Cause.CATEGORY_GONE
+        path: finding.estimate
+        for path, finding in findings.items()
+        if finding.cause is Cause.CATEGORY_GONE and finding.estimate
     }
     gone_path = max(lost_shares, key=lost_shares.__getitem__, default=None)
     table_finding = findings.get(WHOLE_TABLE)

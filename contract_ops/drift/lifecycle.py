@@ -138,6 +138,8 @@ def _count_down(baseline: Baseline, state: DriftState, has_moved_on: bool) -> li
     if not baseline.can_show_recovery:
         return [state]
     is_persistent = len(baseline.history.windows_since(state.since)) >= PERSISTENT_AFTER_WINDOWS
+    if state.cause == Cause.NEW_CATEGORY:  # its labels are known from now on, so they cannot bring it back
+        return []
     if has_moved_on or not is_persistent or state.clean + 1 >= CLEAN_WINDOWS_TO_RECOVER:
         return []
     return [replace(state, clean=state.clean + 1)]

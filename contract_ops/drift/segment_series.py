@@ -36,11 +36,13 @@ from contract_ops.model.segments import SegmentProfile
 
 MIN_SEGMENT_WINDOWS = 10  # in which a segment must have had a value, to be compared with its past
 
-# All the tests of a table's segments share one budget of false alarms, in two ways.
+# All the tests of a table's segments share one budget of false alarms.
 FEW_TESTS = 20  # up to this many, a segment needs the usual score
 SCORE_PER_LOG_TESTS = 0.06  # the threshold grows by this part of itself whenever their number grows by a factor of e
-MIN_PAST_WORST_FACTOR = 1.5  # and the worst segment must be this many times as far out as it seldom was in the past
-PAST_WORST_QUANTILE = 0.95
+
+# Errors with heavy tails reach high scores by nature, so scores are divided by two signs of such tails.
+NORMAL_WORST_SCORE = 3.5  # one is how far the worst past score of any segment exceeds this, which normal errors reach
+MAX_EXCESS_DISCOUNT = 1.6  # the other is how much more than its sampling noise the segment varies, up to this
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,7 @@ class SegmentScores:
     expected: FloatArray
     deviations: FloatArray
     sigmas: FloatArray
-    scores: FloatArray  # 0 unless the deviation stands out from the segment's past, and from all segments' worst
+    scores: FloatArray  # 0 unless the deviation stands out from the segment's past
 
     def find_worst(self, is_eligible: ArrayLike, threshold: float) -> int | None:
         """Return the index of the eligible segment with the highest score, if that reaches the threshold."""
@@ -126,11 +128,11 @@ def score_segments(
     typical = nan_quantile(relative_errors[None], ERROR_QUANTILE)[0] / NORMAL_ERROR_QUANTILE
     excess = np.fmax(typical * np.sqrt(1 + SMALL_SAMPLE_PENALTY / np.maximum(backtests, 1)), 1)
     scores = np.nan_to_num(np.abs(errors) / (noise * excess), posinf=0) * (backtests >= MIN_SEGMENT_WINDOWS)
-    past_worst = np.quantile(scores[:-1].max(axis=1), PAST_WORST_QUANTILE)
     same_way = np.sign(errors[:-1]) == np.sign(errors[-1])
     own_extreme = (scores[:-1] * same_way).max(axis=0)
-    stands_out = (scores[-1] >= MIN_PAST_WORST_FACTOR * past_worst) & (scores[-1] >= EXTREME_FACTOR * own_extreme)
-    return SegmentScores(forecasts[-1], errors[-1], noise[-1] * excess, scores[-1] * stands_out)
+    stands_out = scores[-1] >= EXTREME_FACTOR * own_extreme
+    tail_factor = np.minimum(excess, MAX_EXCESS_DISCOUNT) * max(scores[:-1].max() / NORMAL_WORST_SCORE, 1)
+    return SegmentScores(forecasts[-1], errors[-1], noise[-1] * excess, scores[-1] * stands_out / tail_factor)
 
 
 def _forecast(timeline: Timeline, series: FloatArray) -> FloatArray:

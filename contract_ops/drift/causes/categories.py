@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import median
 
 from contract_ops.common.formatting import join_limited, pluralize, quote_value
 from contract_ops.drift.baseline import Baseline
@@ -83,7 +84,7 @@ def detect_category_gone(field: LabelFeatures) -> DriftFinding | None:
         observed=f"no longer has {_format_labels(field, field.gone_labels)}, usually {format_percent(share)} of rows",
         interpretation="a source or a filter dropping those rows",
         estimate=share,
-        severity=severity_of(share * field.profile.count >= MIN_COLLAPSED_ROWS),
+        severity=severity_of(share * _usual_count(field) >= MIN_COLLAPSED_ROWS),
         may_be_natural=True,
         segment=_only_segment(field, field.gone_labels),
     )
@@ -94,7 +95,8 @@ def detect_turnover(baseline: Baseline) -> DriftFinding | None:
 
     Each may have a single row, so that no share of the rows would show it.
     """
-    windows = [*baseline.windows_since_change[-LONG_TERM_WINDOWS:], baseline.current]
+    earlier = [window for window in baseline.windows_since_change if window.at < baseline.current.at]
+    windows = [*earlier[-LONG_TERM_WINDOWS:], baseline.current]
     profiles = [window.profile.segments.get(baseline.path) for window in windows]
     members = [frozenset(profile.labels) for profile in profiles if profile and len(profile.labels) < MAX_SEGMENTS]
     if not profiles[-1] or len(members) < MIN_BASELINE_WINDOWS or members[-1] != frozenset(profiles[-1].labels):
@@ -107,7 +109,7 @@ def detect_turnover(baseline: Baseline) -> DriftFinding | None:
     min_missing = max(MIN_MISSING_MEMBERS, MIN_TURNOVER_FACTOR * most_before) * baseline.tolerance
     if len(missing[-1]) < min_missing:
         return None
-    names = join_limited(map(quote_value, sorted(missing[-1])), MAX_NAMED_LABELS)
+    names = _format_labels_of(baseline, sorted(missing[-1]))
     observed = f"no longer has {names}, which it had regularly"
     if new := members[-1].difference(*members[:-1]):
         observed += f", and has {pluralize(len(new), 'new value')}"
@@ -115,6 +117,11 @@ def detect_turnover(baseline: Baseline) -> DriftFinding | None:
     return DriftFinding(
         Cause.CATEGORY_GONE, score, observed, "a renaming, or sources dropping out", may_be_natural=True
     )
+
+
+def _usual_count(field: LabelFeatures) -> float:
+    """Return how many values the field has had in a typical recent window."""
+    return median(profile.count for profile in field.baseline.past_profiles[-LONG_TERM_WINDOWS:])
 
 
 def _only_segment(field: LabelFeatures, labels: Mapping[str, float]) -> Segment | None:
@@ -145,8 +152,12 @@ def _normalise(labels: Iterable[str]) -> set[str]:
 
 
 def _format_labels(field: LabelFeatures, shares: Mapping[str, float]) -> str:
-    """Name the commonest of these labels. Those of a classified field are not named."""
-    if field.profile.blurred:
-        return "a value" if len(shares) == 1 else "several values"
-    commonest_first = sorted(shares, key=lambda label: -shares[label])
-    return join_limited(map(quote_value, commonest_first), MAX_NAMED_LABELS)
+    """Name the commonest of these labels."""
+    return _format_labels_of(field.baseline, sorted(shares, key=lambda label: -shares[label]))
+
+
+def _format_labels_of(baseline: Baseline, labels: Sequence[str]) -> str:
+    """Name the first few of a field's labels. Those of a private field are not named."""
+    if baseline.profile.blurred:
+        return "a value" if len(labels) == 1 else "several values"
+    return join_limited(map(quote_value, labels), MAX_NAMED_LABELS)

@@ -116,7 +116,9 @@ def _score_order_reversal(a: NumericFeatures, b: NumericFeatures) -> float:
     past_gaps = (a.history[-windows:] - b.history[-windows:])[:, QUANTILES]
     current_gaps = (a.statistics - b.statistics)[QUANTILES]
     usual_sign = np.sign(np.median(past_gaps[:, MEDIAN]))
-    if not usual_sign or (past_gaps * usual_sign < 0).any() or (current_gaps * usual_sign > 0).any():
+    has_always_held = usual_sign and not (past_gaps * usual_sign < 0).any()
+    is_reversed = current_gaps[MEDIAN] * usual_sign < 0 and not (current_gaps * usual_sign > 0).any()
+    if not has_always_held or not is_reversed or min(a.profile.distinct or 2, b.profile.distinct or 2) < 2:
         return 0.0
     return float(np.sqrt(windows))
 

@@ -45,10 +45,10 @@ def detect_in_numbers(field: NumericFeatures) -> DriftFinding | None:
         return None
     gap = np.abs(np.append(others, [low, high]) - value).min()
     has_crossed_zero = value <= 0 < low or high < 0 <= value
-    if gap <= MIN_GAP_STEPS * _usual_step(field.known_values.values):
-        if not (has_crossed_zero and value < 0 <= others.min()):
-            return None
-    if gap < MIN_GAP_RANGES * (high - low) and not (has_crossed_zero or replaces_nulls or value < 0 <= others.min()):
+    is_only_negative = value < 0 <= others.min()
+    if gap <= MIN_GAP_STEPS * _usual_step(field.known_values.values) and not (has_crossed_zero and is_only_negative):
+        return None
+    if gap < MIN_GAP_RANGES * (high - low) and not (has_crossed_zero or replaces_nulls or is_only_negative):
         return None
     shown = None if profile.blurred else format_number(value)
     return _placeholder_finding(

@@ -70,7 +70,9 @@ def detect_stuck(field: NumericFeatures | LabelFeatures) -> DriftFinding | None:
     if score < baseline.threshold * STUCK_THRESHOLD_FACTOR or np.median(top_shares) > MAX_DOMINANT_SHARE:
         return None
     finding = _stuck_finding(value, score, current.blurred)
-    return replace(finding, severity=severity_of(_cannot_be_constant(past, current.count)))
+    if _cannot_be_constant(past, current.count):
+        return replace(finding, severity="error")
+    return finding if score >= baseline.unexplained_threshold else None
 
 
 def detect_long_constant(field: NumericFeatures | LabelFeatures) -> DriftFinding | None:
@@ -88,7 +90,7 @@ def detect_long_constant(field: NumericFeatures | LabelFeatures) -> DriftFinding
     if run < min_run or is_accepted or is_at_value.count(False) < MIN_BASELINE_WINDOWS:
         return None
     finding = _stuck_finding(value, baseline.threshold * run / min_run, current.blurred)
-    return replace(finding, observed=f"{finding.observed}, as in the last {run - 1} windows, which is longer than ever")
+    return replace(finding, observed=f"{finding.observed}, for longer than ever before,", since=start)
 
 
 def _cannot_be_constant(past: Sequence[FieldProfile], rows: int) -> bool:

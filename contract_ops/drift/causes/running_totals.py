@@ -6,8 +6,9 @@ from one window to the next, whether or not the earlier window was normal.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +21,7 @@ from contract_ops.drift.findings import Cause, DriftFinding
 from contract_ops.drift.forecast import BACKTEST_WINDOWS, LONG_TERM_WINDOWS, MEDIUM_TERM_WINDOWS, nan_quantile
 from contract_ops.drift.segment_series import SegmentSeries, list_series, segment_threshold
 from contract_ops.drift.units import round_significant
+from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import FloatArray
 
 MIN_RISING_SHARE = 0.95  # of the steps other than zero; a few small corrections leave it a running total
@@ -34,6 +36,9 @@ MIN_JUMP_TABLE_SHARE = 0.1  # of the whole table's usual step, by which a segmen
 MIN_JUMP_FACTOR = 3  # times the segment's largest recent step
 JUMP_THRESHOLD_FACTOR = 2  # reports come in bursts
 
+MIN_PACE_FACTOR = 1.5  # by which the whole table's step must be larger or smaller than its forecast
+MIN_LOG_PACE_SIGMA = 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class _Totals:
@@ -42,7 +47,8 @@ class _Totals:
     sums: FloatArray
     rows: FloatArray
     elapsed: FloatArray  # between one window and the next, in usual lengths
-    series: SegmentSeries | None
+    windows: Sequence[Observation]
+    series: SegmentSeries | None = None
 
     @cached_property
     def steps(self) -> FloatArray:
@@ -52,38 +58,52 @@ class _Totals:
         return np.asarray(np.where(has_same_rows & (self.rows[1:] > 0), steps, np.nan))
 
     @property
-    def is_running(self) -> bool:
-        """Whether the sums have kept rising, in enough windows, and have hardly ever fallen."""
+    def often_falls(self) -> bool:
+        """Whether the sums have fallen more often than a few corrections would make them."""
         past = self.steps[:-1]
         rises, falls = (past > 0).sum(), (past < 0).sum()
-        return bool(
-            (past > 0).any(axis=1).sum() >= MIN_BASELINE_WINDOWS - 1 and rises >= MIN_RISING_SHARE * (rises + falls)
-        )
+        return bool(rises < MIN_RISING_SHARE * (rises + falls))
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the sums have kept rising, in enough windows, and have hardly ever fallen."""
+        rising_windows = (self.steps[:-1] > 0).any(axis=1).sum()
+        return bool(rising_windows >= MIN_BASELINE_WINDOWS - 1 and not self.often_falls)
 
     def describe(self, cause: Cause, index: int, score: float, usual_step: float) -> DriftFinding:
         """Return the finding about one segment's step into the current window."""
         before, after = self.sums[-2:, index]
         segment = self.series.segment(index) if self.series else None
         where = f" {describe_segment(segment)}" if segment else ""
-        verb = "fell" if cause is Cause.TOTAL_DROP else "rose"
-        observed = (
-            f"is a running total, and {verb} from {format_number(before)} to {format_number(after)}{where}, "
-            f"against a usual rise of {format_number(round_significant(usual_step, 3))}"
-        )
-        return DriftFinding(cause, score, observed, "a correction or a backlog", float(after - before), segment=segment)
+        move = f"has {'fallen' if after < before else 'gone'} from {format_number(before)} to {format_number(after)}"
+        usual = format_number(round_significant(usual_step, 3))
+        observed = f"is a running total that usually rises by {usual}{where}, and {move}"
+        interpretation = "a correction" if after < before else "a backlog, a delay or a change in what is counted"
+        return DriftFinding(cause, score, observed, interpretation, float(after - before), segment=segment)
 
 
 def is_running_total(baseline: Baseline) -> bool:
     """Return whether a numeric field's sum keeps rising, in the whole table or in each segment."""
-    return any(totals.is_running for totals in _list_totals(baseline))
+    return bool(_list_running_totals(baseline))
 
 
 def detect_step_in_total(baseline: Baseline) -> DriftFinding | None:
     """Detect a running total's fall or jump. One in a segment goes before the same in the whole table."""
-    for totals in _list_totals(baseline):
-        if totals.is_running and (finding := _find_fall(baseline, totals) or _find_jump(baseline, totals)):
-            return finding
+    running = _list_running_totals(baseline)
+    for find in (_find_fall, _find_jump, _find_change_of_pace):
+        for totals in running:
+            if finding := find(baseline, totals):
+                return finding
     return None
+
+
+def _list_running_totals(baseline: Baseline) -> list[_Totals]:
+    """Return those of a field's sums that keep rising. A stock may do so for months, but falls in some segments."""
+    every = list(_list_totals(baseline))
+    by_segment = every[:-1]
+    if by_segment and all(totals.often_falls for totals in by_segment):
+        return []
+    return [totals for totals in every if totals.is_running]
 
 
 def _list_totals(baseline: Baseline) -> Iterator[_Totals]:
@@ -100,8 +120,8 @@ def _list_totals(baseline: Baseline) -> Iterator[_Totals]:
     if np.mean(np.diff(sums[:-1, 0]) < 0) > 1 - MIN_RISING_SHARE**4:  # which spares most fields the work below
         return
     for series in list_series(baseline, earlier):
-        yield _Totals(series.collect(lambda profile: profile.sums.get(path)), series.rows, elapsed, series)
-    yield _Totals(sums, np.array([[profile.rows] for profile in profiles], dtype=float), elapsed, None)
+        yield _Totals(series.collect(lambda profile: profile.sums.get(path)), series.rows, elapsed, windows, series)
+    yield _Totals(sums, np.array([[profile.rows] for profile in profiles], dtype=float), elapsed, windows)
 
 
 def _find_fall(baseline: Baseline, totals: _Totals) -> DriftFinding | None:
@@ -130,3 +150,19 @@ def _find_jump(baseline: Baseline, totals: _Totals) -> DriftFinding | None:
     if scores[worst] < JUMP_THRESHOLD_FACTOR * segment_threshold(baseline):
         return None
     return totals.describe(Cause.TOTAL_JUMP, worst, float(scores[worst]), usual_steps[worst])
+
+
+def _find_change_of_pace(baseline: Baseline, totals: _Totals) -> DriftFinding | None:
+    """Find that the whole table's total has risen by far more or less than its forecast, or has stood still."""
+    if totals.series or not totals.steps[-1, 0] >= 0:
+        return None
+    log_steps = np.log1p(np.where(totals.steps >= 0, totals.steps, np.nan))
+    interval = baseline.timeline_of(totals.windows[1:]).predict(log_steps[:-1], MIN_LOG_PACE_SIGMA)
+    usual_step = float(np.expm1(interval.centre[0]))
+    change = float(log_steps[-1, 0] - interval.centre[0])
+    sigma = max(float(interval.sigma[0]), math.exp(-interval.centre[0] / 2))  # a count of n varies by sqrt(n)
+    threshold = baseline.threshold if change > 0 else baseline.unexplained_threshold  # any holiday slows a total
+    if not abs(change) >= max(math.log(MIN_PACE_FACTOR), threshold * sigma):
+        return None
+    finding = totals.describe(Cause.TOTAL_JUMP if change > 0 else Cause.TOTAL_DROP, 0, abs(change) / sigma, usual_step)
+    return replace(finding, may_be_natural=True)

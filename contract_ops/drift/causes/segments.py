@@ -38,6 +38,7 @@ MIN_OWN_MOVE_FACTOR = 2  # times the others' move; otherwise it is they that hav
 MIN_UNIT_FACTOR = 20  # segments are small and so erratic: fog takes nine tenths from one airport's visibility
 MIN_UNIT_LOG_SIGMA = 0.1  # for the same reason
 UNIT_THRESHOLD_FACTOR = 0.8  # a lower score will do, as so large a factor is evidence in itself
+MIN_UNIT_ROWS, MIN_UNIT_PAST_ROWS = 15, 100  # for that lower score, in the current window and in all before it
 _MAX_LOG_FACTOR = 200  # keeps the factor a finite float
 
 MIN_NULL_RISE = 0.2  # as a share of the segment's rows
@@ -93,7 +94,7 @@ class _SegmentAmounts:
         sigma = self._sigma_for_unit(worst)
         score = abs(log_growths[worst]) / sigma
         factor = units.nearest_known_factor(_to_factor(log_growths[worst]), MAX_NORMAL_SCORE * sigma)
-        if score < self.field.baseline.threshold * UNIT_THRESHOLD_FACTOR or not units.is_large_known_factor(factor):
+        if score < self._threshold_for_unit(worst) or not units.is_large_known_factor(factor):
             return None
         segment = self.series.segment(worst)
         return DriftFinding(
@@ -134,6 +135,15 @@ class _SegmentAmounts:
         degrees = np.where(np.isfinite(spread), self.counts[:-1] - 1, 0).sum(axis=0)
         stds = np.sqrt(np.maximum(np.nansum(spread, axis=0), 0) / degrees)
         return np.asarray(np.where(degrees >= MIN_ROWS, stds, np.nan_to_num(self.field.interval.centre[LOG_STD])))
+
+    def _threshold_for_unit(self, index: int) -> float:
+        """Return the score that a change of one segment's unit needs. A few rows may be a single odd order."""
+        baseline = self.field.baseline
+        has_few_rows = self.counts[-1, index] < MIN_UNIT_ROWS
+        is_seldom_seen = np.nansum(self.counts[:-1, index]) < MIN_UNIT_PAST_ROWS
+        if has_few_rows or is_seldom_seen:
+            return baseline.unexplained_threshold
+        return baseline.threshold * UNIT_THRESHOLD_FACTOR
 
     def _sigma_for_unit(self, index: int) -> float:
         """Return the sigma of one segment's mean of log|x|. One with little past may be anything that the field is."""

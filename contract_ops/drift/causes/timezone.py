@@ -35,6 +35,7 @@ MIN_BUSY_HOURS = 5  # times that keep to fewer hours are those of a job, which m
 MAX_RESTORED_DISTANCE_FACTOR = 1.5
 MAX_RESTORED_DISTANCE_SIGMAS = 5
 
+MIN_ERROR_THRESHOLD_FACTOR = 1.2  # a shift that barely reaches the threshold is only a warning
 MIN_ENDS_SIGMA_HOURS = 0.1  # so that a shift of one hour scores 10, however punctual the feed is
 
 MAX_CYCLE_FIELDS = 20  # numeric fields whose daily cycle is read; more would only repeat the evidence
@@ -66,6 +67,7 @@ def detect_timezone_shift(baseline: Baseline) -> DriftFinding | None:
     if shift.score < baseline.threshold:
         return None
     hours = (shift.hours + 11) % 24 - 11  # from -11 to 12
+    is_clear = shift.score >= MIN_ERROR_THRESHOLD_FACTOR * baseline.threshold
     direction = "later" if hours > 0 else "earlier"
     return DriftFinding(
         Cause.TIMEZONE,
@@ -73,7 +75,7 @@ def detect_timezone_shift(baseline: Baseline) -> DriftFinding | None:
         observed=f"is {pluralize(abs(hours), 'hour')} {direction} in the day than usual",
         interpretation="another time zone, or daylight saving time" if abs(hours) == 1 else "another time zone",
         estimate=hours,
-        severity=severity_of(_count_busy_hours(baseline) >= MIN_BUSY_HOURS),
+        severity=severity_of(is_clear and _count_busy_hours(baseline) >= MIN_BUSY_HOURS),
         may_be_natural=True,
     )
 

@@ -50,6 +50,8 @@ def detect_duplicates(baseline: Baseline) -> DriftFinding | None:
     share = _repeated_share(current)
     if current.repeats < MIN_REPEATED_ROWS or share < MIN_REPEATED_SHARE:
         return None
+    if baseline.windows[-1].profile.fields.keys() - current.fields.keys():
+        return None  # the columns that told the rows apart may be those that are absent
     history = np.array([_repeated_share(window.profile) for window in baseline.windows])
     interval = baseline.predict_shares(history, current.rows)
     usual = float(inverse_arcsine_transform(interval.centre)[0])
