@@ -38,14 +38,14 @@ def end_of(day):
     return (FIRST + timedelta(days=day + 1)).replace(tzinfo=UTC)
 
 
-def terms(*names, window=DAILY, drift=None, extra=None, **top):
+def terms(*names, window=DAILY, drift=None, extra=None, ours=None, **top):
     fields = [field(name, KINDS[name], **(extra or {}).get(name, {})) for name in names or KINDS]
     table = {
         "customProperties": custom(
             drift=drift or {"segmentBy": "country"} if not names else drift or {}, undeclaredFields="ignore"
         )
     }
-    return contract(*fields, table=table, ours={"window": window} if window else {}, **top)
+    return contract(*fields, table=table, ours=({"window": window} if window else {}) | (ours or {}), **top)
 
 
 def deliver(days, change=lambda frame, day: frame, **options):

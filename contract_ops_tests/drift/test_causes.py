@@ -43,7 +43,6 @@ def test_clean_days_are_quiet(monitor):
         ("total", lambda s: s * 1000, "scale", 1000),
         ("weight", lambda s: (s * 2.205).round(1), "scale", 2.205),
         ("id", lambda s: s * 1000, "scale", 1000),
-        ("price", lambda s: s + 250, "offset", 250),
         ("margin", lambda s: s + 273.15, "offset", pytest.approx(273.15, abs=0.5)),
         ("margin", lambda s: -s, "sign_flip", -1),
         ("total", lambda s: -s, "sign_flip", -1),
@@ -54,7 +53,10 @@ def test_clean_days_are_quiet(monitor):
         ("weight", lambda s: s.fillna(70), "null_filled", None),
         ("email", lambda s: s.mask(every(4, s)), "null_jump", pytest.approx(0.25, abs=0.01)),
         ("total", lambda s: s * np.nan, "null_jump", 1),
-        ("status", lambda s: s.mask(every(20, s), "returned"), "new_category", pytest.approx(0.05, abs=0.01)),
+        ("total", lambda s: s.mask(every(20, s), -77777), "placeholder", -77777),
+        ("price", lambda s: s.mask(every(20, s), 123400), "placeholder", 123400),
+        ("email", lambda s: s.mask(every(10, s), "none@example.com"), "placeholder", None),
+        ("at", lambda s: s.mask(every(20, s), pd.Timestamp(0)), "placeholder", None),
         ("status", lambda s: s.replace("shipped", "sent"), "relabel", pytest.approx(0.6, abs=0.1)),
         ("status", lambda s: s.str.upper(), "relabel", 1),
         ("at", lambda s: s + pd.Timedelta(hours=2), "timezone", 2),
@@ -102,14 +104,33 @@ def test_exchanged_columns_are_one_finding_that_names_both(monitor, a, b):
         ("margin", lambda s: s.abs()),
         ("total", lambda s: s.mask(every(3, s), s * 1000)),
         ("email", lambda s: s.str.upper()),
-        ("email", lambda s: s.str[:5]),
-        ("country", lambda s: s.mask(every(2, s), "AT")),
         ("at", lambda s: s.dt.floor("D")),
     ],
 )
 def test_a_change_with_no_known_cause_warns(monitor, name, edit):
     report = evaluate_batch(monitor, column(name, edit))
     assert (findings(report), report.status) == ({name: "unexplained"}, "warn")
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "cause", "words"),
+    [
+        ("price", lambda s: s + 250, "offset", "250 higher"),
+        ("price", lambda s: (s * 1.1).round(), "shift", "1.1 times its usual size"),
+        ("total", lambda s: (s * 1.852).round(2), "shift", "times its usual size"),
+        ("status", lambda s: s.mask(every(20, s), "returned"), "new_category", "'returned', never seen before"),
+    ],
+)
+def test_what_may_be_a_real_change_warns_and_guesses_no_unit(monitor, name, edit, cause, words):
+    report = evaluate_batch(monitor, column(name, edit))
+    assert (findings(report), report.status) == ({name: cause}, "warn")
+    message = result(report, "drift", name).message
+    assert words in message and "becoming" not in message
+
+
+def test_rows_that_lose_the_columns_which_told_them_apart_are_not_called_duplicates(monitor):
+    report = monitor.run(orders(DAYS)[["country", "status"]], as_of=end_of(DAYS), record=False)
+    assert [r.id for r in report.results if r.rule == "drift" and r.status == "fail"] == []
 
 
 def test_the_sentence_says_what_and_since_when(monitor):

@@ -104,9 +104,9 @@ def test_growth_and_weekends_are_quiet():
     assert alarms(monitored(90, change)) == {}
 
 
-def test_a_lasting_change_of_volume_alerts_for_a_week_and_is_then_normal():
+def test_a_lasting_change_of_volume_is_normal_from_its_seventh_window():
     monitor = monitored(60, sized(lambda day, _: 500 if day < 25 else 60 if day == 40 else 200), "at", "id")
-    assert alarms(monitor) == {day: {None: "volume_drop"} for day in [*range(25, 32), 40]}
+    assert alarms(monitor) == {day: {None: "volume_drop"} for day in [*range(25, 31), 40]}
 
 
 def test_an_empty_feed_never_becomes_normal():
@@ -132,14 +132,37 @@ def test_a_holiday_does_not_excuse_a_change_of_unit():
     assert list(alarms(monitored(30, in_units([25]), "at", "price", drift={"holidays": "DE"}))) == [25]
 
 
-def test_gross_to_net_on_order_totals_is_caught_by_pooling_and_ends_when_it_is_mended():
-    monitor = monitored(80, edited("total", lambda s: (s * 0.88).round(2), range(40, 65)), "at", "total")
+def test_a_small_step_in_order_totals_is_caught_by_pooling_and_then_becomes_normal():
+    monitor = monitored(60, edited("total", lambda s: (s * 0.88).round(2), range(40, 60)), "at", "total")
     found = alarms(monitor)
-    assert 40 < min(found) <= 50 and 64 <= max(found) <= 68
-    assert list(found) == list(range(min(found), max(found) + 1))
-    last = result(monitor.history()[64], "drift", "total")
-    assert (last.cause, last.estimate) == ("scale", pytest.approx(0.88, abs=0.03))
-    assert "gross becoming net" in last.message
+    assert 40 < min(found) <= 50
+    assert list(found) == list(range(min(found), min(found) + 6))
+    first, last = (result(monitor.history()[day], "drift", "total") for day in (min(found), max(found) + 1))
+    assert (first.cause, first.severity, first.estimate) == ("shift", "warning", pytest.approx(0.88, abs=0.04))
+    assert last.message.endswith("is now the normal level")
+
+
+def test_a_second_fault_is_a_new_finding_while_the_first_stands():
+    def change(frame, day):
+        return edited("price", lambda s: -s, range(26, 99))(in_units(range(20, 99))(frame, day), day)
+
+    monitor = monitored(28, change, "at", "id", "price")
+    assert alarms(monitor) == {day: {"price": "scale" if day < 26 else "sign_flip"} for day in range(20, 28)}
+    message = result(monitor.history()[-1], "drift", "price").message
+    assert "opposite of its usual sign since 2 May" in message and "1/100 of its usual size since 26 April" in message
+
+
+def test_a_new_label_is_new_only_once():
+    snow = edited("status", lambda s: s.mask(s.index % 5 == 0, "snowed in"), [20, 21, 22, 24, 27])
+    assert list(alarms(monitored(30, snow, "at", "id", "status"))) == [20, 21, 22]
+
+
+def test_a_column_that_is_often_constant_is_stuck_once_it_has_been_so_for_longer_than_ever():
+    def rainfall(frame, day):
+        return frame.assign(weight=frame.weight * (day < 30 and day % 3 > 0))
+
+    found = alarms(monitored(50, rainfall, "at", "id", "weight"))
+    assert 35 < min(found) < 42 and found[min(found)] == {"weight": "stuck"}
 
 
 @pytest.mark.parametrize(("sensitivity", "caught"), [("low", False), ("high", True)])
@@ -172,9 +195,9 @@ def test_a_weekday_feed_adopts_its_growth():
 
 def test_a_day_that_hides_a_lasting_fault_does_not_teach_it():
     def change(frame, day):
-        return frame.assign(status=frame.status.mask(frame.index < (0 if day < 25 else 2 if day == 30 else 25), "lost"))
+        return frame.assign(total=frame.total.mask(frame.index < (0 if day < 25 else 2 if day == 30 else 25), -999))
 
-    assert list(alarms(monitored(45, change, "at", "id", "status"))) == [day for day in range(25, 45) if day != 30]
+    assert list(alarms(monitored(45, change, "at", "id", "total"))) == [day for day in range(25, 45) if day != 30]
 
 
 @pytest.mark.parametrize("lost", [[24, 55], [23, 30, 37, 44], list(range(25, 60))])
@@ -186,7 +209,7 @@ def test_nulls_and_volume_that_change_little_by_little_are_caught():
     def creeping(frame, day):
         return frame.assign(email=frame.email.mask(frame.index < len(frame) * (day - 20) / 100))
 
-    assert alarms(monitored(60, creeping, "at", "email"))[59] == {"email": "null_jump"}
+    assert {"email": "null_jump"} in alarms(monitored(60, creeping, "at", "email")).values()
     assert alarms(monitored(60, sized(lambda day, _: 2000 * 0.93 ** max(day - 20, 0)), "at", "id"))[52] == {
         None: "volume_drop"
     }

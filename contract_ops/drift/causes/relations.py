@@ -31,6 +31,8 @@ MIN_USABLE_SHARE = 0.25  # of a window's rows; a column with fewer values other 
 MIN_LOG_FACTOR = 0.02  # a smaller change of a factor may be rounding
 MIN_FACTOR_STEP_RATIO = 4  # times the most that a factor has moved between windows, as an exchange rate does
 INTACT_FORMULA_WEIGHT = 8  # in log-likelihood, by which a field is less suspect if another of its formulas still holds
+LAST_COLUMN_WEIGHT = 1  # by which the last of the related columns is more suspect, as it is usually the computed one
+MIN_CLEAR_LEAD = 3  # over the other suspects, below which the message names them too
 
 
 @dataclass(frozen=True)
@@ -174,12 +176,9 @@ def _blame_factor(
     baseline: Baseline, broken: Sequence[_Comparison], factors: Mapping[str, float], cleared: set[str]
 ) -> DriftFinding | None:
     """Return the error of a multiplied field, if this one's own values fit its implied factor best."""
-    evidence = {}
-    for path, factor in factors.items():
-        growth, sigma = _measure_growth(baseline, path)
-        log_likelihood = (growth**2 - (growth - math.log(abs(factor))) ** 2) / (2 * sigma**2)
-        evidence[path] = log_likelihood - INTACT_FORMULA_WEIGHT * (path in cleared)
-    if max(evidence, key=evidence.__getitem__) != baseline.path or factors[baseline.path] < 0:
+    evidence = _weigh_suspects(baseline, factors, cleared)
+    likeliest, *others = sorted(evidence, key=lambda path: -evidence[path])
+    if likeliest != baseline.path or factors[baseline.path] < 0:
         return None
     shown = _choose_shown([found for found in broken if found.factor_change], baseline.path)
     assert shown.current
@@ -188,7 +187,21 @@ def _blame_factor(
     evidence_text = (
         f"{shown.formula.target} is now {now}, where it was {_format_formula(shown.formula, shown.usual.factor)}"
     )
+    if rivals := [path for path in others if evidence[likeliest] - evidence[path] < MIN_CLEAR_LEAD]:
+        evidence_text += f"; the change may instead be in {' or '.join(rivals)}"
     return _scale_finding(factor, abs(math.log(factor)) / shown.min_log_change * baseline.threshold, evidence_text)
+
+
+def _weigh_suspects(baseline: Baseline, factors: Mapping[str, float], cleared: set[str]) -> dict[str, float]:
+    """Return for each field the log-likelihood that it was multiplied by its implied factor."""
+    last_path = max(factors, key=list(baseline.current.profile.fields).index)
+    evidence = {}
+    for path, factor in factors.items():
+        growth, sigma = _measure_growth(baseline, path)
+        log_likelihood = (growth**2 - (growth - math.log(abs(factor))) ** 2) / (2 * sigma**2)
+        prior = LAST_COLUMN_WEIGHT * (path == last_path) - INTACT_FORMULA_WEIGHT * (path in cleared)
+        evidence[path] = log_likelihood + prior
+    return evidence
 
 
 def _blame_fall(

@@ -1,0 +1,79 @@
+"""Tables whose rows keep changing after their window has closed, and tables that do not change at all."""
+
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import contract_ops
+from contract_ops_tests.building import DAILY, contract, field, result
+from contract_ops_tests.drift.shop import deliver, end_of, findings, orders, terms
+
+FIELDS = {"at": "timestamp", "total": "number", "status": "string", "delivered_at": "timestamp"}
+
+
+def table_on(today):
+    """All orders as they stand at the end of a day. Each is shipped and then delivered over the following days."""
+    days = []
+    for day in range(today + 1):
+        frame = orders(day, 300)[["at", "total"]]
+        random = np.random.default_rng([2, day])
+        shipped_at = frame["at"] + pd.to_timedelta(random.exponential(20, len(frame)), unit="h")
+        days.append(
+            frame.assign(shipped=shipped_at, arrives=shipped_at + pd.to_timedelta(random.gamma(4, 8, len(frame)), "h"))
+        )
+    rows = pd.concat(days, ignore_index=True)
+    now = end_of(today).replace(tzinfo=None)
+    status = np.select([rows.arrives < now, rows.shipped < now], ["delivered", "shipped"], "placed")
+    return rows.assign(status=status, delivered_at=rows.arrives.dt.floor("s").where(rows.arrives < now))[list(FIELDS)]
+
+
+def run_daily(monitor, days, change=lambda rows: rows):
+    found = {}
+    for day in days:
+        change(table_on(day)).to_parquet("t.parquet")
+        report = monitor.run(as_of=end_of(day))
+        found[day] = {r.field: r.cause for r in report.results if r.rule == "drift" and r.status == "fail"}
+    return {day: causes for day, causes in found.items() if causes}
+
+
+@pytest.fixture
+def monitor():
+    table_on(0).to_parquet("t.parquet")
+    fields = [field(name, kind) for name, kind in FIELDS.items()]
+    return contract_ops.Monitor(contract(*fields, ours={"window": DAILY}), ":memory:")
+
+
+def test_rows_that_mature_never_alarm_and_a_fault_in_them_is_still_caught(monitor):
+    assert run_daily(monitor, range(30, 42)) == {}
+    assert "at the same age" in result(monitor.history()[-1], "drift", "status").message
+
+    def renamed(rows):
+        return rows.assign(status=rows.status.replace("shipped", "sent"))
+
+    assert run_daily(monitor, [42], renamed) == {42: {"status": "relabel"}}
+
+
+def test_a_change_of_unit_in_a_maturing_table_is_caught_on_the_first_run(monitor):
+    def in_cents(rows):
+        return rows.assign(total=rows.total.mask(rows["at"] >= end_of(29).replace(tzinfo=None), rows.total * 100))
+
+    assert run_daily(monitor, [30], in_cents) == {30: {"total": "scale"}}
+
+
+def test_an_unchanged_reference_table_says_so():
+    monitor = contract_ops.Monitor(terms("price", window=None), ":memory:")
+    first, second = (result(monitor.run(orders(0), as_of=end_of(day)), "drift", "price") for day in range(2))
+    assert (first.status, second.status, second.message) == ("skip", "pass", "the data is unchanged since 7 April")
+
+
+def test_batches_do_not_starve_the_baseline_of_windows():
+    deliver(20)
+    monitor = contract_ops.Monitor(terms("at", "price"), ":memory:")
+    monitor.run(as_of=end_of(18))
+    for minute in range(3):
+        monitor.run(orders(18).iloc[minute:], as_of=end_of(18) + timedelta(minutes=1 + minute))
+    report = monitor.run(as_of=end_of(19))
+    assert findings(report) == {}
+    assert result(report, "drift", "price").message == "in line with 19 earlier windows"
