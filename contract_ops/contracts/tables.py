@@ -19,6 +19,7 @@ from contract_ops.contracts.model import (
 )
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.quality import read_quality, read_runbook
+from contract_ops.contracts.segments import explain_unfit_segment_field
 from contract_ops.contracts.standard import is_odcs_3_0
 from contract_ops.contracts.wire import read_wire_form
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings
@@ -61,7 +62,7 @@ class TableReader:
             line=node.line,
         )
         for name in (table.drift and table.drift.segment_by) or ():
-            self._require_field(table, name, extensions["drift"].line)
+            self._check_segment_field(table, name, extensions["drift"].line)
         return table
 
     def _read_drift_policy(self, declared: YamlMap | bool) -> DriftPolicy | None:
@@ -70,11 +71,14 @@ class TableReader:
             return DriftPolicy() if declared else None
         return DriftPolicy(**to_model_arguments(declared, self._collector))
 
-    def _require_field(self, table: Table, name: str, line: int) -> None:
-        """Report an error on the line unless the table has a field of this name."""
-        if not table.find(name):
+    def _check_segment_field(self, table: Table, name: str, line: int) -> None:
+        """Report an error if `segmentBy` names no field of the table, and a warning if one that cannot be used."""
+        named = table.find(name)
+        if not named:
             remedy = suggest_alternative(name, [field_path[-1].path for field_path in iter_field_paths(table.fields)])
             self._collector.error(line, f"'{table.name}' has no field {quote_value(name)}; {remedy}")
+        elif reason := explain_unfit_segment_field(named):
+            self._collector.warn(line, f"segmentBy leaves out {quote_value(name)}, which {reason}; name another field")
 
     def _read_properties(self, node: YamlMap, parent: Field | None, depth: int) -> Iterator[Field]:
         """Yield the fields under a node's `properties`. `parent` is None for the object's own columns."""

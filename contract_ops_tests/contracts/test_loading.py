@@ -138,6 +138,35 @@ def test_input_past_a_limit_is_rejected(content, limit):
     assert limit in problems(content)[0][1]
 
 
+def segmented_by(value):
+    fields = [field("a"), field("b"), field("secret", classification="restricted")]
+    fields.append(field("home", "object", properties=[field("town")]))
+    fields.append(field("lines", "array", items=field(None, "object", properties=[field("sku")])))
+    return contract(*fields, table={"customProperties": custom(drift={"segmentBy": value})})
+
+
+@pytest.mark.parametrize(
+    ("value", "names"), [("a", ("a",)), (["b", "home.town", "b"], ("b", "home.town")), (False, ()), (True, None)]
+)
+def test_segments_are_named_turned_off_or_left_to_be_chosen(value, names):
+    loaded = segmented_by(value)
+    assert (loaded.tables[0].drift.segment_by, loaded.warnings) == (names, ())
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"), [("secret", "is classified"), ("lines.sku", "inside an array"), ("home", "holds other fields")]
+)
+def test_a_field_that_cannot_be_a_segment_is_reported(name, reason, cli):
+    (warning,) = segmented_by(["a", name]).warnings
+    assert f"'{name}', which" in warning.message and reason in warning.message
+    assert cli("lint", "--strict", "c.yaml").code == 1
+
+
+def test_an_unknown_segment_field_is_an_error():
+    with pytest.raises(ContractError, match="no field 'secert'; did you mean 'secret'"):
+        segmented_by(["a", "secert"])
+
+
 def test_an_unknown_key_on_a_server_only_warns():
     loaded = contract(servers=[{"server": "s", "type": "local", "path": "x", "format": "csv", "theirOption": 1}])
     assert ["theirOption" in warning.message for warning in loaded.warnings] == [True]
@@ -191,7 +220,7 @@ def test_every_extension_reaches_the_model():
         2027,
         False,
     )
-    assert (table.drift.segment_by, table.undeclared_fields, loaded.channel) == ("a", "fail", "#alerts")
+    assert (table.drift.segment_by, table.undeclared_fields, loaded.channel) == (("a",), "fail", "#alerts")
     assert (sla.within, sla.objective.target_percent, sla.calendar.days) == (
         timedelta(minutes=90),
         Decimal("99.5"),

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from contract_ops.common.formatting import format_duration, quote_value
-from contract_ops.contracts.model import DeadLetterPolicy, DriftPolicy, Field, Table, WindowSpec
+from contract_ops.contracts.model import DeadLetterPolicy, DriftPolicy, Table, WindowSpec
+from contract_ops.contracts.segments import list_declared_segment_fields
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import Change, Difference
 from contract_ops.governance.gate.fields import UTC_NAMES, compare_drift_enabled
@@ -104,15 +105,25 @@ def _compare_sensitivity(old: DriftPolicy, new: DriftPolicy) -> Iterator[Differe
 
 
 def _compare_segments(pairing: Pairing, old: Table, new: Table) -> Iterator[Difference]:
-    """Yield the change to the field whose values divide the rows into segments."""
-    before, after = _find_segment_field(old), _find_segment_field(new)
-    if before and pairing.fields.get(before, before) is not after:
-        yield change_types.RULE_LOOSENED, f"drift is no longer watched for each {quote_value(before.path)}"
-    elif after and not before:
-        yield change_types.RULE_TIGHTENED, f"drift is now watched for each {quote_value(after.path)}"
+    """Yield the changes to the fields whose values divide the rows into segments.
+
+    A field that is declared is sure to be watched, and one that may be chosen automatically is not.
+    """
+    before, after = list_declared_segment_fields(old), list_declared_segment_fields(new)
+    kept = [pairing.fields.get(field) for field in before]
+    for field in before:
+        if pairing.fields.get(field) not in after:
+            yield change_types.RULE_LOOSENED, f"drift is no longer watched for each {quote_value(field.path)}"
+    for field in after:
+        if field not in kept:
+            yield change_types.RULE_TIGHTENED, f"drift is now watched for each {quote_value(field.path)}"
+    if not before and not after and _chooses_segments(old) != _chooses_segments(new):
+        if _chooses_segments(old):
+            yield change_types.RULE_LOOSENED, "drift is no longer watched in segments"
+        else:
+            yield change_types.RULE_TIGHTENED, "drift is now watched in segments that are chosen automatically"
 
 
-def _find_segment_field(table: Table) -> Field | None:
-    """Return the field that an object's `segmentBy` names, if any."""
-    field_path = table.find(table.drift.segment_by) if table.drift and table.drift.segment_by else None
-    return field_path[-1] if field_path else None
+def _chooses_segments(table: Table) -> bool:
+    """Return whether an object's segments are chosen automatically."""
+    return table.drift is not None and table.drift.segment_by is None

@@ -46,6 +46,10 @@ def on_object(*fields, **ours):
     return side(*fields, table={"customProperties": custom(**ours)})
 
 
+def segmented(by, *fields):
+    return on_object(*fields, drift={"segmentBy": by})
+
+
 def cron(expression, **more):
     return side(ours={"schedule": {"cron": expression, **more}})
 
@@ -102,6 +106,11 @@ CASES = {
     "lower sensitivity": (on_object(A), on_object(A, drift={"sensitivity": "low"}), "rule-loosened"),
     "higher sensitivity": (on_object(A), on_object(A, drift={"sensitivity": "high"}), "rule-tightened"),
     "no segments": (on_object(A, drift={"segmentBy": "a"}), on_object(A), "rule-loosened"),
+    "segments off": (on_object(A), segmented(False, A), "rule-loosened"),
+    "segments on": (segmented(False, A), on_object(A), "rule-tightened"),
+    "one segment fewer": (segmented(["a", "s"], A, field("s")), segmented("a", A, field("s")), "rule-loosened"),
+    "one segment more": (segmented("a", A, field("s")), segmented(["s", "a"], A, field("s")), "rule-tightened"),
+    "declared segments off": (segmented("a", A), segmented(False, A), "rule-loosened"),
     "drift holidays": (on_object(A), on_object(A, drift={"holidays": ["2026-12-25"]}), "rule-loosened"),
     "no drift": (on_object(A), on_object(A, drift=False), "rule-removed"),
     "null texts": (side(), side(reader={"nullValues": ["-1"]}), "format-changed"),

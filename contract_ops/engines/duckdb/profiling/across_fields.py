@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, FieldPath, Table
+from contract_ops.contracts.segments import explain_unfit_segment_field
 from contract_ops.engines.duckdb.arrow_numpy import to_booleans, to_numpy, to_numpy_filled
 from contract_ops.engines.duckdb.profiling.relation_search import find_relations
 from contract_ops.engines.duckdb.profiling.row_sample import RowSample
@@ -34,11 +35,7 @@ def choose_segment_fields(table: Table, profiled: Sequence[FieldPath]) -> list[F
         candidates = candidates[:MAX_SEGMENT_CANDIDATES]
     else:
         candidates = [path for name in table.drift.segment_by if (path := table.find(name))]
-    return [
-        path
-        for path in candidates
-        if has_one_value_per_row(path) and not path[-1].contains_classified and not any(f.classified for f in path)
-    ]
+    return [path for path in candidates if not explain_unfit_segment_field(path)]
 
 
 def has_one_value_per_row(field_path: FieldPath) -> bool:

@@ -1,0 +1,25 @@
+"""Tell which of the fields that `segmentBy` names can divide an object's rows into segments."""
+
+from __future__ import annotations
+
+from contract_ops.contracts.model import NESTED_TYPES, Field, FieldPath, Table
+
+
+def explain_unfit_segment_field(field_path: FieldPath) -> str | None:
+    """Return why a field's values cannot be segments, as a clause about it, or None if they can."""
+    field = field_path[-1]
+    if field.contains_classified or any(step.classified for step in field_path):
+        return "is classified, and a segment is named by its value"
+    if any(parent.type != "object" for parent in field_path[:-1]):
+        return "is inside an array or a map, so a row has no one value of it"
+    if field.type in NESTED_TYPES:
+        return "holds other fields, and is no label"
+    if any(step.derived for step in field_path):
+        return "is computed by queries, and is not in the data"
+    return None
+
+
+def list_declared_segment_fields(table: Table) -> list[Field]:
+    """Return the fields that an object's `segmentBy` names, without those that cannot be segments."""
+    named = (table.find(name) for name in (table.drift and table.drift.segment_by) or ())
+    return [field_path[-1] for field_path in named if field_path and not explain_unfit_segment_field(field_path)]
