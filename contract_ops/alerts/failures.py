@@ -14,7 +14,7 @@ from contract_ops.common.errors import ContractError
 from contract_ops.common.formatting import format_time, quote_value, truncate
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.contracts.usage import consumer_uses, is_within
-from contract_ops.model.incidents import LOADS, Failure
+from contract_ops.model.incidents import LOADS, Failure, FailureDrift
 from contract_ops.model.results import AGE_RULES, UNREPAIRED, Report, Result, ResultPoint, failing_since, urgency_key
 from contract_ops.reporting.dagster_names import check_name, check_url
 from contract_ops.rules.error_budgets import BUDGET_SPENT
@@ -32,7 +32,7 @@ _RULES_BY_DRIFT_CAUSE = {
     "duplicates": ("primaryKey", "unique", "duplicateValues"),
     "null_jump": ("required", "nullValues", "missingValues"),
     "new_category": ("enum", "invalidValues"),
-    "unexplained": ("type",),
+    "unexplained": ("type", *AGE_RULES),
 }
 
 
@@ -49,9 +49,17 @@ def select_alerting_results(report: Report) -> list[Result]:
 
 
 def build_failures(
-    contract: Contract, report: Report, series: Mapping[str, Sequence[ResultPoint]], ui_url: str, asset: str
+    contract: Contract,
+    report: Report,
+    series: Mapping[str, Sequence[ResultPoint]],
+    ui_url: str,
+    asset: str,
+    history_arguments: tuple[str, ...],
 ) -> list[Failure]:
-    """Return a failure for each alerting result. `series` holds each rule's stored results, by id."""
+    """Return a failure for each alerting result.
+
+    `series` holds each rule's stored results, by id. `history_arguments` name the contract in a command.
+    """
     results = select_alerting_results(report)
     failures = []
     for reported in results:
@@ -66,6 +74,7 @@ def build_failures(
                 rule=result.rule,
                 found=truncate(result.message, MAX_MESSAGE_CHARS),
                 expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
+                segment=str(result.segment) if result.segment else None,
                 since=_describe_since(reported, points),
                 trend=draw_sparkline(points) if _shows_a_problem(points) else None,
                 samples=_sample_values(result) if contract.alerting.samples else (),
@@ -75,6 +84,7 @@ def build_failures(
                 channels=_other_channels(contract, consumers),
                 symptom=_is_symptom(reported, results),
                 unrepaired=reported.rule == UNREPAIRED,
+                drift=_summarise_drift(result, history_arguments),
             )
         )
     return failures
@@ -93,6 +103,18 @@ def _as_result_of_broken_rule(result: Result) -> Result:
     if result.rule != UNREPAIRED:
         return result
     return replace(result, id=result.rule_id, rule=result.cause or result.rule, cause=None)
+
+
+def _summarise_drift(result: Result, history_arguments: tuple[str, ...]) -> FailureDrift | None:
+    """Return the findings and the event of a result, or None if it is no failure for drift."""
+    if result.rule != "drift" or result.status != "fail":
+        return None
+    return FailureDrift(
+        findings={found: "error" if found in result.error_finding_ids else "warning" for found in result.finding_ids},
+        cause=result.cause,
+        event=tuple(replace(result, field=path).subject for path in result.same_event),
+        history_arguments=history_arguments,
+    )
 
 
 def _affected_consumers(contract: Contract, report: Report, result: Result) -> list[Consumer]:

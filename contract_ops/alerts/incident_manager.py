@@ -58,7 +58,8 @@ class IncidentManager:
         failures: list[Failure] = []
         if results := select_alerting_results(report):
             series = reports.load_series(self.db, history_key, [result.rule_id for result in results])
-            failures = build_failures(contract, report, series, self.settings.ui_url, asset)
+            arguments = self._name_history(contract, history_key)
+            failures = build_failures(contract, report, series, self.settings.ui_url, asset, arguments)
         run = _summarise_run(contract, report, failures, changes)
         self.update_from_run(history_key, _build_routing(contract, history_key), run, report.as_of)
 
@@ -135,6 +136,22 @@ class IncidentManager:
         if incident:
             self._queue_status_updates(incident, at)
 
+    def dismiss(self, history_key: HistoryKey, subjects: Collection[str], dismissal: str, at: datetime) -> bool:
+        """End these subjects' drift as a false alarm, and return whether that closed the incident.
+
+        `dismissal` says who dismissed it, and why.
+        """
+        incident = incidents.find_unresolved(self.db, history_key)
+        if not incident:
+            return False
+        incident = lifecycle.dismiss(incident, subjects, dismissal, at)
+        if incident.resolved_at:
+            self.notify_and_save(incident, at)
+        else:
+            incidents.save(self.db, incident)
+            self._queue_status_updates(incident, at)
+        return incident.resolved_at is not None
+
     def queue_notification(self, notification: Notification) -> None:
         """Queue a message that belongs to no incident. Without Slack, only the owner's is printed."""
         if self.settings.has_slack:
@@ -142,6 +159,12 @@ class IncidentManager:
             outbox.put(self.db, None, notification.audience, MessageAction.POST, notification.channel, body, self.now)
         elif notification.audience == OWNER_AUDIENCE:
             self.alerts_to_print.append(notification.to_text())
+
+    def _name_history(self, contract: Contract, history_key: HistoryKey) -> tuple[str, ...]:
+        """Return the arguments with which a command finds this history, and no other of the contract's."""
+        majors = {key.major for key in reports.list_history_keys(self.db) if key.contract == contract.id}
+        name = f"{contract.id}@{contract.major}" if len(majors) > 1 else contract.id
+        return (name, "--server", history_key.server) if len(contract.servers) > 1 and history_key.server else (name,)
 
     def _new_incident(self, history_key: HistoryKey, routing: AlertRouting, at: datetime) -> Incident:
         """Return an incident that has no failures yet, and is not stored."""
@@ -159,12 +182,13 @@ class IncidentManager:
         """Queue a notice's message for Slack, or keep it for printing. Consumers' messages are not printed."""
         message = messages.build_notice_message(notice, incident, at)
         if not incident.in_slack:
-            if notice.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE):
+            if notice.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) and not notice.edits_only:
                 self.alerts_to_print.append(message.to_text())
             return
         if notice.reason is NoticeReason.ENDED:
             self._queue_message(incident, notice.audience, MessageAction.UPDATE, message)
-        self._queue_message(incident, notice.audience, _choose_action(notice, message), message)
+        if not notice.edits_only:
+            self._queue_message(incident, notice.audience, _choose_action(notice, message), message)
 
     def _queue_status_updates(self, incident: Incident, at: datetime) -> None:
         """Queue an edit of the first message in each audience's thread. An edit notifies no one."""
@@ -205,6 +229,7 @@ def _choose_action(notice: Notice, message: IncidentMessage) -> MessageAction:
     """Return how a notice is posted. A further error or an escalated one is shown in the channel, not just a thread."""
     if notice.starts_thread:
         return MessageAction.POST
-    if notice.reason in (NoticeReason.ADDED, NoticeReason.ESCALATED) and message.level == "error":
+    is_for_channel = notice.reason in (NoticeReason.ADDED, NoticeReason.FURTHER_ERROR, NoticeReason.ESCALATED)
+    if is_for_channel and message.level == "error":
         return MessageAction.BROADCAST
     return MessageAction.REPLY

@@ -11,9 +11,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from contract_ops.common.formatting import join_limited
+from contract_ops.contracts.model import Severity
 from contract_ops.model.breaches import MAX_UNREPAIRED, BreachChanges
 from contract_ops.model.incidents import LOADS, Ending, Failure, Incident, Known
 from contract_ops.model.results import WORST_FIRST
+
+MAX_REMEMBERED_FINDINGS = 20  # for one rule, of which only a few can stand at once
 
 _ENDING_LABELS = {
     Ending.WAIVED: "Waived",
@@ -21,6 +24,7 @@ _ENDING_LABELS = {
     Ending.ROWS_LOST: "Its rows are no longer where they failed",
     Ending.RULE_REMOVED: "Removed from the contract",
     Ending.NEVER_CHECKED: "No longer checked",
+    Ending.DISMISSED: "Dismissed as a false alarm",
 }
 
 
@@ -61,13 +65,54 @@ def close(incident: Incident, reason: str, at: datetime, waived_ids: Collection[
     return replace(incident, failures=failures, resolved_at=max(at, incident.opened_at), closed_because=closed_because)
 
 
+def dismiss(incident: Incident, subjects: Collection[str], dismissal: str, at: datetime) -> Incident:
+    """Return the incident with these subjects' drift ended as a false alarm, and closed if nothing else is left."""
+    dismissed = {
+        rule_id: replace(failure, failing=False, ending=Ending.DISMISSED, dismissal=dismissal)
+        for rule_id, failure in incident.failures.items()
+        if failure.rule == "drift" and failure.subject in subjects and not failure.is_over
+    }
+    return _with_failures(incident, incident.failures | dismissed, max(at, incident.opened_at))
+
+
+def accept(incident: Incident, subjects: Collection[str]) -> Incident:
+    """Return the incident once these subjects' drift is accepted, so that their next finding is not flapping."""
+    accepted = {
+        rule_id: replace(failure, drift=replace(failure.drift, cause=None))
+        for rule_id, failure in incident.failures.items()
+        if failure.drift and failure.subject in subjects
+    }
+    return replace(incident, failures=incident.failures | accepted)
+
+
 def _mark_failing(failure: Failure, previous: Failure | None, run: RunOutcome) -> Failure:
-    """Return a failure of this run, with what has to be remembered of its rule's breaches."""
+    """Return a failure of this run, with what has to be remembered of its rule's breaches and findings."""
     return replace(
-        failure,
+        _follow_findings(failure, previous) if previous and not previous.is_over else failure,
         skipped=failure.unrepaired and failure.id in run.skipped_ids,
         has_new_breach=failure.id in run.changes.new or bool(previous and previous.has_new_breach),
         has_expired_breach=failure.id in run.changes.expired or bool(previous and previous.has_expired_breach),
+    )
+
+
+def _follow_findings(failure: Failure, previous: Failure) -> Failure:
+    """Return a failure with the drift findings that its rule has had before, and the grade of any that is new.
+
+    One that comes back after a clean run, with the same cause in the same segment, is flapping and not new.
+    """
+    if not (failure.drift and previous.drift):
+        return failure
+    known, standing = previous.drift.findings, failure.drift.findings
+    new_grades = {grade for found, grade in standing.items() if known.get(found) not in (grade, "error")}
+    is_same_kind = (failure.drift.cause, failure.segment) == (previous.drift.cause, previous.segment)
+    is_flapping = previous.clean_runs > 0 and is_same_kind and failure.health == previous.health
+    unannounced = {previous.new_finding, *(() if is_flapping else new_grades)}
+    worst_first: tuple[Severity, ...] = ("error", "warning")
+    ended = [(found, grade) for found, grade in known.items() if found not in standing]
+    return replace(
+        failure,
+        drift=replace(failure.drift, findings=dict(ended[-MAX_REMEMBERED_FINDINGS:]) | standing),
+        new_finding=next((grade for grade in worst_first if grade in unannounced), None),
     )
 
 
@@ -150,6 +195,8 @@ def _describe_endings(failures: Iterable[Failure]) -> str:
 
 def _label_ending(failure: Failure) -> str:
     """Return how a failure stood when its incident was closed."""
+    if failure.dismissal:
+        return f"{_ENDING_LABELS[Ending.DISMISSED]} by {failure.dismissal}"
     if failure.ending:
         return _ENDING_LABELS[failure.ending]
     return "Passed again" if failure.has_recovered or failure.clean_runs else "Still failing when last checked"

@@ -7,24 +7,27 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
+from contract_ops.alerts.items import AlertItem, group_into_items
 from contract_ops.alerts.policy import Notice, NoticeReason, failures_known_to
 from contract_ops.alerts.slack.markup import (
+    MAX_COMMAND_CHARS,
     MAX_DETAIL_CHARS,
     MAX_HEADER_CHARS,
     MAX_LINE_CHARS,
     MAX_NAME_CHARS,
     escape_text,
+    format_code,
     format_link,
     format_mention,
     header_block,
     section_block,
 )
 from contract_ops.alerts.slack.mentions import names_people
-from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, truncate
+from contract_ops.common.formatting import format_duration, format_time, pluralize, truncate
 from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Ending, Failure, Incident, Mute
 
 # With the limits on length in `slack.markup`, these keep a message within the size that Slack accepts.
-MAX_FAILURES_SHOWN = 5
+MAX_ITEMS_SHOWN = 5
 MAX_MENTIONS_SHOWN = 10
 MAX_LINES_SHOWN = 10
 MAX_CONTRACT_NAME_CHARS = 80  # leaves room in a title for what has happened
@@ -45,13 +48,14 @@ class IncidentMessage:
     status: str | None = None  # a line under the title
     mentions: Sequence[str] = ()
     brief: bool = False  # name each failure, and leave out its details
+    audience: str = OWNER_AUDIENCE
 
     def to_slack(self) -> dict[str, Any]:
         """Return the body of the Slack message: its blocks, and the text that a push notification shows."""
         mentions = " ".join(map(format_mention, self.mentions[:MAX_MENTIONS_SHOWN]))
         sections = [
             escape_text(self.status or "", MAX_LINE_CHARS),
-            *map(self._format_failure, self._shown_failures),
+            *map(self._format_item, self._shown_items),
             self._omission_note,
             mentions,
             self._format_footer(),
@@ -69,13 +73,14 @@ class IncidentMessage:
         lines = [self.title]
         if self.status:
             lines.append(self.status)
-        for failure in self._shown_failures:
-            heading = f"  {failure.subject} ({failure.rule})"
+        for item in self._shown_items:
+            heading = f"  {item.subjects} ({item.first.rule}{', warning' if item.first.is_drift_warning else ''})"
             if self.brief:
                 lines.append(heading)
             else:
-                lines.append(f"{heading}: {failure.found}")
-                lines += [f"    {detail}" for detail in _list_details(failure)]
+                lines.append(f"{heading}: {item.first.found}")
+                lines += [f"    {detail}" for detail in item.details]
+                lines += [f"    {label}: {command}" for label, command in self._list_commands(item).items()]
         if self._omission_note:
             lines.append(f"  {self._omission_note}")
         lines.append(f"  Owner: {self._owner}")
@@ -83,9 +88,9 @@ class IncidentMessage:
         return "\n".join(lines)
 
     @property
-    def _shown_failures(self) -> Sequence[Failure]:
-        """The failures that there is room for."""
-        return self.failures[:MAX_FAILURES_SHOWN]
+    def _shown_items(self) -> Sequence[AlertItem]:
+        """The items that there is room for."""
+        return group_into_items(self.failures)[:MAX_ITEMS_SHOWN]
 
     @property
     def _owner(self) -> str:
@@ -103,7 +108,7 @@ class IncidentMessage:
     def _omission_note(self) -> str:
         """A sentence that counts the failures and symptoms that are not shown, or "" if there are none."""
         omitted = []
-        if hidden := len(self.failures) - len(self._shown_failures):
+        if hidden := len(self.failures) - sum(len(item.failures) for item in self._shown_items):
             omitted.append(f"{hidden:,} more")
         symptoms = sum(failure.symptom and failure.failing for failure in self.incident.failures.values())
         if symptoms and not self.brief:
@@ -125,9 +130,24 @@ class IncidentMessage:
         links = [format_link(url, label) for label, url in self._links.items()]
         return "  ·  ".join([*links, f"Owner: {escape_text(self._owner, MAX_NAME_CHARS)}"])
 
-    def _format_failure(self, failure: Failure) -> str:
-        """Return the markup of one failure's section, with its runbook if that is not the footer's and is short."""
-        heading = f"*{escape_text(failure.subject, MAX_NAME_CHARS)}* · {escape_text(failure.rule, MAX_NAME_CHARS)}"
+    def _list_commands(self, item: AlertItem) -> dict[str, str]:
+        """Return the commands that answer an item. They are not for consumers to run."""
+        return item.commands if self.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) else {}
+
+    def _format_commands(self, item: AlertItem) -> list[str]:
+        """Return the markup of an item's commands. Where there is no room for all its fields, they name the first."""
+        for count in range(len(item.failures), 0, -1):
+            commands = self._list_commands(AlertItem(item.failures[:count]))
+            scope = f" (for {count} of the {len(item.failures)})" if count < len(item.failures) else ""
+            lines = [f"{label}{scope}: {format_code(command)}" for label, command in commands.items()]
+            if all(len(line) <= MAX_COMMAND_CHARS for line in lines):
+                return lines
+        return []
+
+    def _format_item(self, item: AlertItem) -> str:
+        """Return the markup of one item's section, with its runbook if that is not the footer's and is short."""
+        failure = item.first
+        heading = f"*{escape_text(item.subjects, MAX_NAME_CHARS)}* · {escape_text(failure.rule, MAX_NAME_CHARS)}"
         if not failure.is_error:
             heading += " · warning"
         if self.brief:
@@ -135,23 +155,8 @@ class IncidentMessage:
         runbook = failure.runbook
         if runbook and runbook != self._links.get("Runbook") and len(format_link(runbook, "")) <= MAX_DETAIL_CHARS:
             heading += f" · {format_link(runbook, 'Runbook')}"
-        details = [escape_text(detail, MAX_DETAIL_CHARS) for detail in _list_details(failure)]
-        return "\n".join([heading, escape_text(failure.found, MAX_LINE_CHARS), *details])
-
-
-def _list_details(failure: Failure) -> list[str]:
-    """Return the lines under a failure's message: what was expected, samples, its history, and whom it affects."""
-    details = []
-    if failure.expected:
-        details.append(f"Expected: {failure.expected}")
-    if failure.samples:
-        details.append(f"Such as: {', '.join(failure.samples)}")
-    since = failure.since and failure.since[0].upper() + failure.since[1:]
-    if history := " ".join(filter(None, [since, failure.trend])):
-        details.append(history)
-    if failure.consumers:
-        details.append(f"Affects: {join_limited(failure.consumers)}")
-    return details
+        details = [escape_text(detail, MAX_DETAIL_CHARS) for detail in item.details]
+        return "\n".join([heading, escape_text(failure.found, MAX_LINE_CHARS), *details, *self._format_commands(item)])
 
 
 @dataclass(frozen=True)
@@ -203,11 +208,14 @@ def build_notice_message(notice: Notice, incident: Incident, at: datetime) -> In
         NoticeReason.OPENED: f"{checks} failing",
         NoticeReason.ADDED: f"{pluralize(len(failures), 'more check')} failing",
         NoticeReason.NEW_BREACH: f"{checks} failing on more data",
+        NoticeReason.FURTHER_ERROR: f"a further change in {checks}",
+        NoticeReason.FURTHER_WARNING: f"a further change in {checks}",
         NoticeReason.REMINDER: f"{checks} still failing after {age}",
     }
-    is_urgent = level == "error" and notice.reason is not NoticeReason.NEW_BREACH
+    is_urgent = level == "error" and notice.reason not in (NoticeReason.NEW_BREACH, NoticeReason.FURTHER_WARNING)
     mentions = alerting.mention if is_urgent and notice.audience == OWNER_AUDIENCE else ()
-    return IncidentMessage(level, f"{name}: {titles[notice.reason]}", incident, failures, mentions=mentions)
+    title = f"{name}: {titles[notice.reason]}"
+    return IncidentMessage(level, title, incident, failures, mentions=mentions, audience=notice.audience)
 
 
 def _describe_unrepaired(incident: Incident, checks: str) -> tuple[str, str]:
@@ -241,8 +249,9 @@ def build_status_message(incident: Incident, audience: str, mutes: Sequence[Mute
         f"{mute.rule or 'Everything'} is muted by {mute.by} until {format_time(mute.until)}: {mute.reason}"
         for mute in mutes
     ]
+    notes += [f"{failure.id} was dismissed by {failure.dismissal}." for failure in failures if failure.dismissal]
     title = f"{name}: {pluralize(len(failures), 'check')} failing"
-    return IncidentMessage(_worst_level(failures), title, incident, failures, " ".join(notes))
+    return IncidentMessage(_worst_level(failures), title, incident, failures, " ".join(notes), audience=audience)
 
 
 def _worst_level(failures: Sequence[Failure]) -> MessageLevel:

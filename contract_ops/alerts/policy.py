@@ -45,6 +45,8 @@ class NoticeReason(Enum):
     OPENED = auto()  # it hears of the incident for the first time
     ADDED = auto()  # another rule has failed, or a warning has become an error
     NEW_BREACH = auto()  # a rule that is known to fail has failed on more data
+    FURTHER_ERROR = auto()  # a field that is known to drift has a further finding, which is an error
+    FURTHER_WARNING = auto()  # or which is a warning
     UNREPAIRED = auto()  # a rule that is known to fail now does so only on older data
     RECOVERED = auto()  # the last error has recovered, and only warnings keep the incident open
     REMINDER = auto()  # an error is still failing and unacknowledged
@@ -60,6 +62,7 @@ class Notice:
     audience: str
     failures: Sequence[Failure]
     starts_thread: bool = False  # it is the audience's first message about the incident
+    edits_only: bool = False  # it changes the audience's first message, and sends no new one
 
 
 def clamp_future_times(incident: Incident, now: datetime) -> Incident:
@@ -141,7 +144,23 @@ def _as_known(failure: Failure) -> Known:
 
 def _notify_everyone_of_end(incident: Incident) -> list[Notice]:
     """Return a notice of the incident's end for each audience that has heard of it."""
-    return [Notice(NoticeReason.ENDED, audience, failures_known_to(incident, audience)) for audience in incident.told]
+    return [
+        Notice(
+            NoticeReason.ENDED,
+            audience,
+            failures_known_to(incident, audience),
+            edits_only=_waited_only_for_drift_warnings(incident, known),
+        )
+        for audience, known in incident.told.items()
+    ]
+
+
+def _waited_only_for_drift_warnings(incident: Incident, known: Mapping[str, Known]) -> bool:
+    """Return whether an incident had drift warnings, and an audience awaits the end of nothing else in it."""
+    drift_warnings = {rule_id for rule_id, failure in incident.failures.items() if failure.is_drift_warning}
+    return bool(drift_warnings) and all(
+        state == "recovered" or (state == "warn" and rule_id in drift_warnings) for rule_id, state in known.items()
+    )
 
 
 def _start_or_stop_escalation_timer(decision: _Decision) -> _Decision:
@@ -167,25 +186,30 @@ def _start_or_stop_escalation_timer(decision: _Decision) -> _Decision:
 
 def _restart_reminders_at_further_error(decision: _Decision) -> _Decision:
     """Begin again with the shortest wait for a reminder, if the owner is about to hear of a further error."""
-    if any(_is_further_error(error, decision.known_to(OWNER_AUDIENCE)) for error in decision.pressing):
+    known = decision.known_to(OWNER_AUDIENCE)
+    if any(_is_further_error(error, known) or error.new_finding == "error" for error in decision.pressing):
         return decision.with_incident(noticed_at=decision.at, reminders=0)
     return decision
 
 
 def _notify_when_new_or_worse(decision: _Decision) -> _Decision:
-    """Notify each audience, in one message, of the failures that are new to it, are worse, or have a new breach."""
+    """Notify each audience, in one message, of the failures that are new to it, are worse, or have grown."""
     for audience, failures in _route_to_audiences(decision).items():
         known = decision.known_to(audience)
         if news := [failure for failure in failures if _is_news(failure, known)]:
             reason = _choose_reason(news, known) if audience in decision.incident.told else NoticeReason.OPENED
             decision = decision.with_announcement(reason, audience, news)
-    announced = {failure.id: replace(failure, has_new_breach=False) for failure in decision.active}
+    announced = {failure.id: replace(failure, has_new_breach=False, new_finding=None) for failure in decision.active}
     return decision.with_incident(failures=decision.incident.failures | announced)
 
 
 def _route_to_audiences(decision: _Decision) -> dict[str, Sequence[Failure]]:
     """Return the active failures by audience: all for the owner, and for a consumer's channel the errors it suffers."""
-    errors = [failure for failure in decision.active if failure.is_error]
+    errors = [
+        replace(failure, new_finding=None) if failure.new_finding == "warning" else failure
+        for failure in decision.active
+        if failure.is_error
+    ]
     routes = {OWNER_AUDIENCE: decision.active}
     for channel in dict.fromkeys(channel for error in errors for channel in error.channels):
         routes[channel] = [error for error in errors if channel in error.channels]
@@ -194,7 +218,7 @@ def _route_to_audiences(decision: _Decision) -> dict[str, Sequence[Failure]]:
 
 def _is_news(failure: Failure, known: Mapping[str, Known]) -> bool:
     """Return whether a failure has to be announced to an audience that knows these."""
-    if failure.id not in known or _is_further_error(failure, known):
+    if failure.id not in known or _is_further_error(failure, known) or failure.new_finding:
         return True
     return failure.has_new_breach and not _has_become_unrepaired(failure, known)
 
@@ -212,8 +236,12 @@ def _has_become_unrepaired(failure: Failure, known: Mapping[str, Known]) -> bool
 def _choose_reason(news: Sequence[Failure], known: Mapping[str, Known]) -> NoticeReason:
     """Return why a thread hears of these failures. The errors among them decide, if there are any."""
     deciding = [failure for failure in news if failure.is_error] or news
-    is_added = any(failure.id not in known or _is_further_error(failure, known) for failure in deciding)
-    return NoticeReason.ADDED if is_added else NoticeReason.NEW_BREACH
+    if any(failure.id not in known or _is_further_error(failure, known) for failure in deciding):
+        return NoticeReason.ADDED
+    if any(failure.new_finding == "error" for failure in deciding):
+        return NoticeReason.FURTHER_ERROR
+    is_drift = all(failure.new_finding for failure in deciding)
+    return NoticeReason.FURTHER_WARNING if is_drift else NoticeReason.NEW_BREACH
 
 
 def _notify_when_errors_have_recovered(decision: _Decision) -> _Decision:

@@ -34,6 +34,7 @@ for command in (
     incidents.ack,
     incidents.mute,
     incidents.accept,
+    incidents.dismiss,
     incidents.resolve,
     incidents.test_alert,
     gate.gate,

@@ -11,7 +11,7 @@ from contract_ops.drift.baseline import Baseline
 from contract_ops.drift.causes import volume
 from contract_ops.drift.causes.diagnosis import diagnose
 from contract_ops.drift.field_history import FieldHistory, window_has_path
-from contract_ops.drift.findings import Cause, DriftFinding, are_similar, aspect_of, is_same_change
+from contract_ops.drift.findings import Cause, DriftFinding, are_similar, aspect_of, is_same_change, is_same_kind
 from contract_ops.drift.forecast import DAY_SECONDS, LONG_TERM_WINDOWS
 from contract_ops.model.observations import DriftState, Observation
 
@@ -78,8 +78,7 @@ def _count_unchanged_runs(baseline: Baseline) -> float:
 
 def _is_like_dismissed(finding: DriftFinding, dismissed: DriftState) -> bool:
     """Return whether a finding is of the kind of a dismissed one, and not much clearer. An error must match in size."""
-    is_same_kind = (finding.cause, finding.segment) == (dismissed.cause, dismissed.segment)
-    if not is_same_kind or (finding.is_error and not is_same_change(finding, dismissed)):
+    if not is_same_kind(finding, dismissed) or (finding.is_error and not is_same_change(finding, dismissed)):
         return False
     return finding.score <= DISMISSED_SCORE_FACTOR * dismissed.score
 

@@ -98,9 +98,15 @@ def aspect_of(finding: DriftFinding | DriftState) -> tuple[str, Segment | None]:
 
 def is_same_change(finding: DriftFinding, state: DriftState) -> bool:
     """Return whether a finding has the cause and the segment of a known one, and about its size."""
-    return (finding.cause, finding.segment) == (state.cause, state.segment) and are_similar(
-        finding.estimate, state.estimate
-    )
+    return is_same_kind(finding, state) and are_similar(finding.estimate, state.estimate)
+
+
+def is_same_kind(finding: DriftFinding, state: DriftState) -> bool:
+    """Return whether a finding has the cause and the segment of a known one, as far as that one tells them."""
+    if state.ungraded:
+        is_same_cause = finding.cause == state.cause or (finding.cause, state.cause) == (Cause.SHIFT, Cause.SCALE)
+        return is_same_cause and are_similar(finding.estimate, state.estimate)
+    return (finding.cause, finding.segment) == (state.cause, state.segment)
 
 
 def are_similar(a: float | None, b: float | None) -> bool:

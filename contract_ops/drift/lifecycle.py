@@ -83,7 +83,8 @@ def follow_findings(baseline: Baseline, findings: Sequence[DriftFinding], diagno
 
 def _find_aspect(findings: Sequence[DriftFinding], state: DriftState) -> DriftFinding | None:
     """Return the finding about the same aspect of the field as an open one, if there is any."""
-    return next((finding for finding in findings if aspect_of(finding) == aspect_of(state)), None)
+    alike = (found for found in findings if aspect_of(found) == aspect_of(state) or is_same_change(found, state))
+    return next(alike, None)
 
 
 def _find_continuation(

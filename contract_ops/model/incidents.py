@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
-from contract_ops.contracts.model import Alerting
+from contract_ops.contracts.model import Alerting, Severity
 from contract_ops.model.results import UNREPAIRED, WORST_FIRST, Health, HistoryKey
 
 # An audience is whom a message is for: one of these two, or a consumer's channel.
@@ -33,6 +33,17 @@ class Ending(StrEnum):
     ROWS_LOST = "rows lost"  # the rows that had failed are no longer there to be evaluated
     RULE_REMOVED = "rule removed"
     NEVER_CHECKED = "never checked"  # the contract now makes its rule skip on every run
+    DISMISSED = "dismissed"  # a person called its drift a false alarm
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailureDrift:
+    """What an incident keeps of a drift failure, to tell a new finding from a known one and to say how to answer."""
+
+    findings: dict[str, Severity] = field(default_factory=dict)  # by id, those that the incident has had
+    cause: str | None = None  # of the newest finding; None once that is accepted
+    event: tuple[str, ...] = ()  # the subjects that began to fail together, if there are several
+    history_arguments: tuple[str, ...] = ()  # those with which a command names the contract and its server
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +56,7 @@ class Failure:
     rule: str
     found: str
     expected: str | None = None
+    segment: str | None = None
     since: str | None = None
     trend: str | None = None
     samples: tuple[str, ...] = ()
@@ -61,11 +73,19 @@ class Failure:
     has_new_breach: bool = False  # whether bad data was found that has yet to be announced
     has_expired_breach: bool = False  # whether some of its bad data was closed without repair
     ending: Ending | None = None
+    drift: FailureDrift | None = None
+    new_finding: Severity | None = None  # the grade of a further drift finding that has yet to be announced
+    dismissal: str | None = None  # who dismissed it, and why
 
     @property
     def is_error(self) -> bool:
         """Whether the failure is worse than a warning."""
         return self.health != "warn"
+
+    @property
+    def is_drift_warning(self) -> bool:
+        """Whether the failure is drift that may well be natural, so that only its beginning is worth a message."""
+        return self.rule == "drift" and not self.is_error
 
     @property
     def has_recovered(self) -> bool:

@@ -32,6 +32,7 @@ class DriftState:
     observed: str = ""  # what had changed, in the words of its result
     by_itself: bool = False  # whether it was accepted because it lasted, and not by a person
     age: int | None = None  # of the windows that were compared, if the field's values mature
+    ungraded: bool = False  # it is from before format 3, so it names no segment, and calls any factor a scale
 
 
 DriftStates = Mapping[str, tuple[DriftState, ...]]  # by field path, the oldest finding first

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import Severity
 
 Status = Literal["pass", "fail", "error", "skip"]
@@ -59,6 +60,9 @@ class Segment:
         """Return the segment as it is printed in JSON."""
         return {"field": self.field, "value": self.value}
 
+    def __str__(self) -> str:
+        return f"{self.field} = {quote_value(self.value)}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
@@ -89,8 +93,10 @@ class Result:
     counts_rows: bool = dataclasses.field(default=False, compare=False, repr=False)  # `value` is a number of bad rows
     column_absent: bool = dataclasses.field(default=False, compare=False, repr=False)  # a needed column is absent
     renamed_to: str | None = dataclasses.field(default=None, compare=False, repr=False)  # that column's likely new name
-    # For drift: an id for each finding that stands, and the paths of all the fields that began to fail in one event.
+    # For drift: an id for each finding that stands, those of them that are errors, and the paths of all the fields
+    # that began to fail in one event.
     finding_ids: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    error_finding_ids: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
     same_event: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     @property

@@ -2,65 +2,104 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from contract_ops.alerts import lifecycle
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.formatting import quote_value, suggest_alternative
-from contract_ops.drift.maturity import MAX_AGE
-from contract_ops.model.observations import DriftState, DriftStates, Observation
+from contract_ops.common.formatting import format_time, quote_value, suggest_alternative
+from contract_ops.drift.findings import Cause
+from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import WHOLE_TABLE
-from contract_ops.model.results import HistoryKey
-from contract_ops.store import reports
+from contract_ops.model.results import UNREPAIRED, HistoryKey, Result
+from contract_ops.model.status import ContractSummary
+from contract_ops.monitor.open_findings import StoredFinding, add_swapped_columns, load_open_findings
+from contract_ops.store import incidents, reports, status
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
 
+_RULES_ABOUT_ROWS = ("rowCount", "primaryKey", "unique", "duplicateValues")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AcceptedDrift:
+    """A finding that has been accepted. Its attributes are public, as `Monitor.accept` returns it."""
+
+    object: str
+    field: str | None  # None for the object's rows as a whole
+    cause: str
+    observed: str  # what changed, such as "is 1/100 of its usual size"
+    since: datetime  # the start of the first window that showed it, or the time of the first batch
+    warnings: tuple[str, ...]  # what the contract declares that the changed data breaks
+
+    @property
+    def subject(self) -> str:
+        """`object.field`, or the object alone."""
+        return f"{self.object}.{self.field}" if self.field else self.object
+
 
 def accept_findings(
-    db: Transaction, history_key: HistoryKey, field: str | None = None, as_of: datetime | None = None
-) -> dict[str, DriftState]:
-    """Accept the current drift of one field, or of all, and return the newly accepted states by `object.field`.
+    db: Transaction, history_key: HistoryKey, fields: Collection[str] = (), as_of: datetime | None = None
+) -> list[AcceptedDrift]:
+    """Accept the current drift of some fields, or of all if none is named, and return what is newly accepted.
 
-    `field` may leave out its object, or be just the object for drift of the whole table. Raises `ContractOpsError` if
-    it is not watched for drift. With `as_of`, a finding that began later is left as it is.
+    A field may leave out its object, or be just the object for drift of the whole table. Raises `ContractOpsError` if
+    one is not watched for drift. With `as_of`, a finding that began later is left as it is.
     """
-    watched_names = _load_watched_names(db, history_key)
-    if field is not None and field not in watched_names:
-        raise ContractOpsError(
-            f"{quote_value(history_key.contract)} watches no field {quote_value(field)} for drift; "
-            f"{suggest_alternative(field, watched_names)}"
-        )
+    results = [result for report in reports.load_history(db, history_key, last=1) for result in report.results]
+    _require_watched(history_key, fields, results)
+    findings = [found for found in load_open_findings(db, history_key) if not as_of or found.state.since <= as_of]
+    named = [finding for finding in findings if not fields or finding.subject in fields or finding.path in fields]
+    chosen = add_swapped_columns(named, findings)
+    _save_accepted(db, history_key, chosen)
     baselines = BaselineRepository(history_key)
-    accepted: dict[str, DriftState] = {}
-    for object_name, observations in baselines.load_latest(db, MAX_AGE + 1).items():
-        for observation, states in _list_open_states(observations):
-            paths = _select_paths(object_name, states, field)
-            chosen = {
-                (path, state.since): state
-                for path in paths
-                for state in states[path]
-                if not as_of or state.since <= as_of
-            }
-            if chosen:
-                baselines.save_states(db, object_name, _with_accepted(observation, chosen))
-                accepted |= {_subject_of(object_name, path): state for (path, _), state in chosen.items()}
-    return accepted
+    summary = status.load_summaries(db).get(history_key)
+    distinct = {(finding.subject, finding.state.since): finding for finding in chosen}
+    return [
+        AcceptedDrift(
+            object=finding.object,
+            field=None if finding.path == WHOLE_TABLE else finding.path,
+            cause=finding.state.cause,
+            observed=finding.state.observed or "has changed",
+            since=baselines.find_window_start(db, finding.object, finding.state.since) or finding.state.since,
+            warnings=(*_warn_of_unit(finding, summary), *_warn_of_failing_rules(finding, results)),
+        )
+        for finding in distinct.values()
+    ]
 
 
-def _list_open_states(observations: Sequence[Observation]) -> Iterator[tuple[Observation, DriftStates]]:
-    """Yield the observations from which findings carry on, each with those of them that are not accepted.
+def describe_accepted(accepted: Sequence[AcceptedDrift]) -> str:
+    """Return the text that tells the user what was accepted, and what in the contract that breaks."""
+    if not accepted:
+        return "There is no drift to accept."
+    lines = []
+    for drift in accepted:
+        lines.append(f"Accepted as normal: {drift.subject} ({drift.cause})")
+        lines.append(f"  Since {format_time(drift.since)}, it {drift.observed}.")
+    warnings = dict.fromkeys(warning for drift in accepted for warning in drift.warnings)
+    return "\n".join([*lines, "The next run judges against it.", *(f"Warning: {warning}." for warning in warnings)])
 
-    They are the newest batch and the newest window and, for a field that matures, the window that is now of each age.
-    """
-    for windowed in (False, True):
-        newest_first = [observation for observation in reversed(observations) if observation.windowed == windowed]
-        for age, observation in enumerate(newest_first):
-            open_states = {
-                path: tuple(state for state in states if not state.accepted and (age == 0 or state.age == age))
-                for path, states in observation.drift_states.items()
-            }
-            yield observation, open_states
+
+def _require_watched(history_key: HistoryKey, fields: Collection[str], results: Sequence[Result]) -> None:
+    """Raise `ContractOpsError` unless each name is of something that these results check for drift."""
+    watched = {name for result in results if result.rule == "drift" for name in (result.subject, result.field) if name}
+    for field in fields:
+        if field not in watched:
+            raise ContractOpsError(
+                f"{quote_value(history_key.contract)} watches no field {quote_value(field)} for drift; "
+                f"{suggest_alternative(field, watched)}"
+            )
+
+
+def _save_accepted(db: Transaction, history_key: HistoryKey, chosen: Sequence[StoredFinding]) -> None:
+    """Store these findings as accepted, in the observations that carry them and in the unresolved incident."""
+    for object_name, observation in dict.fromkeys((finding.object, finding.observation) for finding in chosen):
+        starts = {(finding.path, finding.state.since) for finding in chosen if finding.observation is observation}
+        BaselineRepository(history_key).save_states(db, object_name, _with_accepted(observation, starts))
+    if incident := incidents.find_unresolved(db, history_key):
+        incidents.save(db, lifecycle.accept(incident, {finding.subject for finding in chosen}))
 
 
 def _with_accepted(observation: Observation, chosen: Collection[tuple[str, datetime]]) -> Observation:
@@ -73,33 +112,32 @@ def _with_accepted(observation: Observation, chosen: Collection[tuple[str, datet
     return replace(observation, drift_states=states, earlier=earlier)
 
 
-def describe_accepted(accepted: dict[str, DriftState]) -> str:
-    """Return the text that tells the user which findings were accepted."""
-    if not accepted:
-        return "There is no drift to accept."
-    lines = [f"Accepted as normal: {subject} ({state.cause})" for subject, state in accepted.items()]
-    return "\n".join([*lines, "The next run judges against it."])
+def _warn_of_unit(finding: StoredFinding, summary: ContractSummary | None) -> Iterator[str]:
+    """Yield a warning if a finding is a change of unit, and the contract declares the field's."""
+    cause = finding.state.cause
+    is_new_zero_point = cause == Cause.OFFSET and finding.state.severity == "error"
+    if summary and (cause in (Cause.SCALE, Cause.SEGMENT_SCALE) or is_new_zero_point):
+        name = finding.subject if summary.several_objects else finding.path
+        if unit := next((column.unit for column in summary.columns if column.name == name), None):
+            yield (
+                f"the contract declares the unit of {finding.subject} as {quote_value(unit)}, which consumers rely on; "
+                "if the unit has changed, declare the new one in a new major version"
+            )
 
 
-def _load_watched_names(db: Transaction, history_key: HistoryKey) -> set[str]:
-    """Return the names of what the newest report checked for drift, each with and without its object."""
-    newest_reports = reports.load_history(db, history_key, last=1)
-    drift_results = [result for report in newest_reports for result in report.results if result.rule == "drift"]
-    return {name for result in drift_results for name in (result.subject, result.field) if name}
+def _warn_of_failing_rules(finding: StoredFinding, results: Sequence[Result]) -> Iterator[str]:
+    """Yield a warning for each declared rule that fails now, and is about what a finding is about."""
+    for result in results:
+        is_declared = result.rule not in ("drift", UNREPAIRED)
+        if is_declared and result.status == "fail" and _is_about(result, finding):
+            yield f"{result.id} fails, and accepting does not change that: {result.message}; fix the data or the rule"
 
 
-def _select_paths(object_name: str, states: DriftStates, field: str | None) -> list[str]:
-    """Return the paths among `states` that `field` names, or all if it is None.
-
-    Swapped columns are one finding, so naming one of them selects the others too.
-    """
-    named = [path for path in states if field in (None, path, _subject_of(object_name, path))]
-    swapped = [path for path, of_field in states.items() if any(state.cause == "swap" for state in of_field)]
-    if any(path in swapped for path in named):
-        return named + swapped
-    return named
-
-
-def _subject_of(object_name: str, path: str) -> str:
-    """Return `object.field`, or the object alone for drift of the whole table."""
-    return object_name if path == WHOLE_TABLE else f"{object_name}.{path}"
+def _is_about(result: Result, finding: StoredFinding) -> bool:
+    """Return whether a rule is on a finding's field, names it in its condition, or counts the rows that changed."""
+    if result.object != finding.object:
+        return False
+    if finding.path == WHOLE_TABLE:
+        return result.rule in _RULES_ABOUT_ROWS
+    is_named = re.search(rf"(?<!\w){re.escape(finding.path)}(?!\w)", result.expected or "", re.IGNORECASE)
+    return result.field == finding.path or (result.rule == "condition" and is_named is not None)

@@ -1,7 +1,8 @@
-"""What a person can do about an alert, from the command line or from Dagster: acknowledge, mute, accept or resolve."""
+"""What a person can do about an alert, from the command line or from Dagster."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -14,6 +15,7 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.durations import parse_duration
 from contract_ops.model.incidents import Incident, Mute
 from contract_ops.monitor.accept_drift import accept_findings, describe_accepted
+from contract_ops.monitor.dismiss_drift import describe_dismissed, dismiss_findings
 from contract_ops.store import breaches, incidents
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import find_history_key
@@ -57,12 +59,27 @@ class IncidentActions:
         drain_outbox(self.store, self.settings, self.clock)
         return f"{history_key.contract}: {rule_id or 'every rule'} is muted until {format_time(mute.until)}."
 
-    def accept(self, field_name: str | None) -> str:
-        """Accept the drift of one field, or of all if `field_name` is None, as the new normal."""
+    def accept(self, field_names: Collection[str] = ()) -> str:
+        """Accept the drift of these fields, or of all if none is named, as the new normal."""
         as_of = parse_time(self.as_of, self.clock.now()) if self.as_of else None
         with self.store.writing() as db:
             history_key = find_history_key(db, self.contract_name, self.settings.server)
-            return describe_accepted(accept_findings(db, history_key, field_name, as_of))
+            return describe_accepted(accept_findings(db, history_key, field_names, as_of))
+
+    def dismiss(self, rule_ids: Collection[str], reason: str, by: str) -> str:
+        """Dismiss the findings of these drift rules as false alarms, which closes an incident about nothing else."""
+        reason = reason.strip().removesuffix(".")
+        if not reason:
+            raise ContractOpsError("dismissing needs a reason; say why it is a false alarm")
+        now = self.clock.now()
+        at = parse_time(self.as_of, now)
+        with self.store.writing() as db:
+            history_key = find_history_key(db, self.contract_name, self.settings.server)
+            dismissed = dismiss_findings(db, history_key, rule_ids, reason, by, at)
+            subjects = {finding.subject for finding in dismissed}
+            is_closed = IncidentManager(db, self.settings, now).dismiss(history_key, subjects, f"{by} ({reason})", at)
+        drain_outbox(self.store, self.settings, self.clock)
+        return describe_dismissed(dismissed) + ("\nThe incident is closed." if is_closed else "")
 
     def resolve(self, reason: str, by: str) -> str:
         """Waive the bad rows that are known, and close the incident."""

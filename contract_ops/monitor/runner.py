@@ -26,6 +26,7 @@ from contract_ops.engines.data_location import DataLocation
 from contract_ops.model.results import Report, Result, Window
 from contract_ops.model.status import ContractSummary
 from contract_ops.monitor import kafka_state
+from contract_ops.monitor.accept_drift import AcceptedDrift, accept_findings
 from contract_ops.monitor.change_detection import WindowChoice, choose_windows, find_overlooked_windows
 from contract_ops.monitor.check import add_present_failures
 from contract_ops.monitor.contract_files import add_origin
@@ -83,6 +84,14 @@ class Monitor:
         if not evaluated:
             raise ContractOpsError("no closed window of the history lies in those days; choose others")
         return evaluated[-1]
+
+    def accept(self, field: str | None = None) -> list[AcceptedDrift]:
+        """Take the present drift of one field, or of all, as the new normal, and return what was accepted.
+
+        An object's name stands for its rows as a whole. Raises `ContractOpsError` if the field is not watched.
+        """
+        with self._runner.store.writing() as db:
+            return accept_findings(db, self._runner.history_key, [] if field is None else [field])
 
     def history(self) -> list[Report]:
         """Return every stored report, oldest first."""

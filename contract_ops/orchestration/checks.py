@@ -109,7 +109,7 @@ def _build_check_result(
         passed=healths == {"pass"} and not is_blocked,
         severity=dg.AssetCheckSeverity.ERROR if healths & {"fail", "error"} else dg.AssetCheckSeverity.WARN,
         description=markdown.check_description(results, explanations, describe_coverage(report)),
-        metadata=_plot_metadata(results),
+        metadata=_plot_metadata(results) | _segment_metadata(results),
     )
 
 
@@ -133,6 +133,13 @@ def _explains_skip(blocker: Result, skipped: Result) -> bool:
     if blocker.object != skipped.object:
         return False
     return blocker.field in (None, skipped.field) or blocker.status == "error" or skipped.column_absent
+
+
+def _segment_metadata(results: Sequence[Result]) -> dict[str, Any]:
+    """Return the segment of the worst result that names one, as in the JSON output."""
+    segments = (result.segment for result in sorted(results, key=urgency_key) if result.segment)
+    segment = next(segments, None)
+    return {"segment": dg.MetadataValue.json(segment.to_dict())} if segment else {}
 
 
 def _plot_metadata(results: list[Result]) -> dict[str, Any]:

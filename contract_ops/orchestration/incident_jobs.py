@@ -1,4 +1,4 @@
-"""The jobs with which people acknowledge, mute, accept or resolve from the Dagster UI."""
+"""The jobs with which people acknowledge, mute, accept, dismiss or resolve from the Dagster UI."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -49,8 +49,21 @@ def build_incident_jobs(contracts: Sequence[Contract], settings: Settings) -> li
     @dg.op(config_schema=contract_config | accept_config)
     def accept(context: dg.OpExecutionContext) -> None:
         """Take the drift that was last found as the new normal. The next check judges against it."""
+        config = context.op_config
         with open_actions(context) as actions:
-            context.log.info(actions.accept(context.op_config.get("field")))
+            context.log.info(actions.accept([config["field"]] if "field" in config else []))
+
+    dismiss_config = {
+        "rule": dg.Field(str, description="The id of the drift result, such as orders.total.drift."),
+        "reason": dg.Field(str, description="Why it is a false alarm."),
+    }
+
+    @dg.op(config_schema=contract_config | dismiss_config | by_config)
+    def dismiss(context: dg.OpExecutionContext) -> None:
+        """Mark a drift finding as a false alarm. The next check passes, and a like finding needs more evidence."""
+        config = context.op_config
+        with open_actions(context) as actions:
+            context.log.info(actions.dismiss([config["rule"]], config["reason"], config["by"]))
 
     resolve_config = {"reason": dg.Field(str, description="Why the bad rows may stay.")}
 
@@ -60,7 +73,7 @@ def build_incident_jobs(contracts: Sequence[Contract], settings: Settings) -> li
         with open_actions(context) as actions:
             context.log.info(actions.resolve(context.op_config["reason"], context.op_config["by"]))
 
-    return [_single_op_job(op) for op in (acknowledge, mute, accept, resolve)] if contracts else []
+    return [_single_op_job(op) for op in (acknowledge, mute, accept, dismiss, resolve)] if contracts else []
 
 
 def _contract_enum(contracts: Sequence[Contract]) -> dg.Enum:

@@ -57,8 +57,11 @@ def check_description(results: Sequence[Result], explanations: Mapping[str, Expl
         " ".join(f"![Chart]({_svg_data_url(chart)})" for chart in explanation.charts),
         "  \n".join(escape_markdown(format_sample(sample)) for sample in worst.samples),
     ]
-    if worst.rule == "drift":
-        paragraphs.append("If the change is meant, run the job `contract_accept`, or `contract-ops accept`.")
+    if worst.rule == "drift" and worst.status == "fail":
+        paragraphs.append(
+            "If the change is meant, run the job `contract_accept`, or `contract-ops accept`. "
+            f"If it is a false alarm, run `contract_dismiss` with the rule {escape_markdown(worst.id)}."
+        )
     paragraphs.append(_results_table(others))
     return "\n\n".join(filter(None, paragraphs))
 

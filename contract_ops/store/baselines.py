@@ -92,6 +92,12 @@ class BaselineRepository:
             by_object.setdefault(row["object"], []).append(_observation_from_row(row))
         return by_object
 
+    def find_window_start(self, db: Transaction, object_name: str, end: datetime) -> datetime | None:
+        """Return the start of an object's stored window that ends at this time, or None if there is none."""
+        query = f"SELECT key FROM profiles WHERE {MATCHES_HISTORY_KEY} AND object = ? AND windowed AND observed_at = ?"
+        rows = db.query(query, *astuple(self.history_key), object_name, end)
+        return datetime.fromisoformat(rows[0]["key"]) if rows else None
+
     def save_states(self, db: Transaction, object_name: str, observation: Observation) -> None:
         """Replace the drift states of one stored observation, and those of its window's earlier ones."""
         update = f"UPDATE profiles SET marks = ?, earlier = ? WHERE {MATCHES_HISTORY_KEY} AND object = ? AND key = ?"

@@ -38,7 +38,9 @@ def encode_state(state: DriftState) -> dict[str, Any]:
 def decode_state(encoded: dict[str, Any]) -> DriftState:
     """Return the drift state that `encode_state` wrote."""
     segment = Segment(**encoded["segment"]) if encoded.get("segment") else None
-    return DriftState(**encoded | {"since": datetime.fromisoformat(encoded["since"]), "segment": segment})
+    arguments: dict[str, Any] = {"ungraded": "severity" not in encoded} | encoded
+    arguments |= {"since": datetime.fromisoformat(encoded["since"]), "segment": segment}
+    return DriftState(**arguments)
 
 
 def encode_earlier(versions: Sequence[Observation]) -> bytes | None:

@@ -31,6 +31,7 @@ def downsample(store: Store, keep: timedelta, now: datetime) -> int:
             if cutoff := _find_cutoff(db, history_key, max(keep, needed), now):
                 deleted += _downsample_reports(db, history_key, cutoff)
                 _delete_unneeded_profiles(db, history_key, cutoff)
+                _delete_old_dismissals(db, history_key, cutoff)
                 _delete_delivered_messages(db, history_key, cutoff)
     return deleted
 
@@ -75,6 +76,14 @@ def _delete_unneeded_profiles(db: Transaction, history_key: HistoryKey, cutoff: 
                      AND (clean > {CLEAN_OBSERVATIONS_NEEDED} OR marks IS NOT NULL)"""
     delete = f"DELETE FROM profiles WHERE {MATCHES_HISTORY_KEY} AND (object, key) IN ({unneeded})"
     db.query(delete, *astuple(history_key), *astuple(history_key), cutoff)
+
+
+def _delete_old_dismissals(db: Transaction, history_key: HistoryKey, cutoff: datetime) -> None:
+    """Delete the old dismissals that came before every profile that their object still has."""
+    profiled = f"""SELECT 1 FROM profiles WHERE {MATCHES_HISTORY_KEY}
+                   AND profiles.object = dismissals.object AND observed_at <= dismissed_at"""
+    delete = f"DELETE FROM dismissals WHERE {MATCHES_HISTORY_KEY} AND dismissed_at < ? AND NOT EXISTS ({profiled})"
+    db.query(delete, *astuple(history_key), cutoff, *astuple(history_key))
 
 
 def _delete_delivered_messages(db: Transaction, history_key: HistoryKey, cutoff: datetime) -> None:

@@ -5,7 +5,7 @@ import pytest
 
 from contract_ops import Monitor
 from contract_ops.orchestration import build_definitions
-from contract_ops_tests.building import ROOT, RUNBOOK, field, parquet, text, write_contract
+from contract_ops_tests.building import DAY, NOW, ROOT, RUNBOOK, field, parquet, text, write_contract
 
 pytestmark = pytest.mark.xdist_group("dagster")
 
@@ -118,6 +118,20 @@ def test_an_incident_is_acknowledged_muted_and_accepted_with_jobs(cli):
     assert execute(definitions, "contract_resolve", run_config={"contract": "c", "reason": "known"})[0].success
     (incident,) = cli("incidents", "--format", "json").records
     assert incident["closed_because"] == "Closed by someone in Dagster: known. Waived: t.x.minimum."
+
+
+def test_drift_shows_its_segment_and_is_dismissed_with_a_job():
+    def checked(day):
+        parquet(country=["DE", "FR"] * 200, x=[n * (100 if n % 2 and day == 15 else 1) + day for n in range(100, 500)])
+        return Monitor("c.yaml").run(as_of=NOW + day * DAY) if day < 15 else execute(definitions)[1]["drift_x"]
+
+    write_contract(field("country"), X)
+    definitions = build_definitions("c.yaml")
+    *_, drifted = map(checked, range(16))
+    assert (drifted.passed, drifted.metadata["segment"].value) == (False, {"field": "country", "value": "FR"})
+    answer = {"contract": "c", "rule": "t.x.drift", "reason": "a sale"}
+    assert execute(definitions, "contract_dismiss", run_config=answer)[0].success
+    assert checked(15).passed
 
 
 def test_the_sensor_closes_the_incident_of_a_contract_that_it_used_to_watch(slack):

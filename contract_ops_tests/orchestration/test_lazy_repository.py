@@ -31,5 +31,5 @@ def test_a_run_gets_the_same_job_from_only_the_contracts_that_it_needs(monkeypat
     assert (type(in_a_run), in_a_run.name) == (dg.RepositoryDefinition, whole.name)
     assert in_a_run.get_job("check_alone") and in_a_run.get_job("check_b")
     assert loaded == [["4", "repeated"], ["a", "b", "c"]]
-    for name in set(whole.job_names) - {"contract_mute", "contract_accept", "contract_resolve"}:
+    for name in set(whole.job_names) - {"contract_mute", "contract_accept", "contract_dismiss", "contract_resolve"}:
         assert in_a_run.get_job(name).get_job_snapshot_id() == whole.get_job(name).get_job_snapshot_id(), name

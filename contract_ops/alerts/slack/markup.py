@@ -15,6 +15,7 @@ MAX_HEADER_CHARS = 150
 MAX_NAME_CHARS = 150
 MAX_LINE_CHARS = 700
 MAX_DETAIL_CHARS = 250
+MAX_COMMAND_CHARS = 350
 MAX_URL_CHARS = 1000
 MAX_MENTION_CHARS = 60
 
@@ -40,6 +41,12 @@ def escape_text(text: str, max_chars: int) -> str:
     while len(markup := _disarm_formatting(_escape_and_truncate(text, room))) > max_chars:
         room = room * 3 // 4
     return markup
+
+
+def format_code(text: str) -> str:
+    """Return markup that shows `text` as code, so that it can be copied. Code cannot hold a backtick."""
+    escaped = _escape_entities(escape_control_chars(text))
+    return _disarm_formatting(escaped) if "`" in text else f"`{escaped}`"
 
 
 def format_link(url: str, label: str) -> str:

@@ -1,4 +1,4 @@
-"""The commands for incidents and their alerts: `incidents`, `ack`, `mute`, `accept`, `resolve` and `test-alert`."""
+"""The commands for incidents and their alerts: `incidents`, those that answer an alert, and `test-alert`."""
 
 from __future__ import annotations
 
@@ -81,8 +81,11 @@ def mute(
 
 def accept(
     name: options.ContractId,
-    field: Annotated[
-        str | None, typer.Option("--field", metavar="NAME", help="Only this field; an object's name means its rows.")
+    fields: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--field", metavar="NAME", help="Only this field; an object's name means its rows. May be repeated."
+        ),
     ] = None,
     store: options.StoreOption = None,
     server: options.RecordedServer = None,
@@ -92,7 +95,23 @@ def accept(
 ) -> None:
     """Take the present distribution as the new normal."""
     actions = _incident_actions(name, store, server, as_of)
-    print(join_safe_lines(actions.accept(field).splitlines()))
+    print(join_safe_lines(actions.accept(fields or ()).splitlines()))
+
+
+def dismiss(
+    name: options.ContractId,
+    rules: Annotated[
+        list[str], typer.Option("--rule", metavar="RESULT_ID", help="A drift rule that fails. May be repeated.")
+    ],
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why it is a false alarm.")],
+    by: By = None,
+    store: options.StoreOption = None,
+    server: options.RecordedServer = None,
+    as_of: options.AsOf = None,
+) -> None:
+    """Mark a drift finding as a false alarm. A like one then needs more evidence."""
+    actions = _incident_actions(name, store, server, as_of)
+    print(join_safe_lines(actions.dismiss(rules, reason, _user_name(by)).splitlines()))
 
 
 def resolve(
