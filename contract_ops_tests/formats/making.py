@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from contextlib import chdir, suppress
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,10 +21,10 @@ from contract_ops.common.clock import Clock
 from contract_ops.contracts.model import Consumer
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.model.measurements import Partition
-from contract_ops.model.profiles import DriftState
-from contract_ops.model.results import HistoryKey
+from contract_ops.model.observations import Dismissal, DriftState
+from contract_ops.model.results import HistoryKey, Segment
 from contract_ops.sources.context import SourceContext
-from contract_ops.store import gate_results, migrations, notices, offsets
+from contract_ops.store import dismissals, gate_results, migrations, notices, offsets
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, field, own, parquet, text, write_contract
@@ -31,7 +32,15 @@ from contract_ops_tests.slack_server import TOKEN, SlackServer
 
 DEAD_LETTER_FILES = ("bad.parquet", "bad.csv", "bad.tsv", "bad.jsonl", "bad.json", "bad.csv.gz")
 HISTORY_KEY = HistoryKey("c", 1, "lake")
-DRIFT_STATE = DriftState("scale", NOW, 100.0)
+DRIFT_STATE = DriftState("scale", NOW, 100.0, ungraded=True)
+DISMISSAL = Dismissal(
+    object="t",
+    path="x",
+    state=DriftState("segment_scale", NOW - DAY, 0.01, severity="error", segment=Segment("s", "größe"), score=40.0),
+    reason="a sale",
+    by="ana",
+    at=NOW,
+)
 
 
 def daily_contract(kind="integer", file="c.yaml"):
@@ -83,8 +92,11 @@ def _store():
         )
         notices.mark_sent(db, HISTORY_KEY, "audit", NOW, '["t.x"]')
         offsets.advance(db, HISTORY_KEY, {}, {"t": {Partition("cluster", "orders", 0): 42}})
-        for name, key in BaselineRepository(HISTORY_KEY).load_newest_states(db):
-            BaselineRepository(HISTORY_KEY).save_states(db, name, key, {"x": DRIFT_STATE})
+        baselines = BaselineRepository(HISTORY_KEY)
+        (newest,) = baselines.load_latest(db, 1)["t"]
+        younger = replace(newest, drift_states={"x": (DISMISSAL.state,)})
+        baselines.save_states(db, "t", replace(newest, drift_states={"x": (DRIFT_STATE,)}, earlier=(younger,)))
+        dismissals.add(db, HISTORY_KEY, DISMISSAL)
     return gzip.compress(Path("h.duckdb").read_bytes(), mtime=0)
 
 

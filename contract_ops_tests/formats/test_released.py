@@ -14,13 +14,14 @@ from contract_ops import Monitor
 from contract_ops.alerts.slack.client import SlackClient
 from contract_ops.boundary import dead_letters
 from contract_ops.common.settings import load_settings
-from contract_ops.store import gate_results, migrations, notices, offsets, outbox, window_cache
+from contract_ops.store import dismissals, gate_results, migrations, notices, offsets, outbox, window_cache
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.copy import copy_store
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAY, HOUR, NOW, result, text
 from contract_ops_tests.formats.making import (
     DEAD_LETTER_FILES,
+    DISMISSAL,
     DRIFT_STATE,
     HISTORY_KEY,
     batch_contract,
@@ -32,6 +33,7 @@ SAMPLES = Path(__file__).parent
 MIGRATIONS = [
     "08ece78e7260c29604386fbc420dd96020c440a597a91dc2f4ad8952afb461c3",
     "8723537c5d1e826a3ecbbdb0cad9f14ae1882c097a4ac8923a2229cb98b350af",
+    "ab0c5240de51d9be8559c923a95283ead9ef1f5a15d13b9995a54b89f2b7f76c",
 ]
 AS_OF = ("--as-of", (NOW + 2 * HOUR).isoformat())
 
@@ -62,7 +64,7 @@ def old_store(request, store):
     return Store(store)
 
 
-def test_a_store_opens_whole(old_store, cli):
+def test_a_store_opens_whole(old_store, cli, request):
     history = Monitor("c.yaml").history()
     assert [(report.status, len(report.results)) for report in history] == [("pass", 16)] * 2 + [("fail", 16)] * 2
     assert {problem.id: (problem.value, len(problem.samples)) for problem in history[-1].problems} == {
@@ -79,7 +81,7 @@ def test_a_store_opens_whole(old_store, cli):
         assert [(observation.profile.rows, observation.drift_states) for observation in observed] == [
             (2, {}),
             (2, {}),
-            (2, {"x": DRIFT_STATE}),
+            (2, {"x": (DRIFT_STATE,)}),
         ]
         assert sum(cached.profile.rows for cached in window_cache.load(db, HISTORY_KEY)["t"].values()) == 6
         assert [(message.action, message.channel) for message in outbox.load_pending(db)] == [
@@ -91,6 +93,11 @@ def test_a_store_opens_whole(old_store, cli):
         ]
         assert notices.load_last_sent(db, "audit") == {HISTORY_KEY: (NOW, '["t.x"]')}
         assert offsets.load(db, HISTORY_KEY) == {"t": {("cluster", "orders", 0): 42}}
+        is_before_dismissals = int(request.node.callspec.params["old_store"].parent.name) < 3
+        assert dismissals.load(db, HISTORY_KEY) == ([] if is_before_dismissals else [DISMISSAL])
+        earlier_states = [version.drift_states for version in observed[-1].earlier]
+        assert earlier_states == ([] if is_before_dismissals else [{"x": (DISMISSAL.state,)}])
+    assert "Accepted as normal: t.x (scale)" in cli("accept", "c").out
 
 
 def test_runs_go_on_from_a_store_and_send_what_it_had_queued(old_store, slack):
