@@ -150,6 +150,7 @@ def _conclude(outcome: DriftOutcome, baseline: Baseline, finding: DriftFinding, 
     """Add a finding to the outcome as accepted, excused, the new normal, or a failure."""
     state = _build_state(baseline, finding, previous)
     accepted = next((known for known in _accepted_states(baseline) if is_same_change(finding, known)), None)
+    excuse: Excuse | None
     if accepted:
         excuse = Excuse.NEW_LEVEL if accepted.by_itself else Excuse.ACCEPTED
         outcome.states.append(accepted)

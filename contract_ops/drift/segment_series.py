@@ -62,7 +62,7 @@ class SegmentSeries:
     def _positions(self) -> list[IndexArray | None]:
         """For each window, the position of each label in its profile, or -1 if it had no rows."""
         return [
-            profile and np.array([profile.positions.get(label, -1) for label in self.labels], dtype=np.intp)
+            np.array([profile.positions.get(label, -1) for label in self.labels], dtype=np.intp) if profile else None
             for profile in self._profiles
         ]
 

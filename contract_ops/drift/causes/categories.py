@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from statistics import median
 
 from contract_ops.common.formatting import join_limited, pluralize, quote_value
@@ -26,6 +27,7 @@ MIN_NEW_CATEGORY_FACTOR = 4  # times that most, where none has gone
 MIN_NEW_CATEGORY_EXTRA_ROWS = 10  # and this many rows above it, which matters in a small window
 
 REGULAR_AFTER_WINDOWS = 3  # in a row, in which a label has had rows
+MIN_USUALLY_KEPT_SHARE = 0.95  # of the labels, from one window to the next; otherwise they come and go by nature
 MIN_MISSING_MEMBERS = 5
 MIN_TURNOVER_FACTOR = 2.5  # times the most regular labels that any normal window has lacked
 
@@ -100,6 +102,9 @@ def detect_turnover(baseline: Baseline) -> DriftFinding | None:
     profiles = [window.profile.segments.get(baseline.path) for window in windows]
     members = [frozenset(profile.labels) for profile in profiles if profile and len(profile.labels) < MAX_SEGMENTS]
     if not profiles[-1] or len(members) < MIN_BASELINE_WINDOWS or members[-1] != frozenset(profiles[-1].labels):
+        return None
+    kept_shares = [len(before & after) / len(before) for before, after in pairwise(members[:-1])]
+    if median(kept_shares) < MIN_USUALLY_KEPT_SHARE:
         return None
     missing = [
         frozenset.intersection(*members[index - REGULAR_AFTER_WINDOWS : index]) - members[index]

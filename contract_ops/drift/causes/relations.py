@@ -246,7 +246,7 @@ def _ratio_of_sums(broken: _Comparison, profile: Profile) -> float | None:
     for path in (broken.formula.target, *broken.formula.operands):
         values = profile.fields[path].distribution
         sums.append(values.values @ values.counts)
-    ratio = sums[0] / (broken.usual.factor * sum(sums[1:]))
+    ratio = float(sums[0] / (broken.usual.factor * sum(sums[1:])))
     return units.round_significant(ratio, 3) if 0 < ratio < math.inf else None
 
 

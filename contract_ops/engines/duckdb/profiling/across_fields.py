@@ -92,7 +92,7 @@ class AcrossFieldsAccumulator:
 
     def finish_segments(self) -> dict[str, SegmentProfile]:
         """Return the profile of each segment field's segments. Of those that were not declared, a few are kept."""
-        profiles = {}
+        profiles: dict[str, SegmentProfile] = {}
         for path, accumulator in self._segments.items():
             other_fields = [field for field in self._segmented_fields.values() if field.path != path]
             profile = accumulator.finish(other_fields, self._segment_columns[path].is_private)

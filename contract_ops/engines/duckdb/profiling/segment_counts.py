@@ -72,7 +72,7 @@ class SegmentAccumulator:
         positions = self._register(encoded.dictionary.to_pylist()) if self._can_hold(len(encoded.dictionary)) else None
         if positions is None:
             return None
-        return np.append(positions + 1, 0)[to_numpy_filled(encoded.indices, np.int32, -1)]
+        return np.take(np.append(positions + 1, 0), to_numpy_filled(encoded.indices, np.int32, -1))
 
     def add(self, bins: NDArray[np.intp], weights: RowWeights | None) -> None:
         """Add some weights of a batch whose labels `encode` turned into `bins`. With None, count its rows."""
@@ -101,7 +101,7 @@ class SegmentAccumulator:
         for field in fields[: MAX_CELLS // len(kept)]:
             for name, values in self._finish_field(field).items():
                 statistics.setdefault(name, {})[field.path] = values[kept]
-        return SegmentProfile(labels=tuple(map(truncate, labels)), rows=rows[kept], **statistics)
+        return SegmentProfile(labels=tuple(map(truncate, labels)), rows=rows[kept], hashed=False, **statistics)
 
     def _by_hash(self) -> SegmentAccumulator:
         """Return these counts added up by the hashes of their labels."""
