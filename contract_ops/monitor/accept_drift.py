@@ -15,7 +15,7 @@ from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import WHOLE_TABLE
 from contract_ops.model.results import UNREPAIRED, HistoryKey, Result
 from contract_ops.model.status import ContractSummary
-from contract_ops.monitor.open_findings import StoredFinding, add_swapped_columns, load_open_findings
+from contract_ops.monitor.open_findings import StoredFinding, add_swapped_columns, load_open_findings, select_newest
 from contract_ops.store import incidents, reports, status
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
@@ -56,7 +56,6 @@ def accept_findings(
     _save_accepted(db, history_key, chosen)
     baselines = BaselineRepository(history_key)
     summary = status.load_summaries(db).get(history_key)
-    distinct = {(finding.subject, finding.state.since): finding for finding in chosen}
     return [
         AcceptedDrift(
             object=finding.object,
@@ -66,7 +65,7 @@ def accept_findings(
             since=baselines.find_window_start(db, finding.object, finding.state.since) or finding.state.since,
             warnings=(*_warn_of_unit(finding, summary), *_warn_of_failing_rules(finding, results)),
         )
-        for finding in distinct.values()
+        for finding in select_newest(chosen)
     ]
 
 

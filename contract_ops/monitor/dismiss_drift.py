@@ -16,6 +16,7 @@ from contract_ops.monitor.open_findings import (
     add_swapped_columns,
     load_open_findings,
     load_recent_findings,
+    select_newest,
 )
 from contract_ops.store import dismissals, reports
 from contract_ops.store.database import Transaction
@@ -44,7 +45,7 @@ def dismiss_findings(
 def describe_dismissed(dismissed: Sequence[StoredFinding]) -> str:
     """Return the text that tells the user what was dismissed."""
     lines = []
-    for finding in dismissed:
+    for finding in select_newest(dismissed):
         lines.append(f"Dismissed as a false alarm: {finding.subject} ({finding.state.cause})")
         if finding.state.observed:
             lines.append(f"  The finding was that it {finding.state.observed}.")

@@ -52,6 +52,13 @@ def add_swapped_columns(chosen: Sequence[StoredFinding], findings: Sequence[Stor
     return [*chosen, *(half for half in halves if (half.object, half.state.since) in swaps)]
 
 
+def select_newest(findings: Sequence[StoredFinding]) -> list[StoredFinding]:
+    """Return each subject's findings in its newest observation. A maturing field has one change at several ages."""
+    oldest_first = sorted(findings, key=lambda finding: finding.observation.at)
+    newest = {finding.subject: finding.observation for finding in oldest_first}
+    return [finding for finding in findings if finding.observation is newest[finding.subject]]
+
+
 def _load_unanswered(db: Transaction, history_key: HistoryKey, count: int) -> Iterator[tuple[int, StoredFinding]]:
     """Yield the latest observations' findings that are neither accepted nor dismissed, each with its carrier's age."""
     dismissed = dismissals.load(db, history_key)

@@ -2,12 +2,15 @@
 
 import json
 import shlex
+from dataclasses import replace
 from datetime import UTC, timedelta
 
 import pytest
 
 from contract_ops import ContractOpsError, Monitor
+from contract_ops.model.observations import DriftState
 from contract_ops.store import dismissals, reports
+from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.copy import copy_store
 from contract_ops.store.database import Store
 from contract_ops.store.retention import downsample
@@ -153,6 +156,18 @@ def test_findings_stored_before_they_had_grades_and_segments_go_on_and_can_be_an
         problems = monitor.run(as_of=end_of(day) + HOUR).problems
         still_open = {problem.field: "since 26 April" in problem.message for problem in problems}
         assert still_open == ({"total": True, "weight": True} if answer == "none" else {})
+
+
+def test_a_change_that_a_maturing_field_shows_at_two_ages_is_accepted_at_both_and_told_once():
+    monitor = drifted()
+    states = [DriftState("scale", end_of(15 - age), 100.0, age=age) for age in (1, 0)]
+    baselines = BaselineRepository(HISTORY_KEY)
+    with Store(STORE).writing() as db:
+        for window, state in zip(baselines.load_latest(db, 2)["t"], states, strict=True):
+            baselines.save_states(db, "t", replace(window, drift_states={"total": (state,)}))
+    assert [accepted.since for accepted in monitor.accept()] == [end_of(14)]
+    with Store(STORE).reading() as db:
+        assert [window.drift_states["total"][0].accepted for window in baselines.load_latest(db, 2)["t"]] == [True] * 2
 
 
 def test_accept_says_what_changed_and_what_that_breaks(cli):
