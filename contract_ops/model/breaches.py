@@ -44,6 +44,11 @@ class Breach:
         """The rule's id and the scope, which identify a breach within its history."""
         return self.latest.result.id, self.latest.scope
 
+    @property
+    def is_drift(self) -> bool:
+        """Whether it is a drift error, which came into a window after that was first evaluated."""
+        return self.latest.result.rule == "drift"
+
 
 @dataclass(frozen=True)
 class BreachChanges:

@@ -85,7 +85,7 @@ class Failure:
     @property
     def is_drift_warning(self) -> bool:
         """Whether the failure is drift that may well be natural, so that only its beginning is worth a message."""
-        return self.rule == "drift" and not self.is_error
+        return self.rule == "drift" and not (self.is_error or self.unrepaired)
 
     @property
     def has_recovered(self) -> bool:

@@ -15,7 +15,14 @@ from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import WHOLE_TABLE
 from contract_ops.model.results import UNREPAIRED, HistoryKey, Result
 from contract_ops.model.status import ContractSummary
-from contract_ops.monitor.open_findings import StoredFinding, add_swapped_columns, load_open_findings, select_newest
+from contract_ops.monitor.open_findings import (
+    StoredFinding,
+    add_swapped_columns,
+    clear_breaches,
+    load_breach_findings,
+    load_open_findings,
+    select_newest,
+)
 from contract_ops.store import incidents, reports, status
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
@@ -32,6 +39,7 @@ class AcceptedDrift:
     cause: str
     observed: str  # what changed, such as "is 1/100 of its usual size"
     since: datetime  # the start of the first window that showed it, or the time of the first batch
+    until: datetime | None = None  # the end of the last window that showed it, if only older windows do
     warnings: tuple[str, ...]  # what the contract declares that the changed data breaks
 
     @property
@@ -50,7 +58,8 @@ def accept_findings(
     """
     results = [result for report in reports.load_history(db, history_key, last=1) for result in report.results]
     _require_watched(history_key, fields, results)
-    findings = [found for found in load_open_findings(db, history_key) if not as_of or found.state.since <= as_of]
+    standing = [*load_open_findings(db, history_key), *load_breach_findings(db, history_key)]
+    findings = [found for found in standing if not as_of or found.state.since <= as_of]
     named = [finding for finding in findings if not fields or finding.subject in fields or finding.path in fields]
     chosen = add_swapped_columns(named, findings)
     _save_accepted(db, history_key, chosen)
@@ -63,6 +72,7 @@ def accept_findings(
             cause=finding.state.cause,
             observed=finding.state.observed or "has changed",
             since=baselines.find_window_start(db, finding.object, finding.state.since) or finding.state.since,
+            until=finding.observation.at if finding.breach else None,
             warnings=(*_warn_of_unit(finding, summary), *_warn_of_failing_rules(finding, results)),
         )
         for finding in select_newest(chosen)
@@ -76,9 +86,13 @@ def describe_accepted(accepted: Sequence[AcceptedDrift]) -> str:
     lines = []
     for drift in accepted:
         lines.append(f"Accepted as normal: {drift.subject} ({drift.cause})")
-        lines.append(f"  Since {format_time(drift.since)}, it {drift.observed}.")
+        since = format_time(drift.since)
+        period = f"From {since} to {format_time(drift.until)}" if drift.until else f"Since {since}"
+        lines.append(f"  {period}, it {drift.observed}.")
+    is_all_past = all(drift.until for drift in accepted)
+    lines.append("The status changes at the next run." if is_all_past else "The next run judges against it.")
     warnings = dict.fromkeys(warning for drift in accepted for warning in drift.warnings)
-    return "\n".join([*lines, "The next run judges against it.", *(f"Warning: {warning}." for warning in warnings)])
+    return "\n".join([*lines, *(f"Warning: {warning}." for warning in warnings)])
 
 
 def _require_watched(history_key: HistoryKey, fields: Collection[str], results: Sequence[Result]) -> None:
@@ -93,8 +107,13 @@ def _require_watched(history_key: HistoryKey, fields: Collection[str], results: 
 
 
 def _save_accepted(db: Transaction, history_key: HistoryKey, chosen: Sequence[StoredFinding]) -> None:
-    """Store these findings as accepted, in the observations that carry them and in the unresolved incident."""
-    for object_name, observation in dict.fromkeys((finding.object, finding.observation) for finding in chosen):
+    """Store these findings as accepted, in the observations that carry them and in the unresolved incident.
+
+    One that is a breach is only cleared. It sets no new level, since the windows after it do not have that level.
+    """
+    clear_breaches(db, history_key, chosen)
+    carriers = dict.fromkeys((finding.object, finding.observation) for finding in chosen if not finding.breach)
+    for object_name, observation in carriers:
         starts = {(finding.path, finding.state.since) for finding in chosen if finding.observation is observation}
         BaselineRepository(history_key).save_states(db, object_name, _with_accepted(observation, starts))
     if incident := incidents.find_unresolved(db, history_key):

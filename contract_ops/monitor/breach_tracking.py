@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
+from contract_ops.contracts.model import iter_field_paths
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.model.breaches import Breach, BreachChanges, BreachState, ScopeResult
 from contract_ops.model.measurements import NO_WINDOW, Scope
@@ -47,15 +48,21 @@ class BreachTracker:
     evaluation: Evaluation
     older_scopes: Sequence[Window]  # the measured windows before the newest that count
     trimmed: Collection[Window]  # those in which only rules about rows count
-    is_first_run: bool
+    evaluated_before: Collection[Window]  # the windows that earlier runs have evaluated
     has_survey: bool  # whether an earlier run has tracked breaches in windows
+
+    @property
+    def is_first_run(self) -> bool:
+        """Whether no earlier run has evaluated a window."""
+        return not self.evaluated_before
 
     def track(self, older_reports: Sequence[Report], newest: Report) -> TrackedRun:
         """Return the newest report with every breach that it should show. Nothing is written."""
         run = self.evaluation.run
-        after, changes = update_breaches(
-            self._applicable, self._list_results(), run.breach_clock, self._recall_known_failure
-        )
+        drift_results = list(self._list_drift_results(older_reports))
+        known = _without_superseded(self._applicable, drift_results)
+        measured = [*self._list_results(), *drift_results]
+        after, changes = update_breaches(known, measured, run.breach_clock, self._recall_known_failure)
         never_checked = frozenset(rule.id for rule in self.evaluation.rules if _always_skips(rule))
         with_lost_rows = {rule_id for (rule_id, _), breach in self._applicable.items() if self._has_lost_rows(breach)}
         changes = replace(changes, never_checked=never_checked, lost=changes.repaired & with_lost_rows)
@@ -85,14 +92,15 @@ class BreachTracker:
         dropped, and the others count from now.
         """
         run = self.evaluation.run
-        rules = {rule.id: rule for rule in self.evaluation.rules if rule.kind in TRACKED_KINDS}
+        rules = {rule.id: rule for rule in self.evaluation.rules if rule.kind in TRACKED_KINDS or rule.name == "drift"}
         newest = run.breach_clock.newest_window
         applicable = {}
         for (rule_id, scope), breach in self._stored.items():
             is_ahead = breach.found_at > run.as_of
             is_unclosed = isinstance(scope, Window) and newest is not None and scope > newest
             if rule_id in rules and self._has_scope(rules[rule_id], scope) and not (is_ahead and is_unclosed):
-                applicable[rule_id, scope] = replace(breach, found_at=run.as_of) if is_ahead else breach
+                dated = replace(breach, found_at=run.as_of) if is_ahead else breach
+                applicable[rule_id, scope] = _withhold_private_values(dated, rules[rule_id])
         return applicable
 
     def _has_scope(self, rule: Rule, scope: Scope) -> bool:
@@ -132,6 +140,32 @@ class BreachTracker:
                 if scope in self.trimmed and found.result.id not in row_level_ids:
                     found = replace(found, result=replace(found.result, status="pass"))
                 yield found
+
+    def _list_drift_results(self, older_reports: Sequence[Report]) -> Iterator[ScopeResult]:
+        """Yield the drift errors that have come into windows since they were evaluated, and what became of known ones.
+
+        An error that a window had from the start is no breach, as the drift detector follows it into the next windows.
+        A breach stands if its window is not judged again or is skipped, unless the rows are gone.
+        """
+        for report in older_reports:
+            for result in report.results:
+                if result.rule != "drift" or not result.windowed or report.window not in self.evaluated_before:
+                    continue
+                assert report.window
+                if result.health == "fail":
+                    is_new = (report.window.start, result.id, result.cause) not in self._stored_drift_errors
+                    if is_new or (result.id, report.window) in self._applicable:
+                        yield ScopeResult(report.window, result)
+                elif result.status in ("pass", "fail") or result.rows == 0:
+                    yield ScopeResult(report.window, replace(result, status="pass"))
+        for breach in self._applicable.values():
+            if breach.is_drift and breach.latest.scope in self.trimmed:
+                yield replace(breach.latest, result=replace(breach.latest.result, status="pass"))
+
+    @cached_property
+    def _stored_drift_errors(self) -> set[tuple[datetime, str, str | None]]:
+        """The start of each measured window with the rule and cause of each drift error in its latest report."""
+        return reports.load_drift_errors(self.db, self.history_key, self.evaluation.windows[0].start)
 
     def _recall_known_failure(self, found: ScopeResult) -> Breach | None:
         """Return the breach to record for a failure that is not news, or None if it is.
@@ -183,9 +217,10 @@ class BreachTracker:
         return reports.load_window_failures(self.db, self.history_key, self.evaluation.windows[0].start)
 
     def _add_untracked_failures(self, newest: Report, older_reports: Sequence[Report]) -> Report:
-        """Return the newest report with the drift findings and errors that this run newly found in older windows.
+        """Return the newest report with the problems that this run newly found in older windows, and are no breaches.
 
-        They are no breaches, so they show in this run's report alone, which is enough for them to alert.
+        They are drift warnings, drift in windows that the run catches up on, distance tests, and rules that could not
+        be measured. They show in this run's report alone, which is enough for them to alert.
         """
         if self.is_first_run:
             return newest
@@ -219,6 +254,29 @@ class BreachTracker:
             results.append(replace(last_known, windowed=False, window_result=own) if last_known else own)
             results += carried.values()
         return replace(report, results=tuple(results))
+
+
+def _without_superseded(breaches: Breaches, drift_results: Sequence[ScopeResult]) -> Breaches:
+    """Return the breaches without those whose window now has a drift error of another cause, which is a new breach."""
+    errors = {(found.result.id, found.scope): found.result for found in drift_results if found.result.status == "fail"}
+    return {
+        key: breach
+        for key, breach in breaches.items()
+        if key not in errors or errors[key].cause == breach.latest.result.cause
+    }
+
+
+def _withhold_private_values(breach: Breach, rule: Rule) -> Breach:
+    """Return a drift breach without its values if its field or segment is private, which it may not have been then."""
+    if not (breach.is_drift and rule.table):
+        return breach
+    result = breach.latest.result
+    private_paths = {field.path for *_, field in iter_field_paths(rule.table.fields) if field.private}
+    if private_paths.isdisjoint((result.field, result.segment and result.segment.field)):
+        return breach
+    message = f"{result.field or result.object} has changed ({result.cause})"
+    withheld = replace(result, message=message, estimate=None, segment=None)
+    return replace(breach, latest=replace(breach.latest, result=withheld))
 
 
 def _always_skips(rule: Rule) -> bool:

@@ -119,7 +119,7 @@ class _Comparison:
         That is all of them in a database, where a repair by hand often leaves `updatedColumn` alone. After the contract
         has changed its windows, it is the new ones that cover the old, or all of them if it had none.
         """
-        rule_ids = {rule.id for rule in _tracked_rules(self.table, rules)}
+        rule_ids = {rule.id for rule in rules if rule.table is self.table and rule.windowed}
         for breach in breaches:
             rule_id, scope = breach.key
             if breach.state is not BreachState.OPEN or rule_id not in rule_ids:
@@ -205,5 +205,5 @@ def _is_obstacle(reason: Unmeasured) -> bool:
 
 
 def _tracked_rules(table: Table, rules: Sequence[Rule]) -> list[Rule]:
-    """Return the table's rules that can have a breach in a window."""
+    """Return the table's rules that are measured in each window without any history."""
     return [rule for rule in rules if rule.table is table and rule.windowed and rule.kind in TRACKED_KINDS]

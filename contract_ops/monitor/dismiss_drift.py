@@ -14,6 +14,8 @@ from contract_ops.model.results import HistoryKey, Result
 from contract_ops.monitor.open_findings import (
     StoredFinding,
     add_swapped_columns,
+    clear_breaches,
+    load_breach_findings,
     load_open_findings,
     load_recent_findings,
     select_newest,
@@ -34,7 +36,9 @@ def dismiss_findings(
     for rule_id in dict.fromkeys(rule_ids):
         result = _find_drift_result(history_key, rule_id, results)
         dismissed += [_with_score(finding, result) for finding in _load_findings_of(db, history_key, result)]
-    distinct = list({(finding.subject, finding.state.since): finding for finding in dismissed}.values())
+    clear_breaches(db, history_key, dismissed)
+    oldest_first = sorted(dismissed, key=lambda finding: finding.observation.at)
+    distinct = list({(finding.subject, finding.state.since): finding for finding in oldest_first}.values())
     for finding in distinct:
         state = replace(finding.state, observed="")  # its words may quote values, and no later run needs them
         dismissal = Dismissal(object=finding.object, path=finding.path, state=state, reason=reason, by=by, at=at)
@@ -61,6 +65,7 @@ def _find_drift_result(history_key: HistoryKey, rule_id: str, results: Mapping[s
             f"{quote_value(history_key.contract)} has no rule {quote_value(rule_id)}; "
             f"{suggest_alternative(rule_id, drift_ids)}"
         )
+    result = results.get(result.rule_id, result)  # an `unrepaired` warning stands for its rule
     if result.rule != "drift":
         raise ContractOpsError(
             f"{quote_value(rule_id)} is a declared rule, and only a drift finding can be dismissed; "
@@ -72,10 +77,13 @@ def _find_drift_result(history_key: HistoryKey, rule_id: str, results: Mapping[s
 def _load_findings_of(db: Transaction, history_key: HistoryKey, result: Result) -> list[StoredFinding]:
     """Return the findings that a result reports, or raise `ContractOpsError` if none of them awaits an answer."""
     findings = load_open_findings(db, history_key) if result.status != "pass" else []
-    if result.status == "fail" and result.window_result and result.window_result.status != "fail":
-        recent = load_recent_findings(db, history_key, BASELINE_WINDOWS)  # it was found in an older window
+    in_breach = load_breach_findings(db, history_key)
+    is_in_older_window = result.status == "fail" and result.window_result and result.window_result.status != "fail"
+    if is_in_older_window and all(finding.subject != result.subject for finding in in_breach):
+        recent = load_recent_findings(db, history_key, BASELINE_WINDOWS)
         carrier = next((finding.observation for finding in recent if finding.subject == result.subject), None)
         findings = [finding for finding in recent if finding.observation is carrier]
+    findings += in_breach
     if own := [finding for finding in findings if finding.subject == result.subject]:
         return add_swapped_columns(own, findings)
     if result.status == "fail":

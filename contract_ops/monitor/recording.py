@@ -78,7 +78,7 @@ class EvaluatedRun:
             self.evaluation,
             self.older_windows,
             self.choice.trimmed,
-            is_first_run=not self.history.fingerprints,
+            evaluated_before=self.history.fingerprints,
             has_survey=bool(self.history.surveys),
         )
         return tracker.track(self.older_reports, self.newest_report)

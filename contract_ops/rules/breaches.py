@@ -16,7 +16,8 @@ from contract_ops.model.measurements import MAX_ROW_IDS, Scope
 from contract_ops.model.results import Window
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 
-# The rules that can be measured again on the same data. Freshness and drift are about the time of the run.
+# The rules that can be measured again on the same data. Freshness is about the time of the run. Drift has a
+# breach only where an older window has changed, which `monitor.breach_tracking` decides.
 TRACKED_KINDS = (*ROW_LEVEL_KINDS, MeasureKind.ROW_COUNT, MeasureKind.SQL)
 _FAR_WORSE = 10  # a recent breach is announced again if one run finds this many times its bad rows
 

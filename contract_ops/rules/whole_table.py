@@ -106,7 +106,14 @@ def _combine(failures: Sequence[ScopeResult], newest_window: Window | None) -> R
     if hidden := len(failures) - len(shown):
         message += f"; and in {pluralize(hidden, 'more window')}"
     samples = tuple(sample for result in results for sample in result.samples)[:MAX_SAMPLES]
-    combined = replace(results[0], message=message, samples=samples, windowed=False)
+    combined = replace(
+        results[0],
+        message=message,
+        samples=samples,
+        windowed=False,
+        finding_ids=tuple(dict.fromkeys(found for result in results for found in result.finding_ids)),
+        error_finding_ids=tuple(dict.fromkeys(found for result in results for found in result.error_finding_ids)),
+    )
     if not all(result.counts_rows for result in results):
         return combined
     return replace(

@@ -92,6 +92,12 @@ class BaselineRepository:
             by_object.setdefault(row["object"], []).append(_observation_from_row(row))
         return by_object
 
+    def load_window(self, db: Transaction, object_name: str, end: datetime) -> Observation | None:
+        """Return an object's observation of the window that ends at this time, or None if there is none."""
+        query = f"SELECT * FROM profiles WHERE {MATCHES_HISTORY_KEY} AND object = ? AND windowed AND observed_at = ?"
+        rows = db.query(query, *astuple(self.history_key), object_name, end)
+        return _observation_from_row(rows[0]) if rows else None
+
     def find_window_start(self, db: Transaction, object_name: str, end: datetime) -> datetime | None:
         """Return the start of an object's stored window that ends at this time, or None if there is none."""
         query = f"SELECT key FROM profiles WHERE {MATCHES_HISTORY_KEY} AND object = ? AND windowed AND observed_at = ?"

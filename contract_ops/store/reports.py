@@ -148,6 +148,16 @@ def load_window_failures(db: Transaction, history_key: HistoryKey, since: dateti
     return {(row["window_start"], row["id"]) for row in db.query(query, *astuple(history_key), since)}
 
 
+def load_drift_errors(
+    db: Transaction, history_key: HistoryKey, since: datetime
+) -> set[tuple[datetime, str, str | None]]:
+    """Return the window start, rule id and cause, from `since` on, of each latest result that is a drift error."""
+    query = f"""SELECT window_start, id, cause FROM results
+                WHERE {MATCHES_HISTORY_KEY} AND window_start >= ? AND latest AND NOT combined
+                  AND rule = 'drift' AND status = 'fail' AND severity = 'error'"""
+    return {(row["window_start"], row["id"], row["cause"]) for row in db.query(query, *astuple(history_key), since)}
+
+
 def load_series(
     db: Transaction,
     history_key: HistoryKey,
