@@ -12,7 +12,7 @@ from contract_ops.drift.causes import volume
 from contract_ops.drift.causes.diagnosis import diagnose
 from contract_ops.drift.field_history import FieldHistory, window_has_path
 from contract_ops.drift.findings import Cause, DriftFinding, are_similar, aspect_of, is_same_change, is_same_kind
-from contract_ops.drift.forecast import DAY_SECONDS, LONG_TERM_WINDOWS
+from contract_ops.drift.forecast import DAY_SECONDS
 from contract_ops.model.observations import DriftState, Observation
 
 NEW_NORMAL_WINDOWS = 7  # a warning that is found in this many becomes the new normal in the last of them
@@ -62,10 +62,8 @@ def find_new_normal_excuse(baseline: Baseline, finding: DriftFinding, state: Dri
     is_one_hour_shift = finding.cause is Cause.TIMEZONE and finding.estimate in (1, -1)
     if is_one_hour_shift and baseline.seasonality.is_after_clock_change(state.since):
         return Excuse.CLOCK_CHANGE
-    if finding.is_error:
-        return None
     reports = baseline.history.count_reports_of(state)
-    if reports + 1 + _count_unchanged_runs(baseline) >= NEW_NORMAL_WINDOWS:
+    if not finding.is_error and reports + 1 + _count_unchanged_runs(baseline) >= NEW_NORMAL_WINDOWS:
         return Excuse.NEW_LEVEL
     return Excuse.FORMER_LEVEL if not reports and _is_back_at_former_level(baseline, finding) else None
 
@@ -84,9 +82,9 @@ def _is_like_dismissed(finding: DriftFinding, dismissed: DriftState) -> bool:
 
 
 def _is_back_at_former_level(baseline: Baseline, finding: DriftFinding) -> bool:
-    """Return whether a finding only undoes a recent change that became normal by lasting, as after a long holiday."""
+    """Return whether a finding only undoes a change that became normal by lasting, as a repair does."""
     episode = baseline.history.episodes.get(baseline.changes[-1]) if baseline.changes else None
-    if not episode or not episode.state.by_itself or len(baseline.windows_since_change) > LONG_TERM_WINDOWS:
+    if not episode or not episode.state.by_itself:
         return False
     if aspect_of(episode.state) != aspect_of(finding):
         return False

@@ -44,6 +44,7 @@ class FieldHistory:
     seasonality: Seasonality
     dismissed: Collection[DriftState] = ()  # the findings that a person called false alarms
     unchanged_until: datetime | None = None  # the time of the run, if data without windows is the same as in the last
+    seldom_changes: bool = False  # whether `table_windows` repeat a few batches, and so do not show how data varies
     age: int | None = None  # the current window's, if the field's values keep changing after their window has closed
     same_age_since: datetime | None = None  # the windows from this time on are as they were at that age
 

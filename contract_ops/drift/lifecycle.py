@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from contract_ops.drift import units
 from contract_ops.drift.baseline import PERSISTENT_AFTER_WINDOWS, Baseline
 from contract_ops.drift.excuses import Excuse, find_excuse, find_new_normal_excuse
 from contract_ops.drift.findings import (
@@ -115,7 +116,8 @@ def _as_first_found(state: DriftState, score: float) -> DriftFinding:
     """Return an open finding in the words that it had, for a window in which another change lies on top of it."""
     observed = state.observed or "has changed"
     cause = Cause(state.cause)
-    return DriftFinding(cause, score, observed, estimate=state.estimate, severity=state.severity, segment=state.segment)
+    interpretation = units.interpret_factor(state.estimate) if cause is Cause.SCALE and state.estimate else ""
+    return DriftFinding(cause, score, observed, interpretation, state.estimate, state.severity, segment=state.segment)
 
 
 def _is_further_change(finding: DriftFinding, state: DriftState, continued: DriftFinding, level: Baseline) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +23,21 @@ BASELINE_WITHOUT_STAND_INS = 21  # windows; more than a baseline needs, as some 
 RECENT_RUNS = 10
 MIN_CHANGING_RUN_SHARE = 0.4  # a repair changes old windows in one run; rows that mature do so in most
 MIN_CHANGE = 0.05  # as a share of the rows
+MIN_REWRITTEN_SHARE = 0.5
 
 # Before any window has been seen twice, maturing shows only as a slope: the newer a window, the more it differs.
 SETTLED_WINDOWS = 14  # those before the newest `MAX_AGE`, which stand for mature rows
 MIN_SETTLED_WINDOWS = 4
 MIN_NOISE_FACTOR = 2  # times the most by which a settled window differs from the others
 MAX_SLOPE_FACTOR = 0.9  # a fault that began some windows ago has changed them all alike
+
+
+class _Update(NamedTuple):
+    """One window before and after a run found it changed."""
+
+    run: int
+    before: Observation
+    after: Observation
 
 
 def add_version(previous: Observation | None, current: Observation) -> Observation:
@@ -80,14 +90,27 @@ def find_maturing_paths(windows: Sequence[Observation], as_of: datetime) -> set[
 
 def _find_changed_in_most_runs(windows: Sequence[Observation], paths: Sequence[str], runs: Sequence[int]) -> set[str]:
     """Return the paths that changed in some older window in many of these runs. A run is its newest window's index."""
-    changing_runs: dict[str, set[int]] = {path: set() for path in paths}
-    for index, window in enumerate(windows):
-        for before, after in pairwise((*window.earlier, window)):
-            run = index + (after.age or 0)
-            for path in paths if run >= runs[0] else ():
-                if run not in changing_runs[path] and _difference([before.profile], after.profile, path) >= MIN_CHANGE:
-                    changing_runs[path].add(run)
-    return {path for path, changed in changing_runs.items() if len(changed) >= MIN_CHANGING_RUN_SHARE * len(runs)}
+    updates = [
+        _Update(index + (after.age or 0), before, after)
+        for index, window in enumerate(windows)
+        for before, after in pairwise(version for version in (*window.earlier, window) if version.age is not None)
+    ]
+    recent = [update for update in updates if update.run >= runs[0]]
+    return {path for path in paths if len(_find_maturing_runs(recent, path)) >= MIN_CHANGING_RUN_SHARE * len(runs)}
+
+
+def _find_maturing_runs(updates: Sequence[_Update], path: str) -> set[int]:
+    """Return the runs in which a field changed in older windows, but for those that look like a backfill.
+
+    A backfill changes most of a settled window, or is the only change and is not in the youngest window.
+    """
+    sizes = {update: _difference([update.before.profile], update.after.profile, path) for update in updates}
+    changes = [update for update, size in sizes.items() if size >= MIN_CHANGE]
+    if len(changes) == 1 and changes[0].before.age:
+        return set()
+    settled = (update for update in changes if (update.after.age or 0) > MAX_AGE)
+    rewrites = {update.run for update in settled if sizes[update] >= MIN_REWRITTEN_SHARE}
+    return {update.run for update in changes} - rewrites
 
 
 def _has_times_still_to_come(windows: Sequence[Observation], as_of: datetime) -> bool:

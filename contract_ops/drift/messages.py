@@ -38,9 +38,12 @@ def _describe_failures(outcome: DriftOutcome, subject: str) -> dict[str, Any]:
     baseline = outcome.baseline
     newest, *older = reversed(outcome.failures)
     finding = newest.finding
-    message = f"{subject} {finding.observed}{_format_since(baseline, newest.state.since)}{_interpret(finding)}"
+    message = (
+        f"{subject} {_add_since(finding.observed, _format_since(baseline, newest.state.since))}{_interpret(finding)}"
+    )
     for failure in older:
-        message += f"; on top of that, it {failure.finding.observed}{_format_since(baseline, failure.state.since)}"
+        since = _format_since(baseline, failure.state.since)
+        message += f"; on top of that, it {_add_since(failure.finding.observed, since)}"
     return {
         "status": "fail",
         "severity": severity_of(any(failure.finding.is_error for failure in outcome.failures)),
@@ -59,7 +62,7 @@ def _describe_excuse(outcome: DriftOutcome, subject: str, finding: DriftFinding,
     """Return the fields of a pass that tells why a finding is no failure, or of a skip on a holiday."""
     starts = [state.since for state in outcome.states if state.accepted]
     since = _format_since(outcome.baseline, starts[-1]) if excuse is Excuse.NEW_LEVEL and starts else ""
-    message = f"{subject} {finding.observed}{since}, {excuse.value}"
+    message = f"{subject} {_add_since(finding.observed, since)}, {excuse.value}"
     if excuse is Excuse.HOLIDAY:
         return {"status": "skip", "message": message, "value": None}
     return {"status": "pass", "message": message, "value": 0}
@@ -89,6 +92,8 @@ def _skip_reason(baseline: Baseline, noun: str) -> str | None:
         return "there are no rows to judge"
     if baseline.history.open_states and not baseline.can_show_recovery:
         return "there are too few rows to tell whether the last finding is over"
+    if baseline.history.seldom_changes:
+        return "it has changed too seldom to learn from, so only gross faults are looked for, and it shows none"
     known = len(baseline.windows)
     if baseline.has_no_level and baseline.has_enough_windows:
         return "its rows change after their window closes, and no earlier window has been seen at this age yet"
@@ -101,6 +106,12 @@ def _skip_reason(baseline: Baseline, noun: str) -> str | None:
     if known < needed:
         return f"still learning: it has {known} of the {needed} earlier {noun}s that it needs, so {needed - known} more"
     return None
+
+
+def _add_since(observed: str, since: str) -> str:
+    """Return what was observed with its start, which goes before any comparison with the usual."""
+    change, against, usual = observed.partition(", against a usual ")
+    return f"{change}{since}{against}{usual}"
 
 
 def _interpret(finding: DriftFinding) -> str:

@@ -48,7 +48,8 @@ class Observation:
     windowed: bool  # False for a batch
     drift_states: DriftStates = field(default_factory=dict)
     age: int | None = None  # how many later windows had closed when it first had this profile, if that is known
-    earlier: tuple[Observation, ...] = ()  # the same window before its rows changed, as first seen at each age
+    # The same window before its rows changed, as first seen at each age. One with no age stands for it in baselines.
+    earlier: tuple[Observation, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

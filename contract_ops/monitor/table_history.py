@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from contract_ops.drift import maturity
+from contract_ops.drift import maturity, stand_ins
 from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS, FieldHistory
 from contract_ops.drift.seasonality import Seasonality
 from contract_ops.model.measurements import WindowKey
@@ -59,9 +59,9 @@ class TableHistory:
         """
         earlier = [other for other in self.observations if other.at <= current.at and other.key != current.key]
         if current.windowed:
-            return [other for other in earlier if other.windowed]
+            return [stand_ins.as_in_baseline(other) for other in earlier if other.windowed]
         different = [other for other in earlier if other.profile.digest != current.profile.digest]
-        windows = [other for other in different if other.windowed]
+        windows = [stand_ins.as_in_baseline(other) for other in different if other.windowed]
         batches = [other for other in different if not other.windowed]
         if min(len(windows), len(batches)) >= MIN_BASELINE_WINDOWS:
             return max(windows, batches, key=lambda observations: observations[-1].at)
@@ -72,11 +72,12 @@ class TableHistory:
     ) -> dict[str, FieldHistory]:
         """Return what each field is compared with, by path. One that matures gets the past at the current age."""
         is_unchanged = not current.windowed and current.at < self._as_of
+        daily = self._repeat_few_batches(current, past)
         histories = {}
         for path in paths:
             dismissed = [dismissal.state for dismissal in self._dismissals if dismissal.path == path]
             unchanged_until = self._as_of if is_unchanged else None
-            history = FieldHistory(path, current, past, seasonality, dismissed, unchanged_until)
+            history = FieldHistory(path, current, daily or past, seasonality, dismissed, unchanged_until, bool(daily))
             histories[path] = self._at_same_age(history) if path in self._maturing_paths and past else history
         return histories
 
@@ -93,6 +94,13 @@ class TableHistory:
         insort(self.observations, current, key=lambda observation: observation.at)
         return True
 
+    def _repeat_few_batches(self, current: Observation, past: Sequence[Observation]) -> list[Observation] | None:
+        """Return a baseline for a table whose batches are too few for one, but have stood for long enough."""
+        if current.windowed or not 0 < len(past) < MIN_BASELINE_WINDOWS or past[-1].windowed:
+            return None
+        daily = stand_ins.repeat_for_each_day(past, current.at)
+        return daily if len(daily) >= MIN_BASELINE_WINDOWS else None
+
     def _find(self, key: str) -> Observation | None:
         """Return the observation with this key, if there is one."""
         return next((observation for observation in self.observations if observation.key == key), None)
@@ -103,7 +111,16 @@ class TableHistory:
         newest = self._newest_window
         age = round((newest.end - window.end) / (newest.end - newest.start))
         current = Observation(format_iso(window.start), window.end, self._profiles[window], windowed=True, age=age)
-        return maturity.add_version(self._find(current.key), current)
+        previous = self._find(current.key)
+        current = maturity.add_version(previous, current)
+        if previous and age > maturity.MAX_AGE and self._is_among_first_windows(previous):
+            return stand_ins.keep_original(previous, current)
+        return current
+
+    def _is_among_first_windows(self, window: Observation) -> bool:
+        """Return whether a stored window has too few before it to be judged, and later ones are judged by it."""
+        windows = [other for other in self.observations if other.windowed]
+        return len(windows) >= MIN_BASELINE_WINDOWS and window.at <= windows[MIN_BASELINE_WINDOWS - 1].at
 
     def _observe_batch(self, profile: Profile) -> Observation:
         """Return a batch's observation. One that equals the last batch keeps that one's time and drift states."""

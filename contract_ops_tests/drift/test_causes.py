@@ -41,6 +41,8 @@ def test_clean_days_are_quiet(monitor):
         ("price", lambda s: s / 100, "scale", 0.01),
         ("price", lambda s: (s * 0.84).round(), "scale", 0.84),
         ("total", lambda s: s * 1000, "scale", 1000),
+        ("price", lambda s: s // 1000, "scale", 0.001),
+        ("weight", lambda s: s / 10.1, "scale", 0.1),
         ("weight", lambda s: (s * 2.205).round(1), "scale", 2.205),
         ("id", lambda s: s * 1000, "scale", 1000),
         ("margin", lambda s: s + 273.15, "offset", pytest.approx(273.15, abs=0.5)),

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import contract_ops
 from contract_ops_tests.building import DAILY, contract, field, result
-from contract_ops_tests.drift.shop import alarms, deliver, edited, end_of, findings, monitored, orders, terms
+from contract_ops_tests.drift.shop import FIRST, alarms, deliver, edited, end_of, findings, monitored, orders, terms
 
 
 def stored_profiles():
@@ -115,3 +115,15 @@ def test_extreme_numbers_give_strict_json(usual, last, classified):
         len([r for r in json.loads(json.dumps(report.to_dict(), allow_nan=False))["results"] if r["rule"] == "drift"])
         == 4
     )
+
+
+def test_a_temperature_that_cools_through_zero_does_not_move_the_clock():
+    def readings(_, day):
+        hours = np.tile(np.arange(24), 10)
+        noise = np.random.default_rng(day).normal(0, 0.7, len(hours))
+        temperatures = 14 - 0.45 * day + 4 * np.sin((hours - 9) / 24 * 2 * np.pi) + noise
+        return pd.DataFrame(
+            {"at": FIRST + pd.to_timedelta(day * 24 + hours, unit="h"), "margin": temperatures.round(1)}
+        )
+
+    assert not [found for found in alarms(monitored(45, readings, "at", "margin")).values() if "at" in found]

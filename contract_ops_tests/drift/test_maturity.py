@@ -77,3 +77,24 @@ def test_batches_do_not_starve_the_baseline_of_windows():
     report = monitor.run(as_of=end_of(19))
     assert findings(report) == {}
     assert result(report, "drift", "price").message == "in line with 19 earlier windows"
+
+
+def test_a_table_that_seldom_changes_is_still_held_to_its_gross_faults():
+    monitor = contract_ops.Monitor(terms("price", "status", window=None), ":memory:")
+    rows = orders(0)
+    monitor.run(rows, as_of=end_of(0))
+
+    def findings_in(data):
+        return findings(monitor.run(data, as_of=end_of(30), record=False))
+
+    assert findings_in(rows.assign(price=rows.price * 100)) == {"price": "scale"}
+    assert findings_in(rows.assign(status=None)) == {"status": "null_jump"}
+    assert findings_in(rows.iloc[:20]) == {None: "volume_drop"}
+    assert findings_in(rows.assign(price=rows.price + 100, status=rows.status.replace("placed", "new"))) == {}
+
+
+def test_a_batch_that_changed_daily_warns_once_it_has_stayed_the_same_for_days():
+    monitor = contract_ops.Monitor(terms("id", window=None), ":memory:")
+    found = [findings(monitor.run(orders(min(day, 14), 50), as_of=end_of(day))) for day in range(18)]
+    assert found == [{}] * 17 + [{None: "stuck"}]
+    assert findings(monitor.run(orders(18, 50), as_of=end_of(18))) == {}

@@ -228,3 +228,22 @@ def test_an_acceptance_covers_its_earlier_windows_and_no_other_factor(cli):
     )
     monitor.run(as_of=end_of(23))
     assert [findings(report) for report in monitor.history()[-3::2]] == [{}, {"price": "scale"}]
+
+
+def test_a_repair_is_no_finding_after_the_fault_has_become_normal_by_itself():
+    found = alarms(monitored(45, edited("total", lambda s: (s * 1.7).round(2), range(20, 35)), "at", "id", "total"))
+    assert list(found) == list(range(20, 26))
+
+
+@pytest.mark.parametrize(("edit", "cause"), [(lambda s: s * 100, "scale"), (lambda s: s * float("nan"), "null_jump")])
+def test_a_rewrite_of_the_whole_table_does_not_become_its_own_baseline(edit, cause):
+    monitor = monitored(24, lambda frame, _: frame, "at", "id", "total")
+    for day in (24, 25):
+        deliver(day + 1, edited("total", edit, range(99)))
+        assert findings(monitor.run(as_of=end_of(day))) == {"total": cause}
+
+
+def test_one_backfill_is_not_taken_for_rows_that_mature():
+    monitor = monitored(18, lambda frame, _: frame, "at", "id", "price")
+    deliver(19, in_units([15]))
+    assert result(monitor.run(as_of=end_of(18)), "drift", "price").cause == "scale"

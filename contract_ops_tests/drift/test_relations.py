@@ -90,3 +90,17 @@ def test_values_that_are_shuffled_between_rows_break_a_relation(monitor):
 def test_two_times_that_lose_their_order_are_a_finding(monitor):
     report = evaluate(monitor, paid_at=lambda frame: frame.paid_at - pd.Timedelta(minutes=5))
     assert findings(report) == {"paid_at": "relation"}
+
+
+def test_a_relation_is_still_followed_after_a_break_in_some_rows_has_become_normal():
+    def on(day):
+        frame = invoices(day)[["at", "net", "gross"]]
+        is_discounted = (frame.index % 5 == 0) & (day >= 16)
+        return frame.assign(gross=frame.net if day == 25 else frame.gross.mask(is_discounted, frame.gross / 2))
+
+    pd.concat(map(on, range(26))).to_parquet("t.parquet")
+    fields = field("at", "timestamp"), field("net", "number"), field("gross", "number")
+    monitor = contract_ops.Monitor(contract(*fields, ours={"window": DAILY}), ":memory:")
+    monitor.run(as_of=end_of(25))
+    causes = {day: list(found.values()) for day, found in alarms(monitor).items()}
+    assert causes == {day: ["relation"] for day in range(16, 22)} | {25: ["scale"]}

@@ -117,12 +117,13 @@ def test_a_revision_of_one_regions_running_total_is_one_warning(amount, cause):
 
 
 def test_a_running_total_that_stands_still_is_a_finding():
-    assert alarms(report_totals(lambda totals: np.vstack([totals[:-1], totals[-2]]))) == {31: {"cases": "total_drop"}}
+    assert alarms(report_totals(lambda totals: np.vstack([totals[:-1], totals[-2]]))) == {31: {"cases": "stuck"}}
 
 
-def test_regular_members_that_are_renamed_are_a_finding_though_each_has_one_row():
+@pytest.mark.parametrize("renamed", [1, 12])
+def test_regular_members_that_are_renamed_are_a_finding_though_each_has_one_row(renamed):
     def places(frame, day):
-        names = [f"{'new' if day == 19 and number < 12 else 'old'} place {number}" for number in range(200)]
+        names = [f"{'new' if day == 19 and number < renamed else 'old'} place {number}" for number in range(200)]
         return frame.iloc[:200].assign(country=names)
 
     assert alarms(monitored(20, places, "at", "id", "country")) == {19: {"country": "category_gone"}}

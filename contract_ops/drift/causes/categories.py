@@ -14,7 +14,7 @@ from contract_ops.drift.forecast import LONG_TERM_WINDOWS
 from contract_ops.drift.label_features import MIN_LABEL_SHARE, LabelFeatures, character_class
 from contract_ops.drift.shares import score_share
 from contract_ops.model.results import Segment
-from contract_ops.model.segments import MAX_SEGMENTS
+from contract_ops.model.segments import MAX_SEGMENTS, SegmentProfile
 
 MIN_NEW_LABEL_ROWS = 3  # one or two may be typing errors
 MIN_REPLACED_SHARE = 0.5  # new labels replace lost ones if they hold at least this part of their share
@@ -112,16 +112,28 @@ def detect_turnover(baseline: Baseline) -> DriftFinding | None:
     ]
     most_before = max(map(len, missing[:-1]))
     min_missing = max(MIN_MISSING_MEMBERS, MIN_TURNOVER_FACTOR * most_before) * baseline.tolerance
+    if _has_lost_fixed_member(profiles, missing[-1]):
+        min_missing = 1
     if len(missing[-1]) < min_missing:
         return None
     names = _format_labels_of(baseline, sorted(missing[-1]))
-    observed = f"no longer has {names}, which it had regularly"
+    observed = f"lacks its regular {names}"
     if new := members[-1].difference(*members[:-1]):
         observed += f", and has {pluralize(len(new), 'new value')}"
     score = baseline.threshold * len(missing[-1]) / min_missing
     return DriftFinding(
         Cause.CATEGORY_GONE, score, observed, "a renaming, or sources dropping out", may_be_natural=True
     )
+
+
+def _has_lost_fixed_member(profiles: Sequence[SegmentProfile | None], missing: Iterable[str]) -> bool:
+    """Return whether a missing label has had the very same number of rows in every earlier window."""
+    earlier = [profile for profile in profiles[:-1] if profile]
+
+    def is_fixed(label: str) -> bool:
+        return len({past.rows[past.positions[label]] if label in past.positions else 0 for past in earlier}) == 1
+
+    return any(map(is_fixed, missing))
 
 
 def _usual_count(field: LabelFeatures) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 
 from contract_ops.common.formatting import format_number
 from contract_ops.drift import units
-from contract_ops.drift.findings import Cause, DriftFinding
+from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding
 from contract_ops.drift.forecast import SHORT_TERM_WINDOWS
 from contract_ops.drift.numeric_features import LOG_MEAN, NEGATIVE_SHARE, NumericFeatures
 from contract_ops.model.profiles import Distribution
@@ -28,7 +28,10 @@ NEIGHBOUR_FACTORS = (0.93, 0.965, 1.035, 1.07)
 MIN_PRECISE_SCORE = 15
 MAX_PRECISE_MISFIT = 1.5
 MAX_PRECISE_LOG_SIGMA = 0.025  # of a step by a small factor; those lie so close together that a wider one meets one
+MIN_IMPOSSIBLE_SCORE = 100  # a step this long is no change of weather, whatever else the day has brought
 MIN_LARGE_STEP_SCORE = 6  # enough for a factor that is too large to be natural
+MAX_FACTOR_ERROR = 0.02  # in logarithms, between the factor that fits best and a known one
+MAX_LARGE_FACTOR_ERROR = 0.25  # for a large factor, which an integer division or a busy day moves by far more
 MIN_FLIPPED_SHARE_MOVE = 0.5  # of the transformed share of negative values, which runs from 0 to 1.57
 KNOWN_OFFSETS = (273.15, -273.15)  # between kelvins and degrees Celsius
 KNOWN_OFFSET_TOLERANCE = 0.05
@@ -60,17 +63,25 @@ def grade(field: NumericFeatures, hypothesis: Hypothesis) -> DriftFinding:
         return _grade_offset(field, hypothesis)
     if hypothesis.factor < 0:
         return _grade_sign_flip(field, hypothesis)
-    factor = hypothesis.factor
-    if factor in units.KNOWN_FACTORS:
-        is_confirmed = _has_exact_evidence(field, hypothesis) or _is_precise_step(field, hypothesis)
-    else:
-        is_confirmed = units.is_tax_factor(factor) and _has_exact_evidence(field, hypothesis)
-    if not is_confirmed:
+    factor = _find_confirmed_factor(field, hypothesis)
+    if factor is None:
         growth = math.exp(field.statistics[LOG_MEAN] - field.interval.centre[LOG_MEAN])
-        shown = factor if _has_exact_evidence(field, hypothesis) else units.round_significant(growth, 3)
+        shown = hypothesis.factor if _has_exact_evidence(field, hypothesis) else units.round_significant(growth, 3)
         return shift_finding(shown, hypothesis.score)
     observed = f"is {units.format_factor(factor)} its usual size"
     return DriftFinding(Cause.SCALE, hypothesis.score, observed, units.interpret_factor(factor), factor, "error")
+
+
+def _find_confirmed_factor(field: NumericFeatures, hypothesis: Hypothesis) -> float | None:
+    """Return the known factor at or near that of a hypothesis, if the values confirm it."""
+    factor = hypothesis.factor
+    if (factor in units.KNOWN_FACTORS or units.is_tax_factor(factor)) and _has_exact_evidence(field, hypothesis):
+        return factor
+    is_large = hypothesis.magnitude >= units.MIN_LARGE_FACTOR * math.exp(-MAX_LARGE_FACTOR_ERROR)
+    log_margin = MAX_LARGE_FACTOR_ERROR if is_large else MAX_FACTOR_ERROR
+    known = units.nearest_known_factor(factor, log_margin)
+    is_confirmed = known in units.KNOWN_FACTORS and _is_precise_step(field, replace(hypothesis, factor=known))
+    return known if is_confirmed else None
 
 
 def shift_finding(factor: float, score: float) -> DriftFinding:
@@ -98,9 +109,7 @@ def _grade_offset(field: NumericFeatures, hypothesis: Hypothesis) -> DriftFindin
     if is_zero_point and hypothesis.score >= MIN_PRECISE_SCORE:
         return DriftFinding(Cause.OFFSET, hypothesis.score, observed, "another zero point", shift, "error")
     if _has_exact_evidence(field, hypothesis):
-        return DriftFinding(
-            Cause.OFFSET, hypothesis.score, observed, "a constant added or removed, such as a fee", shift
-        )
+        return DriftFinding(Cause.OFFSET, hypothesis.score, observed, estimate=shift)
     return DriftFinding(Cause.SHIFT, hypothesis.score, observed, may_be_natural=True)
 
 
@@ -125,8 +134,13 @@ def _is_precise_step(field: NumericFeatures, hypothesis: Hypothesis) -> bool:
     baseline = field.baseline
     sigma = field.interval.sigma[LOG_MEAN]
     length = math.log(hypothesis.magnitude) / sigma
+    error = abs(field.statistics[LOG_MEAN] - field.interval.centre[LOG_MEAN] - math.log(hypothesis.factor))
+    if field.is_running_total and error > MAX_NORMAL_SCORE * sigma + MAX_FACTOR_ERROR:
+        return False  # such as each day's count in place of the total
     if units.is_large_known_factor(hypothesis.factor):
         return bool(length >= MIN_LARGE_STEP_SCORE)
+    if length >= MIN_IMPOSSIBLE_SCORE:
+        return True
     came_gradually = baseline.open_state and baseline.open_state.cause != Cause.SCALE
     if came_gradually or len(baseline.windows_since_change) < SHORT_TERM_WINDOWS:
         return False

@@ -22,6 +22,7 @@ from contract_ops.drift.causes import (
     running_totals,
     segments,
     small_shifts,
+    staleness,
     timezone,
     unexplained,
     volume,
@@ -37,8 +38,14 @@ Features = NumericFeatures | LabelFeatures
 
 MIN_SAME_AGE_WINDOWS = 7  # for any warning about a field that matures, as its early values may depend on the weekday
 _CAUSES_AT_ANY_AGE = (Cause.SCALE, Cause.SEGMENT_SCALE, Cause.SIGN_FLIP, Cause.DUPLICATES)
+_CAUSES_WITHOUT_VARIATION = (*_CAUSES_AT_ANY_AGE, Cause.NULL_JUMP, Cause.VOLUME_DROP, Cause.SWAP)
 
-VOLUME_DETECTORS = (volume.detect_duplicates, volume.detect_volume_change, volume.detect_gradual_decline)
+VOLUME_DETECTORS = (
+    volume.detect_duplicates,
+    volume.detect_volume_change,
+    volume.detect_gradual_decline,
+    staleness.detect_unchanged_batch,
+)
 NULL_DETECTORS = (
     segments.detect_segment_nulls,
     nulls.detect_null_jump,
@@ -58,6 +65,7 @@ class ValueDetectors(Generic[InputT]):
 
 NUMBER_DETECTORS = ValueDetectors[NumericFeatures](
     specific=(
+        staleness.detect_repeated_values,
         placeholders.detect_in_numbers,
         precision.detect_stuck_for_first_time,
         precision.detect_rounding,
@@ -146,6 +154,8 @@ def _add_findings_of_values(
     A cause that accounts for all the values goes first. A mere shift of them goes last, as a segment may be its source.
     """
     specific = _first_finding(detectors.specific, values)
+    if specific and specific.cause is Cause.STUCK and not specific.is_error:  # which accounts for a total's pace too
+        return [specific, of_nulls]
     if specific and specific.cause is not Cause.SHIFT:
         is_in_one_segment = any(found and found.cause is Cause.SEGMENT_SCALE for found in in_parts)
         return [*in_parts, specific, of_nulls] if is_in_one_segment else [specific, of_nulls, *in_parts]
@@ -155,7 +165,9 @@ def _add_findings_of_values(
 
 
 def _can_be_judged(baseline: Baseline, finding: DriftFinding) -> bool:
-    """Return whether enough windows of the same age stand behind a finding, if it is about a field that matures."""
+    """Return whether enough history stands behind a finding, in a table that seldom changes or a field that matures."""
+    if baseline.history.seldom_changes:
+        return finding.is_error and finding.cause in _CAUSES_WITHOUT_VARIATION
     same_age_windows = len(baseline.same_age_windows)
     if not baseline.history.matures or same_age_windows >= MIN_SAME_AGE_WINDOWS:
         return True

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from contract_ops.common.formatting import format_number, quote_value
+from contract_ops.common.formatting import format_number, pluralize, quote_value
 from contract_ops.drift.causes.linear_transforms import MIN_UNIT_CHANGE_FACTOR
 from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
 from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding, format_percent, severity_of
@@ -90,7 +90,8 @@ def detect_long_constant(field: NumericFeatures | LabelFeatures) -> DriftFinding
     if run < min_run or is_accepted or is_at_value.count(False) < MIN_BASELINE_WINDOWS:
         return None
     finding = _stuck_finding(value, baseline.threshold * run / min_run, current.blurred)
-    return replace(finding, observed=f"{finding.observed}, for longer than ever before,", since=start)
+    longest = pluralize(max(past_runs), "window")
+    return replace(finding, observed=f"{finding.observed}, against a usual spell of at most {longest}", since=start)
 
 
 def _cannot_be_constant(past: Sequence[FieldProfile], rows: int) -> bool:

@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
+from statistics import median
 
 import numpy as np
 
@@ -18,9 +20,10 @@ from contract_ops.drift import units
 from contract_ops.drift.baseline import MIN_ROWS, Baseline
 from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
 from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding, format_percent
-from contract_ops.drift.forecast import LONG_TERM_WINDOWS
+from contract_ops.drift.forecast import LONG_TERM_WINDOWS, MEDIUM_TERM_WINDOWS
 from contract_ops.drift.numeric_features import LOG_MEAN, NumericFeatures, count_nonzero
 from contract_ops.drift.shares import arcsine_transform, share_sigma
+from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import Profile
 from contract_ops.model.relations import MAX_RELATIONS, SAMPLE_ROWS, Fit, Formula
 
@@ -47,7 +50,7 @@ class _Comparison:
     @property
     def factor_change(self) -> float | None:
         """The ratio of the factor to the usual one, if the formula holds about as well as ever but with another."""
-        if not self.current or self.current.share < MIN_WORST_SHARE:
+        if not self.current or self.current.share < min(MIN_WORST_SHARE, self.usual.share - MIN_SHARE_FALL):
             return None
         ratio = self.current.factor / self.usual.factor
         return ratio if ratio < 0 or abs(math.log(ratio)) >= self.min_log_change else None
@@ -94,7 +97,7 @@ def _may_have_changed(baseline: Baseline) -> bool:
     if current is None or last is None:
         return False
     for formula, usual in last.items():
-        if baseline.path in formula.paths and usual.share >= MIN_WORST_SHARE:
+        if baseline.path in formula.paths:
             comparison = _Comparison(formula, usual, current.get(formula), MIN_LOG_FACTOR)
             if comparison.factor_change or comparison.score_fall(SAMPLE_ROWS):
                 return True
@@ -109,22 +112,51 @@ def _compare_formulas(baseline: Baseline) -> list[_Comparison]:
         fit = (current.relations or {}).get(formula)
         if not fit and not _can_test(formula, current):
             continue
-        fits = _list_past_fits(baseline, formula)
-        shares = [past.share if past else 0 for past in fits]
-        if len(fits) < MIN_BASELINE_WINDOWS or min(shares) < MIN_WORST_SHARE or np.median(shares) < MIN_USUAL_SHARE:
-            continue
-        factors = [past.factor for past in fits if past]
-        usual = Fit(factors[-1], float(np.median(shares)), 0)
-        if fit or not _has_term_faded(formula, usual, current, baseline.windows[-1].profile):
-            comparisons.append(_Comparison(formula, usual, fit, _min_log_change(factors) * baseline.tolerance))
+        if past := _find_usual_fit(baseline, formula):
+            usual, min_log_change = past
+            if fit or not _has_term_faded(formula, usual, current, baseline.windows[-1].profile):
+                comparisons.append(_Comparison(formula, usual, fit, min_log_change * baseline.tolerance))
     return comparisons
 
 
-def _list_past_fits(baseline: Baseline, formula: Formula) -> list[Fit | None]:
-    """Return a formula's fit in each recent window that is normal for all its fields, and that could test it."""
+def _find_usual_fit(baseline: Baseline, formula: Formula) -> tuple[Fit, float] | None:
+    """Return how a formula usually holds and the least change of its factor that counts, if it has always held."""
+    recent = _list_past_fits(baseline, formula, baseline.windows[-LONG_TERM_WINDOWS:])
+    fits = [fit for fit in recent if fit]
+    if len(fits) < MEDIUM_TERM_WINDOWS:
+        return None
+    if first_break := _find_accepted_break(baseline, formula):
+        before_break = [window for window in baseline.windows if window.at < first_break]
+        has_held = _has_always_held(_list_past_fits(baseline, formula, before_break))
+        share = min(fit.share for fit in fits[-MEDIUM_TERM_WINDOWS:])
+    else:
+        has_held = _has_always_held(recent)
+        share = median(fit.share for fit in fits)
+    return (Fit(fits[-1].factor, share, 0), _min_log_change([fit.factor for fit in fits])) if has_held else None
+
+
+def _has_always_held(fits: Sequence[Fit | None]) -> bool:
+    """Return whether a formula has held in nearly all rows of each of enough windows."""
+    shares = [fit.share if fit else 0 for fit in fits]
+    return len(shares) >= MIN_BASELINE_WINDOWS and min(shares) >= MIN_WORST_SHARE and median(shares) >= MIN_USUAL_SHARE
+
+
+def _find_accepted_break(baseline: Baseline, formula: Formula) -> datetime | None:
+    """Return when it first became normal for a formula not to hold in some rows. It is still followed in the others."""
+    states = (
+        state
+        for window in baseline.history.windows
+        for path in formula.paths
+        for state in window.drift_states.get(path, ())
+    )
+    return min((state.since for state in states if state.accepted and state.cause == Cause.RELATION), default=None)
+
+
+def _list_past_fits(baseline: Baseline, formula: Formula, windows: Sequence[Observation]) -> list[Fit | None]:
+    """Return a formula's fit in each of these windows that is normal for all its fields, and that could test it."""
     fits = []
     other_paths = formula.paths - {baseline.path}
-    for window in baseline.windows[-LONG_TERM_WINDOWS:]:
+    for window in windows:
         fit = (window.profile.relations or {}).get(formula)
         is_normal = not any(window.drift_states.get(path) for path in other_paths)
         if is_normal and (fit or _can_test(formula, window.profile)):

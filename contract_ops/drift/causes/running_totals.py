@@ -53,7 +53,8 @@ class _Totals:
     @cached_property
     def steps(self) -> FloatArray:
         """The change into each window, for each usual length of time. It is NaN where the rows are not the same."""
-        has_same_rows = np.abs(np.diff(self.rows, axis=0)) <= MAX_ROW_CHANGE * self.rows[:-1]
+        added_rows = np.diff(self.rows, axis=0)
+        has_same_rows = (added_rows >= 0) & (added_rows <= MAX_ROW_CHANGE * self.rows[:-1])
         steps = np.diff(self.sums, axis=0) / self.elapsed[:, None]
         return np.asarray(np.where(has_same_rows & (self.rows[1:] > 0), steps, np.nan))
 

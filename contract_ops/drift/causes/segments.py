@@ -38,6 +38,7 @@ MIN_OWN_MOVE_FACTOR = 2  # times the others' move; otherwise it is they that hav
 MIN_UNIT_FACTOR = 20  # segments are small and so erratic: fog takes nine tenths from one airport's visibility
 MIN_UNIT_LOG_SIGMA = 0.1  # for the same reason
 UNIT_THRESHOLD_FACTOR = 0.8  # a lower score will do, as so large a factor is evidence in itself
+MAX_NAMED_FACTOR_SIGMAS = 1.5  # from a known factor; beyond that the measured one is given, as for another currency
 MIN_UNIT_ROWS, MIN_UNIT_PAST_ROWS = 15, 100  # for that lower score, in the current window and in all before it
 _MAX_LOG_FACTOR = 200  # keeps the factor a finite float
 
@@ -96,6 +97,8 @@ class _SegmentAmounts:
         factor = units.nearest_known_factor(_to_factor(log_growths[worst]), MAX_NORMAL_SCORE * sigma)
         if score < self._threshold_for_unit(worst) or not units.is_large_known_factor(factor):
             return None
+        if abs(math.log(factor) - log_growths[worst]) > MAX_NAMED_FACTOR_SIGMAS * sigma:
+            factor = units.round_significant(_to_factor(log_growths[worst]), 2)
         segment = self.series.segment(worst)
         return DriftFinding(
             Cause.SEGMENT_SCALE,

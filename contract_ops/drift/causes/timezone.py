@@ -161,12 +161,15 @@ def _shift_of_daily_cycle(baseline: Baseline) -> _Shift:
     usual = nan_median(steps[:, :-1])[:, None, None]
     sigma = nan_quantile(np.abs(steps[:, :-1] - usual[:, 0]), STEP_ERROR_QUANTILE)[:, None, None] + _MIN_STEP_SIGMA
 
-    gains = _gains_by_rotation(steps[:, -1:], usual, sigma)[0]
+    losses = _losses_by_rotation(steps[:, -1:], usual, sigma)[0]
+    gains = losses[0] - losses
     hours = int(gains.argmax())
     if gains[hours] <= MAX_NORMAL_SCORE:
         return _NO_SHIFT
-    past_gains = _gains_by_rotation(steps[:, :-1], usual, sigma)
-    if gains[hours] <= EXTREME_FACTOR * past_gains.max():
+    past_losses = _losses_by_rotation(steps[:, :-1], usual, sigma)
+    past_gains = past_losses[:, :1] - past_losses
+    is_restored = losses[hours] <= MAX_RESTORED_DISTANCE_FACTOR * past_losses[:, 0].max()
+    if not is_restored or gains[hours] <= EXTREME_FACTOR * past_gains.max():
         return _NO_SHIFT
     gain_sigma = max(past_gains[:, hours].std(), MIN_CYCLE_GAIN_SIGMA)
     return _Shift(float((gains[hours] - np.median(past_gains[:, hours])) / gain_sigma), hours)
@@ -175,9 +178,7 @@ def _shift_of_daily_cycle(baseline: Baseline) -> _Shift:
 def _collect_hourly_steps(past: Sequence[Profile], current: Profile) -> FloatArray | None:
     """Return the numeric fields' `_hourly_steps` by field, window (the current last) and hour; None if too few."""
     paths = [
-        path
-        for path, field in current.fields.items()
-        if field.by_hour and all(path in earlier.fields for earlier in past)
+        path for path, field in current.fields.items() if field.by_hour and _is_at_usual_level(path, past, current)
     ]
     if len(past) < MIN_BASELINE_WINDOWS or not paths:
         return None
@@ -186,16 +187,29 @@ def _collect_hourly_steps(past: Sequence[Profile], current: Profile) -> FloatArr
     return np.asarray(steps[np.isfinite(steps[:, :-1]).mean(axis=(1, 2)) > MIN_KNOWN_STEPS_SHARE])
 
 
-def _gains_by_rotation(steps: FloatArray, usual: FloatArray, sigma: FloatArray) -> FloatArray:
-    """Return, by window and rotation, how much better the steps fit the usual ones when rotated than as they are."""
+def _is_at_usual_level(path: str, past: Sequence[Profile], current: Profile) -> bool:
+    """Return whether a field's median is within its past range. One that has left it may hold something else now."""
+    if not all(path in earlier.fields for earlier in past):
+        return False
+    values = np.concatenate([np.empty(0), *(earlier.fields[path].distribution.values for earlier in past)])
+    return bool(len(values) and values.min() <= current.fields[path].distribution.quantile(0.5) <= values.max())
+
+
+def _losses_by_rotation(steps: FloatArray, usual: FloatArray, sigma: FloatArray) -> FloatArray:
+    """Return, by window and rotation, how badly the rotated steps fit the usual ones."""
     scores = (steps[:, :, _ROTATIONS] - usual) / sigma
     loss = np.nansum(np.log1p(np.minimum(scores**2, MAX_STEP_SCORE**2) / 2), axis=(0, 3))  # Cauchy's, for heavy tails
-    return np.asarray(loss[:, :1] - loss)
+    return np.asarray(loss)
 
 
 @cached_on_profile
 def _hourly_steps(profile: FieldProfile) -> FloatArray:
-    """Return how a numeric field's mean of log|x| changes into each hour of the day from the hour before."""
+    """Return how a numeric field's mean of log|x| changes into each hour of the day from the hour before.
+
+    It is NaN if there are negative values, as log|x| then turns the cycle upside down.
+    """
+    if profile.distribution.values.min(initial=0) < 0:
+        return np.full(24, np.nan)
     counts_and_sums = np.array([profile.by_hour.get(str(hour), (1, np.nan)) for hour in range(24)])
     log_means = counts_and_sums[:, 1] / counts_and_sums[:, 0]
     return np.asarray(log_means - np.roll(log_means, 1))

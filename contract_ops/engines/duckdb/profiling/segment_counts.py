@@ -72,7 +72,8 @@ class SegmentAccumulator:
         positions = self._register(encoded.dictionary.to_pylist()) if self._can_hold(len(encoded.dictionary)) else None
         if positions is None:
             return None
-        return np.take(np.append(positions + 1, 0), to_numpy_filled(encoded.indices, np.int32, -1))
+        bins: NDArray[np.intp] = np.append(positions + 1, 0)[to_numpy_filled(encoded.indices, np.int32, -1)]
+        return bins
 
     def add(self, bins: NDArray[np.intp], weights: RowWeights | None) -> None:
         """Add some weights of a batch whose labels `encode` turned into `bins`. With None, count its rows."""
