@@ -19,6 +19,7 @@ from contract_ops.model.profiles import WHOLE_TABLE, FieldProfile
 MIN_BASELINE_WINDOWS = 14  # two of each weekday
 BASELINE_WINDOWS = 90  # about three months of daily windows
 MIN_BASELINE_SPAN = timedelta(days=15)  # more are taken to cover this, so that hourly ones have peers in two weeks
+MIN_RECURRENCES = 3  # of a passing warning, after which its windows count as normal
 MAX_BASELINE_WINDOWS = 400  # bounds the work for windows that are shorter still
 
 
@@ -96,7 +97,7 @@ class FieldHistory:
         for since, episode in self.episodes.items():
             if since in as_accepted or episode.state.accepted:
                 accepted.append(episode)
-            elif not self._is_known_by_now(episode):
+            elif not self._is_known_by_now(episode) and not self._is_recurring(episode):
                 excluded.append(episode)
         normal: list[Observation] = []  # newest first
         for window in reversed(self.windows):
@@ -112,6 +113,14 @@ class FieldHistory:
     def _is_known_by_now(self, episode: Episode) -> bool:
         """Return whether a finding was only about new labels, and is over. They are not new when they come again."""
         return episode.state.cause == Cause.NEW_CATEGORY and episode.state not in self.open_states
+
+    def _is_recurring(self, episode: Episode) -> bool:
+        """Return whether a warning is over, and has come and gone so often that it is how the field varies."""
+        ended = (other.state for other in self.episodes.values() if other.state not in self.open_states)
+        kinds = [(state.cause, state.segment) for state in ended if state.severity == "warning" and not state.ungraded]
+        state = episode.state
+        is_ended_warning = state.severity == "warning" and state not in self.open_states
+        return is_ended_warning and kinds.count((state.cause, state.segment)) >= MIN_RECURRENCES
 
 
 def window_has_path(window: Observation, path: str) -> bool:

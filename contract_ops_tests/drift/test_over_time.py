@@ -247,3 +247,9 @@ def test_one_backfill_is_not_taken_for_rows_that_mature():
     monitor = monitored(18, lambda frame, _: frame, "at", "id", "price")
     deliver(19, in_units([15]))
     assert result(monitor.run(as_of=end_of(18)), "drift", "price").cause == "scale"
+
+
+def test_a_warning_that_keeps_coming_and_going_becomes_how_the_field_varies():
+    busy_days = [20, 25, 29, 34, 38, 43, 47]
+    found = alarms(monitored(50, sized(lambda day, _: 1100 if day in busy_days else 500), "at", "id"))
+    assert list(found)[:3] == [20, 25, 29] and max(found) < 43

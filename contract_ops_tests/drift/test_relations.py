@@ -96,7 +96,9 @@ def test_a_relation_is_still_followed_after_a_break_in_some_rows_has_become_norm
     def on(day):
         frame = invoices(day)[["at", "net", "gross"]]
         is_discounted = (frame.index % 5 == 0) & (day >= 16)
-        return frame.assign(gross=frame.net if day == 25 else frame.gross.mask(is_discounted, frame.gross / 2))
+        return frame.assign(
+            gross=frame.net if day == 25 else frame.gross.mask(is_discounted, (frame.gross / 2).round(2))
+        )
 
     pd.concat(map(on, range(26))).to_parquet("t.parquet")
     fields = field("at", "timestamp"), field("net", "number"), field("gross", "number")

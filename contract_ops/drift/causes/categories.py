@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from statistics import median
+from statistics import fmean, median
 
 from contract_ops.common.formatting import join_limited, pluralize, quote_value
 from contract_ops.drift.baseline import Baseline
@@ -28,6 +28,7 @@ MIN_NEW_CATEGORY_EXTRA_ROWS = 10  # and this many rows above it, which matters i
 
 REGULAR_AFTER_WINDOWS = 3  # in a row, in which a label has had rows
 MIN_USUALLY_KEPT_SHARE = 0.95  # of the labels, from one window to the next; otherwise they come and go by nature
+MIN_FIXED_SHARE = 0.9  # where so many labels always have the same number of rows, a single missing one counts
 MIN_MISSING_MEMBERS = 5
 MIN_TURNOVER_FACTOR = 2.5  # times the most regular labels that any normal window has lacked
 
@@ -43,6 +44,8 @@ def detect_relabel(field: LabelFeatures) -> DriftFinding | None:
     is_respelling = _normalise(field.new_labels) >= _normalise(field.gone_labels)
     new_names = _format_labels(field, field.new_labels)
     gone_names = _format_labels(field, field.gone_labels)
+    if field.profile.blurred:
+        new_names, gone_names = "new values", "its usual ones"
     return DriftFinding(
         Cause.RELABEL,
         score_share(new_share, field.profile.count),
@@ -97,7 +100,7 @@ def detect_turnover(baseline: Baseline) -> DriftFinding | None:
 
     Each may have a single row, so that no share of the rows would show it.
     """
-    earlier = [window for window in baseline.windows_since_change if window.at < baseline.current.at]
+    earlier = [window for window in baseline.windows if window.at < baseline.current.at]
     windows = [*earlier[-LONG_TERM_WINDOWS:], baseline.current]
     profiles = [window.profile.segments.get(baseline.path) for window in windows]
     members = [frozenset(profile.labels) for profile in profiles if profile and len(profile.labels) < MAX_SEGMENTS]
@@ -127,13 +130,13 @@ def detect_turnover(baseline: Baseline) -> DriftFinding | None:
 
 
 def _has_lost_fixed_member(profiles: Sequence[SegmentProfile | None], missing: Iterable[str]) -> bool:
-    """Return whether a missing label has had the very same number of rows in every earlier window."""
+    """Return whether a missing label has always had the very same number of rows, as nearly all the others have."""
     earlier = [profile for profile in profiles[:-1] if profile]
 
     def is_fixed(label: str) -> bool:
         return len({past.rows[past.positions[label]] if label in past.positions else 0 for past in earlier}) == 1
 
-    return any(map(is_fixed, missing))
+    return any(map(is_fixed, missing)) and fmean(map(is_fixed, earlier[-1].labels)) >= MIN_FIXED_SHARE
 
 
 def _usual_count(field: LabelFeatures) -> float:

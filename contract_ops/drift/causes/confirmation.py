@@ -65,8 +65,8 @@ def grade(field: NumericFeatures, hypothesis: Hypothesis) -> DriftFinding:
         return _grade_sign_flip(field, hypothesis)
     factor = _find_confirmed_factor(field, hypothesis)
     if factor is None:
-        growth = math.exp(field.statistics[LOG_MEAN] - field.interval.centre[LOG_MEAN])
-        shown = hypothesis.factor if _has_exact_evidence(field, hypothesis) else units.round_significant(growth, 3)
+        growth = units.round_significant(_measure_growth(field), 3)
+        shown = hypothesis.factor if _has_exact_evidence(field, hypothesis) else growth
         return shift_finding(shown, hypothesis.score)
     observed = f"is {units.format_factor(factor)} its usual size"
     return DriftFinding(Cause.SCALE, hypothesis.score, observed, units.interpret_factor(factor), factor, "error")
@@ -78,10 +78,17 @@ def _find_confirmed_factor(field: NumericFeatures, hypothesis: Hypothesis) -> fl
     if (factor in units.KNOWN_FACTORS or units.is_tax_factor(factor)) and _has_exact_evidence(field, hypothesis):
         return factor
     is_large = hypothesis.magnitude >= units.MIN_LARGE_FACTOR * math.exp(-MAX_LARGE_FACTOR_ERROR)
-    log_margin = MAX_LARGE_FACTOR_ERROR if is_large else MAX_FACTOR_ERROR
-    known = units.nearest_known_factor(factor, log_margin)
+    known = units.nearest_known_factor(factor, MAX_FACTOR_ERROR)
+    if is_large:
+        by_growth = units.nearest_known_factor(_measure_growth(field), MAX_LARGE_FACTOR_ERROR)
+        known = by_growth if by_growth in units.KNOWN_FACTORS else known
     is_confirmed = known in units.KNOWN_FACTORS and _is_precise_step(field, replace(hypothesis, factor=known))
     return known if is_confirmed else None
+
+
+def _measure_growth(field: NumericFeatures) -> float:
+    """Return the factor by which the size of the values differs from its forecast."""
+    return math.exp(field.statistics[LOG_MEAN] - field.interval.centre[LOG_MEAN])
 
 
 def shift_finding(factor: float, score: float) -> DriftFinding:
@@ -134,7 +141,7 @@ def _is_precise_step(field: NumericFeatures, hypothesis: Hypothesis) -> bool:
     baseline = field.baseline
     sigma = field.interval.sigma[LOG_MEAN]
     length = math.log(hypothesis.magnitude) / sigma
-    error = abs(field.statistics[LOG_MEAN] - field.interval.centre[LOG_MEAN] - math.log(hypothesis.factor))
+    error = abs(math.log(_measure_growth(field) / hypothesis.factor))
     if field.is_running_total and error > MAX_NORMAL_SCORE * sigma + MAX_FACTOR_ERROR:
         return False  # such as each day's count in place of the total
     if units.is_large_known_factor(hypothesis.factor):

@@ -212,7 +212,7 @@ def _blame_factor(
     likeliest, *others = sorted(evidence, key=lambda path: -evidence[path])
     if likeliest != baseline.path or factors[baseline.path] < 0:
         return None
-    shown = _choose_shown([found for found in broken if found.factor_change], baseline.path)
+    shown = _choose_shown([found for found in broken if found.factor_change], [baseline.path])
     assert shown.current
     factor = units.nearest_known_factor(units.round_significant(factors[baseline.path], 3), MIN_LOG_FACTOR / 2)
     now = _format_formula(shown.formula, shown.current.factor)
@@ -240,7 +240,7 @@ def _blame_fall(
     baseline: Baseline, broken: Sequence[_Comparison], suspects: set[str], cleared: set[str]
 ) -> DriftFinding | None:
     """Return the finding of a formula that no longer holds, if this field has moved most or else is its target."""
-    shown = _choose_shown(broken, None)
+    shown = _choose_shown(broken, list(baseline.current.profile.fields))
     moves = {path: abs(np.divide(*_measure_growth(baseline, path))) for path in (suspects - cleared) or suspects}
     most_moved = max(sorted(moves), key=moves.__getitem__)
     copied = _find_copy(baseline, broken)
@@ -293,12 +293,13 @@ def _measure_growth(baseline: Baseline, path: str) -> tuple[float, float]:
     return float(np.nan_to_num(growth)), float(field.interval.sigma[LOG_MEAN])
 
 
-def _choose_shown(broken: Sequence[_Comparison], path: str | None) -> _Comparison:
-    """Return the form of a relation that reads best: one with no subtraction or division, and of this field."""
+def _choose_shown(broken: Sequence[_Comparison], targets: Sequence[str]) -> _Comparison:
+    """Return the form of a relation that reads best: with no subtraction or division, and of the last of `targets`."""
+    positions = {path: position for position, path in enumerate(targets)}
 
-    def rank(found: _Comparison) -> tuple[bool, bool, bool]:
+    def rank(found: _Comparison) -> tuple[bool, int, bool]:
         is_plain = math.isclose(found.usual.factor, 1, rel_tol=MIN_LOG_FACTOR)
-        return min(found.formula.signs) < 0, found.formula.target != path, not is_plain
+        return min(found.formula.signs) < 0, -positions.get(found.formula.target, -1), not is_plain
 
     return min(broken, key=rank)
 

@@ -43,6 +43,7 @@ MAX_EMPTY_HOURS = 2  # with more, rows do not come evenly, and the busy hours ar
 MIN_KNOWN_STEPS_SHARE = 0.5  # of a field's past hourly steps; with fewer, its cycle is not known
 STEP_ERROR_QUANTILE = 0.8  # of a step's past deviations, which serves as its robust sigma
 MAX_STEP_SCORE = 6.0  # no one step of a daily cycle counts for more
+MIN_CYCLE_GAIN = 8  # in log-likelihood; among 23 rotations, one gains less by chance even where there is no cycle
 MIN_CYCLE_GAIN_SIGMA = 1  # in log-likelihood, below which two fits do not differ
 _MIN_STEP_SIGMA = 1e-9  # avoids dividing by zero
 
@@ -164,7 +165,7 @@ def _shift_of_daily_cycle(baseline: Baseline) -> _Shift:
     losses = _losses_by_rotation(steps[:, -1:], usual, sigma)[0]
     gains = losses[0] - losses
     hours = int(gains.argmax())
-    if gains[hours] <= MAX_NORMAL_SCORE:
+    if gains[hours] <= MIN_CYCLE_GAIN:
         return _NO_SHIFT
     past_losses = _losses_by_rotation(steps[:, :-1], usual, sigma)
     past_gains = past_losses[:, :1] - past_losses
