@@ -75,6 +75,7 @@ def replay(roles: Roles, days: Batches, trials: int, seed: int, faults=FAULTS) -
             )
             seconds = perf_counter() - started
             found = [r for r in report.problems if r.rule == "drift" and (r.field or TABLE) in columns]
+            errors = [r for r in found if r.severity == "error"]
             if index >= WARM_UP:
                 yield {
                     "group": group,
@@ -82,7 +83,8 @@ def replay(roles: Roles, days: Batches, trials: int, seed: int, faults=FAULTS) -
                     "contract-ops": bool(found),
                     "KS": classical.alerts(classical.ks, data, baseline, columns),
                     "PSI": classical.alerts(classical.psi, data, baseline, columns),
-                    "right": any(r.cause == cause for r in found) if found and cause else np.nan,
+                    "as an error": bool(errors),
+                    "right": any(r.cause == cause for r in errors) if errors and cause else np.nan,
                     "seconds": seconds if index >= FULL_HISTORY else np.nan,
                     "rows": len(data),
                 }
@@ -91,8 +93,8 @@ def replay(roles: Roles, days: Batches, trials: int, seed: int, faults=FAULTS) -
 def summarise(name: str, scored: pd.DataFrame, verbose: bool) -> None:
     print(f"\n{name}: percent of clean days with an alert, and of faults caught")
     by = ["group", "kind"] if verbose else "group"
-    print((100 * scored.groupby(by)[["contract-ops", "KS", "PSI"]].mean()).round(1).to_string())
-    print(f"right cause: {100 * scored['right'].astype(float).mean():.1f}% of the faults caught that have one")
+    print((100 * scored.groupby(by)[["contract-ops", "as an error", "KS", "PSI"]].mean()).round(1).to_string())
+    print(f"right cause: {100 * scored['right'].astype(float).mean():.1f}% of the faults that have one and were caught as errors")
     for label, runs in scored.groupby(scored["group"] == "clean"):
         how = "judged and recorded" if label else "judged only"
         print(f"{how}: a median of {1000 * runs['seconds'].median():.0f} ms for {runs['rows'].median():.0f} rows")
