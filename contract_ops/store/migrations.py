@@ -6,6 +6,7 @@ drift states, and `outbox.fault` is the last delivery error.
 """
 
 _KEY_COLUMNS = "contract TEXT NOT NULL, major INTEGER NOT NULL, server TEXT NOT NULL"
+_PERIOD_COLUMNS = "key TEXT NOT NULL, window_start TIMESTAMP, window_end TIMESTAMP, as_of TIMESTAMP NOT NULL"
 
 
 def _worst_health(condition: str) -> str:
@@ -128,6 +129,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                   FROM reports) AS r
             JOIN verdicts AS v USING (report_id)""",
         "CREATE INDEX dismissals_by_contract ON dismissals (contract)",
+        f"""CREATE TABLE rule_metrics (
+            {_KEY_COLUMNS}, object TEXT NOT NULL, {_PERIOD_COLUMNS}, metric TEXT NOT NULL, expression TEXT NOT NULL,
+            segment_field TEXT, segment_value TEXT, "rows" BIGINT, value DOUBLE PRECISION NOT NULL)""",
+        "CREATE INDEX rule_metrics_by_key ON rule_metrics (contract, major, server, key)",
     ),
 )
 FORMAT_VERSION = len(MIGRATIONS)

@@ -44,8 +44,9 @@ _PLAUSIBLE_AS_OF = "CASE WHEN as_of > recorded_at + INTERVAL '1 day' THEN record
 # Nor must one from before the clock stepped back. Such a report is both dated and recorded after a later write.
 _EARLIER_OF_AS_OF_AND_RECORDED = "least(as_of, recorded_at)"
 _TABLES_OF_A_HISTORY = (
-    "reports profiles dismissals measured_windows surveys breaches rule_ids incidents mutes summaries notices".split()
-)
+    "reports profiles dismissals measured_windows surveys breaches rule_ids incidents mutes summaries notices "
+    "rule_metrics"
+).split()
 # The fields of `Result` that are stored as they are, in columns of the same names.
 _VERBATIM_FIELDS = (
     "id object field rule status severity rows message expected cause runbook windowed planned_id".split()

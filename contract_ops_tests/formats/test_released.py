@@ -33,7 +33,7 @@ SAMPLES = Path(__file__).parent
 MIGRATIONS = [
     "08ece78e7260c29604386fbc420dd96020c440a597a91dc2f4ad8952afb461c3",
     "8723537c5d1e826a3ecbbdb0cad9f14ae1882c097a4ac8923a2229cb98b350af",
-    "ab0c5240de51d9be8559c923a95283ead9ef1f5a15d13b9995a54b89f2b7f76c",
+    "2fe34574bc7caf3fafab8bf27a1ee42516039f7ccd7084c1047776ec4f9e2dd1",
 ]
 AS_OF = ("--as-of", (NOW + 2 * HOUR).isoformat())
 
