@@ -6,14 +6,17 @@ ODCS allows any `implementation`, so the ValueError that these functions raise c
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from contract_ops.common.formatting import closest_match, quote_value, suggest_alternative
 from contract_ops.contracts.durations import parse_duration
 from contract_ops.contracts.extensions import VENDOR
+from contract_ops.contracts.limits import has_one_limit, list_operators, read_limit
 from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, Field
 from contract_ops.contracts.rule_catalog import CATALOG, MeasureKind
+from contract_ops.contracts.thresholds import OPERATORS, Limit
 from contract_ops.contracts.unenforced import raise_unless_valid
 from contract_ops.contracts.yaml_reader import ParseError, YamlMap, parse_document
 
@@ -32,6 +35,7 @@ _DISTANCE_METHODS = {
     "chisquared": "chi-square",
 }
 _DEFAULT_BASELINE = "P28D"  # four of each weekday
+_NOT_ARGUMENTS = ("check", "tolerancePercent", *OPERATORS)  # all but the first make up the rule's limit
 
 
 def read_custom_rule(entry: YamlMap, field: Field | None) -> tuple[str, _Arguments]:
@@ -43,6 +47,30 @@ def read_custom_rule(entry: YamlMap, field: Field | None) -> tuple[str, _Argumen
     if is_misspelled_vendor:
         raise ValueError(f"unknown engine {quote_value(engine)}; did you mean '{VENDOR}'?")
     return "custom", {"engine": engine, "implementation": str(entry["implementation"])}
+
+
+def is_own_metric(entry: YamlMap) -> bool:
+    """Tell whether an entry is a `metric` check, the only custom rule that takes ODCS's operators."""
+    if entry.get("type") != "custom" or entry.get("engine") != VENDOR:
+        return False
+    with suppress(ValueError):  # reading the rule reports it
+        _parse_implementation(entry)
+    return isinstance(entry["implementation"], YamlMap) and entry["implementation"].get("check") == "metric"
+
+
+def read_custom_limit(entry: YamlMap, kind: str) -> Limit | None:
+    """Return the limit of a custom rule that has been read: a metric's operators, or a reconciliation's tolerance."""
+    implementation = entry["implementation"]
+    if kind == "reconcile":
+        return Limit("mustBeLessOrEqualTo", (Decimal(implementation.get("tolerancePercent", 0)),), percent=True)
+    if kind != "metric":
+        return None
+    holders = [holder for holder in (entry, implementation) if list_operators(holder)]
+    if len(holders) > 1:
+        raise ValueError("it has operators both inside and beside 'implementation'; keep them in one place")
+    if holders and not has_one_limit(holders[0]):
+        raise ValueError(f"a metric takes a lower and an upper limit, or one of: {', '.join(OPERATORS)}")
+    return read_limit(holders[0], kind) if holders else None
 
 
 def _parse_implementation(entry: YamlMap) -> None:
@@ -68,7 +96,10 @@ def _read_own_check(entry: YamlMap, field: Field | None) -> tuple[str, _Argument
         return check, _read_distance_arguments(implementation, field)
     if field is None and CATALOG[check].kind is MeasureKind.ROWS:
         raise needs_field_error(check)
-    return check, {name: value for name, value in implementation.items() if name != "check"}
+    arguments = {name: value for name, value in implementation.items() if name not in _NOT_ARGUMENTS}
+    if check == "reconcile":
+        arguments.setdefault("againstExpression", arguments["expression"])
+    return check, arguments
 
 
 def needs_field_error(rule_name: str) -> ValueError:

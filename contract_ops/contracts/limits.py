@@ -8,6 +8,8 @@ from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.thresholds import OPERATORS, CombinedLimit, Limit
 from contract_ops.contracts.yaml_reader import YamlMap
 
+ANY_NUMBER_RULES = ("sql", "metric")  # they limit no count or share of rows, and their unit is only a label
+
 _LOWER_LIMITS = ("mustBeGreaterThan", "mustBeGreaterOrEqualTo")
 _UPPER_LIMITS = ("mustBeLessThan", "mustBeLessOrEqualTo")
 _ROW_UNITS = ("rows", "row", "records", "count")
@@ -53,9 +55,9 @@ def _read_bounds(entry: YamlMap, operator: str) -> tuple[Decimal, ...]:
 
 
 def _read_unit(entry: YamlMap, kind: str) -> str:
-    """Return the unit of the entry's limit, in lower case. Only a SQL rule may have a unit of its own."""
+    """Return the unit of the entry's limit, in lower case. Only a rule in SQL may have a unit of its own."""
     unit: str = entry.get("unit", "rows").lower()
-    if kind != "sql" and unit not in (*_ROW_UNITS, *_PERCENT_UNITS):
+    if kind not in ANY_NUMBER_RULES and unit not in (*_ROW_UNITS, *_PERCENT_UNITS):
         raise ValueError(f"unknown unit {quote_value(unit)}; {suggest_alternative(unit, ['rows', 'percent'])}")
     if kind == "rowCount" and unit not in _ROW_UNITS:
         raise ValueError("rowCount is counted in rows; remove 'unit'")

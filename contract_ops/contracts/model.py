@@ -50,7 +50,7 @@ class UnenforcedKey:
 
 @dataclass(frozen=True, kw_only=True)
 class QualityRule:
-    """One entry of a `quality` list. `kind` is its library metric, or sql, condition, distance, text or custom.
+    """One entry of a `quality` list. `kind` is its library metric, one of our own checks, or sql, text or custom.
 
     An unenforced one may also be of the kind `library`. It has no limit, and its one argument is what it declares.
     """

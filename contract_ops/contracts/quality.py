@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any
 
 from contract_ops.common.formatting import closest_match, quote_value, suggest_alternative
-from contract_ops.contracts.custom_rules import needs_field_error, read_custom_rule
+from contract_ops.contracts.custom_rules import is_own_metric, needs_field_error, read_custom_limit, read_custom_rule
 from contract_ops.contracts.extensions import VENDOR, ErrorCollector
 from contract_ops.contracts.limits import has_one_limit, read_limit
 from contract_ops.contracts.literals import parse_literal
@@ -69,7 +69,7 @@ def _type_of(entry: YamlMap) -> str:
 
 def _known_keys(entry: YamlMap) -> list[str]:
     """Return the keys that mean something on an entry of its type."""
-    return [*keys_of("DataQuality"), *_KEYS_BY_TYPE[_type_of(entry)]]
+    return [*keys_of("DataQuality"), *_KEYS_BY_TYPE[_type_of(entry)], *(OPERATORS if is_own_metric(entry) else ())]
 
 
 def _validate_closed_entry(entry: YamlMap, collector: ErrorCollector) -> None:
@@ -101,9 +101,11 @@ def _read_rule(entry: YamlMap, field: Field | None, collector: ErrorCollector) -
     declared = repr({key: value for key, value in entry.items() if key not in keys_of("DataQuality")})
     try:
         kind, arguments = _read_kind_and_arguments(entry, field, collector)
-        limit = None if rule_type == "custom" else _read_required_limit(entry, kind)
+        limit = read_custom_limit(entry, kind) if rule_type == "custom" else _read_required_limit(entry, kind)
     except ValueError as error:
         return replace(rule, arguments=MappingProxyType({"declared": declared}), unenforced=to_unenforced(error))
+    if kind == "metric" and limit is None and "severity" not in entry:
+        rule = replace(rule, severity="warning")  # what is only unusual may well be natural
     return replace(rule, kind=kind, limit=limit, arguments=MappingProxyType(arguments))
 
 

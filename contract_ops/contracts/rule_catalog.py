@@ -17,6 +17,7 @@ from typing import Any
 from contract_ops.contracts.dateformat import ISO_8601, date_format_to_regex
 from contract_ops.contracts.literals import parse_literal
 from contract_ops.contracts.model import TEMPORAL_TYPES, Field
+from contract_ops.contracts.thresholds import OPERATORS
 from contract_ops.contracts.validation import SCALAR, TEXT, Schema, closed_mapping, list_of
 
 # The `logicalTypeOptions` that say how to read or use a value, and ask nothing of it.
@@ -33,10 +34,16 @@ class MeasureKind(Enum):
     FOREIGN_KEY = auto()
     CONDITION = auto()  # by counting the rows for which a contract's SQL expression is false
     SQL = auto()
+    AGGREGATE = auto()  # by a contract's SQL aggregate, which has a limit
+    FORECAST = auto()  # by such an aggregate, which is compared with its own past
+    RECONCILIATION = auto()  # by such an aggregate, which is compared with one on another object
     FRESHNESS = auto()  # from the newest value of a date or timestamp
     PROFILE = auto()  # by comparing a profile with those in the history
     ERROR_BUDGET = auto()  # from an SLA's earlier results
     NONE = auto()
+
+
+AGGREGATE_KINDS = (MeasureKind.AGGREGATE, MeasureKind.FORECAST, MeasureKind.RECONCILIATION)
 
 
 class CheckGroup(Enum):
@@ -201,6 +208,26 @@ _QUALITY_RULES = (
         Wording("{}", "break {}"),
         kind=MeasureKind.CONDITION,
         check_arguments=_check("expression", expression=TEXT),
+    ),
+    RuleSpec(
+        "metric",
+        kind=MeasureKind.AGGREGATE,  # or FORECAST, if it has no limit
+        group=CheckGroup.SLO,
+        check_arguments=_check("expression", expression=TEXT, by=TEXT, **{name: {} for name in OPERATORS}),
+    ),
+    RuleSpec(
+        "reconcile",
+        kind=MeasureKind.RECONCILIATION,
+        group=CheckGroup.SLO,
+        check_arguments=_check(
+            "expression",
+            "against",
+            expression=TEXT,
+            against=TEXT,
+            againstExpression=TEXT,
+            againstColumn=TEXT,
+            tolerancePercent={"type": "number", "minimum": 0},
+        ),
     ),
     RuleSpec(
         "distance",

@@ -93,6 +93,10 @@ def _read_schema(uri: str) -> Schema:
     definitions["DataQualityOperators"]["properties"] = {
         operator: bound for alternative in alternatives for operator, bound in alternative["properties"].items()
     }
+    # Our own `metric` check takes them too, and `quality` refuses them on any other custom rule.
+    is_own_check: Schema = {"properties": {"engine": {"const": "contract-ops"}}}
+    takes_operators = {"if": is_own_check, "then": {"$ref": f"{uri}#/$defs/DataQualityOperators"}}
+    definitions["DataQuality"]["allOf"].append(takes_operators)
     # A field with no `logicalType` may have both kinds of members.
     members = {
         "properties": definitions["SchemaObject"]["properties"]["properties"],

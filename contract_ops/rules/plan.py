@@ -235,6 +235,8 @@ def _quality_rule(table: Table, field_path: FieldPath, quality: QualityRule) -> 
             return _as_skip(rule, "a text rule is for people to read; write it as a condition or in SQL to enforce it")
         case "custom":
             return _as_skip(rule, f"this rule is for the engine {quote_value(quality.arguments['engine'])}")
+        case "metric" | "reconcile":
+            return _as_error(rule, "this rule cannot be measured yet")
         case "duplicateValues":
             return _with_key(rule, [field_path]) if field_path else _with_compared_fields(rule, table, quality)
         case "invalidValues" if not quality.arguments:
