@@ -17,13 +17,13 @@ from contract_ops.contracts.usage import consumer_uses, is_within
 from contract_ops.model.incidents import LOADS, Failure, FailureDrift
 from contract_ops.model.results import AGE_RULES, UNREPAIRED, Report, Result, ResultPoint, failing_since, urgency_key
 from contract_ops.reporting.dagster_names import check_name, check_url
+from contract_ops.reporting.sparklines import draw_bars
 from contract_ops.rules.error_budgets import BUDGET_SPENT
 
 MAX_MESSAGE_CHARS = 600
 MAX_TREND_POINTS = 20
 MAX_SAMPLES_SHOWN = 3
 
-_BARS = "▁▂▃▄▅▆▇█"
 _AFFECT_ALL_FIELDS = (*AGE_RULES, "errorBudget", "primaryKey")
 # For a cause of drift, the declared rules whose failure already says the same.
 _RULES_BY_DRIFT_CAUSE = {
@@ -153,12 +153,7 @@ def _sample_values(result: Result) -> tuple[str, ...]:
 def draw_sparkline(points: Sequence[ResultPoint]) -> str | None:
     """Draw a rule's latest values as a line of block characters. Return None if there are fewer than two."""
     values = [point.value for point in points if point.value is not None][-MAX_TREND_POINTS:]
-    if len(values) < 2:
-        return None
-    halves = [value / 2 for value in values]  # so that the difference of any two is finite
-    low = min(0, *halves)
-    height = max(halves) - low or 1
-    return "".join(_BARS[round((half - low) / height * (len(_BARS) - 1))] for half in halves)
+    return draw_bars(values, from_zero=True) if len(values) > 1 else None
 
 
 def _shows_a_problem(points: Sequence[ResultPoint]) -> bool:

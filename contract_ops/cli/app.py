@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from contract_ops.cli.commands import audit, check, contracts, gate, history, incidents, split, stream, up
+from contract_ops.cli.commands import audit, check, contracts, gate, history, incidents, metrics, split, stream, up
 from contract_ops.cli.output import ExitCode, print_note
 from contract_ops.cli.progress import show_progress
 from contract_ops.common.errors import ContractOpsError
@@ -29,6 +29,7 @@ for command in (
     up.up,
     history.status,
     history.history,
+    metrics.metrics,
     history.report,
     incidents.incidents,
     incidents.ack,

@@ -2,11 +2,44 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from contract_ops.model.results import Segment, Window, format_iso
+
+
+@dataclass(frozen=True)
+class FieldMetrics:
+    """The built-in metrics of one field in one window or batch. One that is None is not known, or does not apply.
+
+    The names are public, and are stored: in profiles, and as columns of the table `field_metrics`.
+    """
+
+    null_share: float | None = None
+    distinct: int | None = None
+    mean: float | None = None
+    sum: float | None = None
+    min: float | None = None
+    median: float | None = None
+    max: float | None = None
+
+    def counts_only(self) -> FieldMetrics:
+        """Return the metrics that a private field may have."""
+        return FieldMetrics(self.null_share, self.distinct)
+
+
+FIELD_METRICS = tuple(field.name for field in fields(FieldMetrics))
+BUILT_IN_METRICS = ("rows", *FIELD_METRICS)
+
+
+class Series(NamedTuple):
+    """What the points of one time series have in common."""
+
+    object: str
+    field: str | None
+    metric: str
+    segment: Segment | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +66,11 @@ class MetricPoint:
     def at(self) -> datetime:
         """The point's place in its series: the window's start, or when the batch was evaluated."""
         return self.window.start if self.window else self.as_of
+
+    @property
+    def series(self) -> Series:
+        """The time series that the point belongs to."""
+        return Series(self.object, self.field, self.metric, self.segment)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the point as it appears in JSON output."""

@@ -7,16 +7,19 @@ under their field names, so renaming a field needs a migration.
 from __future__ import annotations
 
 import json
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from contract_ops.model.metrics import FieldMetrics
 from contract_ops.model.relations import Relations, decode_relations, encode_relations
 from contract_ops.model.segments import SegmentProfile, upgrade_segments
 
@@ -28,6 +31,8 @@ NUMBER_GRAINS = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 0.001, 0.0001)
 TIME_GRAINS = (86400, 3600, 60, 1)
 
 WHOLE_TABLE = ""  # stands in for a field's path where a finding concerns whole rows
+
+MAX_EXACT_WHOLE_NUMBER = 2.0**53  # from here on, different whole numbers may be read as the same double
 
 _MIN_DIVISOR = 1e-300  # keeps the shares of an empty distribution at zero
 _SHARE_TOLERANCE = 1e-12  # keeps a rounding error from moving a quantile to the next value
@@ -72,6 +77,14 @@ class Distribution:
         """Return, for each share from 0 to 1, the smallest value that has that share of rows at or below it."""
         position = np.searchsorted(self._cumulative[1:], np.asarray(shares) - _SHARE_TOLERANCE)
         return np.asarray(self.values[np.minimum(position, len(self.values) - 1)])
+
+    def median(self) -> float | None:
+        """Return the middle value or the mean of the middle two, or None if there is none or it is not finite."""
+        if not self.total:
+            return None
+        middle_ranks = [(self.total + 1) // 2, self.total // 2 + 1]
+        low, high = self.values[np.searchsorted(np.cumsum(self.counts), middle_ranks)].tolist()
+        return float((Fraction(low) + Fraction(high)) / 2) if math.isfinite(low) and math.isfinite(high) else None
 
     def compress(self, buckets: int) -> Distribution:
         """Summarise the distribution in about this many equally full buckets, each represented by its median.
@@ -119,6 +132,29 @@ class FieldProfile:
     unit: str | None = None
     blurred: bool = False  # True for a classified field, whose numbers are rounded and whose labels are hashed
 
+    def derive_metrics(self) -> FieldMetrics:
+        """Return the metrics that can be told from the profile alone, for one that was stored without any."""
+        null_share = self.nulls / self.rows if self.rows else None
+        if self.kind != "number":
+            return FieldMetrics(null_share, self.distinct)
+        if self.nulls + self.count < self.rows:  # the rest may be NaN, infinite or of the wrong type
+            return FieldMetrics()
+        if self.distinct is None:  # the values were rounded
+            return FieldMetrics(null_share)
+        values = self.distribution.values
+        distinct = None if (np.abs(values) >= MAX_EXACT_WHOLE_NUMBER).any() else self.distinct
+        if self.blurred:
+            return FieldMetrics(null_share, distinct)
+        if not self.count:
+            return FieldMetrics(null_share, distinct, sum=0.0)
+        mean = total = None
+        if len(values) == self.distinct:  # otherwise each value stands for a bucket of others
+            with np.errstate(over="ignore", invalid="ignore"):
+                total = float(values @ self.distribution.counts)
+            mean, total = (total / self.count, total) if math.isfinite(total) else (None, None)
+        lowest, highest = values[[0, -1]].tolist()
+        return FieldMetrics(null_share, distinct, mean, total, lowest, self.distribution.median(), highest)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Profile:
@@ -127,15 +163,25 @@ class Profile:
     rows: int
     repeats: int  # rows that equal an earlier one in every declared field
     digest: str  # changes when any row does
-    fields: Mapping[str, FieldProfile]  # by path
+    fields: Mapping[str, FieldProfile]  # by path, of those that drift detection or a distance test watches
     clock: str | None = None  # the path of the timestamp field that gives `by_hour` its hours
     segments: Mapping[str, SegmentProfile] = field(default_factory=dict)  # by the path of their label field
     relations: Relations | None = None  # None in a profile from before format 3
+    field_metrics: Mapping[str, FieldMetrics] | None = None  # by path, of every field; None likewise
+
+    def list_metrics(self) -> Mapping[str, FieldMetrics]:
+        """Return each field's metrics by path: those that were measured, or else those that its profile shows."""
+        if self.field_metrics is not None:
+            return self.field_metrics
+        return {path: profile.derive_metrics() for path, profile in self.fields.items()}
 
     def to_json(self) -> str:
         """Serialise the profile as compact JSON."""
         encoded = _encode_for_json(self)
         encoded["relations"] = None if self.relations is None else encode_relations(self.relations)
+        encoded["field_metrics"] = self.field_metrics and {
+            path: astuple(metrics) for path, metrics in self.field_metrics.items()
+        }
         return json.dumps(encoded, default=_encode_for_json, separators=(",", ":"))
 
     def to_bytes(self) -> bytes:
@@ -155,6 +201,10 @@ class Profile:
         encoded["segments"] = {path: SegmentProfile.from_json(profile) for path, profile in segments.items()}
         if encoded.get("relations") is not None:
             encoded["relations"] = decode_relations(encoded["relations"])
+        if encoded.get("field_metrics"):
+            encoded["field_metrics"] = {
+                path: FieldMetrics(*values) for path, values in encoded["field_metrics"].items()
+            }
         encoded["fields"] = {path: _decode_field_profile(profile) for path, profile in encoded["fields"].items()}
         return cls(**encoded)
 

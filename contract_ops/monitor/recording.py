@@ -5,7 +5,7 @@ All of it happens in one transaction, so that two runs at once cannot both take 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -20,7 +20,7 @@ from contract_ops.monitor.evaluation import Evaluation
 from contract_ops.monitor.run_history import RunHistory
 from contract_ops.rules.ids import ids_by_content
 from contract_ops.rules.windows import RECHECKED_WINDOWS
-from contract_ops.store import breaches, offsets, reports, rule_ids, surveys, window_cache
+from contract_ops.store import breaches, field_metrics, offsets, reports, rule_ids, surveys, window_cache
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
 
@@ -86,7 +86,7 @@ class EvaluatedRun:
     def save_reports(
         self, db: Transaction, newest: Report, baselines: BaselineRepository, recorded_at: datetime
     ) -> None:
-        """Store each window's report and observations, with what spares the next run from reading the same data."""
+        """Store each window's report, observations and metrics, with what spares the next run from reading again."""
         windows = [*self.evaluated[:-1], replace(self.evaluated[-1], report=newest)]
         fingerprinted = [(window.report, window.fingerprint) for window in windows]
         report_ids = reports.add(db, self.history_key, fingerprinted, recorded_at)
@@ -96,6 +96,7 @@ class EvaluatedRun:
             for object_name, observation in window.observations.items()
         ]
         baselines.save(db, observations)
+        field_metrics.save(db, self.history_key, list(self._list_profiled_rows(report_ids)))
         self._save_window_cache(db)
         end_offsets = kafka_state.end_offsets(self.evaluation.measurements)
         offsets.advance(db, self.history_key, self.history.offsets, end_offsets)
@@ -113,6 +114,17 @@ class EvaluatedRun:
             survey = StoredSurvey(changes.survey, changes.definition, changes.full_check_at, unmeasured_ids)
             if survey != self.history.surveys.get(name):
                 surveys.save(db, self.history_key, name, survey)
+
+    def _list_profiled_rows(self, report_ids: Sequence[int]) -> Iterator[field_metrics.ProfiledRows]:
+        """Yield each object's profile in each reported window. One without windows goes with the newest report."""
+        for table in self.evaluation.contract.tables:
+            measured = self.evaluation.measurements_of(table)
+            profiles = measured.profiles if measured else {}
+            for report_id, evaluated in zip(report_ids, self.evaluated, strict=True):
+                report = evaluated.report
+                window = None if None in profiles and report_id == report_ids[-1] else report.window
+                if window in profiles:
+                    yield field_metrics.ProfiledRows(table.name, window, profiles[window], report_id, report.as_of)
 
     def _save_window_cache(self, db: Transaction) -> None:
         """Cache each object's measurements of the windows that the next run revisits, if they are not cached yet."""

@@ -43,7 +43,7 @@ from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.summary import summarise_contract
 from contract_ops.rules.windows import select_unbroken
-from contract_ops.store import dismissals, offsets, reports, status
+from contract_ops.store import dismissals, metrics, offsets, reports, status
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for
@@ -104,6 +104,14 @@ class Monitor:
 
         with self._runner.store.reading() as db:
             column_names, rows = reports.load_result_rows(db, self._runner.history_key)
+        return pd.DataFrame(rows, columns=column_names)
+
+    def metrics_frame(self) -> pd.DataFrame:
+        """Return every stored value of every metric, oldest first, with the columns of the store's `metrics` view."""
+        import pandas as pd
+
+        with self._runner.store.reading() as db:
+            column_names, rows = metrics.load_rows(db, metrics.Selection(self._runner.history_key))
         return pd.DataFrame(rows, columns=column_names)
 
 

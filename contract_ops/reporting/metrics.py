@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.registry import Collector
 
-from contract_ops.model.results import WORST_FIRST, Result
+from contract_ops.model.metrics import MetricPoint
+from contract_ops.model.results import WORST_FIRST, HistoryKey, Result
 from contract_ops.model.status import ContractStatus
 
 _HELP_BY_METRIC = {
@@ -24,21 +25,23 @@ _HELP_BY_METRIC = {
     "error_budget_remaining_ratio": "What is left of the error budget; below 0 it is overspent.",
     "attainment_ratio": "The share of the measured time in which the promise was kept.",
     "unknown_ratio": "The share of the objective's window that was not measured.",
+    "metric": "A built-in or declared metric of the newest window or batch.",
 }
 
 _Sample = tuple[str, dict[str, str], float]  # a metric's name without its prefix, its own labels, and its value
 
 
-def render_openmetrics(contracts: Sequence[ContractStatus]) -> str:
-    """Return the gauges of these contracts, each of which must have a report."""
-    return str(generate_latest(_HealthCollector(contracts)).decode())  # type: ignore[no-untyped-call]
+def render_openmetrics(contracts: Sequence[ContractStatus], points: Mapping[HistoryKey, Sequence[MetricPoint]]) -> str:
+    """Return the gauges of these contracts, each of which must have a report. `points` are their newest metrics."""
+    return str(generate_latest(_HealthCollector(contracts, points)).decode())  # type: ignore[no-untyped-call]
 
 
 class _HealthCollector(Collector):
     """Gives contracts' samples to the Prometheus client, which formats them."""
 
-    def __init__(self, contracts: Sequence[ContractStatus]) -> None:
+    def __init__(self, contracts: Sequence[ContractStatus], points: Mapping[HistoryKey, Sequence[MetricPoint]]) -> None:
         self._contracts = contracts
+        self._points = points
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """Return the metrics that have any sample, each labelled with its contract, major version and server."""
@@ -46,7 +49,7 @@ class _HealthCollector(Collector):
         for contract in self._contracts:
             key = contract.history_key
             contract_labels = {"contract": key.contract, "major": str(key.major), "server": key.server}
-            for name, labels, value in _contract_samples(contract):
+            for name, labels, value in (*_contract_samples(contract), *_metric_samples(self._points.get(key, ()))):
                 family = families[name]
                 family.add_sample(family.name, contract_labels | labels, value)
         return (family for family in families.values() if family.samples)
@@ -66,6 +69,16 @@ def _contract_samples(contract: ContractStatus) -> Iterator[_Sample]:
     for result in report.results:
         if result.status != "skip":
             yield from _result_samples(result)
+
+
+def _metric_samples(points: Iterable[MetricPoint]) -> Iterator[_Sample]:
+    """Yield a sample for each point. To Prometheus, an empty label is the same as none."""
+    for point in points:
+        labels = {"object": point.object, "field": point.field or "", "metric": point.metric}
+        if point.segment:
+            labels |= {"segment_field": point.segment.field, "segment_value": point.segment.value}
+        if point.value is not None:
+            yield "metric", labels, point.value
 
 
 def _result_samples(result: Result) -> Iterator[_Sample]:

@@ -16,6 +16,13 @@ def _worst_health(condition: str) -> str:
                     WHEN bool_or({condition}) THEN 'warn' END"""
 
 
+def _select_built_in(metric: str) -> str:
+    """Return SQL for the rows of the `metrics` view that one column of `field_metrics` holds."""
+    return f"""SELECT contract, major, server, window_start, window_end, as_of, object, field, '{metric}', NULL, NULL,
+                      "{metric}", CASE WHEN window_start IS NULL THEN key END, report_id
+               FROM field_metrics WHERE "{metric}" IS NOT NULL"""
+
+
 # Migration n takes a store from format n - 1 to format n. Every time is in UTC.
 # Each statement must run on both DuckDB and PostgreSQL; only PostgreSQL makes the indexes.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -132,7 +139,27 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         f"""CREATE TABLE rule_metrics (
             {_KEY_COLUMNS}, object TEXT NOT NULL, {_PERIOD_COLUMNS}, metric TEXT NOT NULL, expression TEXT NOT NULL,
             segment_field TEXT, segment_value TEXT, "rows" BIGINT, value DOUBLE PRECISION NOT NULL)""",
+        f"""CREATE TABLE field_metrics (
+            {_KEY_COLUMNS}, object TEXT NOT NULL, {_PERIOD_COLUMNS}, report_id BIGINT NOT NULL, field TEXT,
+            "rows" BIGINT, null_share DOUBLE PRECISION, "distinct" BIGINT, mean DOUBLE PRECISION,
+            "sum" DOUBLE PRECISION, "min" DOUBLE PRECISION, median DOUBLE PRECISION, "max" DOUBLE PRECISION)""",
+        " UNION ALL ".join(
+            [
+                """CREATE VIEW metrics AS
+                   SELECT contract, major, server, window_start, window_end, as_of, object, NULL AS field, metric,
+                          segment_field, segment_value, value, CASE WHEN window_start IS NULL THEN key END AS batch,
+                          CAST(NULL AS BIGINT) AS report_id
+                   FROM rule_metrics""",
+                *map(_select_built_in, ("rows", "null_share", "distinct", "mean", "sum", "min", "median", "max")),
+            ]
+        ),
+        f"""CREATE TABLE private_fields (
+            {_KEY_COLUMNS}, object TEXT NOT NULL, field TEXT NOT NULL, classified BOOLEAN NOT NULL)""",
+        "CREATE INDEX field_metrics_by_key ON field_metrics (contract, major, server, key)",
+        "CREATE INDEX field_metrics_by_window ON field_metrics (contract, major, server, window_start)",
+        "CREATE INDEX private_fields_by_contract ON private_fields (contract)",
         "CREATE INDEX rule_metrics_by_key ON rule_metrics (contract, major, server, key)",
     ),
 )
 FORMAT_VERSION = len(MIGRATIONS)
+FIRST_FORMAT_WITH_METRICS = 3  # an older store gets them from its profiles

@@ -30,6 +30,7 @@ from contract_ops.model.results import (
     Window,
 )
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
+from contract_ops.store.parquet_export import write_query
 from contract_ops.store.transaction import Transaction, in_stored_values
 
 DEFAULT_SERIES_POINTS = 400
@@ -45,7 +46,7 @@ _PLAUSIBLE_AS_OF = "CASE WHEN as_of > recorded_at + INTERVAL '1 day' THEN record
 _EARLIER_OF_AS_OF_AND_RECORDED = "least(as_of, recorded_at)"
 _TABLES_OF_A_HISTORY = (
     "reports profiles dismissals measured_windows surveys breaches rule_ids incidents mutes summaries notices "
-    "rule_metrics"
+    "rule_metrics field_metrics private_fields"
 ).split()
 # The fields of `Result` that are stored as they are, in columns of the same names.
 _VERBATIM_FIELDS = (
@@ -218,20 +219,10 @@ def load_result_rows(db: Transaction, history_key: HistoryKey) -> tuple[list[str
 
 def export_parquet(db: Transaction, history_key: HistoryKey | None, path: Path) -> None:
     """Write the `results` view to a Parquet file, for one history or for all, with its times marked as UTC."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     where = f"WHERE {MATCHES_HISTORY_KEY}" if history_key else ""
     parameters = astuple(history_key) if history_key else ()
     query = f"SELECT * FROM results {where} ORDER BY contract, major, server, {_OLDEST_FIRST}, id"
-    batches = db.query_batches(query, *parameters)
-    schema = pa.schema(
-        column.with_type(pa.timestamp("us", "UTC")) if pa.types.is_timestamp(column.type) else column
-        for column in batches.schema
-    )
-    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
-        for batch in batches:
-            writer.write_batch(batch.cast(schema))
+    write_query(db, path, query, *parameters)
 
 
 def delete_history(db: Transaction, history_key: HistoryKey) -> None:

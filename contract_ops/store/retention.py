@@ -31,6 +31,7 @@ def downsample(store: Store, keep: timedelta, now: datetime) -> int:
             if cutoff := _find_cutoff(db, history_key, max(keep, needed), now):
                 deleted += _downsample_reports(db, history_key, cutoff)
                 _delete_unneeded_profiles(db, history_key, cutoff)
+                _downsample_batch_metrics(db, history_key, cutoff)
                 _delete_old_dismissals(db, history_key, cutoff)
                 _delete_delivered_messages(db, history_key, cutoff)
     return deleted
@@ -76,6 +77,17 @@ def _delete_unneeded_profiles(db: Transaction, history_key: HistoryKey, cutoff: 
                      AND (clean > {CLEAN_OBSERVATIONS_NEEDED} OR marks IS NOT NULL)"""
     delete = f"DELETE FROM profiles WHERE {MATCHES_HISTORY_KEY} AND (object, key) IN ({unneeded})"
     db.query(delete, *astuple(history_key), *astuple(history_key), cutoff)
+
+
+def _downsample_batch_metrics(db: Transaction, history_key: HistoryKey, cutoff: datetime) -> None:
+    """Delete the built-in metrics of old batches, except each object's last of each day. Windows keep theirs."""
+    old_batches = f"{MATCHES_HISTORY_KEY} AND window_start IS NULL AND as_of < ?"
+    ranked = f"""SELECT object, report_id, row_number() OVER (PARTITION BY object, CAST(as_of AS DATE)
+                                                              ORDER BY as_of DESC, report_id DESC) AS of_day
+                 FROM field_metrics WHERE {old_batches} AND field IS NULL"""
+    delete = f"""DELETE FROM field_metrics WHERE {old_batches}
+                 AND (object, report_id) IN (SELECT object, report_id FROM ({ranked}) AS ranked WHERE of_day > 1)"""
+    db.query(delete, *astuple(history_key), cutoff, *astuple(history_key), cutoff)
 
 
 def _delete_old_dismissals(db: Transaction, history_key: HistoryKey, cutoff: datetime) -> None:

@@ -18,7 +18,7 @@ from contract_ops.store import dismissals, gate_results, migrations, notices, of
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.copy import copy_store
 from contract_ops.store.database import Store
-from contract_ops_tests.building import DAY, HOUR, NOW, result, text
+from contract_ops_tests.building import DAY, HOUR, MIDNIGHT, NOW, result, text
 from contract_ops_tests.formats.making import (
     DEAD_LETTER_FILES,
     DISMISSAL,
@@ -33,7 +33,7 @@ SAMPLES = Path(__file__).parent
 MIGRATIONS = [
     "08ece78e7260c29604386fbc420dd96020c440a597a91dc2f4ad8952afb461c3",
     "8723537c5d1e826a3ecbbdb0cad9f14ae1882c097a4ac8923a2229cb98b350af",
-    "2fe34574bc7caf3fafab8bf27a1ee42516039f7ccd7084c1047776ec4f9e2dd1",
+    "0661efda9301ef0f709efc1dc8346fe2ad50a8793ee040ee014181ac6daf5544",
 ]
 AS_OF = ("--as-of", (NOW + 2 * HOUR).isoformat())
 
@@ -98,6 +98,14 @@ def test_a_store_opens_whole(old_store, cli, request):
         earlier_states = [version.drift_states for version in observed[-1].earlier]
         assert earlier_states == ([] if is_before_dismissals else [{"x": (DISMISSAL.state,)}])
     assert "Accepted as normal: t.x (scale)" in cli("accept", "c").out
+
+
+def test_stored_windows_have_metrics(old_store):
+    frame = Monitor("c.yaml").metrics_frame()
+    assert list(frame[frame.metric == "rows"].value) == [2, 2, 2]
+    newest = frame[(frame.field == "x") & (frame.window_end == MIDNIGHT)]
+    expected = {"null_share": 0, "distinct": 2, "mean": 0.5, "sum": 1, "min": -1, "median": 0.5, "max": 2}
+    assert dict(zip(newest.metric, newest.value, strict=True)) == expected
 
 
 def test_runs_go_on_from_a_store_and_send_what_it_had_queued(old_store, slack):

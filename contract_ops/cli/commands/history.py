@@ -38,18 +38,20 @@ def status(
 ) -> None:
     """Show each contract's health, from its newest stored report."""
     from contract_ops.common.clock import parse_time
-    from contract_ops.store import gate_results
+    from contract_ops.store import gate_results, metrics
     from contract_ops.store.status import load_all
 
     now = parse_time(as_of, datetime.now(UTC))
     with open_existing_store(store).reading() as db:
         statuses = load_all(db, now, now if as_of else None, with_days=False)
         gate_summary = gate_results.load_summary(db)
-    newest = {contract.history_key: contract.report for contract in statuses if contract.report}
+        newest = {contract.history_key: contract.report for contract in statuses if contract.report}
+        with_metrics = newest if form is StatusFormat.OPENMETRICS else {}
+        points = {key: metrics.load_of_report(db, key, report) for key, report in with_metrics.items()}
     if form is StatusFormat.OPENMETRICS:
         from contract_ops.reporting.metrics import render_openmetrics
 
-        print(render_openmetrics(statuses), end="")
+        print(render_openmetrics(statuses, points), end="")
     elif form is StatusFormat.JSON:
         for report in sorted(newest.values(), key=lambda report: report.as_of):
             print_json(report.to_dict())

@@ -53,6 +53,10 @@ def migrate(db: Transaction, version: int) -> None:
     for migration in migrations.MIGRATIONS[version:]:
         for statement in migration:
             db.run_migration_statement(statement)
+    if 0 < version < migrations.FIRST_FORMAT_WITH_METRICS:
+        from contract_ops.store import field_metrics  # imports NumPy, which most commands do without
+
+        field_metrics.backfill(db)
     db.query(f"UPDATE {FORMAT_TABLE} SET version = {migrations.FORMAT_VERSION}")
 
 

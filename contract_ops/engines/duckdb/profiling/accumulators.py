@@ -1,11 +1,12 @@
 """Keep running counts of one field's values, from which its profile is made.
 
-Every accumulator can `add` a batch, `merge` another of its kind, and `finish` as a profile. The result does not depend
-on the order of the rows or on how they were batched.
+Every accumulator can `add` a batch, `merge` another of its kind, `finish` as a profile, and `measure` its metrics.
+The results do not depend on the order of the rows or on how they were batched.
 """
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections import Counter
 from dataclasses import replace
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 
 from contract_ops.common.formatting import truncate
 from contract_ops.engines.duckdb.arrow_numpy import to_arrow, to_numpy, to_numpy_filled
+from contract_ops.engines.duckdb.profiling.exact_totals import ExactTotals
 from contract_ops.engines.duckdb.profiling.rounding import (
     LOG_SCALE,
     MIN_BLURRED_GROUP_ROWS,
@@ -26,11 +28,17 @@ from contract_ops.engines.duckdb.profiling.rounding import (
     count_sorted_values,
     drop_low_bits,
     scaled_logs,
-    scaled_values,
-    unscale_sum,
 )
 from contract_ops.engines.duckdb.profiling.text_patterns import count_forms
-from contract_ops.model.profiles import NUMBER_GRAINS, TIME_GRAINS, Distribution, FieldProfile, FloatArray
+from contract_ops.model.metrics import FieldMetrics
+from contract_ops.model.profiles import (
+    MAX_EXACT_WHOLE_NUMBER,
+    NUMBER_GRAINS,
+    TIME_GRAINS,
+    Distribution,
+    FieldProfile,
+    FloatArray,
+)
 
 MAX_DISTINCT = 200_000  # past this, numbers are rounded and labels are no longer counted one by one
 
@@ -44,6 +52,7 @@ LABEL_HASH_BUCKETS = 256  # so few that a classified label's hash identifies no 
 
 _MAX_PENDING_BATCHES = 64
 _ROUNDING_STEP_BITS = 4
+_MAX_MEDIAN_DROPPED_BITS = 44  # of 52, which keeps a median of rounded numbers within 0.4%
 _MAX_MAGNITUDE = 1e300  # so that dividing by the finest grain cannot overflow
 _GRAIN_TOLERANCE = 1e-7  # allows for the float error of that division
 _HOURS_PER_DAY = 24
@@ -68,7 +77,7 @@ class NumericAccumulator:
         self._pending: list[Distribution] = []  # batches that are not yet combined
         self._dropped_bits = 0  # how coarsely the values are rounded
         self._grain_counts = np.zeros(len(NUMBER_GRAINS), dtype=np.int64)
-        self._scaled_sum = 0.0
+        self._totals = ExactTotals()
         self._hour_sizes = np.zeros(_HOURS_PER_DAY)  # the number of non-zero values in each hour of the day
         self._hour_log_sums = np.zeros(_HOURS_PER_DAY)
 
@@ -76,12 +85,14 @@ class NumericAccumulator:
         """Count a batch of doubles, leaving out nulls, NaNs and infinities."""
         numbers = to_numpy_filled(column, np.float64, np.nan)
         finite = np.isfinite(numbers)
-        ascending = (numbers if finite.all() else numbers[finite]) + 0.0  # adding zero turns -0.0 into 0.0
+        if not (is_all_finite := finite.all()):
+            self._totals.add_not_finite(numbers[~finite], column.null_count)
+        ascending = (numbers if is_all_finite else numbers[finite]) + 0.0  # adding zero turns -0.0 into 0.0
         ascending.sort()
         batch = count_sorted_values(ascending)
         self._count_grains(batch.values, batch.counts)
         self._append(batch)
-        self._scaled_sum += float(scaled_values(batch.values) @ batch.counts)
+        self._totals.add_finite(batch)
         if hours is not None:
             self._add_to_hours(numbers, hours)
 
@@ -91,7 +102,7 @@ class NumericAccumulator:
         self._dropped_bits = max(self._dropped_bits, other._dropped_bits)
         for batch in other._pending:
             self._append(batch)
-        self._scaled_sum += other._scaled_sum
+        self._totals.merge(other._totals)
         self._hour_sizes += other._hour_sizes
         self._hour_log_sums += other._hour_log_sums
 
@@ -106,8 +117,27 @@ class NumericAccumulator:
             distribution=(blur(distribution) if base.blurred else distribution).compress(NUMBER_BUCKETS),
             common=_commonest_repeated_values(distribution) if is_exact and not base.blurred else Distribution(),
             grains=tuple(self._grain_counts.tolist()),
-            sum=None if base.blurred else unscale_sum(self._scaled_sum),
+            sum=None if base.blurred else self._totals.divide_sum(),
             by_hour=self._sums_by_hour(base.blurred),
+        )
+
+    def measure(self, cells: int, nulls: int) -> FieldMetrics:
+        """Return the numbers' metrics, in which NaN counts as null. Those that are not finite are left out."""
+        totals = self._totals
+        finite = self._combine()
+        values = np.concatenate([[-math.inf], finite.values, [math.inf]])
+        counts = np.concatenate([[totals.negative_infinities], finite.counts, [totals.positive_infinities]])
+        is_told_apart = not self._dropped_bits and max(-totals.lowest, totals.highest) < MAX_EXACT_WHOLE_NUMBER
+        has_infinity = totals.negative_infinities or totals.positive_infinities
+        median = Distribution(values, counts).median() if self._dropped_bits <= _MAX_MEDIAN_DROPPED_BITS else None
+        return FieldMetrics(
+            null_share=_share(nulls + totals.nans, cells),
+            distinct=int(np.count_nonzero(counts)) if is_told_apart else None,
+            mean=None if has_infinity else totals.divide_sum(int(finite.total)),
+            sum=None if has_infinity else totals.divide_sum(),
+            min=totals.lowest if finite.total and not totals.negative_infinities else None,
+            median=None if median is None else min(max(median, totals.lowest), totals.highest),
+            max=totals.highest if finite.total and not totals.positive_infinities else None,
         )
 
     def _add_to_hours(self, numbers: FloatArray, hours: Hours) -> None:
@@ -183,6 +213,10 @@ class TimeAccumulator(NumericAccumulator):
             hours=tuple(self._hour_counts.tolist()),
         )
 
+    def measure(self, cells: int, nulls: int) -> FieldMetrics:
+        """Return the share of nulls and the number of distinct times."""
+        return super().measure(cells, nulls).counts_only()
+
     def _count_grains(self, values: FloatArray, counts: FloatArray) -> None:
         """Count the times that fall on a whole day, hour, minute or second, and those in each hour of the day."""
         self._grain_counts += [
@@ -230,10 +264,19 @@ class LabelAccumulator:
         return replace(
             base,
             count=self._count,
-            distinct=None if self._pending is None else sum(len(labels) for labels, _ in self._pending),
+            distinct=self._count_distinct(),
             labels=_commonest(kept, LABEL_HASH_BUCKETS),
             forms=_commonest(self._forms, MAX_COMMON_FORMS),
         )
+
+    def measure(self, cells: int, nulls: int) -> FieldMetrics:
+        """Return the share of nulls and the number of distinct texts."""
+        return FieldMetrics(_share(nulls, cells), self._count_distinct())
+
+    def _count_distinct(self) -> int | None:
+        """Return the number of distinct texts, or None if there are too many."""
+        self._combine()
+        return None if self._pending is None else sum(len(labels) for labels, _ in self._pending)
 
     def _extend(self, batches: list[_LabelCounts] | None) -> None:
         """Add batches to those that are pending. None means that there were too many labels, which ends the count."""
@@ -270,6 +313,15 @@ class NestedAccumulator:
     def finish(self, base: FieldProfile) -> FieldProfile:
         """Return `base` with the number of values."""
         return replace(base, count=self._count)
+
+    def measure(self, cells: int, nulls: int) -> FieldMetrics:
+        """Return the share of nulls."""
+        return FieldMetrics(_share(nulls, cells))
+
+
+def _share(count: int, cells: int) -> float | None:
+    """Return a count's share of a field's cells, or None if it has none."""
+    return count / cells if cells else None
 
 
 def _is_worth_combining(batch_sizes: list[int]) -> bool:

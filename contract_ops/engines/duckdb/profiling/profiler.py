@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,9 +60,10 @@ _ACCUMULATORS: dict[ProfileKind, type[NumericAccumulator | LabelAccumulator | Ne
 
 @dataclass
 class WindowAccumulator:
-    """The running counts of one window: an accumulator for each profiled field, and the window's own totals."""
+    """The running counts of one window: an accumulator for each field, and the window's own totals."""
 
     fields: list[Field]
+    watched_paths: frozenset[str]  # of the fields that get a profile; the others only get metrics
     hour_field_path: str | None  # the timestamp by whose hour numbers are summed
     across_fields: AcrossFieldsAccumulator
     rows: int = 0
@@ -101,12 +102,16 @@ class WindowAccumulator:
     def finish(self) -> Profile:
         """Return the window's profile."""
         profiles = {}
+        metrics = {}
         cell_counts = self._cell_counts.tolist()
         for field, accumulator, (cells, nulls) in zip(self.fields, self._accumulators, cell_counts, strict=True):
             base = FieldProfile(
                 kind=_profile_kind(field), rows=cells, nulls=nulls, count=0, unit=field.unit, blurred=field.private
             )
-            profiles[field.path] = accumulator.finish(base)
+            if field.path in self.watched_paths:
+                profiles[field.path] = accumulator.finish(base)
+            measured = accumulator.measure(cells, nulls)
+            metrics[field.path] = measured.counts_only() if field.private else measured
         digest = f"{self.rows:016x}{self.checksum % 2**64:016x}"
         return Profile(
             rows=self.rows,
@@ -116,6 +121,7 @@ class WindowAccumulator:
             clock=self.hour_field_path,
             segments=self.across_fields.finish_segments(),
             relations=self.across_fields.finish_relations(),
+            field_metrics=metrics,
         )
 
     def _find_hours(self, batch: Any) -> Hours | None:
@@ -137,8 +143,10 @@ class Profiler:
         self._relation = scanner.relation
         self._contract = contract
         self._row_counts = scanner.output.row_counts
-        self._field_paths = _choose_fields(table, plan)
-        readable = (path for path in choose_segment_fields(table, self._field_paths) if _is_readable(path, plan))
+        self._field_paths = [path for path in iter_field_paths(table.fields) if _is_readable(path, plan)]
+        self._watched = _select_watched(self._field_paths, table, plan)
+        watched_paths = list(self._watched.values())
+        readable = (path for path in choose_segment_fields(table, watched_paths) if _is_readable(path, plan))
         self._segment_columns = {path: self._label_column_of(path) for path in readable}
         self.window_keys: dict[int, WindowKey] = {0: None}
         self.rows_sql = self._relation.sql
@@ -190,9 +198,9 @@ class Profiler:
 
     def _new_accumulator(self) -> WindowAccumulator:
         """Return an empty accumulator for one window. Numbers are summed by the hour of the first timestamp column."""
-        columns = [field_path[0] for field_path in self._field_paths if len(field_path) == 1]
+        columns = [field_path[0] for field_path in self._watched.values() if len(field_path) == 1]
         drift = self._relation.table.drift
-        per_row = {index: path[-1] for index, path in enumerate(self._field_paths) if has_one_value_per_row(path)}
+        per_row = {index: path[-1] for index, path in self._watched.items() if has_one_value_per_row(path)}
         across_fields = AcrossFieldsAccumulator(
             fields=per_row if drift else {},
             segment_columns={
@@ -202,13 +210,14 @@ class Profiler:
         )
         return WindowAccumulator(
             fields=[field_path[-1] for field_path in self._field_paths],
+            watched_paths=frozenset(field_path[-1].path for field_path in self._watched.values()),
             hour_field_path=next((column.path for column in columns if column.type == "timestamp"), None),
             across_fields=across_fields,
         )
 
     def _label_column_of(self, segment_path: FieldPath) -> str:
         """Return the name of the scan's column that holds a segment field as text, which may be its profiled one."""
-        if segment_path in self._field_paths and _profile_kind(segment_path[-1]) == "label":
+        if segment_path in self._watched.values() and _profile_kind(segment_path[-1]) == "label":
             return f"value{self._field_paths.index(segment_path)}"
         return f"segment{list(iter_field_paths(self._relation.table.fields)).index(segment_path)}"
 
@@ -258,15 +267,14 @@ def _profile_kind(field: Field) -> ProfileKind:
     return "nested" if field.type in NESTED_TYPES else "label"
 
 
-def _choose_fields(table: Table, plan: ScanPlan) -> list[FieldPath]:
-    """Return the fields to profile: those that drift detection or a rule looks at, and that can be read."""
+def _select_watched(field_paths: Sequence[FieldPath], table: Table, plan: ScanPlan) -> dict[int, FieldPath]:
+    """Return the fields that drift detection or a rule looks at, by their index in `field_paths`."""
     with_rules = {rule.field for rule in plan.rules if rule.kind is MeasureKind.PROFILE}
-    chosen = []
-    for field_path in iter_field_paths(table.fields):
-        is_wanted = field_path[-1] in with_rules or (table.drift and field_path[-1].drift)
-        if is_wanted and _is_readable(field_path, plan):
-            chosen.append(field_path)
-    return chosen
+    return {
+        index: field_path
+        for index, field_path in enumerate(field_paths)
+        if field_path[-1] in with_rules or (table.drift and field_path[-1].drift)
+    }
 
 
 def _is_readable(field_path: FieldPath, plan: ScanPlan) -> bool:
