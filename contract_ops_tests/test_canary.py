@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,11 +14,18 @@ from rich.console import Console
 import contract_ops
 from contract_ops.common.settings import load_settings
 from contract_ops.engines.duckdb import scan
+from contract_ops.model.metrics import MetricPoint
+from contract_ops.model.observations import Dismissal, DriftState
+from contract_ops.model.results import HistoryKey, Segment
+from contract_ops.monitor.purge.history import apply_privacy
 from contract_ops.monitor.runner import Runner
 from contract_ops.orchestration import contract_checks
 from contract_ops.reporting.terminal import render_report
+from contract_ops.store import dismissals, rule_metrics
+from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.copy import copy_store
 from contract_ops.store.database import Store
+from contract_ops.store.reports import load_history
 from contract_ops_tests import planting
 from contract_ops_tests.building import (
     DAILY,
@@ -105,6 +113,7 @@ def test_no_output_shows_a_private_value(cli, slack, caplog):
         *(("check", *with_samples, "--format", form) for form in ("junit", "github")),
         *(("status", "--format", form) for form in ("table", "openmetrics")),
         ("incidents",),
+        *(("metrics", path.stem, "--format", form) for path in with_samples for form in ("table", "json")),
         ("report", "-o", "report.html"),
         ("audit", *paths[:3], "--queries", "queries", "--format", "markdown"),
     ]
@@ -231,7 +240,77 @@ def test_windows_store_no_private_value_and_forget_samples_once_a_field_is_priva
     assert traces_in(stored_tables(private)) == []
     assert traces_in(run_after(0, made_private).to_dict())
     report = run_after(1, made_private, **NO_SAMPLES)
-    assert traces_in([report.to_dict(), stored_tables(made_private)["breaches"]]) == []
+    assert traces_in([report.to_dict(), stored_tables(made_private)]) == []
+
+
+def test_a_value_is_purged_from_every_kind_of_result_once_it_is_private(slack):
+    exposed = Store(":memory:")
+    faults = [fault for fault in SHOWING if fault is not planting.damaged_parent_in_another_contract]
+    for fault in faults:
+        run(replace(contract_ops.load(plant(fault)), id=fault.__name__), exposed, as_of=NOW)
+    for privacy in ("classified", "unsampled"):
+        copy_store(exposed, store := Store(f"{privacy}.duckdb"))
+        with store.writing() as db:
+            for fault in faults:
+                terms = replace(contract_ops.load(plant(fault, privacy)), id=fault.__name__)
+                apply_privacy(db, HistoryKey(terms.id, 1, "lake"), terms)
+        assert {name: found for name, rows in stored_tables(store).items() if (found := traces_in(rows))} == {}
+
+
+def test_a_purge_keeps_the_answers_that_cannot_be_private():
+    rules = [query("SELECT max(pay) FROM t"), query("SELECT count(pay) FROM t"), query("SELECT max(n) FROM t")]
+    store, data = Store(":memory:"), pa.table({"pay": [CANARY_NUMBER], "n": [7]})
+    for secret in ({}, SECRET):
+        run(contract(field("pay", "integer", **secret), field("n", "integer"), quality=rules), store, data=data)
+    with store.reading() as db:
+        first, _ = load_history(db, HistoryKey("c", 1, "lake"))
+    assert [found.value for found in first.results if found.rule == "sql"] == [None, 1, 7]
+
+
+def test_a_run_purges_metrics_and_drift_history_and_keeps_what_is_not_private(store, slack, cli):
+    def terms(version="1.0.0", **secret):
+        fields = field("at", "timestamp"), field("email", maxLength=3, **secret), field("pay", "integer", **secret)
+        return contract(*fields, field("n", "integer", minimum=1), ours={"window": DAILY}, version=version)
+
+    def write(rows):
+        times = [NOW - (1 + row % 2) * DAY for row in range(rows)]
+        parquet(
+            at=times, email=[CANARY, CANARY, "b"] * (rows // 3), pay=[CANARY_NUMBER] * rows, n=[0, 0, 1] * (rows // 3)
+        )
+
+    history, key = Store(store), HistoryKey("c", 1, "lake")
+    write(30)
+    run(terms(), history, as_of=NOW)
+    write(60)
+    run(terms(), history, as_of=NOW + DAY)
+    in_segment = DriftState("segment_scale", NOW - DAY, 2, segment=Segment("email", CANARY), observed=f"in {CANARY}")
+    stuck = DriftState("stuck", NOW - DAY, CANARY_NUMBER, observed=f"is always {CANARY_NUMBER}")
+    with history.writing() as db:
+        baselines = BaselineRepository(key)
+        late = baselines.load_latest(db, 2)["t"][0]
+        assert late.earlier and late.profile.segments
+        baselines.save_states(db, "t", replace(late, drift_states={"n": (in_segment,), "pay": (stuck,)}))
+        for path, state in {"n": in_segment, "pay": stuck}.items():
+            dismissals.add(db, key, Dismissal(object="t", path=path, state=state, reason="fine", by="ana", at=NOW))
+        point = MetricPoint(object="t", metric="m", value=CANARY_NUMBER, window=None, as_of=NOW, expression="max(pay)")
+        rule_metrics.save(db, key, [point])
+    holding = {name for name, rows in stored_tables(history).items() if traces_in(rows)}
+    assert holding >= {"field_metrics", "rule_metrics", "profiles", "dismissals", "measured_windows", "verdicts"}
+    assert holding >= {"breaches", "incidents", "outbox"}
+
+    contract_ops.Monitor(terms(**SECRET)).run(as_of=NOW + DAY, record=False)
+    assert traces_in(stored_tables(history))
+    run(terms("2.0.0", **SECRET), history, as_of=NOW + DAY)  # which leaves the history of version 1 behind
+    assert {name: found for name, rows in stored_tables(history).items() if (found := traces_in(rows))} == {}
+    stored = cli("metrics", "c@1", "--format", "json").records
+    assert {record["metric"] for record in stored if record["field"] == "pay"} == {"null_share", "distinct"}
+    assert [record["value"] for record in stored if (record["field"], record["metric"]) == ("n", "sum")] == [10, 10, 0]
+    first = contract_ops.Monitor(terms(**SECRET)).history()[0]
+    assert [result(first, rule).samples[0].values for rule in ("minimum", "maxLength")] == [{"n": "0"}, {}]
+    with history.reading() as db:
+        assert [dismissal.path for dismissal in dismissals.load(db, key)] == ["n"]
+    assert run(terms(**SECRET), history, as_of=NOW + DAY + HOUR).status == "fail"
+    assert traces_in(stored_tables(history)) == []
 
 
 def test_infer_writes_no_value_of_a_field_that_it_classifies(cli):

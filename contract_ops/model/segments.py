@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,14 @@ class SegmentProfile:
     def positions(self) -> dict[str, int]:
         """Each label's index."""
         return {label: index for index, label in enumerate(self.labels)}
+
+    def without_fields(self, paths: Collection[str]) -> SegmentProfile:
+        """Return the same segments without the statistics of some fields."""
+        kept: dict[str, Any] = {
+            name: {path: counts for path, counts in getattr(self, name).items() if path not in paths}
+            for name in _BY_FIELD
+        }
+        return replace(self, **kept)
 
     @classmethod
     def from_json(cls, encoded: Mapping[str, Any]) -> SegmentProfile:

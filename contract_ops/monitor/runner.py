@@ -33,6 +33,7 @@ from contract_ops.monitor.contract_files import add_origin
 from contract_ops.monitor.coverage import add_coverage
 from contract_ops.monitor.drift_checks import DriftEvaluator
 from contract_ops.monitor.evaluation import Evaluation, RunInput
+from contract_ops.monitor.purge.history import apply_privacy, is_purge_due
 from contract_ops.monitor.recording import EvaluatedRun, EvaluatedWindow
 from contract_ops.monitor.requested_days import RequestedDays, parse_days
 from contract_ops.monitor.run_history import RunHistory, load_run_history
@@ -156,8 +157,7 @@ class Runner:
         location = DataLocation.for_contract(self.contract, self.settings.server, data, object_name)
         run = RunInput(self.contract, location, self.settings, parse_time(as_of, now), now)
         requested = days.to_windows(run) if days else []
-        with self.store.reading() as db:
-            history = load_run_history(db, self.history_key, run)
+        history = self._load_history(run, may_purge=record)
         self._stored_ids = dict(history.rule_ids)
         choice, evaluation = self._measure(run, history, requested)
         evaluated = self._evaluate(history, choice, evaluation, requested, extra_results)
@@ -170,6 +170,16 @@ class Runner:
     def deliver_alerts(self) -> None:
         """Send the queued alerts to Slack."""
         drain_outbox(self.store, self.settings, self.clock)
+
+    def _load_history(self, run: RunInput, may_purge: bool) -> RunHistory:
+        """Read what earlier runs have left, after purging the values of any field that has become private."""
+        with self.store.reading() as db:
+            if not (may_purge and is_purge_due(db, self.history_key, self.contract)):
+                return load_run_history(db, self.history_key, run)
+        with progress.step("removing private values from the history"), self.store.writing() as db:
+            apply_privacy(db, self.history_key, self.contract)
+            self._baselines = BaselineRepository(self.history_key)  # its cache still holds them
+            return load_run_history(db, self.history_key, run)
 
     def _measure(
         self, run: RunInput, history: RunHistory, requested: Collection[Window]
@@ -261,6 +271,7 @@ class Runner:
             now = self.clock.now()  # read under the lock, so that a store's write times go back only if the clock does
             # If the clock has stepped back since the run started, the reports date from before the step.
             recorded_at = max(run.evaluation.run.now, now)
+            apply_privacy(db, self.history_key, self.contract)  # a field whose values this stores is no longer purged
             if run.is_backfill(db, now):
                 report = with_coverage(add_present_failures(run.newest_report, run.evaluation))
                 run.save_reports(db, report, self._baselines, recorded_at)

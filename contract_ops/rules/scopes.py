@@ -26,7 +26,7 @@ def evaluate_scope(rule: Rule, measured: TableMeasurements, scope: Scope, usual_
             return _evaluate_violations(rule, count, scope, usual_rows)
         case SqlMetric() as metric:
             distance = _distance_from_limit(rule, metric.value)
-            size = _order_of_magnitude(distance) if metric.private else distance
+            size = order_of_magnitude(distance) if metric.private else distance
             return ScopeResult(scope, evaluate_query(rule, metric, rows), size)
         case Unmeasured(reason, "skip", column_absent=False) if not rows:
             return ScopeResult(scope, make_result(rule, "pass", reason))
@@ -52,7 +52,7 @@ def _breaks_limit_early(rule: Rule, count: ViolationCount, usual_rows: int) -> b
     return rule.limit.is_met_by(0) and not rule.limit.is_met_by(value)
 
 
-def _order_of_magnitude(distance: float) -> float:
+def order_of_magnitude(distance: float) -> float:
     """Round a distance down to a power of two, which shows that a breach has grown but gives no value away."""
     _, exponent = math.frexp(distance)
     return math.ldexp(0.5, exponent)

@@ -7,7 +7,7 @@ like before its rows changed.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, astuple, replace
 from datetime import datetime
 from typing import Any
@@ -22,6 +22,8 @@ from contract_ops.store.transaction import Transaction, in_stored_values
 
 SPARE_OBSERVATIONS = 10  # beyond a baseline's length, for the older windows that are evaluated again
 CLEAN_OBSERVATIONS_NEEDED = BASELINE_WINDOWS + SPARE_OBSERVATIONS
+
+_OBSERVATIONS_PER_REWRITE = 100
 
 NEWEST_FIRST_BY_OBJECT = "PARTITION BY object, windowed ORDER BY observed_at DESC, report_id DESC"
 
@@ -109,6 +111,21 @@ class BaselineRepository:
         update = f"UPDATE profiles SET marks = ?, earlier = ? WHERE {MATCHES_HISTORY_KEY} AND object = ? AND key = ?"
         values = encode_states(observation.drift_states), encode_earlier(observation.earlier)
         db.query(update, *values, *astuple(self.history_key), object_name, observation.key)
+
+    def rewrite(
+        self, db: Transaction, object_names: Collection[str], change: Callable[[str, Observation], Observation]
+    ) -> None:
+        """Replace every observation of some objects with what `change` returns for the object's name and it."""
+        condition = f"{MATCHES_HISTORY_KEY} AND {in_stored_values('object', object_names)}"
+        rows = db.query(f"SELECT DISTINCT report_id FROM profiles WHERE {condition}", *astuple(self.history_key))
+        for start in range(0, len(rows), _OBSERVATIONS_PER_REWRITE):
+            report_ids = (row["report_id"] for row in rows[start : start + _OBSERVATIONS_PER_REWRITE])
+            query = f"SELECT * FROM profiles WHERE {condition} AND {in_stored_values('report_id', report_ids)}"
+            changed = [
+                (row["report_id"], row["object"], change(row["object"], _observation_from_row(row)))
+                for row in db.query(query, *astuple(self.history_key))
+            ]
+            self.save(db, changed)
 
     def _refresh_cache(self, db: Transaction, rows: Sequence[Mapping[str, Any]]) -> None:
         """Make the cache hold the observations of exactly these rows, reading only those that it lacks."""

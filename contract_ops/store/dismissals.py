@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, astuple
 
 from contract_ops.model.observations import Dismissal
@@ -23,6 +24,13 @@ def add(db: Transaction, history_key: HistoryKey, dismissal: Dismissal) -> None:
         "dismissed_at": dismissal.at,
     }
     db.insert("dismissals", [asdict(history_key) | row])
+
+
+def replace_all(db: Transaction, history_key: HistoryKey, dismissals: Iterable[Dismissal]) -> None:
+    """Store these dismissals in place of all that a history has."""
+    db.query(f"DELETE FROM dismissals WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key))
+    for dismissal in dismissals:
+        add(db, history_key, dismissal)
 
 
 def load(db: Transaction, history_key: HistoryKey) -> list[Dismissal]:

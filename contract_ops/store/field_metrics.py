@@ -52,6 +52,19 @@ def save(db: Transaction, history_key: HistoryKey, measured: Sequence[ProfiledRo
     db.insert("field_metrics", [row for profiled in (*windows, *batches) for row in _to_rows(history_key, profiled)])
 
 
+def list_fields(db: Transaction, history_key: HistoryKey) -> list[tuple[str, str | None]]:
+    """Return the object and the path of every field that has metrics, and each object with None."""
+    query = f"SELECT DISTINCT object, field FROM field_metrics WHERE {MATCHES_HISTORY_KEY} ORDER BY 1, 2 NULLS FIRST"
+    return [(row["object"], row["field"]) for row in db.query(query, *astuple(history_key))]
+
+
+def keep_counts_only(db: Transaction, history_key: HistoryKey, object_name: str, path: str) -> None:
+    """Remove all of a field's metrics but those that a private field may have."""
+    update = f"""UPDATE field_metrics SET mean = NULL, "sum" = NULL, "min" = NULL, median = NULL, "max" = NULL
+                 WHERE {MATCHES_HISTORY_KEY} AND object = ? AND field = ?"""
+    db.query(update, *astuple(history_key), object_name, path)
+
+
 def backfill(db: Transaction) -> None:
     """Store the metrics of every stored profile, in a store that has none yet."""
     query = """SELECT p.*, r.as_of FROM (SELECT * FROM profiles WHERE report_id BETWEEN ? AND ?) AS p

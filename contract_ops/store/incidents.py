@@ -28,6 +28,11 @@ def load_all(db: Transaction) -> list[Incident]:
     return _load_where(db, "TRUE")
 
 
+def load_of_history(db: Transaction, history_key: HistoryKey) -> list[Incident]:
+    """Return one history's incidents, resolved or not, oldest first."""
+    return _load_where(db, MATCHES_HISTORY_KEY, *astuple(history_key))
+
+
 def next_id(db: Transaction) -> int:
     """Return the id for a new incident."""
     return db.next_id("incidents", "incident_id")

@@ -64,12 +64,6 @@ def export_parquet(db: Transaction, selection: Selection, path: Path) -> None:
     write_query(db, path, query, *parameters)
 
 
-def list_fields(db: Transaction, history_key: HistoryKey) -> list[tuple[str, str | None]]:
-    """Return the object and the path of every field that has metrics, and each object with None."""
-    query = f"SELECT DISTINCT object, field FROM field_metrics WHERE {MATCHES_HISTORY_KEY} ORDER BY 1, 2 NULLS FIRST"
-    return [(row["object"], row["field"]) for row in db.query(query, *astuple(history_key))]
-
-
 def load_of_report(db: Transaction, history_key: HistoryKey, report: Report) -> list[MetricPoint]:
     """Return the points of a report's window, or else of its batch, for each object that it could read."""
     read = {result.object for result in report.results if result.rule == "source" and result.status == "pass"}

@@ -144,3 +144,12 @@ def postpone(db: Transaction, message: QueuedMessage, due_at: datetime, error_co
     """Record a failed attempt to send a message, with its error and the time of the next attempt."""
     update = "UPDATE outbox SET due_at = ?, fault = ?, attempts = attempts + 1 WHERE message_id = ?"
     db.query(update, due_at, error_code, message.message_id)
+
+
+def forget_sent_texts(db: Transaction, incident_id: int) -> None:
+    """Remove the content of an incident's sent messages, and keep where they are in Slack."""
+    for row in db.query(
+        "SELECT message_id, body FROM outbox WHERE incident_id = ? AND sent_at IS NOT NULL", incident_id
+    ):
+        place = {key: value for key, value in json.loads(row["body"]).items() if key in ("channel", "ts")}
+        db.query("UPDATE outbox SET body = ? WHERE message_id = ?", json.dumps(place), row["message_id"])

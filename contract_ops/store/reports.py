@@ -7,7 +7,7 @@ A result that speaks for more than its report's window is marked `combined`, and
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple, replace
 from datetime import UTC, datetime
 from itertools import groupby
@@ -38,6 +38,7 @@ START_OF_TIME = datetime.min.replace(tzinfo=UTC)
 END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 _MAX_ID_SPAN_PER_QUERY = 4096  # DuckDB reads every result between a query's first report id and its last
+_REPORTS_PER_REWRITE = 500
 _OLDEST_FIRST = "as_of, window_start NULLS LAST, report_id"
 _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
 # A report with a mistyped year must not stay the newest until that year, so it counts from when it was recorded.
@@ -223,6 +224,23 @@ def export_parquet(db: Transaction, history_key: HistoryKey | None, path: Path) 
     parameters = astuple(history_key) if history_key else ()
     query = f"SELECT * FROM results {where} ORDER BY contract, major, server, {_OLDEST_FIRST}, id"
     write_query(db, path, query, *parameters)
+
+
+def rewrite_results(db: Transaction, history_key: HistoryKey, change: Callable[[Result], Result]) -> None:
+    """Replace each of a history's stored results with what `change` returns for it."""
+    query = f"SELECT report_id FROM reports WHERE {MATCHES_HISTORY_KEY} ORDER BY report_id"
+    report_ids = [row["report_id"] for row in db.query(query, *astuple(history_key))]
+    for start in range(0, len(report_ids), _REPORTS_PER_REWRITE):
+        of_reports = in_stored_values("report_id", report_ids[start : start + _REPORTS_PER_REWRITE])
+        changed_rows = []
+        for row in db.query(f"SELECT * FROM verdicts WHERE {of_reports}"):
+            stored = _result_from_row(row)
+            if (changed := change(stored)) != stored:
+                changed_rows.append(row | _result_to_row(changed))
+        if changed_rows:
+            places = ", ".join(f"({row['report_id']}, {row['ordinal']})" for row in changed_rows)
+            db.query(f"DELETE FROM verdicts WHERE {of_reports} AND (report_id, ordinal) IN (VALUES {places})")
+            db.insert("verdicts", changed_rows)
 
 
 def delete_history(db: Transaction, history_key: HistoryKey) -> None:

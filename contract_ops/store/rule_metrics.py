@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, astuple
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from contract_ops.model.metrics import MetricPoint
 from contract_ops.model.results import HistoryKey, Segment, Window
@@ -16,6 +16,14 @@ from contract_ops.store.reports import END_OF_TIME, START_OF_TIME
 from contract_ops.store.transaction import Transaction, in_stored_values
 
 _MATCHES_METRIC = f"{MATCHES_HISTORY_KEY} AND object = ? AND metric = ?"
+
+
+class Definition(NamedTuple):
+    """What some stored points were computed from. The names are columns of the table `rule_metrics`."""
+
+    object: str
+    expression: str
+    segment_field: str | None
 
 
 def save(db: Transaction, history_key: HistoryKey, points: Iterable[MetricPoint]) -> None:
@@ -52,6 +60,18 @@ def load(
         point = _point_from_row(row)
         series.setdefault(point.segment, []).append(point)
     return series
+
+
+def list_definitions(db: Transaction, history_key: HistoryKey) -> list[Definition]:
+    """Return each definition that a history has points of."""
+    query = f"SELECT DISTINCT object, expression, segment_field FROM rule_metrics WHERE {MATCHES_HISTORY_KEY}"
+    return [Definition(**row) for row in db.query(query, *astuple(history_key))]
+
+
+def delete(db: Transaction, history_key: HistoryKey, definition: Definition) -> None:
+    """Delete the points of one definition."""
+    condition = f"{MATCHES_HISTORY_KEY} AND object = ? AND expression = ? AND segment_field IS NOT DISTINCT FROM ?"
+    db.query(f"DELETE FROM rule_metrics WHERE {condition}", *astuple(history_key), *definition)
 
 
 def _point_to_row(point: MetricPoint) -> dict[str, Any]:

@@ -48,8 +48,9 @@ def metrics(
     """Show or export each field's statistics over time."""
     from contract_ops.common.settings import load_settings
     from contract_ops.reporting.metric_table import render_metrics
+    from contract_ops.store.field_metrics import list_fields
     from contract_ops.store.lookup import find_history_key
-    from contract_ops.store.metrics import Selection, export_parquet, list_fields, load_points
+    from contract_ops.store.metrics import Selection, export_parquet, load_points
 
     _check_arguments(name, fields, output)
     if form is OutputFormat.TABLE and not output:
