@@ -35,6 +35,20 @@ def row_rules(folder, secret):
     return fields, {"path": path, "table": table}
 
 
+def failures_in_one_segment(folder, secret):
+    """Every bad row has one label, one number and one member, any of which could name its segment."""
+    is_bad = [number < 20 for number in range(200)]
+    columns = {
+        "id": [-1 if bad else 1 for bad in is_bad],
+        "email": [CANARY if bad else "other" for bad in is_bad],
+        "pay": [CANARY_NUMBER if bad else 1 for bad in is_bad],
+        "home": [{"town": CANARY if bad else "other"} for bad in is_bad],
+    }
+    home = field("home", "object", properties=[field("town")], **secret)
+    fields = [field("id", "integer", minimum=0), field("email", **secret), field("pay", "integer", **secret), home]
+    return fields, {"path": parquet(f"{folder}/t.parquet", **columns)}
+
+
 def sql_errors(folder, secret):
     rules = [
         own("condition", expression="CAST(email AS INTEGER) > 0"),
@@ -173,6 +187,7 @@ def file_without_a_header(folder, secret):
 # These show the value where the contract hides nothing, which proves that they would find a leak.
 SHOWING = [
     row_rules,
+    failures_in_one_segment,
     sql_errors,
     sql_answer,
     text_that_is_not_utf8,

@@ -143,6 +143,17 @@ def test_split_keeps_a_private_value_to_the_rows(cli):
     assert traces_in(Path("row_rules.jsonl").read_text())
 
 
+@pytest.mark.parametrize("privacy", ["classified", "unsampled"])
+def test_failed_rows_keeps_a_private_value_to_a_file_that_only_its_owner_can_read(cli, privacy):
+    written = cli("failed-rows", plant(planting.row_rules, privacy), "--rule", "t.email.enum", "-o", "rows.csv")
+    assert "private values included" in written.err
+    assert CANARY in Path("rows.csv").read_text() and Path("rows.csv").stat().st_mode & 0o077 == 0
+    path = plant(planting.sql_errors, privacy)
+    conditions = [found.id for found in contract_ops.check(path).problems if found.rule == "condition"]
+    refused = [cli("failed-rows", path, "--rule", rule, "-o", "none.csv") for rule in conditions]
+    assert ([finished.code for finished in refused], traces_in([written, refused])) == ([2, 2, 2], [])
+
+
 def test_dagster_gets_no_private_value(monkeypatch, capfd):
     def events_of(fault, privacy):
         checks = contract_checks(plant(fault, privacy), "table", store=":memory:")

@@ -16,11 +16,13 @@ from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.contracts.usage import consumer_uses, is_within
 from contract_ops.model.incidents import LOADS, Failure, FailureDrift
 from contract_ops.model.results import AGE_RULES, UNREPAIRED, Report, Result, ResultPoint, failing_since, urgency_key
+from contract_ops.reporting.commands import failed_rows_command
 from contract_ops.reporting.dagster_names import check_name, check_url
 from contract_ops.reporting.sparklines import draw_bars
 from contract_ops.rules.error_budgets import BUDGET_SPENT
 
 MAX_MESSAGE_CHARS = 600
+_MAX_ROWS_COMMAND_CHARS = 320  # with its label, it must fit into one of an alert's lines of commands
 MAX_TREND_POINTS = 20
 MAX_SAMPLES_SHOWN = 3
 
@@ -74,7 +76,8 @@ def build_failures(
                 rule=result.rule,
                 found=truncate(result.message, MAX_MESSAGE_CHARS),
                 expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
-                segment=str(result.segment) if result.segment else None,
+                segment=str(result.segment) if result.segment and result.segment.share is None else None,
+                rows_command=failed_rows_command(report, reported, _MAX_ROWS_COMMAND_CHARS),
                 since=_describe_since(reported, points),
                 trend=draw_sparkline(points) if _shows_a_problem(points) else None,
                 samples=_sample_values(result) if contract.alerting.samples else (),

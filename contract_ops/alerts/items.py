@@ -48,8 +48,10 @@ class AlertItem:
 
     @property
     def commands(self) -> dict[str, str]:
-        """The commands that answer the item's drift, by when to use each. Any other failure has none."""
+        """The commands that answer the item's drift, or that list its failing rows, by when to use each."""
         standing = [failure for failure in self.failures if not failure.is_over]
+        if standing and self.first.rows_command:
+            return {"Every failing row": self.first.rows_command}
         if not (self.first.drift and standing):
             return {}
         history = shlex.join(self.first.drift.history_arguments)

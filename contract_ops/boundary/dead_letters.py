@@ -74,7 +74,7 @@ class DeadLetterTable:
     def from_batch(cls, batch: Batch, published: Path | None) -> DeadLetterTable:
         """Build a dead letter for each rejected row. `published` is the file that takes the accepted rows."""
         parts = batch.relation.source.parts
-        data_columns = list({name.lower(): name for part in parts for name in _stored_names(part)}.values())
+        data_columns = list({name.lower(): name for part in parts for name in stored_names(part)}.values())
         rows = f"{_select_bad_rows(batch)} UNION ALL BY NAME {_select_malformed_records(batch)}"
         metadata = _metadata_sql(batch, data_columns, published)
         columns = [sql.identifier(name) for name in data_columns]
@@ -123,10 +123,8 @@ class DeadLetterTable:
         names = (*self.data_columns, *METADATA_COLUMNS)
         columns = [sql.identifier(name) for name in names]
         if writers.is_delimited(destination):
-            headers = [sql.identifier(_escape_header(name)) for name in names]
-            columns = [
-                f"{_escape_formula(column)} AS {header}" for column, header in zip(columns, headers, strict=True)
-            ]
+            headers = [sql.identifier(escape_header(name)) for name in names]
+            columns = [f"{escape_formula(column)} AS {header}" for column, header in zip(columns, headers, strict=True)]
         writers.write_query(self.connection, f"SELECT {', '.join(columns)} FROM {self.table}", partial, destination)
 
     def _check_format_version(self, path: Path) -> None:
@@ -167,7 +165,7 @@ def _resembles_metadata_column(name: str) -> bool:
     return name.lower().rstrip("_") in METADATA_COLUMNS
 
 
-def _stored_names(part: SourcePart) -> list[str]:
+def stored_names(part: SourcePart) -> list[str]:
     """Return the names under which a part's columns are stored, which differ from each other in more than case.
 
     A column that is named like a metadata column gains an underscore. One named like an earlier one gains its position.
@@ -218,9 +216,9 @@ def _select_bad_rows(batch: Batch) -> str:
 
 def _select_bad_rows_of_part(batch: Batch, part_index: int, part: SourcePart) -> str:
     """Return a query for one part's bad rows: their values as text, their position, `_raw` and `_source`."""
-    columns = dict(zip(_stored_names(part), part.columns, strict=True))
+    columns = dict(zip(stored_names(part), part.columns, strict=True))
     select_list = [
-        *(f"{_text_sql(column)} AS {sql.identifier(name)}" for name, column in columns.items()),
+        *(f"{text_sql(column)} AS {sql.identifier(name)}" for name, column in columns.items()),
         f"{part_index} AS {PART}",
         f"{part.file_index_sql} AS {FILE}",
         f"{part.row_number_sql} AS {ROW}",
@@ -262,7 +260,7 @@ def _json_sql(column: SourceColumn) -> str:
     return column.sql if is_wide else f"CAST(to_json({column.sql}) AS VARCHAR)"
 
 
-def _text_sql(column: SourceColumn) -> str:
+def text_sql(column: SourceColumn) -> str:
     """Return SQL for a column's value as text. A nested value becomes JSON."""
     if column.form is ColumnForm.NATIVE and str(column.type.id) in ("list", "array", "struct", "map"):
         return f"CAST(to_json({column.sql}) AS VARCHAR)"
@@ -283,23 +281,23 @@ def _select_from_file(part: SourcePart, path: Path) -> str:
     return f"SELECT {select_list} FROM {part.relation}"
 
 
-def _escape_header(name: str) -> str:
+def escape_header(name: str) -> str:
     """Return a column's name with a quote in front if a spreadsheet would run it as a formula."""
     return f"'{name}" if re.fullmatch(_FORMULA_PATTERN, name, re.DOTALL) else name
 
 
 def _unescape_header(name: str) -> str:
-    """Return a column's name without the quote that `_escape_header` added."""
+    """Return a column's name without the quote that `escape_header` added."""
     return name[1:] if re.fullmatch(f"'{_FORMULA_PATTERN}", name, re.DOTALL) else name
 
 
-def _escape_formula(text_sql: str) -> str:
+def escape_formula(text: str) -> str:
     """Return SQL that puts a quote in front of text that a spreadsheet would run as a formula."""
-    is_formula = sql.full_match(text_sql, f"(?s){_FORMULA_PATTERN}")
-    return f"CASE WHEN {is_formula} THEN '''' || {text_sql} ELSE {text_sql} END"
+    is_formula = sql.full_match(text, f"(?s){_FORMULA_PATTERN}")
+    return f"CASE WHEN {is_formula} THEN '''' || {text} ELSE {text} END"
 
 
-def _unescape_formula(text_sql: str) -> str:
-    """Return SQL that removes the quote that `_escape_formula` added."""
-    is_escaped = sql.full_match(text_sql, f"(?s)'{_FORMULA_PATTERN}")
-    return f"CASE WHEN {is_escaped} THEN {text_sql}[2:] ELSE {text_sql} END"
+def _unescape_formula(text: str) -> str:
+    """Return SQL that removes the quote that `escape_formula` added."""
+    is_escaped = sql.full_match(text, f"(?s)'{_FORMULA_PATTERN}")
+    return f"CASE WHEN {is_escaped} THEN {text}[2:] ELSE {text} END"

@@ -10,7 +10,19 @@ from typing import Annotated
 
 import typer
 
-from contract_ops.cli.commands import audit, check, contracts, gate, history, incidents, metrics, split, stream, up
+from contract_ops.cli.commands import (
+    audit,
+    check,
+    contracts,
+    failed_rows,
+    gate,
+    history,
+    incidents,
+    metrics,
+    split,
+    stream,
+    up,
+)
 from contract_ops.cli.output import ExitCode, print_note
 from contract_ops.cli.progress import show_progress
 from contract_ops.common.errors import ContractOpsError
@@ -26,6 +38,7 @@ for command in (
     contracts.lint,
     check.check,
     check.run,
+    failed_rows.failed_rows,
     up.up,
     history.status,
     history.history,

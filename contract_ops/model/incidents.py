@@ -56,7 +56,8 @@ class Failure:
     rule: str
     found: str
     expected: str | None = None
-    segment: str | None = None
+    segment: str | None = None  # the one that a drift finding is about
+    rows_command: str | None = None  # writes its failing rows
     since: str | None = None
     trend: str | None = None
     samples: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from contract_ops.contracts.model import Field
+from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.results import Sample, Window
 
 if TYPE_CHECKING:
@@ -44,6 +45,12 @@ class ViolationCount:
     sample_order: tuple[tuple[bool, int, int, int], ...] = ()  # each sample's sort key: its rank, part, file and row
     row_ids: tuple[int, ...] = ()  # the lowest `MAX_ROW_IDS` distinct hashes that identify the rows, in order
     warnings: int = 0  # those of the violations that only warn: a NaN in a required field
+    concentration: Concentration | None = None  # where the reported rows are, if the rule fails and that stands out
+
+    @property
+    def reported(self) -> int:
+        """The number that the rule's result gives: the rows that break it, or if none does, those that warn."""
+        return self.violations - self.warnings or self.warnings
 
 
 @dataclass(frozen=True)

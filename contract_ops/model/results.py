@@ -19,6 +19,7 @@ Health = Literal["pass", "warn", "fail", "error"]  # a status and a severity in 
 
 AGE_RULES = ("freshness", "frequency", "timeOfAvailability")  # their value is the newest row's age in seconds
 UNREPAIRED = "unrepaired"  # the rule that warns of an older breach; its `cause` is the rule that was broken
+WITHOUT_WINDOW = "none"  # how a command names the rows that are in no window
 WORST_FIRST: tuple[Health, ...] = ("error", "fail", "warn", "pass")
 
 
@@ -50,15 +51,18 @@ class Sample:
 
 @dataclass(frozen=True)
 class Segment:
-    """The rows in which one field has one value."""
+    """The rows in which one field has one value, or those of one file or period."""
 
     field: str
     value: str
     hashed: bool = False  # whether `value` only stands in for a value that may not be shown
+    # The part of the failing rows that are in it. None where the segment is what a drift finding is about.
+    share: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the segment as it is printed in JSON."""
-        return {"field": self.field, "value": self.value}
+        share = {} if self.share is None else {"share": self.share}
+        return {"field": self.field, "value": self.value, **share}
 
     def __str__(self) -> str:
         return f"{self.field} = {quote_value(self.value)}"
@@ -90,6 +94,8 @@ class Result:
     planned_id: str | None = dataclasses.field(default=None, repr=False)  # as in `Rule`
     # Where this result speaks for more than the report's own window, the result of that window alone.
     window_result: Result | None = dataclasses.field(default=None, compare=False, repr=False)
+    # There, the windows whose failures it adds up. None stands for the rows that have no window.
+    scopes: tuple[Window | None, ...] = dataclasses.field(default=(), compare=False, repr=False)
     counts_rows: bool = dataclasses.field(default=False, compare=False, repr=False)  # `value` is a number of bad rows
     column_absent: bool = dataclasses.field(default=False, compare=False, repr=False)  # a needed column is absent
     renamed_to: str | None = dataclasses.field(default=None, compare=False, repr=False)  # that column's likely new name
@@ -179,6 +185,17 @@ class Unchecked:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a command must be told to read a report's data again."""
+
+    contract_file: str
+    names_server: bool  # whether the contract has several servers to choose from
+    has_windows: bool
+    reads_server: bool  # False for batches and topics
+    batch_files: Mapping[str, str]  # by object name, the batches that are files
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """The results of all of one contract's rules, for one window or for a whole batch.
 
@@ -193,6 +210,7 @@ class Report:
     server: str | None = None
     covers: Period = Period()
     unchecked: tuple[Unchecked, ...] = ()
+    origin: Origin | None = dataclasses.field(default=None, compare=False, repr=False)  # neither printed nor stored
 
     @property
     def status(self) -> Health:

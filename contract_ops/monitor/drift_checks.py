@@ -23,6 +23,7 @@ from contract_ops.model.measurements import WindowKey
 from contract_ops.model.observations import Dismissal, Observation
 from contract_ops.model.profiles import WHOLE_TABLE
 from contract_ops.model.results import Result, Window, format_iso
+from contract_ops.monitor.drift_locations import add_locations
 from contract_ops.monitor.evaluation import Evaluation
 from contract_ops.monitor.table_history import TableHistory
 from contract_ops.rules.results import make_result
@@ -70,7 +71,7 @@ class DriftEvaluator:
                 continue
             past = history.select_comparable(current)
             results += _evaluate_distance_rules(rules, current, past)
-            drift_results, current = self._evaluate_drift_rules(table, rules, current, past)
+            drift_results, current = self._evaluate_drift_rules(table, rules, current, past, window_key)
             results += drift_results
             if history.add(current):
                 to_store[table.name] = current
@@ -87,7 +88,7 @@ class DriftEvaluator:
         ]
 
     def _evaluate_drift_rules(
-        self, table: Table, rules: Sequence[Rule], current: Observation, past: Sequence[Observation]
+        self, table: Table, rules: Sequence[Rule], current: Observation, past: Sequence[Observation], key: WindowKey
     ) -> tuple[list[Result], Observation]:
         """Return the results of automatic drift detection, and `current` with the drift states that it found."""
         rule_by_path = _index_drift_rules(rules)
@@ -103,6 +104,7 @@ class DriftEvaluator:
             for path, outcome in outcomes.items()
             if path in rule_by_path
         ]
+        results = add_locations(results, outcomes, table, self._evaluation, key)
         drift_states = {path: tuple(outcome.states) for path, outcome in outcomes.items() if outcome.states}
         return results, replace(current, drift_states=drift_states)
 

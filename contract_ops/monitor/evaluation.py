@@ -6,9 +6,12 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from contract_ops.common.formatting import pluralize, quote_value
@@ -28,7 +31,7 @@ from contract_ops.model.measurements import (
     WindowCache,
     WindowKey,
 )
-from contract_ops.model.results import Period, Report, Result, Window
+from contract_ops.model.results import Origin, Period, Report, Result, Window
 from contract_ops.monitor.kafka_state import flag_offset_gaps
 from contract_ops.rules.breaches import TRACKED_KINDS, BreachClock
 from contract_ops.rules.evaluate import evaluate_rule, unmeasured_reason
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
 
 _NO_HISTORY = Unmeasured("it is judged against history; use 'run', or 'check --store'", "skip")
 _FINGERPRINT_CHARACTERS = 32
+_MAY_HOLD_CREDENTIALS = re.compile(r"://.*[@?]")
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,20 @@ class RunInput:
     def window_spec(self) -> WindowSpec | None:
         """How the data is divided into windows, or None if it is evaluated whole."""
         return self.contract.window if self.reads_server else None
+
+    @property
+    def origin(self) -> Origin:
+        """How a command that is run in any folder names the contract and this data."""
+        batches = self.location.batches or {}
+        files = {name: batch for name, batch in batches.items() if isinstance(batch, str | os.PathLike)}
+        locations = {name: _absolute_unless_url(os.fspath(file)) for name, file in files.items()}
+        return Origin(
+            contract_file=str(self.contract.path.absolute()),
+            names_server=len(self.contract.servers) > 1,
+            has_windows=self.contract.window is not None,
+            reads_server=self.reads_server,
+            batch_files={name: text for name, text in locations.items() if not _MAY_HOLD_CREDENTIALS.search(text)},
+        )
 
     @property
     def breach_clock(self) -> BreachClock:
@@ -123,6 +141,7 @@ class Evaluation:
             window=window_key,
             covers=Period(window_key.start, window_key.end) if window_key else Period(),
             results=tuple(self._evaluate(rule, window_key, history_results) for rule in self.rules),
+            origin=self.run.origin,
         )
 
     def unmeasured_reason(self, rule: Rule, window_key: WindowKey) -> Unmeasured | None:
@@ -206,6 +225,11 @@ class Evaluation:
                 usual_rows = measured.row_counts[self.newest_window] if is_partial else None
                 if found := evaluate_scope(rule, measured, scope, usual_rows):
                     yield found
+
+
+def _absolute_unless_url(location: str) -> str:
+    """Return a file's absolute path, or a URL as it is."""
+    return location if "://" in location else str(Path(location).absolute())
 
 
 def _require_some_time(result: Result, rule: Rule, measured: TableMeasurements) -> Result:

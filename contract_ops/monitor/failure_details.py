@@ -11,6 +11,7 @@ from contract_ops.model.profiles import WHOLE_TABLE
 from contract_ops.model.results import AGE_RULES, UNREPAIRED, HistoryKey, Report, Result, ResultPoint, failing_since
 from contract_ops.model.status import ContractSummary
 from contract_ops.reporting.charts import comparison_chart, history_chart
+from contract_ops.reporting.commands import failed_rows_command
 from contract_ops.reporting.explanation import Explanation
 from contract_ops.store import reports
 from contract_ops.store.baselines import BaselineRepository
@@ -46,7 +47,9 @@ def explain_results(
     for result in results:
         points = [point for point in series[result.rule_id] if point.at <= report.as_of]
         charts = _draw_charts(result, points, summary, observations.get(result.object or "", ()))
-        explanations[result.id] = Explanation(result, failing_since(points), charts)
+        explanations[result.id] = Explanation(
+            result, failing_since(points), charts, failed_rows_command(report, result)
+        )
     return explanations
 
 

@@ -17,6 +17,7 @@ class Explanation:
     result: Result
     since: datetime | None = None
     charts: Sequence[str] = ()  # SVG
+    rows_command: str | None = None  # writes its failing rows
 
     @property
     def headline(self) -> str:

@@ -13,7 +13,7 @@ from contract_ops.reporting.charts import status_strip, status_strip_label
 from contract_ops.reporting.dagster_names import asset_url, check_name, check_url, is_web_url
 from contract_ops.reporting.escaping import escape_markdown, markdown_link, markdown_table
 from contract_ops.reporting.explanation import Explanation
-from contract_ops.reporting.terminal import format_sample
+from contract_ops.reporting.terminal import escape_control_chars, format_sample
 
 # A check's description is stored with every run, so it is kept short.
 _MAX_SHOWN_RESULTS = 30
@@ -57,6 +57,8 @@ def check_description(results: Sequence[Result], explanations: Mapping[str, Expl
         " ".join(f"![Chart]({_svg_data_url(chart)})" for chart in explanation.charts),
         "  \n".join(escape_markdown(format_sample(sample)) for sample in worst.samples),
     ]
+    if explanation.rows_command:  # indented, which makes it code whatever it holds
+        paragraphs += ["To get every failing row:", f"    {escape_control_chars(explanation.rows_command)}"]
     if worst.rule == "drift" and worst.status == "fail":
         paragraphs.append(
             "If the change is meant, run the job `contract_accept`, or `contract-ops accept`. "

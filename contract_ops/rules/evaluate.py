@@ -110,9 +110,20 @@ def _format_value(rule: Rule, value: Fraction) -> str:
 
 
 def evaluate_count(rule: Rule, count: ViolationCount) -> Result:
-    """Compare a count of violating rows, or their percentage, with the rule's limit. A failure keeps its samples."""
-    if count.warnings:
-        return _evaluate_with_nans(rule, count)
+    """Compare a count of violating rows, or their percentage, with the rule's limit. A failure says where they are."""
+    result = _evaluate_with_nans(rule, count) if count.warnings else _evaluate_violations(rule, count)
+    if result.status == "fail" and count.concentration:
+        where = (
+            f"; of the nulls, {count.concentration}"
+            if count.reported < count.violations
+            else f"; {count.concentration}"
+        )
+        return replace(result, message=result.message + where, segment=count.concentration.segment)
+    return result
+
+
+def _evaluate_violations(rule: Rule, count: ViolationCount) -> Result:
+    """Return the result of a count in which no row merely warns. A failure keeps its samples."""
     if rule.limit.percent and not count.rows:
         return make_result(rule, "skip", "there are no rows to take a percentage of", rows=0)
     value = rule.value_for(count.violations, count.rows)
@@ -129,9 +140,9 @@ def _evaluate_with_nans(rule: Rule, count: ViolationCount) -> Result:
     """Return the failure of a required field that holds NaN. It is a warning, unless the field also holds nulls."""
     if nulls := count.violations - count.warnings:
         null_samples = count.samples[:nulls]  # they come before those of NaN
-        result = evaluate_count(rule, replace(count, violations=nulls, samples=null_samples, warnings=0))
+        result = _evaluate_violations(rule, replace(count, violations=nulls, samples=null_samples, warnings=0))
         return replace(result, message=f"{result.message}, and {count.warnings:,} more are NaN")
-    result = evaluate_count(rule, replace(count, warnings=0))
+    result = _evaluate_violations(rule, replace(count, warnings=0))
     return replace(result, severity="warning", message=f"{count.warnings:,} of {count.rows:,} rows are NaN")
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from fractions import Fraction
 
 from contract_ops.contracts.model import Contract, Table
-from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.rule_catalog import CATALOG, MeasureKind
 from contract_ops.rules import messages
 from contract_ops.rules.rule import Rule
 
@@ -42,6 +42,11 @@ def rejection_rate_rule(contract: Contract, table: Table) -> Rule:
     return Rule(
         id=f"{table.name}.rejectionRate", name="rejectionRate", kind=MeasureKind.NONE, table=table, runbook=runbook
     )
+
+
+def has_failing_rows(rule_name: str) -> bool:
+    """Return whether the rules of a name count rows that can be listed, as `failed-rows` does."""
+    return rule_name == "wellFormed" or (rule_name in CATALOG and CATALOG[rule_name].kind in ROW_LEVEL_KINDS)
 
 
 def rejects_rows(rule: Rule) -> bool:

@@ -14,8 +14,9 @@ from datetime import UTC, datetime, timedelta
 
 from contract_ops.common.formatting import format_time, pluralize
 from contract_ops.model.breaches import Breach, BreachState, ScopeResult
+from contract_ops.model.concentration import MIN_SHARE
 from contract_ops.model.measurements import MAX_SAMPLES, Scope
-from contract_ops.model.results import UNREPAIRED, Report, Result, Window
+from contract_ops.model.results import UNREPAIRED, Report, Result, Segment, Window
 from contract_ops.rules.breaches import BreachClock, Breaches
 
 _MAX_SCOPES_DESCRIBED = 3
@@ -111,14 +112,29 @@ def _combine(failures: Sequence[ScopeResult], newest_window: Window | None) -> R
         message=message,
         samples=samples,
         windowed=False,
+        scopes=tuple(failure.scope if isinstance(failure.scope, Window) else None for failure in failures),
         finding_ids=tuple(dict.fromkeys(found for result in results for found in result.finding_ids)),
         error_finding_ids=tuple(dict.fromkeys(found for result in results for found in result.error_finding_ids)),
     )
     if not all(result.counts_rows for result in results):
         return combined
     return replace(
-        combined, value=sum(result.value or 0 for result in results), rows=sum(result.rows or 0 for result in results)
+        combined,
+        value=sum(result.value or 0 for result in results),
+        rows=sum(result.rows or 0 for result in results),
+        segment=_find_common_segment(results),
     )
+
+
+def _find_common_segment(results: Sequence[Result]) -> Segment | None:
+    """Return the segment that is known to hold most of the bad rows of several failures, if there is one."""
+    rows_by_segment: dict[Segment, int] = defaultdict(int)
+    for result in results:
+        if result.segment and result.segment.share and result.value:
+            rows_by_segment[replace(result.segment, share=None)] += round(result.segment.share * result.value)
+    all_rows = sum(result.value or 0 for result in results)
+    common = (replace(segment, share=rows / all_rows) for segment, rows in rows_by_segment.items())
+    return next((segment for segment in common if (segment.share or 0) >= MIN_SHARE), None)
 
 
 def _describe_scope(scope: Scope, newest_window: Window | None) -> str:

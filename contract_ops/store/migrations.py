@@ -124,12 +124,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE profiles ADD COLUMN earlier BYTEA",
         "ALTER TABLE verdicts ADD COLUMN segment_field TEXT",
         "ALTER TABLE verdicts ADD COLUMN segment_value TEXT",
+        "ALTER TABLE verdicts ADD COLUMN segment_share DOUBLE PRECISION",
         """CREATE OR REPLACE VIEW results AS
             SELECT r.contract, r.major, r.version, r.server, r.as_of, r.window_start, r.window_end,
                    v.id, v.object, v.field, v.rule, v.status, v.severity, v.value, v."rows", v.message, v.expected,
                    v.cause, v.estimate, v.windowed, r.latest OR NOT v.windowed AS latest,
                    r.status AS report_status, r.report_id, r.recorded_at, coalesce(v.combined, FALSE) AS combined,
-                   v.segment_field, v.segment_value
+                   v.segment_field, v.segment_value, v.segment_share
             FROM (SELECT *, row_number() OVER (
                       PARTITION BY contract, major, server, window_start, window_end
                       ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) = 1 AS latest

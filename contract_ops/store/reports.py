@@ -326,17 +326,19 @@ def _result_to_row(result: Result) -> dict[str, Any]:
         "figures": json.dumps(result.figures) if result.figures else None,
         "segment_field": result.segment and result.segment.field,
         "segment_value": result.segment and result.segment.value,
+        "segment_share": result.segment and result.segment.share,
     }
 
 
 def _result_from_row(row: dict[str, Any]) -> Result:
     """Return the result that a row of `verdicts` holds. A value that is a whole number comes back as an int."""
     value = row["value"]
+    segment = Segment(row["segment_field"], row["segment_value"], share=row["segment_share"])
     return Result(
         **{name: row[name] for name in _VERBATIM_FIELDS},
         value=int(value) if value is not None and value.is_integer() else value,
         estimate=row["estimate"],
-        segment=Segment(row["segment_field"], row["segment_value"]) if row["segment_field"] else None,
+        segment=segment if segment.field else None,
         figures=json.loads(row["figures"]) if row["figures"] else {},
         samples=tuple(Sample(**sample) for sample in json.loads(row["samples"])) if row["samples"] else (),
     )

@@ -8,6 +8,7 @@ from dataclasses import asdict, astuple
 from fractions import Fraction
 from typing import Any
 
+from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.measurements import CachedWindow, SqlMetric, ViolationCount, WindowCache
 from contract_ops.model.profiles import Profile
 from contract_ops.model.results import HistoryKey, Sample, Window
@@ -52,7 +53,8 @@ def _encode_measurement(measurement: ViolationCount | SqlMetric) -> Any:
         return str(measurement.value)
     samples = [asdict(sample) for sample in measurement.samples]
     counts = [measurement.violations, measurement.warnings] if measurement.warnings else measurement.violations
-    return [counts, measurement.rows, samples, *measurement.row_ids]
+    concentration = [asdict(measurement.concentration)] if measurement.concentration else []
+    return [counts, measurement.rows, samples, *measurement.row_ids, *concentration]
 
 
 def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric:
@@ -60,6 +62,9 @@ def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric:
     if isinstance(encoded, str):
         return SqlMetric(Fraction(encoded))
     counts, rows, encoded_samples, *row_ids = encoded
+    concentration = Concentration(**row_ids.pop()) if row_ids and isinstance(row_ids[-1], dict) else None
     violations, warnings = counts if isinstance(counts, list) else (counts, 0)
     samples = tuple(Sample(**sample) for sample in encoded_samples)
-    return ViolationCount(violations, rows, samples, row_ids=tuple(row_ids), warnings=warnings)
+    return ViolationCount(
+        violations, rows, samples, row_ids=tuple(row_ids), warnings=warnings, concentration=concentration
+    )

@@ -55,6 +55,8 @@ def tables():
                 "due": at.date(),
                 "note": "not declared",
             }
+            if day == 3 and order["status"] == "sent":  # a fault of one segment
+                order |= {"customer": 10 + n, "discount": 2.0, "gift": False}
             orders.append(order | (_FAULTS[n - 1] if day == 1 and 0 < n <= len(_FAULTS) else {}))
     customers = pa.table({"id": pa.array([*range(10), 9], pa.int32())})
     return {"t": pa.Table.from_pylist(orders, _SCHEMA), "customers": customers}

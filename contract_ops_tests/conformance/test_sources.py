@@ -3,6 +3,7 @@
 A case is a function that stores the tables, sets up the environment, and returns the server entry.
 """
 
+import csv
 from contextlib import chdir
 from functools import cache, partial
 from itertools import pairwise
@@ -14,6 +15,8 @@ import pyarrow as pa
 import pytest
 
 import contract_ops
+from contract_ops.boundary.failed_rows import write_failed_rows
+from contract_ops.common.settings import load_settings
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, check, contract, failures, field
 from contract_ops_tests.conformance import shop
 from contract_ops_tests.sources import writing
@@ -89,8 +92,12 @@ def outcomes(entry):
     monitor.run(as_of=NOW)
     reports = {"check": contract_ops.check(loaded[True], as_of=NOW)}
     reports |= {f"{report.window.start:%m-%d}": report for report in monitor.history()}
-    return {
-        (when, result.id): (result.status, result.value, result.rows, result.cause)
+    options = {"as_of": NOW, "windows": ["2026-02-27"]}
+    count, _ = write_failed_rows(loaded[False], "t.discount.maximum", Path("rows.csv"), load_settings(), **options)
+    with Path("rows.csv").open(newline="") as rows:
+        written = sorted((row["id"], row["note"]) for row in csv.DictReader(rows))
+    return {("failed-rows", "t.discount.maximum"): ("written", count, written, None)} | {
+        (when, result.id): (result.status, result.value, result.rows, result.cause, result.segment)
         for when, report in reports.items()
         for result in report.results
     }
@@ -106,13 +113,19 @@ def from_local_parquet():
 def test_local_parquet_shows_every_error():
     expected = from_local_parquet()
     failed = {
-        rule: value for (when, rule), (status, value, _, _) in expected.items() if (when, status) == ("check", "fail")
+        rule: value for (when, rule), (status, value, *_) in expected.items() if (when, status) == ("check", "fail")
     }
     once = """undeclared id.required id.unique at.required customer.required customer.foreignKey total.minimum
         discount.maximum status.enum status.pattern due.required sql"""
     others = {"t.condition": 2, "t.at.freshness": 6 * 3600, "customers.id.primaryKey": 1}
     assert failed == {f"t.{rule}": 1 for rule in once.split()} | others
     assert expected["03-01", "t.total.drift"][3] == "scale"
+    located = {rule: found[-1].to_dict() for (when, rule), found in expected.items() if when == "02-27" and found[-1]}
+    sent = {"field": "status", "value": "sent", "share": 1}
+    assert [located[f"t.{rule}"] for rule in ("customer.foreignKey", "discount.maximum", "discount.drift")] == [
+        sent
+    ] * 3
+    assert expected["failed-rows", "t.discount.maximum"][1] == expected["02-27", "t.discount.maximum"][1]
     assert "error" not in {status for status, *_ in expected.values()}
 
 
@@ -124,7 +137,7 @@ def test_every_source_gives_the_results_of_local_parquet(store, request):
 
 @pytest.mark.xdist_group("spark")
 def test_so_does_spark_but_for_the_rule_that_it_cannot_distribute(request):
-    expected = from_local_parquet() | {("check", "t.sql"): ("error", None, None, None)}
+    expected = from_local_parquet() | {("check", "t.sql"): ("error", None, None, None, None)}
     assert outcomes(spark(shop.tables(), request)) == expected
 
 

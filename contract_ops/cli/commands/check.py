@@ -17,9 +17,13 @@ from contract_ops.common import progress
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import pluralize
 from contract_ops.contracts.model import Contract
-from contract_ops.model.results import Health, Report
+from contract_ops.model.measurements import MAX_SAMPLES
+from contract_ops.model.results import Health, Report, Result
 from contract_ops.reporting.ci import CiCase, render_github_annotations, render_junit
+from contract_ops.reporting.commands import failed_rows_command
 from contract_ops.reporting.terminal import render_report
+
+_MAX_COMMANDS_SHOWN = 3  # for one report
 
 Baseline = Annotated[
     str | None,
@@ -188,3 +192,11 @@ def _print_reports(reports: list[Report], form: OutputFormat, verbose: bool) -> 
         windows = pluralize(len(earlier), "earlier window")
         print_note(f"{newest.contract}: also judged {windows} ({_count_statuses(earlier)}); see 'history'")
     print_view(render_report(newest, verbose))
+    commands = [failed_rows_command(newest, result) for result in newest.problems if not _shows_every_row(result)]
+    for command in list(filter(None, commands))[:_MAX_COMMANDS_SHOWN]:
+        print_note(f"every failing row: {command}")
+
+
+def _shows_every_row(result: Result) -> bool:
+    """Return whether a failure has so few rows that the report has given the place of each."""
+    return (result.counts_rows or result.rule == "wellFormed") and (result.value or 0) <= MAX_SAMPLES

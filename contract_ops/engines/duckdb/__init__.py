@@ -10,6 +10,7 @@ Start at `measure`, which takes each table of a request through these steps:
    (`other_windows`). With a history, `row_ids` tells one bad row from another.
 5. `profiling` summarises each window for drift detection, if there is a history.
 6. `custom_sql` runs the contract's own conditions and queries, last, inside the `sandbox`.
+7. `breakdowns` counts the rows of the rules that failed by label, file and time.
 
 `row_filter` uses the same predicates to tell a batch's good rows from its bad ones.
 """

@@ -85,13 +85,14 @@ def condition_aggregate(
         raise RejectedSqlError("a condition must come out true or false, as in 'total >= 0'")
     if _may_compare_floats(relation, names):
         expression = f"({expression} AND {with_unordered_nan(relation.connection, expression)})"
-    shown_paths = [rule.field_path] if rule.field_path else referenced_fields(relation.table, names)
+    read_paths = referenced_fields(relation.table, names)
+    shown_paths = [rule.field_path] if rule.field_path else read_paths
     sample_values = {}
     for field_path in shown_paths:
         if not field_path[-1].contains_private:
             location = relation.locate(field_path)
             sample_values[field_path[-1].path] = location.first_match(location.cell.raw, "TRUE")
-    return RuleAggregate(rule, f"NOT {expression}", sample_values)
+    return RuleAggregate(rule, f"NOT {expression}", sample_values, read_fields=tuple(path[-1] for path in read_paths))
 
 
 def measure_query(

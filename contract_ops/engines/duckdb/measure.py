@@ -71,6 +71,7 @@ class _Attempt:
                         run.measure_custom_sql()
                         raise_if_changed(*(relation.source for relation in run.relations_read))
             for table, run in self._runs.items():
+                run.locate_failures()
                 output = run.scanner.output
                 output.topic_progress = catalog.topic_progress.get(table)
                 run.plan.complete(output, run.parts_elsewhere)

@@ -91,9 +91,14 @@ def _lacks_required(operand: Operand, properties: Sequence[str] | None) -> str:
 
 
 def _is_missing(operand: Operand, arguments: dict[str, Any]) -> str:
-    """Test for a null, a NaN, or a value that the contract lists as meaning "missing"."""
+    """Test for a null, a NaN, or a value that the contract lists as meaning "missing".
+
+    A search for a drift finding's rows sets `nulls` to false, to get the listed values alone.
+    """
     as_text = sql.in_list(operand.cell.raw, arguments["texts"])
     as_value = _is_one_of(operand.value, arguments["values"])
+    if not arguments.get("nulls", True):
+        return f"({as_text} OR {as_value})"
     is_nan = f"isnan({operand.value})" if _may_be_float(operand.field, operand.sql_type) else "FALSE"
     return f"({operand.cell.null} OR {is_nan} OR {as_text} OR {as_value})"
 

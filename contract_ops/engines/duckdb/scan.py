@@ -7,15 +7,16 @@ and first samples for each scope.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import duckdb
 
-from contract_ops.contracts.model import FieldPath
+from contract_ops.common import sql
+from contract_ops.contracts.model import Field, FieldPath
 from contract_ops.engines.duckdb import row_ids, samples
-from contract_ops.engines.duckdb.relation import WINDOW, Relation
+from contract_ops.engines.duckdb.relation import ROW_POSITION, WINDOW, Relation
 from contract_ops.engines.duckdb.row_counts import select_windows
 from contract_ops.engines.duckdb.sandbox import describe_error
 from contract_ops.engines.pushdown import can_skip_old_rows
@@ -37,6 +38,11 @@ _RowsByScope = dict[int, Sequence[Any]]  # a query's aggregates, by scope index
 _WrapRows = Callable[[str], str]  # adds columns to a subquery
 
 
+def _unwrapped(rows: str) -> str:
+    """Return a subquery as it is."""
+    return rows
+
+
 @dataclass(frozen=True)
 class RuleAggregate:
     """The SQL with which a scan counts and samples the rows that break one rule."""
@@ -46,6 +52,7 @@ class RuleAggregate:
     sample_values: dict[str, str] = field(default_factory=dict)  # the SQL of what a sample shows, by field path
     preferred_samples: str = "FALSE"  # true for the rows that make the most helpful samples
     warning_predicate: str = "FALSE"  # true for a row that does not break the rule, but makes it warn
+    read_fields: tuple[Field, ...] = ()  # those that a condition names
 
     @property
     def counted(self) -> str:
@@ -53,6 +60,21 @@ class RuleAggregate:
         return (
             self.predicate if self.warning_predicate == "FALSE" else f"({self.predicate} OR {self.warning_predicate})"
         )
+
+
+@dataclass(frozen=True)
+class FailingRows:
+    """The SQL that finds again the rows which were counted for a rule."""
+
+    predicate: str
+    warning_predicate: str = "FALSE"
+    wrap_rows: _WrapRows = _unwrapped
+    read_fields: tuple[Field, ...] = ()
+
+    @classmethod
+    def at_positions(cls, positions: str) -> FailingRows:
+        """Return the rows whose `ROW_POSITION` is among those that can be selected from `positions`."""
+        return cls(f"({ROW_POSITION}) IN (SELECT ({ROW_POSITION}) FROM {positions})")
 
 
 class Scanner:
@@ -64,6 +86,7 @@ class Scanner:
         self.row_counts = row_counts
         self.plan = plan
         self.output = replace(plan.empty_measurements(), row_counts=row_counts.by_scope(plan.scopes))
+        self.failing_rows: dict[Rule, FailingRows] = {}
         self._is_known_readable = False
         self._awaiting_primary_keys: list[tuple[str, Scope]] = []  # keys of `output.measurements`
         self._scope_subqueries: dict[tuple[int, ...], str] = {}
@@ -86,6 +109,19 @@ class Scanner:
             self._scope_subqueries[scope_indexes] = select_windows(self.relation, self.row_counts, set(scope_indexes))
         return self._scope_subqueries[scope_indexes]
 
+    def select_failing(self, rule: Rule, counts: Mapping[int, ViolationCount]) -> str:
+        """Return a subquery for the rows that a measured rule's results report, by the SQL that counted them.
+
+        `counts` are its measurements in the scopes that are wanted, by their indexes. The whole table has the index 0.
+        """
+        failing = self.failing_rows[rule]
+        rows = self.rows_in_scopes(tuple(sorted(counts))) if rule.windowed else self.rows_for(rule)
+        predicate = failing.predicate
+        if only_warning := [index for index, count in counts.items() if 0 < count.warnings == count.violations]:
+            is_reported = sql.in_list(WINDOW, only_warning) if rule.windowed else "TRUE"
+            predicate = f"{predicate} OR ({is_reported} AND {failing.warning_predicate})"
+        return f"(FROM {failing.wrap_rows(rows)} WHERE {WINDOW} <> {NOT_YET} AND ({predicate}))"
+
     def record_unmeasured(self, rule: Rule, reason: Unmeasured) -> None:
         """Record that a rule is unmeasured, in every scope and in the whole table."""
         self.output.measurements |= self.plan.unmeasured_everywhere(rule, reason)
@@ -95,7 +131,7 @@ class Scanner:
         description = describe_error(error, private)
         self.record_unmeasured(rule, Unmeasured(f"the rule could not be measured: {description}"))
 
-    def scan(self, aggregates: Sequence[RuleAggregate], wrap_rows: _WrapRows = lambda rows: rows) -> None:
+    def scan(self, aggregates: Sequence[RuleAggregate], wrap_rows: _WrapRows = _unwrapped) -> None:
         """Measure rules in as few queries as is quickest. `wrap_rows` may add columns to the subquery that is scanned.
 
         If a shared query fails although the data is readable, each of its rules is tried alone, so that only the
@@ -103,6 +139,9 @@ class Scanner:
         """
         to_scan = []
         for aggregate in aggregates:
+            self.failing_rows[aggregate.rule] = FailingRows(
+                aggregate.predicate, aggregate.warning_predicate, wrap_rows, aggregate.read_fields
+            )
             if aggregate.predicate == "FALSE" or not self._needs_scan(aggregate.rule):
                 self._record_counts(aggregate.rule, {}, [])
             else:
@@ -148,6 +187,7 @@ class Scanner:
 
         `id_texts` is the SQL of what a violation's id is made of, and `bucket` that of a time bucket of its window.
         """
+        self.failing_rows[rule] = FailingRows.at_positions(violating_rows)
         counts_elsewhere = self.plan.counts_elsewhere(rule)
         is_elsewhere = f"{FIRST_OF_ROW} AND {WINDOW} = {NOT_ASKED}" if counts_elsewhere else "FALSE"
         expressions = [

@@ -11,10 +11,13 @@ from datetime import datetime
 
 import duckdb
 
+from contract_ops.common import progress
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Table
 from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.engines import locating
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys, sandbox
+from contract_ops.engines.duckdb.breakdowns import break_down
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.other_windows import find_parts_elsewhere
 from contract_ops.engines.duckdb.relation import Relation
@@ -100,6 +103,14 @@ class TableRun:
         for rule, other_relations in self._queries:
             with self._isolate_errors(rule):
                 custom_sql.measure_query(self.scanner, rule, other_relations, self.as_of_by_window)
+
+    def locate_failures(self) -> None:
+        """Look for the segment in which each failure's rows are. Call this once every rule is measured."""
+        table, output = self.relation.table, self.scanner.output
+        if failures := locating.select_failures(table, self.plan, output):
+            with progress.step(f"{table.name}: locating failures"):
+                dimensions = locating.choose_dimensions(table, self.plan, self.catalog.foreign_keys)
+                locating.record_concentrations(self.plan, output, break_down(self.scanner, failures, dimensions))
 
     def _measure_or_queue(self, rule: Rule, now: datetime) -> None:
         """Handle a rule that is not part of the shared scan. Kinds that need no query of their own are ignored."""

@@ -1,7 +1,7 @@
 """Measure a contract on a Spark cluster. This is the Spark engine's entry point, and runs on the driver.
 
 Each table takes two rounds of tasks: a survey of its columns and row counts, from which one scan plan is made for the
-whole table, and then the measuring itself.
+whole table, and then the measuring itself. If a rule fails, a third round counts its rows by label, file and time.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.contracts.variables import CONTRACT_VARIABLE_PREFIX
+from contract_ops.engines import locating
 from contract_ops.engines.duckdb.keys import shown_key_paths
 from contract_ops.engines.duckdb.row_ids import merge_ids
 from contract_ops.engines.foreign_keys import ForeignKeyResolver
@@ -24,7 +25,8 @@ from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.engines.spark import jobs, tasks
 from contract_ops.engines.spark.merging import MergedSchema
 from contract_ops.engines.spark.session import get_session, translate_spark_errors
-from contract_ops.engines.spark.tasks import FileSplit, SplitMeasurements, TaskPlan
+from contract_ops.engines.spark.tasks import FileSplit, LocatingPlan, SplitMeasurements, TaskPlan
+from contract_ops.model.breakdowns import Breakdown
 from contract_ops.model.measurements import Measurements, Scope, TableMeasurements, Unmeasured
 from contract_ops.rules.rule import Rule
 from contract_ops.sources.files.partition_pruning import early_partition_times
@@ -98,14 +100,37 @@ class _ClusterRun:
             jobs.run_tasks(spark, tasks.measure_split, splits, task_plan) as (results, keys),
         ):
             _record_split_measurements(output, merged, results)
-            for rule, violations in _find_key_violations(spark, plan, keys, parents).items():
+            key_violations = _find_key_violations(spark, plan, keys, parents)
+            for rule, violations in key_violations.items():
                 sample_names = shown_key_paths(rule, task_plan.foreign_key_targets.get(rule, ()))
                 _record_key_violations(output, plan, merged, rule, violations, sample_names)
             _record_profiles(output, plan, results, keys)
         for rule, reason in unmeasured.items():
             output.measurements |= plan.unmeasured_everywhere(rule, reason)
+        with translate_spark_errors(private):
+            self._locate_failures(table, plan, output, key_violations)
         plan.complete(output, merged.merge_parts_elsewhere([result.parts_elsewhere for result in results]))
         return output
+
+    def _locate_failures(
+        self, table: Table, plan: ScanPlan, output: TableMeasurements, key_violations: Mapping[Rule, jobs.KeyViolations]
+    ) -> None:
+        """Look for the segment in which each failure's rows are. That takes a round of tasks, if any rule fails."""
+        failures = locating.select_failures(table, plan, output)
+        positions = {
+            rule: [(row["split"], row["own_part"], row["file"], row["row"]) for row in violations.positions]
+            for rule, violations in key_violations.items()
+            if rule in failures
+        }
+        if not failures:
+            return
+        dimensions = locating.choose_dimensions(table, plan, self._foreign_keys)
+        task_plan = LocatingPlan(plan, failures, dimensions, positions)
+        splits = self._surveyed[table].splits
+        with jobs.run_tasks(get_session(self._master), tasks.break_down_split, splits, task_plan) as (by_split, _):
+            complete = [key for key in by_split[0] if all(key in found for found in by_split)]
+            breakdowns = {key: Breakdown.merge([found[key] for found in by_split]) for key in complete}
+        locating.record_concentrations(plan, output, breakdowns)
 
     def _survey(self, request: MeasureRequest, table: Table) -> _SurveyedTable:
         """Return a table's survey, running it on first use.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +14,7 @@ from contract_ops.common.errors import SourceError
 from contract_ops.engines.duckdb.row_ids import ID_HEX_DIGITS
 from contract_ops.engines.spark.tasks import KEY_COLUMNS, ROW_HASH_RULE, FileSplit, TaskOutput
 from contract_ops.engines.timeline import NOT_ASKED
+from contract_ops.model.concentration import MIN_FAILING_ROWS
 from contract_ops.model.measurements import MAX_ROW_IDS, MAX_SAMPLES
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ _ARROW_TYPES = {
     "binary": pa.binary(),
 }
 _POSITION_COLUMNS = ("part", "split", "file", "row", "own_part")  # these order rows as one machine would
+MAX_LOCATED_KEY_VIOLATIONS = 500_000  # of one rule, as their positions pass through the driver
 
 
 class KeyViolations(NamedTuple):
@@ -36,6 +39,7 @@ class KeyViolations(NamedTuple):
     first_rows: list[Row]  # the first few violating rows of each `window`, each with the `count` of them all
     row_ids: list[Row]  # the lowest `ids` of each `window`
     elsewhere: list[Row]  # the `count` for each `time_order` of the windows that were not asked for
+    positions: list[Row]  # of every violating row of the rules that have enough to locate, and not too many
 
     def where(self, column: str, value: int) -> KeyViolations:
         """Return the part that is about one `rule`, or about one `window`."""
@@ -121,19 +125,31 @@ def _encode_output(split_index: int, output: TaskOutput) -> Iterator[Any]:
 
 
 def _summarize(violations: DataFrame, has_history: bool) -> KeyViolations:
-    """Collect what the driver needs of some violations. Without any, or without a history, that takes one job."""
+    """Collect what the driver needs of some violations. Without any, that takes one job."""
     from pyspark import StorageLevel
 
-    if not has_history:
-        return KeyViolations(_collect_first_rows(violations), [], [])
     violations.persist(StorageLevel.DISK_ONLY)
     try:
         first_rows = _collect_first_rows(violations)
-        row_ids = _collect_row_ids(violations) if first_rows else []
-        has_any_elsewhere = any(row["window"] == NOT_ASKED for row in first_rows)
-        return KeyViolations(first_rows, row_ids, _count_elsewhere(violations) if has_any_elsewhere else [])
+        row_ids = _collect_row_ids(violations) if has_history and first_rows else []
+        has_any_elsewhere = has_history and any(row["window"] == NOT_ASKED for row in first_rows)
+        elsewhere = _count_elsewhere(violations) if has_any_elsewhere else []
+        return KeyViolations(first_rows, row_ids, elsewhere, _collect_positions(violations, first_rows))
     finally:
         violations.unpersist()
+
+
+def _collect_positions(violations: DataFrame, first_rows: Sequence[Row]) -> list[Row]:
+    """Collect the positions of the violating rows in the measured scopes, for the rules that can be located."""
+    counts = Counter[int]()
+    for row in first_rows:
+        if row["nth"] == 1 and row["window"] >= 0:
+            counts[row["rule"]] += row["count"]
+    rules = [rule for rule, count in counts.items() if MIN_FAILING_ROWS <= count <= MAX_LOCATED_KEY_VIOLATIONS]
+    if not rules:
+        return []
+    measured = violations.where(violations["rule"].isin(*rules) & (violations["window"] >= 0))
+    return measured.select("rule", "window", "split", "own_part", "file", "row").distinct().collect()
 
 
 def _collect_row_ids(violations: DataFrame) -> list[Row]:

@@ -12,10 +12,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from contract_ops.common import sql
 from contract_ops.common.privacy import withhold_error_text
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.engines.duckdb.breakdowns import break_down
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.fine_digits import NO_FINE_DIGITS
 from contract_ops.engines.duckdb.keys import (
@@ -28,15 +31,17 @@ from contract_ops.engines.duckdb.keys import (
 from contract_ops.engines.duckdb.measure import open_catalog, run_sandboxed
 from contract_ops.engines.duckdb.other_windows import time_order_sql
 from contract_ops.engines.duckdb.profiling.profiler import Profiler, WindowAccumulator
-from contract_ops.engines.duckdb.relation import FILE, PART, ROW, WINDOW, Relation
+from contract_ops.engines.duckdb.relation import FILE, PART, ROW, ROW_POSITION, WINDOW, Relation
 from contract_ops.engines.duckdb.row_ids import joined_texts_sql, value_text_sql
 from contract_ops.engines.duckdb.samples import sample_texts_sql
-from contract_ops.engines.duckdb.scan import Scanner
+from contract_ops.engines.duckdb.scan import FailingRows, Scanner
 from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, translate_read_errors
 from contract_ops.engines.interface import MeasureRequest
+from contract_ops.engines.locating import CountsByIndex
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan
 from contract_ops.engines.timeline import NOT_YET
+from contract_ops.model.breakdowns import Dimension
 from contract_ops.model.measurements import Measurement, ObservedSchema, Scope, WindowKey
 from contract_ops.model.results import Window
 from contract_ops.rules.rule import Rule
@@ -116,6 +121,16 @@ class SplitMeasurements:
     parts_elsewhere: dict[Window, set[int]]  # for `ScanPlan.complete`, but numbered within the split
 
 
+@dataclass(frozen=True)
+class LocatingPlan:
+    """The failures that the driver wants broken down, which it sends to each task of a third round."""
+
+    scan_plan: ScanPlan
+    failures: Mapping[Rule, CountsByIndex]
+    dimensions: Mapping[Dimension, FieldPath]
+    key_violations: Mapping[Rule, Sequence[tuple[int, ...]]]  # the split, own part, file and row of each
+
+
 class _KeyQuery(NamedTuple):
     """The SQL for the keys that one rule sends to the shuffle."""
 
@@ -159,6 +174,27 @@ def measure_split(split: FileSplit, cores: int, task_plan: TaskPlan) -> TaskOutp
         with run_sandboxed(catalog, [run], request.sql_timeout):
             run.measure_custom_sql()
         return SplitMeasurements(run.scanner.output.measurements, accumulators, run.parts_elsewhere)
+
+
+def break_down_split(split: FileSplit, cores: int, plan: LocatingPlan) -> TaskOutput:
+    """Return a split's `Breakdowns`."""
+    yield from ()
+    request = split.request
+    with split.open(cores) as (catalog, relation, row_counts):
+        run = TableRun(catalog, relation, row_counts, plan.scan_plan, request.as_of_by_window)
+        run.measure_built_in([rule for rule in plan.failures if rule not in plan.key_violations], request.now)
+        for rule, positions in plan.key_violations.items():
+            own = [position[1:] for position in positions if position[0] == split.index]
+            run.scanner.failing_rows[rule] = FailingRows.at_positions(_stage_positions(relation, own))
+        with run_sandboxed(catalog, [run], request.sql_timeout):
+            run.measure_custom_sql()
+        return break_down(run.scanner, plan.failures, plan.dimensions)
+
+
+def _stage_positions(relation: Relation, positions: Sequence[tuple[int, ...]]) -> str:
+    """Store rows' positions in a temporary table, and return its name."""
+    columns = {str(index): pa.array([position[index] for position in positions], pa.int64()) for index in range(3)}
+    return relation.source.stage(f"FROM incoming AS positions({ROW_POSITION})", pa.table(columns))
 
 
 def list_target_keys(

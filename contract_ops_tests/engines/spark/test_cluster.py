@@ -88,6 +88,24 @@ def test_a_run_records_the_same_reports_and_profiles(monkeypatch):
     assert found["spark"] == found["duckdb"]
 
 
+def test_failures_are_located_alike(cli):
+    for number in range(3):
+        rows = range(number * 100, number * 100 + 100)
+        parquet(
+            f"t/{number}.parquet",
+            id=[0 if row % 5 == 0 else row for row in rows],
+            shop=[f"s{row % 5}" for row in rows],
+            total=[-1 if number == 1 and row % 3 == 0 else 1 for row in rows],
+            paid=[row % 5 != 2 for row in rows],
+        )
+    fields = field("id", "integer", unique=True), field("shop"), field("total", "integer", minimum=0)
+    paid = own("condition", expression="paid")
+    write_contract(*fields, field("paid", "boolean"), quality=[paid], path="t/*.parquet")
+    results = check_on_both_engines(cli)
+    located = [results[name]["segment"]["value"] for name in ("id.unique", "total.minimum", "condition")]
+    assert located == ["s0", "1.parquet", "s2"]
+
+
 def test_keys_are_compared_by_value_whichever_type_holds_them(cli):
     parquet(
         "t/0.parquet", x=[1.5, 100.0, 1e-7, -0.0, 10.0], a=["a,", "b", None, None, "c"], b=["b", None, "b", None, ""]
