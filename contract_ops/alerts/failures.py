@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from contract_ops.alerts.faults import FaultFinder
 from contract_ops.common.errors import ContractError
 from contract_ops.common.formatting import format_time, quote_value, truncate
 from contract_ops.contracts.model import Consumer, Contract
@@ -63,6 +64,7 @@ def build_failures(
     `series` holds each rule's stored results, by id. `history_arguments` name the contract in a command.
     """
     results = select_alerting_results(report)
+    faults = FaultFinder(contract, report.server)
     failures = []
     for reported in results:
         result = _as_result_of_broken_rule(reported)
@@ -88,6 +90,8 @@ def build_failures(
                 symptom=_is_symptom(reported, results),
                 unrepaired=reported.rule == UNREPAIRED,
                 drift=_summarise_drift(result, history_arguments),
+                fault=faults.find_fault(result),
+                suspects=faults.list_suspects(result),
             )
         )
     return failures

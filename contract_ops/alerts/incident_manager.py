@@ -1,35 +1,45 @@
 """Open, update, acknowledge, mute and close incidents, and queue their messages.
 
-`lifecycle` decides how an incident changes, `policy` who is notified, and `messages` writes the words. This module
-joins them to the store. It works inside the caller's transaction, so that results and their alerts are stored together
-or not at all.
+`lifecycle` decides how an incident changes, `upstream` what explains it, `policy` who is notified, `threads` where, and
+`messages` writes the words. This module joins them to the store. It works inside the caller's transaction, so that
+results and their alerts are stored together or not at all.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from contract_ops.alerts import lifecycle, messages
+from contract_ops.alerts import lifecycle, messages, threads
 from contract_ops.alerts.failures import build_failures, select_alerting_results
 from contract_ops.alerts.lifecycle import RunOutcome
 from contract_ops.alerts.messages import IncidentMessage, Notification
 from contract_ops.alerts.policy import Notice, NoticeReason, clamp_future_times, decide_notices
+from contract_ops.alerts.upstream import OpenIncidents
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.breaches import BreachChanges
-from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, AlertRouting, Failure, Incident, Mute
+from contract_ops.model.incidents import (
+    ESCALATION_AUDIENCE,
+    OWNER_AUDIENCE,
+    AlertRouting,
+    Failure,
+    Incident,
+    Mute,
+    UpstreamWait,
+)
 from contract_ops.model.results import HistoryKey, Report
 from contract_ops.rules.row_level import rejection_rate_rule
-from contract_ops.store import incidents, outbox, reports
+from contract_ops.store import incidents, outbox, reports, status
 from contract_ops.store.database import Transaction
 from contract_ops.store.outbox import MessageAction
 
 # A contract with one of these statuses never alerts.
 CLOSING_REASON_BY_STATUS = {"draft": "The contract was set to draft.", "retired": "The contract was retired."}
+MAX_UPSTREAM_WAIT = timedelta(minutes=10)  # for which a new failure is held back while an upstream run is due
 
 
 @dataclass
@@ -46,30 +56,63 @@ class IncidentManager:
     alerts_to_print: list[str] = field(default_factory=list)
 
     def update_from_report(
-        self, contract: Contract, history_key: HistoryKey, report: Report, changes: BreachChanges, asset: str
+        self,
+        contract: Contract,
+        history_key: HistoryKey,
+        report: Report,
+        changes: BreachChanges,
+        asset: str,
+        upstream_ticks: Mapping[HistoryKey, datetime],
     ) -> None:
         """Open, update or end a contract's incident from its newest report. A draft or retired contract only ends it.
 
         `changes` is what the run found out about breaches. `asset` is the Dagster asset to link to.
+        A new failure waits for each upstream history that has had no run since its time in `upstream_ticks`.
         """
         if reason := CLOSING_REASON_BY_STATUS.get(contract.status):
             self.close(history_key, reason, report.as_of)
             return
+        routing = _build_routing(contract, history_key)
         failures: list[Failure] = []
         if results := select_alerting_results(report):
             series = reports.load_series(self.db, history_key, [result.rule_id for result in results])
             arguments = self._name_history(contract, history_key)
+            routing = replace(routing, history_arguments=arguments)
             failures = build_failures(contract, report, series, self.settings.ui_url, asset, arguments)
         run = _summarise_run(contract, report, failures, changes)
-        self.update_from_run(history_key, _build_routing(contract, history_key), run, report.as_of)
+        wait = UpstreamWait(tuple(upstream_ticks.items()), self.now) if upstream_ticks else None
+        self.update_from_run(history_key, routing, run, report.as_of, wait)
+        self.end_waits()
 
-    def update_from_run(self, history_key: HistoryKey, routing: AlertRouting, run: RunOutcome, at: datetime) -> None:
+    def update_from_run(
+        self,
+        history_key: HistoryKey,
+        routing: AlertRouting,
+        run: RunOutcome,
+        at: datetime,
+        wait: UpstreamWait | None = None,
+    ) -> None:
         """Apply one run to the unresolved incident, and open one if there are failures and no incident."""
         incident = incidents.find_unresolved(self.db, history_key)
+        if incident and incident.wait:  # it waits no longer, or this run could pass before anyone was told
+            self.notify_and_save(self._trace(replace(incident, wait=None), at), at)
+            incident = incidents.find_unresolved(self.db, history_key)
         if run.failures and not incident:
             incident = self._new_incident(history_key, routing, at)
         if incident:
-            self.notify_and_save(lifecycle.apply_run(replace(incident, terms=routing), run, at), at)
+            incident = lifecycle.apply_run(replace(incident, terms=routing, wait=wait), run, at)
+            if any(failure.fault for failure in run.failures):
+                incident = replace(incident, dependants=tuple(status.list_dependants(self.db, history_key.contract)))
+            self.notify_and_save(self._trace(incident, at), at)
+
+    def end_waits(self) -> None:
+        """Announce the failures that have waited for upstream runs, if those are done or have taken too long."""
+        while waiting := incidents.load_waiting(self.db):
+            traced = (self._trace(incident, self.now) for incident in _sort_by_wait(waiting))
+            ready = next((incident for incident in traced if not incident.wait), None)
+            if not ready:
+                return
+            self.notify_and_save(ready, self.now)
 
     def report_load_failure(
         self, history_key: HistoryKey, routing: AlertRouting, failure: Failure, at: datetime
@@ -98,8 +141,9 @@ class IncidentManager:
         mutes = incidents.load_active_mutes(self.db, incident.stream, at)
         incident, notices = decide_notices(incident, mutes, at)
         for notice in notices:
-            self._queue_notice(notice, incident, at)
+            incident = self._queue_notice(notice, incident, at)
         incidents.save(self.db, incident)
+        self._list_as_affected(incident, at)
 
     def acknowledge(self, history_key: HistoryKey, by: str, at: datetime) -> Incident:
         """Acknowledge the unresolved incident, unless someone has already, and return it.
@@ -170,25 +214,64 @@ class IncidentManager:
         """Return an incident that has no failures yet, and is not stored."""
         return Incident(id=incidents.next_id(self.db), stream=history_key, terms=routing, opened_at=at)
 
+    def _trace(self, incident: Incident, at: datetime) -> Incident:
+        """Return the incident with its untraced failures traced, except those that still wait for an upstream run."""
+        if incident.untraced:
+            unresolved = incidents.load_unresolved(self.db)
+            suspected = OpenIncidents(
+                unresolved,
+                lambda history_key: incidents.load_active_mutes(self.db, history_key, at),
+                reports.list_history_keys(self.db),
+            )
+            may_wait = self._is_upstream_pending(incident.wait, unresolved)
+            incident = suspected.trace(self._choose_slack_or_print(incident), may_wait=may_wait)
+        return incident if incident.untraced else replace(incident, wait=None)
+
+    def _is_upstream_pending(self, wait: UpstreamWait | None, unresolved: list[Incident]) -> bool:
+        """Return whether a wait has time left, and an upstream contract has yet to run, or is waiting itself."""
+        if not wait or abs(self.now - wait.since) >= MAX_UPSTREAM_WAIT:  # the clock may have stepped back
+            return False
+        recorded_times = reports.load_last_recorded_times(self.db, reports.END_OF_TIME)
+        waiting = {incident.stream for incident in unresolved if incident.wait}
+        return any(key in waiting or recorded_times.get(key, reports.START_OF_TIME) < tick for key, tick in wait.ticks)
+
+    def _list_as_affected(self, incident: Incident, at: datetime) -> None:
+        """Add an incident's contract to the first messages of the upstream incidents that explain it."""
+        explaining = {failure.upstream.incident_id for failure in incident.causes if failure.upstream}
+        for cause in incidents.load_by_ids(self.db, explaining):
+            if not cause.resolved_at and incident.stream.contract not in cause.affected:
+                updated = replace(cause, affected=(*cause.affected, incident.stream.contract))
+                incidents.save(self.db, updated)
+                self._queue_status_updates(updated, at)
+
     def _choose_slack_or_print(self, incident: Incident) -> Incident:
         """Return the incident with `in_slack` set. One that was only printed starts afresh once Slack is set up."""
         if self.settings.has_slack and not incident.in_slack:
-            incident = replace(incident, told={}, escalated_at=None, error_since=None)
+            incident = replace(incident, told={}, joined_threads={}, escalated_at=None, error_since=None)
         if not incident.told:
             incident = replace(incident, in_slack=self.settings.has_slack)
         return incident
 
-    def _queue_notice(self, notice: Notice, incident: Incident, at: datetime) -> None:
-        """Queue a notice's message for Slack, or keep it for printing. Consumers' messages are not printed."""
+    def _queue_notice(self, notice: Notice, incident: Incident, at: datetime) -> Incident:
+        """Queue a notice's message for Slack, or keep it for printing, and return the incident with where it went.
+
+        Consumers' messages are not printed.
+        """
         message = messages.build_notice_message(notice, incident, at)
         if not incident.in_slack:
             if notice.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) and not notice.edits_only:
                 self.alerts_to_print.append(message.to_text())
-            return
+            return incident
         if notice.reason is NoticeReason.ENDED:
-            self._queue_message(incident, notice.audience, MessageAction.UPDATE, message)
-        if not notice.edits_only:
-            self._queue_message(incident, notice.audience, _choose_action(notice, message), message)
+            self._queue_edit(incident, notice.audience, message)
+        if notice.edits_only:
+            return incident
+        explaining = {failure.upstream.incident_id for failure in notice.failures if failure.upstream}
+        causes = incidents.load_by_ids(self.db, explaining) if self.settings.slack_bot_token else []
+        incident, thread, action = threads.place_notice(notice, incident, causes, message.level == "error")
+        channel = messages.resolve_channel(incident, notice.audience)
+        outbox.put(self.db, *thread, action, channel, message.to_slack(), self.now)
+        return incident
 
     def _queue_status_updates(self, incident: Incident, at: datetime) -> None:
         """Queue an edit of the first message in each audience's thread. An edit notifies no one."""
@@ -196,15 +279,23 @@ class IncidentManager:
             return
         mutes = incidents.load_active_mutes(self.db, incident.stream, at)
         for audience in incident.told:
-            message = messages.build_status_message(incident, audience, mutes)
-            self._queue_message(incident, audience, MessageAction.UPDATE, message)
+            self._queue_edit(incident, audience, messages.build_status_message(incident, audience, mutes))
 
-    def _queue_message(
-        self, incident: Incident, audience: str, action: MessageAction, message: IncidentMessage
-    ) -> None:
-        """Put a message in the outbox, addressed to the audience's channel."""
-        channel = messages.resolve_channel(incident, audience)
-        outbox.put(self.db, incident.id, audience, action, channel, message.to_slack(), self.now)
+    def _queue_edit(self, incident: Incident, audience: str, message: IncidentMessage) -> None:
+        """Queue an edit of the first message in an audience's thread, unless that is another incident's."""
+        if audience not in incident.joined_threads:
+            channel = messages.resolve_channel(incident, audience)
+            outbox.put(self.db, incident.id, audience, MessageAction.UPDATE, channel, message.to_slack(), self.now)
+
+
+def _sort_by_wait(waiting: list[Incident]) -> list[Incident]:
+    """Return waiting incidents with those first that wait for none of the others, as they may explain the rest."""
+    histories = {incident.stream for incident in waiting}
+
+    def waits_for_another(incident: Incident) -> bool:
+        return incident.wait is not None and any(key in histories for key, _ in incident.wait.ticks)
+
+    return sorted(waiting, key=waits_for_another)
 
 
 def _build_routing(contract: Contract, history_key: HistoryKey) -> AlertRouting:
@@ -223,13 +314,3 @@ def _summarise_run(contract: Contract, report: Report, failures: list[Failure], 
         unmeasured_ids |= {rejection_rate_rule(contract, table).id for table in contract.tables} - reported_ids
     changes = replace(changes, repaired=changes.repaired - unmeasured_ids)
     return RunOutcome(failures, empty_ids | unmeasured_ids, changes, reported_ids | unmeasured_ids)
-
-
-def _choose_action(notice: Notice, message: IncidentMessage) -> MessageAction:
-    """Return how a notice is posted. A further error or an escalated one is shown in the channel, not just a thread."""
-    if notice.starts_thread:
-        return MessageAction.POST
-    is_for_channel = notice.reason in (NoticeReason.ADDED, NoticeReason.FURTHER_ERROR, NoticeReason.ESCALATED)
-    if is_for_channel and message.level == "error":
-        return MessageAction.BROADCAST
-    return MessageAction.REPLY

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from contract_ops.common.formatting import join_limited
-from contract_ops.model.incidents import Failure
+from contract_ops.model.incidents import Failure, UpstreamCause
 
 MAX_OTHERS_DESCRIBED = 2  # of an event's failures after the first; the rest are only named
 
@@ -33,6 +33,8 @@ class AlertItem:
         """The lines under the first failure's message: the others, what was expected, where, and whom it affects."""
         first = self.first
         details = [f"Also: {other.found}" for other in self.failures[1 : 1 + MAX_OTHERS_DESCRIBED]]
+        if first.upstream:
+            details.append(f"Likely cause: {_describe_cause(first.upstream)}")
         if first.expected:
             details.append(f"Expected: {first.expected}")
         if segments := dict.fromkeys(failure.segment for failure in self.failures if failure.segment):
@@ -61,6 +63,12 @@ class AlertItem:
             "If it is meant": f"contract-ops accept {history} {fields}",
             "If it is a false alarm": f"contract-ops dismiss {history} {rules} --reason TEXT",
         }
+
+
+def _describe_cause(cause: UpstreamCause) -> str:
+    """Return the words that name an upstream failure, its incident and its owner."""
+    owner = f" (owner: {cause.owner})" if cause.owner else ""
+    return f"incident {cause.incident_id} of {cause.name}{owner}, where {cause.failure_id} fails"
 
 
 def group_into_items(failures: Iterable[Failure]) -> list[AlertItem]:

@@ -87,12 +87,25 @@ def accept(incident: Incident, subjects: Collection[str]) -> Incident:
 
 def _mark_failing(failure: Failure, previous: Failure | None, run: RunOutcome) -> Failure:
     """Return a failure of this run, with what has to be remembered of its rule's breaches and findings."""
+    ongoing = previous if previous and not previous.is_over else None
     return replace(
-        _follow_findings(failure, previous) if previous and not previous.is_over else failure,
+        _follow_cause(_follow_findings(failure, ongoing) if ongoing else failure, ongoing),
         skipped=failure.unrepaired and failure.id in run.skipped_ids,
         has_new_breach=failure.id in run.changes.new or bool(previous and previous.has_new_breach),
         has_expired_breach=failure.id in run.changes.expired or bool(previous and previous.has_expired_breach),
     )
+
+
+def _follow_cause(failure: Failure, previous: Failure | None) -> Failure:
+    """Return a failure marked as untraced if it begins now, or has had a cause upstream so far.
+
+    One that was failing on its own account is not explained by what breaks upstream later.
+    """
+    if previous and previous.upstream:
+        return replace(failure, untraced=True, upstream=previous.upstream)
+    if not previous or previous.symptom or (failure.is_error and not previous.is_error):
+        return replace(failure, untraced=bool(failure.suspects))
+    return replace(failure, outlived=previous.outlived)
 
 
 def _follow_findings(failure: Failure, previous: Failure) -> Failure:

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from contract_ops.alerts.items import AlertItem, group_into_items
+from contract_ops.alerts.next_steps import MUTE_LABEL, list_next_steps
 from contract_ops.alerts.policy import Notice, NoticeReason, failures_known_to
 from contract_ops.alerts.slack.markup import (
     MAX_COMMAND_CHARS,
@@ -23,13 +24,14 @@ from contract_ops.alerts.slack.markup import (
     section_block,
 )
 from contract_ops.alerts.slack.mentions import names_people
-from contract_ops.common.formatting import format_duration, format_time, pluralize, truncate
+from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, truncate
 from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Ending, Failure, Incident, Mute
 
 # With the limits on length in `slack.markup`, these keep a message within the size that Slack accepts.
 MAX_ITEMS_SHOWN = 5
 MAX_MENTIONS_SHOWN = 10
 MAX_LINES_SHOWN = 10
+MAX_CONTRACTS_SHOWN = 20
 MAX_CONTRACT_NAME_CHARS = 80  # leaves room in a title for what has happened
 
 MessageLevel = Literal["error", "warn", "resolved", "closed"]
@@ -57,6 +59,8 @@ class IncidentMessage:
             escape_text(self.status or "", MAX_LINE_CHARS),
             *map(self._format_item, self._shown_items),
             self._omission_note,
+            "\n".join(escape_text(line, MAX_LINE_CHARS) for line in self._downstream_lines),
+            "\n".join(_format_code_lines(self._next_steps)),
             mentions,
             self._format_footer(),
         ]
@@ -80,9 +84,12 @@ class IncidentMessage:
             else:
                 lines.append(f"{heading}: {item.first.found}")
                 lines += [f"    {detail}" for detail in item.details]
-                lines += [f"    {label}: {command}" for label, command in self._list_commands(item).items()]
+                code = self._name_id(item) | self._list_commands(item)
+                lines += [f"    {label}: {text}" for label, text in code.items()]
         if self._omission_note:
             lines.append(f"  {self._omission_note}")
+        lines += [f"  {line}" for line in self._downstream_lines]
+        lines += [f"  {label}: {command}" for label, command in self._next_steps.items()]
         lines.append(f"  Owner: {self._owner}")
         lines += [f"  {label}: {url}" for label, url in self._links.items()]
         return "\n".join(lines)
@@ -114,6 +121,25 @@ class IncidentMessage:
         if symptoms and not self.brief:
             omitted.append(f"{pluralize(symptoms, 'consequence')} of these")
         return f"Not shown here, but in Dagster: {' and '.join(omitted)}." if omitted else ""
+
+    @property
+    def _downstream_lines(self) -> list[str]:
+        """The lines that name the contracts which fail because of the incident, and the others that it could reach."""
+        affected = self.incident.affected
+        can_spread = not self.brief and any(failure.fault and not failure.upstream for failure in self.failures)
+        at_risk = [name for name in self.incident.dependants if can_spread and name not in affected]
+        lists = {"Affected downstream": affected, "At risk downstream": at_risk}
+        return [f"{label}: {join_limited(names, MAX_CONTRACTS_SHOWN)}" for label, names in lists.items() if names]
+
+    @property
+    def _next_steps(self) -> dict[str, str]:
+        """The commands that answer the message, by what each is for. They are not for consumers to run."""
+        is_for_owner = self.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE)
+        return list_next_steps(self.incident, self.failures) if is_for_owner and not self.brief else {}
+
+    def _name_id(self, item: AlertItem) -> dict[str, str]:
+        """Return an item's id under its label, or nothing if it is the only item and the command to mute it has it."""
+        return {} if len(self.failures) == 1 and MUTE_LABEL in self._next_steps else {"Id": item.first.id}
 
     @property
     def _links(self) -> dict[str, str]:
@@ -156,7 +182,14 @@ class IncidentMessage:
         if runbook and runbook != self._links.get("Runbook") and len(format_link(runbook, "")) <= MAX_DETAIL_CHARS:
             heading += f" · {format_link(runbook, 'Runbook')}"
         details = [escape_text(detail, MAX_DETAIL_CHARS) for detail in item.details]
-        return "\n".join([heading, escape_text(failure.found, MAX_LINE_CHARS), *details, *self._format_commands(item)])
+        code = [*_format_code_lines(self._name_id(item)), *self._format_commands(item)]
+        return "\n".join([heading, escape_text(failure.found, MAX_LINE_CHARS), *details, *code])
+
+
+def _format_code_lines(code_by_label: dict[str, str]) -> list[str]:
+    """Return a line of markup for each piece of code. One that is too long is left out, as half of it would mislead."""
+    lines = (f"{label}: {format_code(code)}" for label, code in code_by_label.items())
+    return [line for line in lines if len(line) <= MAX_COMMAND_CHARS]
 
 
 @dataclass(frozen=True)
@@ -200,22 +233,40 @@ def build_notice_message(notice: Notice, incident: Incident, at: datetime) -> In
         return IncidentMessage(level, f"{name}: escalated, {checks} failing", incident, failures, status, people)
     if notice.reason is NoticeReason.UNREPAIRED:
         title, status = _describe_unrepaired(incident, checks)
-        return IncidentMessage(level, f"{name}: {title}", incident, failures, status)
+        return IncidentMessage(level, f"{name}: {title}", incident, failures, status, audience=notice.audience)
     if notice.reason is NoticeReason.RECOVERED:
         status = "No error is left. The incident stays open for its warnings."
         return IncidentMessage("resolved", f"{name}: {checks} passing again", incident, failures, status, brief=True)
     titles = {
         NoticeReason.OPENED: f"{checks} failing",
         NoticeReason.ADDED: f"{pluralize(len(failures), 'more check')} failing",
+        NoticeReason.OUTLIVED: f"{checks} still failing, no longer explained by {_name_outlived(failures)}",
         NoticeReason.NEW_BREACH: f"{checks} failing on more data",
         NoticeReason.FURTHER_ERROR: f"a further change in {checks}",
         NoticeReason.FURTHER_WARNING: f"a further change in {checks}",
         NoticeReason.REMINDER: f"{checks} still failing after {age}",
     }
-    is_urgent = level == "error" and notice.reason not in (NoticeReason.NEW_BREACH, NoticeReason.FURTHER_WARNING)
-    mentions = alerting.mention if is_urgent and notice.audience == OWNER_AUDIENCE else ()
-    title = f"{name}: {titles[notice.reason]}"
+    is_urgent = notice.reason not in (NoticeReason.NEW_BREACH, NoticeReason.FURTHER_WARNING)
+    mentions = _list_mentions(incident, notice.audience, failures) if is_urgent else ()
+    title = f"{name}: {titles[notice.reason]}{_describe_upstream(failures)}"
     return IncidentMessage(level, title, incident, failures, mentions=mentions, audience=notice.audience)
+
+
+def _list_mentions(incident: Incident, audience: str, failures: Sequence[Failure]) -> Sequence[str]:
+    """Return whom to mention: the owner's people, for an error whose cause is not upstream."""
+    has_own_error = any(failure.is_error and not failure.upstream for failure in failures)
+    return incident.terms.alerting.mention if has_own_error and audience == OWNER_AUDIENCE else ()
+
+
+def _describe_upstream(failures: Sequence[Failure]) -> str:
+    """Return the end of a title for failures that all have their cause upstream, and "" for any others."""
+    names = [failure.upstream.name for failure in failures if failure.upstream]
+    return f", downstream of {join_limited(dict.fromkeys(names))}" if names and len(names) == len(failures) else ""
+
+
+def _name_outlived(failures: Sequence[Failure]) -> str:
+    """Return the names of the contracts that have stopped explaining these failures."""
+    return join_limited(dict.fromkeys(failure.outlived for failure in failures if failure.outlived))
 
 
 def _describe_unrepaired(incident: Incident, checks: str) -> tuple[str, str]:
@@ -250,8 +301,10 @@ def build_status_message(incident: Incident, audience: str, mutes: Sequence[Mute
         for mute in mutes
     ]
     notes += [f"{failure.id} was dismissed by {failure.dismissal}." for failure in failures if failure.dismissal]
-    title = f"{name}: {pluralize(len(failures), 'check')} failing"
-    return IncidentMessage(_worst_level(failures), title, incident, failures, " ".join(notes), audience=audience)
+    title = f"{name}: {pluralize(len(failures), 'check')} failing{_describe_upstream(failures)}"
+    mentions = () if notes else _list_mentions(incident, audience, failures)  # they stay until someone has answered
+    level = _worst_level(failures)
+    return IncidentMessage(level, title, incident, failures, " ".join(notes), mentions, audience=audience)
 
 
 def _worst_level(failures: Sequence[Failure]) -> MessageLevel:

@@ -44,6 +44,7 @@ class NoticeReason(Enum):
 
     OPENED = auto()  # it hears of the incident for the first time
     ADDED = auto()  # another rule has failed, or a warning has become an error
+    OUTLIVED = auto()  # a failure goes on, although the upstream failure that explained it does not
     NEW_BREACH = auto()  # a rule that is known to fail has failed on more data
     FURTHER_ERROR = auto()  # a field that is known to drift has a further finding, which is an error
     FURTHER_WARNING = auto()  # or which is a warning
@@ -77,12 +78,13 @@ def clamp_future_times(incident: Incident, now: datetime) -> Incident:
 def decide_notices(incident: Incident, mutes: list[Mute], at: datetime) -> tuple[Incident, list[Notice]]:
     """Return the incident as it stands once the notices that are due at `at` are sent, and those notices.
 
-    Symptoms, muted failures and failures that passed in the latest run never notify. The order of the stages matters,
-    because each sees what the earlier ones decided.
+    Symptoms, muted and untraced failures, and those that passed in the latest run never notify. The order of the stages
+    matters, because each sees what the earlier ones decided.
     """
     if incident.resolved_at:
         return incident, _notify_everyone_of_end(incident)
-    active = [failure for failure in incident.causes if failure.failing and not is_muted(failure, mutes)]
+    failing = (failure for failure in incident.causes if failure.failing and not failure.untraced)
+    active = [failure for failure in failing if not is_muted(failure, mutes)]
     decision = _Decision(incident, active, at)
     decision = _start_or_stop_escalation_timer(decision)
     decision = _restart_reminders_at_further_error(decision)
@@ -199,7 +201,10 @@ def _notify_when_new_or_worse(decision: _Decision) -> _Decision:
         if news := [failure for failure in failures if _is_news(failure, known)]:
             reason = _choose_reason(news, known) if audience in decision.incident.told else NoticeReason.OPENED
             decision = decision.with_announcement(reason, audience, news)
-    announced = {failure.id: replace(failure, has_new_breach=False, new_finding=None) for failure in decision.active}
+    announced = {
+        failure.id: replace(failure, has_new_breach=False, new_finding=None, outlived=None)
+        for failure in decision.active
+    }
     return decision.with_incident(failures=decision.incident.failures | announced)
 
 
@@ -218,14 +223,14 @@ def _route_to_audiences(decision: _Decision) -> dict[str, Sequence[Failure]]:
 
 def _is_news(failure: Failure, known: Mapping[str, Known]) -> bool:
     """Return whether a failure has to be announced to an audience that knows these."""
-    if failure.id not in known or _is_further_error(failure, known) or failure.new_finding:
+    if failure.id not in known or _is_further_error(failure, known) or failure.new_finding or failure.outlived:
         return True
     return failure.has_new_breach and not _has_become_unrepaired(failure, known)
 
 
 def _is_further_error(failure: Failure, known: Mapping[str, Known]) -> bool:
-    """Return whether a failure is an error that is not known as one."""
-    return failure.is_error and known.get(failure.id) not in ("fail", "error")
+    """Return whether a failure is an error that is not known as one, or only as another contract's."""
+    return failure.is_error and (known.get(failure.id) not in ("fail", "error") or failure.outlived is not None)
 
 
 def _has_become_unrepaired(failure: Failure, known: Mapping[str, Known]) -> bool:
@@ -236,6 +241,8 @@ def _has_become_unrepaired(failure: Failure, known: Mapping[str, Known]) -> bool
 def _choose_reason(news: Sequence[Failure], known: Mapping[str, Known]) -> NoticeReason:
     """Return why a thread hears of these failures. The errors among them decide, if there are any."""
     deciding = [failure for failure in news if failure.is_error] or news
+    if all(failure.outlived for failure in deciding):
+        return NoticeReason.OUTLIVED
     if any(failure.id not in known or _is_further_error(failure, known) for failure in deciding):
         return NoticeReason.ADDED
     if any(failure.new_finding == "error" for failure in deciding):

@@ -51,6 +51,7 @@ def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> 
     if not document["id"].strip():
         collector.error(document.line_of("id"), "'id' is empty; give the contract one")
     team = document.get("team", [])
+    upstream = extensions.get("upstream", ())
     return Contract(
         id=document["id"],
         version=document["version"],
@@ -68,6 +69,8 @@ def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> 
         slas=read_slas(document, collector),
         schedule=_read_schedule(document, extensions.get("schedule"), collector),
         window=_read_window(extensions.get("window"), tables, collector),
+        upstream=(upstream,) if isinstance(upstream, str) else tuple(dict.fromkeys(upstream)),
+        upstream_line=_line_of_property(document, "upstream"),
         consumers=tuple(
             Consumer(**to_model_arguments(node, collector), line=node.line) for node in extensions.get("consumers", ())
         ),
@@ -77,6 +80,12 @@ def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> 
         engine=extensions.get("checkEngine", "duckdb"),
         warnings=collector.list_warnings(path),  # last, once every part has been read
     )
+
+
+def _line_of_property(document: YamlMap, name: str) -> int:
+    """Return the line of a custom property, or 0 if there is none."""
+    entries = iter_mappings(document, "customProperties")
+    return next((entry.line for entry in entries if entry.get("property") == name), 0)
 
 
 def _read_tables(document: YamlMap, collector: ErrorCollector, private: bool) -> tuple[Table, ...]:

@@ -76,6 +76,7 @@ _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
         "alerting": closed_mapping(
             mention=_TEXT_OR_LIST, remindAfter=TEXT, escalateTo=TEXT, escalateAfter=TEXT, samples=FLAG
         ),
+        "upstream": {"type": ["string", "array"], "items": TEXT},
         "checkEngine": _one_of("duckdb", "spark"),
         "deadLetter": closed_mapping(maxRejectedPercent=_PERCENT, retention=TEXT),
     },

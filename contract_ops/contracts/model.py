@@ -369,6 +369,8 @@ class Contract:
     slas: tuple[Sla, ...] = ()
     schedule: Schedule = Schedule()
     window: WindowSpec | None = None
+    upstream: tuple[str, ...] = ()  # the ids of the contracts that it says it is built from
+    upstream_line: int = field(default=0, compare=False)
     consumers: tuple[Consumer, ...] = ()
     change_policy: ChangePolicy = ChangePolicy()
     alerting: Alerting = Alerting()

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
 from contract_ops.alerts.slack.recipients import describe_unreachable_recipients
 from contract_ops.common.errors import ContractProblem
 from contract_ops.common.formatting import format_duration, quote_value, suggest_alternative
+from contract_ops.contracts.loader import is_contract_file, load_all
 from contract_ops.contracts.model import (
     NUMERIC_TYPES,
     Contract,
@@ -67,6 +68,25 @@ def lint(contract: Contract) -> list[ContractProblem]:
         warnings += _check_table(table)
     problems = [*contract.warnings, *(ContractProblem(str(contract.path), line, message) for line, message in warnings)]
     return sorted(problems, key=lambda problem: problem.line or 0)
+
+
+def lint_upstream(contracts: Sequence[Contract]) -> Iterator[ContractProblem]:
+    """Warn of each id in `upstream` that is the contract's own, or that of none of these and of no file beside them."""
+    known_ids = {contract.id for contract in contracts}
+    folders = {contract.path.parent for contract in contracts if not known_ids.issuperset(contract.upstream)}
+    beside = [file for folder in folders for file in folder.iterdir() if is_contract_file(file.relative_to(folder))]
+    if files := [file for file in beside if file.is_file()]:
+        known_ids |= {contract.id for contract in load_all(files).contracts}
+    for contract in contracts:
+        for name in contract.upstream:
+            if name == contract.id:
+                problem = "'upstream' names the contract itself; remove that id"
+            elif name not in known_ids:
+                remedy = suggest_alternative(name, known_ids - {contract.id})
+                problem = f"'upstream' names the unknown contract {quote_value(name)}; {remedy}"
+            else:
+                continue
+            yield ContractProblem(str(contract.path), contract.upstream_line, problem)
 
 
 def _check_alert_details(contract: Contract) -> Iterator[_Warning]:

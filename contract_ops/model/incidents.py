@@ -36,6 +36,51 @@ class Ending(StrEnum):
     DISMISSED = "dismissed"  # a person called its drift a false alarm
 
 
+class FaultKind(StrEnum):
+    """A way in which data is wrong that can reach the data built from it. The values are stored."""
+
+    UNREADABLE = "unreadable"
+    MISSING_ROWS = "missing rows"  # late, empty or too few
+    EXTRA_ROWS = "extra rows"
+    BAD_VALUES = "bad values"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What is wrong with some data, and where."""
+
+    kinds: tuple[FaultKind, ...]  # any one of these
+    object: str | None
+    fields: tuple[str, ...]  # their paths; none if it is the object as a whole
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A fault in an upstream contract that would explain a failure."""
+
+    contract: str
+    major: int | None  # None for any
+    fault: Fault  # without an object, it may be in any
+
+
+@dataclass(frozen=True)
+class UpstreamCause:
+    """The failure of another contract that explains one of this contract's."""
+
+    incident_id: int
+    name: str  # of its contract, as alerts give it
+    owner: str | None
+    failure_id: str
+
+
+@dataclass(frozen=True)
+class UpstreamWait:
+    """The scheduled runs of upstream contracts that an incident's new failures wait for, before they are announced."""
+
+    ticks: tuple[tuple[HistoryKey, datetime], ...]  # when each was due
+    since: datetime
+
+
 @dataclass(frozen=True, kw_only=True)
 class FailureDrift:
     """What an incident keeps of a drift failure, to tell a new finding from a known one and to say how to answer."""
@@ -77,6 +122,11 @@ class Failure:
     drift: FailureDrift | None = None
     new_finding: Severity | None = None  # the grade of a further drift finding that has yet to be announced
     dismissal: str | None = None  # who dismissed it, and why
+    fault: Fault | None = None  # what it shows of its data, by which it may explain failures downstream
+    suspects: tuple[Suspect, ...] = ()
+    untraced: bool = False  # whether its cause upstream has yet to be looked for, until when it is not announced
+    upstream: UpstreamCause | None = None
+    outlived: str | None = None  # the contract that has stopped explaining it, until that is announced
 
     @property
     def is_error(self) -> bool:
@@ -100,8 +150,11 @@ class Failure:
 
     @property
     def is_pressing(self) -> bool:
-        """Whether the failure is reminded of and escalated. The monitor's own incident does that for a broken file."""
-        return self.is_error and self.id != LOADS
+        """Whether the failure is reminded of and escalated.
+
+        Another incident does that if the cause is upstream, and the monitor's own does it for a broken file.
+        """
+        return self.is_error and self.id != LOADS and not self.upstream
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +165,7 @@ class AlertRouting:
     owner: str | None = None
     channel: str | None = None
     alerting: Alerting = field(default_factory=Alerting)
+    history_arguments: tuple[str, ...] = ()  # those with which a command names the contract and its server
 
 
 @dataclass(frozen=True)
@@ -146,6 +200,11 @@ class Incident:
     closed_because: str | None = None  # the reason, if it ended without recovering
     clean_since: datetime | None = None
     resolved_at: datetime | None = None  # when it was closed, or the first of the clean runs that resolved it
+    dependants: tuple[str, ...] = ()  # the ids of the contracts that depend on its own directly
+    affected: tuple[str, ...] = ()  # the ids of the contracts whose failures it has explained
+    # For each audience that has no thread of its own, the upstream incident and audience in whose thread it was told.
+    joined_threads: dict[str, tuple[int, str]] = field(default_factory=dict)
+    wait: UpstreamWait | None = None
 
     @property
     def causes(self) -> list[Failure]:
@@ -156,6 +215,11 @@ class Incident:
             if not failure.symptom and (self.resolved_at or not failure.is_over)
         )
         return sorted(shown, key=lambda failure: WORST_FIRST.index(failure.health))
+
+    @property
+    def untraced(self) -> list[Failure]:
+        """The failures whose cause upstream has yet to be looked for."""
+        return [failure for failure in self.failures.values() if failure.untraced]
 
     @property
     def load_failure(self) -> Failure | None:

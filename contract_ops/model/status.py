@@ -51,6 +51,7 @@ class ContractSummary:
     several_objects: bool = False
     columns: tuple[ColumnSummary, ...] = ()
     consumers: tuple[ConsumerSummary, ...] = ()
+    upstream: tuple[str, ...] = ()  # the ids of the contracts that it depends on directly
     promises: tuple[str, ...] = ()  # its SLAs, in words
     limits: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by result id, in the unit of its value
     needs: timedelta = timedelta()  # the history that its error budgets and declared baselines reach back over

@@ -8,7 +8,7 @@ the commands and Dagster use `Runner`.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -22,8 +22,9 @@ from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.settings import Settings, load_settings
 from contract_ops.contracts.loader import ContractLike, as_contract
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.upstream import load_referenced
 from contract_ops.engines.data_location import DataLocation
-from contract_ops.model.results import Report, Result, Window
+from contract_ops.model.results import HistoryKey, Report, Result, Window
 from contract_ops.model.status import ContractSummary
 from contract_ops.monitor import kafka_state
 from contract_ops.monitor.accept_drift import AcceptedDrift, accept_findings
@@ -137,7 +138,8 @@ class Runner:
     def summary(self) -> ContractSummary:
         """What the status pages and charts need to know about the contract. Read it after a run."""
         rules = keep_stored_ids(plan_rules(self.contract, drift=True), self._stored_ids)
-        return summarise_contract(self.contract, rules, self.asset)
+        upstream = {*self.contract.upstream, *(other.id for other in load_referenced(self.contract).values())}
+        return replace(summarise_contract(self.contract, rules, self.asset), upstream=tuple(sorted(upstream)))
 
     def run(
         self,
@@ -147,11 +149,13 @@ class Runner:
         object_name: str | None = None,
         extra_results: Sequence[Result] = (),
         days: RequestedDays | None = None,
+        upstream_ticks: Mapping[HistoryKey, datetime] | None = None,
     ) -> list[Report]:
         """Evaluate the newest window and any that are new or have changed, and return their reports, oldest first.
 
         The newest report speaks for the whole table, and gets the `extra_results`. With `days`, their windows are
         evaluated too, and only their own reports are returned. Slack alerts are queued until `deliver_alerts`.
+        `upstream_ticks` says when upstream contracts were last due, if other processes evaluate them.
         """
         now = self.clock.now()
         location = DataLocation.for_contract(self.contract, self.settings.server, data, object_name)
@@ -161,7 +165,9 @@ class Runner:
         self._stored_ids = dict(history.rule_ids)
         choice, evaluation = self._measure(run, history, requested)
         evaluated = self._evaluate(history, choice, evaluation, requested, extra_results)
-        newest = self._record(evaluated) if record else self._conclude_without_recording(evaluated)
+        newest = (
+            self._record(evaluated, upstream_ticks or {}) if record else self._conclude_without_recording(evaluated)
+        )
         if days and run.window_spec and evaluated.evaluated[-1].fingerprint:
             own_reports = (*evaluated.older_reports, evaluated.newest_report)
             return [report for report in own_reports if report.window in requested]
@@ -261,7 +267,7 @@ class Runner:
                 report = run.track_breaches(db).report
         return add_coverage(report, run.evaluation, run.choice.changes)
 
-    def _record(self, run: EvaluatedRun) -> Report:
+    def _record(self, run: EvaluatedRun, upstream_ticks: Mapping[HistoryKey, datetime]) -> Report:
         """Store a run's reports, breaches, incident and alerts in one transaction, and return its newest report."""
 
         def with_coverage(report: Report) -> Report:
@@ -281,7 +287,9 @@ class Runner:
             run.save_reports(db, stored_report, self._baselines, recorded_at)
             run.save_tracking(db, tracked)
             manager = IncidentManager(db, self.settings, now)
-            manager.update_from_report(self.contract, self.history_key, stored_report, tracked.changes, self.asset)
+            manager.update_from_report(
+                self.contract, self.history_key, stored_report, tracked.changes, self.asset, upstream_ticks
+            )
             if not self._has_recorded:
                 status.save_summary(db, self.history_key, add_origin(self.summary, self.contract))
         self._has_recorded = True

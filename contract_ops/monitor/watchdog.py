@@ -187,6 +187,7 @@ class Watchdog:
             return
         with self.store.writing() as db:
             manager = IncidentManager(db, self.settings, now)
+            manager.end_waits()
             _queue_due_notices(manager, due)
             _update_monitor_incident(manager, health_failures)
         print_alerts(manager.alerts_to_print)
@@ -194,12 +195,12 @@ class Watchdog:
 
 
 def _needs_update(db: Transaction, incident: Incident, history_keys: Collection[HistoryKey], now: datetime) -> bool:
-    """Return whether an incident is the monitor's own, or is a watched one with a notice due or a time to clamp."""
+    """Return whether an incident is the monitor's own, or a watched one with a notice, a wait or a time to see to."""
     if incident.stream == MONITOR_HISTORY_KEY:
         return True
     if incident.stream not in history_keys:
         return False
-    if clamp_future_times(incident, now) != incident:
+    if incident.wait or clamp_future_times(incident, now) != incident:
         return True
     _, due_notices = decide_notices(incident, incidents.load_active_mutes(db, incident.stream, now), now)
     return bool(due_notices)

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ def build_contract_asset(
     contract: Contract,
     rules: Sequence[Rule],
     summary: ContractSummary,
-    upstream: Sequence[dg.AssetKey],
+    upstream: Mapping[Contract, dg.AssetKey],
     settings: Settings,
 ) -> dg.AssetsDefinition:
     """Build a contract's asset with its checks and, if it declares `deadLetter`, the assets of its split rows.
@@ -54,7 +54,7 @@ def build_contract_asset(
     group = asset_group(contract)
     contract_spec = dg.AssetSpec(
         key,
-        deps=sorted(upstream),
+        deps=sorted(upstream.values()),
         description=contract_description(contract.id, summary),
         group_name=group,
         owners=_asset_owners(contract),
@@ -81,7 +81,9 @@ def build_contract_asset(
             rate, materializations = boundary.split_rows(context.selected_asset_keys, is_rate_checked)
             rejection_rates.append(rate)
             split_materializations += materializations
-        report, checks = run_asset_checks(contract, settings, key, selected_checks, extra_results=rejection_rates)
+        report, checks = run_asset_checks(
+            contract, settings, key, selected_checks, extra_results=rejection_rates, upstream=upstream
+        )
         if key in context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key=key, metadata=_run_metadata(report))
         yield from split_materializations

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -58,7 +58,7 @@ class BuiltContract:
 
 
 def build_contract(
-    contract: Contract, upstream: Sequence[dg.AssetKey], key: dg.AssetKey, settings: Settings
+    contract: Contract, upstream: Mapping[Contract, dg.AssetKey], key: dg.AssetKey, settings: Settings
 ) -> BuiltContract:
     """Build a contract's definitions, and try its consumers and its schedule, which others' definitions will use."""
     rules = plan_rules(contract, drift=True)

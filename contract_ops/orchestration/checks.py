@@ -1,19 +1,23 @@
 """Show a contract's rules as Dagster asset checks, and a run's report as their results."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import dagster as dg
 
+from contract_ops.alerts.incident_manager import CLOSING_REASON_BY_STATUS
+from contract_ops.common.clock import Clock
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings, load_settings
 from contract_ops.contracts.loader import ContractLike, as_contract
 from contract_ops.contracts.model import Contract
-from contract_ops.model.results import UNREPAIRED, Report, Result, urgency_key
+from contract_ops.model.results import UNREPAIRED, HistoryKey, Report, Result, urgency_key
 from contract_ops.monitor.failure_details import explain_results
 from contract_ops.monitor.runner import Runner
+from contract_ops.orchestration.dagster_internals import ticks_before
 from contract_ops.reporting import escaping, markdown
 from contract_ops.reporting.dagster_names import check_name, to_identifier
 from contract_ops.reporting.explanation import Explanation
@@ -22,6 +26,7 @@ from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
 from contract_ops.store.database import Store
+from contract_ops.store.lookup import history_key_for
 
 _MAX_RULES_DESCRIBED = 12
 _BLOCKING_RULES = ("source", "present", "type")  # their failure can keep other rules from being measured
@@ -79,11 +84,15 @@ def run_asset_checks(
     keys: Iterable[dg.AssetCheckKey],
     data: Any = None,
     extra_results: Sequence[Result] = (),
+    upstream: Collection[Contract] = (),
 ) -> tuple[Report, list[dg.AssetCheckResult]]:
-    """Run a contract, recording and alerting, and return its newest report with the results of the chosen checks."""
+    """Run a contract, recording and alerting, and return its newest report with the results of the chosen checks.
+
+    `upstream` are the contracts that it depends on, whose own scheduled runs may be under way at the same time.
+    """
     try:
         runner = Runner(contract, Store(settings.store), settings, asset=asset.to_user_string())
-        report = runner.run(data, extra_results=extra_results)[-1]
+        report = runner.run(data, extra_results=extra_results, upstream_ticks=_find_last_ticks(upstream, settings))[-1]
         runner.deliver_alerts()
         results_by_check = _group_by_check(contract, report.results)
         worst_by_check = [min(results, key=urgency_key) for results in results_by_check.values()]
@@ -93,6 +102,16 @@ def run_asset_checks(
     except ContractOpsError as error:
         raise dg.Failure(str(error)) from None
     return report, [_build_check_result(key, results_by_check[key.name], report, explanations) for key in sorted(keys)]
+
+
+def _find_last_ticks(contracts: Iterable[Contract], settings: Settings) -> dict[HistoryKey, datetime]:
+    """Return when each contract that can alert was last due, by its history."""
+    now = Clock().now()
+    return {
+        history_key_for(contract, settings): next(ticks_before(contract.schedule, now))
+        for contract in contracts
+        if contract.status not in CLOSING_REASON_BY_STATUS
+    }
 
 
 def _build_check_result(

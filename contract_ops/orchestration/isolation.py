@@ -19,6 +19,7 @@ from contract_ops.common.formatting import quote_value, truncate
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.loader import LoadedContracts
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.upstream import find_upstream_contracts
 from contract_ops.orchestration.checked_assets import (
     BuiltContract,
     CheckedAsset,
@@ -27,7 +28,6 @@ from contract_ops.orchestration.checked_assets import (
     build_contract,
     contract_key,
 )
-from contract_ops.orchestration.lineage import find_upstream_contracts
 
 _MAX_CAUSE_CHARS = 500
 
@@ -67,7 +67,7 @@ def _build_each(
     holder_by_name: dict[DagsterName, Contract] = {}
     for contract, key in keys.items():
         with _refusing(contract, refusals):
-            candidate = build_contract(contract, [keys[parent] for parent in upstream[contract]], key, settings)
+            candidate = build_contract(contract, {parent: keys[parent] for parent in upstream[contract]}, key, settings)
             _take_names(candidate, holder_by_name)
             built.append(candidate)
     return built, refusals

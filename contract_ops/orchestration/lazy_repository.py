@@ -1,7 +1,7 @@
 """Load only as much of the code location as a run needs.
 
 Dagster loads the location again for every run. Loading a thousand contracts costs ten times what checking one does, so
-a contract's run loads only that contract and those that it refers to.
+a contract's run loads only that contract and those that it depends on.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ from pathlib import Path
 import dagster as dg
 
 from contract_ops.contracts.loader import find_contract_files, load_all
+from contract_ops.contracts.upstream import referenced_files
 from contract_ops.orchestration.builder import build_definitions
 from contract_ops.orchestration.checked_assets import CHECK_JOB_ROLE
 from contract_ops.orchestration.dagster_internals import DEFAULT_REPOSITORY_NAME, is_loading_for_run
-from contract_ops.orchestration.lineage import referenced_files
 from contract_ops.reporting.dagster_names import to_identifier
 
 # Only a guess at what a file's id may be. A wrong one costs time, as the job is then looked for among them all.
@@ -67,27 +67,36 @@ class _LazyRepositoryData(dg.RepositoryData):
 
 
 def _files_needed_by(job_name: str, files: Sequence[Path]) -> list[Path]:
-    """Return the files that may define a contract's job, and all that they refer to. Any other job gets none.
+    """Return the files that may define a contract's job, and all that they depend on. Any other job gets none.
 
-    They keep their order, which settles a repeated id and a cycle of foreign keys as in the whole location.
+    They keep their order, which settles a repeated id and a cycle as in the whole location.
     """
     if not job_name.startswith(f"{CHECK_JOB_ROLE}_"):
         return []
     file_by_absolute_path = {Path(os.path.realpath(file)): file for file in files}
     needed: set[Path] = set()
-    to_load = {path for path in file_by_absolute_path if _may_define_job(path, job_name)}
+    ids_by_path = {path: _guess_ids(path) for path in file_by_absolute_path}
+    to_load = {path for path, ids in ids_by_path.items() if _may_name_job(ids, job_name)}
     while to_load:
         needed |= to_load
-        referenced = {path for contract in load_all(to_load).contracts for path in referenced_files(contract)}
+        contracts = load_all(to_load).contracts
+        upstream_ids = {name for contract in contracts for name in contract.upstream}
+        referenced = {path for contract in contracts for path in referenced_files(contract)}
+        referenced |= {path for path, ids in ids_by_path.items() if ids & upstream_ids}
         to_load = (referenced & file_by_absolute_path.keys()) - needed
     return [file for path, file in file_by_absolute_path.items() if path in needed]
 
 
-def _may_define_job(file: Path, job_name: str) -> bool:
-    """Return whether a file seems, without being parsed, to hold the id of the contract that this job checks."""
+def _guess_ids(file: Path) -> set[str]:
+    """Return what may be the id of a file's contract, without parsing it."""
     try:
         text = file.read_text(encoding="utf-8", errors="replace")
     except OSError:
-        return False
-    stems = (f"{CHECK_JOB_ROLE}_{to_identifier(possible_id.strip())}" for possible_id in _POSSIBLE_ID.findall(text))
+        return set()
+    return {possible_id.strip() for possible_id in _POSSIBLE_ID.findall(text)}
+
+
+def _may_name_job(ids: set[str], job_name: str) -> bool:
+    """Return whether any of these ids seems to be that of the contract which this job checks."""
+    stems = (f"{CHECK_JOB_ROLE}_{to_identifier(possible_id)}" for possible_id in ids)
     return any(job_name.startswith(stem) and _JOB_NAME_SUFFIXES.fullmatch(job_name, len(stem)) for stem in stems)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import asdict, astuple
 from datetime import datetime
 
+from contract_ops.common import sql
 from contract_ops.model.incidents import Incident, Mute
 from contract_ops.model.results import HistoryKey
 from contract_ops.store import json_codec
@@ -21,6 +23,18 @@ def find_unresolved(db: Transaction, history_key: HistoryKey) -> Incident | None
 def load_unresolved(db: Transaction) -> list[Incident]:
     """Return the unresolved incidents of every history, oldest first."""
     return _load_where(db, "resolved_at IS NULL")
+
+
+def load_waiting(db: Transaction) -> list[Incident]:
+    """Return the unresolved incidents that wait for an upstream run, oldest first."""
+    # Every run asks, so the text is searched before any of it is parsed.
+    candidates = _load_where(db, "resolved_at IS NULL AND strpos(state, ?) > 0", '"wait":{')
+    return [incident for incident in candidates if incident.wait]
+
+
+def load_by_ids(db: Transaction, ids: Collection[int]) -> list[Incident]:
+    """Return the incidents with these ids, oldest first."""
+    return _load_where(db, sql.in_list("incident_id", sorted(ids))) if ids else []
 
 
 def load_all(db: Transaction) -> list[Incident]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import asdict, astuple
 from datetime import date, datetime
 
@@ -27,6 +28,14 @@ def load_summaries(db: Transaction) -> dict[HistoryKey, ContractSummary]:
     """Return the stored summary of every history that has one."""
     rows = db.query("SELECT * FROM summaries")
     return {history_key_from_row(row): json_codec.loads(ContractSummary, row["summary"]) for row in rows}
+
+
+def list_dependants(db: Transaction, contract_id: str) -> list[str]:
+    """Return the ids of the contracts in use that depended directly on this one at their latest run."""
+    rows = db.query("SELECT * FROM summaries WHERE strpos(summary, ?) > 0", json.dumps(contract_id))
+    summaries = ((row["contract"], json_codec.loads(ContractSummary, row["summary"])) for row in rows)
+    in_use = ((name, summary) for name, summary in summaries if summary.status != "retired")
+    return sorted({name for name, summary in in_use if name != contract_id and contract_id in summary.upstream})
 
 
 def load_all(

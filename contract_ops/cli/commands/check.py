@@ -117,6 +117,7 @@ def run(
     from contract_ops.alerts.dispatcher import drain_outbox
     from contract_ops.common.clock import Clock, parse_time
     from contract_ops.common.settings import load_settings
+    from contract_ops.contracts.upstream import sort_upstream_first
     from contract_ops.monitor.contract_files import ContractFiles, review_contract_files
     from contract_ops.monitor.requested_days import parse_days
     from contract_ops.monitor.runner import Runner
@@ -127,7 +128,7 @@ def run(
     history = Store(settings.store)
     loaded = load_contract_files(paths)
     statuses: list[Health] = ["error"] * len(loaded.errors)
-    runners = [Runner(contract, history, settings) for contract in loaded.contracts]
+    runners = [Runner(contract, history, settings) for contract in sort_upstream_first(loaded.contracts)]
     for runner in progress.track(runners, lambda runner: runner.contract.id):
         reports = runner.run(data, as_of, object_name=object_name, days=days)
         if days:

@@ -28,10 +28,12 @@ def lint(paths: options.Paths = None, strict: Strict = False, form: options.Form
     """Validate contracts without reading data. It also finds what would leave them unenforced."""
     from contract_ops.contracts.loader import load_all
     from contract_ops.governance.lint import lint as lint_contract
+    from contract_ops.governance.lint import lint_upstream
 
     loaded = load_all(paths or ())
     errors = [problem for error in loaded.errors for problem in error.problems]
     warnings = [problem for contract in loaded.contracts for problem in lint_contract(contract)]
+    warnings += lint_upstream(loaded.contracts)
     _print_problems(errors, "error", form)
     _print_problems(warnings, "warning", form)
     total = len(loaded.contracts) + len(loaded.errors)

@@ -184,6 +184,8 @@ def _compare_metadata(old: Contract, new: Contract) -> Iterator[Difference]:
         yield change_types.OWNER_REMOVED, "it no longer has a Slack channel, so its alerts do not reach the owner"
     if new.alerting.samples and not old.alerting.samples:
         yield change_types.DEFINITION_REWORDED, "its values are no longer private, and may be shown in alerts"
+    if set(old.upstream) != set(new.upstream):
+        yield change_types.DETAIL_CHANGED, f"it is now built from {join_limited(new.upstream) or 'no other contract'}"
     yield from fields.compare_descriptions(old.purpose, new.purpose)
     if details := [name for name in _DESCRIPTIVE_ATTRIBUTES if getattr(old, name) != getattr(new, name)]:
         yield change_types.DETAIL_CHANGED, f"its {join_limited(details)} changed"

@@ -15,7 +15,7 @@ from contract_ops.governance.gate.pairing import Pairing
 # The attributes that the gate compares, or that say nothing about the data.
 _RATED_ATTRIBUTES: dict[type, str] = {
     model.Contract: "id version path name status domain purpose team owners channel runbook tables servers slas "
-    "schedule window consumers change_policy alerting dead_letter engine warnings",
+    "schedule window upstream consumers change_policy alerting dead_letter engine warnings",
     model.Table: "name physical_name id description fields quality foreign_keys undeclared_fields drift wire "
     "runbook private line",
     model.Field: "name path column id type accepts_dates physical required unique key_position options enum "
