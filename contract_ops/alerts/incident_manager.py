@@ -62,7 +62,7 @@ class IncidentManager:
         report: Report,
         changes: BreachChanges,
         asset: str,
-        upstream_ticks: Mapping[HistoryKey, datetime],
+        upstream_ticks: Mapping[HistoryKey, datetime] | None = None,
     ) -> None:
         """Open, update or end a contract's incident from its newest report. A draft or retired contract only ends it.
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -32,6 +33,7 @@ MAX_ITEMS_SHOWN = 5
 MAX_MENTIONS_SHOWN = 10
 MAX_LINES_SHOWN = 10
 MAX_CONTRACTS_SHOWN = 20
+MAX_BLOCKS_CHARS = 12_500  # of JSON, which leaves room for the note that a fallback channel gets
 MAX_CONTRACT_NAME_CHARS = 80  # leaves room in a title for what has happened
 
 MessageLevel = Literal["error", "warn", "resolved", "closed"]
@@ -51,9 +53,13 @@ class IncidentMessage:
     mentions: Sequence[str] = ()
     brief: bool = False  # name each failure, and leave out its details
     audience: str = OWNER_AUDIENCE
+    max_items: int = MAX_ITEMS_SHOWN
 
     def to_slack(self) -> dict[str, Any]:
-        """Return the body of the Slack message: its blocks, and the text that a push notification shows."""
+        """Return the body of the Slack message: its blocks, and the text that a push notification shows.
+
+        One that would be too long for Slack shows fewer items.
+        """
         mentions = " ".join(map(format_mention, self.mentions[:MAX_MENTIONS_SHOWN]))
         sections = [
             escape_text(self.status or "", MAX_LINE_CHARS),
@@ -65,12 +71,12 @@ class IncidentMessage:
             self._format_footer(),
         ]
         header = header_block(f"{_EMOJI_BY_LEVEL[self.level]} {self.title}")
+        blocks = [header, *(section_block(section) for section in sections if section)]
+        if self.max_items > 1 and len(json.dumps(blocks, ensure_ascii=False)) > MAX_BLOCKS_CHARS:
+            return replace(self, max_items=self.max_items - 1).to_slack()
         title = escape_text(self.title, MAX_HEADER_CHARS)
         preview = escape_text(self._preview, MAX_DETAIL_CHARS)
-        return {
-            "text": f"{title}. {preview} {mentions}".strip(),
-            "blocks": [header, *(section_block(section) for section in sections if section)],
-        }
+        return {"text": f"{title}. {preview} {mentions}".strip(), "blocks": blocks}
 
     def to_text(self) -> str:
         """Return the message as indented plain text."""
@@ -97,7 +103,7 @@ class IncidentMessage:
     @property
     def _shown_items(self) -> Sequence[AlertItem]:
         """The items that there is room for."""
-        return group_into_items(self.failures)[:MAX_ITEMS_SHOWN]
+        return group_into_items(self.failures)[: self.max_items]
 
     @property
     def _owner(self) -> str:

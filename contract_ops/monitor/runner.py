@@ -165,9 +165,7 @@ class Runner:
         self._stored_ids = dict(history.rule_ids)
         choice, evaluation = self._measure(run, history, requested)
         evaluated = self._evaluate(history, choice, evaluation, requested, extra_results)
-        newest = (
-            self._record(evaluated, upstream_ticks or {}) if record else self._conclude_without_recording(evaluated)
-        )
+        newest = self._record(evaluated, upstream_ticks) if record else self._conclude_without_recording(evaluated)
         if days and run.window_spec and evaluated.evaluated[-1].fingerprint:
             own_reports = (*evaluated.older_reports, evaluated.newest_report)
             return [report for report in own_reports if report.window in requested]
@@ -267,7 +265,7 @@ class Runner:
                 report = run.track_breaches(db).report
         return add_coverage(report, run.evaluation, run.choice.changes)
 
-    def _record(self, run: EvaluatedRun, upstream_ticks: Mapping[HistoryKey, datetime]) -> Report:
+    def _record(self, run: EvaluatedRun, upstream_ticks: Mapping[HistoryKey, datetime] | None) -> Report:
         """Store a run's reports, breaches, incident and alerts in one transaction, and return its newest report."""
 
         def with_coverage(report: Report) -> Report:
