@@ -179,9 +179,8 @@ class Profile:
         """Serialise the profile as compact JSON."""
         encoded = _encode_for_json(self)
         encoded["relations"] = None if self.relations is None else encode_relations(self.relations)
-        encoded["field_metrics"] = self.field_metrics and {
-            path: astuple(metrics) for path, metrics in self.field_metrics.items()
-        }
+        if self.field_metrics:
+            encoded["field_metrics"] = {path: astuple(metrics) for path, metrics in self.field_metrics.items()}
         return json.dumps(encoded, default=_encode_for_json, separators=(",", ":"))
 
     def to_bytes(self) -> bytes:

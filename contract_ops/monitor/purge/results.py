@@ -97,8 +97,9 @@ def _may_have_private_message(result: Result, hidden: HiddenFields) -> bool:
         return True
     if hidden.covers_segment(result.object, result.segment) or _names_hidden_segment(result, hidden):
         return True
-    if result.rule == "drift":
-        is_own_finding = result.message.startswith(f"{result.field} ") and hidden.covers(result.object, result.field)
+    if _rule_of(result) == "drift":
+        has_finding = result.status == "fail" or result.message.startswith(f"{result.field} ")
+        is_own_finding = has_finding and result.field is not None and hidden.covers(result.object, result.field)
         return is_own_finding or hidden.is_mentioned(result.object, result.message)
     is_own = result.field is not None and hidden.covers(result.object, result.field)
     return is_own and bool(_SHOWS_A_VALUE.search(result.message))
