@@ -114,7 +114,7 @@ def _as_result_of_broken_rule(result: Result) -> Result:
 
 def _summarise_drift(result: Result, history_arguments: tuple[str, ...]) -> FailureDrift | None:
     """Return the findings and the event of a result, or None if it is no failure for drift."""
-    if result.rule != "drift" or result.status != "fail":
+    if result.status != "fail" or not (result.rule == "drift" or result.finding_ids):
         return None
     return FailureDrift(
         findings={found: "error" if found in result.error_finding_ids else "warning" for found in result.finding_ids},

@@ -57,7 +57,7 @@ class AlertItem:
         if not (self.first.drift and standing):
             return {}
         history = shlex.join(self.first.drift.history_arguments)
-        fields = " ".join(f"--field {shlex.quote(failure.subject)}" for failure in standing)
+        fields = " ".join(f"--field {shlex.quote(failure.drift_subject)}" for failure in standing)
         rules = " ".join(f"--rule {shlex.quote(failure.id)}" for failure in standing)
         return {
             "If it is meant": f"contract-ops accept {history} {fields}",

@@ -70,7 +70,7 @@ def dismiss(incident: Incident, subjects: Collection[str], dismissal: str, at: d
     dismissed = {
         rule_id: replace(failure, failing=False, ending=Ending.DISMISSED, dismissal=dismissal)
         for rule_id, failure in incident.failures.items()
-        if failure.rule == "drift" and failure.subject in subjects and not failure.is_over
+        if failure.is_drift and failure.drift_subject in subjects and not failure.is_over
     }
     return _with_failures(incident, incident.failures | dismissed, max(at, incident.opened_at))
 
@@ -80,7 +80,7 @@ def accept(incident: Incident, subjects: Collection[str]) -> Incident:
     accepted = {
         rule_id: replace(failure, drift=replace(failure.drift, cause=None))
         for rule_id, failure in incident.failures.items()
-        if failure.drift and failure.subject in subjects
+        if failure.drift and failure.drift_subject in subjects
     }
     return replace(incident, failures=incident.failures | accepted)
 

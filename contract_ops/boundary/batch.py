@@ -222,7 +222,8 @@ class Batch:
             if reason:
                 raise SourceError(f"{quote_value(field.path)} in {self.schema.origin} cannot be read: {reason}")
         for rule in self.rules:
-            if rule.unmeasured and rule.unmeasured.status == "error" and not isinstance(rule.argument, Sla):
+            is_about_rows = not isinstance(rule.argument, Sla) and rule.name not in ("metric", "reconcile")
+            if rule.unmeasured and rule.unmeasured.status == "error" and is_about_rows:
                 raise ContractOpsError(f"{self.contract.path}:{rule.line}: {rule.id}: {rule.unmeasured.reason}")
 
     def _lock_down(self, published: Relation | None) -> None:

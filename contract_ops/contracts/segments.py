@@ -10,6 +10,12 @@ def explain_unfit_segment_field(field_path: FieldPath) -> str | None:
     field = field_path[-1]
     if field.contains_classified or any(step.classified for step in field_path):
         return "is classified, and a segment is named by its value"
+    return explain_unfit_label_field(field_path)
+
+
+def explain_unfit_label_field(field_path: FieldPath) -> str | None:
+    """Return why a field does not give each row one label, as a clause about it, or None if it does."""
+    field = field_path[-1]
     if any(parent.type != "object" for parent in field_path[:-1]):
         return "is inside an array or a map, so a row has no one value of it"
     if field.type in NESTED_TYPES:

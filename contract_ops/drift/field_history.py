@@ -125,7 +125,7 @@ class FieldHistory:
 
 def window_has_path(window: Observation, path: str) -> bool:
     """Return whether a window has a profile of this field. Every window has one of the whole table."""
-    return path == WHOLE_TABLE or path in window.profile.fields
+    return path == WHOLE_TABLE or path in window.profile.fields or path in window.profile.metrics
 
 
 def profile_signature(profile: FieldProfile) -> tuple[str, str | None, bool]:
@@ -133,8 +133,10 @@ def profile_signature(profile: FieldProfile) -> tuple[str, str | None, bool]:
     return profile.kind, profile.unit, profile.blurred
 
 
-def _field_signature(window: Observation, path: str) -> tuple[str, str | None, bool] | None:
+def _field_signature(window: Observation, path: str) -> tuple[object, ...] | None:
     """Return the signature of a field's profile in a window, or None if the window has none."""
+    if metric := window.profile.metrics.get(path):
+        return metric.expression, metric.by
     profile = window.profile.fields.get(path)
     return profile_signature(profile) if profile else None
 

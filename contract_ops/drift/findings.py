@@ -51,6 +51,8 @@ class Cause(StrEnum):
     VOLUME_DROP = "volume_drop"
     VOLUME_JUMP = "volume_jump"
     DUPLICATES = "duplicates"
+    METRIC_DROP = "metric_drop"
+    METRIC_JUMP = "metric_jump"
     UNEXPLAINED = "unexplained"
 
 

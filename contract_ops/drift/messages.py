@@ -20,8 +20,9 @@ _CUMULATIVE_TABLE_ADVICE = "; this table keeps its old rows, which dilute any dr
 
 
 def describe_outcome(outcome: DriftOutcome, object_name: str) -> dict[str, Any]:
-    """Return the fields of the `Result` that reports an outcome."""
-    subject = outcome.baseline.path or object_name
+    """Return the fields of the `Result` that reports an outcome. For a metric, `object_name` is its name."""
+    is_metric = outcome.baseline.path in outcome.baseline.current.profile.metrics
+    subject = object_name if is_metric else outcome.baseline.path or object_name
     if outcome.failures and outcome.part_of is not None:
         message = f"it changed too, which is part of the finding on {outcome.part_of or object_name}"
         is_swap = outcome.failures[-1].finding.cause is Cause.SWAP

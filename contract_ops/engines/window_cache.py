@@ -12,8 +12,9 @@ from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
 
 from contract_ops.contracts.model import Contract, Table
-from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS, MeasureKind
 from contract_ops.engines.row_counts import WindowRowCounts
+from contract_ops.model.aggregates import Aggregates
 from contract_ops.model.measurements import CachedWindow, ObservedSchema, SqlMetric, TableMeasurements, ViolationCount
 from contract_ops.model.results import Window
 from contract_ops.rules.rule import Rule
@@ -23,11 +24,13 @@ _NONDETERMINISTIC_SQL = re.compile(
     r"now|today|current_|localtime|transaction_timestamp|\bage\b\W*\(|random|uuid|sample|\$\{", re.IGNORECASE
 )
 _CACHE_KEY_CHARACTERS = 32
+# Of a reconciliation, an engine measures only the rule's own side.
+_CACHEABLE_KINDS = (MeasureKind.ROWS, MeasureKind.CONDITION, MeasureKind.SQL, *AGGREGATE_KINDS)
 
 
 def is_cacheable(rule: Rule, contract: Contract) -> bool:
     """Return whether a rule's measurement in a window follows from that window's rows alone."""
-    if not rule.windowed or rule.kind not in (MeasureKind.ROWS, MeasureKind.CONDITION, MeasureKind.SQL):
+    if not rule.windowed or rule.kind not in _CACHEABLE_KINDS:
         return False
     if rule.kind is MeasureKind.ROWS:
         return True
@@ -84,10 +87,12 @@ def build_entries(
     for window, cache_key in cache_keys.items():
         if window not in output.profiles:
             continue
-        measurements = {}
+        measurements: dict[str, ViolationCount | SqlMetric | Aggregates] = {}
         for rule in cacheable_rules:
             measured = output.measurements.get((rule.id, window))
-            if isinstance(measured, ViolationCount) or (isinstance(measured, SqlMetric) and not measured.private):
+            if isinstance(measured, ViolationCount) or (
+                isinstance(measured, SqlMetric | Aggregates) and not measured.private
+            ):
                 measurements[rule.id] = measured
         entries[window] = CachedWindow(cache_key, measurements, output.profiles[window])
     return entries

@@ -16,6 +16,7 @@ from contract_ops.alerts.slack.recipients import describe_unreachable_recipients
 from contract_ops.common.errors import ContractProblem
 from contract_ops.common.formatting import format_duration, quote_value, suggest_alternative
 from contract_ops.contracts.loader import is_contract_file, load_all
+from contract_ops.contracts.limits import ANY_NUMBER_RULES
 from contract_ops.contracts.model import (
     NUMERIC_TYPES,
     Contract,
@@ -26,8 +27,10 @@ from contract_ops.contracts.model import (
     iter_field_paths,
     list_references,
 )
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS
 from contract_ops.contracts.servers import unusable_reason
 from contract_ops.contracts.thresholds import Limit
+from contract_ops.governance.lint_aggregates import check_aggregate_rule
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.plan import plan_rules
 
@@ -142,6 +145,8 @@ def _check_rules_can_run(contract: Contract) -> Iterator[_Warning]:
             yield rule.line or None, f"{rule.id} {consequence}: {rule.unmeasured.reason}"
         elif rule.name == "sql" and contract.engine == "spark":
             yield rule.line or None, f"{rule.id} cannot be distributed on Spark; write it as a condition"
+        elif rule.kind in AGGREGATE_KINDS:
+            yield from ((rule.line or None, f"{rule.id} {problem}") for problem in check_aggregate_rule(contract, rule))
 
 
 def _check_consumer_uses(contract: Contract) -> Iterator[_Warning]:
@@ -246,10 +251,10 @@ def _check_limits_can_be_met(rules: tuple[QualityRule, ...], field: Field | None
 
 
 def _group_by_metric(rules: tuple[QualityRule, ...]) -> list[list[QualityRule]]:
-    """Group the rules that limit the same count in the same unit. SQL rules are left out, as they may give anything."""
+    """Group the rules that limit the same count in the same unit. Those in SQL are left out: they may give anything."""
     groups: dict[tuple[str, str, bool], list[QualityRule]] = {}
     for rule in rules:
-        if rule.limit and rule.kind != "sql":
+        if rule.limit and rule.kind not in ANY_NUMBER_RULES:
             metric = (rule.kind, repr(dict(rule.arguments)), rule.limit.percent)
             groups.setdefault(metric, []).append(rule)
     return list(groups.values())

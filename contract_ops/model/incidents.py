@@ -136,7 +136,17 @@ class Failure:
     @property
     def is_drift_warning(self) -> bool:
         """Whether the failure is drift that may well be natural, so that only its beginning is worth a message."""
-        return self.rule == "drift" and not (self.is_error or self.unrepaired)
+        return self.is_drift and not (self.is_error or self.unrepaired)
+
+    @property
+    def is_drift(self) -> bool:
+        """Whether the rule compares data with its own past, as does a metric without a limit."""
+        return self.rule == "drift" or self.drift is not None
+
+    @property
+    def drift_subject(self) -> str:
+        """What `accept` calls the failure's findings. See `Result.drift_subject`."""
+        return self.id if self.rule == "metric" else self.subject
 
     @property
     def has_recovered(self) -> bool:

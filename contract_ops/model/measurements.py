@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from contract_ops.contracts.model import Field
 from contract_ops.model.breakdowns import Concentration
+from contract_ops.model.aggregates import Aggregates, Reconciliation
 from contract_ops.model.results import Sample, Window
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class Unmeasured:
     column_absent: bool = False  # whether the rule was skipped because a column that it needs is absent
 
 
-Measurement = ViolationCount | SqlMetric | FreshnessMetric | Unmeasured
+Measurement = ViolationCount | SqlMetric | Aggregates | Reconciliation | FreshnessMetric | Unmeasured
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ class CachedWindow:
     """The measurements that depend on one window's rows alone. They are valid until the window's cache key changes."""
 
     cache_key: str
-    measurements: Mapping[str, ViolationCount | SqlMetric]  # by rule id
+    measurements: Mapping[str, ViolationCount | SqlMetric | Aggregates]  # by rule id
     profile: Profile
 
 

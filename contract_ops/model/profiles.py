@@ -31,6 +31,7 @@ NUMBER_GRAINS = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 0.001, 0.0001)
 TIME_GRAINS = (86400, 3600, 60, 1)
 
 WHOLE_TABLE = ""  # stands in for a field's path where a finding concerns whole rows
+_METRIC_PREFIX = "metric:"  # and this, before its rule's id, where it concerns a declared metric
 
 MAX_EXACT_WHOLE_NUMBER = 2.0**53  # from here on, different whole numbers may be read as the same double
 
@@ -157,6 +158,29 @@ class FieldProfile:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class MetricProfile:
+    """The values, in one window or batch, of a `metric` rule that is compared with its past. None is private."""
+
+    expression: str
+    by: str | None
+    fields: list[str]  # the paths of the columns that it reads
+    values: Mapping[str, float]  # by label
+    rows: Mapping[str, int]  # likewise
+    additive: bool  # whether a group without rows has the value 0
+    is_error: bool  # whether the rule's severity is `error`
+
+
+def metric_path(rule_id: str) -> str:
+    """Return what stands in for a field's path where a finding concerns a declared metric."""
+    return _METRIC_PREFIX + rule_id
+
+
+def metric_rule_id(path: str) -> str | None:
+    """Return the id of the rule that `metric_path` was given, or None for any other path."""
+    return path.removeprefix(_METRIC_PREFIX) if path.startswith(_METRIC_PREFIX) else None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Profile:
     """The statistics of one table in one window or batch."""
 
@@ -174,6 +198,7 @@ class Profile:
         if self.field_metrics is not None:
             return self.field_metrics
         return {path: profile.derive_metrics() for path, profile in self.fields.items()}
+    metrics: Mapping[str, MetricProfile] = field(default_factory=dict)  # by `metric_path`
 
     def to_json(self) -> str:
         """Serialise the profile as compact JSON."""
@@ -181,6 +206,8 @@ class Profile:
         encoded["relations"] = None if self.relations is None else encode_relations(self.relations)
         if self.field_metrics:
             encoded["field_metrics"] = {path: astuple(metrics) for path, metrics in self.field_metrics.items()}
+        if not self.metrics:
+            del encoded["metrics"]
         return json.dumps(encoded, default=_encode_for_json, separators=(",", ":"))
 
     def to_bytes(self) -> bytes:
@@ -205,6 +232,7 @@ class Profile:
                 path: FieldMetrics(*values) for path, values in encoded["field_metrics"].items()
             }
         encoded["fields"] = {path: _decode_field_profile(profile) for path, profile in encoded["fields"].items()}
+        encoded["metrics"] = {path: MetricProfile(**metric) for path, metric in encoded.get("metrics", {}).items()}
         return cls(**encoded)
 
 

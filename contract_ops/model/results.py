@@ -118,6 +118,11 @@ class Result:
         return ".".join(part for part in (self.object, self.field) if part)
 
     @property
+    def drift_subject(self) -> str:
+        """What `accept` calls the rule's findings: its subject or, as an object may have many metrics, its id."""
+        return self.id if self.rule == "metric" else self.subject
+
+    @property
     def has_waiver(self) -> bool:
         """Whether the result passes only because some bad data is waived, which is all that can alter a pass."""
         return self.status == "pass" and self.window_result is not None
@@ -131,7 +136,7 @@ class Result:
     def message_states_start(self) -> bool:
         """Whether the message already says since when or where the rule fails, so that nothing need be added."""
         names_its_windows = self.rule == UNREPAIRED or self.window_result is not None
-        return self.status == "fail" and (self.rule == "drift" or names_its_windows)
+        return self.status == "fail" and (self.rule == "drift" or bool(self.finding_ids) or names_its_windows)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as it appears in JSON output, without the optional keys that are empty."""

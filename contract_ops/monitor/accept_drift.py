@@ -53,11 +53,11 @@ def accept_findings(
 ) -> list[AcceptedDrift]:
     """Accept the current drift of some fields, or of all if none is named, and return what is newly accepted.
 
-    A field may leave out its object, or be just the object for drift of the whole table. Raises `ContractOpsError` if
-    one is not watched for drift. With `as_of`, a finding that began later is left as it is.
+    A field may leave out its object, or be just the object for drift of the whole table. A metric goes by its id.
+    Raises `ContractOpsError` if one is not watched for drift. With `as_of`, a finding that began later is left alone.
     """
     results = [result for report in reports.load_history(db, history_key, last=1) for result in report.results]
-    _require_watched(history_key, fields, results)
+    fields = _add_metric_ids(fields, results, history_key)
     standing = [*load_open_findings(db, history_key), *load_breach_findings(db, history_key)]
     findings = [found for found in standing if not as_of or found.state.since <= as_of]
     named = [finding for finding in findings if not fields or finding.subject in fields or finding.path in fields]
@@ -68,7 +68,7 @@ def accept_findings(
     return [
         AcceptedDrift(
             object=finding.object,
-            field=None if finding.path == WHOLE_TABLE else finding.path,
+            field=None if finding.path == WHOLE_TABLE else finding.subject.removeprefix(f"{finding.object}."),
             cause=finding.state.cause,
             observed=finding.state.observed or "has changed",
             since=baselines.find_window_start(db, finding.object, finding.state.since) or finding.state.since,
@@ -95,9 +95,18 @@ def describe_accepted(accepted: Sequence[AcceptedDrift]) -> str:
     return "\n".join([*lines, *(f"Warning: {warning}." for warning in warnings)])
 
 
-def _require_watched(history_key: HistoryKey, fields: Collection[str], results: Sequence[Result]) -> None:
-    """Raise `ContractOpsError` unless each name is of something that these results check for drift."""
-    watched = {name for result in results if result.rule == "drift" for name in (result.subject, result.field) if name}
+def _add_metric_ids(fields: Collection[str], results: Sequence[Result], history_key: HistoryKey) -> set[str]:
+    """Return the names with the result id of each metric that one of them stands for, as its declared id does."""
+    metrics = [result for result in results if result.rule == "metric"]
+    metric_names = [(name, result.id) for result in metrics for name in (result.id, result.id.rpartition(".")[2])]
+    drift = [result for result in results if result.rule == "drift"]
+    watched = {name for result in drift for name in (result.subject, result.field) if name}
+    _require_watched(history_key, fields, watched.union(name for name, _ in metric_names))
+    return {*fields, *(result_id for name, result_id in metric_names if name in fields)}
+
+
+def _require_watched(history_key: HistoryKey, fields: Collection[str], watched: Collection[str]) -> None:
+    """Raise `ContractOpsError` unless each name is of something that is watched for drift."""
     for field in fields:
         if field not in watched:
             raise ContractOpsError(

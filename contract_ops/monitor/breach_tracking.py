@@ -17,12 +17,13 @@ from contract_ops.model.measurements import NO_WINDOW, Scope
 from contract_ops.model.results import HistoryKey, Report, Result, Window
 from contract_ops.monitor.evaluation import Evaluation
 from contract_ops.rules.breaches import TRACKED_KINDS, Breaches, find_inherited_breach, update_breaches
+from contract_ops.rules.ids import ids_by_content
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.whole_table import add_failures, apply_breaches
 from contract_ops.rules.windows import is_window_of
 from contract_ops.store import breaches as stored_breaches
-from contract_ops.store import incidents, reports
+from contract_ops.store import incidents, reports, rule_ids
 from contract_ops.store.database import Transaction
 
 _BEFORE_MONITORING = "it was there before monitoring began"
@@ -216,6 +217,14 @@ class BreachTracker:
         """The start of each measured window with each rule whose latest stored result there is a problem."""
         return reports.load_window_failures(self.db, self.history_key, self.evaluation.windows[0].start)
 
+    @cached_property
+    def _new_metric_ids(self) -> set[str]:
+        """The ids of the metrics without a limit that are new or edited, so that their past is no news."""
+        forecast_ids = {rule.id for rule in self.evaluation.rules if rule.kind is MeasureKind.FORECAST}
+        known = rule_ids.load(self.db, self.history_key) if forecast_ids else {}
+        by_content = ids_by_content(self.evaluation.rules)
+        return {rule_id for content_id, rule_id in by_content.items() if content_id not in known} & forecast_ids
+
     def _add_untracked_failures(self, newest: Report, older_reports: Sequence[Report]) -> Report:
         """Return the newest report with the problems that this run newly found in older windows, and are no breaches.
 
@@ -227,7 +236,7 @@ class BreachTracker:
         tracked_ids = {rule.id for rule in self.evaluation.rules if rule.kind in TRACKED_KINDS}
         found: dict[str, list[ScopeResult]] = {}
         for report in reversed(older_reports):
-            for result in report.problems:
+            for result in (problem for problem in report.problems if problem.id not in self._new_metric_ids):
                 is_untracked = result.status == "error" or result.id not in tracked_ids
                 assert report.window
                 if result.windowed and is_untracked and (report.window.start, result.id) not in self._stored_failures:

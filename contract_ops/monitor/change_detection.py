@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from contract_ops.contracts.model import Table, WindowSpec, iter_field_paths
+from contract_ops.contracts.reconciliation import align_windows, find_counterpart
+from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.engines.counterparts import locate_counterpart
 from contract_ops.engines.survey.tables import survey_tables
 from contract_ops.model.breaches import Breach, BreachState
 from contract_ops.model.measurements import TableMeasurements, Unmeasured
@@ -43,6 +47,12 @@ class WindowChoice:
     windows: list[Window]  # oldest first; empty if the data is evaluated whole
     changes: Mapping[str, TableChanges]  # by object name, of those that could be surveyed
     trimmed: frozenset[Window] = frozenset()
+    counterparts: Mapping[str, TableChanges] = field(default_factory=dict)  # by the id of their `reconcile` rule
+
+    @property
+    def aged_out(self) -> dict[str, frozenset[Window]]:
+        """By the id of a `reconcile` rule, the windows whose rows the other side is deleting for their age."""
+        return {rule_id: changes.trimmed for rule_id, changes in self.counterparts.items()}
 
 
 def choose_windows(
@@ -65,9 +75,38 @@ def choose_windows(
     for name, survey in surveys.items():
         comparison = _Comparison(run, spec, run.contract.table(name), survey, stored_surveys.get(name), closed)
         changes[name] = comparison.find_changes(rules, breaches.values())
-    due = {window for table in changes.values() for window in table.due if window < recent[0]}
+    counterparts = {}
+    for rule in rules:
+        stored = stored_surveys.get(counterpart_survey_name(rule.id))
+        if rule.table and (survey := _survey_counterpart(run, rule, stored, history_start)):
+            comparison = _Comparison(run, spec, rule.table, survey, stored, closed)
+            counterparts[rule.id] = comparison.find_counterpart_changes(rule, breaches.values(), recent[0])
+    surveyed = (*changes.values(), *counterparts.values())
+    due = {window for table in surveyed for window in table.due if window < recent[0]}
     trimmed = frozenset(window for table in changes.values() for window in table.trimmed if window < recent[0])
-    return WindowChoice([*sorted(due), *recent], changes, trimmed)
+    return WindowChoice([*sorted(due), *recent], changes, trimmed, counterparts)
+
+
+def counterpart_survey_name(rule_id: str) -> str:
+    """Return what takes the place of an object's name for the stored survey of a `reconcile` rule's other side."""
+    return f"{rule_id}#against"
+
+
+def _survey_counterpart(
+    run: RunInput, rule: Rule, stored: StoredSurvey | None, history_start: datetime
+) -> TableSurvey | None:
+    """Survey the other side of a windowed `reconcile` rule, in this contract's windows.
+
+    Return None for any other rule, and if that side cannot be surveyed: measuring it will report why.
+    """
+    if rule.kind is MeasureKind.RECONCILIATION and rule.windowed and rule.table:
+        with suppress(ValueError):
+            other = find_counterpart(run.contract, rule.argument["against"])
+            location = locate_counterpart(run.contract, run.location, other)
+            other = align_windows(run.contract, rule.table, rule.argument, other)
+            previous = {other.table.name: stored.survey} if stored else {}
+            return survey_tables(other.contract, location, run.settings, previous, history_start).get(other.table.name)
+    return None
 
 
 @dataclass(frozen=True)
@@ -93,9 +132,21 @@ class _Comparison:
         trimmed = self._find_trimmed_windows(due)
         return TableChanges(self.survey, definition, self.evaluated, frozenset(due), trimmed, full_check_at)
 
+    def find_counterpart_changes(self, rule: Rule, breaches: Collection[Breach], recent: Window) -> TableChanges:
+        """Return the windows that are due for a `reconcile` rule, if the survey is that of its other side.
+
+        Its `trimmed` are all that the other side has deleted for their age, before the window `recent`.
+        """
+        changes = self.find_changes([rule], breaches)
+        aged_out = frozenset(window for window in self._find_trimmed_windows(self.evaluated) if window < recent)
+        return replace(changes, due=(changes.due & self.evaluated) - aged_out, trimmed=aged_out)
+
     def _hash_definition(self, rules: Sequence[Rule]) -> str:
         """Hash what decides the table's results in a window, other than its rows."""
         contents = sorted(f"{rule.id} {content_hash(rule)}" for rule in _tracked_rules(self.table, rules))
+        # A metric learns its past from the windows that are there already.
+        forecast = (rule for rule in rules if rule.table is self.table and rule.kind is MeasureKind.FORECAST)
+        contents += sorted(f"{rule.id} {content_hash(rule)}" for rule in forecast)
         # Breaches keep samples, so they are measured again when a field becomes private.
         contents += [f"{field.path} private" for *_, field in iter_field_paths(self.table.fields) if field.private]
         return hashlib.sha256(repr((self.survey.layout, contents)).encode()).hexdigest()

@@ -96,4 +96,6 @@ def _is_about_window_size(rule: Rule) -> bool:
     """Return whether a rule limits one window's rows, or a count or sum of them to anything but zero."""
     if rule.kind is MeasureKind.SQL:
         return rule.windowed and any(rule.limit.bounds) and bool(_GROWS_WITH_ROWS.search(rule.argument["query"]))
+    if rule.kind is MeasureKind.AGGREGATE:
+        return rule.windowed and any(rule.limit.bounds) and bool(_GROWS_WITH_ROWS.search(rule.argument["expression"]))
     return rule.windowed and rule.kind is MeasureKind.ROW_COUNT

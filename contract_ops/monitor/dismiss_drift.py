@@ -60,13 +60,14 @@ def _find_drift_result(history_key: HistoryKey, rule_id: str, results: Mapping[s
     """Return the newest result of a drift rule, or raise `ContractOpsError` if the id is of none."""
     result = results.get(rule_id)
     if not result:
-        drift_ids = [other.id for other in results.values() if other.rule == "drift"]
+        drift_ids = [other.id for other in results.values() if other.rule in ("drift", "metric")]
         raise ContractOpsError(
             f"{quote_value(history_key.contract)} has no rule {quote_value(rule_id)}; "
             f"{suggest_alternative(rule_id, drift_ids)}"
         )
     result = results.get(result.rule_id, result)  # an `unrepaired` warning stands for its rule
-    if result.rule != "drift":
+    is_forecast = result.rule == "metric" and (result.cause is not None or result.status != "fail")
+    if result.rule != "drift" and not is_forecast:
         raise ContractOpsError(
             f"{quote_value(rule_id)} is a declared rule, and only a drift finding can be dismissed; "
             "change the rule, 'mute' it, or waive its bad rows with 'resolve'"
@@ -79,12 +80,12 @@ def _load_findings_of(db: Transaction, history_key: HistoryKey, result: Result) 
     findings = load_open_findings(db, history_key) if result.status != "pass" else []
     in_breach = load_breach_findings(db, history_key)
     is_in_older_window = result.status == "fail" and result.window_result and result.window_result.status != "fail"
-    if is_in_older_window and all(finding.subject != result.subject for finding in in_breach):
+    if is_in_older_window and all(finding.subject != result.drift_subject for finding in in_breach):
         recent = load_recent_findings(db, history_key, BASELINE_WINDOWS)
-        carrier = next((finding.observation for finding in recent if finding.subject == result.subject), None)
+        carrier = next((finding.observation for finding in recent if finding.subject == result.drift_subject), None)
         findings = [finding for finding in recent if finding.observation is carrier]
     findings += in_breach
-    if own := [finding for finding in findings if finding.subject == result.subject]:
+    if own := [finding for finding in findings if finding.subject == result.drift_subject]:
         return add_swapped_columns(own, findings)
     if result.status == "fail":
         raise ContractOpsError(

@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import DriftPolicy, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.drift.declared_metrics import evaluate_against_past
 from contract_ops.drift.detector import detect_drift
 from contract_ops.drift.distance_tests import evaluate_distance_test
 from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
@@ -20,12 +21,14 @@ from contract_ops.drift.findings import TOLERANCE_BY_SENSITIVITY
 from contract_ops.drift.messages import describe_outcome
 from contract_ops.drift.seasonality import Seasonality
 from contract_ops.model.measurements import WindowKey
-from contract_ops.model.observations import Dismissal, Observation
-from contract_ops.model.profiles import WHOLE_TABLE
+from contract_ops.model.observations import Dismissal, DriftStates, Observation
+from contract_ops.model.profiles import WHOLE_TABLE, metric_path
 from contract_ops.model.results import Result, Window, format_iso
 from contract_ops.monitor.drift_locations import add_locations
 from contract_ops.monitor.evaluation import Evaluation
+from contract_ops.monitor.metric_history import list_profiles
 from contract_ops.monitor.table_history import TableHistory
+from contract_ops.rules.aggregates import name_expression
 from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.windows import window_at
@@ -49,11 +52,10 @@ class DriftEvaluator:
         self._zone = ZoneInfo(self._windowing.timezone) if self._windowing else UTC
         self._histories = {}
         for table in evaluation.contract.tables:
-            measured = evaluation.measurements_of(table)
             self._histories[table] = TableHistory(
                 stored.get(table.name, ()),
                 [dismissal for dismissal in dismissals if dismissal.object == table.name],
-                measured.profiles if measured else {},
+                list_profiles(evaluation, table),
                 evaluation.newest_window,
                 evaluation.as_of_by_window[None],
             )
@@ -71,8 +73,11 @@ class DriftEvaluator:
                 continue
             past = history.select_comparable(current)
             results += _evaluate_distance_rules(rules, current, past)
+            observed = current
             drift_results, current = self._evaluate_drift_rules(table, rules, current, past, window_key)
-            results += drift_results
+            metric_results, states = self._evaluate_metric_rules(table, rules, observed, past)
+            results += drift_results + metric_results
+            current = replace(current, drift_states=_with_metric_states(current.drift_states, states))
             if history.add(current):
                 to_store[table.name] = current
         return {result.id: result for result in results}, to_store
@@ -83,7 +88,7 @@ class DriftEvaluator:
             rule
             for rule in self._evaluation.rules
             if rule.table is table
-            and rule.kind is MeasureKind.PROFILE
+            and rule.kind in (MeasureKind.PROFILE, MeasureKind.FORECAST)
             and not self._evaluation.unmeasured_reason(rule, window_key)
         ]
 
@@ -107,6 +112,25 @@ class DriftEvaluator:
         results = add_locations(results, outcomes, table, self._evaluation, key)
         drift_states = {path: tuple(outcome.states) for path, outcome in outcomes.items() if outcome.states}
         return results, replace(current, drift_states=drift_states)
+
+    def _evaluate_metric_rules(
+        self, table: Table, rules: Sequence[Rule], current: Observation, past: Sequence[Observation]
+    ) -> tuple[list[Result], DriftStates]:
+        """Return the results of the metrics that have no limit, and the drift states of each, which may be none."""
+        rule_by_path = {metric_path(rule.id): rule for rule in rules if rule.kind is MeasureKind.FORECAST}
+        if not rule_by_path:
+            return [], {}
+        policy = table.drift or DriftPolicy()
+        compared, past = self._align_batch_with_windows(table, current, past)
+        seasonality = self._build_seasonality(policy)
+        histories = self._histories[table].build_field_histories(list(rule_by_path), compared, past, seasonality)
+        results, drift_states = [], {}
+        for path, rule in rule_by_path.items():
+            name = name_expression(rule.argument["expression"])
+            outcome, states = evaluate_against_past(histories[path], TOLERANCE_BY_SENSITIVITY[policy.sensitivity], name)
+            results.append(make_result(rule, **outcome, rows=current.profile.rows))
+            drift_states[path] = tuple(states)
+        return results, drift_states
 
     def _build_seasonality(self, policy: DriftPolicy) -> Seasonality:
         """Return the calendar of a table's seasonal patterns: the windows' time zone, and the table's holidays."""
@@ -141,6 +165,11 @@ class DriftEvaluator:
             return None
         median_time = datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=median_seconds)
         return window_at(self._windowing, median_time.astimezone(UTC))
+
+
+def _with_metric_states(states: DriftStates, of_metrics: DriftStates) -> DriftStates:
+    """Return an observation's drift states with those of its metrics replaced."""
+    return {path: of_path for path, of_path in {**states, **of_metrics}.items() if of_path}
 
 
 def _index_drift_rules(rules: Sequence[Rule]) -> dict[str, Rule]:

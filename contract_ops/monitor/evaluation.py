@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -17,10 +17,12 @@ from typing import TYPE_CHECKING
 from contract_ops.common.formatting import pluralize, quote_value
 from contract_ops.common.privacy import withhold_error_text
 from contract_ops.contracts.model import Contract, Table, WindowSpec
-from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS, MeasureKind
+from contract_ops.engines.counterparts import add_counterparts
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.interface import MeasureRequest
 from contract_ops.engines.registry import choose_engine
+from contract_ops.model.aggregates import Aggregates, Reconciliation
 from contract_ops.model.breaches import ScopeResult
 from contract_ops.model.measurements import (
     NO_WINDOW,
@@ -94,12 +96,18 @@ class Evaluation:
     """One contract's rules and measurements, from which a report can be built for each measured window."""
 
     def __init__(
-        self, run: RunInput, rules: Sequence[Rule], windows: Sequence[Window], window_cache: WindowCache | None = None
+        self,
+        run: RunInput,
+        rules: Sequence[Rule],
+        windows: Sequence[Window],
+        window_cache: WindowCache | None = None,
+        aged_out: Mapping[str, Collection[Window]] | None = None,
     ) -> None:
         """Measure the rules, which reads the data.
 
         `windows` are closed ones, oldest first and ending in the newest; without any, the data is measured whole. A
         `window_cache`, even an empty one, says that there is a history, and the data is then profiled too.
+        `aged_out` has, by the id of a `reconcile` rule, the windows that its other side has deleted for their age.
         """
         self.run = run
         self.contract = run.contract
@@ -124,6 +132,7 @@ class Evaluation:
         engine = choose_engine(run.contract, run.location, run.settings)
         with withhold_error_text(any(table.has_private_values for table in run.contract.tables)):
             self.measurements = engine.measure(request)
+            add_counterparts(engine, request, self.measurements, aged_out or {})
         self._scope_results: dict[Scope, list[ScopeResult]] = {}
 
     def build_report(
@@ -172,7 +181,7 @@ class Evaluation:
     def fingerprint(self, window: Window) -> str | None:
         """Return a hash that tells whether a window needs a new report, or None if it was not profiled.
 
-        It changes with the window's rows, and with the rules that they break.
+        It changes with the window's rows, with the rules that they break, and with its declared aggregates.
         """
         tables = self.windowed_tables(window)
         if tables is None:
@@ -183,6 +192,7 @@ class Evaluation:
         state: list[object] = [[table.profiles[window].digest for table in tables], duplicates]
         failures = [found for found in self.scope_results(window) if found.result.status == "fail"]
         state += sorted((found.result.id, found.result.severity, found.size) for found in failures)
+        state += self._list_aggregates(window)
         return hashlib.sha256(repr(state).encode()).hexdigest()[:_FINGERPRINT_CHARACTERS]
 
     def windowed_tables(self, window: Window) -> list[TableMeasurements] | None:
@@ -196,11 +206,19 @@ class Evaluation:
             tables.append(measured)
         return tables
 
+    def _list_aggregates(self, window: Window) -> Iterator[tuple[str, object]]:
+        """Yield the id of each rule with an aggregate that was measured in a window, and its values unless private."""
+        for rule in self.rules:
+            measured = self.measurements_of(rule.table) if rule.kind in AGGREGATE_KINDS else None
+            found = measured.measurements.get((rule.id, window)) if measured else None
+            if isinstance(found, Aggregates | Reconciliation):
+                yield rule.id, None if found.private else found
+
     def _evaluate(self, rule: Rule, window_key: WindowKey, history_results: Mapping[str, Result]) -> Result:
         """Return one rule's result in one window."""
         if reason := self.unmeasured_reason(rule, window_key):
             return make_unmeasured_result(rule, reason)
-        if rule.kind in (MeasureKind.PROFILE, MeasureKind.ERROR_BUDGET):
+        if rule.kind in (MeasureKind.PROFILE, MeasureKind.FORECAST, MeasureKind.ERROR_BUDGET):
             return history_results.get(rule.id) or make_unmeasured_result(rule, _NO_HISTORY)
         measured = self.measurements_of(rule.table)
         assert measured

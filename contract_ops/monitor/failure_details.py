@@ -27,6 +27,8 @@ _CHART_TITLES = {
     "undeclared": "Undeclared columns",
     "rowCount": "Rows",
     "sql": "The query's answer",
+    "metric": "The metric's value",
+    "reconcile": "Gap to the other side",
     "distance": "Distance",
     "drift": "Drift score",
     "errorBudget": "Error budget left, %",

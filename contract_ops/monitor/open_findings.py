@@ -10,7 +10,7 @@ from contract_ops.drift.findings import Cause
 from contract_ops.drift.maturity import MAX_AGE
 from contract_ops.model.breaches import Breach, BreachState
 from contract_ops.model.observations import Dismissal, DriftState, Observation
-from contract_ops.model.profiles import WHOLE_TABLE
+from contract_ops.model.profiles import WHOLE_TABLE, metric_rule_id
 from contract_ops.model.results import HistoryKey, Window
 from contract_ops.store import breaches, dismissals
 from contract_ops.store.baselines import BaselineRepository
@@ -29,7 +29,9 @@ class StoredFinding:
 
     @property
     def subject(self) -> str:
-        """`object.field`, or the object alone for drift of the whole table."""
+        """`object.field`, the object alone for drift of the whole table, or the id of a metric's rule."""
+        if rule_id := metric_rule_id(self.path):
+            return rule_id
         return self.object if self.path == WHOLE_TABLE else f"{self.object}.{self.path}"
 
 

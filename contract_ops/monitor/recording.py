@@ -15,12 +15,13 @@ from contract_ops.model.results import HistoryKey, Report, Window
 from contract_ops.model.surveys import StoredSurvey
 from contract_ops.monitor import kafka_state
 from contract_ops.monitor.breach_tracking import BreachTracker, TrackedRun
-from contract_ops.monitor.change_detection import WindowChoice, list_unmeasured_ids
+from contract_ops.monitor.change_detection import WindowChoice, counterpart_survey_name, list_unmeasured_ids
 from contract_ops.monitor.evaluation import Evaluation
+from contract_ops.monitor.metric_history import list_metric_points
 from contract_ops.monitor.run_history import RunHistory
 from contract_ops.rules.ids import ids_by_content
 from contract_ops.rules.windows import RECHECKED_WINDOWS
-from contract_ops.store import breaches, field_metrics, offsets, reports, rule_ids, surveys, window_cache
+from contract_ops.store import breaches, field_metrics, offsets, reports, rule_ids, rule_metrics, surveys, window_cache
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
 
@@ -97,6 +98,8 @@ class EvaluatedRun:
         ]
         baselines.save(db, observations)
         field_metrics.save(db, self.history_key, list(self._list_profiled_rows(report_ids)))
+        points = (point for window in windows for point in list_metric_points(self.evaluation, window.report))
+        rule_metrics.save(db, self.history_key, points)
         self._save_window_cache(db)
         end_offsets = kafka_state.end_offsets(self.evaluation.measurements)
         offsets.advance(db, self.history_key, self.history.offsets, end_offsets)
@@ -112,6 +115,11 @@ class EvaluatedRun:
         for name, changes in self.choice.changes.items():
             unmeasured_ids = list_unmeasured_ids(self.evaluation, self.evaluation.contract.table(name))
             survey = StoredSurvey(changes.survey, changes.definition, changes.full_check_at, unmeasured_ids)
+            if survey != self.history.surveys.get(name):
+                surveys.save(db, self.history_key, name, survey)
+        for rule_id, changes in self.choice.counterparts.items():
+            name = counterpart_survey_name(rule_id)
+            survey = StoredSurvey(changes.survey, changes.definition, changes.full_check_at, ())
             if survey != self.history.surveys.get(name):
                 surveys.save(db, self.history_key, name, survey)
 

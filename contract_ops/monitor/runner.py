@@ -199,9 +199,9 @@ class Runner:
             name: {window: entry for window, entry in entries.items() if window not in requested}
             for name, entries in history.window_cache.items()
         }
-        evaluation = Evaluation(run, rules, sorted({*choice.windows, *requested}), cache)
+        evaluation = Evaluation(run, rules, sorted({*choice.windows, *requested}), cache, choice.aged_out)
         if overlooked := find_overlooked_windows(evaluation, choice.changes, history.surveys, history.breaches):
-            evaluation = Evaluation(run, rules, sorted({*evaluation.windows, *overlooked}), cache)
+            evaluation = Evaluation(run, rules, sorted({*evaluation.windows, *overlooked}), cache, choice.aged_out)
         return choice, evaluation
 
     def _measure_topic(self, run: RunInput, rules: Sequence[Rule], history: RunHistory) -> Evaluation:

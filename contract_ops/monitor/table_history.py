@@ -8,11 +8,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from contract_ops.drift import maturity, stand_ins
-from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS, FieldHistory
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS, FieldHistory, window_has_path
 from contract_ops.drift.seasonality import Seasonality
 from contract_ops.model.measurements import WindowKey
 from contract_ops.model.observations import Dismissal, DriftState, DriftStates, Observation
-from contract_ops.model.profiles import Profile
+from contract_ops.model.profiles import WHOLE_TABLE, Profile
 from contract_ops.model.results import Window, format_iso
 
 
@@ -78,8 +78,13 @@ class TableHistory:
             dismissed = [dismissal.state for dismissal in self._dismissals if dismissal.path == path]
             unchanged_until = self._as_of if is_unchanged else None
             history = FieldHistory(path, current, daily or past, seasonality, dismissed, unchanged_until, bool(daily))
-            histories[path] = self._at_same_age(history) if path in self._maturing_paths and past else history
+            histories[path] = self._at_same_age(history) if self._matures(path, current) and past else history
         return histories
+
+    def _matures(self, path: str, current: Observation) -> bool:
+        """Return whether a field matures. A declared metric does if its rows do, or any column that it reads."""
+        metric = current.profile.metrics.get(path)
+        return not self._maturing_paths.isdisjoint([WHOLE_TABLE, *metric.fields] if metric else [path])
 
     def add(self, current: Observation) -> bool:
         """Insert an observation in time order, in place of any with its key, and return whether it was inserted.
@@ -163,7 +168,7 @@ class TableHistory:
         if age > maturity.MAX_AGE:
             return replace(history, age=age, same_age_since=past[-1].at)
         first_seen = maturity.as_seen_at(current, age)
-        if first_seen and not first_seen.drift_states.get(history.path):
+        if first_seen and window_has_path(first_seen, history.path) and not first_seen.drift_states.get(history.path):
             current = replace(current, profile=first_seen.profile)
         windows, same_age_since = maturity.select_same_age(past, age)
         return replace(history, current=current, table_windows=windows, age=age, same_age_since=same_age_since)

@@ -18,7 +18,13 @@ from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 
 # The rules that can be measured again on the same data. Freshness is about the time of the run. Drift has a
 # breach only where an older window has changed, which `monitor.breach_tracking` decides.
-TRACKED_KINDS = (*ROW_LEVEL_KINDS, MeasureKind.ROW_COUNT, MeasureKind.SQL)
+TRACKED_KINDS = (
+    *ROW_LEVEL_KINDS,
+    MeasureKind.ROW_COUNT,
+    MeasureKind.SQL,
+    MeasureKind.AGGREGATE,
+    MeasureKind.RECONCILIATION,
+)
 _FAR_WORSE = 10  # a recent breach is announced again if one run finds this many times its bad rows
 
 Breaches = Mapping[tuple[str, Scope], Breach]

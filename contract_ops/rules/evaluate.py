@@ -13,6 +13,7 @@ from fractions import Fraction
 
 from contract_ops.common.formatting import format_number, pluralize, quote_value
 from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.model.aggregates import Aggregates, Reconciliation
 from contract_ops.model.measurements import (
     FreshnessMetric,
     SqlMetric,
@@ -23,6 +24,7 @@ from contract_ops.model.measurements import (
 )
 from contract_ops.model.results import Result
 from contract_ops.rules import messages
+from contract_ops.rules.aggregates import evaluate_metric, evaluate_reconciliation, explain_no_forecast
 from contract_ops.rules.freshness import evaluate_freshness
 from contract_ops.rules.results import make_result, make_unmeasured_result
 from contract_ops.rules.rule import Rule
@@ -48,6 +50,8 @@ def unmeasured_reason(
     if not (newest or rule.windowed or rule.name in ("source", "present")):
         return _NOT_BACKFILLED
     measurement = measured.measurements.get((rule.id, window if rule.windowed else None))
+    if rule.kind is MeasureKind.FORECAST and isinstance(measurement, Aggregates):
+        return explain_no_forecast(measurement)
     return measurement if isinstance(measurement, Unmeasured) else None
 
 
@@ -64,6 +68,10 @@ def evaluate_rule(rule: Rule, measured: TableMeasurements, window: WindowKey, as
             return evaluate_freshness(rule, measurement, as_of)
         case SqlMetric():
             return evaluate_query(rule, measurement, rows)
+        case Aggregates():
+            return evaluate_metric(rule, measurement).result
+        case Reconciliation():
+            return evaluate_reconciliation(rule, measurement).result
         case ViolationCount():
             return apply_stored_types(rule, evaluate_count(rule, measurement), measured.schema)
     return make_unmeasured_result(rule, measurement)

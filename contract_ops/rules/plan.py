@@ -24,6 +24,7 @@ from contract_ops.contracts.model import (
     list_references,
 )
 from contract_ops.contracts.rule_catalog import CATALOG, DESCRIPTIVE_OPTIONS, MeasureKind, spec_of
+from contract_ops.contracts.segments import explain_unfit_label_field
 from contract_ops.contracts.thresholds import NONE_ALLOWED
 from contract_ops.model.measurements import Unmeasured
 from contract_ops.rules import formats
@@ -235,8 +236,9 @@ def _quality_rule(table: Table, field_path: FieldPath, quality: QualityRule) -> 
             return _as_skip(rule, "a text rule is for people to read; write it as a condition or in SQL to enforce it")
         case "custom":
             return _as_skip(rule, f"this rule is for the engine {quote_value(quality.arguments['engine'])}")
-        case "metric" | "reconcile":
-            return _as_error(rule, "this rule cannot be measured yet")
+        case "metric":
+            rule = rule if quality.limit else replace(rule, kind=MeasureKind.FORECAST)
+            return _with_groups(rule, table, quality.arguments["by"]) if "by" in quality.arguments else rule
         case "duplicateValues":
             return _with_key(rule, [field_path]) if field_path else _with_compared_fields(rule, table, quality)
         case "invalidValues" if not quality.arguments:
@@ -244,6 +246,17 @@ def _quality_rule(table: Table, field_path: FieldPath, quality: QualityRule) -> 
         case "invalidValues" if "pattern" in quality.arguments:
             return _validate_pattern(rule, quality.arguments["pattern"])
     return rule
+
+
+def _with_groups(rule: Rule, table: Table, name: str) -> Rule:
+    """Return a metric with the field that its `by` names, as an error if that cannot divide the rows into groups."""
+    field_path = table.find(name)
+    if field_path is None:
+        remedy = suggest_alternative(name, [path[-1].path for path in iter_field_paths(table.fields)])
+        return _as_error(rule, f"'{table.name}' has no field {quote_value(name)}; {remedy}")
+    if reason := explain_unfit_label_field(field_path):
+        return _as_error(rule, f"'by' names {quote_value(name)}, which {reason}; name another field")
+    return replace(rule, key_paths=(field_path,))
 
 
 def _with_compared_fields(rule: Rule, table: Table, quality: QualityRule) -> Rule:

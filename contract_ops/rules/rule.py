@@ -22,7 +22,7 @@ class Rule:
     kind: MeasureKind
     table: Table | None
     field_path: FieldPath = ()  # empty for a rule on a whole object
-    key_paths: tuple[FieldPath, ...] = ()  # the fields of a key or a foreign key
+    key_paths: tuple[FieldPath, ...] = ()  # the fields of a key or a foreign key, or a metric's `by`
     argument: Any = None
     limit: Limit = NONE_ALLOWED
     severity: Severity = "error"

@@ -7,8 +7,10 @@ from dataclasses import replace
 from fractions import Fraction
 
 from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.model.aggregates import Aggregates, Reconciliation
 from contract_ops.model.breaches import ScopeResult
 from contract_ops.model.measurements import Scope, SqlMetric, TableMeasurements, Unmeasured, ViolationCount
+from contract_ops.rules.aggregates import evaluate_metric, evaluate_reconciliation
 from contract_ops.rules.evaluate import evaluate_count, evaluate_query, evaluate_row_count
 from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
@@ -28,11 +30,25 @@ def evaluate_scope(rule: Rule, measured: TableMeasurements, scope: Scope, usual_
             distance = _distance_from_limit(rule, metric.value)
             size = order_of_magnitude(distance) if metric.private else distance
             return ScopeResult(scope, evaluate_query(rule, metric, rows), size)
+        case Aggregates() | Reconciliation() as aggregates:
+            return _evaluate_aggregates(rule, aggregates, scope)
         case Unmeasured(reason, "skip", column_absent=False) if not rows:
             return ScopeResult(scope, make_result(rule, "pass", reason))
         case None if rule.kind is MeasureKind.ROW_COUNT:
             return ScopeResult(scope, evaluate_row_count(rule, rows), _distance_from_limit(rule, Fraction(rows)))
     return None
+
+
+def _evaluate_aggregates(rule: Rule, measured: Aggregates | Reconciliation, scope: Scope) -> ScopeResult | None:
+    """Return the result of a metric or a reconciliation. A metric with no rows to measure passes."""
+    if isinstance(measured, Reconciliation):
+        result, distance = evaluate_reconciliation(rule, measured)
+    else:
+        result, distance = evaluate_metric(rule, measured)
+        result = replace(result, status="pass") if result.status == "skip" else result
+    if result.status not in ("pass", "fail"):
+        return None
+    return ScopeResult(scope, result, _order_of_magnitude(distance) if measured.private else distance)
 
 
 def _evaluate_violations(rule: Rule, count: ViolationCount, scope: Scope, usual_rows: int | None) -> ScopeResult:

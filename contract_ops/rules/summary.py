@@ -12,7 +12,7 @@ from contract_ops.model.status import ColumnSummary, ConsumerSummary, ContractSu
 from contract_ops.rules.row_level import ROW_LEVEL_KINDS, rejection_rate_rule
 from contract_ops.rules.rule import Rule
 
-_KINDS_WITH_LIMIT = (*ROW_LEVEL_KINDS, MeasureKind.ROW_COUNT, MeasureKind.SQL)
+_KINDS_WITH_LIMIT = (*ROW_LEVEL_KINDS, MeasureKind.ROW_COUNT, MeasureKind.SQL, MeasureKind.AGGREGATE)
 _MAX_USES_SHOWN = 30
 _MAX_CHART_VALUE = 1e300  # leaves a chart room to compute with a limit, without overflow
 

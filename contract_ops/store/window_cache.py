@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, astuple
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 from contract_ops.model.breakdowns import Concentration
+from contract_ops.model.aggregates import Aggregates
 from contract_ops.model.measurements import CachedWindow, SqlMetric, ViolationCount, WindowCache
 from contract_ops.model.profiles import Profile
 from contract_ops.model.results import HistoryKey, Sample, Window
@@ -47,8 +49,11 @@ def save(db: Transaction, history_key: HistoryKey, object_name: str, windows: Ma
     db.insert("measured_windows", rows)
 
 
-def _encode_measurement(measurement: ViolationCount | SqlMetric) -> Any:
-    """Return a measurement as JSON data: a SQL metric as the text of its exact fraction, and a count as a list."""
+def _encode_measurement(measurement: ViolationCount | SqlMetric | Aggregates) -> Any:
+    """Return a measurement as JSON data: a SQL metric as text, aggregates as a mapping, and a count as a list."""
+    if isinstance(measurement, Aggregates):
+        values = {label: None if value is None else str(value) for label, value in measurement.values.items()}
+        return asdict(measurement) | {"values": values}
     if isinstance(measurement, SqlMetric):
         return str(measurement.value)
     samples = [asdict(sample) for sample in measurement.samples]
@@ -57,8 +62,11 @@ def _encode_measurement(measurement: ViolationCount | SqlMetric) -> Any:
     return [counts, measurement.rows, samples, *measurement.row_ids, *concentration]
 
 
-def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric:
+def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric | Aggregates:
     """Return the measurement that `_encode_measurement` wrote."""
+    if isinstance(encoded, dict):
+        values = {label: None if text is None else Decimal(text) for label, text in encoded["values"].items()}
+        return Aggregates(**encoded | {"values": values, "fields": tuple(encoded["fields"])})
     if isinstance(encoded, str):
         return SqlMetric(Fraction(encoded))
     counts, rows, encoded_samples, *row_ids = encoded

@@ -78,6 +78,7 @@ def terms(keyed):
     quality = [
         {"metric": "rowCount", "mustBeGreaterThan": 50},
         own("condition", expression="NOT gift OR coalesce(discount, 0) < 0.3"),
+        *[own("metric", expression="sum(total)", by="gift", mustNotBe=0)] * keyed,
         *[query("SELECT count(*) FROM {object} WHERE note IS NOT NULL AND total < 0")] * keyed,
     ]
     customers = {"name": "customers", "properties": [field("id", "integer", primaryKey=True)]}

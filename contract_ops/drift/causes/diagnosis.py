@@ -15,6 +15,7 @@ from contract_ops.drift.baseline import Baseline
 from contract_ops.drift.causes import (
     categories,
     linear_transforms,
+    metrics,
     nulls,
     placeholders,
     precision,
@@ -112,6 +113,8 @@ def diagnose(baseline: Baseline, features: Features | None = None) -> list[Drift
         return []
     if baseline.path == WHOLE_TABLE:
         findings = [_first_finding(VOLUME_DETECTORS, baseline)]
+    elif baseline.path in baseline.current.profile.metrics:
+        findings = [*metrics.detect_metric_changes(baseline)]
     elif baseline.profile.rows:
         findings = _diagnose_field(baseline, features or extract_features(baseline))
     else:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from contract_ops.common import progress
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Table
-from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS, MeasureKind
 from contract_ops.engines.duckdb import sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.connection import connect, reusable_database
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from contract_ops.common.settings import Settings
 
 # These lock the database down or may read files, so they cannot share it with later evaluations.
-_KINDS_NEEDING_OWN_DATABASE = {MeasureKind.SQL, MeasureKind.CONDITION, MeasureKind.FOREIGN_KEY}
+_KINDS_NEEDING_OWN_DATABASE = {MeasureKind.SQL, MeasureKind.CONDITION, MeasureKind.FOREIGN_KEY, *AGGREGATE_KINDS}
 
 
 class DuckDBEngine(Engine):

@@ -37,6 +37,7 @@ _TIME_FUNCTION = re.compile(
     rf"{_QUOTED_OR_COMMENT}|(?<![\w.])(?:(?P<now>{_NOW})|(?P<today>{_TODAY}))", re.IGNORECASE | re.DOTALL
 )
 
+_NOT_ABOUT_ONE_ROW = "a condition is one expression about one row; use a SQL rule for anything more"
 _MAX_SYNTAX_ERROR_CHARACTERS = 200
 _MAX_ERROR_CHARACTERS = 300
 
@@ -73,16 +74,19 @@ def inspect_query(connection: duckdb.DuckDBPyConnection, query: str, table_names
     return inspector.names
 
 
-def inspect_condition(connection: duckdb.DuckDBPyConnection, expression: str) -> ReferencedNames:
+def inspect_condition(
+    connection: duckdb.DuckDBPyConnection, expression: str, refusal: str = _NOT_ABOUT_ONE_ROW
+) -> ReferencedNames:
     """Return the names that a condition uses. Raises RejectedSqlError unless it is one expression about one row.
 
-    It is parsed with no brackets around it, so that no bracket in it can close one of the scan's.
+    It is parsed with no brackets around it, so that no bracket in it can close one of the scan's. An aggregate
+    passes too, and brings its own `refusal`.
     """
     tree = parse_select(connection, f"SELECT {expression}\n")
     has_no_clauses = tree.keys() == parse_select(connection, "SELECT 1").keys()
     is_one_expression = has_no_clauses and tree["from_table"]["type"] == "EMPTY" and len(tree["select_list"]) == 1
     if not is_one_expression or _BEYOND_ONE_ROW.search(json.dumps(tree)):
-        raise RejectedSqlError("a condition is one expression about one row; use a SQL rule for anything more")
+        raise RejectedSqlError(refusal)
     inspector = _TreeInspector(table_names=())
     inspector.walk(tree)
     return inspector.names

@@ -14,11 +14,12 @@ import duckdb
 from contract_ops.common import progress
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Table
-from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS, MeasureKind
 from contract_ops.engines import locating
 from contract_ops.engines.duckdb import aggregates, custom_sql, keys, sandbox
 from contract_ops.engines.duckdb.breakdowns import break_down
 from contract_ops.engines.duckdb.catalog import Catalog
+from contract_ops.engines.duckdb.declared_aggregates import AggregateQuery, inspect_aggregate_rule
 from contract_ops.engines.duckdb.other_windows import find_parts_elsewhere
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.duckdb.row_counts import count_rows_by_window
@@ -77,11 +78,12 @@ class TableRun:
         self.parts_elsewhere: dict[Window, set[int]] = {}  # for `ScanPlan.complete`
         self._conditions: list[RuleAggregate] = []
         self._queries: list[tuple[Rule, list[Relation]]] = []  # each SQL rule, with the other tables that it reads
+        self._aggregates: list[AggregateQuery] = []
 
     @property
     def has_custom_sql(self) -> bool:
-        """Whether any condition or query is waiting for `measure_custom_sql`."""
-        return bool(self._conditions or self._queries)
+        """Whether any condition, query or aggregate is waiting for `measure_custom_sql`."""
+        return bool(self._conditions or self._queries or self._aggregates)
 
     def measure_built_in(self, rules: Sequence[Rule], now: datetime) -> None:
         """Measure the built-in rules, and check and queue those that are written in SQL. Raises SourceError."""
@@ -96,13 +98,16 @@ class TableRun:
             self.parts_elsewhere = find_parts_elsewhere(self.relation, self.plan)
 
     def measure_custom_sql(self) -> None:
-        """Measure the queued conditions and queries. The caller locks the sandbox first."""
+        """Measure the queued conditions, queries and aggregates. The caller locks the sandbox first."""
         with translate_read_errors(self.relation):
             self.scanner.scan(self._conditions, lambda rows: custom_sql.with_declared_names(self.relation, rows))
             self.scanner.add_primary_keys_to_samples()
         for rule, other_relations in self._queries:
             with self._isolate_errors(rule):
                 custom_sql.measure_query(self.scanner, rule, other_relations, self.as_of_by_window)
+        for aggregate in self._aggregates:
+            with self._isolate_errors(aggregate.rule):
+                aggregate.measure()
 
     def locate_failures(self) -> None:
         """Look for the segment in which each failure's rows are. Call this once every rule is measured."""
@@ -125,6 +130,8 @@ class TableRun:
                 self._queue_condition(rule)
             case MeasureKind.SQL:
                 self._queue_query(rule)
+            case kind if kind in AGGREGATE_KINDS:
+                self._queue_aggregate(rule)
 
     def _measure_foreign_key(self, rule: Rule) -> None:
         """Open the table that a foreign key refers to, and count the rows that have no match in it."""
@@ -150,6 +157,14 @@ class TableRun:
         other_relations = [self.catalog.open(table) for table in other_tables]
         self._queries.append((rule, other_relations))
         self.relations_read += other_relations
+
+    def _queue_aggregate(self, rule: Rule) -> None:
+        """Check that the aggregate of a metric or a reconciliation can be measured, and keep it for the sandbox."""
+        names = inspect_aggregate_rule(self.relation, rule)
+        is_reconciled_batch = rule.kind is MeasureKind.RECONCILIATION and self.catalog.location.batches is not None
+        batch_windows = self.catalog.contract.window if is_reconciled_batch else None
+        if not self._skip_if_blocked(rule, names):
+            self._aggregates.append(AggregateQuery(self.scanner, rule, names, self.as_of_by_window, batch_windows))
 
     def _skip_if_blocked(self, rule: Rule, names: sandbox.ReferencedNames) -> bool:
         """Record a rule as unmeasured if its SQL names an absent or unreadable column, and return whether it does."""

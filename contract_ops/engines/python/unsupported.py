@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS, MeasureKind
 from contract_ops.engines.python.keys import is_key_in_array
 from contract_ops.rules.row_level import rejects_rows
 from contract_ops.rules.rule import Rule
@@ -12,6 +12,7 @@ _REASONS_BY_KIND = {
     MeasureKind.FOREIGN_KEY: "it needs the rows that the key refers to",
     MeasureKind.CONDITION: "it is written in SQL, which needs DuckDB",
     MeasureKind.SQL: "it is a SQL query over a whole batch",
+    **dict.fromkeys(AGGREGATE_KINDS, "it is an aggregate over a whole batch"),
     MeasureKind.FRESHNESS: "it is a promise about when data arrives",
     MeasureKind.PROFILE: "it compares a batch with history",
     MeasureKind.ERROR_BUDGET: "it is judged from a promise's history",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import FieldPath, Table
-from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS, MeasureKind
 from contract_ops.contracts.variables import CONTRACT_VARIABLE_PREFIX
 from contract_ops.engines import locating
 from contract_ops.engines.duckdb.keys import shown_key_paths
@@ -42,10 +42,11 @@ _MAX_SPLIT_BYTES = 256 * 2**20  # a target, as a file is never divided
 _MIN_SPLITS = 8  # also a target, so that a small table still uses several executors
 _USE_DUCKDB = "run this contract with the engine 'duckdb'"
 _SQL_NOT_DISTRIBUTED = Unmeasured(f"a SQL rule cannot be distributed; write it as a condition, or {_USE_DUCKDB}")
+_AGGREGATE_NOT_DISTRIBUTED = Unmeasured(f"an aggregate in SQL cannot be distributed; {_USE_DUCKDB}")
 
 
 class SparkEngine(Engine):
-    """Measures plain files on a Spark cluster. Other sources, and SQL rules, come back unmeasured."""
+    """Measures plain files on a Spark cluster. Other sources, SQL rules and aggregates come back unmeasured."""
 
     def __init__(self, settings: Settings) -> None:
         self._master = settings.spark_master
@@ -91,6 +92,7 @@ class _ClusterRun:
         plan = self._request.plan_scan(table, merged.schema, merged.row_counts)
         parents, unmeasured = self._follow_foreign_keys(plan)
         unmeasured |= {rule: _SQL_NOT_DISTRIBUTED for rule in plan.rules if rule.kind is MeasureKind.SQL}
+        unmeasured |= {rule: _AGGREGATE_NOT_DISTRIBUTED for rule in plan.rules if rule.kind in AGGREGATE_KINDS}
         task_plan = TaskPlan(plan, merged.part_numbers, {rule: parent.targets for rule, parent in parents.items()})
         output = plan.empty_measurements()
         spark = get_session(self._master)

@@ -41,7 +41,14 @@ MIN_FRESHNESS_GAIN_FACTOR = 2  # a freshness limit is tightened only if that hal
 TIGHTENED_FRESHNESS_STEP_SECONDS = 3600
 
 _UPPER_LIMIT_OPERATORS = ("mustBe", "mustBeLessThan", "mustBeLessOrEqualTo")
-_KINDS_WITHOUT_NEGOTIABLE_LIMIT = (MeasureKind.SCHEMA, MeasureKind.PROFILE, MeasureKind.ERROR_BUDGET, MeasureKind.NONE)
+_RULES_WITH_SEVERITY = ("condition", "sql", "rowCount", "metric", "reconcile")
+_KINDS_WITHOUT_NEGOTIABLE_LIMIT = (
+    MeasureKind.SCHEMA,
+    MeasureKind.PROFILE,
+    MeasureKind.FORECAST,
+    MeasureKind.ERROR_BUDGET,
+    MeasureKind.NONE,
+)
 
 
 def count_days(points: Sequence[ResultPoint]) -> int:
@@ -115,7 +122,7 @@ class SlaHistory:
     def _is_pipeline_broken(self) -> bool:
         """Return whether the rule fails now, and either used to be met or has no limit that could be relaxed."""
         status = self.points[-1].status
-        if status == "pass" or self.rule.name == "distance":
+        if status == "pass" or self.rule.name == "distance" or self.rule.kind is MeasureKind.FORECAST:
             return False
         return self._was_met() or status == "error" or self.rule.kind in (MeasureKind.SCHEMA, MeasureKind.PROFILE)
 
@@ -206,7 +213,7 @@ class SlaHistory:
 
     def _demote(self, evidence: str) -> Recommendation:
         """Recommend making the rule a warning or, if that cannot be done, dropping it."""
-        has_own_severity = self.rule.name.endswith("Values") or self.rule.name in ("condition", "sql", "rowCount")
+        has_own_severity = self.rule.name.endswith("Values") or self.rule.name in _RULES_WITH_SEVERITY
         if has_own_severity and self.rule.severity == "error":
             return self._recommend("demote", evidence, "make it a warning")
         return self._recommend("demote", evidence, "drop the rule", automatic=False)

@@ -55,7 +55,7 @@ def _pair_rules(pairing: Pairing, old: list[Rule], new: list[Rule]) -> list[tupl
 
     def content(rule: Rule) -> Hashable:
         if sql := _sql_of(rule):
-            return table_of(rule), sql
+            return table_of(rule), rule.name, sql, _key_of(pairing, rule)
         return subject(rule), repr(rule.argument), _key_of(pairing, rule)
 
     pairs, removed, _ = pair_by_keys(

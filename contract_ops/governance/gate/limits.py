@@ -5,6 +5,7 @@ from __future__ import annotations
 from fractions import Fraction
 from itertools import pairwise
 
+from contract_ops.contracts.limits import ANY_NUMBER_RULES
 from contract_ops.contracts.thresholds import Limit
 
 
@@ -13,10 +14,10 @@ def admits_more(limit: Limit, other: Limit, rule_kind: str) -> bool:
 
     A count and a percentage can be compared only at zero, so between those any other bound may admit more.
     """
-    if limit.percent != other.percent and rule_kind != "sql":  # a query's unit is only a label
+    if limit.percent != other.percent and rule_kind not in ANY_NUMBER_RULES:
         return _admits_more_in_other_unit(limit, other)
     values = _values_around_bounds(limit, other)
-    if rule_kind != "sql":  # a query may return any number
+    if rule_kind not in ANY_NUMBER_RULES:
         values = _possible_values(values, limit.percent)
     return any(limit.is_met_by(value) and not other.is_met_by(value) for value in values)
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS
 from contract_ops.governance.gate.servers import find_default_server
 from contract_ops.model.measurements import Unmeasured
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.rule import Rule
 
 _NOT_ON_SPARK = Unmeasured("a SQL rule cannot be distributed on Spark; write it as a condition", "error")
+_AGGREGATE_NOT_ON_SPARK = Unmeasured("an aggregate in SQL cannot be distributed on Spark", "error")
 
 
 @dataclass(frozen=True)
@@ -39,5 +41,9 @@ def _plan(contract: Contract, server: str | None) -> list[Rule]:
     """Return a contract's rules, as its own engine would take them."""
     rules = plan_rules(contract, server, drift=True)
     if contract.engine == "spark":
+        rules = [
+            replace(rule, unmeasured=_AGGREGATE_NOT_ON_SPARK) if rule.kind in AGGREGATE_KINDS else rule
+            for rule in rules
+        ]
         return [replace(rule, unmeasured=_NOT_ON_SPARK) if rule.name == "sql" else rule for rule in rules]
     return rules

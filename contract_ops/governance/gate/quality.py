@@ -15,7 +15,7 @@ from contract_ops.governance.gate.fields import compare_allowed_values
 from contract_ops.governance.gate.limits import admits_more
 from contract_ops.governance.gate.pairing import Pairing, pair_by_keys
 from contract_ops.governance.gate.reach import place_rule_change
-from contract_ops.governance.gate.sql_text import SqlText, find_sql
+from contract_ops.governance.gate.sql_text import SQL_ARGUMENTS, SqlText, find_sql
 from contract_ops.governance.gate.unrated import compare_unrated
 
 
@@ -100,7 +100,10 @@ def _list_rules(pairing: Pairing, table: Table) -> Iterator[_ListedRule]:
         owner = pairing.fields.get(field_path[-1], field_path[-1]) if field_path else None
         for rule in (field_path[-1] if field_path else table).quality:
             sql = find_sql(rule.kind, rule.arguments, table, field_path)
-            arguments = {"sql": sql} if sql else _normalize_arguments(pairing, rule, table)
+            arguments = _normalize_arguments(pairing, rule, table)
+            if sql:
+                del arguments[SQL_ARGUMENTS[rule.kind]]
+                arguments["sql"] = sql
             yield _ListedRule(rule, field_path, owner, arguments)
 
 
@@ -111,6 +114,10 @@ def _normalize_arguments(pairing: Pairing, rule: QualityRule, table: Table) -> d
         if key == "properties":
             named = [field_path[-1] if (field_path := table.find(name)) else name for name in value]
             arguments[key] = frozenset(pairing.fields.get(field, field) for field in named)
+        elif key == "by" and (field_path := table.find(value)):
+            arguments[key] = pairing.fields.get(field_path[-1], field_path[-1])
+        elif key == "againstExpression":  # its names are the other side's, so it follows no rename here
+            arguments[key] = SqlText.parse(value, table, ()).tokens
         elif isinstance(value, list | tuple):
             arguments[key] = frozenset(map(repr, value))
         elif rule.kind == "custom":
@@ -124,7 +131,7 @@ def _follow_renames(pairing: Pairing, listed: _ListedRule, table: Table) -> _Lis
     """Return an old rule with the new names in its SQL. To follow a rename is no change, but it excuses no other."""
     if not listed.sql:
         return listed
-    return replace(listed, arguments={"sql": listed.sql.rename(pairing.find_new_names(table))})
+    return replace(listed, arguments={**listed.arguments, "sql": listed.sql.rename(pairing.find_new_names(table))})
 
 
 def _line_in_new_version(pairing: Pairing, listed: _ListedRule, new: Table) -> int:
@@ -188,6 +195,12 @@ def _describe_threshold_change(old: QualityRule, new: QualityRule) -> Difference
 
 def _compare_limit(old: QualityRule, new: QualityRule) -> Iterator[Difference]:
     """Yield the change to a rule's limit. It is loosened if it accepts any value that it used to reject."""
+    if old.kind == new.kind == "metric" and (old.limit is None) != (new.limit is None):
+        test = (
+            f"a limit ({new.limit}) and no longer its own past" if new.limit else "its own past and no longer a limit"
+        )
+        yield change_types.RULE_LOOSENED, f"{describe_rule(old)} is now compared with {test}"
+        return
     before = old.limit or NONE_ALLOWED
     after = new.limit or NONE_ALLOWED
     if admits_more(after, before, old.kind):

@@ -25,6 +25,8 @@ def list_subjects(
     """
     subjects = [(table, field_path)] if field_path else []
     subjects += [(table, named) for name in arguments.get("properties", ()) if (named := table.find(name))]
+    if kind == "metric" and (named := table.find(arguments.get("by", ""))):
+        subjects.append((table, named))
     if kind == "custom":
         subjects += _find_mentioned(str(arguments.get("implementation")), table)
     if sql := find_sql(kind, arguments, table, field_path):

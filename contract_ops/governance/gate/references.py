@@ -1,4 +1,4 @@
-"""Find the foreign keys of other contracts that a change leaves without their target."""
+"""Find the foreign keys and reconciliations of other contracts that a change leaves without their target."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from pathlib import Path
 from contract_ops.common.errors import ContractError
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.loader import is_contract_file, load
-from contract_ops.contracts.model import NUMERIC_TYPES, Contract, Field
+from contract_ops.contracts.model import NUMERIC_TYPES, Contract, Field, QualityRule, Table
+from contract_ops.contracts.reconciliation import Counterpart, align_windows, find_table, list_reconcile_rules
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import Change
+from contract_ops.governance.gate.sql_text import SqlText
 
 
 def list_files_beside(old: Sequence[Contract], new: Sequence[Contract]) -> list[Path]:
@@ -37,7 +39,7 @@ def load_referrers(files: Iterable[Path], compared: Sequence[Contract]) -> list[
 def find_broken_references(
     old: Sequence[Contract], new: Sequence[Contract], referrers: Sequence[Contract]
 ) -> dict[Contract, list[Change]]:
-    """Return the foreign keys that could be checked and no longer can, by the old contract that they refer to.
+    """Return the references that could be checked and no longer can, by the old contract that they refer to.
 
     `referrers` are contracts that are not compared, and so count as unchanged.
     """
@@ -56,6 +58,8 @@ def find_broken_references(
                 place = resolved.table.name, resolved.field.path
                 change = Change(change_types.REFERENCE_BROKEN, message, *place, consumer=referrer.id)
                 broken.setdefault(before, []).append(change)
+        for before, change in _find_broken_reconciliations(files, referrer):
+            broken.setdefault(before, []).append(change)
     return broken
 
 
@@ -86,6 +90,50 @@ class _ContractFiles:
         if path not in self._new and path in self._old and path.exists():
             return _find_other_version(self._old[path], self._new.values())
         return self._new.get(path)
+
+
+def _find_broken_reconciliations(files: _ContractFiles, referrer: Contract) -> Iterator[tuple[Contract, Change]]:
+    """Yield a change for each `reconcile` rule that has lost its other side, with that side's old contract."""
+    for table, rule in list_reconcile_rules(referrer) if referrer.status != "retired" else ():
+        against = rule.arguments["against"]
+        file, _, reference = against.rpartition("#")
+        before = files.find_old_target(referrer, file) if file and "\0" not in file else None
+        old_table = before and find_table(before, reference)
+        if not before or not old_table or _explain_misalignment(referrer, table, rule, Counterpart(before, old_table)):
+            continue
+        after = files.find_new_target(referrer, file)
+        new_table = after and find_table(after, reference)
+        path, fault = None, None
+        if not after or not new_table:
+            fault = f"no longer finds that {'object' if after else 'file'}"
+        elif path := _find_lost_field(rule.arguments["againstExpression"], old_table, new_table):
+            fault = f"no longer finds the field {quote_value(path)}"
+        elif reason := _explain_misalignment(referrer, table, rule, Counterpart(after, new_table)):
+            fault = f"can no longer be checked: {reason}"
+        if fault:
+            message = f"the reconciliation of {quote_value(referrer.id)} with {quote_value(against)} {fault}"
+            yield before, Change(change_types.REFERENCE_BROKEN, message, old_table.name, path, consumer=referrer.id)
+
+
+def _find_lost_field(expression: str, old: Table, new: Table) -> str | None:
+    """Return the path of a field that some SQL names in the old object, and finds under no such name in the new."""
+    sql = SqlText.parse(expression, old, ())
+
+    def names_of(field: Field) -> set[str]:
+        return {field.name.lower(), field.column.lower()} & sql.names
+
+    kept = {name for *_, field in sql.find_fields(new) if not field.derived for name in names_of(field)}
+    return next((field.path for *_, field in sql.find_fields(old) if not names_of(field) <= kept), None)
+
+
+def _explain_misalignment(referrer: Contract, table: Table, rule: QualityRule, other: Counterpart) -> str | None:
+    """Return why the other side of a `reconcile` rule cannot be divided into its object's windows, if it cannot."""
+    try:
+        if referrer.window and referrer.window.time_column_of(table):
+            align_windows(referrer, table, rule.arguments, other)
+    except ValueError as error:
+        return str(error)
+    return None
 
 
 def _locate(referrer: Contract, file: str) -> Path:

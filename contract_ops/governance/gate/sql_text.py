@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from contract_ops.contracts.model import FieldPath, Table, iter_field_paths
 from contract_ops.contracts.variables import SQL_PLACEHOLDER
 
-SQL_ARGUMENTS = {"condition": "expression", "sql": "query"}  # by the kind of rule
+# The argument that holds the SQL about the rule's own object, by the kind of rule.
+SQL_ARGUMENTS = {"condition": "expression", "sql": "query", "metric": "expression", "reconcile": "expression"}
 
 _TOKEN = re.compile(
     r"""(?P<space>\s+|--[^\r\n]*)

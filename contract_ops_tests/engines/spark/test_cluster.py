@@ -148,10 +148,12 @@ def test_early_partitions_are_pruned_alike(cli):
 def test_what_cannot_be_distributed_or_read_alike_says_so(cli):
     text("t/0.csv", "n;m\n1,5;1\n")
     text("t/1.csv", "n;m\n1.5;1\n")
-    write_contract(field("n", "number"), quality=[query("SELECT 0")], path="t/*.csv", ours={"checkEngine": "spark"})
+    rules = [query("SELECT 0"), own("metric", expression="count(*)", mustBe=2)]
+    write_contract(field("n", "number"), quality=rules, path="t/*.csv", ours={"checkEngine": "spark"})
     finished = cli("check", "c.yaml")
     assert finished.code == 2
     assert "a SQL rule cannot be distributed" in finished.out
+    assert "an aggregate in SQL cannot be distributed" in finished.out
     assert "set 'decimal'" in finished.out
     assert "cannot be distributed" in cli("lint", "c.yaml").out
 

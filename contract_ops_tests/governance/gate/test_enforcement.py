@@ -38,6 +38,14 @@ def condition(expression):
     return own("condition", expression=expression)
 
 
+def revenue(**arguments):
+    return side(A, B, quality=[own("metric", **{"expression": "sum(a)"} | arguments)])
+
+
+def reconciled(**arguments):
+    return side(A, quality=[own("reconcile", **{"expression": "sum(a)", "against": "o.yaml#t"} | arguments)])
+
+
 def under(name, rule, **keys):
     return field(name, "integer", quality=[rule], **keys)
 
@@ -129,6 +137,22 @@ CASES = {
         side(A, quality=[query("SELECT 0"), condition("a > 0")], ours={"checkEngine": "spark"}),
         "detail-changed rule-removed",
     ),
+    "a metric removed": (revenue(), side(A, B), "rule-removed"),
+    "a metric's layout": (revenue(), revenue(expression="SUM( a )"), ""),
+    "a metric's groups dropped": (revenue(by="b"), revenue(), "rule-loosened"),
+    "a metric's limit lowered": (revenue(mustBeGreaterThan=-0.5), revenue(mustBeGreaterThan=-0.6), "rule-loosened"),
+    "a metric's limit raised": (revenue(mustBeGreaterThan=0.5), revenue(mustBeGreaterThan=0.6), "rule-tightened"),
+    "a metric's limit dropped": (revenue(mustBe=0), revenue(), "rule-loosened rule-downgraded"),
+    "a metric on Spark": (
+        revenue(),
+        side(A, B, **revenue()[1], ours={"checkEngine": "spark"}),
+        "detail-changed rule-removed",
+    ),
+    "a wider tolerance": (reconciled(), reconciled(tolerancePercent=0.1), "rule-loosened"),
+    "a narrower tolerance": (reconciled(tolerancePercent=0.2), reconciled(tolerancePercent=0.1), "rule-tightened"),
+    "another other side": (reconciled(), reconciled(against="p.yaml#t"), "rule-loosened"),
+    "another expression there": (reconciled(), reconciled(againstExpression="sum(b)"), "rule-loosened"),
+    "a default spelled out": (reconciled(), reconciled(againstExpression="SUM(a)"), ""),
     "a wider whole row": (side(A, quality=[DUPLICATES]), side(A, B, quality=[DUPLICATES]), "field-added rule-loosened"),
     "a wider closed object": (
         on_object(A, undeclaredFields="fail"),

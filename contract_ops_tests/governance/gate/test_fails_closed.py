@@ -37,6 +37,12 @@ def sql(rule, place):
     return [*fields, derived], {"quality": rules.get("t", [])}
 
 
+def aggregates(expression, by, limit, tolerance):
+    metric = own("metric", expression=expression, **by, **limit)
+    reconcile = own("reconcile", expression="sum(a)", against="t", againstExpression="sum(b)", **tolerance)
+    return [field(name, "integer") for name in "abg"], {"quality": [metric, reconcile]}
+
+
 def times(other, sla, window, zone):
     fields = [field("at", "timestamp", **zone), field("n", "integer", minimum=0), *other]
     return fields, {"slaProperties": [{"property": "latency", "value": 6, "unit": "h"} | sla], "ours": window}
@@ -100,6 +106,17 @@ TOPICS = {
         },
         {"a": [1, 2], "b": [1, 2]},
         [{"a": [1, -1]}, {"b": [1, -1]}],
+    ),
+    "aggregates": (
+        aggregates,
+        {
+            "expression": ["sum(a)", "max(a)"],
+            "by": [{"by": "g"}, {}],
+            "limit": [{"mustBeGreaterThan": 0}, {"mustBeGreaterThan": -1.5}, {}],
+            "tolerance": [{}, {"tolerancePercent": 20}],
+        },
+        {"a": [1, 9], "b": [1, 9], "g": [1, 2]},
+        [{"a": [-1, 11]}, {"a": [1, 10]}],
     ),
     "times": (
         times,

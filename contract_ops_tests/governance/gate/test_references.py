@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from contract_ops_tests.building import field, text, write_contract
+from contract_ops_tests.building import field, own, text, write_contract
 from contract_ops_tests.governance.gate.test_git import git, merge
 
 KEY, NAME = field("id", "integer"), field("name")
@@ -51,6 +51,19 @@ def test_two_folders(cli, fields, parent, child, expected):
     write_parent("new", *fields, **parent)
     write_child("new", **child)
     assert broken(cli, "old", "new", "--compatibility", "none") == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "name", "blocks"),
+    [([NAME], "p.yaml", True), ([KEY, NAME], "moved.yaml", True), ([KEY], "p.yaml", False)],
+)
+def test_a_reconciliation_keeps_what_it_reads(cli, fields, name, blocks):
+    write_parent("old", KEY, NAME, version="1.0.0")
+    write_parent("new", *fields, name=name)
+    rule = own("reconcile", expression="count(*)", against="p.yaml#t", againstExpression="count(id)")
+    for folder in ("old", "new"):
+        write_contract(NAME, file=f"{folder}/k.yaml", id="k", quality=[rule])
+    assert len(broken(cli, "old", "new", "--compatibility", "none")) == blocks
 
 
 def test_a_foreign_key_that_was_broken_before_blocks_nothing(cli):
