@@ -1,6 +1,7 @@
-"""Generate the demo's three datasets, and write them as they had been delivered by a given time.
+"""Generate the demo's four datasets, and write them as they had been delivered by a given time.
 
-Orders and events have faults for the monitor to find. Flights are real data, and have none.
+Orders and events have faults for the monitor to find, and revenue is built from the orders.
+Flights are real data, and have none.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ HISTORY_DAYS = 63
 ORDERS_STALL_AGE = timedelta(days=4)
 ORDERS_STALL_DURATION = timedelta(hours=11)
 ORDERS_IN_EUROS_AGE = timedelta(days=2)  # before the start of today; until then, totals were in cents
+ORDERS_EMPTY_SHARE = 0.08  # of those from France in the same days, whose quantity is 0
 EVENTS_RENAME_AGE = timedelta(days=1)
 EVENTS_STALL_AGE = timedelta(hours=6)
 
@@ -37,7 +39,7 @@ def _random_times(random: np.random.Generator, now: datetime, rows_per_day: int)
 
 
 def generate_orders(now: datetime) -> pd.DataFrame:
-    """Return a shop's orders. In the last days, `total_cents` holds euros."""
+    """Return a shop's orders. In the last days, `total_cents` holds euros, and some from France have no items."""
     random = np.random.default_rng(SEED)
     placed = _random_times(random, now, rows_per_day=1200)
     size = len(placed)
@@ -46,7 +48,7 @@ def generate_orders(now: datetime) -> pd.DataFrame:
     total = quantity * random.choice(prices, size)
     in_euros = placed >= pd.Timestamp(now).floor("D") - ORDERS_IN_EUROS_AGE
     email = pd.Series([f"customer{number}@example.com" for number in random.integers(20_000, size=size)])
-    return pd.DataFrame(
+    orders = pd.DataFrame(
         {
             "order_id": [f"ORD-{number:07d}" for number in range(size)],
             "placed_at": placed,
@@ -58,6 +60,15 @@ def generate_orders(now: datetime) -> pd.DataFrame:
             "email": email.mask(random.random(size) < 0.15),
         }
     )
+    is_empty = in_euros & (orders["country"] == "FR") & (random.random(size) < ORDERS_EMPTY_SHARE)
+    return orders.assign(quantity=orders["quantity"].mask(is_empty, 0))
+
+
+def build_revenue(orders: pd.DataFrame, until: datetime) -> pd.DataFrame:
+    """Return each country's revenue on each day that has ended by `until`, without the orders that have no items."""
+    counted = orders[(orders["placed_at"] < pd.Timestamp(until).floor("D")) & (orders["quantity"] >= 1)]
+    by_day = counted.assign(day=counted["placed_at"].dt.date).groupby(["day", "country"], as_index=False)
+    return by_day.agg(revenue_cents=("total_cents", "sum"))
 
 
 def generate_events(now: datetime) -> pd.DataFrame:
@@ -97,6 +108,7 @@ def generate_query_log(now: datetime) -> pd.DataFrame:
             SELECT count(DISTINCT order_id), sum(total_cents) FROM recent WHERE status <> 'cancelled'""",
         "stock_forecast": "SELECT o.country, sum(o.quantity) FROM orders AS o WHERE o.placed_at >= '{day}' GROUP BY 1",
         "newsletter_export": "SELECT email FROM orders WHERE placed_at >= '{day}' AND country = 'DE'",
+        "finance_report": "SELECT * FROM revenue WHERE day >= '{day}'",
         "funnel_dashboard": "SELECT * FROM events WHERE occurred_at >= '{day}'",
         "punctuality_report": "SELECT * FROM flights WHERE scheduled_at >= '{day}'",
     }
@@ -130,6 +142,11 @@ class DemoLake:
         self._write_dataset("orders", "placed_at", stall_start if are_orders_stalled else time)
         self._write_dataset("events", "occurred_at", min(time, self._now - EVENTS_STALL_AGE))
         self._write_dataset("flights", "scheduled_at", _to_new_york_time(time))
+
+    def deliver_revenue(self, time: datetime) -> None:
+        """Write the revenue mart, in one file, as the night before `time` left it."""
+        (self._folder / "revenue").mkdir(parents=True, exist_ok=True)
+        build_revenue(self._frames["orders"], time).to_parquet(self._folder / "revenue" / "daily.parquet", index=False)
 
     def _write_dataset(self, name: str, time_column: str, until: datetime) -> None:
         """Write the file of each day that has gained rows by `until`."""

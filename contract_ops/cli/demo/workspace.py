@@ -36,6 +36,7 @@ _PAST_RUN_AGES = {
         *(_ORDERS_RECOVERY_AGE - hours * _HOUR for hours in range(3)),
     ],
     "events": [hours * _HOUR for hours in range(24, 0, -3)],
+    "revenue": [],
 }
 
 
@@ -72,6 +73,7 @@ def build(settings: Settings, now: datetime) -> list[Path]:
             reports.delete_history(db, runner.history_key)
     lake = DemoLake(_LAKE, _SHIPPED_DATA / "samples" / "flights.parquet", now)
     generate_query_log(now).to_csv(QUERY_LOG, index=False)
+    lake.deliver_revenue(now)
     for time, name in _run_schedule(now):
         lake.deliver_until(time)
         runners[name].run(as_of=time)

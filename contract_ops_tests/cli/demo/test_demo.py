@@ -17,9 +17,15 @@ def test_the_demo_shows_its_incidents_leaves_flights_alone_and_sends_nothing(cli
     }
     assert (again.code, failing["nyc-flights"]) == (1, set())
     assert failing["app-events"] >= {"events.event_type.present", "events.occurred_at.freshness"}
-    assert {name.split(".")[1] for name in failing["shop-orders"]} == {"total_cents"}
+    assert {name.split(".")[1] for name in failing["shop-orders"]} == {"total_cents", "quantity"}
+    assert failing["shop-revenue"] == {"revenue.reconcile.matches-orders", "revenue.metric.revenue"}
     states = [(incident["contract"], incident["state"]) for incident in cli("incidents", "--format", "json").records]
-    assert sorted(states) == [("app-events", "open"), ("shop-orders", "open"), ("shop-orders", "resolved")]
+    assert sorted(states) == [
+        ("app-events", "open"),
+        ("shop-orders", "open"),
+        ("shop-orders", "resolved"),
+        ("shop-revenue", "open"),
+    ]
     assert "events.occurred_at.errorBudget" in failing["app-events"]
     audits = cli("audit", "--queries", "data/lake/queries.csv", "--format", "json").records
     assert [(p["action"], p["field"]) for audit in audits for p in audit["proposals"]] == [
