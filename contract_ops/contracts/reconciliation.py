@@ -27,8 +27,8 @@ def list_reconcile_rules(contract: Contract) -> list[tuple[Table, QualityRule]]:
     return [
         (table, rule)
         for table in contract.tables
-        for owner in (table, *(field_path[-1] for field_path in iter_field_paths(table.fields)))
-        for rule in owner.quality
+        for rules in (table.quality, *(field.quality for *_, field in iter_field_paths(table.fields)))
+        for rule in rules
         if rule.kind == "reconcile" and not rule.unenforced
     ]
 

@@ -78,8 +78,9 @@ def choose_windows(
     counterparts = {}
     for rule in rules:
         stored = stored_surveys.get(counterpart_survey_name(rule.id))
-        if rule.table and (survey := _survey_counterpart(run, rule, stored, history_start)):
-            comparison = _Comparison(run, spec, rule.table, survey, stored, closed)
+        if rule.table and (found := _survey_counterpart(run, rule, stored, history_start)):
+            other_table, survey = found
+            comparison = _Comparison(run, spec, rule.table, survey, stored, closed, other_table)
             counterparts[rule.id] = comparison.find_counterpart_changes(rule, breaches.values(), recent[0])
     surveyed = (*changes.values(), *counterparts.values())
     due = {window for table in surveyed for window in table.due if window < recent[0]}
@@ -94,8 +95,8 @@ def counterpart_survey_name(rule_id: str) -> str:
 
 def _survey_counterpart(
     run: RunInput, rule: Rule, stored: StoredSurvey | None, history_start: datetime
-) -> TableSurvey | None:
-    """Survey the other side of a windowed `reconcile` rule, in this contract's windows.
+) -> tuple[Table, TableSurvey] | None:
+    """Return the other side of a windowed `reconcile` rule, and its survey in this contract's windows.
 
     Return None for any other rule, and if that side cannot be surveyed: measuring it will report why.
     """
@@ -105,7 +106,8 @@ def _survey_counterpart(
             location = locate_counterpart(run.contract, run.location, other)
             other = align_windows(run.contract, rule.table, rule.argument, other)
             previous = {other.table.name: stored.survey} if stored else {}
-            return survey_tables(other.contract, location, run.settings, previous, history_start).get(other.table.name)
+            surveys = survey_tables(other.contract, location, run.settings, previous, history_start)
+            return (other.table, surveys[other.table.name]) if surveys else None
     return None
 
 
@@ -119,6 +121,7 @@ class _Comparison:
     survey: TableSurvey
     stored: StoredSurvey | None
     evaluated: frozenset[Window]
+    counterpart: Table | None = None  # the table that was surveyed, if it is the other side of a `reconcile` rule
 
     def find_changes(self, rules: Sequence[Rule], breaches: Collection[Breach]) -> TableChanges:
         """Return which of the table's windows are due, and why."""
@@ -148,7 +151,8 @@ class _Comparison:
         forecast = (rule for rule in rules if rule.table is self.table and rule.kind is MeasureKind.FORECAST)
         contents += sorted(f"{rule.id} {content_hash(rule)}" for rule in forecast)
         # Breaches keep samples, so they are measured again when a field becomes private.
-        contents += [f"{field.path} private" for *_, field in iter_field_paths(self.table.fields) if field.private]
+        fields = (self.counterpart or self.table).fields
+        contents += [f"{field.path} private" for *_, field in iter_field_paths(fields) if field.private]
         return hashlib.sha256(repr((self.survey.layout, contents)).encode()).hexdigest()
 
     def _find_changed_windows(self) -> set[Window]:

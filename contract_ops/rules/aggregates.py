@@ -10,9 +10,10 @@ from contract_ops.common.formatting import format_number, format_time, join_limi
 from contract_ops.model.aggregates import ALL_ROWS, Aggregates, Reconciliation
 from contract_ops.model.measurements import Unmeasured
 from contract_ops.model.results import Result, Segment
-from contract_ops.rules.results import make_result, make_unmeasured_result
+from contract_ops.rules.results import make_result, make_unmeasured_result, to_json_number
 from contract_ops.rules.rule import Rule
 
+_NO_VALUES = Unmeasured("neither side has a value; give them a default, as with coalesce(..., 0)")
 _MAX_GROUPS_NAMED = 3
 _FLOAT_NOISE = Fraction(1, 10**11)  # the share by which two floating-point sums of the same rows may differ
 _EXACT = Context(prec=700)  # enough digits for the difference of any two of DuckDB's numbers
@@ -99,18 +100,13 @@ def evaluate_reconciliation(rule: Rule, measured: Reconciliation) -> Judged:
     """Compare the two sides. The result's value is the size of the gap, and its `figures` have the sign."""
     own, other = measured.own.values[ALL_ROWS], measured.other.values[ALL_ROWS]
     gap = None if own is None or other is None else _EXACT.subtract(own, other)
-    if own is None and other is None:
-        if measured.own.total_rows or measured.other.total_rows:
-            reason = "neither side has a value; give them a default, as with coalesce(..., 0)"
-            return Judged(make_unmeasured_result(rule, Unmeasured(reason)))
-        agrees = True
-    else:
-        agrees = gap is not None and other is not None and _is_tolerated(rule, gap, other, measured)
+    if own is None and other is None and measured.own.total_rows + measured.other.total_rows:
+        return Judged(make_unmeasured_result(rule, _NO_VALUES))
+    agrees = own == other or (gap is not None and _is_tolerated(rule, gap, measured))
     message = _describe_sides(rule, measured, gap, agrees)
     if not agrees and measured.is_other_open:
         return Judged(make_result(rule, "skip", f"{message}; that side's window is still open for late rows"))
     (tolerance,) = rule.limit.bounds
-    figures = {} if measured.private else {"own": own, "against": other, "gap": gap}
     result = make_result(
         rule,
         "pass" if agrees else "fail",
@@ -118,17 +114,17 @@ def evaluate_reconciliation(rule: Rule, measured: Reconciliation) -> Judged:
         None if gap is None or measured.private else abs(Fraction(gap)),
         rows=measured.own.total_rows,
         expected=f"a gap of {rule.limit}" if tolerance else "no gap",
-        figures={name: _to_json_number(figure) for name, figure in figures.items() if figure is not None},
+        figures={} if measured.private else _to_figures(own=own, against=other, gap=gap),
     )
     return Judged(result, 0 if agrees else abs(float(gap or own or other or 0)))
 
 
-def _is_tolerated(rule: Rule, gap: Decimal, other: Decimal, measured: Reconciliation) -> bool:
+def _is_tolerated(rule: Rule, gap: Decimal, measured: Reconciliation) -> bool:
     """Return whether a gap is within the tolerance, which is a share of the other side. Of zero, that is nothing."""
     share = Fraction(rule.limit.bounds[0]) / 100
     if not (measured.own.exact and measured.other.exact):
         share += _FLOAT_NOISE
-    return abs(Fraction(gap)) <= share * abs(Fraction(other))
+    return abs(Fraction(gap)) <= share * abs(Fraction(measured.other.known_values[ALL_ROWS]))
 
 
 def _describe_sides(rule: Rule, measured: Reconciliation, gap: Decimal | None, agrees: bool) -> str:
@@ -154,6 +150,6 @@ def _describe_side(side: Aggregates) -> str:
     return figure if side.total_rows else f"{figure} (no rows)"
 
 
-def _to_json_number(value: Decimal) -> float:
-    """Return a whole number as an int, and any other as a float."""
-    return int(value) if value == int(value) else float(value)
+def _to_figures(**figures: Decimal | None) -> dict[str, float]:
+    """Return the figures that are known, as a result holds them."""
+    return {name: to_json_number(Fraction(figure)) for name, figure in figures.items() if figure is not None}

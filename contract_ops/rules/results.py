@@ -24,7 +24,7 @@ def make_result(
         status=status,
         windowed=rule.windowed,
         message=message,
-        value=None if value is None else _to_json_number(value),
+        value=None if value is None else to_json_number(value),
         **attributes,
     )
 
@@ -34,6 +34,6 @@ def make_unmeasured_result(rule: Rule, unmeasured: Unmeasured) -> Result:
     return make_result(rule, unmeasured.status, unmeasured.reason, column_absent=unmeasured.column_absent)
 
 
-def _to_json_number(value: Fraction | float) -> float:
+def to_json_number(value: Fraction | float) -> float:
     """Return a whole number as an int, and any other as a float."""
     return int(value) if value == int(value) else float(value)

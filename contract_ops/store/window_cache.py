@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -66,7 +66,7 @@ def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric | Aggregates
     """Return the measurement that `_encode_measurement` wrote."""
     if isinstance(encoded, dict):
         values = {label: None if text is None else Decimal(text) for label, text in encoded["values"].items()}
-        return Aggregates(**encoded | {"values": values, "fields": tuple(encoded["fields"])})
+        return replace(Aggregates(**encoded), values=values, fields=tuple(encoded["fields"]))
     if isinstance(encoded, str):
         return SqlMetric(Fraction(encoded))
     counts, rows, encoded_samples, *row_ids = encoded

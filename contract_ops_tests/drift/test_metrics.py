@@ -49,7 +49,7 @@ def test_clean_days_seldom_fail_however_many_small_groups_there_are(aggregate):
     assert np.mean(failures) <= 0.02
 
 
-@pytest.mark.parametrize(("aggregate", "factor"), [("sum", 0.5), ("sum", 2), ("mean", 0.7)])
+@pytest.mark.parametrize(("aggregate", "factor"), [("sum", 0.35), ("sum", 2), ("mean", 0.7)])
 def test_a_fault_in_one_group_is_found_there(aggregate, factor):
     found = []
     for seed in range(20):

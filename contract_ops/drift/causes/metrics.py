@@ -79,7 +79,7 @@ def forecast_groups(baseline: Baseline) -> list[GroupForecast]:
     """Return the forecast of each group that has a value and enough of a past, the least expected first."""
     timeline = baseline.timeline
     has_seen_no_weekend = timeline.is_intraday and timeline.times[-1] - timeline.times[0] < WEEK_SECONDS + DAY_SECONDS
-    if not baseline.has_enough_windows or has_seen_no_weekend:
+    if not baseline.has_enough_windows or has_seen_no_weekend or baseline.history.seldom_changes:
         return []
     profiles = [window.profile.metrics[baseline.path] for window in (*baseline.windows, baseline.current)]
     labels = _list_labels(profiles)
