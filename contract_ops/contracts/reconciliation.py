@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,20 +30,6 @@ def list_reconcile_rules(contract: Contract) -> list[tuple[Table, QualityRule]]:
         for rule in rules
         if rule.kind == "reconcile" and not rule.unenforced
     ]
-
-
-def list_reconciled_contracts(contract: Contract) -> list[Contract]:
-    """Load the other contracts that a contract's `reconcile` rules refer to, each once.
-
-    One that cannot be found is left out, as its rule reports that.
-    """
-    by_id: dict[tuple[str, int], Contract] = {}
-    for _, rule in list_reconcile_rules(contract):
-        with suppress(ValueError):
-            other = find_counterpart(contract, rule.arguments["against"]).contract
-            by_id.setdefault((other.id, other.major), other)
-    by_id.pop((contract.id, contract.major), None)
-    return list(by_id.values())
 
 
 def find_counterpart(contract: Contract, against: str) -> Counterpart:

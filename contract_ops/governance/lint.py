@@ -15,8 +15,8 @@ from typing import Any
 from contract_ops.alerts.slack.recipients import describe_unreachable_recipients
 from contract_ops.common.errors import ContractProblem
 from contract_ops.common.formatting import format_duration, quote_value, suggest_alternative
-from contract_ops.contracts.loader import is_contract_file, load_all
 from contract_ops.contracts.limits import ANY_NUMBER_RULES
+from contract_ops.contracts.loader import is_contract_file, load_all
 from contract_ops.contracts.model import (
     NUMERIC_TYPES,
     Contract,

@@ -14,8 +14,8 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from contract_ops.contracts.model import Field
-from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.aggregates import Aggregates, Reconciliation
+from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.results import Sample, Window
 
 if TYPE_CHECKING:

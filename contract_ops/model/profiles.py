@@ -198,6 +198,7 @@ class Profile:
         if self.field_metrics is not None:
             return self.field_metrics
         return {path: profile.derive_metrics() for path, profile in self.fields.items()}
+
     metrics: Mapping[str, MetricProfile] = field(default_factory=dict)  # by `metric_path`
 
     def to_json(self) -> str:

@@ -48,7 +48,7 @@ def _evaluate_aggregates(rule: Rule, measured: Aggregates | Reconciliation, scop
         result = replace(result, status="pass") if result.status == "skip" else result
     if result.status not in ("pass", "fail"):
         return None
-    return ScopeResult(scope, result, _order_of_magnitude(distance) if measured.private else distance)
+    return ScopeResult(scope, result, order_of_magnitude(distance) if measured.private else distance)
 
 
 def _evaluate_violations(rule: Rule, count: ViolationCount, scope: Scope, usual_rows: int | None) -> ScopeResult:

@@ -9,8 +9,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.aggregates import Aggregates
+from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.measurements import CachedWindow, SqlMetric, ViolationCount, WindowCache
 from contract_ops.model.profiles import Profile
 from contract_ops.model.results import HistoryKey, Sample, Window

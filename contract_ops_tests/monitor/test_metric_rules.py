@@ -185,3 +185,13 @@ def test_a_new_or_edited_metric_learns_from_the_windows_that_are_there_without_a
     for expression in ("sum(total)", "sum(total) / 100"):
         report = watching(metric(expression, by="country")).run(as_of=end_of(29))
         assert (report.status, result(report, "metric").status) == ("pass", "pass")
+
+
+def test_classifying_a_field_later_purges_its_metrics():
+    parquet(at=[MIDNIGHT - HOUR], country=["DE"], total=[7654321.0])
+    rules = [metric(by="country"), metric(by="country", mustBe=0) | {"id": "limited"}]
+    for hour, secrecy in enumerate([{}, {"classification": "secret"}]):
+        terms = contract(*FIELDS[:2], FIELDS[2] | secrecy, quality=rules)
+        contract_ops.Monitor(terms, STORE).run(as_of=NOW + hour * HOUR)
+        stored = str(stored_tables(Store(STORE)))
+        assert ("7654321" in stored or "7,654,321" in stored) == (not secrecy)

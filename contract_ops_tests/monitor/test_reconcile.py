@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 import contract_ops
-from contract_ops.contracts.reconciliation import list_reconciled_contracts
 from contract_ops.governance.lint import lint
 from contract_ops.store.database import Store
 from contract_ops_tests.building import (
@@ -58,7 +57,6 @@ def test_both_figures_and_the_gap_are_reported():
     assert (found.id, found.status, found.value) == ("t.reconcile.source", "fail", 10)
     assert found.message == "sum(revenue) is 990, and sum(total) of o.yaml#t is 1,000: 10 (1%) too little"
     assert (found.figures, found.expected) == ({"own": 990, "against": 1000, "gap": -10}, "a gap of at most 0.5%")
-    assert [other.id for other in list_reconciled_contracts(terms)] == ["o"]
 
 
 @pytest.mark.parametrize(

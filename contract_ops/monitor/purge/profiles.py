@@ -17,9 +17,17 @@ _UNSPECIFIED_CHANGE = "changed"  # follows a field's name in a message
 
 
 def list_exposed_paths(object_name: str, profile: Profile, hidden: HiddenFields) -> set[str]:
-    """Return the hidden fields whose values a profile holds. That of an object or an array only has counts."""
+    """Return the hidden fields whose values a profile holds, and the metrics that read any hidden field.
+
+    The profile of an object or an array only has counts.
+    """
     with_values = (path for path, field in profile.fields.items() if not field.blurred and field.kind != "nested")
-    return {path for path in with_values if hidden.covers(object_name, path)}
+    metrics = (
+        path
+        for path, metric in profile.metrics.items()
+        if any(hidden.covers(object_name, read) for read in metric.fields)
+    )
+    return {*(path for path in with_values if hidden.covers(object_name, path)), *metrics}
 
 
 def purge_observation(object_name: str, observation: Observation, hidden: HiddenFields) -> Observation:
@@ -56,6 +64,7 @@ def _purge_profile(profile: Profile, exposed: set[str], is_hidden: Callable[[str
             for path, segments in profile.segments.items()
             if segments.hashed or not is_hidden(path)
         },
+        metrics={path: metric for path, metric in profile.metrics.items() if path not in exposed},
         relations=relations and {formula: fit for formula, fit in relations.items() if not formula.paths & exposed},
         field_metrics={
             path: metrics.counts_only() if is_hidden(path) else metrics

@@ -86,7 +86,8 @@ def _has_private_value(result: Result, hidden: HiddenFields) -> bool:
     rule = _rule_of(result)
     if rule in RULES_WITH_SQL_ANSWER:
         rule_id = (result.planned_id or result.id).removesuffix(f".{UNREPAIRED}")
-        return result.value is not None and rule_id not in hidden.public_answer_ids
+        has_figures = result.value is not None or rule != "sql"  # a message may have those of several groups
+        return has_figures and rule_id not in hidden.public_answer_ids
     is_exact_age = rule in AGE_RULES and result.value is not None and _ROUNDED_AGE not in result.message
     return is_exact_age and hidden.is_classified(result.object, result.field)
 
