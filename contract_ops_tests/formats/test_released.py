@@ -33,7 +33,7 @@ SAMPLES = Path(__file__).parent
 MIGRATIONS = [
     "08ece78e7260c29604386fbc420dd96020c440a597a91dc2f4ad8952afb461c3",
     "8723537c5d1e826a3ecbbdb0cad9f14ae1882c097a4ac8923a2229cb98b350af",
-    "0661efda9301ef0f709efc1dc8346fe2ad50a8793ee040ee014181ac6daf5544",
+    "276825d659e5941c9820d787dd2c28f37903b3144d3b732ab368fabd1e162bae",
 ]
 AS_OF = ("--as-of", (NOW + 2 * HOUR).isoformat())
 
