@@ -16,7 +16,7 @@ from contract_ops.orchestration import build_definitions
 from contract_ops.orchestration.lazy_repository import _files_needed_by
 from contract_ops.store.database import Store
 from contract_ops_tests.alerts.timeline import NO_DRIFT, SetClock, X, Y, gist
-from contract_ops_tests.building import NOW, field, latency, parquet, query, write_contract
+from contract_ops_tests.building import NOW, field, latency, own, parquet, query, write_contract
 
 ALERTING = {"mention": "S0ONCALL", "escalateTo": "#leads"}
 ROW_COUNT = {"metric": "rowCount", "mustBeBetween": [1, 5]}
@@ -126,6 +126,18 @@ def test_a_failure_is_explained_only_by_its_own_kind(pair, upstream, downstream,
 def test_a_foreign_key_is_explained_by_missing_rows_or_bad_keys(slack, upstream, is_explained):
     declare("orders")
     declare("mart", fields=[X | {"relationships": [{"to": "orders.yaml#t.x"}]}, Y])
+    fill("orders", **upstream)
+    assert Platform(slack).run() == [ROOT, JOINED if is_explained else ALONE]
+
+
+@pytest.mark.parametrize(
+    ("upstream", "is_explained"), [({"rows": 9}, True), ({"x": -1}, True), ({"x": 2, "y": -1}, False)]
+)
+def test_a_reconciliation_is_explained_by_the_rows_and_the_fields_that_it_reads(slack, upstream, is_explained):
+    declare("orders")
+    declare(
+        "mart", quality=[own("reconcile", expression="sum(y)", against="orders.yaml#t", againstExpression="sum(x)")]
+    )
     fill("orders", **upstream)
     assert Platform(slack).run() == [ROOT, JOINED if is_explained else ALONE]
 
