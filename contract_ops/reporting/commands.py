@@ -19,9 +19,7 @@ def failed_rows_command(report: Report, result: Result, max_chars: int | None = 
     """
     rule = result.cause if result.rule == UNREPAIRED else result.rule
     origin = report.origin
-    if not (origin and result.status == "fail" and result.value and has_failing_rows(rule or "")):
-        return None
-    if result.window_result and not result.scopes:  # it is carried over from a run that read its object
+    if not (origin and _has_rows_to_list(result, rule)):
         return None
     arguments = [origin.contract_file, "--rule", result.planned_id or result.rule_id]
     if report.server and origin.names_server:
@@ -33,6 +31,12 @@ def failed_rows_command(report: Report, result: Result, max_chars: int | None = 
     as_of = ["--as-of", format_iso(report.as_of)] if rule == "condition" or _depends_on_time(report, scopes) else []
     command = _join([*arguments, *rows, *as_of])
     return _join([*arguments, "--all"]) if scopes and max_chars and len(command) > max_chars else command
+
+
+def _has_rows_to_list(result: Result, rule: str | None) -> bool:
+    """Return whether a result counts failing rows, and is not carried over from an earlier run that read its object."""
+    is_carried_over = result.window_result is not None and not result.scopes
+    return result.status == "fail" and bool(result.value) and has_failing_rows(rule or "") and not is_carried_over
 
 
 def _name_rows(report: Report, origin: Origin, result: Result, scopes: list[Window | None]) -> list[str] | None:
