@@ -94,7 +94,7 @@ def summarise(name: str, scored: pd.DataFrame, verbose: bool) -> None:
     print(f"\n{name}: percent of clean days with an alert, and of faults caught")
     by = ["group", "kind"] if verbose else "group"
     print((100 * scored.groupby(by)[["contract-ops", "as an error", "KS", "PSI"]].mean()).round(1).to_string())
-    print(f"right cause: {100 * scored['right'].astype(float).mean():.1f}% of the faults that have one and were caught as errors")
+    print(f"right cause: {100 * scored['right'].astype(float).mean():.1f}% of the errors, where the fault has one")
     for label, runs in scored.groupby(scored["group"] == "clean"):
         how = "judged and recorded" if label else "judged only"
         print(f"{how}: a median of {1000 * runs['seconds'].median():.0f} ms for {runs['rows'].median():.0f} rows")
