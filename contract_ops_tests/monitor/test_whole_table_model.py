@@ -219,7 +219,8 @@ def is_covered(report, scope):
 
 
 def announcements(messages):
-    return [message for message in messages if " failing" in message.text and "still failing" not in message.text]
+    headlines = [(message, message.text.partition("\n")[0]) for message in messages]
+    return [message for message, headline in headlines if " failing" in headline and "still failing" not in headline]
 
 
 @pytest.mark.xdist_group("postgres")
