@@ -9,6 +9,7 @@ from dataclasses import replace
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.model import Contract, Field, FieldPath, Table
 from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.usage import is_within
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.timeline import Timeline
 from contract_ops.model.measurements import (
@@ -100,6 +101,12 @@ class ScanPlan:
             return reason
         return replace(reason, status="skip")
 
+    def absence_reason(self, needed_paths: Sequence[FieldPath], scope_index: int) -> Unmeasured | None:
+        """Return why these fields cannot be read in one scope, if all of its rows come from files without one."""
+        fields = (field for field_path in needed_paths for field in field_path)
+        absent = next((field for field in fields if scope_index in self._list_scopes_without(field)), None)
+        return _absent_column_reason(absent) if absent else None
+
     def empty_measurements(self) -> TableMeasurements:
         """Return the table's schema and row counts, with no rule measured yet."""
         return TableMeasurements(
@@ -126,6 +133,7 @@ class ScanPlan:
             if rule.name == "present" and rule.field and not self.schema.is_missing(rule.field):
                 self._count_rows_without_column(rule, rule.field, output)
                 self._skip_elsewhere_without_column(rule.field, output, parts_elsewhere)
+                self._drop_metrics_without_column(rule.field, output)
 
     def _find_blocked_rules(self) -> dict[Rule, Unmeasured]:
         """Return why each rule that needs an absent or unreadable field cannot be measured."""
@@ -164,10 +172,26 @@ class ScanPlan:
             output.measurements[present_rule.id, window] = ViolationCount(
                 rows_without[index], output.row_counts[window]
             )
+        scopes_without = self._list_scopes_without(field)
         for rule in self._windowed_rules_needing(field):
             for index, scope in enumerate(self.scopes_of(rule)):
-                if 0 < rows_without[index] == output.row_counts[scope]:
+                if index in scopes_without:
                     output.measurements[rule.id, scope] = _absent_column_reason(field)
+
+    def _list_scopes_without(self, field: Field) -> set[int]:
+        """Return the indexes of the scopes whose rows all come from files that lack a field's column."""
+        absent_parts = set(self.schema.fields[field].absent_parts)
+        counts = [count for count in self.row_counts.by_file if count.rows] if absent_parts else []
+        with_column = {count.window for count in counts if count.part not in absent_parts}
+        return {count.window for count in counts} - with_column
+
+    def _drop_metrics_without_column(self, field: Field, output: TableMeasurements) -> None:
+        """Remove the metrics of a field and its members from each window whose files all lack its column."""
+        scopes_without = self._list_scopes_without(field)
+        for index, window in enumerate(self.windows):
+            if index in scopes_without and (profile := output.profiles.get(window)):
+                kept = {path: each for path, each in profile.list_metrics().items() if not is_within(path, field.path)}
+                output.profiles[window] = replace(profile, field_metrics=kept)
 
     def _skip_elsewhere_without_column(
         self, field: Field, output: TableMeasurements, parts_elsewhere: Mapping[Window, Collection[int]]

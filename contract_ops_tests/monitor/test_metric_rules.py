@@ -195,3 +195,18 @@ def test_classifying_a_field_later_purges_its_metrics():
         contract_ops.Monitor(terms, STORE).run(as_of=NOW + hour * HOUR)
         stored = str(stored_tables(Store(STORE)))
         assert ("7654321" in stored or "7,654,321" in stored) == (not secrecy)
+
+
+def test_a_window_whose_files_lack_a_column_has_no_figure_of_it():
+    parquet("t1.parquet", at=[MIDNIGHT - DAY - HOUR], country=["DE"], total=[5.0])
+    parquet("t2.parquet", at=[MIDNIGHT - HOUR], country=["DE"], renamed=[500.0])
+    rules = [metric(mustBeLessThan=100), metric(by="country") | {"id": "trend"}]
+    terms = contract(*FIELDS, quality=rules, ours={"window": DAILY}, path="t*.parquet")
+    monitor = contract_ops.Monitor(terms, ":memory:")
+    for hours in (0, 1):  # the second run has cached windows
+        report = monitor.run(as_of=NOW + hours * HOUR)
+        found = [(each.status, each.message) for each in report.results if each.rule == "metric"]
+        assert found == [("skip", "the column 'total' is absent")] * 2
+    frame = monitor.metrics_frame()
+    of_total = frame[(frame.field == "total") | frame.metric.isin(["revenue", "trend"])]
+    assert set(of_total.window_end) == {MIDNIGHT - DAY}

@@ -203,3 +203,13 @@ def test_a_private_other_side_is_neither_shown_nor_stored(privacy, cli):
     assert (found["status"], found["value"], "figures" in found) == ("fail", None, False)
     everything = finished.out + finished.err + str(stored_tables(Store(".contract-ops/history.duckdb")))
     assert not [figure for figure in ("7654321", "7,654,321", "-321") if figure in everything]
+
+
+def test_a_column_that_the_other_side_lacks_in_one_window_is_an_error_and_no_zero():
+    source(times=[MIDNIGHT - DAY - HOUR] * 2, path="o*.parquet")
+    parquet("o2.parquet", at=[MIDNIGHT - HOUR], renamed=[100])
+    found = checked(mart([0]))
+    assert (found.status, found.message) == (
+        "error",
+        "it cannot be compared with o.yaml#t: the column 'total' is absent",
+    )

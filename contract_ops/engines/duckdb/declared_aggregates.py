@@ -68,6 +68,9 @@ class AggregateQuery:
         groups_by_index = self._query_groups(len(scopes))
         query_without_rows = cache(self._query_without_rows)
         for scope, index in scopes.items():
+            if index is not None and (reason := self.scanner.plan.absence_reason(self._read_paths, index)):
+                self.scanner.output.measurements[self.rule.id, scope] = reason
+                continue
             now = self.as_of_by_window[None if index is None else self._relation.windows[index]]
             groups = groups_by_index.get(index or 0) or query_without_rows(self._expression(sql.literal(now)))
             self.scanner.output.measurements[self.rule.id, scope] = _to_measurement(template, groups)
@@ -82,17 +85,21 @@ class AggregateQuery:
         """The field whose values are the groups, if there is one."""
         return next(iter(self.rule.key_paths), None)
 
+    @property
+    def _read_paths(self) -> list[FieldPath]:
+        """The fields that the aggregate and its groups read."""
+        return [*referenced_fields(self._relation.table, self.names), *self.rule.key_paths]
+
     def _describe(self) -> Aggregates:
         """Return what holds for the aggregate in every window, with no values yet."""
         table = self._relation.table
         tree = parse_select(
             self._relation.connection, f"SELECT {self._expression('NULL')} FROM {sql.identifier(table.name)}"
         )
-        paths = [*referenced_fields(table, self.names), *self.rule.key_paths]
         return Aggregates(
             values={},
             rows={},
-            fields=tuple(field_path[-1].path for field_path in paths),
+            fields=tuple(field_path[-1].path for field_path in self._read_paths),
             additive=_is_additive(tree["select_list"][0]),
             private=may_return_private_value(tree, [table]) or bool(self._by and self._by[-1].private),
             period=self._find_batch_period(),
