@@ -14,6 +14,7 @@ from contract_ops.model.incidents import (
     OWNER_AUDIENCE,
     Failure,
     Fault,
+    FaultKind,
     Incident,
     Mute,
     Suspect,
@@ -21,6 +22,8 @@ from contract_ops.model.incidents import (
     is_muted,
 )
 from contract_ops.model.results import HistoryKey
+
+_RULES_OF_CHANGE = ("drift", "distance")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,10 @@ class OpenIncidents:
         return replace(incident, failures=incident.failures | traced)
 
     def _find_cause(self, incident: Incident, failure: Failure) -> UpstreamCause | None:
-        """Return the cause that a failure has had so far if that still stands, or else the oldest, or None."""
+        """Return the cause that a failure has had so far if that still stands, or else the oldest, or None.
+
+        Of one incident's failures, that of the same kind of rule is the likeliest.
+        """
         causes = []
         for other, explaining in self._list_explaining(incident, failure):
             root, root_failure = self._find_root(other, explaining)
@@ -55,8 +61,9 @@ class OpenIncidents:
             is_known_cause = failure.upstream is not None and failure.upstream.incident_id == root.id
             is_announced = root_failure.id in root.told.get(OWNER_AUDIENCE, {}) and root.in_slack == incident.in_slack
             if is_announced and (is_known_cause or not is_muted(root_failure, self.load_mutes(root.stream))):
-                causes.append((not is_known_cause, root.id, _as_cause(root, root_failure)))
-        return min(causes, key=lambda ranked: ranked[:2])[2] if causes else None
+                rank = not is_known_cause, root.id, explaining.rule != failure.rule
+                causes.append((rank, _as_cause(root, root_failure)))
+        return min(causes, key=lambda ranked: ranked[0])[1] if causes else None
 
     def _list_explaining(self, incident: Incident, failure: Failure) -> Iterator[tuple[Incident, Failure]]:
         """Yield each failure directly upstream that can explain this one, with its incident."""
@@ -94,7 +101,12 @@ def _can_explain(cause: Failure, failure: Failure, suspect: Suspect) -> bool:
     """Return whether an upstream failure is a suspected fault. No warning explains an error, nor old data new."""
     if (failure.is_error and not cause.is_error) or (cause.unrepaired and not failure.unrepaired):
         return False
-    return cause.failing and cause.fault is not None and _is_suspected(cause.fault, suspect.fault)
+    if not (cause.failing and cause.fault):
+        return False
+    only_changes_values = cause.rule in _RULES_OF_CHANGE and FaultKind.BAD_VALUES in cause.fault.kinds
+    if failure.rule == "reconcile" and only_changes_values:  # values that are merely unusual reach both sides
+        return False
+    return _is_suspected(cause.fault, suspect.fault)
 
 
 def _is_suspected(fault: Fault, suspected: Fault) -> bool:

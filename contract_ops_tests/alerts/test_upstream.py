@@ -142,6 +142,27 @@ def test_a_reconciliation_is_explained_by_the_rows_and_the_fields_that_it_reads(
     assert Platform(slack).run() == [ROOT, JOINED if is_explained else ALONE]
 
 
+def test_values_that_changed_on_both_sides_do_not_explain_a_gap(slack):
+    declare("orders", fields=[X | {"quality": [own("distance", method="ks", threshold=0.5)]}, Y])
+    declare("mart", quality=[own("reconcile", expression="sum(x)", against="orders.yaml#t")])
+    platform = Platform(slack)
+    for y in range(1, 5):
+        fill("orders", "mart", rows=4, y=y)
+        assert platform.run() == []
+    fill("orders", rows=4, x=100)
+    fill("mart", rows=3, x=100)
+    assert platform.run() == [ROOT, ALONE]
+
+
+def test_the_likely_cause_is_the_same_rule_if_that_fails_upstream(slack):
+    declare("orders", fields=[X | {"required": True}, Y])
+    declare("mart", "orders")
+    parquet("orders.parquet", x=[None, -1], y=[1, 1])
+    fill("mart", x=-1)
+    Platform(slack).run()
+    assert "where t.x.minimum fails" in slack.messages[-1].text
+
+
 def test_late_data_explains_late_data_and_a_warning_explains_no_error(slack):
     fields = [X, Y, field("at", "timestamp")]
     declare("orders", fields=fields, quality=[ROW_COUNT | {"severity": "warning"}], slaProperties=latency())
