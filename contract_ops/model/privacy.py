@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from contract_ops.contracts.model import Contract, iter_field_paths
+from contract_ops.contracts.usage import is_within
 
 ALL_FIELDS = ""  # stands in for a path where all of an object's values are private, declared or not
 
@@ -15,6 +17,16 @@ class PrivateField(NamedTuple):
     object: str
     field: str
     classified: bool  # which hides a little more than `samples: false` does
+
+    def includes(self, other: PrivateField) -> bool:
+        """Return whether hiding this field hides all that hiding another does."""
+        is_member = self.field == ALL_FIELDS or is_within(other.field, self.field)
+        return self.object == other.object and is_member and (self.classified or not other.classified)
+
+
+def select_newly_private(private: Collection[PrivateField], known: Collection[PrivateField]) -> set[PrivateField]:
+    """Return the private fields that none of those which were private before includes."""
+    return {field for field in private if field not in known and not any(old.includes(field) for old in known)}
 
 
 def list_private_fields(contract: Contract) -> frozenset[PrivateField]:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from contract_ops.contracts.model import Contract
 from contract_ops.model.observations import Dismissal, Observation
-from contract_ops.model.privacy import list_private_fields
+from contract_ops.model.privacy import list_private_fields, select_newly_private
 from contract_ops.model.results import HistoryKey
 from contract_ops.monitor.purge.hidden import HiddenFields
 from contract_ops.monitor.purge.profiles import list_exposed_paths, purge_observation, purge_state
@@ -30,7 +30,7 @@ from contract_ops.store.database import Transaction
 def is_purge_due(db: Transaction, history_key: HistoryKey, contract: Contract) -> bool:
     """Return whether a contract has a private field that was not private in its history's last run."""
     private = list_private_fields(contract)
-    return bool(private) and not private <= private_fields.load(db, history_key)
+    return bool(private and select_newly_private(private, private_fields.load(db, history_key)))
 
 
 def apply_privacy(db: Transaction, history_key: HistoryKey, contract: Contract) -> None:
@@ -45,8 +45,8 @@ def apply_privacy(db: Transaction, history_key: HistoryKey, contract: Contract) 
     for other in reports.list_history_keys(db) if private - known else ():
         if other.contract == history_key.contract and other.major <= history_key.major:
             purged = private_fields.load(db, other)
-            if private - purged:
-                _purge_history(db, other, HiddenFields(contract, private - purged))
+            if newly_private := select_newly_private(private, purged):
+                _purge_history(db, other, HiddenFields(contract, newly_private))
                 private_fields.save(db, other, private | purged)
     private_fields.save(db, history_key, private)
 

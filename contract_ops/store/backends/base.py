@@ -54,9 +54,10 @@ def migrate(db: Transaction, version: int) -> None:
         for statement in migration:
             db.run_migration_statement(statement)
     if 0 < version < migrations.FIRST_FORMAT_WITH_METRICS:
-        from contract_ops.store import field_metrics  # imports NumPy, which most commands do without
+        from contract_ops.store import field_metrics, private_backfill  # import NumPy, which most commands do without
 
         field_metrics.backfill(db)
+        private_backfill.backfill(db)
     db.query(f"UPDATE {FORMAT_TABLE} SET version = {migrations.FORMAT_VERSION}")
 
 
