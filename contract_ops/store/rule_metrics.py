@@ -62,6 +62,12 @@ def load(
     return series
 
 
+def list_names(db: Transaction, history_key: HistoryKey) -> list[tuple[str, str]]:
+    """Return the object and the name of each metric that a history has points of."""
+    query = f"SELECT DISTINCT object, metric FROM rule_metrics WHERE {MATCHES_HISTORY_KEY} ORDER BY 1, 2"
+    return [(row["object"], row["metric"]) for row in db.query(query, *astuple(history_key))]
+
+
 def list_definitions(db: Transaction, history_key: HistoryKey) -> list[Definition]:
     """Return each definition that a history has points of."""
     query = f"SELECT DISTINCT object, expression, segment_field FROM rule_metrics WHERE {MATCHES_HISTORY_KEY}"

@@ -21,7 +21,7 @@ TABLE_PERIODS = 20  # bars in a trend, which leaves room for the numbers beside 
 Name = Annotated[str | None, typer.Argument(metavar="ID", help=f"{options.ID_HELP} With -o, the default is all.")]
 Fields = Annotated[
     list[str] | None,
-    typer.Option("--field", metavar="NAME", help="Only this field, or an object's own metrics. May be repeated."),
+    typer.Option("--field", metavar="NAME", help="Only this field, declared metric or object. May be repeated."),
 ]
 Last = Annotated[
     int | None,
@@ -51,14 +51,17 @@ def metrics(
     from contract_ops.store.field_metrics import list_fields
     from contract_ops.store.lookup import find_history_key
     from contract_ops.store.metrics import Selection, export_parquet, load_points
+    from contract_ops.store.rule_metrics import list_names
 
     _check_arguments(name, fields, output)
     if form is OutputFormat.TABLE and not output:
         last = last or TABLE_PERIODS
     with open_existing_store(store).reading() as db:
         history_key = find_history_key(db, name, load_settings(server=server).server) if name else None
-        chosen = _find_fields(fields, list_fields(db, history_key)) if fields and history_key else []
-        selection = Selection(history_key, chosen, last)
+        selection = Selection(history_key, last=last)
+        if fields and history_key:
+            chosen, declared = _find_series(fields, list_fields(db, history_key), list_names(db, history_key))
+            selection = Selection(history_key, chosen, last, declared)
         if output:
             with atomic_write(output) as partial:
                 export_parquet(db, selection, partial)
@@ -82,15 +85,29 @@ def _check_arguments(name: str | None, fields: Sequence[str] | None, output: Pat
         raise ContractOpsError("name a contract's id, which 'status' lists; or export them all with -o FILE.parquet")
 
 
-def _find_fields(names: Sequence[str], stored: Sequence[tuple[str, str | None]]) -> list[tuple[str, str | None]]:
-    """Return the stored fields that some names mean: a path, `object.path` or an object, with or without `[]`."""
+def _find_series(
+    names: Sequence[str], fields: Sequence[tuple[str, str | None]], declared: Sequence[tuple[str, str]]
+) -> tuple[list[tuple[str, str | None]], list[tuple[str, str]]]:
+    """Return the stored fields and the declared metrics that some names mean. A metric also goes by its result's id."""
+    fields_by_name = _index_fields(fields)
+    declared_by_name: dict[str, list[tuple[str, str]]] = {}
+    for object_name, metric in declared:
+        for spelling in (metric, f"{object_name}.{metric}", f"{object_name}.metric.{metric}"):
+            declared_by_name.setdefault(spelling, []).append((object_name, metric))
+    for name in names:
+        if name not in fields_by_name and name not in declared_by_name:
+            suggestion = suggest_alternative(name, {own or object_name for object_name, own in (*fields, *declared)})
+            raise ContractOpsError(f"no field {quote_value(name)} has metrics; {suggestion}")
+    return (
+        [field for name in names for field in fields_by_name.get(name, ())],
+        [metric for name in names for metric in declared_by_name.get(name, ())],
+    )
+
+
+def _index_fields(stored: Sequence[tuple[str, str | None]]) -> dict[str, list[tuple[str, str | None]]]:
+    """Return the stored fields by each of their names: a path, `object.path` or an object, with or without `[]`."""
     by_name: dict[str, list[tuple[str, str | None]]] = {}
     for object_name, path in stored:
         for spelling in (path, f"{object_name}.{path}") if path else (object_name,):
             by_name.setdefault(spelling, []).append((object_name, path))
-    by_name = {spelling.replace("[]", ""): found for spelling, found in by_name.items()} | by_name
-    for name in names:
-        if name not in by_name:
-            suggestion = suggest_alternative(name, {path or object_name for object_name, path in stored})
-            raise ContractOpsError(f"no field {quote_value(name)} has metrics; {suggestion}")
-    return [field for name in names for field in by_name[name]]
+    return {spelling.replace("[]", ""): found for spelling, found in by_name.items()} | by_name
