@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from contract_ops.contracts.model import Table
@@ -63,7 +63,7 @@ def list_metric_points(evaluation: Evaluation, report: Report) -> Iterator[Metri
         for label in values or [ALL_ROWS]:  # a point without a value clears what was stored
             yield MetricPoint(
                 object=rule.table.name,
-                metric=rule.declared_id or rule.id,
+                metric=_name_series(rule, evaluation.rules),
                 value=float(values[label]) if values else None,
                 window=window,
                 as_of=report.as_of,
@@ -72,3 +72,10 @@ def list_metric_points(evaluation: Evaluation, report: Report) -> Iterator[Metri
                 expression=rule.argument["expression"],
                 rows=found.rows.get(label),
             )
+
+
+def _name_series(rule: Rule, rules: Sequence[Rule]) -> str:
+    """Return a metric's declared id, or its result's id if it has none or shares it with another of its object."""
+    others = (other for other in rules if other is not rule and other.table is rule.table and other.name == "metric")
+    is_shared = any(other.declared_id == rule.declared_id for other in others)
+    return rule.declared_id if rule.declared_id and not is_shared else rule.id

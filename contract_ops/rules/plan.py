@@ -27,6 +27,7 @@ from contract_ops.contracts.rule_catalog import CATALOG, DESCRIPTIVE_OPTIONS, Me
 from contract_ops.contracts.segments import explain_unfit_label_field
 from contract_ops.contracts.thresholds import NONE_ALLOWED
 from contract_ops.model.measurements import Unmeasured
+from contract_ops.model.metrics import BUILT_IN_METRICS
 from contract_ops.rules import formats
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.ids import assign_ids
@@ -236,6 +237,9 @@ def _quality_rule(table: Table, field_path: FieldPath, quality: QualityRule) -> 
             return _as_skip(rule, "a text rule is for people to read; write it as a condition or in SQL to enforce it")
         case "custom":
             return _as_skip(rule, f"this rule is for the engine {quote_value(quality.arguments['engine'])}")
+        case "metric" if quality.id in BUILT_IN_METRICS:
+            taken = ", ".join(BUILT_IN_METRICS)
+            return _as_error(rule, f"its id is the name of a built-in metric; choose an id that is none of: {taken}")
         case "metric":
             rule = rule if quality.limit else replace(rule, kind=MeasureKind.FORECAST)
             return _with_groups(rule, table, quality.arguments["by"]) if "by" in quality.arguments else rule

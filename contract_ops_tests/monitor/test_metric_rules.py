@@ -210,3 +210,34 @@ def test_a_window_whose_files_lack_a_column_has_no_figure_of_it():
     frame = monitor.metrics_frame()
     of_total = frame[(frame.field == "total") | frame.metric.isin(["revenue", "trend"])]
     assert set(of_total.window_end) == {MIDNIGHT - DAY}
+
+
+@pytest.mark.parametrize("name", ["rows", "mean"])
+def test_the_name_of_a_built_in_metric_is_refused_as_an_id(name):
+    parquet(**ROWS)
+    terms = contract(*FIELDS, quality=[metric(mustBeGreaterThan=0) | {"id": name}])
+    monitor = contract_ops.Monitor(terms, ":memory:")
+    found = result(monitor.run(as_of=NOW), "metric")
+    assert (found.status, "the name of a built-in metric" in found.message) == ("error", True)
+    assert any(found.message in problem.message for problem in lint(terms))
+    frame = monitor.metrics_frame()
+    assert list(frame[frame.field.isna()].value) == [4]
+
+
+def test_metrics_that_share_an_id_keep_their_own_series():
+    parquet(a=[1], b=[2])
+    fields = (field(name, "integer", quality=[metric(f"sum({name})", mustBeGreaterThan=0)]) for name in "ab")
+    monitor = contract_ops.Monitor(contract(*fields), ":memory:")
+    monitor.run(as_of=NOW)
+    frame = monitor.metrics_frame()
+    declared = frame[frame.metric.str.endswith("revenue")]
+    assert dict(zip(declared.metric, declared.value, strict=True)) == {"t.a.metric.revenue": 1, "t.b.metric.revenue": 2}
+
+
+def test_the_metrics_command_takes_a_metric_by_its_id_or_by_the_one_in_its_alert(cli):
+    parquet(**ROWS)
+    contract_ops.Monitor(contract(*FIELDS, quality=[metric(mustBe=0)])).run(as_of=NOW)
+    for name in ("revenue", "t.metric.revenue"):
+        records = cli("metrics", "c", "--field", name, "--format", "json").records
+        assert [(record["metric"], record["value"]) for record in records] == [("revenue", 40.5)]
+    assert "did you mean 'revenue'" in cli("metrics", "c", "--field", "revenu").err
