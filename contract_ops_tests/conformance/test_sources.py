@@ -136,8 +136,9 @@ def test_every_source_gives_the_results_of_local_parquet(store, request):
 
 
 @pytest.mark.xdist_group("spark")
-def test_so_does_spark_but_for_the_rule_that_it_cannot_distribute(request):
-    expected = from_local_parquet() | {("check", "t.sql"): ("error", None, None, None, None)}
+def test_so_does_spark_but_for_the_rules_that_it_cannot_distribute(request):
+    refused = {("check", rule_id): ("error", None, None, None, None) for rule_id in ("t.sql", "t.metric")}
+    expected = from_local_parquet() | refused
     assert outcomes(spark(shop.tables(), request)) == expected
 
 
