@@ -165,11 +165,11 @@ def _follow_reference(contract: Contract, rule: Rule, referenced: Mapping[Path, 
 
 
 def _list_fields_of_rule(rule: Rule) -> tuple[str, ...]:
-    """Return the paths of a rule's key, or of the fields that its SQL names."""
-    if rule.key_paths:
-        return tuple(field_path[-1].path for field_path in rule.key_paths)
+    """Return the paths of a rule's key or its groups, and of the fields that its SQL names."""
+    keys = (field_path[-1].path for field_path in rule.key_paths)
     arguments = rule.argument if isinstance(rule.argument, Mapping) else {}
-    return _list_fields_named_in(arguments.get("expression") or arguments.get("query") or "", rule.table)
+    named = _list_fields_named_in(arguments.get("expression") or arguments.get("query") or "", rule.table)
+    return tuple(dict.fromkeys((*keys, *named)))
 
 
 def _list_fields_named_in(sql: str, table: Table | None) -> tuple[str, ...]:

@@ -163,6 +163,18 @@ def test_the_likely_cause_is_the_same_rule_if_that_fails_upstream(slack):
     assert "where t.x.minimum fails" in slack.messages[-1].text
 
 
+def test_a_metric_with_groups_is_explained_by_the_field_that_it_adds_up(slack):
+    declare("orders")
+    declare(
+        "mart",
+        "orders",
+        fields=[field("x", "integer"), Y],
+        quality=[own("metric", expression="sum(x)", by="y", mustBe=2)],
+    )
+    fill("orders", "mart", x=-1)
+    assert Platform(slack).run() == [ROOT, JOINED]
+
+
 def test_late_data_explains_late_data_and_a_warning_explains_no_error(slack):
     fields = [X, Y, field("at", "timestamp")]
     declare("orders", fields=fields, quality=[ROW_COUNT | {"severity": "warning"}], slaProperties=latency())
