@@ -14,17 +14,23 @@ from contract_ops.reporting.terminal import new_table, safe_text
 _NUMBER_HEADERS = ("Newest", "Lowest", "Highest")
 
 
-def render_metrics(points: Sequence[MetricPoint]) -> RenderableType:
-    """Render a table for each object. `points` are oldest first."""
+def render_metrics(points: Sequence[MetricPoint], row_counts: Sequence[MetricPoint] = ()) -> RenderableType:
+    """Render a table for each object. `points` are oldest first.
+
+    `row_counts` are not shown. They give a place in the trends to the windows and batches that have no other point.
+    """
     parts: list[RenderableType] = []
     for name in sorted({point.object for point in points}):
-        parts += ["", *_render_object(name, [point for point in points if point.object == name])]
+        shown, counted = ([point for point in each if point.object == name] for each in (points, row_counts))
+        parts += ["", *_render_object(name, shown, counted)]
     return Group(*parts[1:])
 
 
-def _render_object(name: str, points: Sequence[MetricPoint]) -> Iterator[RenderableType]:
+def _render_object(
+    name: str, points: Sequence[MetricPoint], row_counts: Sequence[MetricPoint]
+) -> Iterator[RenderableType]:
     """Yield the heading and the table of one object, whose trends share one bar for each window or batch."""
-    periods = {(point.at, point.key): point for point in points}
+    periods = {(point.at, point.key): point for point in sorted([*points, *row_counts], key=lambda point: point.at)}
     by_series: dict[Series, dict[object, float | None]] = {}
     for point in points:
         by_series.setdefault(point.series, dict.fromkeys(periods))[point.at, point.key] = point.value

@@ -27,7 +27,7 @@ class Selection:
     history_key: HistoryKey | None = None
     fields: Collection[tuple[str, str | None]] = ()  # by object and path, where None means the object's own metrics
     last: int | None = None  # only this many of each object's newest windows and batches
-    declared: Collection[tuple[str, str]] = ()  # by object and name, declared metrics to read besides `fields`
+    named: Collection[tuple[str, str]] = ()  # by object and name, single metrics of objects, besides `fields`
 
     def to_query(self) -> tuple[str, list[object]]:
         """Return the query for these rows, oldest first, and its parameters."""
@@ -42,10 +42,10 @@ class Selection:
             condition += f" AND (contract, major, server, object, {_TIME}) IN ({newest})"
             parameters *= 2
         choices = ["object = ? AND field IS NOT DISTINCT FROM ?"] * len(self.fields)
-        choices += ["object = ? AND field IS NULL AND metric = ?"] * len(self.declared)
+        choices += ["object = ? AND field IS NULL AND metric = ?"] * len(self.named)
         if choices:
             condition += f" AND ({' OR '.join(choices)})"
-            parameters += [name for pair in (*self.fields, *self.declared) for name in pair]
+            parameters += [name for pair in (*self.fields, *self.named) for name in pair]
         return f"SELECT * FROM metrics WHERE {condition} ORDER BY {_OLDEST_FIRST}", parameters
 
 

@@ -241,3 +241,11 @@ def test_the_metrics_command_takes_a_metric_by_its_id_or_by_the_one_in_its_alert
         records = cli("metrics", "c", "--field", name, "--format", "json").records
         assert [(record["metric"], record["value"]) for record in records] == [("revenue", 40.5)]
     assert "did you mean 'revenue'" in cli("metrics", "c", "--field", "revenu").err
+
+
+def test_an_older_value_is_not_shown_as_the_newest(cli):
+    parquet(**ROWS)
+    terms = contract(*FIELDS, quality=[metric("max(total)", mustBe=20)], ours={"window": DAILY})
+    contract_ops.Monitor(terms).run(as_of=NOW + DAY)
+    name, trend, *numbers = cli("metrics", "c", "--field", "revenue").out.splitlines()[-1].split()
+    assert (name, trend[-1], numbers) == ("revenue", "·", ["20", "20"])

@@ -68,13 +68,15 @@ def metrics(
             print_note(f"wrote {output}")
             return
         points = list(load_points(db, selection))
+        of_rows = {(point.object, "rows") for point in points if fields and form is OutputFormat.TABLE}
+        row_counts = list(load_points(db, Selection(history_key, last=last, named=of_rows))) if of_rows else []
     if not points:
         print_note("no metrics are stored for that; a run stores them once it has read the data")
     elif form is OutputFormat.JSON:
         for point in points:
             print_json(point.to_dict())
     else:
-        print_view(render_metrics(points))
+        print_view(render_metrics(points, row_counts))
 
 
 def _check_arguments(name: str | None, fields: Sequence[str] | None, output: Path | None) -> None:
