@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from contract_ops.drift.distances import ks_distance
+from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
 from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import WHOLE_TABLE, Distribution, FieldProfile, Profile, merge_label_counts
 
@@ -62,13 +63,13 @@ def select_same_age(history: Sequence[Observation], age: int) -> tuple[list[Obse
     """Return the windows before one of some age as they were at that age, and the time of the first seen so young.
 
     While those are too few for a baseline, the mature windows before them stand in. They show how much a field varies,
-    though not at what level.
+    though not at what level. In a short history younger ones stand in too, so that no field goes back to learning.
     """
     same_age = [version for window in history if (version := as_seen_at(window, age))]
     first_at = same_age[0].at if same_age else None
     if len(same_age) >= BASELINE_WITHOUT_STAND_INS:
         return same_age, first_at
-    mature = history[: max(len(history) - (MAX_AGE - age), 0)]
+    mature = history[: max(len(history) - (MAX_AGE - age), MIN_BASELINE_WINDOWS)]
     return [*(window for window in mature if not first_at or window.at < first_at), *same_age], first_at
 
 

@@ -98,3 +98,11 @@ def test_a_batch_that_changed_daily_warns_once_it_has_stayed_the_same_for_days()
     found = [findings(monitor.run(orders(min(day, 14), 50), as_of=end_of(day))) for day in range(18)]
     assert found == [{}] * 17 + [{None: "stuck"}]
     assert findings(monitor.run(orders(18, 50), as_of=end_of(18))) == {}
+
+
+def test_a_late_load_in_a_young_history_does_not_send_it_back_to_learning():
+    monitor = contract_ops.Monitor(terms("at", "id", "price"), ":memory:")
+    deliver(16, lambda frame, day: frame.iloc[:: 1 + (day == 15)])
+    monitor.run(as_of=end_of(15))
+    deliver(17, lambda frame, day: pd.concat([frame, frame]) if day == 16 else frame)
+    assert findings(monitor.run(as_of=end_of(16))) == {None: "duplicates"}
