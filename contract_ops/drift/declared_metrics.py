@@ -29,10 +29,18 @@ def evaluate_against_past(
     if outcome.finding:
         shown = next((forecast for forecast in forecasts if forecast.segment == outcome.finding.segment), None)
         attributes = describe_outcome(outcome, name)
+        if _is_widespread(forecasts):
+            attributes["segment"] = None
     else:
         shown = next(iter(forecasts), None)
         attributes = _describe_no_finding(outcome, forecasts, name)
     return attributes | _list_figures(outcome, shown), outcome.states
+
+
+def _is_widespread(forecasts: list[GroupForecast]) -> bool:
+    """Return whether most groups are outside their range, so that the trouble is not in any one of them."""
+    unexpected = sum(forecast.is_unexpected for forecast in forecasts)
+    return unexpected > max(len(forecasts) / 2, 1)
 
 
 def _list_figures(outcome: DriftOutcome, shown: GroupForecast | None) -> dict[str, Any]:

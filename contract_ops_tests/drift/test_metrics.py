@@ -58,3 +58,11 @@ def test_a_fault_in_one_group_is_found_there(aggregate, factor):
         outcome, _ = judge(window(random, len(past), aggregate, sizes, factor), past)
         found.append(outcome["status"] == "fail" and outcome["segment"].value == "0")
     assert np.mean(found) >= 0.85
+
+
+def test_a_fault_in_every_group_names_no_segment():
+    random, sizes = np.random.default_rng(0), [1000, 2000, 500]
+    past = [window(random, day, "sum", sizes) for day in range(28)]
+    outcome, _ = judge(window(random, 28, "sum", [size * 5 for size in sizes]), past)
+    assert (outcome["status"], outcome["segment"]) == ("fail", None)
+    assert "unusual in 2 more groups" in outcome["message"]
