@@ -18,6 +18,8 @@ from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 from contract_ops.rules.rule import Rule
 
 MAX_LABEL_FIELDS = 20
+MIN_LOCATED_RULES = 3  # in a table of any size
+MAX_ROWS_READ = 5_000_000  # for more rules than that, over all their passes
 _LABEL_TYPES = ("string", "boolean", None, "integer")  # the likeliest to hold labels first
 
 CountsByIndex = Mapping[int, ViolationCount]  # one rule's, by scope index; a table without windows has the index 0
@@ -38,7 +40,7 @@ def select_failures(table: Table, plan: ScanPlan, output: TableMeasurements) -> 
             count = output.measurements.get((rule.id, _scope_at(plan, index)))
             if isinstance(count, ViolationCount) and _is_worth_locating(rule, count):
                 failures.setdefault(rule, {})[index] = count
-    return failures
+    return _keep_within_budget(failures)
 
 
 def choose_dimensions(table: Table, plan: ScanPlan, foreign_keys: ForeignKeyResolver) -> dict[Dimension, FieldPath]:
@@ -74,6 +76,18 @@ def record_concentrations(plan: ScanPlan, output: TableMeasurements, breakdowns:
         if isinstance(count, ViolationCount) and (count.rows, count.reported) == (breakdown.rows, breakdown.failing):
             concentration = find_concentration(breakdown, favours_later_rows=rules[rule_id].kind is MeasureKind.KEY)
             output.measurements[key] = replace(count, concentration=concentration)
+
+
+def _keep_within_budget(failures: Mapping[Rule, CountsByIndex]) -> dict[Rule, CountsByIndex]:
+    """Return the failures with the most failing rows, as many as may be read again for. Each costs a pass."""
+    worst_first = sorted(failures, key=lambda rule: -sum(count.reported for count in failures[rule].values()))
+    kept: dict[Rule, CountsByIndex] = {}
+    rows_read = 0
+    for rule in worst_first:
+        rows_read += sum(count.rows for count in failures[rule].values())
+        if len(kept) < MIN_LOCATED_RULES or rows_read <= MAX_ROWS_READ:
+            kept[rule] = failures[rule]
+    return kept
 
 
 def _scope_at(plan: ScanPlan, index: int) -> Scope:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import contract_ops
+from contract_ops.engines import locating
 from contract_ops.engines.duckdb import table_run
 from contract_ops.model.results import Segment
 from contract_ops_tests.building import (
@@ -198,3 +199,12 @@ def test_windows_with_different_segments_add_up_to_none():
     parquet(**pd.concat([closed, still_open.assign(country=still_open.country.replace("FR", "BE"))]))
     found = result(check(*LABELS, TOTAL, ours={"window": DAILY}, as_of=MIDNIGHT + DAY - HOUR), "minimum")
     assert found.segment is None and "'FR'" in found.message and "'BE'" in found.message
+
+
+def test_when_many_rules_fail_in_a_large_table_the_worst_are_located(monkeypatch):
+    monkeypatch.setattr(locating, "MAX_ROWS_READ", 4 * ROWS)
+    frame = orders(np.random.default_rng(0))
+    french = np.flatnonzero(frame.country == "FR")
+    bad_rows = [french[::2][:count] for count in (50, 300, 100, 250, 200, 150)]
+    segments = segments_of_trials(frame, bad_rows, np.arange(ROWS) % FILES)
+    assert [bool(segment) for segment in segments] == [False, True, False, True, True, True]
