@@ -105,7 +105,7 @@ def _find_maturing_runs(updates: Sequence[_Update], path: str) -> set[int]:
 
     A backfill changes most of a settled window, or is the only change and is not in the youngest window.
     """
-    sizes = {update: _difference([update.before.profile], update.after.profile, path) for update in updates}
+    sizes = {update: measure_difference([update.before.profile], update.after.profile, path) for update in updates}
     changes = [update for update, size in sizes.items() if size >= MIN_CHANGE]
     if len(changes) == 1 and changes[0].before.age:
         return set()
@@ -142,15 +142,17 @@ def _has_slope(windows: Sequence[Observation], path: str) -> bool:
     if len(settled) < MIN_SETTLED_WINDOWS:
         return False
     values_matter = profile is None or profile.kind != "time"  # times differ from window to window anyway
-    newest, second, third = (_difference(settled, window.profile, path, values_matter) for window in windows[:-4:-1])
+    newest, second, third = (
+        measure_difference(settled, window.profile, path, values_matter) for window in windows[:-4:-1]
+    )
     if second < MIN_CHANGE or third > MAX_SLOPE_FACTOR * newest or second > newest:
         return False
-    noise = max(_difference(settled, other, path, values_matter) for other in settled)
+    noise = max(measure_difference(settled, other, path, values_matter) for other in settled)
     is_step = second > MAX_SLOPE_FACTOR * newest and third <= MIN_NOISE_FACTOR * noise
     return second > MIN_NOISE_FACTOR * noise and not is_step
 
 
-def _difference(usual: Sequence[Profile], other: Profile, path: str, values_matter: bool = True) -> float:
+def measure_difference(usual: Sequence[Profile], other: Profile, path: str, values_matter: bool = True) -> float:
     """Return about what share of the rows would have to change for some profiles of a field to match another."""
     if path == WHOLE_TABLE:
         usual_rows = float(np.median([profile.rows for profile in usual]))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS, profile_signature
+from contract_ops.drift.maturity import MIN_CHANGE, measure_difference
 from contract_ops.model.observations import Observation
 
 MAX_REWRITE_ROW_CHANGE = 0.1  # a window that has gained or lost more of its rows was loaded anew, not rewritten
@@ -18,13 +19,17 @@ def keep_original(previous: Observation, current: Observation) -> Observation:
     """Return a rewritten window with its original profile, which goes on standing for it in baselines.
 
     This is for the oldest windows, which have too few before them to be judged. A rewrite of the whole table would
-    otherwise enter the baseline through them, and then look normal in all the others.
+    otherwise enter the baseline through them, and then look normal in all the others. A few updated rows are no
+    rewrite, so that these windows age as the others do.
     """
     original = as_in_baseline(previous)
     versions = tuple(version for version in current.earlier if version.age is not None)
+    if _signatures(original) != _signatures(current):
+        return replace(current, earlier=versions)
     has_same_rows = math.isclose(original.profile.rows, current.profile.rows, rel_tol=MAX_REWRITE_ROW_CHANGE)
-    is_rewritten = original.profile.digest != current.profile.digest
-    if is_rewritten and has_same_rows and _signatures(original) == _signatures(current):
+    differences = (measure_difference([original.profile], current.profile, path) for path in current.profile.fields)
+    is_rewritten = any(difference >= MIN_CHANGE for difference in differences)
+    if is_rewritten and has_same_rows:
         versions += (replace(original, age=None, earlier=()),)
     return replace(current, earlier=versions)
 

@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import contract_ops
+from contract_ops.drift.stand_ins import as_in_baseline, keep_original
+from contract_ops.model.observations import Observation
+from contract_ops.model.profiles import FieldProfile, Profile
 from contract_ops_tests.building import DAILY, contract, field, result
 from contract_ops_tests.drift.shop import deliver, end_of, findings, orders, terms
 
@@ -106,3 +109,17 @@ def test_a_late_load_in_a_young_history_does_not_send_it_back_to_learning():
     monitor.run(as_of=end_of(15))
     deliver(17, lambda frame, day: pd.concat([frame, frame]) if day == 16 else frame)
     assert findings(monitor.run(as_of=end_of(16))) == {None: "duplicates"}
+
+
+@pytest.mark.parametrize(("updated_share", "is_kept"), [(0.02, False), (1, True)])
+def test_an_early_window_keeps_its_original_in_the_baseline_only_if_it_is_rewritten(updated_share, is_kept):
+    def window(share):
+        labels = {"placed": round(1000 * (1 - share)), "refunded": round(1000 * share)}
+        status = FieldProfile(kind="label", rows=1000, nulls=0, count=1000, labels=labels)
+        return Observation(
+            "day", end_of(0), Profile(rows=1000, repeats=0, digest=str(share), fields={"status": status}), True
+        )
+
+    original, updated = window(0), window(updated_share)
+    in_baseline = as_in_baseline(keep_original(original, updated))
+    assert in_baseline.profile is (original if is_kept else updated).profile
