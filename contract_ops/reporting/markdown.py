@@ -57,8 +57,8 @@ def check_description(results: Sequence[Result], explanations: Mapping[str, Expl
         " ".join(f"![Chart]({_svg_data_url(chart)})" for chart in explanation.charts),
         "  \n".join(escape_markdown(format_sample(sample)) for sample in worst.samples),
     ]
-    if explanation.rows_command:  # indented, which makes it code whatever it holds
-        paragraphs += ["To get every failing row:", f"    {escape_control_chars(explanation.rows_command)}"]
+    if explanation.rows_command:
+        paragraphs.append(f"To get every failing row: {_inline_code(explanation.rows_command)}")
     if worst.rule == "drift" and worst.status == "fail":
         paragraphs.append(
             "If the change is meant, run the job `contract_accept`, or `contract-ops accept`. "
@@ -101,6 +101,12 @@ def _consumers_table(consumers: Sequence[ConsumerSummary]) -> str:
         for consumer in consumers
     ]
     return markdown_table(["Consumer", "Team", "Criticality", "Uses"], rows)
+
+
+def _inline_code(text: str) -> str:
+    """Return text as a code span, whatever it holds. A code block would not wrap, and would widen Dagster's page."""
+    fence = "`" * (text.count("`") + 1)
+    return f"{fence} {escape_control_chars(text)} {fence}"
 
 
 def _results_table(results: Sequence[Result]) -> str:

@@ -165,7 +165,7 @@ def test_dagster_s_check_gives_the_command(cli):
     checks = contract_checks(write_contract(AT, X), "table", store=":memory:")
     job = dg.Definitions([dg.AssetSpec("table")], asset_checks=[checks]).resolve_implicit_global_asset_job_def()
     (failed,) = (check for check in job.execute_in_process().get_asset_check_evaluations() if not check.passed)
-    assert len(rows_of(cli, re.search("(?m)^    (contract-ops .*)", failed.description)[1])) == 1
+    assert len(rows_of(cli, re.search("` (contract-ops .*) `", failed.description)[1])) == 1
 
 
 def test_a_data_frame_gets_no_command():
