@@ -106,12 +106,15 @@ def _open_catalog(request: MeasureRequest, table: Table, rule: Rule) -> Iterator
     """Yield a catalog that reads every column of the rows which can break a rule, and translate DuckDB's errors."""
     contract = request.contract
     with (
-        withhold_error_text(any(each.has_private_values for each in contract.tables)),
+        withhold_error_text(any(declared_table.has_private_values for declared_table in contract.tables)),
         SourceContext(connect(request.memory_limit), request.source_timeout) as context,
     ):
-        with_undeclared = any(each.kind is MeasureKind.SQL for each in request.rules)  # as in `check`
+        with_undeclared = any(requested.kind is MeasureKind.SQL for requested in request.rules)  # as in `check`
         catalog = Catalog(context, contract, request.location, with_undeclared, rule.name == "wellFormed")
-        selections = {each: plan_selection(contract, each, request.rules, request.windows) for each in contract.tables}
+        selections = {
+            declared_table: plan_selection(contract, declared_table, request.rules, request.windows)
+            for declared_table in contract.tables
+        }
         may_be_early = not rule.windowed and rule.kind is not MeasureKind.SCHEMA and selections[table].early_row_columns
         selections[table] = Selection() if may_be_early else replace(selections[table], columns=None)
         catalog.selections = selections

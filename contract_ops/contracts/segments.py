@@ -29,3 +29,9 @@ def list_declared_segment_fields(table: Table) -> list[Field]:
     """Return the fields that an object's `segmentBy` names, without those that cannot be segments."""
     named = (table.find(name) for name in (table.drift and table.drift.segment_by) or ())
     return [field_path[-1] for field_path in named if field_path and not explain_unfit_segment_field(field_path)]
+
+
+def is_declared_unique(field: Field, table: Table) -> bool:
+    """Return whether the contract says that each row has its own value of a field: it is unique, or the whole key."""
+    key_fields = [other for other in table.fields if other.key_position is not None]
+    return field.unique or key_fields == [field]

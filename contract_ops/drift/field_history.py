@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -15,6 +16,7 @@ from contract_ops.drift.findings import Cause
 from contract_ops.drift.seasonality import Seasonality
 from contract_ops.model.observations import DriftState, Observation
 from contract_ops.model.profiles import WHOLE_TABLE, FieldProfile
+from contract_ops.model.results import Segment
 
 MIN_BASELINE_WINDOWS = 14  # two of each weekday
 BASELINE_WINDOWS = 90  # about three months of daily windows
@@ -116,11 +118,16 @@ class FieldHistory:
 
     def _is_recurring(self, episode: Episode) -> bool:
         """Return whether a warning is over, and has come and gone so often that it is how the field varies."""
-        ended = (other.state for other in self.episodes.values() if other.state not in self.open_states)
-        kinds = [(state.cause, state.segment) for state in ended if state.severity == "warning" and not state.ungraded]
         state = episode.state
         is_ended_warning = state.severity == "warning" and state not in self.open_states
-        return is_ended_warning and kinds.count((state.cause, state.segment)) >= MIN_RECURRENCES
+        return is_ended_warning and self._ended_warnings[state.cause, state.segment] >= MIN_RECURRENCES
+
+    @cached_property
+    def _ended_warnings(self) -> Counter[tuple[str, Segment | None]]:
+        """The number of warnings that are over, by their cause and segment."""
+        ended = (episode.state for episode in self.episodes.values() if episode.state not in self.open_states)
+        warnings = (state for state in ended if state.severity == "warning" and not state.ungraded)
+        return Counter((state.cause, state.segment) for state in warnings)
 
 
 def window_has_path(window: Observation, path: str) -> bool:

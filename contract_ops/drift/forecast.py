@@ -80,6 +80,11 @@ class Timeline:
         """Whether windows usually come more often than twice a day."""
         return self.step_seconds < DAY_SECONDS / 2
 
+    @property
+    def lacks_weekly_cycle(self) -> bool:
+        """Whether windows are shorter than a day, and have not yet covered enough days to show a whole weekend."""
+        return bool(self.is_intraday and self.times[-1] - self.times[0] < WEEK_SECONDS + DAY_SECONDS)
+
     @cached_property
     def peers(self) -> list[IndexArray]:
         """For the weekly and then the daily cycle, each window's latest predecessors at the same point of the cycle.

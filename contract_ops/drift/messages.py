@@ -54,7 +54,9 @@ def _describe_failures(outcome: DriftOutcome, subject: str) -> dict[str, Any]:
         "estimate": None if finding.estimate is None else round_significant(finding.estimate, 6),
         "segment": None if finding.segment and finding.segment.hashed else finding.segment,
         "finding_ids": tuple(format_iso(failure.state.since) for failure in outcome.failures),
-        "error_finding_ids": tuple(format_iso(each.state.since) for each in outcome.failures if each.finding.is_error),
+        "error_finding_ids": tuple(
+            format_iso(failure.state.since) for failure in outcome.failures if failure.finding.is_error
+        ),
         "same_event": tuple(outcome.same_event),
     }
 

@@ -109,7 +109,12 @@ def list_series(baseline: Baseline, windows: Sequence[Observation]) -> Iterator[
 
 def segment_threshold(baseline: Baseline) -> float:
     """Return the score that a segment needs, which rises with the number of tests of the table's segments."""
-    excess_tests = max(_count_tests(baseline.current.profile) / FEW_TESTS, 1)
+    return threshold_for_tests(baseline, _count_tests(baseline.current.profile))
+
+
+def threshold_for_tests(baseline: Baseline, test_count: int) -> float:
+    """Return the score that each of this many tests needs, for them to share one budget of false alarms."""
+    excess_tests = max(test_count / FEW_TESTS, 1)
     return baseline.threshold * (1 + SCORE_PER_LOG_TESTS * math.log(excess_tests))
 
 

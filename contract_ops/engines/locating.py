@@ -8,7 +8,11 @@ from dataclasses import replace
 
 from contract_ops.contracts.model import Field, FieldPath, Table, iter_field_paths
 from contract_ops.contracts.rule_catalog import MeasureKind
-from contract_ops.contracts.segments import explain_unfit_segment_field, list_declared_segment_fields
+from contract_ops.contracts.segments import (
+    explain_unfit_segment_field,
+    is_declared_unique,
+    list_declared_segment_fields,
+)
 from contract_ops.engines.foreign_keys import ForeignKeyResolver, UnusableTargetError
 from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
 from contract_ops.model.breakdowns import FILE_FIELD, Breakdown, Dimension
@@ -104,8 +108,7 @@ def _is_worth_locating(rule: Rule, count: ViolationCount) -> bool:
 
 def _may_hold_labels(field: Field, table: Table) -> bool:
     """Return whether a field is of a type that labels have, and the contract does not say that each row has its own."""
-    is_whole_key = [other for other in table.fields if other.key_position is not None] == [field]
-    is_identifier = field.unique or is_whole_key or field.options.get("format") == "email"
+    is_identifier = is_declared_unique(field, table) or field.options.get("format") == "email"
     return field.type in _LABEL_TYPES and not is_identifier
 
 

@@ -51,7 +51,10 @@ def find_concentration(breakdown: Breakdown, favours_later_rows: bool = False) -
         if counts.failing and 0 < len(counts.rows) <= MAX_BREAKDOWN_VALUES
     ]
     # Where the counts are estimates, a segment's may exceed the total.
-    candidates = [each._replace(failing=min(each.failing, each.rows, breakdown.failing)) for each in candidates]
+    candidates = [
+        candidate._replace(failing=min(candidate.failing, candidate.rows, breakdown.failing))
+        for candidate in candidates
+    ]
     log_chances = {
         candidate: _log_tail(candidate, breakdown) + math.log(candidate.alternatives * len(candidates))
         for candidate in candidates

@@ -21,7 +21,8 @@ def render_metrics(points: Sequence[MetricPoint], row_counts: Sequence[MetricPoi
     """
     parts: list[RenderableType] = []
     for name in sorted({point.object for point in points}):
-        shown, counted = ([point for point in each if point.object == name] for each in (points, row_counts))
+        shown = [point for point in points if point.object == name]
+        counted = [point for point in row_counts if point.object == name]
         parts += ["", *_render_object(name, shown, counted)]
     return Group(*parts[1:])
 

@@ -15,8 +15,8 @@ from contract_ops.common.formatting import format_number, pluralize
 from contract_ops.drift.baseline import Baseline
 from contract_ops.drift.causes.volume import COUNT_NOISE_FACTOR, DROP_THRESHOLD_FACTOR
 from contract_ops.drift.findings import Cause, DriftFinding, severity_of
-from contract_ops.drift.forecast import DAY_SECONDS, EXTREME_FACTOR, WEEK_SECONDS, nan_median
-from contract_ops.drift.segment_series import FEW_TESTS, MIN_SEGMENT_WINDOWS, SCORE_PER_LOG_TESTS
+from contract_ops.drift.forecast import EXTREME_FACTOR, nan_median
+from contract_ops.drift.segment_series import MIN_SEGMENT_WINDOWS, threshold_for_tests
 from contract_ops.drift.units import round_significant
 from contract_ops.model.profiles import FloatArray, MetricProfile
 from contract_ops.model.results import Segment
@@ -77,9 +77,7 @@ def describe_value(forecast: GroupForecast) -> str:
 
 def forecast_groups(baseline: Baseline) -> list[GroupForecast]:
     """Return the forecast of each group that has a value and enough of a past, the least expected first."""
-    timeline = baseline.timeline
-    has_seen_no_weekend = timeline.is_intraday and timeline.times[-1] - timeline.times[0] < WEEK_SECONDS + DAY_SECONDS
-    if not baseline.has_enough_windows or has_seen_no_weekend or baseline.history.seldom_changes:
+    if not baseline.has_enough_windows or baseline.timeline.lacks_weekly_cycle or baseline.history.seldom_changes:
         return []
     profiles = [window.profile.metrics[baseline.path] for window in (*baseline.windows, baseline.current)]
     labels = _list_labels(profiles)
@@ -149,7 +147,7 @@ def _min_sigma(metric: MetricProfile, past: FloatArray, past_rows: FloatArray) -
 def _threshold(baseline: Baseline) -> float:
     """Return the score that a group needs. All the groups of a table's metrics share one budget of false alarms."""
     tests = sum(len(metric.values) for metric in baseline.current.profile.metrics.values())
-    return baseline.threshold * (1 + SCORE_PER_LOG_TESTS * math.log(max(tests / FEW_TESTS, 1)))
+    return threshold_for_tests(baseline, tests)
 
 
 def _round_outwards(low: float, high: float) -> tuple[float, float]:

@@ -12,10 +12,8 @@ from contract_ops.drift.baseline import Baseline
 from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS
 from contract_ops.drift.findings import Cause, DriftFinding, format_percent, severity_of
 from contract_ops.drift.forecast import (
-    DAY_SECONDS,
     LONG_TERM_WINDOWS,
     MEDIUM_TERM_WINDOWS,
-    WEEK_SECONDS,
     PredictionInterval,
 )
 from contract_ops.drift.shares import arcsine_transform, inverse_arcsine_transform
@@ -77,9 +75,8 @@ def detect_duplicates(baseline: Baseline) -> DriftFinding | None:
 
 def detect_volume_change(baseline: Baseline) -> DriftFinding | None:
     """Detect a jump or a drop in the number of rows, or a load that stopped before the day's end."""
-    timeline = baseline.timeline
-    if timeline.is_intraday and timeline.times[-1] - timeline.times[0] < WEEK_SECONDS + DAY_SECONDS:
-        return None  # no weekend has been seen through yet
+    if baseline.timeline.lacks_weekly_cycle:
+        return None
     rows = baseline.current.profile.rows
     interval = _predict_log_rows(baseline)
     usual = math.expm1(interval.centre[0])

@@ -95,5 +95,5 @@ def _purge_drift(db: Transaction, history_key: HistoryKey, hidden: HiddenFields)
 
     BaselineRepository(history_key).rewrite(db, {field.object for field in hidden.fields}, purge)
     kept = (dismissal for dismissal in dismissals.load(db, history_key) if not is_exposed(dismissal))
-    purged = [replace(each, state=purge_state(each.object, each.state, hidden)) for each in kept]
+    purged = [replace(dismissal, state=purge_state(dismissal.object, dismissal.state, hidden)) for dismissal in kept]
     dismissals.replace_all(db, history_key, purged)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, FieldPath, Table
-from contract_ops.contracts.segments import explain_unfit_segment_field
+from contract_ops.contracts.segments import explain_unfit_segment_field, is_declared_unique
 from contract_ops.engines.duckdb.arrow_numpy import to_booleans, to_numpy, to_numpy_filled
 from contract_ops.engines.duckdb.profiling.relation_search import find_relations
 from contract_ops.engines.duckdb.profiling.row_sample import RowSample
@@ -45,8 +45,7 @@ def has_one_value_per_row(field_path: FieldPath) -> bool:
 
 def _may_be_category(field: Field, table: Table) -> bool:
     """Return whether a field holds labels, and the contract does not say that each row has its own."""
-    is_whole_key = [other for other in table.fields if other.key_position is not None] == [field]
-    is_identifier = field.unique or is_whole_key or field.options.get("format") in ("uuid", "email", "uri")
+    is_identifier = is_declared_unique(field, table) or field.options.get("format") in ("uuid", "email", "uri")
     return field.type in ("string", "boolean") and not is_identifier and not field.classified
 
 
