@@ -1,7 +1,6 @@
 """Show a contract's rules as Dagster asset checks, and a run's report as their results."""
 
-import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,18 +10,16 @@ from contract_ops.alerts.incident_manager import CLOSING_REASON_BY_STATUS
 from contract_ops.common.clock import Clock
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited
-from contract_ops.common.settings import Settings, load_settings
-from contract_ops.contracts.loader import ContractLike, as_contract
+from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import UNREPAIRED, HistoryKey, Report, Result, urgency_key
 from contract_ops.monitor.failure_details import explain_results
 from contract_ops.monitor.runner import Runner
 from contract_ops.orchestration.dagster_internals import ticks_before
 from contract_ops.reporting import escaping, markdown
-from contract_ops.reporting.dagster_names import check_name, to_identifier
+from contract_ops.reporting.dagster_names import check_name
 from contract_ops.reporting.explanation import Explanation
 from contract_ops.reporting.terminal import describe_coverage
-from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
 from contract_ops.store.database import Store
@@ -30,38 +27,6 @@ from contract_ops.store.lookup import history_key_for
 
 _MAX_RULES_DESCRIBED = 12
 _BLOCKING_RULES = ("source", "present", "type")  # their failure can keep other rules from being measured
-
-
-def contract_checks(
-    contract: ContractLike,
-    asset: dg.AssetsDefinition | dg.AssetSpec | dg.AssetKey | str | Sequence[str],
-    *,
-    blocking: bool = False,
-    store: str | os.PathLike[str] | None = None,
-    server: str | None = None,
-) -> dg.AssetChecksDefinition:
-    """Define a contract's checks on an asset of your own.
-
-    They read the contract's server, or else the asset's value, and they record and alert like any run. With `blocking`,
-    an error stops what is downstream in the same run.
-    """
-    loaded = as_contract(contract)
-    settings = load_settings(store=store and os.fspath(store), server=server).with_absolute_paths()
-    key = asset.key if isinstance(asset, dg.AssetsDefinition | dg.AssetSpec) else dg.AssetKey.from_coercible(asset)
-    define = dg.multi_asset_check(
-        name=f"contract_{to_identifier(loaded.id)}_on_{to_identifier(key.to_user_string())}",
-        specs=check_specs(loaded, plan_rules(loaded, drift=True), key, blocking),
-        can_subset=True,
-        ins={} if loaded.servers else {"data": dg.AssetIn(key)},
-    )
-
-    def on_server(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        yield from run_asset_checks(loaded, settings, key, context.selected_asset_check_keys)[1]
-
-    def on_value(context: dg.AssetCheckExecutionContext, data: Any) -> Iterator[dg.AssetCheckResult]:
-        yield from run_asset_checks(loaded, settings, key, context.selected_asset_check_keys, data)[1]
-
-    return define(on_server if loaded.servers else on_value)
 
 
 def check_specs(
