@@ -7,10 +7,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
+from typing import Any
 
 from contract_ops.common.formatting import pluralize
+from contract_ops.contracts.model import Schedule
 from contract_ops.model.incidents import Incident, Mute
-from contract_ops.model.results import WORST_FIRST, Health, HistoryKey, Report, Result
+from contract_ops.model.results import WORST_FIRST, Health, HistoryKey, Report, Result, format_iso
+
+GRACE_PERIOD = timedelta(minutes=30)  # for a scheduled run to wait in the queue and finish, or for a message to be sent
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class ContractSummary:
     limits: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by result id, in the unit of its value
     needs: timedelta = timedelta()  # the history that its error budgets and declared baselines reach back over
     percent_rules: tuple[str, ...] = ()  # the ids of the rules whose value is a percentage
+    schedule: Schedule | None = None  # None in a summary that an earlier release stored
     file: str = ""  # its file's absolute path
     host: str = ""  # the machine on which it had that path
 
@@ -99,6 +104,7 @@ class ContractStatus:
     incident: Incident | None = None
     mutes: list[Mute] = field(default_factory=list)
     monitoring_error: str | None = None  # what is wrong with the monitoring itself, which makes the report stale
+    overdue_since: datetime | None = None  # when the first run that it has missed was due
 
     @property
     def status(self) -> Health:
@@ -117,3 +123,8 @@ class ContractStatus:
         """The row's place on the board: the worst status first, then the most problems."""
         problem_count = len(self.report.problems) if self.report else 0
         return WORST_FIRST.index(self.status), -problem_count, self.history_key
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the latest report as it appears in JSON output, with what holds of the contract now."""
+        overdue_since = format_iso(self.overdue_since) if self.overdue_since else None
+        return (self.report.to_dict() if self.report else {}) | {"health": self.status, "overdue_since": overdue_since}

@@ -9,7 +9,7 @@ from contract_ops.model.incidents import MONITOR_HISTORY_KEY, Incident
 from contract_ops.model.results import AGE_RULES, Report, Result
 from contract_ops.monitor.failure_details import explain_results
 from contract_ops.reporting.html import render_page
-from contract_ops.store import gate_results, incidents, status
+from contract_ops.store import gate_results, past_incidents, status
 from contract_ops.store.database import Store
 
 MAX_CHARTED_RESULTS = 8  # of each contract's failures, and as many again of its passing results
@@ -20,8 +20,8 @@ def build_html_report(store: Store, now: datetime, as_of: datetime | None) -> st
     """Return the HTML page for every contract in the store, from its newest report up to `as_of`."""
     with store.reading() as db:
         statuses = status.load_all(db, now, as_of)
-        all_incidents = incidents.load_all(db)
-        gate_history = gate_results.load_summary(db)
+        all_incidents = past_incidents.load_all(db, as_of)
+        gate_history = gate_results.load_summary(db, as_of)
     explanations = {}
     for contract_status in statuses:
         report = contract_status.report

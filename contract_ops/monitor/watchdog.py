@@ -26,6 +26,7 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, Schedule
 from contract_ops.model.incidents import MONITOR_HISTORY_KEY, AlertRouting, Failure, Incident
 from contract_ops.model.results import HistoryKey
+from contract_ops.model.status import GRACE_PERIOD
 from contract_ops.monitor.contract_files import ContractFiles, review_contract_files
 from contract_ops.monitor.reactions import acknowledge_from_reactions
 from contract_ops.reporting.dagster_names import HEALTH_ASSET, check_url
@@ -34,7 +35,6 @@ from contract_ops.store import incidents, notices, outbox, reports
 from contract_ops.store.database import Store, Transaction
 from contract_ops.store.lookup import history_key_for
 
-GRACE_PERIOD = timedelta(minutes=30)  # for a scheduled run to wait in the queue and finish, or for a message to be sent
 SUNSET_REMINDER_INTERVAL = timedelta(weeks=1)
 MAX_HEALTH_MESSAGE_CHARS = 500  # a failed run's error can be of any length
 

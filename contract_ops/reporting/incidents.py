@@ -43,10 +43,10 @@ def incident_to_dict(incident: Incident, mutes: list[Mute]) -> dict[str, Any]:
 
 
 def render_incidents(incidents: Sequence[Incident], mutes: Mapping[HistoryKey, list[Mute]]) -> RenderableType:
-    """Return a table with a row for each incident. `mutes` must have an entry for every incident's contract."""
+    """Return a table with a row for each incident."""
     table = new_table("Contract", "State", "Worst", "Opened", "To acknowledge", "To resolve", "Checks")
     for incident in incidents:
-        contract_mutes = mutes[incident.stream]
+        contract_mutes = mutes.get(incident.stream, [])
         table.add_row(
             safe_text(incident.terms.name),
             incident.state(contract_mutes),

@@ -14,7 +14,8 @@ from contract_ops.model.results import WORST_FIRST, HistoryKey, Result
 from contract_ops.model.status import ContractStatus
 
 _HELP_BY_METRIC = {
-    "status": "1 for the status of the newest report, and 0 for the others.",
+    "status": "1 for the status of the newest report, or for error if the contract is overdue, and 0 for the others.",
+    "overdue": "1 if a scheduled run after the newest report has recorded nothing.",
     "last_run_timestamp_seconds": "When the newest report was judged.",
     "incident_open": "1 while the contract has an open incident.",
     "results": "The newest report's results, by status.",
@@ -60,7 +61,8 @@ def _contract_samples(contract: ContractStatus) -> Iterator[_Sample]:
     report = contract.report
     assert report
     for health in WORST_FIRST:
-        yield "status", {"status": health}, float(health == report.status)
+        yield "status", {"status": health}, float(health == contract.status)
+    yield "overdue", {}, float(contract.overdue_since is not None)
     yield "last_run_timestamp_seconds", {}, report.as_of.timestamp()
     yield "incident_open", {}, float(contract.incident is not None)
     counts = Counter(result.status for result in report.results)

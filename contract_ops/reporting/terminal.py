@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from rich import box
@@ -16,7 +16,17 @@ from rich.table import Table
 from rich.text import Text
 
 from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, quote_value
-from contract_ops.model.results import WORST_FIRST, HistoryKey, Period, Report, Result, Sample, Unchecked, Window
+from contract_ops.model.results import (
+    WORST_FIRST,
+    Health,
+    HistoryKey,
+    Period,
+    Report,
+    Result,
+    Sample,
+    Unchecked,
+    Window,
+)
 
 _STATUS_STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "error": "bold magenta", "skip": "dim"}
 _STATUS_WORDS = {"error": "not measured", "fail": "failed", "warn": "warned", "pass": "passed", "skip": "skipped"}
@@ -130,17 +140,25 @@ def render_report(report: Report, verbose: bool = False) -> RenderableType:
     return Group(heading, *body, Text(format_result_counts(report)), blank_line)
 
 
-def render_status(latest_reports: Mapping[HistoryKey, Report], now: datetime) -> RenderableType:
-    """Render a table of each contract's latest report, worst first."""
+def render_status(
+    latest_reports: Mapping[HistoryKey, Report], now: datetime, overdue: Collection[HistoryKey] = ()
+) -> RenderableType:
+    """Render a table of each contract's latest report, worst first. An overdue contract counts as not measured."""
     table = new_table("Status", "Contract", "Checked", "Findings")
     id_counts = Counter(history_key.contract for history_key in latest_reports)
-    for history_key, report in sorted(latest_reports.items(), key=lambda item: WORST_FIRST.index(item[1].status)):
+    health: dict[HistoryKey, Health] = {
+        key: "error" if key in overdue else report.status for key, report in latest_reports.items()
+    }
+    for history_key, report in sorted(latest_reports.items(), key=lambda item: WORST_FIRST.index(health[item[0]])):
         name = report.contract
         if id_counts[history_key.contract] > 1:
             name += f" {report.version} {history_key.server}"
         age = now - report.as_of
         checked = "just now" if age < timedelta(minutes=1) else f"{format_duration(age)} ago"
-        table.add_row(status_badge(report.status), safe_text(name), checked, _summarise_problems(report))
+        findings = _summarise_problems(report)
+        if history_key in overdue:
+            findings = Text(f"overdue; at its last check, {format_time(report.as_of)}:\n") + findings
+        table.add_row(status_badge(health[history_key]), safe_text(name), checked, findings)
     return table
 
 

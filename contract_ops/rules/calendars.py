@@ -50,6 +50,15 @@ def ticks_before(schedule: Schedule, time: datetime) -> Iterator[datetime]:
     return (tick for tick, _ in groupby(merge(*ticks_by_cron, reverse=True)))
 
 
+def next_tick(schedule: Schedule, time: datetime) -> datetime | None:
+    """Return the schedule's first tick after `time` in UTC, or None if it has none."""
+    from cronsim import CronSim
+
+    local_time = time.astimezone(ZoneInfo(schedule.timezone))
+    ticks = (next(CronSim(cron, local_time), None) for cron in schedule.crons)
+    return min((tick.astimezone(UTC) for tick in ticks if tick), default=None)
+
+
 def usual_interval(schedule: Schedule, time: datetime) -> timedelta:
     """Return the median gap between the schedule's last ticks before `time`."""
     ticks = islice(ticks_before(schedule, time), _TICKS_FOR_USUAL_INTERVAL)

@@ -34,6 +34,7 @@ def summarise_contract(contract: Contract, rules: Sequence[Rule], asset: str) ->
         promises=tuple(map(_describe_sla, contract.slas)),
         limits=_chart_limits(contract, rules),
         percent_rules=tuple(rule.id for rule in rules if rule.limit.percent and rule.kind in ROW_LEVEL_KINDS),
+        schedule=contract.schedule,
         needs=_history_needed(contract, rules),
     )
 

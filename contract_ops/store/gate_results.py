@@ -11,6 +11,7 @@ from typing import Any
 from contract_ops.contracts.model import Consumer
 from contract_ops.model.status import BlockedChange, GateHistory
 from contract_ops.store.database import Transaction
+from contract_ops.store.reports import END_OF_TIME
 
 
 def add(db: Transaction, gate_result: dict[str, Any], at: datetime) -> None:
@@ -25,14 +26,15 @@ def has_results(db: Transaction, contract_id: str) -> bool:
     return bool(db.query("SELECT 1 FROM gate_verdicts WHERE contract = ? LIMIT 1", contract_id))
 
 
-def load_summary(db: Transaction) -> GateHistory:
-    """Return how many changed contracts the gate has evaluated, and the breaking changes that it has blocked.
+def load_summary(db: Transaction, as_of: datetime | None = None) -> GateHistory:
+    """Return how many changed contracts the gate had evaluated by `as_of`, and the breaking changes that it blocked.
 
     A change that was blocked several times against the same version is listed once, at its first time.
     """
     evaluated_changes = 0
     blocked: dict[tuple[object, ...], BlockedChange] = {}
-    for row in db.query("SELECT * FROM gate_verdicts ORDER BY judged_at, contract, verdict"):
+    query = "SELECT * FROM gate_verdicts WHERE judged_at <= ? ORDER BY judged_at, contract, verdict"
+    for row in db.query(query, as_of or END_OF_TIME):
         gate_result = json.loads(row["verdict"])
         if gate_result["changes"]:
             evaluated_changes += 1

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import asdict, astuple
 from datetime import datetime
+from typing import Any
 
 from contract_ops.common import sql
 from contract_ops.model.incidents import Incident, Mute
 from contract_ops.model.results import HistoryKey
 from contract_ops.store import json_codec
 from contract_ops.store.database import Transaction
-from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
+from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 
 
 def find_unresolved(db: Transaction, history_key: HistoryKey) -> Incident | None:
@@ -78,7 +79,16 @@ def load_active_mutes(db: Transaction, history_key: HistoryKey, at: datetime) ->
     """Return a history's mutes that have not expired by `at`, oldest first."""
     query = f"SELECT * FROM mutes WHERE {MATCHES_HISTORY_KEY} AND expires_at > ? ORDER BY muted_at, rule"
     rows = db.query(query, *astuple(history_key), at)
-    return [Mute(row["rule"], row["expires_at"], row["reason"], row["muted_by"]) for row in rows]
+    return list(map(_mute_from_row, rows))
+
+
+def load_all_active_mutes(db: Transaction, at: datetime, as_of: datetime | None = None) -> dict[HistoryKey, list[Mute]]:
+    """Return each history's mutes that have not expired by `at`, oldest first, without any that began after `as_of`."""
+    mutes: dict[HistoryKey, list[Mute]] = {}
+    for row in db.query("SELECT * FROM mutes WHERE expires_at > ? ORDER BY muted_at, rule", at):
+        if as_of is None or row["muted_at"] <= as_of:
+            mutes.setdefault(history_key_from_row(row), []).append(_mute_from_row(row))
+    return mutes
 
 
 def load_mute_periods(db: Transaction, history_key: HistoryKey) -> list[tuple[str | None, datetime, datetime]]:
@@ -95,6 +105,11 @@ def clamp_future_mutes(db: Transaction, history_key: HistoryKey, now: datetime) 
     update = f"""UPDATE mutes SET expires_at = CAST(? AS TIMESTAMP) + (expires_at - muted_at), muted_at = ?
                  WHERE {MATCHES_HISTORY_KEY} AND muted_at > ?"""
     db.query(update, now, now, *astuple(history_key), now)
+
+
+def _mute_from_row(row: dict[str, Any]) -> Mute:
+    """Return the mute that a row of `mutes` holds."""
+    return Mute(row["rule"], row["expires_at"], row["reason"], row["muted_by"])
 
 
 def _load_where(db: Transaction, condition: str, *parameters: object) -> list[Incident]:

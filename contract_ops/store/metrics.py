@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import astuple, dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,14 @@ from contract_ops.store.parquet_export import write_query
 from contract_ops.store.transaction import Transaction, in_stored_values
 
 _TIME = "coalesce(window_start, as_of)"
+# A window keeps only the metrics of its last evaluation. They held at an earlier time too if its rows have not changed
+# since. Both parameters are that time.
+KNOWN_AT = """(as_of <= ? OR (contract, major, server, window_start) IN (
+    SELECT contract, major, server, window_start
+    FROM (SELECT contract, major, server, window_start, min(as_of) AS first_seen FROM reports
+          WHERE fingerprint IS NOT NULL AND window_start IS NOT NULL
+          GROUP BY contract, major, server, window_start, fingerprint) AS versions
+    GROUP BY 1, 2, 3, 4 HAVING max(first_seen) <= ?))"""
 _METRIC_RANK = f"""CASE metric {" ".join(f"WHEN '{name}' THEN {rank}" for rank, name in enumerate(BUILT_IN_METRICS))}
                    ELSE {len(BUILT_IN_METRICS)} END"""
 _OLDEST_FIRST = f"""contract, major, server, {_TIME}, report_id NULLS LAST, batch, object, field NULLS FIRST,
@@ -67,8 +76,13 @@ def export_parquet(db: Transaction, selection: Selection, path: Path) -> None:
     write_query(db, path, query, *parameters)
 
 
-def load_of_report(db: Transaction, history_key: HistoryKey, report: Report) -> list[MetricPoint]:
-    """Return the points of a report's window, or else of its batch, for each object that it could read."""
+def load_of_report(
+    db: Transaction, history_key: HistoryKey, report: Report, as_of: datetime | None = None
+) -> list[MetricPoint]:
+    """Return the points of a report's window, or else of its batch, for each object that it could read.
+
+    A window whose rows changed after `as_of` has none.
+    """
     read = {result.object for result in report.results if result.rule == "source" and result.status == "pass"}
     if not read:
         return []
@@ -77,10 +91,13 @@ def load_of_report(db: Transaction, history_key: HistoryKey, report: Report) -> 
                  FROM field_metrics
                  WHERE {MATCHES_HISTORY_KEY} AND field IS NULL AND {in_stored_values("object", read)}
                    AND (window_start = ? OR window_start IS NULL AND as_of <= ?)"""
+    parameters = (as_of, as_of) if as_of else ()
+    if as_of:
+        ranked += f" AND {KNOWN_AT}"
     start = report.window.start if report.window else None
     points = {}  # by series, as the same batch may have come twice
     query = f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1 ORDER BY object"
-    for newest in db.query(query, *astuple(history_key), start, report.as_of):
+    for newest in db.query(query, *astuple(history_key), start, report.as_of, *parameters):
         of_object = f"""SELECT * FROM metrics WHERE {MATCHES_HISTORY_KEY} AND object = ?
                         AND (window_start = ? OR batch = ?) ORDER BY {_OLDEST_FIRST}"""
         for row in db.query(of_object, *astuple(history_key), newest["object"], start, newest["key"]):

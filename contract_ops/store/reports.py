@@ -87,12 +87,14 @@ def add(
     return list(range(first_id, first_id + len(reports)))
 
 
-def load_history(db: Transaction, history_key: HistoryKey, last: int | None = None) -> list[Report]:
-    """Return a history's reports, or only the `last` few, oldest first."""
-    query = f"SELECT * FROM reports WHERE {MATCHES_HISTORY_KEY} ORDER BY {_NEWEST_FIRST}"
+def load_history(
+    db: Transaction, history_key: HistoryKey, last: int | None = None, as_of: datetime = END_OF_TIME
+) -> list[Report]:
+    """Return a history's reports up to `as_of`, or only the `last` few, oldest first."""
+    query = f"SELECT * FROM reports WHERE {MATCHES_HISTORY_KEY} AND as_of <= ? ORDER BY {_NEWEST_FIRST}"
     if last:
         query += f" LIMIT {int(last)}"
-    return [report for _, report in _load_reports(db, query, *astuple(history_key))]
+    return [report for _, report in _load_reports(db, query, *astuple(history_key), as_of)]
 
 
 def load_newest(db: Transaction, as_of: datetime | None = None) -> dict[HistoryKey, Report]:
@@ -161,6 +163,20 @@ def load_drift_errors(
     return {(row["window_start"], row["id"], row["cause"]) for row in db.query(query, *astuple(history_key), since)}
 
 
+def select_own_results(condition: str) -> str:
+    """Return SQL for the results that make up rules' time series, among the reports that meet a condition.
+
+    Those are each window's latest results and every run's results on the dataset, without the skipped ones.
+    """
+    ranked = f"""SELECT *, row_number() OVER (PARTITION BY contract, major, server, window_start, window_end
+                                              ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) AS rank
+                 FROM reports WHERE {condition}"""
+    return f"""SELECT r.contract, r.major, r.server, r.as_of, r.window_start, report_id,
+                      v.id, v.rule, v.status, v.value, v."rows", v.windowed
+               FROM ({ranked}) AS r JOIN verdicts AS v USING (report_id)
+               WHERE (r.rank = 1 OR NOT v.windowed) AND v.combined IS NOT TRUE AND v.status <> 'skip'"""
+
+
 def load_series(
     db: Transaction,
     history_key: HistoryKey,
@@ -168,23 +184,24 @@ def load_series(
     max_points: int = DEFAULT_SERIES_POINTS,
     start: datetime = START_OF_TIME,
     end: datetime = END_OF_TIME,
+    as_of: datetime = END_OF_TIME,
 ) -> dict[str, list[ResultPoint]]:
     """Return each rule's last results from `start` to `end`, oldest first, by rule id.
 
-    Skipped results are left out. A window that was evaluated several times counts once, with its latest result.
+    Skipped results are left out. A window that was evaluated several times counts once, with its latest result up to
+    `as_of`.
     """
     series: dict[str, list[ResultPoint]] = {rule_id: [] for rule_id in rule_ids}
     if not rule_ids:
         return series
     points = f"""SELECT id, status, value, "rows", report_id,
                         CASE WHEN windowed THEN window_start ELSE as_of END AS time
-                 FROM results
-                 WHERE {MATCHES_HISTORY_KEY} AND latest AND NOT combined AND status <> 'skip'
-                   AND {in_stored_values("id", rule_ids)}"""
+                 FROM ({select_own_results(f"{MATCHES_HISTORY_KEY} AND as_of <= ?")}) AS own
+                 WHERE {in_stored_values("id", rule_ids)}"""
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY id ORDER BY time DESC, report_id DESC) AS rank
                  FROM ({points}) AS points WHERE time BETWEEN ? AND ?"""
     query = f"SELECT * FROM ({ranked}) AS ranked WHERE rank <= {max_points} ORDER BY rank DESC"
-    for row in db.query(query, *astuple(history_key), start, end):
+    for row in db.query(query, *astuple(history_key), as_of, start, end):
         series[row["id"]].append(ResultPoint(row["time"], row["status"], row["value"], row["rows"]))
     return series
 

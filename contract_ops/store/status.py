@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, astuple
-from datetime import date, datetime
+from dataclasses import asdict, astuple, replace
+from datetime import date, datetime, timedelta
 
+from contract_ops.common.formatting import format_time
 from contract_ops.model.results import WORST_FIRST, Health, HistoryKey
-from contract_ops.model.status import ContractStatus, ContractSummary
-from contract_ops.store import incidents, json_codec, reports
+from contract_ops.model.status import GRACE_PERIOD, ContractStatus, ContractSummary
+from contract_ops.rules.calendars import next_tick
+from contract_ops.store import incidents, json_codec, past_incidents, reports
 from contract_ops.store.database import Transaction
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 
 RECENT_DAYS = 30  # of history that a status shows
+UNKNOWN_SCHEDULE_INTERVAL = timedelta(weeks=1)  # for a summary that was stored without its schedule
 
 
 def save_summary(db: Transaction, history_key: HistoryKey, summary: ContractSummary) -> None:
@@ -44,10 +47,11 @@ def load_all(
     """Return the status of every history that has a report up to `as_of`, worst first.
 
     With `with_days`, each has the health of the recent days that lead up to its own newest report. `now` decides which
-    mutes are active.
+    mutes are active, and which contracts are overdue. Incidents and mutes are as they stood at `as_of`.
     """
     summaries = load_summaries(db)
-    unresolved = {incident.stream: incident for incident in incidents.load_unresolved(db)}
+    unresolved = {incident.stream: incident for incident in past_incidents.load_unresolved(db, as_of)}
+    mutes = incidents.load_all_active_mutes(db, now, as_of)
     daily_health = _load_daily_health(db, as_of) if with_days else {}
     newest = reports.load_newest(db, as_of)
     for history_key, report in newest.items() if with_days else ():  # the present day shows the present status
@@ -59,11 +63,22 @@ def load_all(
             report=report,
             days=daily_health.get(history_key, {}),
             incident=unresolved.get(history_key),
-            mutes=incidents.load_active_mutes(db, history_key, now) if history_key in unresolved else [],
+            mutes=mutes.get(history_key, []),
         )
         for history_key, report in newest.items()
     ]
-    return sorted(statuses, key=lambda status: status.sort_key)
+    return sorted((mark_overdue(status, now) for status in statuses), key=lambda status: status.sort_key)
+
+
+def mark_overdue(status: ContractStatus, now: datetime) -> ContractStatus:
+    """Return a status as not measured if a scheduled run after its report is more than the grace period late."""
+    if not status.report or status.summary.status == "retired" or now - status.report.as_of <= GRACE_PERIOD:
+        return status
+    checked_at, schedule = status.report.as_of, status.summary.schedule
+    due_at = next_tick(schedule, checked_at) if schedule else checked_at + UNKNOWN_SCHEDULE_INTERVAL
+    if not due_at or now - due_at <= GRACE_PERIOD:
+        return status
+    return replace(status, overdue_since=due_at, monitoring_error=f"overdue: last checked {format_time(checked_at)}")
 
 
 def _load_daily_health(db: Transaction, as_of: datetime | None) -> dict[HistoryKey, dict[date, Health]]:

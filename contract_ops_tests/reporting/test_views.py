@@ -48,7 +48,9 @@ def test_the_report_works_offline_on_a_phone_and_shows_markup_as_text(cli, marke
 def test_metrics_parse_and_name_their_contract(cli, marked_up):
     samples = [
         s
-        for family in text_string_to_metric_families(cli("status", "--format", "openmetrics").out)
+        for family in text_string_to_metric_families(
+            cli("status", "--format", "openmetrics", "--as-of", (NOW + 2 * HOUR).isoformat()).out
+        )
         for s in family.samples
     ]
     assert all(s.name.startswith("contract_ops_") and s.labels["contract"] == f"c{MARKUP}".strip() for s in samples)

@@ -42,22 +42,26 @@ def status(
     from contract_ops.store.status import load_all
 
     now = parse_time(as_of, datetime.now(UTC))
+    until = now if as_of else None
     with open_existing_store(store).reading() as db:
-        statuses = load_all(db, now, now if as_of else None, with_days=False)
-        gate_summary = gate_results.load_summary(db)
+        statuses = load_all(db, now, until, with_days=False)
+        gate_summary = gate_results.load_summary(db, until)
         newest = {contract.history_key: contract.report for contract in statuses if contract.report}
         with_metrics = newest if form is StatusFormat.OPENMETRICS else {}
-        points = {key: metrics.load_of_report(db, key, report) for key, report in with_metrics.items()}
+        points = {key: metrics.load_of_report(db, key, report, until) for key, report in with_metrics.items()}
     if form is StatusFormat.OPENMETRICS:
         from contract_ops.reporting.metrics import render_openmetrics
 
         print(render_openmetrics(statuses, points), end="")
     elif form is StatusFormat.JSON:
-        for report in sorted(newest.values(), key=lambda report: report.as_of):
-            print_json(report.to_dict())
+        for contract in sorted(
+            statuses, key=lambda contract: (newest[contract.history_key].as_of, contract.history_key)
+        ):
+            print_json(contract.to_dict())
     else:
         if newest:
-            print_view(render_status(newest, now))
+            overdue = {contract.history_key for contract in statuses if contract.overdue_since}
+            print_view(render_status(newest, now, overdue))
         else:
             print_note("no contract had been evaluated by then")
         blocked_changes = gate_summary.blocked_changes[-MAX_SHOWN_BLOCKED_CHANGES:]

@@ -33,19 +33,20 @@ def incidents(
 ) -> None:
     """List incidents, oldest first. Each has its time to acknowledge and to resolve."""
     from contract_ops.common.clock import parse_time
-    from contract_ops.store.incidents import load_active_mutes, load_all, load_unresolved
+    from contract_ops.store.incidents import load_all_active_mutes
     from contract_ops.store.lookup import find_history_key
+    from contract_ops.store.past_incidents import load_all, load_unresolved
 
     now = parse_time(as_of, datetime.now(UTC))
+    until = now if as_of else None
     with open_existing_store(store).reading() as db:
         contract_id = name and find_history_key(db, name, None).contract
-        stored = load_unresolved(db) if only_open else load_all(db)
+        stored = load_unresolved(db, until) if only_open else load_all(db, until)
         listed = [incident for incident in stored if contract_id in (None, incident.stream.contract)]
-        history_keys = {incident.stream for incident in listed}
-        mutes = {history_key: load_active_mutes(db, history_key, now) for history_key in history_keys}
+        mutes = load_all_active_mutes(db, now, until)
     if form is OutputFormat.JSON:
         for incident in listed:
-            print_json(incident_to_dict(incident, mutes[incident.stream]))
+            print_json(incident_to_dict(incident, mutes.get(incident.stream, [])))
     elif listed:
         print_view(render_incidents(listed, mutes))
     else:
