@@ -1,4 +1,4 @@
-"""The days that `run --from --to` asks to have evaluated again."""
+"""The days that `run --from --to`, or the period that a run in Dagster, asks to have evaluated again."""
 
 from __future__ import annotations
 
@@ -31,10 +31,24 @@ class RequestedDays:
         if spec is None:
             return []
         zone = ZoneInfo(spec.timezone)
-        end = newest_closed_window(spec, run.as_of).end
-        if self.last:
-            end = min(end, midnight_of(self.last + timedelta(days=1), zone))
-        windows = list(islice(windows_between(spec, midnight_of(self.first, zone), end), MAX_CATCH_UP_WINDOWS + 1))
+        end = midnight_of(self.last + timedelta(days=1), zone) if self.last else run.as_of
+        return RequestedPeriod(midnight_of(self.first, zone), end).to_windows(run)
+
+
+@dataclass(frozen=True)
+class RequestedPeriod:
+    """The period `[start, end)`."""
+
+    start: datetime
+    end: datetime
+
+    def to_windows(self, run: RunInput) -> list[Window]:
+        """Return the closed windows that overlap this period. Data that has no windows has none."""
+        spec = run.window_spec
+        if spec is None:
+            return []
+        end = min(self.end, newest_closed_window(spec, run.as_of).end)
+        windows = list(islice(windows_between(spec, self.start, end), MAX_CATCH_UP_WINDOWS + 1))
         if len(windows) > MAX_CATCH_UP_WINDOWS:
             limit = f"{MAX_CATCH_UP_WINDOWS:,} windows of {run.contract.id}"
             raise ContractOpsError(f"those days hold more than {limit}; ask for fewer at a time")

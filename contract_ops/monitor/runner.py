@@ -36,7 +36,7 @@ from contract_ops.monitor.drift_checks import DriftEvaluator
 from contract_ops.monitor.evaluation import Evaluation, RunInput
 from contract_ops.monitor.purge.history import apply_privacy, is_purge_due
 from contract_ops.monitor.recording import EvaluatedRun, EvaluatedWindow
-from contract_ops.monitor.requested_days import RequestedDays, parse_days
+from contract_ops.monitor.requested_days import RequestedDays, RequestedPeriod, parse_days
 from contract_ops.monitor.run_history import RunHistory, load_run_history
 from contract_ops.monitor.sla_history import add_sla_history
 from contract_ops.reporting.dagster_names import asset_name
@@ -150,17 +150,19 @@ class Runner:
         extra_results: Sequence[Result] = (),
         days: RequestedDays | None = None,
         upstream_ticks: Mapping[HistoryKey, datetime] | None = None,
+        recheck: RequestedPeriod | None = None,
     ) -> list[Report]:
         """Evaluate the newest window and any that are new or have changed, and return their reports, oldest first.
 
         The newest report speaks for the whole table, and gets the `extra_results`. With `days`, their windows are
         evaluated too, and only their own reports are returned. Slack alerts are queued until `deliver_alerts`.
-        `upstream_ticks` says when upstream contracts were last due, if other processes evaluate them.
+        `upstream_ticks` says when upstream contracts were last due, if other processes evaluate them. The windows
+        of `recheck` are evaluated again as those of `days` are, but all the reports are returned.
         """
         now = self.clock.now()
         location = DataLocation.for_contract(self.contract, self.settings.server, data, object_name)
         run = RunInput(self.contract, location, self.settings, parse_time(as_of, now), now)
-        requested = days.to_windows(run) if days else []
+        requested = [window for period in (days, recheck) if period for window in period.to_windows(run)]
         history = self._load_history(run, may_purge=record)
         self._stored_ids = dict(history.rule_ids)
         choice, evaluation = self._measure(run, history, requested)

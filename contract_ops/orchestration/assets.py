@@ -13,9 +13,11 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import AGE_RULES, Report
 from contract_ops.model.status import ColumnSummary, ContractSummary
+from contract_ops.monitor.requested_days import RequestedPeriod
 from contract_ops.orchestration.boundary_assets import build_boundary_assets
 from contract_ops.orchestration.checks import check_specs, run_asset_checks
 from contract_ops.orchestration.lineage import asset_group
+from contract_ops.orchestration.windows_asset import WindowsAsset
 from contract_ops.reporting.dagster_names import is_web_url, to_identifier
 from contract_ops.reporting.escaping import escape_markdown
 from contract_ops.reporting.markdown import contract_description
@@ -45,6 +47,7 @@ def build_contract_asset(
     summary: ContractSummary,
     upstream: Mapping[Contract, dg.AssetKey],
     settings: Settings,
+    windows: WindowsAsset | None = None,
 ) -> dg.AssetsDefinition:
     """Build a contract's asset with its checks and, if it declares `deadLetter`, the assets of its split rows.
 
@@ -55,7 +58,7 @@ def build_contract_asset(
     contract_spec = dg.AssetSpec(
         key,
         deps=sorted(upstream.values()),
-        description=contract_description(contract.id, summary),
+        description=contract_description(contract.id, summary) + (f"\n\n{windows.links}" if windows else ""),
         group_name=group,
         owners=_asset_owners(contract),
         metadata=_definition_metadata(summary),
@@ -88,8 +91,41 @@ def build_contract_asset(
             yield dg.MaterializeResult(asset_key=key, metadata=_run_metadata(report))
         yield from split_materializations
         yield from checks
+        if windows:
+            windows.report(context)
 
     return evaluate
+
+
+def build_windows_asset(
+    contract: Contract,
+    rules: Sequence[Rule],
+    upstream: Mapping[Contract, dg.AssetKey],
+    settings: Settings,
+    windows: WindowsAsset,
+) -> dg.AssetsDefinition:
+    """Build the asset of a contract's windows. Its runs also bring the checks of the contract's own up to date."""
+    key = windows.contract_key
+
+    def recheck(context: dg.AssetExecutionContext, period: RequestedPeriod | None) -> Report:
+        unsplit = [boundary.split_rows((), False)[0] for boundary in build_boundary_assets(contract, key, settings)]
+        check_keys = [spec.key for spec in check_specs(contract, rules, key)]
+        report, checks = run_asset_checks(
+            contract, settings, key, check_keys, extra_results=unsplit, upstream=upstream, recheck=period
+        )
+        for check in checks:
+            evaluation = dg.AssetCheckEvaluation(
+                key,
+                str(check.check_name),
+                check.passed,
+                check.metadata,
+                severity=check.severity,
+                description=check.description,
+            )
+            context.instance.report_runless_asset_event(evaluation)
+        return report
+
+    return windows.build(definition_name(key.path[-1], "windows"), _asset_owners(contract), recheck)
 
 
 def build_broken_asset(error: ContractError, attempt: int) -> dg.AssetsDefinition:

@@ -70,7 +70,7 @@ def _assemble(
         build_health_definitions(board),
         _gather_checked_assets(checked_assets),
         dg.Definitions(
-            assets=build_consumer_specs(keys),
+            assets=[*build_consumer_specs(keys), *(sound.windows for sound in built if sound.windows)],
             jobs=build_incident_jobs(list(keys), settings),
             sensors=[build_alerts_sensor(files, _subjects_of_scheduled_jobs(checked_assets), settings)],
         ),

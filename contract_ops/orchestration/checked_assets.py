@@ -14,9 +14,15 @@ from contract_ops.common.errors import ContractError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, Schedule
 from contract_ops.model.status import ContractSummary
-from contract_ops.orchestration.assets import build_broken_asset, build_contract_asset, definition_name
+from contract_ops.orchestration.assets import (
+    build_broken_asset,
+    build_contract_asset,
+    build_windows_asset,
+    definition_name,
+)
 from contract_ops.orchestration.dagster_internals import AssetJob, ticks_before
 from contract_ops.orchestration.lineage import build_consumer_specs
+from contract_ops.orchestration.windows_asset import WindowsAsset
 from contract_ops.reporting.dagster_names import asset_name
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.summary import summarise_contract
@@ -55,21 +61,27 @@ class BuiltContract:
     key: dg.AssetKey
     summary: ContractSummary
     checked: CheckedAsset
+    windows: dg.AssetsDefinition | None = None
 
 
 def build_contract(
-    contract: Contract, upstream: Mapping[Contract, dg.AssetKey], key: dg.AssetKey, settings: Settings
+    contract: Contract,
+    upstream: Mapping[Contract, dg.AssetKey],
+    key: dg.AssetKey,
+    settings: Settings,
+    windows: WindowsAsset | None = None,
 ) -> BuiltContract:
     """Build a contract's definitions, and try its consumers and its schedule, which others' definitions will use."""
     rules = plan_rules(contract, drift=True)
     summary = summarise_contract(contract, rules, key.to_user_string())
-    asset = build_contract_asset(contract, rules, summary, upstream, settings)
+    asset = build_contract_asset(contract, rules, summary, upstream, settings, windows)
     schedule = None if contract.status == "retired" else contract.schedule
     checked = _add_job_and_schedule(contract.id, asset, schedule)
     build_consumer_specs({contract: key})
     if schedule:
         next(ticks_before(schedule, datetime.now(UTC)))
-    return BuiltContract(contract, key, summary, checked)
+    windows_asset = build_windows_asset(contract, rules, upstream, settings, windows) if windows else None
+    return BuiltContract(contract, key, summary, checked, windows_asset)
 
 
 def contract_key(contract: Contract, key_prefix: str | None) -> dg.AssetKey:

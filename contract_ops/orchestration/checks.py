@@ -14,6 +14,7 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import UNREPAIRED, HistoryKey, Report, Result, urgency_key
 from contract_ops.monitor.failure_details import explain_results
+from contract_ops.monitor.requested_days import RequestedPeriod
 from contract_ops.monitor.runner import Runner
 from contract_ops.orchestration.dagster_internals import ticks_before
 from contract_ops.reporting import escaping, markdown
@@ -50,14 +51,17 @@ def run_asset_checks(
     data: Any = None,
     extra_results: Sequence[Result] = (),
     upstream: Collection[Contract] = (),
+    recheck: RequestedPeriod | None = None,
 ) -> tuple[Report, list[dg.AssetCheckResult]]:
     """Run a contract, recording and alerting, and return its newest report with the results of the chosen checks.
 
-    `upstream` are the contracts that it depends on, whose own scheduled runs may be under way at the same time.
+    `upstream` are the contracts that it depends on, whose own scheduled runs may be under way at the same time. The
+    windows of `recheck` are evaluated again.
     """
     try:
         runner = Runner(contract, Store(settings.store), settings, asset=asset.to_user_string())
-        report = runner.run(data, extra_results=extra_results, upstream_ticks=_find_last_ticks(upstream, settings))[-1]
+        ticks = _find_last_ticks(upstream, settings)
+        report = runner.run(data, extra_results=extra_results, upstream_ticks=ticks, recheck=recheck)[-1]
         runner.deliver_alerts()
         results_by_check = _group_by_check(contract, report.results)
         worst_by_check = [min(results, key=urgency_key) for results in results_by_check.values()]

@@ -28,6 +28,7 @@ from contract_ops.orchestration.checked_assets import (
     build_contract,
     contract_key,
 )
+from contract_ops.orchestration.windows_asset import plan_windows_assets
 
 _MAX_CAUSE_CHARS = 500
 
@@ -63,11 +64,13 @@ def _build_each(
         with _refusing(contract, refusals):
             keys[contract] = contract_key(contract, key_prefix)
     upstream = find_upstream_contracts(keys)
+    windows = plan_windows_assets(keys, settings)
     built = []
     holder_by_name: dict[DagsterName, Contract] = {}
     for contract, key in keys.items():
         with _refusing(contract, refusals):
-            candidate = build_contract(contract, {parent: keys[parent] for parent in upstream[contract]}, key, settings)
+            parents = {parent: keys[parent] for parent in upstream[contract]}
+            candidate = build_contract(contract, parents, key, settings, windows.get(contract))
             _take_names(candidate, holder_by_name)
             built.append(candidate)
     return built, refusals

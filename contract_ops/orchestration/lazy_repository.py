@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Set as AbstractSet
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
@@ -17,19 +19,46 @@ from contract_ops.contracts.loader import find_contract_files, load_all
 from contract_ops.contracts.upstream import referenced_files
 from contract_ops.orchestration.builder import build_definitions
 from contract_ops.orchestration.checked_assets import CHECK_JOB_ROLE
-from contract_ops.orchestration.dagster_internals import DEFAULT_REPOSITORY_NAME, is_loading_for_run
-from contract_ops.reporting.dagster_names import to_identifier
+from contract_ops.orchestration.dagster_internals import DEFAULT_REPOSITORY_NAME, IMPLICIT_ASSET_JOB, is_loading_for_run
+from contract_ops.reporting.dagster_names import AUDIT_ASSET, HEALTH_ASSET, WINDOWS_SUFFIX, to_identifier
 
 # Only a guess at what a file's id may be. A wrong one costs time, as the job is then looked for among them all.
 _POSSIBLE_ID = re.compile(r"""\b(?:id|name)["']?\s*:\s*["']?([^"'\r\n,#}]+)""")
-_JOB_NAME_SUFFIXES = re.compile(r"(_v\d+|_[0-9a-f]{4}|_[0-9a-f]{8})*")  # a major version, and checksums
+_NAME_SUFFIXES = re.compile(r"(_v\d+|_[0-9a-f]{4}|_[0-9a-f]{8})*")  # a major version, and checksums
+_WINDOWS_SUFFIX = re.compile(rf"{WINDOWS_SUFFIX}(_\d+)?$")
 
 
 def code_location(paths: Sequence[str]) -> dg.Definitions | dg.RepositoryDefinition:
     """Return the definitions of these contracts or, in a run's own process, a repository that builds jobs on demand."""
     if is_loading_for_run():
-        return dg.RepositoryDefinition(DEFAULT_REPOSITORY_NAME, repository_data=_LazyRepositoryData(paths))
+        return _LazyRepository(paths)
     return build_definitions(*paths)
+
+
+class _LazyRepository(dg.RepositoryDefinition):
+    """A repository that builds no more than the job, or the assets, of one run."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        super().__init__(DEFAULT_REPOSITORY_NAME, repository_data=_LazyRepositoryData(paths))
+        self._paths = paths
+
+    def get_maybe_subset_job_def(
+        self,
+        job_name: str,
+        op_selection: Iterable[str] | None = None,
+        asset_selection: AbstractSet[dg.AssetKey] | None = None,
+        asset_check_selection: AbstractSet[dg.AssetCheckKey] | None = None,
+    ) -> Any:
+        """Return a run's job. One that materializes chosen assets is built from their contracts, if those are found."""
+        selections = (op_selection, asset_selection, asset_check_selection)
+        if job_name == IMPLICIT_ASSET_JOB and asset_selection:
+            keys = {*asset_selection, *(check.asset_key for check in asset_check_selection or ())}
+            names = {to_identifier(_WINDOWS_SUFFIX.sub("", key.path[-1])) for key in keys}
+            if files := _files_needed_by(names, find_contract_files(self._paths)):
+                repository = build_definitions(*files).get_repository_def()
+                if keys <= repository.asset_graph.materializable_asset_keys and _are_of_contracts(keys):
+                    return repository.get_maybe_subset_job_def(job_name, *selections)
+        return super().get_maybe_subset_job_def(job_name, *selections)
 
 
 class _LazyRepositoryData(dg.RepositoryData):
@@ -42,7 +71,8 @@ class _LazyRepositoryData(dg.RepositoryData):
     def get_job(self, job_name: str) -> dg.JobDefinition:
         """Return a job, built from only the files that it needs if those can be found, and else from all."""
         if job_name not in self._jobs:
-            files = _files_needed_by(job_name, find_contract_files(self._paths))
+            role, _, name = job_name.partition("_")
+            files = _files_needed_by([name], find_contract_files(self._paths)) if role == CHECK_JOB_ROLE else []
             repository = build_definitions(*files).get_repository_def() if files else None
             if not repository or not repository.has_job(job_name):
                 repository = self._build_whole_repository()
@@ -66,17 +96,20 @@ class _LazyRepositoryData(dg.RepositoryData):
         return build_definitions(*self._paths).get_repository_def()
 
 
-def _files_needed_by(job_name: str, files: Sequence[Path]) -> list[Path]:
-    """Return the files that may define a contract's job, and all that they depend on. Any other job gets none.
+def _are_of_contracts(keys: Iterable[dg.AssetKey]) -> bool:
+    """Return whether none of these assets is about all the contracts."""
+    return all(key.path[-1] not in (HEALTH_ASSET, AUDIT_ASSET) for key in keys)
+
+
+def _files_needed_by(names: Collection[str], files: Sequence[Path]) -> list[Path]:
+    """Return the files that may define the contracts with these names in Dagster, and all that they depend on.
 
     They keep their order, which settles a repeated id and a cycle as in the whole location.
     """
-    if not job_name.startswith(f"{CHECK_JOB_ROLE}_"):
-        return []
     file_by_absolute_path = {Path(os.path.realpath(file)): file for file in files}
     needed: set[Path] = set()
     ids_by_path = {path: _guess_ids(path) for path in file_by_absolute_path}
-    to_load = {path for path, ids in ids_by_path.items() if _may_name_job(ids, job_name)}
+    to_load = {path for path, ids in ids_by_path.items() if _may_have_name(ids, names)}
     while to_load:
         needed |= to_load
         contracts = load_all(to_load).contracts
@@ -96,7 +129,11 @@ def _guess_ids(file: Path) -> set[str]:
     return {possible_id.strip() for possible_id in _POSSIBLE_ID.findall(text)}
 
 
-def _may_name_job(ids: set[str], job_name: str) -> bool:
-    """Return whether any of these ids seems to be that of the contract which this job checks."""
-    stems = (f"{CHECK_JOB_ROLE}_{to_identifier(possible_id)}" for possible_id in ids)
-    return any(job_name.startswith(stem) and _JOB_NAME_SUFFIXES.fullmatch(job_name, len(stem)) for stem in stems)
+def _may_have_name(ids: set[str], names: Collection[str]) -> bool:
+    """Return whether any of these ids seems to be that of a contract with one of the names.
+
+    So does `orders_windows` for the name `orders`, as it decides what that contract's windows asset is called.
+    """
+    identifiers = set(map(to_identifier, ids))
+    stems = identifiers | {_WINDOWS_SUFFIX.sub("", identifier) for identifier in identifiers}
+    return any(name.startswith(stem) and _NAME_SUFFIXES.fullmatch(name, len(stem)) for stem in stems for name in names)

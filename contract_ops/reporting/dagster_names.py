@@ -15,6 +15,7 @@ from contract_ops.model.results import UNREPAIRED, Result
 AUDIT_ASSET = "contract_audit"
 HEALTH_ASSET = "contract_health"
 BOARD_CHECK = "board"
+WINDOWS_SUFFIX = "_windows"  # of the asset that has a partition for each of a contract's windows
 
 _MAX_NAME_CHARS = 80
 _RESERVED_NAMES = "arg_dict bool conf config context dict float input int meta output str type".split()  # by Dagster

@@ -28,7 +28,7 @@ def test_a_run_gets_the_same_job_from_only_the_contracts_that_it_needs(monkeypat
         "contract_ops.orchestration.lazy_repository.build_definitions",
         lambda *files: loaded.append([file.stem for file in files]) or build_definitions(*files),
     )
-    assert (type(in_a_run), in_a_run.name) == (dg.RepositoryDefinition, whole.name)
+    assert isinstance(in_a_run, dg.RepositoryDefinition) and in_a_run.name == whole.name
     assert in_a_run.get_job("check_alone") and in_a_run.get_job("check_b")
     assert loaded == [["4", "repeated"], ["a", "b", "c"]]
     for name in set(whole.job_names) - {"contract_mute", "contract_accept", "contract_dismiss", "contract_resolve"}:
