@@ -208,7 +208,7 @@ class IncidentManager:
         """Return the arguments with which a command finds this history, and no other of the contract's."""
         majors = {key.major for key in reports.list_history_keys(self.db) if key.contract == contract.id}
         name = f"{contract.id}@{contract.major}" if len(majors) > 1 else contract.id
-        return (name, "--server", history_key.server) if len(contract.servers) > 1 and history_key.server else (name,)
+        return (name, "--server", history_key.server) if _names_server(contract, history_key) else (name,)
 
     def _new_incident(self, history_key: HistoryKey, routing: AlertRouting, at: datetime) -> Incident:
         """Return an incident that has no failures yet, and is not stored."""
@@ -298,10 +298,14 @@ def _sort_by_wait(waiting: list[Incident]) -> list[Incident]:
     return sorted(waiting, key=waits_for_another)
 
 
+def _names_server(contract: Contract, history_key: HistoryKey) -> bool:
+    """Return whether a history is told from the contract's others by its server, or by a partition in its place."""
+    return bool(history_key.server) and [server.name for server in contract.servers] != [history_key.server]
+
+
 def _build_routing(contract: Contract, history_key: HistoryKey) -> AlertRouting:
     """Return the contract's alert settings. Its name in alerts includes the server, if it has several."""
-    names_server = len(contract.servers) > 1 and history_key.server
-    name = f"{contract.id} on {history_key.server}" if names_server else contract.id
+    name = f"{contract.id} on {history_key.server}" if _names_server(contract, history_key) else contract.id
     return AlertRouting(name=name, owner=contract.owner, channel=contract.channel, alerting=contract.alerting)
 
 

@@ -49,8 +49,7 @@ class Settings(BaseModel):
     def with_absolute_paths(self) -> Settings:
         """Return a copy whose store and boundary folder are found from any working folder."""
         update = {"boundary_folder": _to_absolute_path(self.boundary_folder)}
-        is_file_store = self.store != ":memory:" and "://" not in self.store
-        if is_file_store:
+        if is_file_store(self.store):
             update["store"] = _to_absolute_path(self.store)
         return self.model_copy(update=update)
 
@@ -79,6 +78,11 @@ def load_settings(**flags: Any) -> Settings:
         return Settings.model_validate(from_file | from_environment | from_flags)
     except ValidationError as error:
         raise ContractOpsError(_describe_invalid_setting(error)) from None
+
+
+def is_file_store(location: str) -> bool:
+    """Return whether a store's location is the path of a file."""
+    return location != ":memory:" and "://" not in location
 
 
 def _read_settings_file() -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -26,6 +26,8 @@ class DataLocation:
     object_name: str | None = None  # the only object to read, if one was chosen
     offsets: Mapping[str, Offsets] = field(default_factory=dict)  # by object name, where topics are read from
     until: datetime | None = None  # messages written later are left for the next run
+    # By a field's name, the values whose rows are in no window, as they belong to partitions that are not checked.
+    left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def for_contract(

@@ -66,7 +66,9 @@ class MeasureRequest:
         if not (window_spec and self.windows and (time_column := window_spec.time_column_of(table))):
             return None
         not_yet = (self.as_of, self.now) if self.open_windows and self.as_of < self.now else None
-        return Timeline(window_spec, time_column.field_path, self.windows, self.open_windows, not_yet)
+        by_name = self.location.left_out
+        left_out = tuple((field, by_name[field.name]) for field in table.fields if field.name in by_name)
+        return Timeline(window_spec, time_column.field_path, self.windows, self.open_windows, not_yet, left_out)
 
     def rules_of(self, table: Table) -> list[Rule]:
         """Return the rules that belong to one object."""

@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
-from contract_ops.contracts.model import FieldPath, WindowSpec
+from contract_ops.contracts.model import Field, FieldPath, WindowSpec
 from contract_ops.engines.time_buckets import TimeBuckets
 from contract_ops.model.measurements import NO_WINDOW, Scope
 from contract_ops.model.results import Window
@@ -35,6 +35,7 @@ class Timeline:
     windows: Sequence[Window]  # closed ones, oldest first, maybe with gaps
     open_windows: Sequence[Window] = ()  # without any, the rows that have no window are not measured either
     not_yet: tuple[datetime, datetime] | None = None  # `as_of`, and the real time
+    left_out: Sequence[tuple[Field, Sequence[str]]] = ()  # a row with one of a field's values is `NOT_ASKED`
 
     @cached_property
     def all_windows(self) -> list[Window]:

@@ -51,6 +51,7 @@ class BreachTracker:
     trimmed: Collection[Window]  # those in which only rules about rows count
     evaluated_before: Collection[Window]  # the windows that earlier runs have evaluated
     has_survey: bool  # whether an earlier run has tracked breaches in windows
+    rewritten: Collection[Window] = ()  # the windows that have just been written, whose failures are news at any age
 
     @property
     def is_first_run(self) -> bool:
@@ -195,7 +196,7 @@ class BreachTracker:
         is_in_incident = found.result.id in self._ids_in_incident
         if not isinstance(window, Window):
             return Breach(found, as_of) if window is None and is_in_incident else None
-        is_older = window in self.older_scopes
+        is_older = window in self.older_scopes and window not in self.rewritten
         if self.is_first_run and is_in_incident:
             return Breach(found, as_of)
         if self.is_first_run:

@@ -85,14 +85,17 @@ def add_present_failures(report: Report, evaluation: Evaluation) -> Report:
 def _for_all_rows(rules: Sequence[Rule]) -> list[Rule]:
     """Return the rules as they apply to the whole data at once, where those about one window's size skip."""
     return [
-        replace(rule, windowed=False, kind=MeasureKind.NONE, unmeasured=_ABOUT_ONE_WINDOW)
-        if _is_about_window_size(rule)
-        else replace(rule, windowed=False)
+        replace(skip_rule(rule, _ABOUT_ONE_WINDOW) if is_about_window_size(rule) else rule, windowed=False)
         for rule in rules
     ]
 
 
-def _is_about_window_size(rule: Rule) -> bool:
+def skip_rule(rule: Rule, reason: Unmeasured) -> Rule:
+    """Return a rule as one that is not measured, for this reason."""
+    return replace(rule, kind=MeasureKind.NONE, unmeasured=reason)
+
+
+def is_about_window_size(rule: Rule) -> bool:
     """Return whether a rule limits one window's rows, or a count or sum of them to anything but zero."""
     if rule.kind is MeasureKind.SQL:
         return rule.windowed and any(rule.limit.bounds) and bool(_GROWS_WITH_ROWS.search(rule.argument["query"]))

@@ -102,19 +102,22 @@ class Evaluation:
         windows: Sequence[Window],
         window_cache: WindowCache | None = None,
         aged_out: Mapping[str, Collection[Window]] | None = None,
+        with_open_windows: bool = True,
     ) -> None:
         """Measure the rules, which reads the data.
 
         `windows` are closed ones, oldest first and ending in the newest; without any, the data is measured whole. A
         `window_cache`, even an empty one, says that there is a history, and the data is then profiled too.
         `aged_out` has, by the id of a `reconcile` rule, the windows that its other side has deleted for their age.
+        Without `with_open_windows`, nothing after the `windows` is measured, and they may be any periods.
         """
         self.run = run
         self.contract = run.contract
         self.rules = rules
         self.windows = windows
         self.newest_window: WindowKey = windows[-1] if windows else None
-        self.open_windows = open_windows(run.window_spec, run.as_of) if windows and run.window_spec else []
+        spec = run.window_spec if windows and with_open_windows else None
+        self.open_windows = open_windows(spec, run.as_of) if spec else []
         request = MeasureRequest(
             contract=run.contract,
             rules=rules,

@@ -5,7 +5,7 @@ All of it happens in one transaction, so that two runs at once cannot both take 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -48,6 +48,7 @@ class EvaluatedRun:
     evaluation: Evaluation
     older_windows: Sequence[Window]  # the measured windows before the newest that belong to the history
     evaluated: Sequence[EvaluatedWindow]  # those that need a report, oldest first, and last the newest
+    rewritten: Collection[Window] = ()  # those that are known to have just been written
 
     @property
     def older_reports(self) -> list[Report]:
@@ -81,6 +82,7 @@ class EvaluatedRun:
             self.choice.trimmed,
             evaluated_before=self.history.fingerprints,
             has_survey=bool(self.history.surveys),
+            rewritten=self.rewritten,
         )
         return tracker.track(self.older_reports, self.newest_report)
 

@@ -121,14 +121,20 @@ class Runner:
     """Runs one contract against one store, any number of times."""
 
     def __init__(
-        self, contract: Contract, store: Store, settings: Settings, clock: Clock | None = None, asset: str | None = None
+        self,
+        contract: Contract,
+        store: Store,
+        settings: Settings,
+        clock: Clock | None = None,
+        asset: str | None = None,
+        history_key: HistoryKey | None = None,
     ) -> None:
-        """`asset` is the Dagster asset that alerts link to, if it is not the contract's own."""
+        """`asset`, which alerts link to in Dagster, and `history_key` are the contract's own unless they are given."""
         self.contract = contract
         self.store = store
         self.settings = settings
         self.clock = clock or Clock()
-        self.history_key = history_key_for(contract, settings)
+        self.history_key = history_key or history_key_for(contract, settings)
         self.asset = asset or asset_name(contract)
         self._baselines = BaselineRepository(self.history_key)
         self._stored_ids: dict[str, str] = {}
@@ -163,11 +169,7 @@ class Runner:
         location = DataLocation.for_contract(self.contract, self.settings.server, data, object_name)
         run = RunInput(self.contract, location, self.settings, parse_time(as_of, now), now)
         requested = [window for period in (days, recheck) if period for window in period.to_windows(run)]
-        history = self._load_history(run, may_purge=record)
-        self._stored_ids = dict(history.rule_ids)
-        choice, evaluation = self._measure(run, history, requested)
-        evaluated = self._evaluate(history, choice, evaluation, requested, extra_results)
-        newest = self._record(evaluated, upstream_ticks) if record else self._conclude_without_recording(evaluated)
+        evaluated, newest = self._run(run, requested, record, extra_results, upstream_ticks)
         if days and run.window_spec and evaluated.evaluated[-1].fingerprint:
             own_reports = (*evaluated.older_reports, evaluated.newest_report)
             return [report for report in own_reports if report.window in requested]
@@ -176,6 +178,36 @@ class Runner:
     def deliver_alerts(self) -> None:
         """Send the queued alerts to Slack."""
         drain_outbox(self.store, self.settings, self.clock)
+
+    def _run(
+        self,
+        run: RunInput,
+        requested: Collection[Window] = (),
+        record: bool = True,
+        extra_results: Sequence[Result] = (),
+        upstream_ticks: Mapping[HistoryKey, datetime] | None = None,
+        rewritten: Collection[Window] = (),
+    ) -> tuple[EvaluatedRun, Report]:
+        """Take a run through the pipeline, and return it with its newest report, which speaks for the whole table."""
+        history = self._load_history(run, may_purge=record)
+        self._stored_ids = dict(history.rule_ids)
+        choice, evaluation = self._measure(run, history, requested)
+        evaluated = replace(self._evaluate(history, choice, evaluation, requested, extra_results), rewritten=rewritten)
+        newest = self._record(evaluated, upstream_ticks) if record else self._conclude_without_recording(evaluated)
+        return evaluated, newest
+
+    def _plan_rules(self, run: RunInput, history: RunHistory, windowed: bool) -> list[Rule]:
+        """Return the contract's rules, under the ids that the history knows them by."""
+        planned = plan_rules(self.contract, run.location.server_name, windowed=windowed, drift=True)
+        return keep_stored_ids(planned, history.rule_ids)
+
+    def _amend(self, report: Report) -> Report:
+        """Return the newest report as it is to be recorded. A subclass may replace some of its results."""
+        return report
+
+    def _incident_time(self, report: Report) -> datetime:
+        """Return the time at which the newest report changes the incident."""
+        return report.as_of
 
     def _load_history(self, run: RunInput, may_purge: bool) -> RunHistory:
         """Read what earlier runs have left, after purging the values of any field that has become private."""
@@ -191,8 +223,7 @@ class Runner:
         self, run: RunInput, history: RunHistory, requested: Collection[Window]
     ) -> tuple[WindowChoice, Evaluation]:
         """Choose the windows and scan them. If that shows further windows to be due, scan again with those."""
-        planned = plan_rules(self.contract, run.location.server_name, windowed=run.window_spec is not None, drift=True)
-        rules = keep_stored_ids(planned, history.rule_ids)
+        rules = self._plan_rules(run, history, windowed=run.window_spec is not None)
         if run.location.is_topic:
             return WindowChoice([], {}), self._measure_topic(run, rules, history)
         with progress.step("looking for changes"):
@@ -243,7 +274,8 @@ class Runner:
             report = evaluation.build_report(window_key, drift_results, as_of=as_of if was_evaluated else None)
             fingerprint = evaluation.fingerprint(window_key) if window_key else None
             evaluated.append(EvaluatedWindow(report, fingerprint, observations))
-        newest = add_sla_history(evaluated[-1].report, self.contract, evaluation.rules, self.store, self.history_key)
+        newest = self._amend(evaluated[-1].report)
+        newest = add_sla_history(newest, self.contract, evaluation.rules, self.store, self.history_key)
         evaluated[-1] = replace(evaluated[-1], report=replace(newest, results=(*newest.results, *extra_results)))
         return EvaluatedRun(self.history_key, history, choice, evaluation, older_windows, evaluated)
 
@@ -287,8 +319,9 @@ class Runner:
             run.save_reports(db, stored_report, self._baselines, recorded_at)
             run.save_tracking(db, tracked)
             manager = IncidentManager(db, self.settings, now)
+            alerted = replace(stored_report, as_of=self._incident_time(stored_report))
             manager.update_from_report(
-                self.contract, self.history_key, stored_report, tracked.changes, self.asset, upstream_ticks
+                self.contract, self.history_key, alerted, tracked.changes, self.asset, upstream_ticks
             )
             if not self._has_recorded:
                 status.save_summary(db, self.history_key, add_origin(self.summary, self.contract))

@@ -4,6 +4,7 @@ A docstring on a function that Dagster decorates becomes its description in the 
 """
 
 from contract_ops.orchestration.builder import build_definitions
+from contract_ops.orchestration.component import ContractsComponent
 from contract_ops.orchestration.own_assets import contract_checks
 
-__all__ = ["build_definitions", "contract_checks"]
+__all__ = ["ContractsComponent", "build_definitions", "contract_checks"]

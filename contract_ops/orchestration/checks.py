@@ -63,14 +63,19 @@ def run_asset_checks(
         ticks = _find_last_ticks(upstream, settings)
         report = runner.run(data, extra_results=extra_results, upstream_ticks=ticks, recheck=recheck)[-1]
         runner.deliver_alerts()
-        results_by_check = _group_by_check(contract, report.results)
-        worst_by_check = [min(results, key=urgency_key) for results in results_by_check.values()]
-        failures = [result for result in worst_by_check if result.health != "pass"]
-        with runner.store.reading() as db:
-            explanations = explain_results(db, runner.history_key, runner.summary, report, failures)
+        return report, build_check_results(runner, report, keys)
     except ContractOpsError as error:
         raise dg.Failure(str(error)) from None
-    return report, [_build_check_result(key, results_by_check[key.name], report, explanations) for key in sorted(keys)]
+
+
+def build_check_results(runner: Runner, report: Report, keys: Iterable[dg.AssetCheckKey]) -> list[dg.AssetCheckResult]:
+    """Return the results of the chosen checks in a report of this runner's."""
+    results_by_check = _group_by_check(runner.contract, report.results)
+    worst_by_check = [min(results, key=urgency_key) for results in results_by_check.values()]
+    failures = [result for result in worst_by_check if result.health != "pass"]
+    with runner.store.reading() as db:
+        explanations = explain_results(db, runner.history_key, runner.summary, report, failures)
+    return [_build_check_result(key, results_by_check[key.name], report, explanations) for key in sorted(keys)]
 
 
 def _find_last_ticks(contracts: Iterable[Contract], settings: Settings) -> dict[HistoryKey, datetime]:

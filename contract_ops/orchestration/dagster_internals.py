@@ -1,16 +1,19 @@
 """The private parts of Dagster that this package relies on.
 
-They may change in any minor release, so `pyproject.toml` caps Dagster's version. Check this module before raising the
-cap. No other module imports from `dagster._core` or `dagster._utils`.
+They may change in any release, so `pyproject.toml` caps Dagster at the version that is tested. Check this module before
+raising the cap. A test makes sure that no other module uses them.
 """
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeAlias
 
 import dagster as dg
+from dagster._core.definitions.assets.definition.asset_spec import SYSTEM_METADATA_KEY_AUTO_CREATED_STUB_ASSET
 from dagster._core.definitions.data_version import DATA_VERSION_TAG
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
+from dagster._core.definitions.partitions.context import partition_loading_context
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
@@ -20,6 +23,7 @@ from dagster._utils.schedules import schedule_execution_time_iterator
 from contract_ops.contracts.model import Schedule
 
 AssetJob = UnresolvedAssetJobDefinition  # what `dagster.define_asset_job` returns
+Partitions: TypeAlias = dg.PartitionsDefinition[str]
 FAILURE_MESSAGE_PREFIX = "dagster._core.definitions.events.Failure: "  # of a `dagster.Failure` in a run's log
 DEFAULT_REPOSITORY_NAME = "__repository__"  # of the repository that Dagster makes of a `Definitions`
 IMPLICIT_ASSET_JOB = "__ASSET_JOB"  # the job of the Materialize button, and of backfills
@@ -94,6 +98,57 @@ def plan_partition(
         message=message,
     )
     instance.report_dagster_event(event, run_id)
+
+
+def find_partitions(context: dg.AssetCheckExecutionContext, key: dg.AssetKey) -> Partitions | None:
+    """Return the partitions definition of an asset that the running job materializes or depends on."""
+    return context.job_def.asset_layer.get(key).partitions_def
+
+
+def is_undefined(context: dg.AssetCheckExecutionContext, key: dg.AssetKey) -> bool:
+    """Return whether the code location knows an asset only by its key, so that it may have any partitions."""
+    return SYSTEM_METADATA_KEY_AUTO_CREATED_STUB_ASSET in context.job_def.asset_layer.get(key).metadata
+
+
+def allow_missing_partitions(checks: dg.AssetChecksDefinition) -> None:
+    """Let the I/O manager leave out the partitions of the checks' input that were never materialized.
+
+    `multi_asset_check` refuses an `AssetIn` that has metadata, so it is added afterwards.
+    """
+    for definition in checks.op.input_defs:
+        definition._raw_metadata = {**definition.metadata, "allow_missing_partitions": True}
+
+
+def list_dimensions(definition: Partitions) -> dict[str, Partitions]:
+    """Return the dimensions of a partitions definition by name. The only one of a plain definition has none."""
+    if isinstance(definition, dg.MultiPartitionsDefinition):
+        return {dimension.name: dimension.partitions_def for dimension in definition.partitions_defs}
+    return {"": definition}
+
+
+def list_run_partitions(context: dg.AssetCheckExecutionContext, definition: Partitions) -> dict[str, dict[str, str]]:
+    """Return the key of each partition that a run is for, with its key in each of `list_dimensions`."""
+    with partition_loading_context(dynamic_partitions_store=context.instance):
+        is_range = context.has_partition_key_range
+        keys = definition.get_partition_keys_in_range(context.partition_key_range) if is_range else None
+    keys = keys or [context.partition_key]
+    if isinstance(definition, dg.MultiPartitionsDefinition):
+        return {key: dict(definition.get_partition_key_from_str(key).keys_by_dimension) for key in keys}
+    return {key: {"": key} for key in keys}
+
+
+def time_edges_of(definition: dg.TimeWindowPartitionsDefinition, key: str) -> tuple[datetime, datetime]:
+    """Return the start and the end of a time partition, in the partitions' own zone."""
+    window = definition.time_window_for_partition_key(key)
+    return window.start, window.end
+
+
+def begins_at_midnight(definition: dg.TimeWindowPartitionsDefinition) -> bool:
+    """Return whether every partition begins at midnight, in the partitions' own zone."""
+    minute, hour, *_ = [*definition.cron_schedule.split(), ""]
+    if minute.startswith("@"):
+        return minute != "@hourly"
+    return not (minute + hour).strip("0")
 
 
 def delete_check_results(instance: dg.DagsterInstance, run_ids: Sequence[str]) -> None:

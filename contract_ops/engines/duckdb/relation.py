@@ -115,6 +115,9 @@ class Relation:
         by_time = step_function_sql(time, timeline.steps(), NOT_ASKED)
         is_real = f"{time} >= {earliest} AND {time} < {latest}"
         index = f"CASE WHEN {is_real} THEN {by_time} ELSE {timeline.no_window_index} END"
+        for field, values in timeline.left_out:
+            is_left_out = sql.in_list(self.locate((field,)).cell.raw, values)
+            index = f"CASE WHEN {is_left_out} THEN {NOT_ASKED} ELSE {index} END"
         valid_time = f"CASE WHEN {time} >= {earliest} THEN {time} END"
         self.timeline = timeline
         self.sql = f"(SELECT *, {index} AS {WINDOW}, {valid_time} AS {TIME} FROM {self._view})"
