@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from contract_ops.alerts.faults import FaultFinder
@@ -16,7 +17,7 @@ from contract_ops.common.formatting import format_time, quote_value, truncate
 from contract_ops.contracts.model import Consumer, Contract
 from contract_ops.contracts.usage import consumer_uses, is_within
 from contract_ops.model.incidents import LOADS, Failure, FailureDrift
-from contract_ops.model.results import AGE_RULES, UNREPAIRED, Report, Result, ResultPoint, failing_since, urgency_key
+from contract_ops.model.results import AGE_RULES, UNREPAIRED, Report, Result, ResultPoint, urgency_key
 from contract_ops.reporting.commands import failed_rows_command
 from contract_ops.reporting.dagster_names import check_name, check_url
 from contract_ops.reporting.sparklines import draw_bars
@@ -55,13 +56,15 @@ def build_failures(
     contract: Contract,
     report: Report,
     series: Mapping[str, Sequence[ResultPoint]],
+    starts: Mapping[str, datetime],
     ui_url: str,
     asset: str,
     history_arguments: tuple[str, ...],
 ) -> list[Failure]:
     """Return a failure for each alerting result.
 
-    `series` holds each rule's stored results, by id. `history_arguments` name the contract in a command.
+    By id, `series` holds each rule's latest results, and `starts` since when each result has failed.
+    `history_arguments` name the contract in a command.
     """
     results = select_alerting_results(report)
     faults = FaultFinder(contract, report.server)
@@ -69,7 +72,7 @@ def build_failures(
     for reported in results:
         result = _as_result_of_broken_rule(reported)
         points = series.get(result.id, ())
-        consumers = _affected_consumers(contract, report, result)
+        consumers = affected_consumers(contract, report, result)
         failures.append(
             Failure(
                 id=result.id,
@@ -80,7 +83,8 @@ def build_failures(
                 expected=result.expected and truncate(result.expected, MAX_MESSAGE_CHARS),
                 segment=str(result.segment) if result.segment and result.segment.share is None else None,
                 rows_command=failed_rows_command(report, reported, _MAX_ROWS_COMMAND_CHARS),
-                since=_describe_since(reported, points),
+                started_at=starts.get(reported.id),
+                since=_describe_since(reported, starts.get(reported.id)),
                 trend=draw_sparkline(points) if _shows_a_problem(points) else None,
                 samples=_sample_values(result) if contract.alerting.samples else (),
                 runbook=result.runbook,
@@ -124,7 +128,7 @@ def _summarise_drift(result: Result, history_arguments: tuple[str, ...]) -> Fail
     )
 
 
-def _affected_consumers(contract: Contract, report: Report, result: Result) -> list[Consumer]:
+def affected_consumers(contract: Contract, report: Report, result: Result) -> list[Consumer]:
     """Return the consumers that a failure affects. Swapped columns affect the users of either."""
     related = [result]
     if result.cause == "swap":
@@ -186,7 +190,6 @@ def _explains(cause: Result, result: Result) -> bool:
     return result.rule == "drift" and says_the_same and result.field in (None, cause.field)
 
 
-def _describe_since(result: Result, points: Sequence[ResultPoint]) -> str | None:
+def _describe_since(result: Result, since: datetime | None) -> str | None:
     """Return since when the rule has failed, or None if that is unknown or its message already says so."""
-    since = failing_since(points)
     return None if since is None or result.message_states_start else f"since {format_time(since)}"

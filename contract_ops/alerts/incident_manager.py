@@ -35,6 +35,7 @@ from contract_ops.model.results import HistoryKey, Report
 from contract_ops.rules.row_level import rejection_rate_rule
 from contract_ops.store import incidents, outbox, reports, status
 from contract_ops.store.database import Transaction
+from contract_ops.store.failure_starts import load_failure_starts
 from contract_ops.store.outbox import MessageAction
 
 # A contract with one of these statuses never alerts.
@@ -76,9 +77,10 @@ class IncidentManager:
         failures: list[Failure] = []
         if results := select_alerting_results(report):
             series = reports.load_series(self.db, history_key, [result.rule_id for result in results])
+            starts = load_failure_starts(self.db, history_key, report, results)
             arguments = self._name_history(contract, history_key)
             routing = replace(routing, history_arguments=arguments)
-            failures = build_failures(contract, report, series, self.settings.ui_url, asset, arguments)
+            failures = build_failures(contract, report, series, starts, self.settings.ui_url, asset, arguments)
         run = _summarise_run(contract, report, failures, changes)
         wait = UpstreamWait(tuple(upstream_ticks.items()), self.now) if upstream_ticks else None
         self.update_from_run(history_key, routing, run, report.as_of, wait)
@@ -159,24 +161,25 @@ class IncidentManager:
             self._queue_status_updates(incident, at)
         return incident
 
-    def mute(self, history_key: HistoryKey, mute: Mute, at: datetime) -> None:
-        """Store a mute that begins at `at`, and show it in the unresolved incident's messages.
+    def mute(self, history_key: HistoryKey, mutes: Collection[Mute], at: datetime) -> None:
+        """Store mutes that begin at `at`, and show them in the unresolved incident's messages.
 
-        Raises `ContractOpsError` if it has no reason, or if its rule is in neither the newest report nor the incident.
+        Raises `ContractOpsError` if one has no reason, or if its rule is in neither the newest report nor the incident.
         """
         incident = incidents.find_unresolved(self.db, history_key)
         newest_reports = reports.load_history(self.db, history_key, last=1)
         rule_ids = {result.id for report in newest_reports for result in report.results}
         if incident:
             rule_ids |= set(incident.failures)
-        if mute.rule is not None and mute.rule not in rule_ids:
-            raise ContractOpsError(
-                f"{quote_value(history_key.contract)} has no rule {quote_value(mute.rule)}; "
-                f"{suggest_alternative(mute.rule, rule_ids)}"
-            )
-        if not mute.reason.strip():
-            raise ContractOpsError("a mute needs a reason; say why, for whoever finds it later")
-        incidents.add_mute(self.db, history_key, mute, at)
+        for mute in mutes:
+            if mute.rule is not None and mute.rule not in rule_ids:
+                raise ContractOpsError(
+                    f"{quote_value(history_key.contract)} has no rule {quote_value(mute.rule)}; "
+                    f"{suggest_alternative(mute.rule, rule_ids)}"
+                )
+            if not mute.reason.strip():
+                raise ContractOpsError("a mute needs a reason; say why, for whoever finds it later")
+            incidents.add_mute(self.db, history_key, mute, at)
         if incident:
             self._queue_status_updates(incident, at)
 

@@ -103,7 +103,8 @@ class Failure:
     expected: str | None = None
     segment: str | None = None  # the one that a drift finding is about
     rows_command: str | None = None  # writes its failing rows
-    since: str | None = None
+    started_at: datetime | None = None  # since when it has failed
+    since: str | None = None  # the same in words, unless `found` says so already
     trend: str | None = None
     samples: tuple[str, ...] = ()
     runbook: str | None = None

@@ -6,7 +6,7 @@ An evaluation gives one `Result` for each rule, and gathers those of one window,
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -121,6 +121,12 @@ class Result:
     def drift_subject(self) -> str:
         """What `accept` calls the rule's findings: its subject or, as an object may have many metrics, its id."""
         return self.id if self.rule == "metric" else self.subject
+
+    @property
+    def is_drift_finding(self) -> bool:
+        """Whether the result fails for differing from its own past, so that it can be accepted or dismissed."""
+        rule = self.cause if self.rule == UNREPAIRED else self.rule
+        return self.status == "fail" and (rule == "drift" or (self.rule == "metric" and self.cause is not None))
 
     @property
     def has_waiver(self) -> bool:
@@ -259,14 +265,3 @@ class ResultPoint:
     status: Status
     value: float | None
     rows: int | None = None
-
-
-def failing_since(series: Sequence[ResultPoint]) -> datetime | None:
-    """Return when the present run of failures began, or None if the rule passes. A skip does not end such a run."""
-    since = None
-    for point in reversed(series):
-        if point.status == "pass":
-            break
-        if point.status != "skip":
-            since = point.at
-    return since

@@ -8,7 +8,7 @@ from dataclasses import replace
 from contract_ops.drift.chart_data import build_chart_data
 from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import WHOLE_TABLE
-from contract_ops.model.results import AGE_RULES, UNREPAIRED, HistoryKey, Report, Result, ResultPoint, failing_since
+from contract_ops.model.results import AGE_RULES, UNREPAIRED, HistoryKey, Report, Result, ResultPoint
 from contract_ops.model.status import ContractSummary
 from contract_ops.reporting.charts import comparison_chart, history_chart
 from contract_ops.reporting.commands import failed_rows_command
@@ -16,6 +16,7 @@ from contract_ops.reporting.explanation import Explanation
 from contract_ops.store import reports
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
+from contract_ops.store.failure_starts import load_failure_starts
 
 MAX_CHART_POINTS = 90
 
@@ -45,12 +46,13 @@ def explain_results(
     observations = {}
     if any(map(_has_drifted, results)):
         observations = BaselineRepository(history_key).load(db, report.as_of, report.as_of)
+    starts = load_failure_starts(db, history_key, report, [result for result in results if result.health != "pass"])
     explanations = {}
     for result in results:
         points = [point for point in series[result.rule_id] if point.at <= report.as_of]
         charts = _draw_charts(result, points, summary, observations.get(result.object or "", ()))
         explanations[result.id] = Explanation(
-            result, failing_since(points), charts, failed_rows_command(report, result)
+            result, starts.get(result.id), charts, failed_rows_command(report, result)
         )
     return explanations
 

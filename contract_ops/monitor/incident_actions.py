@@ -14,10 +14,12 @@ from contract_ops.common.formatting import format_time, join_limited, pluralize,
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.durations import parse_duration
 from contract_ops.model.incidents import Incident, Mute
+from contract_ops.model.results import HistoryKey
 from contract_ops.monitor.accept_drift import accept_findings, describe_accepted
 from contract_ops.monitor.dismiss_drift import describe_dismissed, dismiss_findings
-from contract_ops.store import breaches, incidents
-from contract_ops.store.database import Store
+from contract_ops.reporting.dagster_names import check_name
+from contract_ops.store import breaches, incidents, reports
+from contract_ops.store.database import Store, Transaction
 from contract_ops.store.lookup import find_history_key
 
 
@@ -45,19 +47,21 @@ class IncidentActions:
             "Reminders stop."
         )
 
-    def mute(self, rule_id: str | None, duration: str, reason: str, by: str) -> str:
-        """Mute one rule, or every rule if `rule_id` is None, for a duration such as "2h"."""
+    def mute(self, name: str | None, duration: str, reason: str, by: str) -> str:
+        """Mute a rule, a Dagster check's rules, or every rule if `name` is None, for a duration such as "2h"."""
         now = self.clock.now()
         muted_at = parse_time(self.as_of, now)
         try:
-            mute = Mute(rule_id, muted_at + parse_duration(duration), reason, by)
+            until = muted_at + parse_duration(duration)
         except ValueError as error:
             raise ContractOpsError(f"how long to mute for: {error}") from None
         with self.store.writing() as db:
             history_key = find_history_key(db, self.contract_name, self.settings.server)
-            IncidentManager(db, self.settings, now).mute(history_key, mute, muted_at)
+            rule_ids = [None] if name is None else _find_rules_of_check(db, history_key, name) or [name]
+            mutes = [Mute(rule_id, until, reason, by) for rule_id in rule_ids]
+            IncidentManager(db, self.settings, now).mute(history_key, mutes, muted_at)
         drain_outbox(self.store, self.settings, self.clock)
-        return f"{history_key.contract}: {rule_id or 'every rule'} is muted until {format_time(mute.until)}."
+        return f"{history_key.contract}: {name or 'every rule'} is muted until {format_time(until)}."
 
     def accept(self, field_names: Collection[str] = ()) -> str:
         """Accept the drift of these fields, or of all if none is named, as the new normal."""
@@ -66,8 +70,8 @@ class IncidentActions:
             history_key = find_history_key(db, self.contract_name, self.settings.server)
             return describe_accepted(accept_findings(db, history_key, field_names, as_of))
 
-    def dismiss(self, rule_ids: Collection[str], reason: str, by: str) -> str:
-        """Dismiss the findings of these drift rules as false alarms, which closes an incident about nothing else."""
+    def dismiss(self, names: Collection[str], reason: str, by: str) -> str:
+        """Dismiss these rules' or Dagster checks' drift as false alarms, which closes an incident about no more."""
         reason = reason.strip().removesuffix(".")
         if not reason:
             raise ContractOpsError("dismissing needs a reason; say why it is a false alarm")
@@ -75,6 +79,11 @@ class IncidentActions:
         at = parse_time(self.as_of, now)
         with self.store.writing() as db:
             history_key = find_history_key(db, self.contract_name, self.settings.server)
+            rule_ids = [
+                rule_id
+                for name in names
+                for rule_id in _find_rules_of_check(db, history_key, name, only_findings=True) or [name]
+            ]
             dismissed = dismiss_findings(db, history_key, rule_ids, reason, by, at)
             subjects = {finding.subject for finding in dismissed}
             is_closed = IncidentManager(db, self.settings, now).dismiss(history_key, subjects, f"{by} ({reason})", at)
@@ -100,6 +109,18 @@ class IncidentActions:
             manager.close(history_key, f"Closed by {by}: {reason}.", parse_time(self.as_of, now), waived_ids)
         drain_outbox(self.store, self.settings, self.clock)
         return f"{history_key.contract}: {_describe_waiver(incident, waived_ids)}"
+
+
+def _find_rules_of_check(db: Transaction, history_key: HistoryKey, name: str, only_findings: bool = False) -> list[str]:
+    """Return the ids of the rules that the Dagster check of this name shows, if there is such a check.
+
+    With `only_findings`, they are those that have a drift finding, if any has.
+    """
+    results = [result for report in reports.load_history(db, history_key, last=1) for result in report.results]
+    several_objects = len({result.object for result in results if result.object}) > 1
+    shown = [result for result in results if check_name(result, several_objects) == name]
+    findings = [result for result in shown if result.is_drift_finding] if only_findings else []
+    return sorted({result.rule_id for result in findings or shown})
 
 
 def _describe_waiver(incident: Incident | None, waived_ids: set[str]) -> str:

@@ -55,18 +55,19 @@ class BoundaryAssets:
             for key, description in descriptions.items()
         ]
 
-    def split_rows(
-        self, selected: Collection[dg.AssetKey], is_rate_checked: bool
-    ) -> tuple[Result, list[dg.MaterializeResult[None]]]:
-        """Split the object's rows if the run needs it, and return the rejection rate and the assets' materializations.
+    def unsplit_rate(self) -> Result:
+        """Return the rejection rate's result in a run that does not split the rows."""
+        rule = rejection_rate_rule(self.contract, self.table)
+        return make_result(rule, "skip", "the rows were not split in this run")
+
+    def split_rows(self, selected: Collection[dg.AssetKey]) -> tuple[Result, list[dg.MaterializeResult[None]]]:
+        """Split the object's rows, and return the rejection rate and the materializations of the selected assets.
 
         Accepted rows that are held back are not materialized. An error is returned in the rate's result, not raised.
         """
         from contract_ops.boundary.split import split_to_files
 
         rule = rejection_rate_rule(self.contract, self.table)
-        if not (is_rate_checked or self.accepted_key in selected or self.dead_letters_key in selected):
-            return make_result(rule, "skip", "the rows were not split in this run"), []
         try:
             split = split_to_files(
                 self.contract,

@@ -1,7 +1,7 @@
 """Build a whole Dagster code location from contract files.
 
 Each contract becomes an asset with checks, a job and a schedule. Beside them are the definitions about all contracts:
-the status board, the weekly audit, the jobs that act on incidents, the alerts sensor and the nightly retention job.
+the status board, the weekly audit, the jobs that act on incidents, the sensors and the nightly retention job.
 """
 
 from __future__ import annotations
@@ -18,14 +18,15 @@ from contract_ops.model.results import HistoryKey
 from contract_ops.model.status import ContractStatus, ContractSummary
 from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.orchestration.audit_job import AUDIT_JOB, build_audit_definitions
+from contract_ops.orchestration.board import HealthBoard
 from contract_ops.orchestration.checked_assets import BuiltContract, CheckedAsset
-from contract_ops.orchestration.health import HEALTH_JOB, HealthBoard, build_health_definitions
+from contract_ops.orchestration.health import BOARD_KEY, HEALTH_JOB, build_health_definitions
 from contract_ops.orchestration.incident_jobs import build_incident_jobs
 from contract_ops.orchestration.isolation import BrokenFiles, build_isolated
 from contract_ops.orchestration.lineage import build_consumer_specs
+from contract_ops.orchestration.recheck_sensor import build_recheck_sensor
 from contract_ops.orchestration.retention import build_retention_definitions
 from contract_ops.orchestration.sensors import build_alerts_sensor
-from contract_ops.store.lookup import history_key_for
 
 
 def build_definitions(
@@ -61,21 +62,26 @@ def _assemble(
     checked_assets = [*(sound.checked for sound in built), *broken.values()]
     active = {sound.contract: sound.summary for sound in built if sound.contract.status != "retired"}
     board = HealthBoard(
-        {history_key_for(contract, settings): summary for contract, summary in active.items()},
+        active,
         list(map(_broken_file_status, broken.values())),
         settings,
     )
+    consumers = build_consumer_specs(keys)
     definitions = dg.Definitions.merge(
         build_audit_definitions(list(active), settings),
         build_health_definitions(board),
         _gather_checked_assets(checked_assets),
         dg.Definitions(
-            assets=[*build_consumer_specs(keys), *(sound.windows for sound in built if sound.windows)],
+            assets=[*consumers, *(sound.windows for sound in built if sound.windows)],
             jobs=build_incident_jobs(list(keys), settings),
-            sensors=[build_alerts_sensor(files, _subjects_of_scheduled_jobs(checked_assets), settings)],
+            sensors=[
+                build_alerts_sensor(files, _subjects_of_scheduled_jobs(checked_assets), settings),
+                build_recheck_sensor(built, broken.values(), board),
+            ],
         ),
     )
-    return dg.Definitions.merge(definitions, _build_retention(checked_assets, definitions, settings))
+    with_status = [BOARD_KEY.asset_key, *keys.values(), *(consumer.key for consumer in consumers)]
+    return dg.Definitions.merge(definitions, _build_retention(checked_assets, with_status, definitions, settings))
 
 
 def _gather_checked_assets(checked_assets: Sequence[CheckedAsset]) -> dg.Definitions:
@@ -103,10 +109,13 @@ def _subjects_of_scheduled_jobs(checked_assets: Sequence[CheckedAsset]) -> dict[
 
 
 def _build_retention(
-    checked_assets: Sequence[CheckedAsset], definitions: dg.Definitions, settings: Settings
+    checked_assets: Sequence[CheckedAsset],
+    with_status: Sequence[dg.AssetKey],
+    definitions: dg.Definitions,
+    settings: Settings,
 ) -> dg.Definitions:
-    """Build the job that prunes the runs of our recurring jobs, and the ticks of our check schedules and sensors."""
+    """Build the job that prunes our recurring jobs' runs, our ticks, and the drawings of these assets' status."""
     job_names = [HEALTH_JOB, AUDIT_JOB, *(checked.job.name for checked in checked_assets)]
     schedule_names = [checked.schedule.name for checked in checked_assets if checked.schedule]
     sensor_names = [sensor.name for sensor in definitions.sensors or ()]
-    return build_retention_definitions(job_names, schedule_names + sensor_names, settings)
+    return build_retention_definitions(job_names, schedule_names + sensor_names, with_status, settings)

@@ -18,16 +18,14 @@ from contract_ops.orchestration.assets import (
     build_broken_asset,
     build_contract_asset,
     build_windows_asset,
-    definition_name,
 )
 from contract_ops.orchestration.dagster_internals import AssetJob, ticks_before
+from contract_ops.orchestration.evaluator import ContractEvaluator
 from contract_ops.orchestration.lineage import build_consumer_specs
 from contract_ops.orchestration.windows_asset import WindowsAsset
-from contract_ops.reporting.dagster_names import asset_name
+from contract_ops.reporting.dagster_names import CHECK_JOB_ROLE, asset_name, definition_name
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.summary import summarise_contract
-
-CHECK_JOB_ROLE = "check"  # the job of a contract, or of a file that does not load, is named "check_..."
 
 
 class DagsterName(NamedTuple):
@@ -74,13 +72,14 @@ def build_contract(
     """Build a contract's definitions, and try its consumers and its schedule, which others' definitions will use."""
     rules = plan_rules(contract, drift=True)
     summary = summarise_contract(contract, rules, key.to_user_string())
-    asset = build_contract_asset(contract, rules, summary, upstream, settings, windows)
+    evaluator = ContractEvaluator(contract, key, rules, summary, upstream, settings)
+    asset = build_contract_asset(evaluator, windows)
     schedule = None if contract.status == "retired" else contract.schedule
     checked = _add_job_and_schedule(contract.id, asset, schedule)
     build_consumer_specs({contract: key})
     if schedule:
         next(ticks_before(schedule, datetime.now(UTC)))
-    windows_asset = build_windows_asset(contract, rules, upstream, settings, windows) if windows else None
+    windows_asset = build_windows_asset(evaluator, windows) if windows else None
     return BuiltContract(contract, key, summary, checked, windows_asset)
 
 
@@ -99,7 +98,7 @@ def _add_job_and_schedule(subject: str, asset: dg.AssetsDefinition, schedule: Sc
     name = next(iter(asset.check_keys)).asset_key.path[-1]
     job = dg.define_asset_job(
         definition_name(name, CHECK_JOB_ROLE),
-        dg.AssetSelection.assets(asset),
+        dg.AssetSelection.assets(asset).without_checks(),  # it reports them all the same; see `check_events`
         executor_def=dg.in_process_executor,  # the run is one step, so a second process would only add start-up time
     )
     if not schedule:

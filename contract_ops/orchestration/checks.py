@@ -1,11 +1,13 @@
 """Show a contract's rules as Dagster asset checks, and a run's report as their results."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import dagster as dg
 
+from contract_ops.alerts.failures import affected_consumers
 from contract_ops.alerts.incident_manager import CLOSING_REASON_BY_STATUS
 from contract_ops.common.clock import Clock
 from contract_ops.common.errors import ContractOpsError
@@ -13,16 +15,19 @@ from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import UNREPAIRED, HistoryKey, Report, Result, urgency_key
+from contract_ops.model.status import ContractStatus
 from contract_ops.monitor.failure_details import explain_results
 from contract_ops.monitor.requested_days import RequestedPeriod
 from contract_ops.monitor.runner import Runner
 from contract_ops.orchestration.dagster_internals import ticks_before
 from contract_ops.reporting import escaping, markdown
+from contract_ops.reporting.action_links import ActionLinks
+from contract_ops.reporting.answers import describe_answers
 from contract_ops.reporting.dagster_names import check_name
-from contract_ops.reporting.explanation import Explanation
 from contract_ops.reporting.terminal import describe_coverage
 from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
+from contract_ops.store import status
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for
 
@@ -33,14 +38,16 @@ _BLOCKING_RULES = ("source", "present", "type")  # their failure can keep other 
 def check_specs(
     contract: Contract, rules: Sequence[Rule], key: dg.AssetKey, blocking: bool = False
 ) -> list[dg.AssetCheckSpec]:
-    """Return the specs of a contract's asset checks. A rule that always skips gets none, as it would show green."""
-    results = (
-        make_result(rule, "skip", "") for rule in rules if not rule.unmeasured or rule.unmeasured.status == "error"
-    )
+    """Return the specs of a contract's asset checks."""
     return [
         dg.AssetCheckSpec(name, asset=key, description=_describe_check(group), blocking=blocking)
-        for name, group in _group_by_check(contract, results).items()
+        for name, group in _group_by_check(contract, list_planned_results(rules)).items()
     ]
+
+
+def list_planned_results(rules: Iterable[Rule]) -> list[Result]:
+    """Return an empty result for each rule that gets a check. One that always skips gets none, as it would be green."""
+    return [make_result(rule, "skip", "") for rule in rules if not rule.unmeasured or rule.unmeasured.status == "error"]
 
 
 def run_asset_checks(
@@ -52,30 +59,55 @@ def run_asset_checks(
     extra_results: Sequence[Result] = (),
     upstream: Collection[Contract] = (),
     recheck: RequestedPeriod | None = None,
+    has_action_jobs: bool = False,
 ) -> tuple[Report, list[dg.AssetCheckResult]]:
     """Run a contract, recording and alerting, and return its newest report with the results of the chosen checks.
 
     `upstream` are the contracts that it depends on, whose own scheduled runs may be under way at the same time. The
-    windows of `recheck` are evaluated again.
+    windows of `recheck` are evaluated again. With `has_action_jobs`, a failing check links to them.
     """
     try:
         runner = Runner(contract, Store(settings.store), settings, asset=asset.to_user_string())
         ticks = _find_last_ticks(upstream, settings)
         report = runner.run(data, extra_results=extra_results, upstream_ticks=ticks, recheck=recheck)[-1]
         runner.deliver_alerts()
-        return report, build_check_results(runner, report, keys)
+        return report, build_check_results(runner, report, keys, has_action_jobs)
     except ContractOpsError as error:
         raise dg.Failure(str(error)) from None
 
 
-def build_check_results(runner: Runner, report: Report, keys: Iterable[dg.AssetCheckKey]) -> list[dg.AssetCheckResult]:
+def build_check_results(
+    runner: Runner, report: Report, keys: Iterable[dg.AssetCheckKey], has_action_jobs: bool = False
+) -> list[dg.AssetCheckResult]:
     """Return the results of the chosen checks in a report of this runner's."""
     results_by_check = _group_by_check(runner.contract, report.results)
     worst_by_check = [min(results, key=urgency_key) for results in results_by_check.values()]
     failures = [result for result in worst_by_check if result.health != "pass"]
     with runner.store.reading() as db:
         explanations = explain_results(db, runner.history_key, runner.summary, report, failures)
-    return [_build_check_result(key, results_by_check[key.name], report, explanations) for key in sorted(keys)]
+        stored = status.load_one(db, runner.history_key, runner.summary, runner.clock.now())
+    check_results = []
+    for key in sorted(keys):
+        results = results_by_check[key.name]
+        context = _build_context(runner.contract, replace(stored, report=report), key.name, results, has_action_jobs)
+        description = markdown.check_description(results, explanations, describe_coverage(report), context)
+        check_results.append(_build_check_result(key, results, report, description))
+    return check_results
+
+
+def _build_context(
+    contract: Contract, present: ContractStatus, check: str, results: Sequence[Result], has_action_jobs: bool
+) -> markdown.CheckContext:
+    """Return what a check says beside its results: who has answered it, whom it affects, and what can be done."""
+    assert present.report
+    failures = sorted((result for result in results if result.health != "pass"), key=urgency_key)
+    affected = {consumer for failure in failures for consumer in affected_consumers(contract, present.report, failure)}
+    actions = ""
+    if failures and has_action_jobs:
+        links = ActionLinks(present.history_key, present.summary.asset)
+        actions = links.to_answer(failures, check) if present.incident else links.to_recheck()
+    consumer_names = [consumer.name for consumer in contract.consumers if consumer in affected]
+    return markdown.CheckContext(describe_answers(present, check), consumer_names, actions)
 
 
 def _find_last_ticks(contracts: Iterable[Contract], settings: Settings) -> dict[HistoryKey, datetime]:
@@ -89,7 +121,7 @@ def _find_last_ticks(contracts: Iterable[Contract], settings: Settings) -> dict[
 
 
 def _build_check_result(
-    key: dg.AssetCheckKey, results: list[Result], report: Report, explanations: Mapping[str, Explanation]
+    key: dg.AssetCheckKey, results: list[Result], report: Report, description: str
 ) -> dg.AssetCheckResult:
     """Combine the results that share an asset check. What a blocker kept from being measured does not pass."""
     blockers = (result for result in report.problems if result.rule in _BLOCKING_RULES)
@@ -101,7 +133,7 @@ def _build_check_result(
         check_name=key.name,
         passed=healths == {"pass"} and not is_blocked,
         severity=dg.AssetCheckSeverity.ERROR if healths & {"fail", "error"} else dg.AssetCheckSeverity.WARN,
-        description=markdown.check_description(results, explanations, describe_coverage(report)),
+        description=description,
         metadata=_plot_metadata(results) | _segment_metadata(results),
     )
 

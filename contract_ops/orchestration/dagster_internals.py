@@ -4,10 +4,10 @@ They may change in any release, so `pyproject.toml` caps Dagster at the version 
 raising the cap. A test makes sure that no other module uses them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import dagster as dg
 from dagster._core.definitions.assets.definition.asset_spec import SYSTEM_METADATA_KEY_AUTO_CREATED_STUB_ASSET
@@ -16,9 +16,12 @@ from dagster._core.definitions.definitions_load_context import DefinitionsLoadCo
 from dagster._core.definitions.partitions.context import partition_loading_context
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from dagster._core.events import AssetMaterializationPlannedData
+from dagster._core.instance import RUNLESS_RUN_ID
+from dagster._core.scheduler.instigation import InstigatorStatus, SensorInstigatorData
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
-from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
 from dagster._utils.schedules import schedule_execution_time_iterator
+from sqlalchemy import func, select
 
 from contract_ops.contracts.model import Schedule
 
@@ -149,6 +152,69 @@ def begins_at_midnight(definition: dg.TimeWindowPartitionsDefinition) -> bool:
     if minute.startswith("@"):
         return minute != "@hourly"
     return not (minute + hour).strip("0")
+
+
+class ShownEvaluation(NamedTuple):
+    """The result that the UI shows of a check, and when it was reported."""
+
+    evaluation: dg.AssetCheckEvaluation
+    timestamp: float
+
+
+def load_shown_evaluations(
+    instance: dg.DagsterInstance, keys: Sequence[dg.AssetCheckKey]
+) -> dict[dg.AssetCheckKey, ShownEvaluation]:
+    """Return the latest result of each of these checks. One that a run has planned since shows none."""
+    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+    return {
+        key: ShownEvaluation(record.evaluation, record.event.timestamp)
+        for key, record in records.items()
+        if record.event and isinstance(record.evaluation, dg.AssetCheckEvaluation)
+    }
+
+
+def list_stopped_schedules(instance: dg.DagsterInstance) -> set[str]:
+    """Return the names of the schedules that someone has turned off."""
+    states = instance.all_instigator_state(instigator_statuses={InstigatorStatus.STOPPED})
+    return {state.instigator_name for state in states}
+
+
+def load_last_tick_times(instance: dg.DagsterInstance) -> dict[str, float]:
+    """Return when the last finished tick of each sensor began, by the sensor's name."""
+    return {
+        state.instigator_name: state.instigator_data.last_tick_timestamp or 0
+        for state in instance.all_instigator_state()
+        if isinstance(state.instigator_data, SensorInstigatorData)
+    }
+
+
+def delete_runless_events(instance: dg.DagsterInstance, assets: Collection[dg.AssetKey], before: datetime) -> None:
+    """Delete what was reported outside any run about these unpartitioned assets before a time.
+
+    Each check keeps its latest result.
+    """
+    storage = instance.event_log_storage
+    if not isinstance(storage, SqlEventLogStorage):
+        return
+    checks, events = AssetCheckExecutionsTable.c, SqlEventLogStorageTable.c
+    cutoff = before.astimezone(UTC).replace(tzinfo=None)
+    for key in (asset.to_string() for asset in assets):
+        latest_ids = select(func.max(checks.id)).where(checks.asset_key == key).group_by(checks.check_name)
+        is_old_result = (
+            (checks.asset_key == key)
+            & (checks.run_id == RUNLESS_RUN_ID)
+            & (checks.evaluation_event_timestamp < cutoff)
+            & checks.id.not_in(latest_ids)
+        )
+        of_old_results = events.id.in_(select(checks.evaluation_event_storage_id).where(is_old_result))
+        is_old_event = (events.asset_key == key) & (events.run_id == RUNLESS_RUN_ID) & (events.timestamp < cutoff)
+        with storage.index_connection() as connection:
+            connection.execute(SqlEventLogStorageTable.delete().where(of_old_results))
+            connection.execute(SqlEventLogStorageTable.delete().where(is_old_event))
+            connection.execute(AssetCheckExecutionsTable.delete().where(is_old_result))
+    if isinstance(storage, SqliteEventLogStorage):  # which also has a copy of each such event that nothing reads
+        with storage.run_connection(RUNLESS_RUN_ID) as connection:
+            connection.execute(SqlEventLogStorageTable.delete().where(events.timestamp < cutoff))
 
 
 def delete_check_results(instance: dg.DagsterInstance, run_ids: Sequence[str]) -> None:

@@ -17,10 +17,10 @@ from pathlib import Path
 import dagster as dg
 
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.settings import STATE_FOLDER, Settings, load_settings
-from contract_ops.orchestration.builder import build_definitions_with_settings
-from contract_ops.orchestration.checked_assets import CHECK_JOB_ROLE
-from contract_ops.orchestration.health import HEALTH_JOB
+from contract_ops.common.settings import STATE_FOLDER, Settings
+from contract_ops.orchestration.dagster_internals import load_last_tick_times
+from contract_ops.orchestration.health import BOARD_SENSOR
+from contract_ops.orchestration.recheck_sensor import RECHECK_SENSOR
 from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
 
 PATHS_VARIABLE = "CONTRACT_OPS_PATHS"
@@ -28,7 +28,8 @@ HOST = "127.0.0.1"
 
 _START_TIMEOUT_SECONDS = 180
 _STOP_TIMEOUT_SECONDS = 15
-_QUIET_RUN_CONFIG = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_FIRST_RESULTS_TIMEOUT_SECONDS = 60
+_MAX_RUNS_AWAITED = 20
 _INSTANCE_YAML = """\
 telemetry:
   enabled: false
@@ -52,11 +53,11 @@ class DevServer:
         self.home = (STATE_FOLDER / home).resolve()
         self.url = f"http://{HOST}:{port}"
 
-    def serve(self, say: Callable[[str], None], run_first: bool = False) -> None:
+    def serve(self, say: Callable[[str], None]) -> None:
         """Start Dagster, and return when interrupted. `say` prints a message for the user.
 
-        With `run_first`, check every contract at once, and open the board in a browser if there is a desktop. Raise
-        `ContractOpsError` if the port is in use, or if Dagster does not start or stops by itself.
+        Once there are results to show, open the board in a browser if there is a desktop. Raise `ContractOpsError` if
+        the port is in use, or if Dagster does not start or stops by itself.
         """
         if self._is_listening():
             raise ContractOpsError(f"port {self.port} is in use; choose another with --port")
@@ -65,13 +66,15 @@ class DevServer:
         say(f"\nStarting Dagster; its log is {log}")
         for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop_signal, signal.default_int_handler)
+        started = time.time()
         with suppress(KeyboardInterrupt), self._start_dagster(log) as process:
-            if run_first:
-                self._run_every_job()
-            if self._wait_until_listening(process):
+            if _wait_until(self._is_listening, process, _START_TIMEOUT_SECONDS):
+                say("Waiting for the first results")
+                with dg.DagsterInstance.from_config(str(self.home)) as instance:
+                    _wait_until(lambda: _has_first_results(instance, started), process, _FIRST_RESULTS_TIMEOUT_SECONDS)
                 board_url = check_url(self.url, HEALTH_ASSET, BOARD_CHECK)
                 say(f"Dagster is at {self.url}, and Ctrl-C stops it. Contract health:\n{board_url}")
-                if run_first and _can_open_browser():
+                if _can_open_browser():
                     webbrowser.open(board_url)
                 while process.poll() is None:
                     time.sleep(0.5)
@@ -117,14 +120,6 @@ class DevServer:
             PATHS_VARIABLE: os.pathsep.join(map(str, self.paths)),
         }
 
-    def _run_settings(self) -> Settings:
-        """Return the settings for runs in this process, which match what `_dagster_environment` gives Dagster's."""
-        overrides = self._setting_overrides()
-        if self.settings.print_alerts:
-            overrides |= {"slack_bot_token": None, "slack_webhook_url": None}
-        # As flags, the overrides that are None would not hide the environment's values, so they are applied again.
-        return load_settings(**overrides).model_copy(update=overrides)
-
     @contextmanager
     def _start_dagster(self, log: Path) -> Iterator[subprocess.Popen[bytes]]:
         """Start `dagster dev` with its output appended to a log, and stop it when the context ends."""
@@ -144,26 +139,29 @@ class DevServer:
         finally:
             _stop_process_group(process)
 
-    def _run_every_job(self) -> None:
-        """Run every contract's job and then the board's, in this process, so that the UI has results to show."""
-        definitions = build_definitions_with_settings(self.paths, self._run_settings())
-        check_jobs = [job.name for job in definitions.jobs or () if job.name.startswith(f"{CHECK_JOB_ROLE}_")]
-        with dg.DagsterInstance.from_config(str(self.home)) as instance:
-            for name in (*check_jobs, HEALTH_JOB):
-                job = definitions.resolve_job_def(name)
-                job.execute_in_process(_QUIET_RUN_CONFIG, instance=instance, raise_on_error=False)
-
-    def _wait_until_listening(self, process: subprocess.Popen[bytes]) -> bool:
-        """Wait until the UI takes connections, Dagster exits or the time is up, and return whether the UI does."""
-        deadline = time.monotonic() + _START_TIMEOUT_SECONDS
-        while not self._is_listening() and process.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.2)
-        return self._is_listening()
-
     def _is_listening(self) -> bool:
         """Return whether anything takes connections on the UI's port."""
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
+
+
+def _wait_until(condition: Callable[[], bool], process: subprocess.Popen[bytes], seconds: float) -> bool:
+    """Wait until a condition holds, Dagster exits or the time is up, and return whether it holds."""
+    deadline = time.monotonic() + seconds
+    while not condition() and process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return condition()
+
+
+def _has_first_results(instance: dg.DagsterInstance, started: float) -> bool:
+    """Return whether the new contracts have been checked, and the board has been looked at since."""
+    tick_times = load_last_tick_times(instance)
+    runs = instance.get_run_records(
+        dg.RunsFilter(tags={"dagster/sensor_name": RECHECK_SENSOR}), limit=_MAX_RUNS_AWAITED
+    )
+    if tick_times.get(RECHECK_SENSOR, 0) < started or not all(run.dagster_run.is_finished for run in runs):
+        return False
+    return tick_times.get(BOARD_SENSOR, 0) >= max([started, *(run.end_time or 0 for run in runs)])
 
 
 def _can_open_browser() -> bool:

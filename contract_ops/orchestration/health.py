@@ -1,140 +1,162 @@
-"""The front page in Dagster: an asset whose first check is the status board, and whose others watch the monitor."""
+"""The front page in Dagster: an asset whose first check is the board, and whose others watch the monitor.
+
+A sensor draws it, and the status checks of contracts and consumers, from the store. That takes no run.
+"""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+import time
+from collections.abc import Collection, Iterator, Sequence
 
 import dagster as dg
 
-from contract_ops.common.errors import StoreError
-from contract_ops.common.settings import Settings
-from contract_ops.model.incidents import MONITOR_HISTORY_KEY, Failure
-from contract_ops.model.results import HistoryKey
-from contract_ops.model.status import ContractStatus, ContractSummary
+from contract_ops.model.incidents import Failure
 from contract_ops.monitor.watchdog import HEALTH_CHECKS
-from contract_ops.orchestration.sensors import SENSOR_LOCK_WAIT_SECONDS
-from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
+from contract_ops.orchestration.board import BoardState, HealthBoard
+from contract_ops.orchestration.check_events import CheckEvent, build_check_result, report_outside_run, to_step_events
+from contract_ops.orchestration.dagster_internals import load_shown_evaluations
+from contract_ops.orchestration.lineage import consumer_key
+from contract_ops.orchestration.status_checks import (
+    CONSUMER_STATUS_DESCRIPTION,
+    build_consumer_statuses,
+    report_changed_statuses,
+)
+from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, STATUS_CHECK, check_url
 from contract_ops.reporting.escaping import escape_markdown
-from contract_ops.reporting.markdown import render_board
-from contract_ops.store import incidents, status
-from contract_ops.store.database import Store
+from contract_ops.reporting.status_pages import render_board
+from contract_ops.store.status import RECENT_DAYS
 
 HEALTH_JOB = "refresh_contract_health"
-DIGEST_TAG = "contract_ops/board"  # on a run of that job: the digest of the board that it drew
-SENSOR_INTERVAL_SECONDS = 15
+BOARD_SENSOR = "contract_ops_board"
+SENSOR_INTERVAL_SECONDS = 10
+BOARD_KEY = dg.AssetCheckKey(dg.AssetKey(HEALTH_ASSET), BOARD_CHECK)
 
-_ASSET_KEY = dg.AssetKey(HEALTH_ASSET)
-_LEGEND = "Every contract, worst first. Each bar is a day: low if it passed, middling if it warned, tall if it failed."
-
-
-@dataclass(frozen=True)
-class HealthBoard:
-    """The status board of the contracts in this code location, whatever else the store holds."""
-
-    summaries: Mapping[HistoryKey, ContractSummary]
-    broken_files: Sequence[ContractStatus]
-    settings: Settings
-
-    def read(self) -> tuple[list[ContractStatus], list[Failure]]:
-        """Return each contract's status, worst first, and what is wrong with the monitor itself.
-
-        If the store cannot be read, every contract and every check on the monitor is in error.
-        """
-        try:
-            stored, failures = self._read_store()
-            monitoring_errors = {failure.subject: HEALTH_CHECKS[failure.rule].failure_text for failure in failures}
-        except StoreError as error:
-            stored = {}
-            failures = [
-                Failure(id=name, health="error", subject="history", rule=name, found=str(error))
-                for name in HEALTH_CHECKS
-            ]
-            monitoring_errors = {history_key.contract: "the history cannot be read" for history_key in self.summaries}
-        contracts = list(self.broken_files)
-        for history_key, summary in self.summaries.items():
-            latest = stored.get(history_key) or ContractStatus(history_key=history_key, summary=summary)
-            monitoring_error = monitoring_errors.get(history_key.contract)
-            contracts.append(replace(latest, summary=summary, monitoring_error=monitoring_error))
-        return sorted(contracts, key=lambda contract: contract.sort_key), failures
-
-    def compute_digest(self) -> str:
-        """Return a short hash that changes whenever the board or the checks on the monitor would look different."""
-        contracts, failures = self.read()
-        shown = (render_board(contracts, status.RECENT_DAYS), sorted(failure.id for failure in failures))
-        return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
-
-    def _read_store(self) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
-        """Return every stored status, and the present failures in the monitor's own incident."""
-        with Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS).reading() as db:
-            stored = {contract.history_key: contract for contract in status.load_all(db, datetime.now(UTC))}
-            incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
-        failures = [failure for failure in incident.causes if failure.failing] if incident else []
-        return stored, failures
+# Dagster stores every drawing. So if only times and bars have changed, a large board waits: 5 minutes at 1,000.
+_WAIT_SECONDS_PER_CONTRACT = 0.3
+_LEGEND = "Worst first. Each bar is a day: low if it passed, middling if it warned, tall if it failed."
 
 
 def build_health_definitions(board: HealthBoard) -> dg.Definitions:
-    """Build the health asset, the job that refreshes it, and the sensor that starts that job when the board changes."""
-    descriptions = {BOARD_CHECK: _LEGEND} | {name: check.description for name, check in HEALTH_CHECKS.items()}
-
-    @dg.asset(
-        key=_ASSET_KEY,
-        description=f"Every contract's health.\n\n**[Open the board]({check_url('', HEALTH_ASSET, BOARD_CHECK)})**",
-        group_name="contract_ops",
-        check_specs=[
-            dg.AssetCheckSpec(name, asset=_ASSET_KEY, description=text) for name, text in descriptions.items()
-        ],
-    )
-    def health() -> Iterator[dg.MaterializeResult[None]]:
-        yield _materialize(board)
-
+    """Build the health asset, the consumers' status checks, the sensor that keeps them current, and the board's job."""
+    asset = _build_health_asset(board)
     job = dg.define_asset_job(
-        HEALTH_JOB, [health], run_tags={"dagster/priority": "1"}, executor_def=dg.in_process_executor
+        HEALTH_JOB,
+        dg.AssetSelection.assets(asset).without_checks(),
+        run_tags={"dagster/priority": "1"},
+        executor_def=dg.in_process_executor,
     )
 
     @dg.sensor(
-        name="contract_ops_board",
-        job=job,
-        description="Draws the board again whenever it would look different.",
+        name=BOARD_SENSOR,
+        description="Draws the board, and the status of contracts and consumers, whenever they would look different.",
         minimum_interval_seconds=SENSOR_INTERVAL_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        digest = board.compute_digest()
-        if _is_board_current(context.instance, digest):
-            return dg.SkipReason("The board is current.")
-        return dg.RunRequest(tags={DIGEST_TAG: digest})
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        state = board.read()
+        is_drawn = _draw_if_changed(context, state)
+        statuses = report_changed_statuses(context.instance, state.contracts)
+        return dg.SkipReason(f"The board {'was drawn' if is_drawn else 'is current'}. Statuses changed: {statuses}.")
 
-    return dg.Definitions(assets=[health], jobs=[job], sensors=[sensor])
-
-
-def _is_board_current(instance: dg.DagsterInstance, digest: str) -> bool:
-    """Return whether the health job's last run drew the board with this digest, or has yet to finish."""
-    runs = instance.get_runs(dg.RunsFilter(job_name=HEALTH_JOB), limit=1)
-    if not runs:
-        return False
-    last_run = runs[0]
-    return not last_run.is_finished or (last_run.is_success and last_run.tags.get(DIGEST_TAG) == digest)
+    return dg.Definitions(assets=[asset], asset_checks=_build_consumer_checks(board), jobs=[job], sensors=[sensor])
 
 
-def _materialize(board: HealthBoard) -> dg.MaterializeResult[None]:
-    """Read the board, and return it as the health asset's materialization with all its check results."""
-    contracts, failures = board.read()
-    breached = sum(contract.status in ("fail", "error") for contract in contracts)
-    metadata = {"breached contracts": breached}
-    board_check = dg.AssetCheckResult(
-        check_name=BOARD_CHECK,
-        passed=all(contract.status == "pass" for contract in contracts),
-        severity=dg.AssetCheckSeverity.ERROR if breached else dg.AssetCheckSeverity.WARN,
-        description=render_board(contracts, status.RECENT_DAYS),
-        metadata=metadata,
+def _build_health_asset(board: HealthBoard) -> dg.AssetsDefinition:
+    """Build the asset that has the board, and the checks on the monitor itself."""
+    key = BOARD_KEY.asset_key
+    descriptions = {BOARD_CHECK: _LEGEND} | {name: check.description for name, check in HEALTH_CHECKS.items()}
+    link = f"**[Open the board]({check_url('', HEALTH_ASSET, BOARD_CHECK)})**"
+
+    @dg.multi_asset(
+        name=HEALTH_ASSET,
+        specs=[
+            dg.AssetSpec(
+                key, description=f"Every contract's health.\n\n{link}", group_name="contract_ops", skippable=True
+            )
+        ],
+        check_specs=[dg.AssetCheckSpec(name, asset=key, description=text) for name, text in descriptions.items()],
+        can_subset=True,
     )
-    monitor_checks = [_monitor_check_result(name, failures) for name in HEALTH_CHECKS]
-    return dg.MaterializeResult(metadata=metadata, check_results=[board_check, *monitor_checks])
+    def health(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None] | CheckEvent]:
+        state = board.read()
+        results = _build_results(state)
+        if key in context.selected_asset_keys:
+            yield dg.MaterializeResult(asset_key=key, metadata=_count_breached(state))
+        yield from to_step_events(results, context.selected_asset_check_keys)
+        if context.selected_asset_check_keys:  # the sensor may have drawn over their spinners, and would stay on top
+            report_outside_run(context.instance, results)
+
+    return health
 
 
-def _monitor_check_result(name: str, failures: Sequence[Failure]) -> dg.AssetCheckResult:
+def _build_consumer_checks(board: HealthBoard) -> list[dg.AssetChecksDefinition]:
+    """Build the status checks of the consumers, if there are any."""
+    keys = {consumer_key(consumer) for contract in board.summaries for consumer in contract.consumers}
+    if not keys:
+        return []
+    specs = [
+        dg.AssetCheckSpec(STATUS_CHECK, asset=key, description=CONSUMER_STATUS_DESCRIPTION) for key in sorted(keys)
+    ]
+
+    @dg.multi_asset_check(name="consumer_status", specs=specs, can_subset=True)
+    def consumer_status(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        selected: Collection[dg.AssetKey] = {key.asset_key for key in context.selected_asset_check_keys}
+        yield from (
+            result for result in build_consumer_statuses(board.read().contracts) if result.asset_key in selected
+        )
+
+    return [consumer_status]
+
+
+def _draw_if_changed(context: dg.SensorEvaluationContext, state: BoardState) -> bool:
+    """Draw the board unless Dagster shows it as it is, and return whether it was drawn."""
+    results = _build_results(state)
+    digest = _digest_findings(state)
+    shown = load_shown_evaluations(context.instance, [BOARD_KEY]).get(BOARD_KEY)
+    if shown and digest == context.cursor:
+        is_recent = abs(time.time() - shown.timestamp) < _WAIT_SECONDS_PER_CONTRACT * len(state.contracts)
+        if is_recent or shown.evaluation.description == results[0].description:
+            return False
+    materialization = dg.AssetMaterialization(BOARD_KEY.asset_key, metadata=_count_breached(state))
+    context.instance.report_runless_asset_event(materialization)
+    report_outside_run(context.instance, results)
+    context.update_cursor(digest)
+    return True
+
+
+def _digest_findings(state: BoardState) -> str:
+    """Return a short hash of what fails and how it was answered, without times and measured values."""
+    findings = [
+        (
+            status.history_key,
+            status.status,
+            status.monitoring_error,
+            status.report and [result.id for result in status.report.problems],
+            status.incident and (status.incident.state(status.mutes), status.incident.acknowledged_by),
+            status.mutes,
+        )
+        for status in state.worst_first
+    ]
+    monitor_failures = sorted(failure.id for failure in state.monitor_failures)
+    return hashlib.sha256(repr((findings, monitor_failures)).encode()).hexdigest()[:16]
+
+
+def _count_breached(state: BoardState) -> dict[str, int]:
+    """Return the metadata that Dagster plots: how many contracts fail or are not measured."""
+    return {"breached contracts": sum(status.status in ("fail", "error") for status in state.worst_first)}
+
+
+def _build_results(state: BoardState) -> list[dg.AssetCheckResult]:
+    """Return the results of the health asset's checks, with the board first."""
+    contracts = state.worst_first
+    board = build_check_result(
+        BOARD_KEY, contracts[0].status if contracts else "pass", render_board(contracts, RECENT_DAYS)
+    )
+    monitor_results = [_build_monitor_result(name, state.monitor_failures) for name in HEALTH_CHECKS]
+    return [board.with_metadata(_count_breached(state)), *monitor_results]
+
+
+def _build_monitor_result(name: str, failures: Sequence[Failure]) -> dg.AssetCheckResult:
     """Return the result of one check on the monitor itself, which lists its own among these failures."""
     texts = [f"{failure.subject}: {failure.found}" for failure in failures if failure.rule == name]
     description = "\n".join(f"- {escape_markdown(text)}" for text in texts)
-    return dg.AssetCheckResult(check_name=name, passed=not texts, description=description)
+    return build_check_result(dg.AssetCheckKey(BOARD_KEY.asset_key, name), "fail" if texts else "pass", description)

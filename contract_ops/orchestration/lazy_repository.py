@@ -18,9 +18,14 @@ import dagster as dg
 from contract_ops.contracts.loader import find_contract_files, load_all
 from contract_ops.contracts.upstream import referenced_files
 from contract_ops.orchestration.builder import build_definitions
-from contract_ops.orchestration.checked_assets import CHECK_JOB_ROLE
 from contract_ops.orchestration.dagster_internals import DEFAULT_REPOSITORY_NAME, IMPLICIT_ASSET_JOB, is_loading_for_run
-from contract_ops.reporting.dagster_names import AUDIT_ASSET, HEALTH_ASSET, WINDOWS_SUFFIX, to_identifier
+from contract_ops.reporting.dagster_names import (
+    AUDIT_ASSET,
+    CHECK_JOB_ROLE,
+    HEALTH_ASSET,
+    WINDOWS_SUFFIX,
+    to_identifier,
+)
 
 # Only a guess at what a file's id may be. A wrong one costs time, as the job is then looked for among them all.
 _POSSIBLE_ID = re.compile(r"""\b(?:id|name)["']?\s*:\s*["']?([^"'\r\n,#}]+)""")

@@ -8,7 +8,11 @@ import dagster as dg
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import pluralize
 from contract_ops.common.settings import Settings
-from contract_ops.orchestration.dagster_internals import delete_check_results, delete_event_log_files
+from contract_ops.orchestration.dagster_internals import (
+    delete_check_results,
+    delete_event_log_files,
+    delete_runless_events,
+)
 from contract_ops.store.database import Store
 from contract_ops.store.retention import downsample
 
@@ -18,11 +22,12 @@ _RUNS_PER_BATCH = 500  # bounds the size of one DELETE statement
 
 
 def build_retention_definitions(
-    job_names: Collection[str], instigator_names: Collection[str], settings: Settings
+    job_names: Collection[str], instigator_names: Collection[str], assets: Collection[dg.AssetKey], settings: Settings
 ) -> dg.Definitions:
     """Build the retention job and its schedule.
 
-    In Dagster it touches only its own runs, those of these jobs, and the ticks of these schedules and sensors.
+    In Dagster it touches only its own runs, those of these jobs, the ticks of these schedules and sensors, and what
+    was reported about these assets outside any run.
     """
 
     @dg.op(name=f"{RETENTION_JOB}_op")
@@ -30,6 +35,7 @@ def build_retention_definitions(
         before = datetime.now(UTC) - timedelta(days=settings.keep_runs_days)
         runs = sum(prune_runs(context.instance, job_name, before) for job_name in (*job_names, RETENTION_JOB))
         _prune_ticks(context.instance, instigator_names, before)
+        delete_runless_events(context.instance, assets, before)
         reports = _prune_reports(settings)
         context.log.info(f"Removed {pluralize(runs, 'Dagster run')} and {pluralize(reports, 'old report')}.")
 

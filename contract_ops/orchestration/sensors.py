@@ -11,8 +11,9 @@ import dagster as dg
 from contract_ops.common.clock import Clock
 from contract_ops.common.errors import StoreError
 from contract_ops.common.settings import Settings
+from contract_ops.model.status import GRACE_PERIOD
 from contract_ops.monitor.contract_files import ContractFiles
-from contract_ops.monitor.watchdog import GRACE_PERIOD, Watchdog
+from contract_ops.monitor.watchdog import Watchdog
 from contract_ops.orchestration.dagster_internals import FAILURE_MESSAGE_PREFIX, ticks_before
 from contract_ops.store.database import Store
 

@@ -6,6 +6,7 @@ import keyword
 import re
 import unicodedata
 import zlib
+from collections.abc import Iterable
 from urllib.parse import quote
 
 from contract_ops.contracts.model import Contract
@@ -16,9 +17,13 @@ AUDIT_ASSET = "contract_audit"
 HEALTH_ASSET = "contract_health"
 BOARD_CHECK = "board"
 WINDOWS_SUFFIX = "_windows"  # of the asset that has a partition for each of a contract's windows
+STATUS_CHECK = "_status"  # of a contract or a consumer. The UI sorts it first, and no rule's check can have its name
+CHECK_JOB_ROLE = "check"  # the job of a contract, or of a file that does not load, is named "check_..."
 
 _MAX_NAME_CHARS = 80
 _RESERVED_NAMES = "arg_dict bool conf config context dict float input int meta output str type".split()  # by Dagster
+# The ops and jobs that are about all contracts. Dagster lets no contract's op share a name with one.
+_MONITORS_OWN_NAME = re.compile("contract_(health|audit|(acknowledge|mute|accept|dismiss|resolve)(_op)?)")
 
 
 def to_identifier(text: str, keep: str = "") -> str:
@@ -38,8 +43,23 @@ def asset_name(contract: Contract) -> str:
     name = to_identifier(contract.id, keep="_-")
     is_taken = keyword.iskeyword(name) or name in (*_RESERVED_NAMES, HEALTH_ASSET, AUDIT_ASSET)
     if is_taken or name != contract.id:  # `a.b` and `a_b` are different contracts
-        name = f"{name}_{zlib.crc32(contract.id.encode()) % 0x10000:04x}"
+        name = f"{name}_{short_checksum(contract.id)}"
     return name if contract.major == 1 else f"{name}_v{contract.major}"
+
+
+def definition_name(asset_name: str, role: str) -> str:
+    """Return the name of an asset's op, job or schedule, which starts with its `role`.
+
+    These names take no hyphen, so a name with an underscore gains a checksum that keeps `a-b` and `a_b` apart. So
+    does a name that the monitor uses itself.
+    """
+    name = f"{role}_{asset_name.replace('-', '_')}"
+    return f"{name}_{short_checksum(asset_name)}" if "_" in asset_name or _MONITORS_OWN_NAME.fullmatch(name) else name
+
+
+def short_checksum(text: str) -> str:
+    """Return four hexadecimal digits that tell similar names apart."""
+    return f"{zlib.crc32(text.encode()) % 0x10000:04x}"
 
 
 def check_name(result: Result, several_objects: bool) -> str:
@@ -60,6 +80,19 @@ def check_name(result: Result, several_objects: bool) -> str:
         case CheckGroup.FIELD:
             name = f"field_{result.field}" if result.field else f"rule_{id_in_object}"
     return to_identifier(f"{result.object}_{name}" if several_objects and result.object else name)
+
+
+def rule_ids_by_check(results: Iterable[Result], several_objects: bool) -> dict[str, set[str]]:
+    """Return the ids of the rules that each asset check shows, by the check's name."""
+    rule_ids: dict[str, set[str]] = {}
+    for result in results:
+        rule_ids.setdefault(check_name(result, several_objects), set()).add(result.rule_id)
+    return rule_ids
+
+
+def is_slo(result: Result) -> bool:
+    """Return whether a result is that of an SLO, which has an asset check of its own."""
+    return result.rule != UNREPAIRED and spec_of(result.rule).group is CheckGroup.SLO
 
 
 def asset_url(ui_url: str, name: str) -> str:

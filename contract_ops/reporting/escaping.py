@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
@@ -24,6 +25,11 @@ def markdown_link(label: str, url: str) -> str:
     if not is_web_url(url):
         return f"{label}: {escape_markdown(url)}"
     return f"[{label}]({quote(url, safe=':/?#&=%+,;@')})"
+
+
+def markdown_image_url(svg: str) -> str:
+    """Return a URL that holds an SVG image itself."""
+    return f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
 
 
 def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

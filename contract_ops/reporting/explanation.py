@@ -33,6 +33,6 @@ class Explanation:
         sentences = []
         if self.result.expected:
             sentences.append(f"Expected: {self.result.expected}.")
-        if self.since and not self.result.message_states_start:
+        if self.since and not self.result.is_drift_finding:  # whose message says so
             sentences.append(f"Failing since {format_time(self.since)}.")
         return " ".join(sentences)

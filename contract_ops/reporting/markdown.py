@@ -1,84 +1,97 @@
-"""Render contracts, check results and the status board as Markdown, for the Dagster UI."""
+"""Render a contract's description and its checks' results as Markdown, for the Dagster UI."""
 
 from __future__ import annotations
 
-from base64 import b64encode
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from contract_ops.common.formatting import truncate
+from contract_ops.common.formatting import join_limited, truncate
 from contract_ops.model.results import Result, urgency_key
-from contract_ops.model.status import ConsumerSummary, ContractStatus, ContractSummary
-from contract_ops.reporting.board import display_names, format_budget_left, format_failure, format_headline
-from contract_ops.reporting.charts import status_strip, status_strip_label
-from contract_ops.reporting.dagster_names import asset_url, check_name, check_url, is_web_url
-from contract_ops.reporting.escaping import escape_markdown, markdown_link, markdown_table
+from contract_ops.model.status import ConsumerSummary, ContractSummary
+from contract_ops.reporting.dagster_names import STATUS_CHECK, check_name, check_url
+from contract_ops.reporting.escaping import escape_markdown, markdown_image_url, markdown_link
 from contract_ops.reporting.explanation import Explanation
 from contract_ops.reporting.terminal import escape_control_chars, format_sample
 
 # A check's description is stored with every run, so it is kept short.
 _MAX_SHOWN_RESULTS = 30
 _MAX_HEADLINE_CHARS = 400
-
-# So that a row of the board fits on one line.
-_MAX_NAME_CHARS = 40
-_MAX_FAILURE_CHARS = 32
-_MAX_MONITORING_ERROR_CHARS = 60
-_MAX_OWNER_CHARS = 24
+_MAX_SHOWN_SLOS = 30
+_ANSWERS_PARAGRAPH = re.compile(r"\A> .*\n\n")  # no text of a user's begins so, as it is escaped
 
 
-def contract_description(name: str, summary: ContractSummary) -> str:
-    """Return the description of a contract's asset: its purpose, version, owner, SLAs and consumers.
+@dataclass(frozen=True)
+class CheckContext:
+    """What a check's description says beside its results."""
+
+    answers: Sequence[str] = ()  # sentences about its acknowledgement and its mutes
+    consumers: Sequence[str] = ()  # those that its failures affect
+    actions: str = ""  # a line of Markdown links; empty where the code location lacks the jobs
+
+
+def contract_description(name: str, summary: ContractSummary, slos: Sequence[Result], history_links: str) -> str:
+    """Return the description of a contract's asset: its purpose, a link to its status, its SLOs and its consumers.
 
     Dagster's catalog shows the first line as it is written, so that line has no markup of ours.
     """
-    paragraphs = [escape_markdown(summary.purpose or name), _format_facts(summary)]
+    status_link = f"**[Present status, failures and SLOs]({check_url('', summary.asset, STATUS_CHECK)})**"
+    paragraphs = [escape_markdown(summary.purpose or name), status_link, history_links, _format_facts(summary)]
     if summary.promises:
         paragraphs.append(f"Promises: {escape_markdown('; '.join(summary.promises))}")
+    if slos:
+        paragraphs.append(f"SLOs: {join_limited((_link_to_slo(slo, summary) for slo in slos), _MAX_SHOWN_SLOS)}")
     if summary.consumers:
-        paragraphs.append(_consumers_table(summary.consumers))
-    return "\n\n".join(paragraphs)
+        paragraphs.append("Consumers:\n\n" + "\n".join(map(_describe_consumer, summary.consumers)))
+    return "\n\n".join(filter(None, paragraphs))
 
 
-def check_description(results: Sequence[Result], explanations: Mapping[str, Explanation], coverage: str) -> str:
+def check_description(
+    results: Sequence[Result],
+    explanations: Mapping[str, Explanation],
+    coverage: str,
+    context: CheckContext | None = None,
+) -> str:
     """Return the description of one evaluation of an asset check. `explanations` is by result id.
 
     A passing check adds `coverage`, which says for what rows it passed. Dagster shows about 250 pixels without a
     click, so the worst failure comes first, and compactly.
     """
-    worst_first = sorted(results, key=urgency_key)
-    worst, *others = worst_first
-    if worst.health == "pass":
-        return f"{_results_table(worst_first)}\n\n{escape_markdown(coverage)}"
+    context = context or CheckContext()
+    worst, *others = worst_first = sorted(results, key=urgency_key)
     explanation = explanations.get(worst.id) or Explanation(worst)
+    if worst.health == "pass":
+        paragraphs = [_list_results(worst_first), escape_markdown(coverage)]
+    else:
+        paragraphs = [*_describe_failure(explanation, context), _list_results(others)]
+    return replace_answers("\n\n".join(filter(None, paragraphs)), context.answers)
+
+
+def replace_answers(description: str, answers: Sequence[str]) -> str:
+    """Return a check's description with these sentences on acknowledgement and mutes first, in place of any others."""
+    paragraph = f"> **{escape_markdown(' '.join(answers))}**\n\n" if answers else ""
+    return paragraph + _ANSWERS_PARAGRAPH.sub("", description)
+
+
+def _describe_failure(explanation: Explanation, context: CheckContext) -> list[str]:
+    """Return the paragraphs about a check's worst failure: what and whom, the actions, the charts and the rows."""
+    failure = explanation.result
     headline = escape_markdown(truncate(explanation.headline, _MAX_HEADLINE_CHARS))
-    runbook = markdown_link("Runbook", worst.runbook) if worst.runbook else ""
+    affected = f"Affects {join_limited(context.consumers)}." if context.consumers else ""
+    runbook = markdown_link("Runbook", failure.runbook) if failure.runbook else ""
     paragraphs = [
-        f"**{headline}** {escape_markdown(explanation.context)} {runbook}",
-        " ".join(f"![Chart]({_svg_data_url(chart)})" for chart in explanation.charts),
-        "  \n".join(escape_markdown(format_sample(sample)) for sample in worst.samples),
+        f"**{headline}** {escape_markdown(f'{explanation.context} {affected}')}",
+        " · ".join(filter(None, [runbook, context.actions])),
+        " ".join(f"![Chart]({markdown_image_url(chart)})" for chart in explanation.charts),
+        "  \n".join(escape_markdown(format_sample(sample)) for sample in failure.samples),
     ]
     if explanation.rows_command:
         paragraphs.append(f"To get every failing row: {_inline_code(explanation.rows_command)}")
-    if worst.rule == "drift" and worst.status == "fail":
+    if failure.is_drift_finding:
         paragraphs.append(
-            "If the change is meant, run the job `contract_accept`, or `contract-ops accept`. "
-            f"If it is a false alarm, run `contract_dismiss` with the rule {escape_markdown(worst.id)}."
+            f"If the change is meant, accept it. If it is a false alarm, dismiss {escape_markdown(failure.rule_id)}."
         )
-    paragraphs.append(_results_table(others))
-    return "\n\n".join(filter(None, paragraphs))
-
-
-def render_board(contracts: Sequence[ContractStatus], days: int) -> str:
-    """Return the status board: a headline, and a table with a row for each contract and its last `days` days."""
-    image_numbers: dict[str, int] = {}  # most contracts have the same status strip, which is then written once
-    rows = []
-    for name, contract in zip(display_names(contracts), contracts, strict=True):
-        image = _svg_data_url(status_strip(contract.days, days))
-        image_number = image_numbers.setdefault(image, len(image_numbers))
-        rows.append(_board_row(name, contract, image_number))
-    headers = ["Status", "Contract", "What fails", f"Last {days} days", "Budget left", "Incident", "Owner", ""]
-    image_definitions = "\n".join(f"[{number}]: {image}" for image, number in image_numbers.items())
-    return f"**{format_headline(contracts)}.**\n\n{markdown_table(headers, rows)}\n\n{image_definitions}"
+    return paragraphs
 
 
 def _format_facts(summary: ContractSummary) -> str:
@@ -94,13 +107,18 @@ def _format_facts(summary: ContractSummary) -> str:
     return " · ".join(facts)
 
 
-def _consumers_table(consumers: Sequence[ConsumerSummary]) -> str:
-    """Return a table of a contract's consumers."""
-    rows = [
-        [escape_markdown(cell or "") for cell in (consumer.name, consumer.team, consumer.criticality, consumer.uses)]
-        for consumer in consumers
-    ]
-    return markdown_table(["Consumer", "Team", "Criticality", "Uses"], rows)
+def _link_to_slo(slo: Result, summary: ContractSummary) -> str:
+    """Return a link to the check of an SLO."""
+    url = check_url("", summary.asset, check_name(slo, summary.several_objects))
+    return f"[{escape_markdown(f'{slo.subject} {slo.rule}')}]({url})"
+
+
+def _describe_consumer(consumer: ConsumerSummary) -> str:
+    """Return a list item that says who a consumer is and what it uses."""
+    criticality = consumer.criticality and f"{consumer.criticality} criticality"
+    facts = ", ".join(filter(None, [consumer.team, criticality]))
+    who = f"{consumer.name} ({facts})" if facts else consumer.name
+    return f"- {escape_markdown(f'{who} uses {consumer.uses}')}"
 
 
 def _inline_code(text: str) -> str:
@@ -109,55 +127,13 @@ def _inline_code(text: str) -> str:
     return f"{fence} {escape_control_chars(text)} {fence}"
 
 
-def _results_table(results: Sequence[Result]) -> str:
-    """Return a table of the first results and a count of the rest, or an empty string if there are none."""
-    if not results:
-        return ""
-    rows = [
-        (
-            "skip" if result.status == "skip" else result.health,
-            escape_markdown(result.id),
-            escape_markdown(result.expected or ""),
-            escape_markdown(result.message),
-        )
-        for result in results[:_MAX_SHOWN_RESULTS]
-    ]
-    table = markdown_table(["Status", "Rule", "Expected", "Found"], rows)
-    if left_out := len(results) - len(rows):
-        table += f"\n\n{left_out:,} more rules are in the history."
-    return table
-
-
-def _board_row(name: str, contract: ContractStatus, image_number: int) -> list[str]:
-    """Return the cells of one contract's row. Its status strip is a reference to an image defined after the table."""
-    summary = contract.summary
-    return [
-        "pass" if contract.status == "pass" else f"**{contract.status.upper()}**",
-        f"[{escape_markdown(truncate(name, _MAX_NAME_CHARS))}]({asset_url('', summary.asset)})",
-        _failure_cell(contract),
-        f"![{status_strip_label(contract.days)}][{image_number}]",
-        format_budget_left(contract, suffix=""),
-        contract.incident.state(contract.mutes) if contract.incident else "",
-        escape_markdown(truncate(summary.owner or "", _MAX_OWNER_CHARS)),
-        markdown_link("Runbook", summary.runbook) if summary.runbook and is_web_url(summary.runbook) else "",
-    ]
-
-
-def _failure_cell(contract: ContractStatus) -> str:
-    """Say why a contract is not monitored, or else link to its worst problem and count the others."""
-    if contract.monitoring_error:
-        return escape_markdown(truncate(contract.monitoring_error, _MAX_MONITORING_ERROR_CHARS))
-    if not contract.report:
-        return "not evaluated yet"
-    problems = contract.report.problems
-    if not problems:
-        return ""
-    worst, *others = problems
-    url = check_url("", contract.summary.asset, check_name(worst, contract.summary.several_objects))
-    link = f"[{escape_markdown(truncate(format_failure(worst), _MAX_FAILURE_CHARS))}]({url})"
-    return f"{link} +{len(others)}" if others else link
-
-
-def _svg_data_url(svg: str) -> str:
-    """Return a URL that holds an SVG image itself."""
-    return f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+def _list_results(results: Sequence[Result]) -> str:
+    """List the first results and count the rest. A table would be wider than Dagster's panel on a small screen."""
+    items = []
+    for result in results[:_MAX_SHOWN_RESULTS]:
+        health = "skip" if result.status == "skip" else result.health
+        expected = f" (expected: {result.expected})" if result.expected else ""
+        items.append(f"- **{health}** {escape_markdown(f'{result.id}: {result.message}{expected}')}")
+    if left_out := len(results) - len(items):
+        items.append(f"- and {left_out:,} more rules, which are in the history")
+    return "\n".join(items)

@@ -70,6 +70,18 @@ def load_all(
     return sorted((mark_overdue(status, now) for status in statuses), key=lambda status: status.sort_key)
 
 
+def load_one(db: Transaction, history_key: HistoryKey, summary: ContractSummary, now: datetime) -> ContractStatus:
+    """Return the status of a history that has just had a run, without its recent days."""
+    newest = reports.load_history(db, history_key, last=1)
+    return ContractStatus(
+        history_key=history_key,
+        summary=summary,
+        report=newest[0] if newest else None,
+        incident=incidents.find_unresolved(db, history_key),
+        mutes=incidents.load_active_mutes(db, history_key, now),
+    )
+
+
 def mark_overdue(status: ContractStatus, now: datetime) -> ContractStatus:
     """Return a status as not measured if a scheduled run after its report is more than the grace period late."""
     if not status.report or status.summary.status == "retired" or now - status.report.as_of <= GRACE_PERIOD:

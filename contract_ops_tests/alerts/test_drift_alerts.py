@@ -108,7 +108,7 @@ def test_a_further_finding_waits_for_the_end_of_a_mute(slack):
     days.report(drift("x", "a"))
     with days.store.writing() as db:
         mute = Mute(None, days.clock.time + 2 * DAY, "known", "ana")
-        IncidentManager(db, days.settings, days.clock.time).mute(days.runner.history_key, mute, days.clock.time)
+        IncidentManager(db, days.settings, days.clock.time).mute(days.runner.history_key, [mute], days.clock.time)
     assert [len(days.report(drift("x", "a", "b"))) for _ in range(3)] == [0, 1, 0]
 
 

@@ -55,14 +55,19 @@ def test_checks_that_a_missing_source_kept_from_running_are_not_green():
     assert {check.passed for check in checks.values()} == {False}
 
 
-def test_one_check_can_be_run_alone():
-    write_contract(X)
-    parquet(x=[1])
+def test_running_one_check_reports_all_that_were_evaluated():
+    write_contract(X, ours={"deadLetter": {"maxRejectedPercent": 1}})
+    parquet(x=[-1])
     (asset,) = (a for a in build_definitions("c.yaml").assets if dg.AssetKey("c") in getattr(a, "keys", ()))
     finished = dg.materialize(
         [asset], selection=dg.AssetSelection.checks(dg.AssetCheckKey(dg.AssetKey("c"), "field_x"))
     )
-    assert [check.check_name for check in finished.get_asset_check_evaluations()] == ["field_x"]
+    passed = {check.check_name: check.passed for check in finished.get_asset_check_evaluations()}
+    assert passed == {"field_x": False, "schema": True, "drift_x": True, "drift_rows": True}  # no rows were split
+    assert (
+        finished.get_asset_observation_events()[0].asset_observation_data.asset_observation.metadata["status"].value
+        == "fail"
+    )
 
 
 def test_a_broken_file_fails_on_its_own_and_leaves_the_others_running():

@@ -7,40 +7,10 @@ import pytest
 
 from contract_ops.orchestration import build_definitions, contract_checks
 from contract_ops.orchestration.retention import prune_runs
-from contract_ops_tests.building import field, parquet, text, write_contract
+from contract_ops_tests.building import field, parquet, write_contract
 from contract_ops_tests.orchestration.test_definitions import X, execute
 
 pytestmark = pytest.mark.xdist_group("dagster")
-
-
-def test_the_board_puts_the_worst_first_and_is_drawn_again_only_when_it_changes():
-    for name in ("fine", "bad", "new"):
-        write_contract(X, id=name, file=f"contracts/{name}.yaml", path=f"{name}.parquet")
-        parquet(f"{name}.parquet", x=[-1 if name == "bad" else 1])
-    text("contracts/typo.yaml", "kind: nonsense")
-    definitions = build_definitions()
-
-    def draw():
-        sensor = definitions.resolve_sensor_def("contract_ops_board")
-        for request in sensor.evaluate_tick(dg.build_sensor_context(instance, definitions=definitions)).run_requests:
-            checks = execute(definitions, "refresh_contract_health", instance=instance, tags=request.tags)[1]
-            return checks["board"].description
-        return None
-
-    with dg.instance_for_test() as instance:
-        assert [draw().count("not evaluated yet"), draw()] == [3, None]
-        for name in ("fine", "bad"):
-            execute(definitions, f"check_{name}")
-        board = draw()
-        assert sorted(["[fine]", "[bad]", "[new]", "[typo.yaml]"], key=board.index) == [
-            "[new]",
-            "[typo.yaml]",
-            "[bad]",
-            "[fine]",
-        ]
-        assert "[x: minimum](/assets/bad?view=checks&checkDetail=field_x)" in board
-        execute(definitions, "check_fine")
-        assert draw() is None
 
 
 def test_lineage_follows_foreign_keys_and_consumers_and_survives_a_cycle():

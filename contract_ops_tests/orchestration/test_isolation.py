@@ -74,7 +74,7 @@ def test_a_contract_with_which_the_whole_location_is_invalid_is_found():
     "step",
     [
         "contract_ops.contracts.loader.load",
-        *(f"{checked_assets.__name__}.{name}" for name in ("asset_name", "plan_rules", "build_contract_asset")),
+        *(f"{checked_assets.__name__}.{name}" for name in ("asset_name", "plan_rules", "summarise_contract")),
     ],
 )
 def test_any_exception_costs_only_its_contract(monkeypatch, step):
@@ -90,7 +90,7 @@ def test_any_exception_costs_only_its_contract(monkeypatch, step):
 
 
 def test_broken_files_keep_apart_whatever_their_names(monkeypatch):
-    monkeypatch.setattr(assets, "_short_checksum", lambda _: "0000")
+    monkeypatch.setattr(assets, "short_checksum", lambda _: "0000")
     write_contract(file="all/c.yaml")
     write_contract(id="d", file="all/one/contract.yaml", ours={"schedule": {"cron": "0 6 LW * *"}})
     write_contract(id="e", file="all/two/contract.yaml", ours={"schedule": {"timezone": "Europe/Berln"}})

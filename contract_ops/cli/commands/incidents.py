@@ -69,7 +69,9 @@ def mute(
     name: options.ContractId,
     length: Annotated[str, typer.Option("--for", metavar="DURATION", help="Such as P2D or 4h. PT0S ends a mute.")],
     reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for whoever finds it later.")],
-    rule: Annotated[str | None, typer.Option("--rule", metavar="RESULT_ID", help="Only this rule.")] = None,
+    rule: Annotated[
+        str | None, typer.Option("--rule", metavar="RESULT_ID", help="Only this rule, or this Dagster check.")
+    ] = None,
     by: By = None,
     store: options.StoreOption = None,
     server: options.RecordedServer = None,

@@ -51,7 +51,7 @@ def demo(
     if ui:
         from contract_ops.orchestration.dev_server import DevServer
 
-        DevServer(contract_paths, settings, port, home="dagster-demo").serve(print_note, run_first=True)
+        DevServer(contract_paths, settings, port, home="dagster-demo").serve(print_note)
 
 
 def _print_health(store: str, server: str, now: datetime) -> None:

@@ -1,0 +1,70 @@
+"""Read from the store what the board shows: the status of every contract in this code location, and of the monitor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from contract_ops.common.errors import StoreError
+from contract_ops.common.settings import Settings
+from contract_ops.contracts.model import Contract
+from contract_ops.model.incidents import MONITOR_HISTORY_KEY, Failure
+from contract_ops.model.results import HistoryKey
+from contract_ops.model.status import ContractStatus, ContractSummary
+from contract_ops.monitor.watchdog import HEALTH_CHECKS
+from contract_ops.orchestration.sensors import SENSOR_LOCK_WAIT_SECONDS
+from contract_ops.store import incidents, status
+from contract_ops.store.database import Store
+from contract_ops.store.lookup import history_key_for
+
+
+@dataclass(frozen=True)
+class BoardState:
+    """What the board shows at one moment."""
+
+    contracts: Mapping[Contract, ContractStatus]
+    broken_files: Sequence[ContractStatus]
+    monitor_failures: Sequence[Failure]
+
+    @property
+    def worst_first(self) -> list[ContractStatus]:
+        """The status of every contract, and of every file that does not load."""
+        return sorted([*self.broken_files, *self.contracts.values()], key=lambda contract: contract.sort_key)
+
+
+@dataclass(frozen=True)
+class HealthBoard:
+    """The board of the contracts in this code location, whatever else the store holds."""
+
+    summaries: Mapping[Contract, ContractSummary]
+    broken_files: Sequence[ContractStatus]
+    settings: Settings
+
+    def read(self) -> BoardState:
+        """Return the present state. If the store cannot be read, every contract and the monitor are in error."""
+        now = datetime.now(UTC)
+        try:
+            stored, failures = self._read_store(now)
+            monitoring_errors = {failure.subject: HEALTH_CHECKS[failure.rule].failure_text for failure in failures}
+        except StoreError as error:
+            stored = {}
+            failures = [
+                Failure(id=name, health="error", subject="history", rule=name, found=str(error))
+                for name in HEALTH_CHECKS
+            ]
+            monitoring_errors = {contract.id: "the history cannot be read" for contract in self.summaries}
+        contracts = {}
+        for contract, summary in self.summaries.items():
+            history_key = history_key_for(contract, self.settings)
+            latest = stored.get(history_key) or ContractStatus(history_key=history_key, summary=summary)
+            error_text = monitoring_errors.get(contract.id)
+            declared = replace(latest, summary=summary, monitoring_error=error_text, overdue_since=None)
+            contracts[contract] = declared if error_text else status.mark_overdue(declared, now)
+        return BoardState(contracts, self.broken_files, failures)
+
+    def _read_store(self, now: datetime) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
+        """Return every stored status, and the present failures in the monitor's own incident."""
+        with Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS).reading() as db:
+            stored = {contract.history_key: contract for contract in status.load_all(db, now)}
+            incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
+        failures = [failure for failure in incident.causes if failure.failing] if incident else []
+        return stored, failures
