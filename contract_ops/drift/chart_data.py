@@ -30,11 +30,11 @@ from contract_ops.model.profiles import (
 )
 
 # As much as a small chart has room for.
-MAX_SHOWN_WINDOWS = 60
 MAX_SHOWN_LABELS = 8
 MAX_LABEL_CHARS = 24
 HISTOGRAM_BINS = 24
 
+USUAL_RANGE_WINDOWS = 60
 HISTOGRAM_QUANTILES = (0.01, 0.99)  # its range; outliers join the outer bins, and do not squeeze the rest into one
 MAX_LINEAR_RANGE_FACTOR = 30  # positive values that span more than this factor are binned by their logarithms
 MIN_SHOWN_LABEL_SHARE = 0.02  # if no label has this share, the field is an identifier and its bars would say nothing
@@ -88,15 +88,17 @@ def build_chart_data(
 def _build_time_series(
     observations: Sequence[Observation], baseline: Baseline, statistic: _PlottedStatistic
 ) -> TimeSeries | None:
-    """Compute a statistic for the latest windows, and its range in normal ones."""
+    """Compute a statistic for these windows, and its range in normal ones."""
     path = baseline.path
     states = baseline.current.drift_states.get(path, ())
     points = []
-    for window in observations[-MAX_SHOWN_WINDOWS:]:
+    for window in observations:
         if window_has_path(window, path) and np.isfinite(value := statistic.compute(window.profile)):
             has_finding = path in window.drift_states or any(window.at >= state.since for state in states)
             points.append((baseline.seasonality.local_start(window), value, has_finding))
-    normal_values = (statistic.compute(window.profile) for window in baseline.windows_since_change[-MAX_SHOWN_WINDOWS:])
+    normal_values = (
+        statistic.compute(window.profile) for window in baseline.windows_since_change[-USUAL_RANGE_WINDOWS:]
+    )
     usual = list(filter(np.isfinite, normal_values))
     return TimeSeries(statistic.title, points, (min(usual), max(usual))) if usual and points else None
 

@@ -82,9 +82,9 @@ def build_check_results(
     """Return the results of the chosen checks in a report of this runner's."""
     results_by_check = _group_by_check(runner.contract, report.results)
     worst_by_check = [min(results, key=urgency_key) for results in results_by_check.values()]
-    failures = [result for result in worst_by_check if result.health != "pass"]
+    timezone = runner.contract.window.timezone if runner.contract.window else "UTC"
     with runner.store.reading() as db:
-        explanations = explain_results(db, runner.history_key, runner.summary, report, failures)
+        explanations = explain_results(db, runner.history_key, runner.summary, report, worst_by_check, timezone)
         stored = status.load_one(db, runner.history_key, runner.summary, runner.clock.now())
     check_results = []
     for key in sorted(keys):

@@ -10,17 +10,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from html import escape
+from itertools import pairwise
 
 from contract_ops.common.formatting import truncate
 from contract_ops.model.results import Health
 from contract_ops.reporting.terminal import escape_control_chars
+from contract_ops.reporting.time_axis import choose_ticks
 
 WIDTH, HEIGHT = 380, 128
 GREY, BLUE, RED, GREEN, AMBER = "#7b8494", "#4f83e3", "#e5484d", "#30a46c", "#d99a00"
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 44, WIDTH - 18, 22, HEIGHT - 18  # the plot's edges, which leave room for labels
+_LEFT, _RIGHT, _TOP, _BOTTOM = 50, WIDTH - 12, 22, HEIGHT - 18  # the plot's edges, which leave room for labels
 _PADDING = 5  # between those edges and the line, and between the axis and its labels
-_LINE_HEIGHT = 16  # of a label
+_FONT_SIZE = 11
+_CROSS_SIZE = 6
 _CHAR_WIDTH = 6.2  # on average
 _MAX_TITLE_CHARS = 34  # leaves room for the legend
 _MAX_BIN_LABELS = 8  # more would overlap
@@ -28,7 +31,6 @@ _MIN_BIN_LABEL_CHARS = 3
 _MAX_BAR_HEIGHT_RATIO = 200  # a bar that is this many times lower than the tallest would not show, and is left out
 _MAX_LINEAR_RANGE_FACTOR = 30  # positive values that span more than this factor get a log scale
 _MAX_MAGNITUDE = 1e300  # the difference of two such values is still a float
-_SHOW_HOURS_WITHIN = timedelta(days=3)  # a shorter history is labelled with times of day
 
 _STRIP_HEIGHT, _STRIP_DAY_WIDTH = 16, 4
 _STRIP_BARS: dict[Health | None, tuple[str, int]] = {  # a day's colour and height; None is a day without a run
@@ -39,29 +41,38 @@ _STRIP_BARS: dict[Health | None, tuple[str, int]] = {  # a day's colour and heig
     "error": (RED, _STRIP_HEIGHT),
 }
 
-_Point = tuple[datetime, float, bool]  # a time, its value, and whether it failed
+_Point = tuple[datetime, float | None, bool]  # a time, its value, and whether it failed
 _Scale = Callable[[float], int]  # from a value to a position
 
 
 def history_chart(
-    title: str, points: Sequence[_Point], limits: Sequence[float] = (), usual: tuple[float, float] | None = None
+    title: str,
+    points: Sequence[_Point],
+    limits: Sequence[float] = (),
+    usual: tuple[float, float] | None = None,
+    *,
+    from_zero: bool = False,
 ) -> str:
     """Draw a line over time, with a cross at each failure, dashed limits, and the usual range as a band.
 
-    There must be at least one point. The vertical axis includes zero unless a usual range is given.
+    At least one point must have a value. A failure without one is drawn on the time axis, whose dates are in the
+    points' time zone.
     """
     low, high = _value_range(points, limits, usual)
     is_log_scale = usual is not None and low > 0 and high / low > _MAX_LINEAR_RANGE_FACTOR
-    if not usual:
-        low = min(low, 0)
+    if from_zero:
+        low, high = min(low, 0), max(high, 0)
+    if low == high == 0:
+        high = 1  # so that zero lies at the bottom
+    first, last = points[0][0], points[-1][0]
+    x = _make_scale(first.timestamp(), last.timestamp(), _LEFT + _PADDING, _RIGHT - _PADDING)
     y = _make_scale(low, high, _BOTTOM - _PADDING, _TOP + _PADDING, is_log_scale)
 
-    elements = [_value_label(value, y) for value in {low, high}]
+    elements = [_value_labels([*limits, high, low], y), _time_axis(first, last, x)]
     if usual:
         elements.append(_usual_band(usual, y))
-    elements += _limit_lines(limits, y)
-    elements += _line_with_crosses(points, y)
-    elements += _time_labels(first=points[0][0], last=points[-1][0])
+    elements += [f'<path d="M{_LEFT} {y(limit)}H{_RIGHT}" stroke="{GREY}" stroke-dasharray="5 3"/>' for limit in limits]
+    elements += [_line(points, x, y), _crosses(points, x, y)]
     if is_log_scale:
         title += ", log scale"
     return _frame_chart(title, _history_legend(points, limits, usual), elements)
@@ -129,14 +140,23 @@ def _value_range(
     points: Sequence[_Point], limits: Sequence[float], usual: tuple[float, float] | None
 ) -> tuple[float, float]:
     """Return the least and the greatest of all the values that a history chart shows."""
-    values = [*(value for _, value, _ in points), *limits, *(usual or ())]
+    values = [*(value for _, value, _ in points if value is not None), *limits, *(usual or ())]
     clamped = [max(min(value, _MAX_MAGNITUDE), -_MAX_MAGNITUDE) for value in values]
     return min(clamped), max(clamped)
 
 
-def _value_label(value: float, y: _Scale) -> str:
-    """Draw a value's label on the vertical axis."""
-    return _text(_LEFT - _PADDING, y(value) + 4, abbreviate_number(value), "end")
+def _value_labels(values: Sequence[float], y: _Scale) -> str:
+    """Label the vertical axis with these values, leaving out any that would overlap an earlier one."""
+    shown: list[float] = []
+    for value in values:
+        if all(abs(y(value) - y(other)) >= _FONT_SIZE for other in shown):
+            shown.append(value)
+    labels = [abbreviate_number(value) for value in shown]
+    if len(set(labels)) < len(labels):  # the range is narrow
+        labels = [f"{value:.6g}" for value in shown]
+    return "".join(
+        _text(_LEFT - _PADDING, y(value) + 4, label, "end") for value, label in zip(shown, labels, strict=True)
+    )
 
 
 def _usual_band(usual: tuple[float, float], y: _Scale) -> str:
@@ -146,35 +166,43 @@ def _usual_band(usual: tuple[float, float], y: _Scale) -> str:
     return f'<path d="M{_LEFT} {top}H{_RIGHT}V{bottom}H{_LEFT}z" fill="{GREY}" opacity=".25"/>'
 
 
-def _limit_lines(limits: Sequence[float], y: _Scale) -> list[str]:
-    """Draw a dashed line at each limit, with a label unless that would overlap one at an end of the axis."""
-    lines = [f'<path d="M{_LEFT} {y(limit)}H{_RIGHT}" stroke="{GREY}" stroke-dasharray="5 3"/>' for limit in limits]
-    labels = [_value_label(limit, y) for limit in limits if _TOP + _LINE_HEIGHT < y(limit) < _BOTTOM - _LINE_HEIGHT]
-    return lines + labels
+def _line(points: Sequence[_Point], x: _Scale, y: _Scale) -> str:
+    """Draw the line through the points that have values. A level stretch is one step, which keeps it small."""
+    vertices = [(x(time.timestamp()), y(value)) for time, value, _ in points if value is not None]
+    steps: list[list[int]] = []
+    for (left, top), (next_left, next_top) in pairwise(vertices):
+        if steps and top == next_top and steps[-1][1] == 0:
+            steps[-1][0] += next_left - left
+        else:
+            steps.append([next_left - left, next_top - top])
+    path = " ".join(f"{across} {down}" for across, down in steps).replace(" -", "-") or "0 0"
+    width = 1.5 if steps else 5  # a single point shows as a dot
+    style = f'fill="none" stroke="{BLUE}" stroke-width="{width}" stroke-linecap="round" stroke-linejoin="round"'
+    return f'<path d="M{vertices[0][0]} {vertices[0][1]}l{path}" {style}/>'
 
 
-def _line_with_crosses(points: Sequence[_Point], y: _Scale) -> list[str]:
-    """Draw the line through the points, and a cross at each one that failed."""
-    x = _make_scale(points[0][0].timestamp(), points[-1][0].timestamp(), _LEFT + _PADDING, _RIGHT - _PADDING)
-    vertices = []
-    crosses = ""
-    for time, value, has_failed in points:
-        left, top = x(time.timestamp()), y(value)
-        vertices.append(f"{left} {top}")
-        if has_failed:
-            crosses += f"M{left - 3} {top - 3}l6 6m0-6l-6 6"
-    line = f"M{'L'.join(vertices)}h.1"  # the last tiny step makes a single point show as a dot
-    elements = [f'<path d="{line}" fill="none" stroke="{BLUE}" stroke-width="1.6" stroke-linecap="round"/>']
-    if crosses:
-        elements.append(f'<path d="{crosses}" stroke="{RED}" stroke-width="2"/>')
-    return elements
+def _crosses(points: Sequence[_Point], x: _Scale, y: _Scale) -> str:
+    """Draw a cross at each failure, unless the one before all but covers it. The latest is always drawn."""
+    centres: list[tuple[int, int]] = []
+    for time, value, has_failed in reversed(points):
+        centre = x(time.timestamp()), _BOTTOM if value is None else y(value)
+        if has_failed and all(math.dist(centre, other) >= _CROSS_SIZE for other in centres[-4:]):
+            centres.append(centre)
+    path = "".join(f"M{left - 3} {top - 3}l6 6m0-6l-6 6" for left, top in centres)
+    return f'<path d="{path}" stroke="{RED}" stroke-width="1.8"/>' if path else ""
 
 
-def _time_labels(first: datetime, last: datetime) -> list[str]:
-    """Draw the labels at both ends of the time axis, or only at its right end if they are the same time."""
-    pattern = "%b %H:%M" if last - first < _SHOW_HOURS_WITHIN else "%b"
-    placements = {first: (_LEFT, "start"), last: (_RIGHT, "end")}
-    return [_text(x, HEIGHT - 4, f"{time.day} {time:{pattern}}", anchor) for time, (x, anchor) in placements.items()]
+def _time_axis(first: datetime, last: datetime, x: _Scale) -> str:
+    """Draw a faint line at each of a few round dates, and its label unless that would overlap the one before."""
+    lines, labels, taken_until = "", "", 0.0
+    for time, label in choose_ticks(first, last):
+        left, half_width = x(time.timestamp()), len(label) * _CHAR_WIDTH / 2
+        lines += f"M{left} {_TOP}V{_BOTTOM + 3}"
+        centre = round(min(max(left, half_width), WIDTH - half_width))
+        if centre - half_width >= taken_until - 1:
+            labels += _text(centre, HEIGHT - 3, label, "middle")
+            taken_until = centre + half_width + _PADDING
+    return f'<path d="{lines}" stroke="{GREY}" opacity=".25"/>{labels}'
 
 
 def _history_legend(points: Sequence[_Point], limits: Sequence[float], usual: tuple[float, float] | None) -> str:
@@ -221,16 +249,18 @@ def _make_scale(low: float, high: float, start: int, end: int, is_log: bool = Fa
 
 def _text(x: int, y: int, text: str, anchor: str = "start", attributes: str = "") -> str:
     """Draw a text, which is escaped. Further `attributes` must start with a space."""
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}"{attributes}>{escape(escape_control_chars(text))}</text>'
+    if anchor != "start":
+        attributes += f' text-anchor="{anchor}"'
+    return f'<text x="{x}" y="{y}"{attributes}>{escape(escape_control_chars(text))}</text>'
 
 
 def _frame_chart(title: str, legend: str, elements: Sequence[str]) -> str:
     """Return a whole chart: these elements with a title, a legend and axes."""
     title_text = _text(0, 12, truncate(title, _MAX_TITLE_CHARS), attributes=' font-weight="600"')
-    legend_text = _text(_RIGHT, 12, legend, "end", attributes=' xml:space="preserve"')
+    legend_text = _text(_RIGHT, 12, legend, "end", attributes=' xml:space="preserve"') if legend else ""
     axes = f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="{GREY}" opacity=".5"/>'
     content = "".join([title_text, legend_text, axes, *elements])
-    body = f'<g font-family="system-ui,sans-serif" font-size="11" fill="{GREY}">{content}</g>'
+    body = f'<g font-family="system-ui,sans-serif" font-size="{_FONT_SIZE}" fill="{GREY}">{content}</g>'
     return _svg(WIDTH, HEIGHT, title, body)
 
 

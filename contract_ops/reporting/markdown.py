@@ -61,7 +61,7 @@ def check_description(
     worst, *others = worst_first = sorted(results, key=urgency_key)
     explanation = explanations.get(worst.id) or Explanation(worst)
     if worst.health == "pass":
-        paragraphs = [_list_results(worst_first), escape_markdown(coverage)]
+        paragraphs = [_show_charts(explanation), _list_results(worst_first), escape_markdown(coverage)]
     else:
         paragraphs = [*_describe_failure(explanation, context), _list_results(others)]
     return replace_answers("\n\n".join(filter(None, paragraphs)), context.answers)
@@ -73,6 +73,11 @@ def replace_answers(description: str, answers: Sequence[str]) -> str:
     return paragraph + _ANSWERS_PARAGRAPH.sub("", description)
 
 
+def _show_charts(explanation: Explanation) -> str:
+    """Return a result's charts as images, side by side where there is room."""
+    return " ".join(f"![Chart]({markdown_image_url(chart)})" for chart in explanation.charts)
+
+
 def _describe_failure(explanation: Explanation, context: CheckContext) -> list[str]:
     """Return the paragraphs about a check's worst failure: what and whom, the actions, the charts and the rows."""
     failure = explanation.result
@@ -82,7 +87,7 @@ def _describe_failure(explanation: Explanation, context: CheckContext) -> list[s
     paragraphs = [
         f"**{headline}** {escape_markdown(f'{explanation.context} {affected}')}",
         " · ".join(filter(None, [runbook, context.actions])),
-        " ".join(f"![Chart]({markdown_image_url(chart)})" for chart in explanation.charts),
+        _show_charts(explanation),
         "  \n".join(escape_markdown(format_sample(sample)) for sample in failure.samples),
     ]
     if explanation.rows_command:

@@ -1,0 +1,191 @@
+"""Choose and draw the charts of a contract's checks, from a few queries for all of them.
+
+A failing check shows the history of its worst rule. A passing one shows that of all its rules together or, for
+drift, the metric that it watches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from contract_ops.contracts.rule_catalog import CheckGroup, spec_of
+from contract_ops.drift.chart_data import DistributionComparison, TimeSeries, build_chart_data
+from contract_ops.model.observations import Observation
+from contract_ops.model.profiles import WHOLE_TABLE
+from contract_ops.model.results import AGE_RULES, UNREPAIRED, HistoryKey, Report, Result
+from contract_ops.model.status import ColumnSummary, ContractSummary
+from contract_ops.reporting.charts import comparison_chart, history_chart
+from contract_ops.reporting.dagster_names import check_name
+from contract_ops.store import history_starts, thinned_series
+from contract_ops.store.baselines import BaselineRepository
+from contract_ops.store.database import Transaction
+from contract_ops.store.thinned_series import MetricSeries, Point, RuleSeries
+
+# By rule. Any other rule's value counts failing rows.
+_RULE_TITLES = {
+    "source": "Rows",
+    "present": "Files without the column",
+    "undeclared": "Undeclared columns",
+    "rowCount": "Rows",
+    "sql": "The query's answer",
+    "metric": "The metric's value",
+    "reconcile": "Gap to the other side",
+    "distance": "Distance",
+    "drift": "Drift score",
+    "errorBudget": "Error budget left, %",
+    "rejectionRate": "Rejected rows, %",
+    **dict.fromkeys(AGE_RULES, "Age of the newest row"),
+}
+# `drift.chart_data` has the same titles for the same statistics.
+_METRIC_TITLES = {
+    "rows": "Rows",
+    "null_share": "Nulls, %",
+    "distinct": "Distinct values",
+    "median": "Median",
+    "mean": "Mean",
+}
+_METRICS_BY_TYPE = {"integer": ("median", "distinct"), "number": ("median", "distinct"), "string": ("distinct",)}
+_AGE_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
+_MIN_AGE_IN_UNITS = 3  # of the greatest age or limit, so that 48 hours are not called 2 days
+
+
+class _Plan(NamedTuple):
+    """A chart that a check may get, if its series has points."""
+
+    title: str
+    series: RuleSeries | MetricSeries
+    limits: Sequence[float] = ()
+    usual: tuple[float, float] | None = None
+    is_age: bool = False
+
+
+@dataclass(frozen=True)
+class CheckCharts:
+    """Draws the charts of one report's checks. Dates are in `timezone`."""
+
+    history_key: HistoryKey
+    summary: ContractSummary
+    report: Report
+    timezone: str = "UTC"
+
+    def draw(self, db: Transaction, results: Sequence[Result]) -> dict[str, list[str]]:
+        """Return the SVG charts of the checks whose worst results these are, by result id."""
+        checks: dict[str, list[Result]] = {}
+        for result in self.report.results:
+            checks.setdefault(check_name(result, self.summary.several_objects), []).append(result)
+        drift = self._load_drift(db, results)
+        plans = {}
+        for result in results:
+            statistic, _ = drift.get(result.id, (None, None))
+            plans[result.id] = self._plan(result, checks[check_name(result, self.summary.several_objects)], statistic)
+        histories = self._draw_histories(db, plans)
+        charts = {result.id: [histories[result.id]] if result.id in histories else [] for result in results}
+        for key, (statistic, compared) in drift.items():
+            if statistic and key not in histories:  # it is no stored metric, so it reaches back as far as the baseline
+                charts[key].append(history_chart(statistic.title, statistic.points, usual=statistic.usual))
+            if compared:
+                charts[key].append(comparison_chart(compared.title, compared.bins, compared.usual, compared.current))
+        return charts
+
+    def _load_drift(
+        self, db: Transaction, results: Sequence[Result]
+    ) -> dict[str, tuple[TimeSeries | None, DistributionComparison | None]]:
+        """Return, by id, the statistic and the distributions of each result that has drifted in the newest window."""
+        drifted = [
+            result
+            for result in results
+            if result.rule in ("drift", "distance") and result.status == "fail" and not result.window_result
+        ]
+        as_of = self.report.as_of
+        observations = BaselineRepository(self.history_key).load(db, as_of, as_of) if drifted else {}
+        return {result.id: _build_drift_data(result, observations.get(result.object or "", ())) for result in drifted}
+
+    def _plan(self, worst: Result, check: Sequence[Result], statistic: TimeSeries | None) -> list[_Plan]:
+        """Return the history charts that a check may get, the most telling first."""
+        rule = worst.cause if worst.rule == UNREPAIRED and worst.cause else worst.rule
+        rule_ids = tuple(dict.fromkeys(result.rule_id for result in check))
+        failing_rules = _Plan("Failing rules", RuleSeries(rule_ids, ()))
+        if statistic:
+            metrics = [metric for metric, title in _METRIC_TITLES.items() if title == statistic.title]
+            return [self._plan_metric(worst, rule_ids, metric)._replace(usual=statistic.usual) for metric in metrics]
+        if worst.health == "pass" and any(result.rule == "drift" for result in check):
+            return [
+                *(self._plan_metric(worst, rule_ids, metric) for metric in self._list_metrics(worst)),
+                failing_rules,
+            ]
+        if worst.health != "pass" or len(rule_ids) == 1:
+            return [self._plan_rule(replace(worst, id=worst.rule_id, rule=rule)), failing_rules]
+        counts = tuple(result.id for result in check if self._title_of(result) == "Failing rows")
+        if counts and spec_of(rule).group is not CheckGroup.SCHEMA:
+            return [_Plan("Failing rows, worst rule", RuleSeries(rule_ids, counts)), failing_rules]
+        return [failing_rules]
+
+    def _plan_rule(self, result: Result) -> _Plan:
+        """Plan the chart of one rule's values, with its limits."""
+        series = RuleSeries((result.id,), (result.id,))
+        limits = self.summary.limits.get(result.id, ())
+        return _Plan(self._title_of(result), series, limits, is_age=result.rule in AGE_RULES)
+
+    def _plan_metric(self, result: Result, rule_ids: tuple[str, ...], metric: str) -> _Plan:
+        """Plan the chart of a built-in metric of a result's field or object."""
+        column = self._find_column(result)
+        unit = f", {column.unit}" if column and column.unit and metric in ("median", "mean") else ""
+        return _Plan(_METRIC_TITLES[metric] + unit, MetricSeries(rule_ids, result.object or "", result.field, metric))
+
+    def _list_metrics(self, result: Result) -> tuple[str, ...]:
+        """Return the metrics that may show a field's drift. The store has only the counts of a private one."""
+        if not result.field:
+            return ("rows",)
+        column = self._find_column(result)
+        return (*_METRICS_BY_TYPE.get(column.type if column else "", ()), "null_share")
+
+    def _find_column(self, result: Result) -> ColumnSummary | None:
+        """Return the summary of a result's field."""
+        name = result.subject if self.summary.several_objects else result.field
+        return next((column for column in self.summary.columns if column.name == name), None)
+
+    def _title_of(self, result: Result) -> str:
+        """Return what a rule's value is."""
+        counted = "Failing rows, %" if result.id in self.summary.percent_rules else "Failing rows"
+        return _RULE_TITLES.get(result.rule, counted)
+
+    def _draw_histories(self, db: Transaction, plans: Mapping[str, Sequence[_Plan]]) -> dict[str, str]:
+        """Draw each check's first plan that has values. Each round of queries tries the next plan of those left."""
+        end = self.report.as_of
+        start = min(history_starts.load(db, self.history_key).get(self.history_key, end), end)
+        charts: dict[str, str] = {}
+        for turn in range(max(map(len, plans.values()), default=0)):
+            tried = {key: of_check[turn] for key, of_check in plans.items() if key not in charts and of_check[turn:]}
+            points = thinned_series.load(db, self.history_key, {plan.series for plan in tried.values()}, start, end)
+            for key, plan in tried.items():
+                if any(point.value is not None for point in points[plan.series]):
+                    charts[key] = self._draw_history(plan, points[plan.series])
+        return charts
+
+    def _draw_history(self, plan: _Plan, points: Sequence[Point]) -> str:
+        """Draw a series in the unit that suits it."""
+        title, unit = plan.title, 1.0
+        if plan.is_age:
+            greatest = max(plan.limits or [abs(point.value or 0) for point in points])
+            name, unit = next((unit for unit in _AGE_UNITS if greatest >= _MIN_AGE_IN_UNITS * unit[1]), _AGE_UNITS[-1])
+            title += f", {name}"
+        elif isinstance(plan.series, MetricSeries) and plan.series.metric == "null_share":
+            unit = 0.01
+        zone = ZoneInfo(self.timezone)
+        scaled = [(at.astimezone(zone), value and value / unit, has_failed) for at, value, has_failed in points]
+        limits = [limit / unit for limit in plan.limits]
+        return history_chart(title, scaled, limits, plan.usual, from_zero=isinstance(plan.series, RuleSeries))
+
+
+def _build_drift_data(
+    result: Result, observations: Sequence[Observation]
+) -> tuple[TimeSeries | None, DistributionComparison | None]:
+    """Return the statistic that has drifted, and the field's present distribution beside its usual one."""
+    comparable = [observation for observation in observations if observation.windowed == result.windowed]
+    if not comparable:
+        return None, None
+    statistic, comparison = build_chart_data(comparable, result.field or WHOLE_TABLE, result.cause)
+    return statistic if result.rule == "drift" else None, comparison
