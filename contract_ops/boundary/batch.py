@@ -10,14 +10,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from contract_ops.boundary.rejection_counts import count_by_window
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import ContractOpsError, ResourceExhaustedError, SourceError
-from contract_ops.common.formatting import format_number, join_limited, quote_value
+from contract_ops.common.formatting import join_limited, quote_value
 from contract_ops.common.privacy import withhold_error_text
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, ReaderOptions, Server, Sla, Table
@@ -33,11 +35,11 @@ from contract_ops.engines.duckdb.row_filter import RowFilter
 from contract_ops.engines.foreign_keys import UnusableTargetError
 from contract_ops.engines.scan_plan import unreadable_field_reason
 from contract_ops.model.measurements import TableMeasurements, ViolationCount
-from contract_ops.model.results import Result, Status
+from contract_ops.model.results import Result
 from contract_ops.rules.evaluate import evaluate_rule
 from contract_ops.rules.plan import plan_rules
-from contract_ops.rules.results import make_result
-from contract_ops.rules.row_level import ROW_LEVEL_KINDS, Violation, rejection_rate_rule, rejects_rows
+from contract_ops.rules.rejection_rate import Rejections, drop_old_windows, evaluate_rejection_rate
+from contract_ops.rules.row_level import ROW_LEVEL_KINDS, Violation, rejects_rows
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.schema import evaluate_schema
 from contract_ops.sources.context import SourceContext
@@ -121,7 +123,7 @@ class Batch:
 
     def blockers(self) -> list[str]:
         """Return the reasons why no row may be published: a wrong schema, too many rejected rows, or mixed dates."""
-        results = [*self.schema_failures(), self.rejection_rate()]
+        results = [*self.schema_failures(), self.rejection_rate]
         mixed_dates = [
             f"{quote_value(field.path)} has both day-first and month-first dates, so one such as 01/02/2026 may be "
             "either; set 'dayFirst' in the server's reader property, or declare the field's 'format'"
@@ -137,17 +139,17 @@ class Batch:
         results = [evaluate_schema(rule, self.schema, self.row_count) for rule in rules]
         return [result for result in results if result.status == "fail"]
 
+    @cached_property
     def rejection_rate(self) -> Result:
-        """Return the result that compares the share of rejected rows with the contract's `maxRejectedPercent`."""
-        max_percent = self.contract.dead_letter.max_rejected_percent if self.contract.dead_letter else None
-        rule = rejection_rate_rule(self.contract, self.table)
-        percent = 100 * self.rejected_count / max(self.row_count, 1)
-        message = f"{self.rejected_count:,} of {self.row_count:,} rows ({format_number(percent)}%) are rejected"
-        if max_percent is None:
-            return make_result(rule, "pass", message, percent, rows=self.row_count)
-        status: Status = "fail" if 100 * self.rejected_count > max_percent * self.row_count else "pass"
-        expected = f"at most {format_number(max_percent)}%"
-        return make_result(rule, status, message, percent, rows=self.row_count, expected=expected)
+        """The result that compares the share of rejected rows with `maxRejectedPercent`, in all and in each window."""
+        spec = self.contract.window
+        by_window = {}
+        if spec and self.rejected_count and (time_column := spec.time_column_of(self.table)):
+            by_window = count_by_window(self.row_filter, spec, time_column)
+        if self._catalog.location.batches is None:
+            by_window = drop_old_windows(by_window, self.now)
+        total = Rejections(self.row_count, self.rejected_count)
+        return evaluate_rejection_rate(self.contract, self.table, total, by_window)
 
     def breaches(self) -> list[Result]:
         """Return the failures of the row rules that reject no row, because they are warnings or have a tolerance.

@@ -119,7 +119,7 @@ def _write_files(
                 blockers=batch.blockers(),
                 breaches=batch.breaches(),
                 remarks=[*batch.remarks, *_dropped_column_remarks(batch)],
-                rejection_rate=batch.rejection_rate(),
+                rejection_rate=batch.rejection_rate,
             )
             letters = _build_letters(batch, accepted, rejected)
             if not result.blockers:

@@ -102,7 +102,7 @@ def _combine(failures: Sequence[ScopeResult], newest_window: Window | None) -> R
     results = [failure.result for failure in failures]
     shown = failures[:_MAX_SCOPES_DESCRIBED]
     message = "; ".join(
-        f"{_describe_scope(failure.scope, newest_window)}, {failure.result.message}" for failure in shown
+        f"{describe_scope(failure.scope, newest_window)}, {failure.result.message}" for failure in shown
     )
     if hidden := len(failures) - len(shown):
         message += f"; and in {pluralize(hidden, 'more window')}"
@@ -137,7 +137,7 @@ def _find_common_segment(results: Sequence[Result]) -> Segment | None:
     return next((segment for segment in common if (segment.share or 0) >= MIN_SHARE), None)
 
 
-def _describe_scope(scope: Scope, newest_window: Window | None) -> str:
+def describe_scope(scope: Scope, newest_window: Window | None) -> str:
     """Return where some rows are, as the start of a sentence: "in the window of 2026-03-10"."""
     if not isinstance(scope, Window):
         return "where the time is null, unreadable or in the future"
