@@ -260,7 +260,7 @@ class IncidentManager:
 
         Consumers' messages are not printed.
         """
-        message = messages.build_notice_message(notice, incident, at)
+        message = self._name_store(messages.build_notice_message(notice, incident, at))
         if not incident.in_slack:
             if notice.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) and not notice.edits_only:
                 self.alerts_to_print.append(message.to_text())
@@ -282,7 +282,13 @@ class IncidentManager:
             return
         mutes = incidents.load_active_mutes(self.db, incident.stream, at)
         for audience in incident.told:
-            self._queue_edit(incident, audience, messages.build_status_message(incident, audience, mutes))
+            self._queue_edit(
+                incident, audience, self._name_store(messages.build_status_message(incident, audience, mutes))
+            )
+
+    def _name_store(self, message: IncidentMessage) -> IncidentMessage:
+        """Return a message whose commands use the store that its incident is in."""
+        return replace(message, store_arguments=self.settings.store_arguments)
 
     def _queue_edit(self, incident: Incident, audience: str, message: IncidentMessage) -> None:
         """Queue an edit of the first message in an audience's thread, unless that is another incident's."""

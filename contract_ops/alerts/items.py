@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from contract_ops.common.formatting import join_limited
 from contract_ops.model.incidents import Failure, UpstreamCause
+from contract_ops.reporting.commands import history_command
 
 MAX_OTHERS_DESCRIBED = 2  # of an event's failures after the first; the rest are only named
 
@@ -48,20 +48,21 @@ class AlertItem:
             details.append(f"Affects: {join_limited(consumers)}")
         return details
 
-    @property
-    def commands(self) -> dict[str, str]:
-        """The commands that answer the item's drift, or that list its failing rows, by when to use each."""
+    def list_commands(self, store_arguments: Sequence[str]) -> dict[str, str]:
+        """Return the commands that answer the item's drift, or that list its failing rows, by when to use each."""
         standing = [failure for failure in self.failures if not failure.is_over]
         if standing and self.first.rows_command:
             return {"Every failing row": self.first.rows_command}
         if not (self.first.drift and standing):
             return {}
-        history = shlex.join(self.first.drift.history_arguments)
-        fields = " ".join(f"--field {shlex.quote(failure.drift_subject)}" for failure in standing)
-        rules = " ".join(f"--rule {shlex.quote(failure.id)}" for failure in standing)
+        history = self.first.drift.history_arguments
+        fields = [word for failure in standing for word in ("--field", failure.drift_subject)]
+        rules = [word for failure in standing for word in ("--rule", failure.id)]
         return {
-            "If it is meant": f"contract-ops accept {history} {fields}",
-            "If it is a false alarm": f"contract-ops dismiss {history} {rules} --reason TEXT",
+            "If it is meant": history_command("accept", [*history, *fields], store_arguments),
+            "If it is a false alarm": history_command(
+                "dismiss", [*history, *rules, "--reason", "TEXT"], store_arguments
+            ),
         }
 
 

@@ -54,6 +54,7 @@ class IncidentMessage:
     brief: bool = False  # name each failure, and leave out its details
     audience: str = OWNER_AUDIENCE
     max_items: int = MAX_ITEMS_SHOWN
+    store_arguments: Sequence[str] = ()  # with which its commands find the store
 
     def to_slack(self) -> dict[str, Any]:
         """Return the body of the Slack message: its blocks, and the text that a push notification shows.
@@ -141,7 +142,9 @@ class IncidentMessage:
     def _next_steps(self) -> dict[str, str]:
         """The commands that answer the message, by what each is for. They are not for consumers to run."""
         is_for_owner = self.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE)
-        return list_next_steps(self.incident, self.failures) if is_for_owner and not self.brief else {}
+        if self.brief or not is_for_owner:
+            return {}
+        return list_next_steps(self.incident, self.failures, self.store_arguments)
 
     def _name_id(self, item: AlertItem) -> dict[str, str]:
         """Return an item's id under its label, or nothing if it is the only item and the command to mute it has it."""
@@ -164,7 +167,9 @@ class IncidentMessage:
 
     def _list_commands(self, item: AlertItem) -> dict[str, str]:
         """Return the commands that answer an item. They are not for consumers to run."""
-        return item.commands if self.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) else {}
+        return (
+            item.list_commands(self.store_arguments) if self.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) else {}
+        )
 
     def _format_commands(self, item: AlertItem) -> list[str]:
         """Return the markup of an item's commands. Where there is no room for all its fields, they name the first."""

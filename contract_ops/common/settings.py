@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal
@@ -13,9 +14,11 @@ from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 
 STATE_FOLDER = Path(".contract-ops")
+DEFAULT_STORE = str(STATE_FOLDER / "history.duckdb")
 SETTINGS_FILE = "contract-ops.toml"
 DEFAULT_SOURCE_TIMEOUT_SECONDS = 30
 
+_PUBLIC_URL_PARAMETERS = ("host", "hostaddr", "port", "user", "dbname", "service", "sslmode")
 _UNPREFIXED_SETTINGS = ("slack_bot_token", "slack_webhook_url")  # Slack's secrets go by their usual variable names
 
 
@@ -27,7 +30,8 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    store: str = Field(str(STATE_FOLDER / "history.duckdb"), repr=False)  # a URL may hold a password
+    store: str = Field(DEFAULT_STORE, repr=False)  # a URL may hold a password
+    printed_store: str | None = Field(None, repr=False)  # how printed commands name it, if people reach it otherwise
     boundary_folder: str = str(STATE_FOLDER / "boundary")
     server: str | None = None
     queries: str | None = None  # query logs for the audit; several are separated as in PATH
@@ -54,6 +58,18 @@ class Settings(BaseModel):
         return self.model_copy(update=update)
 
     @property
+    def store_arguments(self) -> tuple[str, ...]:
+        """The `--store` with which a printed command finds this store, if it needs one. It never has a password."""
+        if self.printed_store:
+            return "--store", _without_password(self.printed_store)
+        if not is_file_store(self.store):
+            return () if self.store == ":memory:" else ("--store", _without_password(self.store))
+        path = _to_absolute_path(self.store)
+        if path == _to_absolute_path(DEFAULT_STORE) and not finds_other_store(path):
+            return ()
+        return "--store", path
+
+    @property
     def query_paths(self) -> list[Path]:
         """The files and folders of queries that the audit reads: the `queries` setting, split as PATH is."""
         return [Path(path) for path in (self.queries or "").split(os.pathsep) if path]
@@ -74,6 +90,8 @@ def load_settings(**flags: Any) -> Settings:
         name: value for name in Settings.model_fields if (value := os.environ.get(_variable_name(name)))
     }
     from_flags = {name: str(value) for name, value in flags.items() if value is not None}
+    if from_flags.get("store") == _without_password(str((from_file | from_environment).get("store", ""))) != "":
+        del from_flags["store"]  # a printed command names the configured store without its password
     try:
         return Settings.model_validate(from_file | from_environment | from_flags)
     except ValidationError as error:
@@ -83,6 +101,28 @@ def load_settings(**flags: Any) -> Settings:
 def is_file_store(location: str) -> bool:
     """Return whether a store's location is the path of a file."""
     return location != ":memory:" and "://" not in location
+
+
+def finds_other_store(path: str) -> bool:
+    """Return whether a command without `--store`, in this folder and environment, would not use the store at a path."""
+    try:
+        return load_settings().with_absolute_paths().store != path
+    except ContractOpsError:
+        return True
+
+
+def _without_password(location: str) -> str:
+    """Return a store's URL without its password, and with only the parameters that say where it is. A path is kept."""
+    scheme, separator, rest = location.partition("://")
+    if not separator:
+        return location
+    login, _, address = rest.rpartition("@")
+    if re.search("[/?]", login):  # the `@` may be inside a password, and then so is what follows it
+        return f"{scheme}://"
+    user = f"{login.partition(':')[0]}@" if login else ""
+    place, _, query = address.partition("?")
+    public = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] in _PUBLIC_URL_PARAMETERS)
+    return f"{scheme}://{user}{place}?{public}".removesuffix("?")
 
 
 def _read_settings_file() -> dict[str, Any]:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from datetime import UTC, time, timedelta
 
 from contract_ops.model.results import UNREPAIRED, WITHOUT_WINDOW, Origin, Report, Result, Window, format_iso
 from contract_ops.rules.row_level import has_failing_rows
 
 FAILED_ROWS_FILE = "failed-rows.csv"
+
+
+def history_command(name: str, arguments: Sequence[str], store_arguments: Sequence[str]) -> str:
+    """Return a command that uses the history, quoted for a shell. `store_arguments` come from the settings."""
+    return shlex.join(["contract-ops", name, *arguments, *store_arguments])
 
 
 def failed_rows_command(report: Report, result: Result, max_chars: int | None = None) -> str | None:
