@@ -6,6 +6,7 @@ raise ValueError for an entry that cannot be enforced, which is then kept with t
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 from types import MappingProxyType
@@ -23,6 +24,7 @@ from contract_ops.contracts.thresholds import OPERATORS, Limit
 from contract_ops.contracts.typos import find_typo
 from contract_ops.contracts.unenforced import UnsupportedError, check_other_keys, raise_unless_valid, to_unenforced
 from contract_ops.contracts.upgrade import RULE_NAMES
+from contract_ops.contracts.variables import locate_runbook
 from contract_ops.contracts.yaml_reader import YamlList, YamlMap, iter_mappings, source_text
 
 _Arguments = dict[str, Any]
@@ -44,7 +46,7 @@ _NARROWING_KEYS = ("column", "columns", "field", "fields", "property", "pattern"
 def read_runbook(node: YamlMap | None) -> str | None:
     """Return the URL of the first runbook among a node's `authoritativeDefinitions`, or None."""
     links = iter_mappings(node, "authoritativeDefinitions")
-    return next((link["url"] for link in links if link["type"].lower() == "runbook"), None)
+    return next((locate_runbook(link["url"], os.environ) for link in links if link["type"].lower() == "runbook"), None)
 
 
 def read_quality(

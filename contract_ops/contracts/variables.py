@@ -6,11 +6,20 @@ import re
 from collections.abc import Mapping
 
 CONTRACT_VARIABLE_PREFIX = "CONTRACT_OPS_VAR_"
+RUNBOOKS_VARIABLE = f"{CONTRACT_VARIABLE_PREFIX}RUNBOOKS"
 # In a rule's SQL: `{object}` or a synonym, which the group `table` matches, or else `{property}` or a synonym.
 SQL_PLACEHOLDER = re.compile(r'(?P<quote>"?)\$?\{(?:(?P<table>object|table|model)|property|column|field)\}(?P=quote)')
 
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|WEBHOOK|KEY|CREDENTIAL", re.IGNORECASE)
+
+
+def locate_runbook(url: str, environment: Mapping[str, str]) -> str:
+    """Fill in `${RUNBOOKS}` in a runbook's URL. Alerts show the URL, so it can read no other variable's value."""
+    try:
+        return substitute_variables(url, {RUNBOOKS_VARIABLE: environment.get(RUNBOOKS_VARIABLE, "")})
+    except ValueError:
+        return url
 
 
 def substitute_variables(text: str, environment: Mapping[str, str], *, any_variable: bool = False) -> str:

@@ -18,7 +18,7 @@ team:
 support:
   - {channel: "#app-data-alerts", tool: slack, scope: notifications}
 authoritativeDefinitions:
-  - {type: runbook, url: "https://runbooks.example.com/events"}
+  - {type: runbook, url: "${RUNBOOKS:-data/runbooks}/events.md"}
 
 schema:
   - name: events

@@ -18,7 +18,7 @@ team:
 support:
   - {channel: "#flight-data-alerts", tool: slack, scope: notifications}
 authoritativeDefinitions:
-  - {type: runbook, url: "https://runbooks.example.com/flights"}
+  - {type: runbook, url: "${RUNBOOKS:-data/runbooks}/flights.md"}
 
 schema:
   - name: flights

@@ -18,7 +18,7 @@ team:
 support:
   - {channel: "#checkout-data-alerts", tool: slack, scope: notifications}
 authoritativeDefinitions:
-  - {type: runbook, url: "https://runbooks.example.com/orders"}
+  - {type: runbook, url: "${RUNBOOKS:-data/runbooks}/orders.md"}
 
 schema:
   - name: orders
@@ -50,7 +50,7 @@ schema:
         description: Gross total, tax included.
         logicalTypeOptions: {minimum: 0}
         authoritativeDefinitions:
-          - {type: runbook, url: "https://runbooks.example.com/orders#amounts"}
+          - {type: runbook, url: "${RUNBOOKS:-data/runbooks}/orders.md#amounts"}
         customProperties:
           - {property: unit, value: cents}
         quality:
@@ -78,7 +78,7 @@ slaProperties:
     unit: h
     element: orders.placed_at
     authoritativeDefinitions:
-      - {type: runbook, url: "https://runbooks.example.com/orders#late-loads"}
+      - {type: runbook, url: "${RUNBOOKS:-data/runbooks}/orders.md#late-loads"}
 
 customProperties:
   # Every minute, so that a tick can be watched. The default is hourly.

@@ -18,7 +18,7 @@ team:
 support:
   - {channel: "#checkout-data-alerts", tool: slack, scope: notifications}
 authoritativeDefinitions:
-  - {type: runbook, url: "https://runbooks.example.com/revenue"}
+  - {type: runbook, url: "${RUNBOOKS:-data/runbooks}/revenue.md"}
 
 schema:
   - name: revenue

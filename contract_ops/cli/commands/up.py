@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
+from contextlib import chdir, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +13,9 @@ from contract_ops.cli import options
 from contract_ops.cli.inputs import load_contracts
 from contract_ops.cli.output import print_note, print_view
 from contract_ops.reporting.terminal import render_status
+
+if TYPE_CHECKING:
+    from contract_ops.common.settings import Settings
 
 DEFAULT_PORT = 3000
 
@@ -34,24 +37,42 @@ def up(
 def demo(
     ui: Annotated[bool, typer.Option("--ui/--no-ui", help="Open Dagster after the health table.")] = True,
     port: options.Port = DEFAULT_PORT,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Remove the demo's data and history, and start again.")
+    ] = False,
 ) -> None:
-    """Build a sample workspace, and open it in Dagster. Its alerts are printed, never sent."""
+    """Build a sample workspace, or carry on with it, and open it in Dagster. Its alerts are printed, never sent."""
     from contract_ops.cli.demo import workspace
+    from contract_ops.cli.demo.runbooks import serve_runbooks
+    from contract_ops.common.settings import DEFAULT_STORE, finds_other_store
 
     folder = workspace.choose_folder()
-    now = datetime.now(UTC)
-    print_note(f"Building the sample workspace in {folder.resolve()}\n")
+    names_store = finds_other_store(str((folder / DEFAULT_STORE).absolute()))
     folder.mkdir(exist_ok=True)
-    os.chdir(folder)
-    settings = workspace.demo_settings(f"http://127.0.0.1:{port}")
-    contract_paths = workspace.build(settings, now)
-    _print_health(settings.store, workspace.SERVER, now)
-    print_note(f"\nTo see which promises to renegotiate, run this in {Path.cwd()}:")
-    print_note(f"  contract-ops audit --queries {workspace.QUERY_LOG}")
-    if ui:
-        from contract_ops.orchestration.dev_server import DevServer
+    without_ui = nullcontext(str(folder / workspace.RUNBOOKS))
+    with chdir(folder), workspace.claim_folder():
+        settings = workspace.demo_settings(f"http://127.0.0.1:{port}", names_store)
+        pages = serve_runbooks(workspace.RUNBOOKS.absolute(), port + 1) if ui else without_ui
+        with pages as runbooks, workspace.export_variables(settings, runbooks):
+            now = datetime.now(UTC)
+            if not reset and workspace.can_carry_on(settings):
+                print_note(f"Carrying on with the sample workspace in {Path.cwd()}; --reset starts again\n")
+                workspace.carry_on(settings, now)
+            else:
+                print_note(f"Building the sample workspace in {Path.cwd()}\n")
+                workspace.build(settings, now)
+            _print_health(settings.store, workspace.SERVER, now)
+            print_note(f"\nTo see which promises to renegotiate:\n  {workspace.audit_command(settings, folder)}")
+            if ui:
+                _serve_demo(settings, port)
 
-        DevServer(contract_paths, settings, port, home="dagster-demo").serve(print_note)
+
+def _serve_demo(settings: Settings, port: int) -> None:
+    """Run Dagster on the demo's contracts until it is interrupted."""
+    from contract_ops.cli.demo.workspace import CONTRACT_PATHS, DAGSTER_HOME
+    from contract_ops.orchestration.dev_server import DevServer
+
+    DevServer(list(CONTRACT_PATHS.values()), settings, port, home=DAGSTER_HOME).serve(print_note)
 
 
 def _print_health(store: str, server: str, now: datetime) -> None:
