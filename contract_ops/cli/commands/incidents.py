@@ -169,7 +169,7 @@ def _incident_actions(name: str, store: str | None, server: str | None, as_of: s
     from contract_ops.common.settings import load_settings
     from contract_ops.monitor.incident_actions import IncidentActions
 
-    return IncidentActions(open_existing_store(store), load_settings(server=server), name, as_of)
+    return IncidentActions(open_existing_store(store), load_settings(store=store, server=server), name, as_of)
 
 
 def _user_name(given: str | None) -> str:

@@ -67,6 +67,10 @@ def test_the_demo_keeps_out_of_someones_own_folder():
 
 @pytest.fixture
 def short_demo(monkeypatch):
+    flights = pd.read_parquet(ROOT / "data/samples/flights.parquet")
+    flights[flights["scheduled_at"] > "2013-10-14"].to_parquet("flights.parquet")
+    monkeypatch.setattr(workspace, "_FLIGHTS", Path("flights.parquet").absolute())
+    monkeypatch.setattr(datasets, "FLIGHTS_REPEATED", timedelta(weeks=2))
     monkeypatch.setattr(datasets, "HISTORY_DAYS", 3)
     monkeypatch.setattr(windows, "FIRST_RUN_WINDOWS", 1)
     monkeypatch.setattr(windows, "RECHECKED_WINDOWS", 1)
