@@ -86,9 +86,7 @@ def load_settings(**flags: Any) -> Settings:
     A flag that is None and a variable that is empty count as not given. Raise ContractOpsError for a bad setting.
     """
     from_file = _read_settings_file()
-    from_environment = {
-        name: value for name in Settings.model_fields if (value := os.environ.get(_variable_name(name)))
-    }
+    from_environment = {name: value for name in Settings.model_fields if (value := os.environ.get(variable_name(name)))}
     from_flags = {name: str(value) for name, value in flags.items() if value is not None}
     if from_flags.get("store") == _without_password(str((from_file | from_environment).get("store", ""))) != "":
         del from_flags["store"]  # a printed command names the configured store without its password
@@ -141,10 +139,10 @@ def _describe_invalid_setting(error: ValidationError) -> str:
     if first["type"] == "extra_forbidden":
         remedy = suggest_alternative(name, Settings.model_fields)
         return f"{SETTINGS_FILE}: unknown setting {quote_value(name)}; {remedy}"
-    return f"the setting '{name}' ({_variable_name(name)} or {SETTINGS_FILE}): {first['msg'].lower()}"
+    return f"the setting '{name}' ({variable_name(name)} or {SETTINGS_FILE}): {first['msg'].lower()}"
 
 
-def _variable_name(setting: str) -> str:
+def variable_name(setting: str) -> str:
     """Return the name of the environment variable that holds a setting."""
     prefix = "" if setting in _UNPREFIXED_SETTINGS else "CONTRACT_OPS_"
     return prefix + setting.upper()

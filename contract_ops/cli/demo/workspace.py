@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from contract_ops.cli.demo.datasets import ORDERS_STALL_AGE, ORDERS_STALL_DURATION, DemoLake, generate_query_log
 from contract_ops.common.atomic_files import atomic_write, write_text
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.settings import DEFAULT_STORE, STATE_FOLDER, Settings
+from contract_ops.common.settings import DEFAULT_STORE, STATE_FOLDER, Settings, variable_name
 from contract_ops.contracts.loader import DEFAULT_FOLDERS, load
 from contract_ops.contracts.variables import RUNBOOKS_VARIABLE
 from contract_ops.monitor.runner import Runner
@@ -121,8 +121,8 @@ def export_variables(settings: Settings, runbooks: str) -> Iterator[None]:
     """Tell the contracts where their runbooks are, and Dagster's processes what this one's settings add."""
     exported = {
         RUNBOOKS_VARIABLE: runbooks,
-        "CONTRACT_OPS_PRINTED_STORE": settings.printed_store or "",
-        "CONTRACT_OPS_BOUNDARY_FOLDER": settings.boundary_folder,
+        variable_name("printed_store"): settings.printed_store or "",
+        variable_name("boundary_folder"): settings.boundary_folder,
     }
     before = {name: os.environ[name] for name in exported if name in os.environ}
     os.environ.update(exported)
