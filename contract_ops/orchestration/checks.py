@@ -105,7 +105,7 @@ def _build_context(
     actions = ""
     if failures and has_action_jobs:
         links = ActionLinks(present.history_key, present.summary.asset)
-        actions = links.to_answer(failures, check) if present.incident else links.to_recheck()
+        actions = links.to_answer(present.incident, failures, check)
     consumer_names = [consumer.name for consumer in contract.consumers if consumer in affected]
     return markdown.CheckContext(describe_answers(present, check), consumer_names, actions)
 

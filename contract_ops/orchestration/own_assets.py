@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -19,6 +19,7 @@ from contract_ops.monitor.partitions.model import PartitionSet
 from contract_ops.monitor.partitions.on_server import ServerPartitionRunner
 from contract_ops.monitor.runner import Runner
 from contract_ops.orchestration import dagster_internals
+from contract_ops.orchestration.check_events import CheckEvent, to_step_events
 from contract_ops.orchestration.checks import build_check_results, check_specs, run_asset_checks
 from contract_ops.orchestration.dagster_internals import Partitions
 from contract_ops.orchestration.partitions import explain_unmappable, read_partitions
@@ -77,10 +78,10 @@ def build_contract_checks(
         ins={"data": dg.AssetIn(key)} if checks.read == "value" else {},
     )
 
-    def on_server(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+    def on_server(context: dg.AssetCheckExecutionContext) -> Iterator[CheckEvent]:
         yield from checks.evaluate(context, None)
 
-    def on_value(context: dg.AssetCheckExecutionContext, data: Any) -> Iterator[dg.AssetCheckResult]:
+    def on_value(context: dg.AssetCheckExecutionContext, data: Any) -> Iterator[CheckEvent]:
         yield from checks.evaluate(context, data)
 
     if checks.read != "value":
@@ -133,20 +134,27 @@ class _OwnAssetChecks:
         if self.read == "partition" and (reason := explain_unmappable(self.contract, self.settings.server, definition)):
             raise self._refuse(reason)
 
-    def evaluate(self, context: dg.AssetCheckExecutionContext, data: Any) -> list[dg.AssetCheckResult]:
-        """Run the contract on what the run has materialized, and return the results of the selected checks."""
+    def evaluate(self, context: dg.AssetCheckExecutionContext, data: Any) -> Sequence[CheckEvent]:
+        """Run the contract on what the run has materialized, and return its checks' results."""
         selected = context.selected_asset_check_keys
         try:
             if self.read == "value" and data is None:
                 raise self._refuse("the asset has no value; return its rows, or let the checks read a server")
             written = self._find_partitions(context)
             if written is None:
-                return run_asset_checks(self.contract, self.settings, self.key, selected, data)[1]
+                return self._run_whole(data, selected)
             runner, report = self._run_on_server(written) if data is None else self._run_on_value(written, data)
             runner.deliver_alerts()
             return build_check_results(runner, report, selected)
         except ContractOpsError as error:
             raise dg.Failure(str(error)) from None
+
+    def _run_whole(self, data: Any, selected: Collection[dg.AssetCheckKey]) -> list[CheckEvent]:
+        """Run the contract on the whole asset. Checks without partitions are all reported, selected or not."""
+        has_partitions = self.partitions_def is not None and self.read != "table"
+        keys = selected if has_partitions else [spec.key for spec in self.build_specs(blocking=False)]
+        _, results = run_asset_checks(self.contract, self.settings, self.key, keys, data)
+        return list(to_step_events(results, selected))
 
     def _find_partitions(self, context: dg.AssetCheckExecutionContext) -> PartitionSet | None:
         """Return the asset's partitions that the run is for, or None if the asset is to be checked as a whole."""

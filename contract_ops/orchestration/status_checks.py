@@ -26,7 +26,8 @@ CONSUMER_STATUS_DESCRIPTION = "Whether the data that this consumer uses keeps it
 
 def build_contract_status(status: ContractStatus) -> dg.AssetCheckResult:
     """Return the result of a contract's status check."""
-    return build_check_result(_status_key(status), status.status, render_contract_status(status))
+    result = build_check_result(_status_key(status), status.status, render_contract_status(status))
+    return result.with_metadata({"failing rules": len(status.report.problems)} if status.report else {})
 
 
 def build_consumer_statuses(contracts: Mapping[Contract, ContractStatus]) -> list[dg.AssetCheckResult]:
@@ -39,7 +40,8 @@ def build_consumer_statuses(contracts: Mapping[Contract, ContractStatus]) -> lis
     for key, uses in used_by_consumer.items():
         uses.sort(key=lambda use: WORST_FIRST.index(use.health))
         check_key = dg.AssetCheckKey(key, STATUS_CHECK)
-        results.append(build_check_result(check_key, uses[0].health, render_consumer_status(uses)))
+        result = build_check_result(check_key, uses[0].health, render_consumer_status(uses))
+        results.append(result.with_metadata({"failing rules": sum(len(use.failures) for use in uses)}))
     return results
 
 

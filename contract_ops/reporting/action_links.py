@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import yaml
 
+from contract_ops.model.incidents import Incident
 from contract_ops.model.results import HistoryKey, Result
 from contract_ops.reporting.dagster_names import CHECK_JOB_ROLE, definition_name
 
@@ -21,25 +22,24 @@ class ActionLinks:
     history_key: HistoryKey
     asset: str
 
-    def to_recheck(self) -> str:
-        """Return the link that evaluates the contract again."""
-        job = definition_name(self.asset.rpartition("/")[2], CHECK_JOB_ROLE)
-        return f"[Re-check]({_job_url(job)}/playground)"
-
-    def to_answer(self, failures: Sequence[Result], check: str | None = None, is_acknowledged: bool = False) -> str:
+    def to_answer(self, incident: Incident | None, failures: Sequence[Result], check: str | None = None) -> str:
         """Return a line of every link that applies to these failures, which are worst first.
 
-        With `check`, only that asset check is muted, and otherwise the whole contract.
+        Without an incident, they can only be checked again. With `check`, a mute is of that asset check alone.
         """
+        job = definition_name(self.asset.rpartition("/")[2], CHECK_JOB_ROLE)
+        recheck = f"[Re-check]({_job_url(job)}/playground)"
+        if not incident:
+            return recheck
         muted = {"rule": check} if check else {}
-        links = [] if is_acknowledged else [self._link("Acknowledge", {}, _ASK_FOR_NAME)]
+        links = [] if incident.acknowledged_at else [self._link("Acknowledge", {}, _ASK_FOR_NAME)]
         links.append(self._link("Mute", muted | {"for": "P1D"}, "reason: # why it may wait", _ASK_FOR_NAME))
         if finding := next((failure for failure in failures if failure.is_drift_finding), None):
             ask_for_reason = "reason: # why it is a false alarm"
             links.append(self._link("Accept", {"field": finding.drift_subject}))
             links.append(self._link("Dismiss", {"rule": finding.rule_id}, ask_for_reason, _ASK_FOR_NAME))
         links.append(self._link("Resolve", {}, "reason: # why the bad rows may stay", _ASK_FOR_NAME))
-        return " · ".join([*links, self.to_recheck()])
+        return " · ".join([*links, recheck])
 
     def _link(self, action: str, config: Mapping[str, str], *lines_to_complete: str) -> str:
         """Return a link to an action's job. Dagster launches none until each empty value is filled in."""

@@ -18,7 +18,7 @@ from contract_ops.reporting.terminal import escape_control_chars, format_sample
 _MAX_SHOWN_RESULTS = 30
 _MAX_HEADLINE_CHARS = 400
 _MAX_SHOWN_SLOS = 30
-_ANSWERS_PARAGRAPH = re.compile(r"\A> .*\n\n")  # no text of a user's begins so, as it is escaped
+_ANSWERS_PARAGRAPH = re.compile(r"\A\*\w.*\n\n")  # the only one in italics; a user's own asterisk is escaped
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def check_description(
 
 def replace_answers(description: str, answers: Sequence[str]) -> str:
     """Return a check's description with these sentences on acknowledgement and mutes first, in place of any others."""
-    paragraph = f"> **{escape_markdown(' '.join(answers))}**\n\n" if answers else ""
+    paragraph = f"*{escape_markdown(' '.join(answers))}*\n\n" if answers else ""
     return paragraph + _ANSWERS_PARAGRAPH.sub("", description)
 
 

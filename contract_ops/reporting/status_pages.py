@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from contract_ops.common.formatting import format_time, join_limited, pluralize, truncate
 from contract_ops.model.incidents import LOADS
-from contract_ops.model.results import Health, Result
+from contract_ops.model.results import WORST_FIRST, Health, Result
 from contract_ops.model.status import ContractStatus
 from contract_ops.reporting.action_links import ActionLinks
 from contract_ops.reporting.answers import describe_answers
@@ -25,6 +25,12 @@ _MAX_FAILURE_CHARS = 40
 _MAX_MESSAGE_CHARS = 300
 _MAX_FAILURES_LISTED = 20
 _LINE_BREAK = "  \n"
+_CONSUMER_HEADLINES = {
+    "error": "Some of the data that it uses could not be checked",
+    "fail": "Some of the data that it uses breaks its contract",
+    "warn": "Some of the data that it uses has warnings",
+    "pass": "All the data that it uses keeps its contracts",
+}
 
 
 class UsedContract(NamedTuple):
@@ -67,10 +73,8 @@ def render_contract_status(contract: ContractStatus) -> str:
 
 def render_consumer_status(used: Sequence[UsedContract]) -> str:
     """Return the status of the data that a consumer uses, and the SLOs of its contracts, which are worst first."""
-    affecting = sum(use.health != "pass" for use in used)
-    contracts = pluralize(len(used), "contract")
-    headline = f"Affected by {affecting:,} of its {contracts}" if affecting else f"Not affected by its {contracts}"
-    paragraphs = [f"**{headline}.**"]
+    worst = min((use.health for use in used), key=WORST_FIRST.index)
+    paragraphs = [f"**{_CONSUMER_HEADLINES[worst]}.**"]
     for name, use in zip(display_names([use.contract for use in used]), used, strict=True):
         contract = use.contract
         title = f"{_format_health(use.health)} {_link_to_status(name, contract)}"
@@ -170,11 +174,9 @@ def _format_answers(contract: ContractStatus) -> str:
 
 
 def _format_actions(contract: ContractStatus) -> str:
-    """Link to what can be done about a contract. Without an incident, that is only to check it again."""
-    links = ActionLinks(contract.history_key, contract.summary.asset)
-    if not (contract.incident and contract.report):
-        return links.to_recheck()
-    return links.to_answer(contract.report.problems, is_acknowledged=contract.incident.acknowledged_at is not None)
+    """Link to what can be done about a contract."""
+    problems = contract.report.problems if contract.report else []
+    return ActionLinks(contract.history_key, contract.summary.asset).to_answer(contract.incident, problems)
 
 
 def _list_failures(contract: ContractStatus, failures: Sequence[Result]) -> str:

@@ -66,6 +66,14 @@ def test_checks_on_a_teams_own_asset_can_block_what_is_downstream(slack, x, bloc
     assert ["/assets/mine?view=checks" in message.text for message in slack.messages] == [True] * (x < 0)
 
 
+def test_running_one_check_of_a_teams_own_asset_reports_the_others_too():
+    checks = contract_checks(write_contract(X), asset="mine")
+    parquet(x=[-1])
+    schema = dg.AssetSelection.checks(dg.AssetCheckKey(dg.AssetKey("mine"), "schema"))
+    evaluations = dg.materialize([checks], selection=schema).get_asset_check_evaluations()
+    assert [check.check_name for check in evaluations if not check.passed] == ["field_x"]
+
+
 def test_old_runs_go_with_their_check_results_and_files_and_the_last_one_stays():
     write_contract(X)
     parquet(x=[1])

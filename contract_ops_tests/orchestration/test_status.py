@@ -127,7 +127,7 @@ def test_a_status_names_whom_a_failure_affects_and_lists_every_slo(failing):
     passed = [failing.shown(asset, "_status").passed for asset in ("c", "consumers/sales", "consumers/stock")]
     assert passed == [False, False, True]
     assert failing.text("c", "_status").startswith("**FAIL** · checked ")
-    assert failing.text("consumers/sales", "_status").startswith("**Affected by 1 of its 1 contract")
+    assert failing.text("consumers/sales", "_status").startswith("**Some of the data that it uses breaks")
     assert "1 failure in what it does not use" in failing.text("consumers/stock", "_status")
 
 
@@ -151,7 +151,7 @@ def test_the_links_acknowledge_and_mute_and_every_view_says_so_until_it_ends(fai
         )
     assert ("Muted" in failing.text("c", "field_y"), failing.shown("c", "field_x").passed) == (False, False)
     failing.follow(page, "Re-check")
-    assert failing.text("c", "field_x").startswith("> **Acknowledged by on-call")
+    assert failing.text("c", "field_x").startswith("*Acknowledged by on-call")
     assert cli("mute", "c", "--rule", "field_x", "--for", "PT0S", "--reason", "over").code == 0
     failing.tick()
     assert ("Muted" in failing.text("c", "field_x"), "Muted" in failing.text()) == (False, False)
