@@ -23,7 +23,11 @@ _SETTINGS = ("CONTRACT_OPS_", "SLACK_", "DAGSTER_", "PG", "AWS_", "PYICEBERG_")
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """An empty working folder, no settings from the machine, and no address but loopback."""
-    monkeypatch.chdir(tmp_path)
+    isolate(monkeypatch, tmp_path)
+
+
+def isolate(monkeypatch, folder):
+    monkeypatch.chdir(folder)
     for name in list(os.environ):
         if name.startswith(_SETTINGS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)

@@ -13,6 +13,9 @@ concurrency:
           applyLimitPerUniqueValue: true
         limit: 1
 
+python_logs:
+  python_log_level: INFO # at DEBUG, a run prints the charts of all its checks
+
 run_monitoring:
   enabled: true
   start_timeout_seconds: 300

@@ -38,6 +38,8 @@ nux:
 concurrency:
   runs:
     max_concurrent_runs: {runs}
+python_logs:
+  python_log_level: INFO
 run_monitoring:
   enabled: true
 """

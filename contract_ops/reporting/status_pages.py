@@ -93,9 +93,12 @@ def _render_board_entry(name: str, contract: ContractStatus, strip: str) -> str:
     if contract.status == "pass":
         state = _join([title, _format_checked(contract), _format_budget(contract), _format_owner(contract)])
         return _join([state, _format_answers(contract)], _LINE_BREAK)
-    state = _join([title, _why_unmeasured(contract) or _link_to_worst_failure(contract), _format_checked(contract)])
-    facts = _join([*_list_facts(contract), _format_actions(contract)])
-    return _join([state, _format_answers(contract), facts], _LINE_BREAK)
+    problems = contract.report.problems if contract.report and not contract.monitoring_error else []
+    what = _link_to_worst(contract, problems) if problems else _why_unmeasured(contract)
+    since = _format_since(contract, problems[0]) if problems else ""
+    when_and_actions = _join([since, _format_checked(contract), _format_actions(contract)])
+    lines = [_join([title, what, *_list_facts(contract)]), when_and_actions, _format_answers(contract)]
+    return _join(lines, _LINE_BREAK)
 
 
 def _format_health(health: Health) -> str:
@@ -124,12 +127,11 @@ def _why_unmeasured(contract: ContractStatus) -> str:
     return "" if contract.report else "not evaluated yet"
 
 
-def _link_to_worst_failure(contract: ContractStatus) -> str:
-    """Link to a failing contract's worst problem, say since when it has failed, and count the others."""
-    assert contract.report
-    worst, *others = contract.report.problems
+def _link_to_worst(contract: ContractStatus, problems: Sequence[Result]) -> str:
+    """Link to the first of a contract's problems, and count the others."""
+    worst, *others = problems
     link = _link_to_check(truncate(format_failure(worst), _MAX_FAILURE_CHARS), contract, worst)
-    return _join([link, _format_since(contract, worst), f"(+{len(others)})" if others else ""], " ")
+    return f"{link} and {len(others):,} more" if others else link
 
 
 def _format_since(contract: ContractStatus, result: Result) -> str:

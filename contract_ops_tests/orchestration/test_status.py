@@ -95,9 +95,8 @@ def test_the_board_puts_the_worst_first_and_is_drawn_again_only_when_it_changes(
     board, checked_at = location.text(), f"{Monitor('contracts/bad.yaml').history()[0].as_of:%Y-%m-%d %H:%M} UTC"
     worst_first = ["[new]", "[typo.yaml]", "[bad]", "[fine]"]
     assert sorted(worst_first, key=board.index) == worst_first
-    assert (
-        f"[x: minimum](/assets/bad?view=checks&checkDetail=field_x) since {checked_at} · checked {checked_at}" in board
-    )
+    assert "[x: minimum](/assets/bad?view=checks&checkDetail=field_x) · incident open" in board
+    assert f"since {checked_at} · checked {checked_at}" in board
     assert not location.instance.get_runs(dg.RunsFilter(job_name="refresh_contract_health"))
 
 
