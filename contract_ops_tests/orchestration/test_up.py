@@ -45,8 +45,11 @@ class Up:
     def see(self, shown):
         self.page.get_by_text(shown).first.wait_for()
 
-    def click(self, name, role="link"):
-        self.page.get_by_role(role, name=name, exact=True).first.click()
+    def click(self, name):
+        self.page.get_by_role("link", name=name, exact=True).first.click()
+
+    def press(self, label):
+        self.page.get_by_role("button").filter(has_text=re.compile(f"^{label}$")).first.click()
 
     def runs(self, job, status="SUCCESS"):
         runs = graphql(self.url, RUNS)["runsOrError"]["results"]
@@ -68,7 +71,7 @@ class Up:
                 [key, value],
             )
         self.see("No errors")
-        self.click("Launch Run", "button")
+        self.press("Launch Run")
         eventually(lambda: len(self.runs(job)) > before)
 
 
@@ -189,7 +192,7 @@ def test_a_pending_run_hides_nothing_and_running_one_check_updates_the_others(up
     parquet("one.parquet", x=[1])
     up.open("one", "schema")
     up.see("Covers")
-    up.click("Execute", "button")
+    up.press("Execute")
     eventually(lambda: "SUCCEEDED" in up.latest("one", "field_x"))
 
 
@@ -220,7 +223,7 @@ def test_a_reload_checks_a_new_contract_at_once_and_starts_its_schedule(up):
     parquet("new.parquet", x=[1])
     write_contract(X, id="new", file="mine/new.yaml", path="new.parquet", ours={"schedule": {"cron": "* * * * *"}})
     up.page.goto(f"{up.url}/deployment/locations")
-    up.click("Reload", "button")
+    up.press("Reload")
 
     def started_by():
         return {tag["value"] for run in up.runs("check_new") for tag in run["tags"]}
