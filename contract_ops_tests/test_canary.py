@@ -44,6 +44,7 @@ from contract_ops_tests.building import (
     text,
 )
 from contract_ops_tests.planting import CANARY, CANARY_NUMBER, FAULTS, SHOWING, TRACES, plant
+from contract_ops_tests.reporting.reading import read_cards
 
 SECRET = {"classification": "restricted"}
 # The others fail while the data is opened, which `split` does as `run` does.
@@ -122,6 +123,7 @@ def test_no_output_shows_a_private_value(cli, slack, caplog):
         "terminal": [as_printed(report) for report in reports],
         "json": [report.to_dict() for report in reports],
         "html": Path("report.html").read_text(),
+        "charts": read_cards(Path("report.html").read_text()),
         "slack": [message.payload for message in slack.messages],
         "logs": caplog.text,
         **stored_tables(store),
@@ -308,11 +310,13 @@ def test_a_run_purges_metrics_and_drift_history_and_keeps_what_is_not_private(st
     holding = {name for name, rows in stored_tables(history).items() if traces_in(rows)}
     assert holding >= {"field_metrics", "rule_metrics", "profiles", "dismissals", "measured_windows", "verdicts"}
     assert holding >= {"breaches", "incidents", "outbox"}
+    assert traces_in(read_cards(cli("report").out))
 
     contract_ops.Monitor(terms(**SECRET)).run(as_of=NOW + DAY, record=False)
     assert traces_in(stored_tables(history))
     run(terms("2.0.0", **SECRET), history, as_of=NOW + DAY)  # which leaves the history of version 1 behind
     assert {name: found for name, rows in stored_tables(history).items() if (found := traces_in(rows))} == {}
+    assert traces_in(read_cards(cli("report").out)) == []
     stored = cli("metrics", "c@1", "--format", "json").records
     assert {record["metric"] for record in stored if record["field"] == "pay"} == {"null_share", "distinct"}
     assert [record["value"] for record in stored if (record["field"], record["metric"]) == ("n", "sum")] == [10, 10, 0]

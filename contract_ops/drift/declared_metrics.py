@@ -14,6 +14,7 @@ from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS, FieldHistory
 from contract_ops.drift.lifecycle import DriftOutcome, follow_findings
 from contract_ops.drift.messages import describe_outcome
 from contract_ops.model.observations import DriftState
+from contract_ops.model.results import ExpectedRange
 
 
 def evaluate_against_past(
@@ -34,7 +35,8 @@ def evaluate_against_past(
     else:
         shown = next(iter(forecasts), None)
         attributes = _describe_no_finding(outcome, forecasts, name)
-    return attributes | _list_figures(outcome, shown), outcome.states
+    ranges = tuple(ExpectedRange("value", group.low, group.high, group.segment) for group in forecasts)
+    return attributes | _list_figures(outcome, shown) | {"expected_ranges": ranges}, outcome.states
 
 
 def _is_widespread(forecasts: list[GroupForecast]) -> bool:

@@ -14,7 +14,8 @@ import numpy as np
 
 from contract_ops.drift.baseline import Baseline
 from contract_ops.drift.causes.column_swap import detect_swaps
-from contract_ops.drift.causes.diagnosis import diagnose, extract_features
+from contract_ops.drift.causes.diagnosis import Features, diagnose, extract_features
+from contract_ops.drift.expected_ranges import list_expected_ranges
 from contract_ops.drift.field_history import FieldHistory
 from contract_ops.drift.findings import Cause, DriftFinding, aspect_of
 from contract_ops.drift.lifecycle import DriftOutcome, follow_findings
@@ -33,8 +34,11 @@ def detect_drift(histories: Mapping[str, FieldHistory], tolerance: float) -> dic
     tolerance *= max(len(histories) / NARROW_TABLE_FIELDS, 1) ** WIDTH_EXPONENT
     baselines = {path: Baseline.select(history, tolerance) for path, history in histories.items()}
     with np.errstate(all="ignore"):  # a statistic that does not exist is NaN, and scores 0
-        findings, swapped_with = _diagnose_fields(baselines)
+        features = {path: extract_features(baseline) for path, baseline in baselines.items()}
+        findings, swapped_with = _diagnose_fields(baselines, features)
         outcomes = {path: follow_findings(baseline, findings[path], diagnose) for path, baseline in baselines.items()}
+        for path, outcome in outcomes.items():
+            outcome.expected_ranges = list_expected_ranges(baselines[path], features[path])
     part_of = {path: other for path, other in swapped_with.items() if _fails_only_for(outcomes[path], Cause.SWAP)}
     part_of |= _group_by_row_change({path: outcome for path, outcome in outcomes.items() if path not in part_of})
     for path, main_path in part_of.items():
@@ -43,9 +47,10 @@ def detect_drift(histories: Mapping[str, FieldHistory], tolerance: float) -> dic
     return outcomes
 
 
-def _diagnose_fields(baselines: Mapping[str, Baseline]) -> tuple[dict[str, list[DriftFinding]], dict[str, str]]:
+def _diagnose_fields(
+    baselines: Mapping[str, Baseline], features: Mapping[str, Features | None]
+) -> tuple[dict[str, list[DriftFinding]], dict[str, str]]:
     """Return each field's findings against its normal windows and, for the second of two swapped ones, the first."""
-    features = {path: extract_features(baseline) for path, baseline in baselines.items()}
     findings = {path: diagnose(baseline, features[path]) for path, baseline in baselines.items()}
     comparable = {path: found for path, found in features.items() if found and not baselines[path].has_no_level}
     swapped_with = {}

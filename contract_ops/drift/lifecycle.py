@@ -21,6 +21,7 @@ from contract_ops.drift.findings import (
     is_same_change,
 )
 from contract_ops.model.observations import DriftState
+from contract_ops.model.results import ExpectedRange
 
 CLEAN_WINDOWS_TO_RECOVER = 3  # for a persistent finding, so that one miss does not let the fault into the baseline
 MAX_OPEN_FINDINGS = 3  # for one field
@@ -48,6 +49,7 @@ class DriftOutcome:
     states: list[DriftState] = field(default_factory=list)  # to be stored with the window
     part_of: str | None = None  # the path whose finding accounts for this one
     same_event: Sequence[str] = ()  # all the paths that began to fail together with this one
+    expected_ranges: tuple[ExpectedRange, ...] = ()
 
     @property
     def finding(self) -> DriftFinding | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from contract_ops.model.results import Segment, Window, format_iso
+from contract_ops.model.results import ExpectedRange, Segment, Window, format_iso
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class MetricPoint:
     batch: str = ""  # what tells a batch from others, such as its profile's digest; by default, `as_of` does
     expression: str = ""  # the SQL of a declared metric, which says what fields its value comes from
     rows: int | None = None  # that a declared metric was computed from, if they were counted
+    expected: ExpectedRange | None = None  # of a declared metric, on its way to the store
 
     @property
     def key(self) -> str:

@@ -68,6 +68,16 @@ class Segment:
         return f"{self.field} = {quote_value(self.value)}"
 
 
+@dataclass(frozen=True)
+class ExpectedRange:
+    """The values between which drift detection expected one metric in one window or batch."""
+
+    metric: str  # a built-in name, or "value" for a declared metric
+    low: float
+    high: float
+    segment: Segment | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The outcome of evaluating one rule."""
@@ -104,6 +114,8 @@ class Result:
     finding_ids: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
     error_finding_ids: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
     same_event: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    # For drift: stored beside the window's metrics.
+    expected_ranges: tuple[ExpectedRange, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     @property
     def health(self) -> Health:

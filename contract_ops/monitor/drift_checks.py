@@ -105,7 +105,12 @@ class DriftEvaluator:
         histories = self._histories[table].build_field_histories(paths, compared, past, seasonality)
         outcomes = detect_drift(histories, TOLERANCE_BY_SENSITIVITY[table.drift.sensitivity])
         results = [
-            make_result(rule_by_path[path], **describe_outcome(outcome, table.name), rows=current.profile.rows)
+            make_result(
+                rule_by_path[path],
+                **describe_outcome(outcome, table.name),
+                rows=current.profile.rows,
+                expected_ranges=outcome.expected_ranges,
+            )
             for path, outcome in outcomes.items()
             if path in rule_by_path
         ]

@@ -11,7 +11,7 @@ from contract_ops.model.aggregates import ALL_ROWS, Aggregates
 from contract_ops.model.measurements import WindowKey
 from contract_ops.model.metrics import MetricPoint
 from contract_ops.model.profiles import MetricProfile, Profile, metric_path
-from contract_ops.model.results import Report
+from contract_ops.model.results import ExpectedRange, Report, Segment
 from contract_ops.monitor.evaluation import Evaluation
 from contract_ops.rules.aggregates import segment_of
 from contract_ops.rules.rule import Rule
@@ -60,18 +60,27 @@ def list_metric_points(evaluation: Evaluation, report: Report) -> Iterator[Metri
             continue
         profile = measured.profiles.get(None)
         values = {} if found.private else found.known_values
+        ranges = _index_expected_ranges(report, rule)
         for label in values or [ALL_ROWS]:  # a point without a value clears what was stored
+            segment = segment_of(rule, label) if values else None
             yield MetricPoint(
                 object=rule.table.name,
                 metric=_name_series(rule, evaluation.rules),
                 value=float(values[label]) if values else None,
                 window=window,
                 as_of=report.as_of,
-                segment=segment_of(rule, label) if values else None,
+                segment=segment,
                 batch=profile.digest if profile else "",
                 expression=rule.argument["expression"],
                 rows=found.rows.get(label),
+                expected=ranges.get(segment),
             )
+
+
+def _index_expected_ranges(report: Report, rule: Rule) -> dict[Segment | None, ExpectedRange]:
+    """Return the ranges that a metric was compared with, by segment."""
+    results = (result for result in report.results if result.id == rule.id)
+    return {expected.segment: expected for result in results for expected in result.expected_ranges}
 
 
 def _name_series(rule: Rule, rules: Sequence[Rule]) -> str:

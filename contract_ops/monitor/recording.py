@@ -100,7 +100,7 @@ class EvaluatedRun:
         ]
         baselines.save(db, observations)
         field_metrics.save(db, self.history_key, list(self._list_profiled_rows(report_ids)))
-        points = (point for window in windows for point in list_metric_points(self.evaluation, window.report))
+        points = (point for window in self.evaluated for point in list_metric_points(self.evaluation, window.report))
         rule_metrics.save(db, self.history_key, points)
         self._save_window_cache(db)
         end_offsets = kafka_state.end_offsets(self.evaluation.measurements)
@@ -134,7 +134,13 @@ class EvaluatedRun:
                 report = evaluated.report
                 window = None if None in profiles and report_id == report_ids[-1] else report.window
                 if window in profiles:
-                    yield field_metrics.ProfiledRows(table.name, window, profiles[window], report_id, report.as_of)
+                    drift = (
+                        result for result in report.results if (result.rule, result.object) == ("drift", table.name)
+                    )
+                    ranges = {result.field: result.expected_ranges for result in drift}
+                    yield field_metrics.ProfiledRows(
+                        table.name, window, profiles[window], report_id, report.as_of, ranges
+                    )
 
     def _save_window_cache(self, db: Transaction) -> None:
         """Cache each object's measurements of the windows that the next run revisits, if they are not cached yet."""

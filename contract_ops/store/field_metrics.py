@@ -1,7 +1,8 @@
 """Store the built-in metrics, which come from profiles and outlive them.
 
 The table `field_metrics` has a row for each field in each window or batch, with a column for each metric, and one
-without a field that holds the object's `rows`. Its `key` is a window's start or a batch's digest.
+without a field that holds the object's `rows`. Its `key` is a window's start or a batch's digest. The columns
+`<metric>_low` and `<metric>_high` hold the range that drift detection expected.
 """
 
 from __future__ import annotations
@@ -9,15 +10,17 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from contract_ops.model.metrics import FIELD_METRICS, FieldMetrics
 from contract_ops.model.profiles import Profile
-from contract_ops.model.results import HistoryKey, Window, format_iso
+from contract_ops.model.results import ExpectedRange, HistoryKey, Window, format_iso
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 from contract_ops.store.transaction import Transaction, in_stored_values
+
+RANGE_COLUMNS = tuple(f"{metric}_{end}" for metric in ("rows", "null_share", "median") for end in ("low", "high"))
 
 _REPORTS_PER_INSERT = 200
 
@@ -31,6 +34,7 @@ class ProfiledRows:
     profile: Profile
     report_id: int
     as_of: datetime
+    expected_ranges: Mapping[str | None, Sequence[ExpectedRange]] = field(default_factory=dict)  # by field path
 
     @property
     def key(self) -> str:
@@ -60,7 +64,8 @@ def list_fields(db: Transaction, history_key: HistoryKey) -> list[tuple[str, str
 
 def keep_counts_only(db: Transaction, history_key: HistoryKey, object_name: str, path: str) -> None:
     """Remove all of a field's metrics but those that a private field may have."""
-    update = f"""UPDATE field_metrics SET mean = NULL, "sum" = NULL, "min" = NULL, median = NULL, "max" = NULL
+    update = f"""UPDATE field_metrics SET mean = NULL, "sum" = NULL, "min" = NULL, median = NULL, "max" = NULL,
+                                          median_low = NULL, median_high = NULL
                  WHERE {MATCHES_HISTORY_KEY} AND object = ? AND field = ?"""
     db.query(update, *astuple(history_key), object_name, path)
 
@@ -104,7 +109,18 @@ def _to_rows(history_key: HistoryKey, profiled: ProfiledRows) -> Iterator[dict[s
         "as_of": profiled.as_of,
         "report_id": profiled.report_id,
     }
-    yield shared | {"field": None, "rows": profiled.profile.rows} | dict.fromkeys(FIELD_METRICS)
+    of_object = {"field": None, "rows": profiled.profile.rows} | dict.fromkeys(FIELD_METRICS)
+    yield _add_ranges(shared | of_object, profiled.expected_ranges.get(None, ()))
     for path, metrics in profiled.profile.list_metrics().items():
         if metrics != FieldMetrics():
-            yield shared | {"field": path, "rows": None} | asdict(metrics)
+            of_field = {"field": path, "rows": None} | asdict(metrics)
+            yield _add_ranges(shared | of_field, profiled.expected_ranges.get(path, ()))
+
+
+def _add_ranges(row: dict[str, Any], ranges: Sequence[ExpectedRange]) -> dict[str, Any]:
+    """Return a row with the expected ranges of the metrics that it has. So a private median gets none."""
+    row = row | dict.fromkeys(RANGE_COLUMNS)
+    for expected in ranges:
+        if row[expected.metric] is not None:
+            row |= {f"{expected.metric}_low": expected.low, f"{expected.metric}_high": expected.high}
+    return row

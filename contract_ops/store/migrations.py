@@ -161,6 +161,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX private_fields_by_contract ON private_fields (contract)",
         "CREATE INDEX rule_metrics_by_key ON rule_metrics (contract, major, server, key)",
     ),
+    tuple(
+        f"ALTER TABLE {table} ADD COLUMN {metric}_{end} DOUBLE PRECISION"
+        for table, metrics in (("field_metrics", ("rows", "null_share", "median")), ("rule_metrics", ("value",)))
+        for metric in metrics
+        for end in ("low", "high")
+    ),
 )
 FORMAT_VERSION = len(MIGRATIONS)
 FIRST_FORMAT_WITH_METRICS = 3  # an older store gets them from its profiles

@@ -53,7 +53,7 @@ def _load_failed_results(db: Transaction, as_of: datetime) -> defaultdict[int, l
                   AND (i.resolved_at > ? OR i.resolved_at IS NULL AND last_run > last_run_then)
                 GROUP BY i.incident_id, v.id, v.status, v.severity, last_run_then
                 ORDER BY max(r.as_of), max(r.report_id), max(v.ordinal)"""
-    by_incident = defaultdict(list)
+    by_incident: defaultdict[int, list[_Row]] = defaultdict(list)
     for row in db.query(query, as_of, as_of, as_of):
         by_incident[row["incident_id"]].append(row)
     return by_incident

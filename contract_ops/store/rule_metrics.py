@@ -93,6 +93,8 @@ def _point_to_row(point: MetricPoint) -> dict[str, Any]:
         "segment_field": point.segment.field if point.segment else None,
         "segment_value": point.segment.value if point.segment else None,
         "rows": point.rows,
+        "value_low": point.expected.low if point.expected else None,
+        "value_high": point.expected.high if point.expected else None,
     }
 
 

@@ -27,7 +27,7 @@ class Transaction(ABC):
     def query(self, statement: str, *parameters: object) -> list[dict[str, Any]]:
         """Run any statement, and return its rows as dicts by column name."""
         names, rows = self._execute(statement, [_to_stored(value) for value in parameters])
-        return [dict(zip(names, map(_from_stored, row), strict=True)) for row in rows]
+        return [dict(zip(names, map(from_stored, row), strict=True)) for row in rows]
 
     def query_batches(self, statement: str, *parameters: object) -> Any:
         """Run a query whose result is too large to hold, and return an Arrow reader of the values as stored."""
@@ -90,7 +90,7 @@ def _to_stored(value: object) -> object:
     return value.astimezone(UTC).replace(tzinfo=None) if isinstance(value, datetime) else value
 
 
-def _from_stored(value: object) -> object:
+def from_stored(value: object) -> object:
     """Return the value that `_to_stored` was given, with a time in UTC."""
     if isinstance(value, str) and "\uffff" in value:
         return _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), value)

@@ -57,6 +57,18 @@ def detect_null_jump(baseline: Baseline) -> DriftFinding | None:
     )
 
 
+def highest_expected_share(baseline: Baseline) -> float:
+    """Return the share of nulls below which `detect_null_jump` finds nothing."""
+    history = _past_null_shares(baseline, baseline.path)
+    peak = np.nanmax(history, initial=0)
+    centre, sigma = 0.0, float(share_sigma(baseline.profile.rows))
+    if peak:  # most fields never have a null, and need no forecast
+        interval = baseline.predict_shares(history, baseline.profile.rows)
+        centre, sigma = interval.centre[0], interval.sigma[0]
+    usual, unusual = inverse_arcsine_transform([centre, centre + baseline.threshold * sigma])
+    return float(min(max(unusual, usual + MIN_NULL_RISE, peak * MIN_PAST_PEAK_RATIO), 1))
+
+
 def _is_emptied(profile: FieldProfile, past_peak: float) -> bool:
     """Return whether a column that always had values has lost them, in all rows or in a good part of them."""
     share = _null_share(profile)

@@ -101,6 +101,16 @@ def detect_volume_change(baseline: Baseline) -> DriftFinding | None:
     return None
 
 
+def expected_rows(baseline: Baseline) -> tuple[float, float]:
+    """Return the numbers of rows between which `detect_volume_change` finds neither a drop nor a jump."""
+    interval = _predict_log_rows(baseline)
+    centre, reach = interval.centre[0], baseline.threshold * interval.sigma[0]
+    usual = max(np.expm1(centre), 1)
+    low = min(np.expm1(centre - DROP_THRESHOLD_FACTOR * reach), MAX_DROP_RATIO * usual)
+    high = max(np.expm1(centre + reach), MIN_JUMP_RATIO * usual)
+    return float(np.floor(max(low, 0))), float(np.ceil(high))
+
+
 def detect_gradual_decline(baseline: Baseline) -> DriftFinding | None:
     """Detect a fall too gradual for any one window to show, by comparing the last week with the oldest weeks kept."""
     windows = [*baseline.windows_since_change, *baseline.open_windows, baseline.current]
