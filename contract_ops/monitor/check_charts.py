@@ -48,8 +48,8 @@ _METRIC_TITLES = {
     "mean": "Mean",
 }
 _METRICS_BY_TYPE = {"integer": ("median", "distinct"), "number": ("median", "distinct"), "string": ("distinct",)}
-_AGE_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
-_MIN_AGE_IN_UNITS = 3  # of the greatest age or limit, so that 48 hours are not called 2 days
+# A unit's name and seconds, by the least limit, or else age, for which it is used.
+_AGE_UNITS = {3 * 86_400: ("days", 86_400), 3600: ("hours", 3600), 0: ("minutes", 60)}
 
 
 class _Plan(NamedTuple):
@@ -170,7 +170,7 @@ class CheckCharts:
         title, unit = plan.title, 1.0
         if plan.is_age:
             greatest = max(plan.limits or [abs(point.value or 0) for point in points])
-            name, unit = next((unit for unit in _AGE_UNITS if greatest >= _MIN_AGE_IN_UNITS * unit[1]), _AGE_UNITS[-1])
+            name, unit = next(of_age for least, of_age in _AGE_UNITS.items() if greatest >= least)
             title += f", {name}"
         elif isinstance(plan.series, MetricSeries) and plan.series.metric == "null_share":
             unit = 0.01

@@ -47,6 +47,7 @@ _FAILED_WINDOWS_NOTE = (
     "Nothing was executed in this run. Dagster colours a partition red only if a failed run had planned it, so this "
     "run stands for every window that broke its contract. The partition's metadata says what failed."
 )
+_FAILED_PARTITION_NOTE = "Dagster shows this as a failed run. When the rows are repaired, materialize the partition."
 _MAX_KEYS_PER_QUERY = 500
 
 
@@ -56,8 +57,8 @@ class _Bookmark:
 
     layout: str = ""  # a digest of all that decides what the partitions are and what they may show
     failed_run_id: str | None = None
-    position: str | None = None  # the last report that was read; None if some windows are still to be written
-    report_id: int = 0
+    position: str | None = None  # a digest of the last report read; None if some windows are still to be written
+    report_id: int = 0  # of that report
     last_events: str | None = None  # identifies the asset's latest events
 
 
@@ -68,11 +69,6 @@ class _Partition:
     key: str
     outcome: WindowOutcome
     metadata: Mapping[str, Any]
-
-    @property
-    def has_failed(self) -> bool:
-        """Whether it is red."""
-        return self.outcome.health in ("fail", "error")
 
     @cached_property
     def version(self) -> str:
@@ -155,17 +151,18 @@ class WindowWriter:
         is_as_left = stored.layout == self._layout and stored.last_events == self._identify_last_events(instance)
         fields = {plot.series.field for plot in self._field_plots if plot.series.field}
         with Store(self.settings.store).reading() as db:
-            has_position = stored.position == _digest(
-                window_outcomes.find_position(db, self._history_key, stored.report_id)
-            )
+            last_read = window_outcomes.find_position(db, self._history_key, stored.report_id)
+            has_position = stored.position == _digest(last_read)
             is_whole = read_all or is_run_lost or not (is_as_left and has_position)
             after = 0 if is_whole else stored.report_id
             outcomes = window_outcomes.load(db, self._history_key, fields, after, 2 * MAX_PARTITIONS)
             last = window_outcomes.find_position(db, self._history_key)
-        is_early = any(outcome.window.end > datetime.now(UTC) for outcome in outcomes)  # as after `--as-of`
-        bookmark = replace(stored, layout=self._layout, failed_run_id=None if is_run_lost else stored.failed_run_id)
-        bookmark = replace(
-            bookmark, position=None if is_early else _digest(last), report_id=last.report_id if last else 0
+        bookmark = _Bookmark(
+            layout=self._layout,
+            failed_run_id=None if is_run_lost else stored.failed_run_id,
+            position=_digest(last),
+            report_id=last.report_id if last else 0,
+            last_events=stored.last_events,
         )
         return bookmark, outcomes, is_whole
 
@@ -190,6 +187,8 @@ class WindowWriter:
         metadata: dict[str, Any] = {"Status": outcome.health}
         if outcome.problems or not outcome.is_measured:
             metadata["Problems"] = describe_problems(outcome.problems) or "its rows could not be divided into windows"
+        if outcome.has_failed:
+            metadata["Note"] = _FAILED_PARTITION_NOTE
         metadata["Window"] = format_window(outcome.window)
         return metadata | list_plotted_numbers(
             outcome.metrics, outcome.passed, len(outcome.problems), self._field_plots
@@ -223,7 +222,7 @@ class WindowWriter:
             pending = {key for key, run in runs.items() if not run.is_finished and run.run_id != run_id}
             for partition in partitions:
                 run = runs.get(partition.key)
-                if (run and run.job_name) != (FAILED_WINDOWS_JOB if partition.has_failed else None):
+                if (run and run.job_name) != (FAILED_WINDOWS_JOB if partition.outcome.has_failed else None):
                     outdated.add(partition.key)
         return [key for key in keys if key in outdated and key not in pending], not pending
 
@@ -241,7 +240,7 @@ class WindowWriter:
             context.log_event(event)
         else:
             context.instance.report_runless_asset_event(event)
-        if not partition.has_failed:
+        if not partition.outcome.has_failed:
             return bookmark
         run_id = bookmark.failed_run_id or internals.find_or_add_failed_run(
             context.instance, FAILED_WINDOWS_JOB, _FAILED_WINDOWS_NOTE

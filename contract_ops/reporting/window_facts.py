@@ -19,6 +19,7 @@ MAX_DECLARED_PLOTS = 6
 _MAX_PROBLEMS = 5
 _MAX_MESSAGE_CHARS = 300
 _SIGNIFICANT_DIGITS = 12  # hides the noise of a float's last digits
+_PERCENT_DIGITS = 4
 _WORDING = {"null_share": "nulls, %", "distinct": "distinct values", "median": "median", "mean": "mean"}
 
 
@@ -50,10 +51,8 @@ def list_plotted_numbers(
     of_objects = {series: value for series, value in metrics.items() if series.field is None}
     if row_counts := [value for series, value in of_objects.items() if series.metric == "rows"]:
         numbers["Rows"] = int(sum(row_counts))
-    if passed:
-        numbers["Pass rate, %"] = round(100 * passed / (passed + failed), 1)
-    elif failed:
-        numbers["Pass rate, %"] = 0.0
+    if passed or failed:
+        numbers["Pass rate, %"] = 1000 * passed // (passed + failed) / 10  # rounded down, so that 100 means all
     declared = sorted((series.metric, series.object, value) for series, value in of_objects.items())
     declared = [entry for entry in declared if entry[0] != "rows"][:MAX_DECLARED_PLOTS]
     names = [name for name, _, _ in declared]
@@ -61,7 +60,8 @@ def list_plotted_numbers(
         numbers[f"declared {name}" if names.count(name) == 1 else f"declared {object_name}.{name}"] = _round(value)
     for series, title in field_plots:
         if series in metrics:
-            numbers[title] = _round(metrics[series] * (100 if series.metric == "null_share" else 1))
+            is_share = series.metric == "null_share"
+            numbers[title] = _round(100 * metrics[series], _PERCENT_DIGITS) if is_share else _round(metrics[series])
     return {escape_control_chars(title): value for title, value in numbers.items()}
 
 
@@ -70,7 +70,7 @@ def describe_problems(problems: Sequence[Result]) -> str:
     shown = [f"{result.id}: {truncate(result.message, _MAX_MESSAGE_CHARS)}" for result in problems[:_MAX_PROBLEMS]]
     if left_out := len(problems) - len(shown):
         shown.append(f"and {left_out:,} more")
-    return escape_control_chars("; ".join(shown))
+    return escape_control_chars(" \u2022 ".join(shown))
 
 
 def _list_plots(object_name: str, prefix: str, field: Field, is_private: bool) -> Iterator[FieldPlot]:
@@ -89,6 +89,6 @@ def _list_plots(object_name: str, prefix: str, field: Field, is_private: bool) -
         yield FieldPlot(Series(object_name, field.path, metric, None), title)
 
 
-def _round(value: float) -> float:
+def _round(value: float, digits: int = _SIGNIFICANT_DIGITS) -> float:
     """Return a count as it is, and any other value without its last digits."""
-    return value if isinstance(value, int) else float(f"{value:.{_SIGNIFICANT_DIGITS}g}")
+    return value if isinstance(value, int) else float(f"{value:.{digits}g}")

@@ -40,6 +40,11 @@ class WindowOutcome:
         healths = (result.health for result in self.problems)
         return min(healths, key=WORST_FIRST.index, default="pass") if self.is_measured else "error"
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the window is worse than a warning."""
+        return self.health in ("fail", "error")
+
 
 def find_position(db: Transaction, history_key: HistoryKey, report_id: int | None = None) -> Position | None:
     """Return the position of a history's report with this id or, without an id, of the last that was recorded."""
@@ -52,15 +57,16 @@ def find_position(db: Transaction, history_key: HistoryKey, report_id: int | Non
 def load(
     db: Transaction, history_key: HistoryKey, fields: Collection[str], after_report_id: int, limit: int
 ) -> list[WindowOutcome]:
-    """Return the newest `limit` of the windows whose latest report came after another, oldest first.
+    """Return the newest `limit` of the windows that have had a report since this one, oldest first.
 
     Each has its objects' `rows`, the declared metrics, and the built-in metrics of the fields with these paths.
     """
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY window_start, window_end
-                                              ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) AS rank
+                                              ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) AS rank,
+                        max(report_id) OVER (PARTITION BY window_start, window_end) AS last_id
                  FROM reports WHERE {MATCHES_HISTORY_KEY} AND window_start IS NOT NULL"""
     query = f"""SELECT report_id, window_start, window_end, recorded_at, fingerprint FROM ({ranked}) AS ranked
-                WHERE rank = 1 AND report_id > ? ORDER BY window_start DESC LIMIT {int(limit)}"""
+                WHERE rank = 1 AND last_id > ? ORDER BY window_start DESC LIMIT {int(limit)}"""
     rows = db.query(query, *astuple(history_key), after_report_id)[::-1]
     outcomes: list[WindowOutcome] = []
     for start in range(0, len(rows), _WINDOWS_PER_QUERY):

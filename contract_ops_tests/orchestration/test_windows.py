@@ -80,7 +80,7 @@ def health(instance, name):
     return instance.get_latest_asset_check_evaluation_record(key).evaluation.passed
 
 
-def test_the_grid_shows_the_stored_past_and_only_changes_are_written(instance):
+def test_the_grid_shows_the_stored_past_and_only_changes_are_written(instance, monkeypatch):
     write(X, quality=[{"type": "custom", "engine": "contract-ops", "id": "sales", "implementation": {
         "check": "metric", "expression": "sum(x)"}}])  # fmt: skip
     load({4: 1, 3: -5, 2: 2, 1: 3})
@@ -101,7 +101,10 @@ def test_the_grid_shows_the_stored_past_and_only_changes_are_written(instance):
     load({4: 1, 3: 5, 2: -2, 1: 3})
     Monitor("c.yaml").run()
     run(instance)
-    run(instance, RETENTION_JOB)
+    with monkeypatch.context() as patched:
+        patched.setattr("contract_ops.orchestration.retention.timedelta", lambda days: -DAY)  # everything is old
+        run(instance, RETENTION_JOB)
+    instance.wipe_asset_cached_status([KEY])
     assert (grid(instance), count_events(instance)) == ({4: "green", 3: "green", 2: "red", 1: "green"}, 6)
 
 
@@ -180,6 +183,17 @@ def test_a_wide_table_has_a_bounded_number_of_plots(instance):
     asset = build_definitions("c.yaml").resolve_assets_def(KEY)
     assert dg.materialize([asset], instance=instance, partition_key=day(1)).success
     assert [name for name in shown(instance, 1) if "f0" in name or "f19" in name] == ["field f0: median"]
+
+
+def test_a_window_that_cron_cannot_express_colours_each_of_its_partitions(instance):
+    write(ours={"window": DAILY | {"timezone": ZONE, "every": "2 d"}})
+    first = 6 + (TODAY.toordinal() - 1) % 2  # how many days ago a window began
+    load({first: -1, first - 2: 1})
+    run(instance)
+    assert [grid(instance)[first - days] for days in range(4)] == ["red", "red", "green", "green"]
+    load({first: 1, first - 2: 1})
+    evaluate_again(instance, first - 1, first - 1)
+    assert set(grid(instance).values()) - {None} == {"green"}
 
 
 LENGTHS = ["20 min", "45 min", "1 h", "90 min", "2 h", "8 h", "1 d", "2 d", "7 d", "14 d", "1 mo", "5 mo"]
