@@ -176,13 +176,15 @@ def test_a_field_that_becomes_private_keeps_only_its_counts(instance, private):
     assert (shown(instance, 1)["field x: nulls, %"], grid(instance)) == (0, {2: "red", 1: "green"})
 
 
-def test_a_wide_table_has_a_bounded_number_of_plots(instance):
-    write(*(field(f"f{number}", "number") for number in range(20)))
-    parquet(at=[(TODAY - DAY).astimezone(UTC)], **{f"f{number}": [1.5] for number in range(20)})
+def test_an_hour_of_a_wide_table_has_a_bounded_number_of_plots(instance, store):
+    write(*(field(f"f{number}", "number") for number in range(20)), ours={"window": DAILY | {"every": "1 h"}})
+    hour = datetime.now(UTC) - timedelta(hours=2)
+    parquet(at=[hour], **{f"f{number}": [1.5] for number in range(20)})
     Monitor("c.yaml").run()
     asset = build_definitions("c.yaml").resolve_assets_def(KEY)
-    assert dg.materialize([asset], instance=instance, partition_key=day(1)).success
-    assert [name for name in shown(instance, 1) if "f0" in name or "f19" in name] == ["field f0: median"]
+    finished = dg.materialize([asset], instance=instance, partition_key=f"{hour:%Y-%m-%d-%H}:00")
+    (event,) = finished.get_asset_materialization_events()
+    assert [name for name in event.materialization.metadata if "f0" in name or "f19" in name] == ["field f0: median"]
 
 
 def test_a_window_that_cron_cannot_express_colours_each_of_its_partitions(instance):
