@@ -79,6 +79,7 @@ class Unmeasured:
     reason: str
     status: Literal["error", "skip"] = "error"
     column_absent: bool = False  # whether the rule was skipped because a column that it needs is absent
+    only_this_time: bool = False  # whether a rule that is planned as a skip is measured by other runs
 
 
 Measurement = ViolationCount | SqlMetric | Aggregates | Reconciliation | FreshnessMetric | Unmeasured

@@ -291,4 +291,4 @@ def _withhold_private_values(breach: Breach, rule: Rule) -> Breach:
 
 def _always_skips(rule: Rule) -> bool:
     """Return whether the contract alone makes a rule skip."""
-    return rule.unmeasured is not None and rule.unmeasured.status == "skip"
+    return rule.unmeasured is not None and rule.unmeasured.status == "skip" and not rule.unmeasured.only_this_time

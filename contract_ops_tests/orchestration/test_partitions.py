@@ -3,6 +3,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import dagster as dg
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +16,9 @@ from contract_ops.model.results import Window
 from contract_ops.monitor.partitions.in_value import ValuePartitionRunner
 from contract_ops.monitor.partitions.model import Partition, PartitionSet
 from contract_ops.orchestration import contract_checks
+from contract_ops.store import incidents
 from contract_ops.store.database import Store
-from contract_ops_tests.building import DAILY, DAY, HOUR, field, latency, result, write_contract
+from contract_ops_tests.building import DAILY, DAY, HOUR, field, latency, own, query, result, write_contract
 
 TODAY = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
 START = f"{TODAY - 80 * DAY:%Y-%m-%d}"
@@ -277,6 +279,34 @@ def test_a_value_that_is_not_one_window_has_its_volume_taken_by_window():
     assert contract_ops.Monitor("c.yaml").metrics_frame().empty
     assert pipeline.run(day(3), day(1)) == pipeline.run(day(1)) == {"slo_rowCount"}
     assert Pipeline("c.yaml", HOURS, Values({hour(1, 0): rows(1).head(1)})).run(hour(1, 0)) == set()
+
+
+def test_good_days_in_a_value_do_not_dilute_a_bad_one_and_a_skip_does_not_end_its_incident(cli):
+    by_day = {day(3): rows(3), day(2): rows(2), day(1): rows(1).head(10).assign(x=None), day(0): rows(0).head(1)}
+    mostly_there = {"metric": "nullValues", "unit": "percent", "mustBeLessThan": 50}
+    fields = field("at", "timestamp"), field("x", "integer", quality=[mostly_there])
+    contract = write_contract(*fields, quality=[VOLUME], servers=[], ours={"window": DAILY})
+    pipeline = Pipeline(contract, DAYS, Values(by_day, as_one_frame=True))
+    assert pipeline.run(day(3), day(1)) == {"slo_rowCount", "slo_x_nullValues"}
+    assert pipeline.run(day(0)) == set()
+    with Store(load_settings().store).reading() as db:
+        (incident,) = incidents.load_unresolved(db)
+    assert not incident.failures["t.rowCount"].is_over
+
+
+def test_a_databases_keys_conditions_and_queries_see_only_the_partition():
+    frame = rows(2, bad=[(2, 5)])
+    with duckdb.connect("t.duckdb") as database:
+        database.from_df(pd.concat([frame, frame[5:6]])).create("t")
+    quality = [
+        query("SELECT count(*) FROM {object} WHERE x < 0") | {"id": "query"},
+        own("condition", expression="x > 0") | {"id": "condition"},
+        own("metric", expression="min(x)") | {"id": "least", "mustBeGreaterThan": 0},
+        {"id": "key", "metric": "duplicateValues", "mustBe": 0},
+    ]
+    server = {"server": "db", "type": "duckdb", "database": "t.duckdb"}
+    pipeline = Pipeline(a_contract(quality=quality, servers=[server]), HOURS)
+    assert (len(pipeline.run(hour(2, 5))), pipeline.run(hour(2, 6))) == (5, set())
 
 
 def test_each_static_partition_has_a_history_of_its_own(slack, cli):

@@ -17,6 +17,7 @@ from contract_ops.alerts.incident_manager import IncidentManager
 from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.model.breaches import BreachChanges
 from contract_ops.model.measurements import Unmeasured
@@ -24,16 +25,21 @@ from contract_ops.model.results import HistoryKey, Period, Report, Result, Windo
 from contract_ops.monitor.change_detection import WindowChoice
 from contract_ops.monitor.check import is_about_window_size, skip_rule
 from contract_ops.monitor.evaluation import Evaluation, RunInput
-from contract_ops.monitor.partitions.model import PartitionSet
+from contract_ops.monitor.partitions.model import PartitionSet, Piece
 from contract_ops.monitor.partitions.pieces import NOT_WHOLE, evaluate_pieces, needs_whole_window, soften_lateness
 from contract_ops.monitor.run_history import RunHistory
 from contract_ops.monitor.runner import Runner
+from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 from contract_ops.rules.rule import Rule
 from contract_ops.store import batches, incidents
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for
 
-_NOT_ONE_PARTITION = Unmeasured("its limit is for one whole partition; these are several, or one has not ended", "skip")
+_NOT_WHOLE = Unmeasured(NOT_WHOLE, "skip", only_this_time=True)
+_NOT_ONE_PARTITION = replace(
+    _NOT_WHOLE, reason="its limit is for one partition; these are several, or one has not ended"
+)
+_KINDS_OF_ONE_FIGURE = (MeasureKind.SQL, MeasureKind.AGGREGATE)
 
 
 class ValuePartitionRunner(Runner):
@@ -46,7 +52,7 @@ class ValuePartitionRunner(Runner):
         self._now = self.clock.now()
         self._end = written.periods[-1].end if written.periods else self._now
         self._is_one_whole_partition = len(written.partitions) == 1 and self._end <= self._now
-        self._size_results: dict[str, Result] = {}
+        self._window_results: dict[str, Result] = {}
 
     def run_partitions(self, data: Any) -> Report:
         """Evaluate and record the batch, and return its report. Every row counts, whatever its time."""
@@ -72,38 +78,37 @@ class ValuePartitionRunner(Runner):
         return WindowChoice([], {}), evaluation
 
     def _fit_to_size(self, run: RunInput, history: RunHistory) -> list[Rule]:
-        """Return the batch's rules, without those that hold for another amount of data than it has.
-
-        Limits on a window's size are measured in each whole window instead, and kept for `_amend`.
-        """
+        """Return the batch's rules, with those as skips that hold for another amount of data than it has."""
         rules = self._plan_rules(run, history, windowed=False)
-        spec = self.contract.window
-        if not (spec and self._written.periods):
-            is_unfit = not self._is_one_whole_partition
-            return [
-                skip_rule(rule, _NOT_ONE_PARTITION)
-                if is_unfit and is_about_window_size(replace(rule, windowed=True))
-                else rule
-                for rule in rules
-            ]
-        pieces = self._written.cut(spec, self._now)
-        windowed = self._plan_rules(run, history, windowed=True)
+        if self.contract.window and self._written.periods:
+            pieces = self._written.cut(self.contract.window, self._now)
+            unfit = self._measure_by_window(run, self._plan_rules(run, history, windowed=True), pieces)
+            reason = _NOT_WHOLE
+        else:
+            sized = [rule for rule in rules if is_about_window_size(replace(rule, windowed=True))]
+            unfit = [] if self._is_one_whole_partition else sized
+            reason = _NOT_ONE_PARTITION
+        unfit_ids = {rule.id for rule in unfit}
+        return [skip_rule(rule, reason) if rule.id in unfit_ids else rule for rule in rules]
+
+    def _measure_by_window(self, run: RunInput, rules: Sequence[Rule], pieces: Sequence[Piece]) -> list[Rule]:
+        """Keep for `_amend` the results that depend on how rows are grouped. Return the rules unfit for the batch."""
         is_all_whole = all(piece.is_whole for piece in pieces)
-        if is_all_whole and len(pieces) == 1:
-            return rules
-        sized = list(filter(is_about_window_size, windowed))
-        if sized and any(piece.is_whole for piece in pieces):
-            self._size_results = evaluate_pieces(run, sized, pieces)
-        unfit_ids = {rule.id for rule in (sized if is_all_whole else filter(needs_whole_window, windowed))}
-        return [skip_rule(rule, Unmeasured(NOT_WHOLE, "skip")) if rule.id in unfit_ids else rule for rule in rules]
+        if len(pieces) > 1 and (grouped := list(filter(_depends_on_grouping, rules))):
+            self._window_results = evaluate_pieces(run, grouped, pieces)
+        if not is_all_whole:
+            return list(filter(needs_whole_window, rules))
+        return list(filter(is_about_window_size, rules)) if len(pieces) > 1 else []
 
     def _amend(self, report: Report) -> Report:
-        """Return the batch's report with the results that were measured window by window."""
-        measured = {
-            rule_id: replace(result, windowed=False, window_result=None, scopes=())
-            for rule_id, result in self._size_results.items()
-        }
-        return replace(report, results=tuple(measured.get(result.id, result) for result in report.results))
+        """Return the batch's report with the results by window, where those fail or the batch has none."""
+        results = []
+        for result in report.results:
+            by_window = self._window_results.get(result.id)
+            if by_window and (result.status == "skip" or by_window.health != "pass"):
+                result = replace(by_window, windowed=False, window_result=None, scopes=())
+            results.append(result)
+        return replace(report, results=tuple(results))
 
     def _incident_time(self, report: Report) -> datetime:
         """Return the real time. From the partition's end, an incident would be overdue as soon as it opened."""
@@ -123,6 +128,12 @@ class ValuePartitionRunner(Runner):
                 alerted = replace(report, as_of=manager.now, results=named)
                 manager.update_from_report(self.contract, self.history_key, alerted, BreachChanges(), self.asset)
         print_alerts(manager.alerts_to_print)
+
+
+def _depends_on_grouping(rule: Rule) -> bool:
+    """Return whether a rule could pass on several windows together though it fails in one, as a percentage can."""
+    is_share = rule.kind in ROW_LEVEL_KINDS and rule.limit.percent
+    return is_about_window_size(rule) or (rule.windowed and (is_share or rule.kind in _KINDS_OF_ONE_FIGURE))
 
 
 def _choose_history(contract: Contract, settings: Settings, written: PartitionSet) -> HistoryKey:
