@@ -107,21 +107,22 @@ class CheckCharts:
         """Return the history charts that a check may get, the most telling first."""
         rule = worst.cause if worst.rule == UNREPAIRED and worst.cause else worst.rule
         rule_ids = tuple(dict.fromkeys(result.rule_id for result in check))
-        failing_rules = _Plan("Failing rules", RuleSeries(rule_ids, ()))
         if statistic:
             metrics = [metric for metric, title in _METRIC_TITLES.items() if title == statistic.title]
             return [self._plan_metric(worst, rule_ids, metric)._replace(usual=statistic.usual) for metric in metrics]
-        if worst.health == "pass" and any(result.rule == "drift" for result in check):
-            return [
-                *(self._plan_metric(worst, rule_ids, metric) for metric in self._list_metrics(worst)),
-                failing_rules,
-            ]
-        if worst.health != "pass" or len(rule_ids) == 1:
-            return [self._plan_rule(replace(worst, id=worst.rule_id, rule=rule)), failing_rules]
+        of_worst = self._plan_rule(replace(worst, id=worst.rule_id, rule=rule))
+        plans = self._plan_passing(check, rule_ids, of_worst) if worst.health == "pass" else [of_worst]
+        return [*plans, _Plan("Failing rules", RuleSeries(rule_ids, ()))]
+
+    def _plan_passing(self, check: Sequence[Result], rule_ids: tuple[str, ...], of_one_rule: _Plan) -> list[_Plan]:
+        """Return the charts that may show all the rules of a passing check."""
+        if drift := next((result for result in check if result.rule == "drift"), None):
+            return [self._plan_metric(drift, rule_ids, metric) for metric in self._list_metrics(drift)]
+        if len(rule_ids) == 1:
+            return [of_one_rule]
         counts = tuple(result.id for result in check if self._title_of(result) == "Failing rows")
-        if counts and spec_of(rule).group is not CheckGroup.SCHEMA:
-            return [_Plan("Failing rows, worst rule", RuleSeries(rule_ids, counts)), failing_rules]
-        return [failing_rules]
+        is_schema = spec_of(check[0].rule).group is CheckGroup.SCHEMA
+        return [_Plan("Failing rows, worst rule", RuleSeries(rule_ids, counts))] if counts and not is_schema else []
 
     def _plan_rule(self, result: Result) -> _Plan:
         """Plan the chart of one rule's values, with its limits."""

@@ -216,15 +216,22 @@ class WindowWriter:
             return [], True
         versions = internals.load_data_versions(instance, self.key, keys if len(keys) <= _MAX_KEYS_PER_QUERY else None)
         outdated = {partition.key for partition in partitions if versions.get(partition.key) != partition.version}
-        pending: set[str] = set()
-        if check_colours:
-            runs = internals.load_unfulfilled_plans(instance, self.key)
-            pending = {key for key, run in runs.items() if not run.is_finished and run.run_id != run_id}
-            for partition in partitions:
-                run = runs.get(partition.key)
-                if (run and run.job_name) != (FAILED_WINDOWS_JOB if partition.outcome.has_failed else None):
-                    outdated.add(partition.key)
-        return [key for key in keys if key in outdated and key not in pending], not pending
+        miscoloured, pending = self._check_colours(instance, partitions, run_id) if check_colours else (set(), set())
+        due = (outdated | miscoloured) - pending
+        return [key for key in keys if key in due], not pending
+
+    def _check_colours(
+        self, instance: dg.DagsterInstance, partitions: Sequence[_Partition], run_id: str
+    ) -> tuple[set[str], set[str]]:
+        """Return the keys of the partitions whose colour may be wrong, and of those that another run is at work on."""
+        runs = internals.load_unfulfilled_plans(instance, self.key)
+        job_names = {key: run.job_name for key, run in runs.items()}
+        miscoloured = {
+            partition.key
+            for partition in partitions
+            if job_names.get(partition.key) != (FAILED_WINDOWS_JOB if partition.outcome.has_failed else None)
+        }
+        return miscoloured, {key for key, run in runs.items() if not run.is_finished and run.run_id != run_id}
 
     def _write_partition(
         self, context: dg.AssetExecutionContext, partition: _Partition, is_own: bool, bookmark: _Bookmark

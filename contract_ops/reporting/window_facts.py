@@ -53,11 +53,7 @@ def list_plotted_numbers(
         numbers["Rows"] = int(sum(row_counts))
     if passed or failed:
         numbers["Pass rate, %"] = 1000 * passed // (passed + failed) / 10  # rounded down, so that 100 means all
-    declared = sorted((series.metric, series.object, value) for series, value in of_objects.items())
-    declared = [entry for entry in declared if entry[0] != "rows"][:MAX_DECLARED_PLOTS]
-    names = [name for name, _, _ in declared]
-    for name, object_name, value in declared:
-        numbers[f"declared {name}" if names.count(name) == 1 else f"declared {object_name}.{name}"] = _round(value)
+    numbers |= _list_declared(of_objects)
     for series, title in field_plots:
         if series in metrics:
             is_share = series.metric == "null_share"
@@ -71,6 +67,17 @@ def describe_problems(problems: Sequence[Result]) -> str:
     if left_out := len(problems) - len(shown):
         shown.append(f"and {left_out:,} more")
     return escape_control_chars(" \u2022 ".join(shown))
+
+
+def _list_declared(metrics: Mapping[Series, float]) -> dict[str, float]:
+    """Return the first few declared metrics by their titles, which name the object if two have the same name."""
+    declared = sorted((series.metric, series.object, value) for series, value in metrics.items())
+    shown = [entry for entry in declared if entry[0] != "rows"][:MAX_DECLARED_PLOTS]
+    names = [name for name, _, _ in shown]
+    return {
+        f"declared {name}" if names.count(name) == 1 else f"declared {object_name}.{name}": _round(value)
+        for name, object_name, value in shown
+    }
 
 
 def _list_plots(object_name: str, prefix: str, field: Field, is_private: bool) -> Iterator[FieldPlot]:
