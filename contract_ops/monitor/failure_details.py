@@ -1,4 +1,4 @@
-"""Gather from the store what explains a result in Dagster and in the HTML report: since when, and its charts."""
+"""Gather from the store what explains a result in Dagster: since when, and its charts."""
 
 from __future__ import annotations
 

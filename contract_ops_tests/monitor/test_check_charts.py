@@ -12,10 +12,11 @@ from contract_ops.monitor.runner import Runner
 from contract_ops.reporting.charts import history_chart
 from contract_ops.reporting.dagster_names import check_name
 from contract_ops.reporting.time_axis import choose_ticks
-from contract_ops.store import reports, thinned_series
+from contract_ops.store import reports, status, thinned_series
 from contract_ops.store.database import Store, Transaction
 from contract_ops.store.thinned_series import PERIODS, RuleSeries
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, contract, field, latency, parquet
+from contract_ops_tests.drift.shop import edited, monitored
 
 
 def texts(chart):
@@ -25,9 +26,9 @@ def texts(chart):
 def test_thinning_keeps_the_ends_the_extremes_and_every_lone_failure(store):
     def report(hour):
         value = {700: 900, 1100: -900, 1500: None}.get(hour, hour % 7)
-        status = {1300: "fail", 1500: "error"}.get(hour, "pass")
+        outcome = {1300: "fail", 1500: "error"}.get(hour, "pass")
         window = Window(NOW + hour * HOUR, NOW + (hour + 1) * HOUR)
-        result = Result(id="r", object="t", field=None, rule="sql", status=status, severity="error", message="")
+        result = Result(id="r", object="t", field=None, rule="sql", status=outcome, severity="error", message="")
         results = (replace(result, value=value, windowed=True),)
         return Report(contract="c", version="1", as_of=window.end, window=window, results=results), "fingerprint"
 
@@ -86,3 +87,21 @@ def test_every_check_has_a_dated_chart_from_a_few_queries(store, monkeypatch):
 def test_a_time_axis_has_round_dates_in_its_own_zone(span, labels):
     first = NOW.astimezone(ZoneInfo("Asia/Tokyo"))
     assert [label for _, label in choose_ticks(first, first + span)] == labels
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "titles"),
+    [
+        ("price", lambda s: s / 100, ["Median, log scale", "Values, on a log scale"]),
+        ("status", lambda s: s.replace("shipped", "<b>"), ["Rows with", "Share of rows"]),
+        ("total", lambda s: s * 100, ["Drift score"]),  # classified, so nothing that shows its values
+    ],
+)
+def test_a_drift_finding_shows_what_moved_and_both_distributions(name, edit, titles):
+    secret = {"total": {"classification": "restricted"}}
+    monitored(20, edited(name, edit, [19]), "at", "id", name, store="h.duckdb", extra=secret)
+    with Store("h.duckdb").reading() as db:
+        ((key, report),) = reports.load_newest(db).items()
+        finding = report.problems[0]
+        charts = explain_results(db, key, status.load_summaries(db)[key], report, [finding])[finding.id].charts
+    assert [texts(chart)[0][: len(title)] for chart, title in zip(charts, titles, strict=True)] == titles
