@@ -109,8 +109,8 @@ class Result:
     counts_rows: bool = dataclasses.field(default=False, compare=False, repr=False)  # `value` is a number of bad rows
     column_absent: bool = dataclasses.field(default=False, compare=False, repr=False)  # a needed column is absent
     renamed_to: str | None = dataclasses.field(default=None, compare=False, repr=False)  # that column's likely new name
-    # For drift: an id for each finding that stands, those of them that are errors, and the paths of all the fields
-    # that began to fail in one event.
+    # For drift: the id of each finding that stands, which is when it began; those of them that are errors; and the
+    # paths of all the fields that began to fail in one event.
     finding_ids: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
     error_finding_ids: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
     same_event: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)

@@ -1,6 +1,7 @@
 """What is sent about drift, from results that are made by hand so that no detector decides the cases."""
 
 import shlex
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -17,8 +18,14 @@ OPENED = ["#owners: 1 check failing"]
 ON_CALL = {"mention": "S0ONCALL", "escalateTo": "#leads", "escalateAfter": "P30D"}
 
 
+def finding_id(name):
+    """A finding's id is the time at which it began."""
+    return f"2020-01-01T00:00:00.{zlib.crc32(name.encode()) % 10**6:06}Z"
+
+
 def drift(name, *warnings, errors=(), cause="shift", **more):
-    """A field's result, with the ids of its findings."""
+    """A field's result, with its findings by name."""
+    warnings, errors = (tuple(map(finding_id, names)) for names in (warnings, errors))
     return Result(
         id=f"t.{name}.drift",
         object="t",

@@ -318,7 +318,7 @@ def test_a_wait_ends_without_the_upstream_run(pair, end):
 
 def test_in_dagster_the_dependant_does_not_win_the_race(slack):
     files = [declare("mart", "orders"), declare("orders"), declare("other")]
-    assert _files_needed_by("check_mart", files) == files[:2]
+    assert _files_needed_by(["mart"], files) == files[:2]
     fill("orders", "mart", rows=1)
     repository = build_definitions(*files[:2]).get_repository_def()
     assert [key.path for key in repository.asset_graph.toposorted_asset_keys if key.path[0] in ("mart", "orders")] == [
