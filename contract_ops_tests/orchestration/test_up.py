@@ -92,7 +92,11 @@ def write_workspace():
         field("price", "number"),
         field("status", enum=["placed", "shipped", "cancelled"]),
         file="mine/c.yaml",
-        ours=YEARLY | {"window": DAILY, "consumers": [{"name": "sales", "uses": ["t.price"]}]},
+        ours={
+            "schedule": {"cron": "*/3 * * * *"},
+            "window": DAILY,
+            "consumers": [{"name": "sales", "uses": ["t.price"]}],
+        },
         table={"customProperties": custom(undeclaredFields="ignore")},
         quality=[{"metric": "rowCount", "mustBeGreaterThan": 10}],
         team={"name": MARKUP},
@@ -163,7 +167,7 @@ def test_history_has_a_grid_plots_and_charts_and_a_repaired_window_is_checked_ag
     up.see("Materialized (4)")
     up.open("days_windows")
     up.page.get_by_text("Plots", exact=True).last.click()
-    up.see("pass rate")
+    up.see("Pass rate, %")
     up.page.locator("canvas").first.wait_for()
     write_days(bad=False)
     up.page.goto(f"{up.url}/assets/days_windows?view=partitions&partition={BAD_DAY}")
@@ -219,18 +223,19 @@ def test_a_failure_is_acknowledged_muted_and_accepted_from_its_links(up):
     eventually(lambda: "SUCCEEDED" in up.latest("c", "drift_price"))
 
 
-def test_a_reload_checks_a_new_contract_at_once_and_starts_its_schedule(up):
+def test_a_reload_checks_a_new_contract_at_once(up):
     parquet("new.parquet", x=[1])
-    write_contract(X, id="new", file="mine/new.yaml", path="new.parquet", ours={"schedule": {"cron": "* * * * *"}})
+    write_contract(X, id="new", file="mine/new.yaml", path="new.parquet", ours=YEARLY)
     up.page.goto(f"{up.url}/deployment/locations")
     up.press("Reload")
-
-    def started_by():
-        return {tag["value"] for run in up.runs("check_new") for tag in run["tags"]}
-
-    eventually(lambda: {"contract_ops_recheck", "schedule_new"} <= started_by())
+    eventually(lambda: "[new]" in up.latest("contract_health", "board") and up.runs("check_new"))
     up.open("contract_health", "board")
     up.see("pass new · checked")
+
+
+def test_a_schedule_starts_a_run(up):
+    by_schedule = {"key": "dagster/schedule_name", "value": "schedule_c"}
+    assert eventually(lambda: any(by_schedule in run["tags"] for run in up.runs("check_c")), 300)
 
 
 def test_a_port_that_is_taken(cli):
