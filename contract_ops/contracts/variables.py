@@ -15,11 +15,15 @@ _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|WEBHOOK|KEY|CREDENTIAL", re.IGNORE
 
 
 def locate_runbook(url: str, environment: Mapping[str, str]) -> str:
-    """Fill in `${RUNBOOKS}` in a runbook's URL. Alerts show the URL, so it can read no other variable's value."""
+    """Fill in `${RUNBOOKS}` in a runbook's URL. Alerts show the URL, so it can read no other variable's value.
+
+    Spaces in a web address are encoded, as a link would end at the first.
+    """
     try:
-        return substitute_variables(url, {RUNBOOKS_VARIABLE: environment.get(RUNBOOKS_VARIABLE, "")})
+        located = substitute_variables(url, {RUNBOOKS_VARIABLE: environment.get(RUNBOOKS_VARIABLE, "")})
     except ValueError:
         return url
+    return located.strip().replace(" ", "%20") if re.match("https?://", located, re.IGNORECASE) else located
 
 
 def substitute_variables(text: str, environment: Mapping[str, str], *, any_variable: bool = False) -> str:

@@ -102,6 +102,7 @@ class ContractStatus:
     report: Report | None = None  # the latest; None for a contract that has never been evaluated
     days: dict[date, Health] = field(default_factory=dict)  # each recent day's worst status
     incident: Incident | None = None
+    failure_starts: dict[str, datetime] = field(default_factory=dict)  # by result id, if no incident has them
     mutes: list[Mute] = field(default_factory=list)
     monitoring_error: str | None = None  # what is wrong with the monitoring itself, which makes the report stale
     overdue_since: datetime | None = None  # when the first run that it has missed was due
@@ -110,6 +111,16 @@ class ContractStatus:
     def status(self) -> Health:
         """The latest report's status, or `error` if there is no report or it is stale."""
         return self.report.status if self.report and not self.monitoring_error else "error"
+
+    @property
+    def waived(self) -> list[Result]:
+        """The latest results that pass only because their bad rows are waived."""
+        return [result for result in self.report.results if result.has_waiver] if self.report else []
+
+    def failing_since(self, result: Result) -> datetime | None:
+        """Return since when one of the latest results has failed, or None if that is not known."""
+        failure = self.incident.failures.get(result.rule_id) if self.incident else None
+        return failure.started_at if failure else self.failure_starts.get(result.id)
 
     @property
     def lowest_budget(self) -> Result | None:

@@ -1,15 +1,16 @@
 """Read from the store what the board shows: the status of every contract in this code location, and of the monitor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from contract_ops.common.errors import StoreError
+from contract_ops.common.errors import ContractError, StoreError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.incidents import MONITOR_HISTORY_KEY, Failure
 from contract_ops.model.results import HistoryKey
 from contract_ops.model.status import ContractStatus, ContractSummary
+from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.monitor.watchdog import HEALTH_CHECKS
 from contract_ops.orchestration.sensors import SENSOR_LOCK_WAIT_SECONDS
 from contract_ops.store import incidents, status
@@ -36,7 +37,8 @@ class HealthBoard:
     """The board of the contracts in this code location, whatever else the store holds."""
 
     summaries: Mapping[Contract, ContractSummary]
-    broken_files: Sequence[ContractStatus]
+    broken_files: Mapping[ContractError, ContractStatus]
+    files: ContractFiles
     settings: Settings
 
     def read(self) -> BoardState:
@@ -59,12 +61,22 @@ class HealthBoard:
             error_text = monitoring_errors.get(contract.id)
             declared = replace(latest, summary=summary, monitoring_error=error_text, overdue_since=None)
             contracts[contract] = declared if error_text else status.mark_overdue(declared, now)
-        return BoardState(contracts, self.broken_files, failures)
+        return BoardState(contracts, self._list_broken_files(stored.values()), failures)
+
+    def _list_broken_files(self, stored: Iterable[ContractStatus]) -> list[ContractStatus]:
+        """Return the row of each file that does not load, with the consumers that it declared when it last ran."""
+        rows = dict(self.broken_files)
+        for last in stored if rows else ():
+            if last.summary.status != "retired" and (error := self.files.find_error(last.summary)):
+                summary = rows[error].summary
+                consumers = (*summary.consumers, *last.summary.consumers)
+                rows[error] = replace(rows[error], summary=replace(summary, consumers=consumers))
+        return list(rows.values())
 
     def _read_store(self, now: datetime) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
         """Return every stored status, and the present failures in the monitor's own incident."""
         with Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS).reading() as db:
-            stored = {contract.history_key: contract for contract in status.load_all(db, now)}
+            stored = {last.history_key: status.add_failure_starts(db, last) for last in status.load_all(db, now)}
             incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
         failures = [failure for failure in incident.causes if failure.failing] if incident else []
         return stored, failures

@@ -63,7 +63,8 @@ def _assemble(
     active = {sound.contract: sound.summary for sound in built if sound.contract.status != "retired"}
     board = HealthBoard(
         active,
-        list(map(_broken_file_status, broken.values())),
+        {error: _broken_file_status(checked) for error, checked in broken.items()},
+        files,
         settings,
     )
     consumers = build_consumer_specs(keys)

@@ -84,8 +84,9 @@ def build_contract(
 
 
 def contract_key(contract: Contract, key_prefix: str | None) -> dg.AssetKey:
-    """Return the key of a contract's asset."""
-    return dg.AssetKey([key_prefix, asset_name(contract)] if key_prefix else asset_name(contract))
+    """Return the key of a contract's asset. Slashes divide the prefix into parts."""
+    prefix_parts = filter(None, (key_prefix or "").split("/"))
+    return dg.AssetKey([*prefix_parts, asset_name(contract)])
 
 
 def build_broken_file(error: ContractError, attempt: int) -> CheckedAsset:

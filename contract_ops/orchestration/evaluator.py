@@ -77,4 +77,5 @@ class ContractEvaluator:
         with suppress(StoreError):
             with Store(self.settings.store).reading() as db:
                 stored = status.load_one(db, history_key, self.summary, datetime.now(UTC))
+                stored = status.add_failure_starts(db, stored)
             report_outside_run(instance, [build_contract_status(stored)])

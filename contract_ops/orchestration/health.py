@@ -6,6 +6,7 @@ A sensor draws it, and the status checks of contracts and consumers, from the st
 import hashlib
 import time
 from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
 
 import dagster as dg
 
@@ -32,7 +33,7 @@ BOARD_KEY = dg.AssetCheckKey(dg.AssetKey(HEALTH_ASSET), BOARD_CHECK)
 
 # Dagster stores every drawing. So if only times and bars have changed, a large board waits: 5 minutes at 1,000.
 _WAIT_SECONDS_PER_CONTRACT = 0.3
-_LEGEND = "Worst first. Each bar is a day: low if it passed, middling if it warned, tall if it failed."
+_LEGEND = "Worst first. Each bar is a day, up to today: low if it passed, middling if it warned, tall if it failed."
 
 
 def build_health_definitions(board: HealthBoard) -> dg.Definitions:
@@ -54,7 +55,7 @@ def build_health_definitions(board: HealthBoard) -> dg.Definitions:
     def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         state = board.read()
         is_drawn = _draw_if_changed(context, state)
-        statuses = report_changed_statuses(context.instance, state.contracts)
+        statuses = report_changed_statuses(context.instance, state)
         return dg.SkipReason(f"The board {'was drawn' if is_drawn else 'is current'}. Statuses changed: {statuses}.")
 
     return dg.Definitions(assets=[asset], asset_checks=_build_consumer_checks(board), jobs=[job], sensors=[sensor])
@@ -100,9 +101,7 @@ def _build_consumer_checks(board: HealthBoard) -> list[dg.AssetChecksDefinition]
     @dg.multi_asset_check(name="consumer_status", specs=specs, can_subset=True)
     def consumer_status(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         selected: Collection[dg.AssetKey] = {key.asset_key for key in context.selected_asset_check_keys}
-        yield from (
-            result for result in build_consumer_statuses(board.read().contracts) if result.asset_key in selected
-        )
+        yield from (result for result in build_consumer_statuses(board.read()) if result.asset_key in selected)
 
     return [consumer_status]
 
@@ -130,7 +129,7 @@ def _digest_findings(state: BoardState) -> str:
             status.history_key,
             status.status,
             status.monitoring_error,
-            status.report and [result.id for result in status.report.problems],
+            status.report and [result.id for result in (*status.report.problems, *status.waived)],
             status.incident and (status.incident.state(status.mutes), status.incident.acknowledged_by),
             status.mutes,
         )
@@ -147,9 +146,9 @@ def _count_breached(state: BoardState) -> dict[str, int]:
 
 def _build_results(state: BoardState) -> list[dg.AssetCheckResult]:
     """Return the results of the health asset's checks, with the board first."""
-    contracts = state.worst_first
+    contracts, today = state.worst_first, datetime.now(UTC).date()
     board = build_check_result(
-        BOARD_KEY, contracts[0].status if contracts else "pass", render_board(contracts, RECENT_DAYS)
+        BOARD_KEY, contracts[0].status if contracts else "pass", render_board(contracts, RECENT_DAYS, today)
     )
     monitor_results = [_build_monitor_result(name, state.monitor_failures) for name in HEALTH_CHECKS]
     return [board.with_metadata(_count_breached(state)), *monitor_results]

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import dagster as dg
 
 from contract_ops.contracts.model import Consumer, Contract
+from contract_ops.model.status import ConsumerSummary
 from contract_ops.reporting.dagster_names import STATUS_CHECK, check_url, to_identifier
 from contract_ops.reporting.escaping import escape_markdown
 
@@ -18,7 +19,7 @@ def asset_group(contract: Contract) -> str:
     return to_identifier(contract.domain) if contract.domain else DEFAULT_GROUP
 
 
-def consumer_key(consumer: Consumer) -> dg.AssetKey:
+def consumer_key(consumer: Consumer | ConsumerSummary) -> dg.AssetKey:
     """Return the key of a consumer's asset."""
     return dg.AssetKey(["consumers", to_identifier(consumer.name, keep="_-")])
 

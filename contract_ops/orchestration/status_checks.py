@@ -3,7 +3,7 @@
 They are drawn from the store, so they follow what happens outside Dagster too, such as `ack` or a missed schedule.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import dagster as dg
@@ -12,6 +12,7 @@ from contract_ops.alerts.failures import affected_consumers
 from contract_ops.contracts.model import Contract
 from contract_ops.model.results import WORST_FIRST, Result
 from contract_ops.model.status import ContractStatus
+from contract_ops.orchestration.board import BoardState
 from contract_ops.orchestration.check_events import build_check_result, report_outside_run, to_evaluation
 from contract_ops.orchestration.dagster_internals import load_shown_evaluations
 from contract_ops.orchestration.lineage import consumer_key
@@ -30,12 +31,15 @@ def build_contract_status(status: ContractStatus) -> dg.AssetCheckResult:
     return result.with_metadata({"failing rules": len(status.report.problems)} if status.report else {})
 
 
-def build_consumer_statuses(contracts: Mapping[Contract, ContractStatus]) -> list[dg.AssetCheckResult]:
-    """Return the result of the status check of each consumer of these contracts."""
+def build_consumer_statuses(state: BoardState) -> list[dg.AssetCheckResult]:
+    """Return the result of the status check of each consumer of the contracts that load."""
     used_by_consumer: dict[dg.AssetKey, list[UsedContract]] = {}
-    for contract, status in contracts.items():
+    for contract, status in state.contracts.items():
         for key, used in _list_uses(contract, status):
             used_by_consumer.setdefault(key, []).append(used)
+    for broken in state.broken_files:
+        for key in used_by_consumer.keys() & map(consumer_key, broken.summary.consumers):
+            used_by_consumer[key].append(UsedContract(broken))
     results = []
     for key, uses in used_by_consumer.items():
         uses.sort(key=lambda use: WORST_FIRST.index(use.health))
@@ -45,9 +49,9 @@ def build_consumer_statuses(contracts: Mapping[Contract, ContractStatus]) -> lis
     return results
 
 
-def report_changed_statuses(instance: dg.DagsterInstance, contracts: Mapping[Contract, ContractStatus]) -> int:
+def report_changed_statuses(instance: dg.DagsterInstance, state: BoardState) -> int:
     """Report each status check that Dagster shows otherwise than the store has it, and return how many."""
-    results = [*map(build_contract_status, contracts.values()), *build_consumer_statuses(contracts)]
+    results = [*map(build_contract_status, state.contracts.values()), *build_consumer_statuses(state)]
     result_by_key = {to_evaluation(result).asset_check_key: result for result in results}
     shown = load_shown_evaluations(instance, list(result_by_key))
     changed = {
@@ -55,7 +59,7 @@ def report_changed_statuses(instance: dg.DagsterInstance, contracts: Mapping[Con
         for key, result in result_by_key.items()
         if key not in shown or shown[key].evaluation.description != result.description
     }
-    for status in contracts.values():
+    for status in state.contracts.values():
         if _status_key(status) in changed:
             _report_changed_answers(instance, status)
     report_outside_run(instance, changed.values())
@@ -68,14 +72,15 @@ def _status_key(status: ContractStatus) -> dg.AssetCheckKey:
 
 
 def _list_uses(contract: Contract, status: ContractStatus) -> Iterator[tuple[dg.AssetKey, UsedContract]]:
-    """Yield the asset of each of a contract's consumers, with the failures that affect it."""
-    failures_by_key: dict[dg.AssetKey, list[Result]] = {consumer_key(consumer): [] for consumer in contract.consumers}
+    """Yield the asset of each of a contract's consumers, with the failures and the waivers that affect it."""
+    results_by_key: dict[dg.AssetKey, list[Result]] = {consumer_key(consumer): [] for consumer in contract.consumers}
     if report := status.report:
-        for result in report.problems:
+        for result in (*report.problems, *status.waived):
             for key in set(map(consumer_key, affected_consumers(contract, report, result))):
-                failures_by_key[key].append(result)
-    for key, failures in failures_by_key.items():
-        yield key, UsedContract(status, failures)
+                results_by_key[key].append(result)
+    for key, results in results_by_key.items():
+        failures = [result for result in results if not result.has_waiver]
+        yield key, UsedContract(status, failures, [result for result in results if result.has_waiver])
 
 
 def _report_changed_answers(instance: dg.DagsterInstance, status: ContractStatus) -> None:

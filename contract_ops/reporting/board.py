@@ -29,15 +29,16 @@ def display_names(contracts: Sequence[ContractStatus]) -> list[str]:
     ]
 
 
-def format_failure(result: Result) -> str:
-    """Say in a few words what fails: "price: scale", "email: absent"."""
+def format_failure(result: Result, several_objects: bool = False) -> str:
+    """Say in a few words what fails: "price: scale", "email: absent". Of several objects, a field's is named."""
     if result.rule == "drift" and result.cause:
         problem = result.cause.replace("_", " ")
     elif result.rule == "present":
         problem = "absent"
     else:
         problem = result.rule
-    return f"{result.field or result.object or 'contract'}: {problem}"
+    subject = result.subject if several_objects else result.field or result.object
+    return f"{subject or 'contract'}: {problem}"
 
 
 def format_budget_left(contract: ContractStatus, suffix: str = " left") -> str:

@@ -102,9 +102,9 @@ def comparison_chart(title: str, bins: Sequence[str | float], usual: Sequence[fl
     return _frame_chart(title, "filled: usual   outlined: now", elements)
 
 
-def status_strip(days: Mapping[date, Health], length: int) -> str:
-    """Draw a bar for each of the last `length` days: low for a pass, middling for a warning, tall for a failure."""
-    last_day = max(days, default=date.max)
+def status_strip(days: Mapping[date, Health], length: int, today: date) -> str:
+    """Draw a bar for each of `length` days up to today: low for a pass, middling for a warning, tall for a failure."""
+    last_day = max([today, *days])
     path_by_bar = dict.fromkeys(_STRIP_BARS.values(), "")  # all bars of one look share a path, which keeps it small
     for index in range(length):
         day = last_day - timedelta(days=length - 1 - index)

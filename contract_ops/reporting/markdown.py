@@ -61,7 +61,9 @@ def check_description(
     worst, *others = worst_first = sorted(results, key=urgency_key)
     explanation = explanations.get(worst.id) or Explanation(worst)
     if worst.health == "pass":
-        paragraphs = [_show_charts(explanation), _list_results(worst_first), escape_markdown(coverage)]
+        is_measured = any(result.status != "skip" for result in results)
+        covered = escape_markdown(coverage) if is_measured else ""
+        paragraphs = [_show_charts(explanation), _list_results(worst_first), covered]
     else:
         paragraphs = [*_describe_failure(explanation, context), _list_results(others)]
     return replace_answers("\n\n".join(filter(None, paragraphs)), context.answers)

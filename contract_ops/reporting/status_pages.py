@@ -7,6 +7,7 @@ pixels it has only about 440 for a check's description.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from datetime import date
 from typing import NamedTuple
 
 from contract_ops.common.formatting import format_time, join_limited, pluralize, truncate
@@ -25,6 +26,7 @@ _MAX_FAILURE_CHARS = 40
 _MAX_MESSAGE_CHARS = 300
 _MAX_FAILURES_LISTED = 20
 _LINE_BREAK = "  \n"
+_ROOM_FOR_BUTTON = "&nbsp;  \n&nbsp;"  # Dagster lays "Show less" over the last two lines
 _CONSUMER_HEADLINES = {
     "error": "Some of the data that it uses could not be checked",
     "fail": "Some of the data that it uses breaks its contract",
@@ -37,7 +39,8 @@ class UsedContract(NamedTuple):
     """A contract as one of its consumers sees it."""
 
     contract: ContractStatus
-    failures: Sequence[Result]  # those that affect the consumer, worst first
+    failures: Sequence[Result] = ()  # those that affect the consumer, worst first
+    waived: Sequence[Result] = ()  # likewise, those that pass only because their bad rows are waived
 
     @property
     def health(self) -> Health:
@@ -47,14 +50,15 @@ class UsedContract(NamedTuple):
         return self.failures[0].health if self.failures else "pass"
 
 
-def render_board(contracts: Sequence[ContractStatus], days: int) -> str:
+def render_board(contracts: Sequence[ContractStatus], days: int, today: date) -> str:
     """Return the board: a headline, and a paragraph for each contract, with a strip of its last `days` days."""
     image_numbers: dict[str, int] = {}  # most contracts have the same strip, which is then written once
     paragraphs = [f"**{format_headline(contracts)}.**"]
     for name, contract in zip(display_names(contracts), contracts, strict=True):
-        image = markdown_image_url(status_strip(contract.days, days))
+        image = markdown_image_url(status_strip(contract.days, days, today))
         strip = f"![{status_strip_label(contract.days)}][{image_numbers.setdefault(image, len(image_numbers))}]"
         paragraphs.append(_render_board_entry(name, contract, strip))
+    paragraphs.append(_ROOM_FOR_BUTTON)
     paragraphs.append("\n".join(f"[{number}]: {image}" for image, number in image_numbers.items()))
     return "\n\n".join(paragraphs)
 
@@ -66,15 +70,17 @@ def render_contract_status(contract: ContractStatus) -> str:
     problems = contract.report.problems if contract.report else []
     return _join_paragraphs(
         _join([state, _format_answers(contract), _format_actions(contract)], _LINE_BREAK),
-        _list_failures(contract, problems),
+        _list_failures(contract, [*problems, *contract.waived]),
         _list_slos(contract),
+        _ROOM_FOR_BUTTON,
     )
 
 
 def render_consumer_status(used: Sequence[UsedContract]) -> str:
     """Return the status of the data that a consumer uses, and the SLOs of its contracts, which are worst first."""
     worst = min((use.health for use in used), key=WORST_FIRST.index)
-    paragraphs = [f"**{_CONSUMER_HEADLINES[worst]}.**"]
+    has_exception = worst == "pass" and any(use.waived for use in used)
+    paragraphs = [f"**{_CONSUMER_HEADLINES[worst]}{', apart from waived rows' if has_exception else ''}.**"]
     for name, use in zip(display_names([use.contract for use in used]), used, strict=True):
         contract = use.contract
         title = f"{_format_health(use.health)} {_link_to_status(name, contract)}"
@@ -82,16 +88,17 @@ def render_consumer_status(used: Sequence[UsedContract]) -> str:
         unused = f"{pluralize(other_failures, 'failure')} in what it does not use" if other_failures else ""
         state = _join([title, _why_unmeasured(contract), _format_checked(contract), unused, _format_owner(contract)])
         answers = _format_answers(contract) if use.failures else ""
-        paragraphs += [_join([state, answers], _LINE_BREAK), _list_failures(contract, use.failures)]
+        paragraphs += [_join([state, answers], _LINE_BREAK), _list_failures(contract, [*use.failures, *use.waived])]
         paragraphs.append(_list_slos(contract))
-    return _join_paragraphs(*paragraphs)
+    return _join_paragraphs(*paragraphs, _ROOM_FOR_BUTTON)
 
 
 def _render_board_entry(name: str, contract: ContractStatus, strip: str) -> str:
     """Return a contract's lines on the board. One that passes has one line, unless something of it is muted."""
     title = f"{strip} {_format_health(contract.status)} {_link_to_status(name, contract)}"
     if contract.status == "pass":
-        state = _join([title, _format_checked(contract), _format_budget(contract), _format_owner(contract)])
+        waived = f"with waived rows in {pluralize(len(contract.waived), 'rule')}" if contract.waived else ""
+        state = _join([title, waived, _format_checked(contract), _format_budget(contract), _format_owner(contract)])
         return _join([state, _format_answers(contract)], _LINE_BREAK)
     problems = contract.report.problems if contract.report and not contract.monitoring_error else []
     what = _link_to_worst(contract, problems) if problems else _why_unmeasured(contract)
@@ -130,14 +137,15 @@ def _why_unmeasured(contract: ContractStatus) -> str:
 def _link_to_worst(contract: ContractStatus, problems: Sequence[Result]) -> str:
     """Link to the first of a contract's problems, and count the others."""
     worst, *others = problems
-    link = _link_to_check(truncate(format_failure(worst), _MAX_FAILURE_CHARS), contract, worst)
+    label = format_failure(worst, contract.summary.several_objects)
+    link = _link_to_check(truncate(label, _MAX_FAILURE_CHARS), contract, worst)
     return f"{link} and {len(others):,} more" if others else link
 
 
 def _format_since(contract: ContractStatus, result: Result) -> str:
-    """Say since when a result has failed, as its incident has it. The text is empty if that is not known."""
-    failure = contract.incident.failures.get(result.rule_id) if contract.incident else None
-    return f"since {format_time(failure.started_at)}" if failure and failure.started_at else ""
+    """Say since when a result has failed. The text is empty if that is not known."""
+    since = None if result.has_waiver else contract.failing_since(result)
+    return f"since {format_time(since)}" if since else ""
 
 
 def _format_checked(contract: ContractStatus) -> str:
@@ -176,19 +184,23 @@ def _format_answers(contract: ContractStatus) -> str:
 
 
 def _format_actions(contract: ContractStatus) -> str:
-    """Link to what can be done about a contract."""
+    """Link to what can be done about a contract. No job mends a file that does not load."""
+    if not contract.summary.version:
+        return "Mend it, and press **Reload definitions**."
     problems = contract.report.problems if contract.report else []
     return ActionLinks(contract.history_key, contract.summary.asset).to_answer(contract.incident, problems)
 
 
 def _list_failures(contract: ContractStatus, failures: Sequence[Result]) -> str:
-    """List failures, each with since when it has failed and the consumers that it affects."""
+    """List failures, waived or not, each with since when it has failed and the consumers that it affects."""
     items = []
     for result in failures[:_MAX_FAILURES_LISTED]:
         known = contract.incident.failures.get(result.rule_id) if contract.incident else None
         affected = f"Affects {escape_markdown(join_limited(known.consumers))}." if known and known.consumers else ""
-        title = _join([_link_to_check(format_failure(result), contract, result), _format_since(contract, result)], " ")
-        items.append(f"- {_format_health(result.health)} {title}: {_format_message(result)} {affected}")
+        link = _link_to_check(format_failure(result, contract.summary.several_objects), contract, result)
+        title = _join([link, _format_since(contract, result)], " ")
+        health = "waived" if result.has_waiver else _format_health(result.health)
+        items.append(f"- {health} {title}: {_format_message(result)} {affected}")
     if left_out := len(failures) - len(items):
         items.append(f"- and {left_out:,} more")
     return "\n".join(items)
@@ -202,7 +214,8 @@ def _list_slos(contract: ContractStatus) -> str:
         link = _link_to_check(f"{result.subject} {result.rule}".strip(), contract, result)
         expected = f" ({escape_markdown(truncate(result.expected, _MAX_MESSAGE_CHARS))})" if result.expected else ""
         items.append(f"- {health} {link}{expected}: {_format_message(result)}")
-    return "\n".join(["**SLOs**", "", *items]) if items else ""
+    heading = "**SLOs, which are out of date**" if contract.monitoring_error else "**SLOs**"
+    return "\n".join([heading, "", *items]) if items else ""
 
 
 def _format_message(result: Result) -> str:

@@ -12,6 +12,7 @@ from contract_ops.model.status import GRACE_PERIOD, ContractStatus, ContractSumm
 from contract_ops.rules.calendars import next_tick
 from contract_ops.store import incidents, json_codec, past_incidents, reports
 from contract_ops.store.database import Transaction
+from contract_ops.store.failure_starts import load_failure_starts
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 
 RECENT_DAYS = 30  # of history that a status shows
@@ -80,6 +81,14 @@ def load_one(db: Transaction, history_key: HistoryKey, summary: ContractSummary,
         incident=incidents.find_unresolved(db, history_key),
         mutes=incidents.load_active_mutes(db, history_key, now),
     )
+
+
+def add_failure_starts(db: Transaction, status: ContractStatus) -> ContractStatus:
+    """Return a status with the start of each failure if it has no incident to say so, as a draft has none."""
+    if status.incident or not (status.report and status.report.problems):
+        return status
+    starts = load_failure_starts(db, status.history_key, status.report, status.report.problems)
+    return replace(status, failure_starts=starts)
 
 
 def mark_overdue(status: ContractStatus, now: datetime) -> ContractStatus:

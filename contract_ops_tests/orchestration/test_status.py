@@ -139,6 +139,41 @@ def test_an_overdue_contract_is_green_neither_for_itself_nor_for_its_consumers(l
         assert (location.shown(*check).passed, "overdue since" in location.text(*check)) == (False, True)
 
 
+def test_a_consumer_is_not_green_once_one_of_its_contracts_stops_loading(location):
+    parquet(x=[1], y=["a"])
+    for name, consumers in (("c", CONSUMERS), ("d", CONSUMERS[:1])):
+        write_contract(X, field("y"), id=name, file=f"contracts/{name}.yaml", ours={"consumers": consumers})
+        Monitor(f"contracts/{name}.yaml").run()
+    text("contracts/d.yaml", "kind: nonsense")
+    location.load()
+    location.tick()
+    assert [location.shown(f"consumers/{name}", "_status").passed for name in ("sales", "stock")] == [False, True]
+    assert re.search(r"d\.yaml.* the file does not load", location.text("consumers/sales", "_status"))
+    assert "Re-check" not in location.text()
+
+
+def test_waived_rows_are_named_wherever_they_make_a_pass(failing):
+    failing.follow(failing.text("c", "field_x"), "Resolve", reason="known")
+    failing.run()
+    failing.tick()
+    assert "with waived rows in 1 rule" in failing.text()
+    for asset in ("c", "consumers/sales"):
+        assert re.search(r"- waived \[x: minimum\].*1 of 1 rows are below 0", failing.text(asset, "_status"))
+    assert "apart from waived rows" in failing.text("consumers/sales", "_status")
+    assert "waived" not in failing.text("consumers/stock", "_status")
+
+
+def test_a_draft_fails_since_the_same_time_on_every_page_under_a_prefix_of_two_parts(location):
+    write_contract(X, status="draft")
+    parquet(x=[-1])
+    began = Monitor("c.yaml").run(as_of=datetime.now(UTC) - DAY).as_of
+    location.definitions = build_definitions("c.yaml", key_prefix="a/b")
+    location.run()
+    location.tick()
+    for check in (("a/b/c", "field_x"), ("a/b/c", "_status"), ()):
+        assert f"since {began:%Y-%m-%d %H:%M} UTC" in location.text(*check)
+
+
 def test_the_links_acknowledge_and_mute_and_every_view_says_so_until_it_ends(failing, cli):
     page = failing.text("c", "field_x")
     failing.follow(page, "Acknowledge", by="on-call")
@@ -169,12 +204,13 @@ def test_the_links_answer_the_drift_of_the_version_that_they_are_shown_on(locati
         write_contract(X, id="a: b", file=f"contracts/{major}.yaml", version=f"{major}.0.0")
     monitor = Monitor("contracts/2.yaml")
     for day in range(16):
-        parquet(x=[n * (100 if day == 15 else 1) + day for n in range(100, 500)])
+        parquet(x=[n * (100 if day == 15 else 1) + day for n in range(100, 500)] + [-1] * (day == 15))
         if day < 15:
             monitor.run(as_of=NOW + day * DAY)
     location.load()
     (job,) = (job.name for job in location.definitions.jobs if "_v2" in job.name)
     asset = location.run(job).get_asset_materialization_events()[0].asset_key.to_user_string()
+    assert re.search(r"Accept.* or .*Dismiss.* the drift of x", location.text(asset, "_status"))
     reason = {"reason": "a sale", "rule": "drift_x"} if action == "Dismiss" else {}
     location.follow(location.text(asset, "drift_x"), action, **reason)
     location.run(job)
