@@ -1,8 +1,9 @@
-"""The wording and the pictures of the board."""
+"""The wording and the pictures of the boards and the status pages."""
 
 import re
 from base64 import b64decode
 from datetime import timedelta
+from pathlib import Path
 
 from contract_ops import Monitor
 from contract_ops.model.results import HistoryKey
@@ -37,3 +38,15 @@ def test_a_check_that_measured_nothing_does_not_say_that_it_covers_any_rows():
     skipped = [result for result in Monitor("c.yaml").run().results if result.rule == "minimum"]
     description = check_description(skipped, {}, "Covers all rows.")
     assert ("could not be read" in description, "Covers" in description) == (True, False)
+
+
+def test_the_html_report_names_a_draft_and_waived_rows(cli):
+    parquet(x=[-1])
+    for name, status in (("c", "active"), ("d", "draft")):
+        write_contract(field("x", "integer", minimum=0), id=name, file=f"{name}.yaml", status=status)
+        Monitor(f"{name}.yaml").run()
+    cli("resolve", "c", "--reason", "known")
+    Monitor("c.yaml").run()
+    cli("report", "-o", "report.html")
+    page = Path("report.html").read_text()
+    assert [page.count(said) for said in ("(draft)", "some bad rows are waived", "passes with waived rows")] == [1] * 3
