@@ -25,7 +25,7 @@ def test_the_workspace_loads_an_asset_with_checks_and_a_running_schedule_for_eac
     dg.Definitions.validate_loadable(defs)
     spec = defs.resolve_assets_def("shop-orders").get_asset_spec(dg.AssetKey("shop-orders"))
     assert list(spec.owners) == ["team:checkout", "checkout-oncall@example.com"]
-    assert spec.metadata["runbook"].url == "https://runbooks.example.com/orders"
+    assert spec.metadata["runbook"] == "data/runbooks/orders.md"
     assert "total_cents" in [column.name for column in spec.metadata["dagster/column_schema"].columns]
     assert {schedule.default_status for schedule in defs.schedules} == {dg.DefaultScheduleStatus.RUNNING}
     assert {schedule.name for schedule in defs.schedules} >= {
