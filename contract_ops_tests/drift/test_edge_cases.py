@@ -127,3 +127,11 @@ def test_a_temperature_that_cools_through_zero_does_not_move_the_clock():
         )
 
     assert not [found for found in alarms(monitored(45, readings, "at", "margin")).values() if "at" in found]
+
+
+def test_evenly_spaced_rows_whose_phase_creeps_are_no_change_of_time_zone():
+    at = pd.date_range("2025-12-30", periods=32 * 30, freq=pd.Timedelta(minutes=48, milliseconds=844), tz="UTC")
+    pd.DataFrame({"at": at}).to_parquet("t.parquet")
+    monitor = contract_ops.Monitor(terms("at", window=DAILY | {"timezone": "Europe/Berlin"}), ":memory:")
+    monitor.run(as_of=at[-1].to_pydatetime())
+    assert [result.message for report in monitor.history() for result in report.problems] == []

@@ -121,6 +121,8 @@ def _count_busy_hours(baseline: Baseline) -> float:
 
 def _shift_of_busy_hours(baseline: Baseline) -> _Shift:
     """Find a rotation that brings the hours closer to the usual ones, by far more than it would in any past window."""
+    if np.ptp(baseline.profile.hours) <= 1:  # evenly spaced rows, whose phase alone decides which hours get one more
+        return _NO_SHIFT
     roots = np.array([hour_roots(profile) for profile in (*baseline.profiles_since_change, baseline.profile)])
     usual = usual_hour_roots(baseline)[baseline.change_index :, None]
     distances = np.linalg.norm(roots[:, _ROTATIONS] - usual, axis=2)  # by window and rotation
