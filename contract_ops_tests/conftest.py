@@ -10,6 +10,7 @@ from contract_ops.cli.app import main
 from contract_ops_tests.building import json_lines
 from contract_ops_tests.servers import S3, Postgres, spark_cluster
 from contract_ops_tests.slack_server import TOKEN, SlackServer
+from contract_ops_tests.warehouses import MariaDB
 
 # HYPOTHESIS_PROFILE=deep searches far longer, from a new seed each time.
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -98,6 +99,12 @@ def s3(s3_server, isolated, monkeypatch):
     for name, value in s3_server.environment.items():
         monkeypatch.setenv(name, value)
     return s3_server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
+        yield server
 
 
 @dataclass
