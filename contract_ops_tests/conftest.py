@@ -7,10 +7,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from contract_ops.cli.app import main
+from contract_ops_tests import OFFLINE_CLIENTS
 from contract_ops_tests.building import json_lines
 from contract_ops_tests.servers import S3, Postgres, spark_cluster
 from contract_ops_tests.slack_server import TOKEN, SlackServer
-from contract_ops_tests.warehouses import MariaDB
+from contract_ops_tests.warehouses import BigQuery, MariaDB, Snowflake, Trino
 
 # HYPOTHESIS_PROFILE=deep searches far longer, from a new seed each time.
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -19,6 +20,7 @@ settings.register_profile("deep", max_examples=1500, **_QUIET)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 _SETTINGS = ("CONTRACT_OPS_", "SLACK_", "DAGSTER_", "PG", "AWS_", "PYICEBERG_")
+_SETTINGS += ("TRINO_", "SNOWFLAKE_", "PRIVATE_KEY_", "BIGQUERY_", "GOOGLE_", "CLOUDSDK_", "DATABRICKS_", "ARM_")
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +32,7 @@ def isolated(tmp_path, monkeypatch):
 def isolate(monkeypatch, folder):
     monkeypatch.chdir(folder)
     for name in list(os.environ):
-        if name.startswith(_SETTINGS) or name.lower().endswith("_proxy"):
+        if (name.startswith(_SETTINGS) and name not in OFFLINE_CLIENTS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
@@ -105,6 +107,38 @@ def s3(s3_server, isolated, monkeypatch):
 def mariadb():
     with MariaDB() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def trino():
+    with Trino() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def snowflake_server():
+    with Snowflake() as server:
+        yield server
+
+
+@pytest.fixture
+def snowflake(snowflake_server, isolated, monkeypatch):
+    for name, value in snowflake_server.variables.items():
+        monkeypatch.setenv(name, value)
+    return snowflake_server
+
+
+@pytest.fixture(scope="session")
+def bigquery_server():
+    with BigQuery() as server:
+        yield server
+
+
+@pytest.fixture
+def bigquery(bigquery_server, isolated, monkeypatch):
+    for name, value in bigquery_server.variables.items():
+        monkeypatch.setenv(name, value)
+    return bigquery_server
 
 
 @dataclass
