@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from contract_ops.cli.app import main
 from contract_ops_tests import OFFLINE_CLIENTS
 from contract_ops_tests.building import json_lines
+from contract_ops_tests.databases import DATABASES
 from contract_ops_tests.servers import S3, Postgres, spark_cluster
 from contract_ops_tests.slack_server import TOKEN, SlackServer
 from contract_ops_tests.warehouses import BigQuery, MariaDB, Snowflake, Trino
@@ -19,7 +20,7 @@ settings.register_profile("quick", max_examples=40, derandomize=True, **_QUIET)
 settings.register_profile("deep", max_examples=1500, **_QUIET)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-_SETTINGS = ("CONTRACT_OPS_", "SLACK_", "DAGSTER_", "PG", "AWS_", "PYICEBERG_")
+_SETTINGS = ("CONTRACT_OPS_", "SLACK_", "DAGSTER_", "PG", "MYSQL_", "AWS_", "PYICEBERG_")
 _SETTINGS += ("TRINO_", "SNOWFLAKE_", "PRIVATE_KEY_", "BIGQUERY_", "GOOGLE_", "CLOUDSDK_", "DATABRICKS_", "ARM_")
 
 
@@ -139,6 +140,12 @@ def bigquery(bigquery_server, isolated, monkeypatch):
     for name, value in bigquery_server.variables.items():
         monkeypatch.setenv(name, value)
     return bigquery_server
+
+
+@pytest.fixture
+def database(request, isolated):
+    """An empty database, for a test that is marked with `on_databases`."""
+    return DATABASES[request.param](request)
 
 
 @dataclass

@@ -39,6 +39,14 @@ def format_number(value: float | Decimal | Fraction) -> str:
     return f"{float(value):.4g}"
 
 
+def format_bytes(count: int) -> str:
+    """Return a size such as `512 bytes` or `1.5 MB`, in powers of 1,000."""
+    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
+        if count >= 10**power:
+            return f"{count / 10**power:,.1f} {unit}"
+    return pluralize(count, "byte")
+
+
 def truncate(text: str, limit: int = MAX_SHOWN_CHARACTERS) -> str:
     """Shorten a text to at most `limit` characters, ending it with an ellipsis if it was cut."""
     return text if len(text) <= limit else text[: limit - 1] + "…"

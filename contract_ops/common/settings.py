@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
@@ -41,6 +42,9 @@ class Settings(BaseModel):
     spark_master: str | None = None
     memory_limit: int | None = Field(None, ge=64)  # MB
     source_timeout: float = Field(DEFAULT_SOURCE_TIMEOUT_SECONDS, gt=0, le=86_400)  # to wait for a server, and retry
+    query_timeout: float = Field(3600, gt=0, le=86_400)  # seconds, for each query that reads a database's rows
+    max_fetched_rows: int = Field(100_000_000, ge=1)  # from databases and plug-ins, in one run
+    database_urls: dict[str, SecretStr] = {}  # SQLAlchemy's, by `SERVER` or `CONTRACT_ID/SERVER`
     keep_days: int = Field(35, ge=1, le=36_500)  # days to keep every report; older ones are downsampled
     keep_runs_days: int = Field(14, ge=1, le=36_500)  # days to keep Dagster's runs
     ui_url: str = "http://127.0.0.1:3000"
@@ -49,6 +53,12 @@ class Settings(BaseModel):
     slack_api_url: str = "https://slack.com/api/"
     slack_bot_token: SecretStr | None = None
     slack_webhook_url: SecretStr | None = None
+
+    @field_validator("database_urls", mode="before")
+    @classmethod
+    def _parse_urls(cls, value: object) -> object:
+        """Read the JSON object that an environment variable holds in place of a table."""
+        return json.loads(value) if isinstance(value, str) else value
 
     def with_absolute_paths(self) -> Settings:
         """Return a copy whose store and boundary folder are found from any working folder."""

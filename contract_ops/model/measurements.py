@@ -122,6 +122,16 @@ class ObservedField:
 
 
 @dataclass
+class Transfer:
+    """What one run has fetched of a table from its server, in all its queries."""
+
+    rows: int = 0
+    summaries: int = 0  # rows that each stand for many, such as a window's count and hash
+    bytes: int = 0  # of both, uncompressed
+    scanned_bytes: int | None = None  # that the server read, if it says
+
+
+@dataclass
 class ObservedSchema:
     """The columns and files that a table has in the data, matched to the fields that its contract declares."""
 
@@ -133,6 +143,7 @@ class ObservedSchema:
     stand_ins: dict[str, str] = field(default_factory=dict)  # for those undeclared names that may be private values
     malformed: int = 0  # records that could not be parsed as rows
     malformed_samples: tuple[Sample, ...] = ()
+    transfer: Transfer | None = None
 
     def shown_name(self, undeclared: str) -> str:
         """Return how messages name an undeclared column or member."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from contract_ops.common.formatting import join_limited, pluralize, quote_value, truncate
+from contract_ops.common.formatting import format_bytes, join_limited, pluralize, quote_value, truncate
 from contract_ops.model.measurements import ObservedSchema
 from contract_ops.model.results import Result
 from contract_ops.rules.results import make_result
@@ -18,12 +18,25 @@ def evaluate_schema(rule: Rule, schema: ObservedSchema, rows: int) -> Result:
     """Return the result of a schema rule, given the columns and files that were found and the table's row count."""
     match rule.name:
         case "source":
-            return make_result(rule, "pass", f"read {pluralize(rows, 'row')} from {schema.origin}", rows, rows=rows)
+            return make_result(rule, "pass", _describe_source(schema, rows), rows, rows=rows)
         case "wellFormed":
             return _evaluate_well_formed(rule, schema, rows)
         case "undeclared":
             return _evaluate_undeclared(rule, schema)
     return _evaluate_present(rule, schema)
+
+
+def _describe_source(schema: ObservedSchema, rows: int) -> str:
+    """Return what was read, and for a server also what the run has moved to get it."""
+    description = f"read {pluralize(rows, 'row')} from {schema.origin}"
+    if transfer := schema.transfer:
+        description += f"; fetched {pluralize(transfer.rows, 'row')}"
+        if transfer.summaries:
+            description += f" and {pluralize(transfer.summaries, 'summary row')}"
+        description += f" ({format_bytes(transfer.bytes)})"
+        if transfer.scanned_bytes is not None:
+            description += f", for which the server scanned {format_bytes(transfer.scanned_bytes)}"
+    return description
 
 
 def _evaluate_well_formed(rule: Rule, schema: ObservedSchema, rows: int) -> Result:

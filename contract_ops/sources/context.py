@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from duckdb import DuckDBPyConnection
 
 from contract_ops.common import tempdirs
+from contract_ops.sources.databases.pool import Pool, find_shared_pool
 
 
 class SourceContext:
@@ -21,7 +22,7 @@ class SourceContext:
     def __init__(self, connection: DuckDBPyConnection, timeout: float) -> None:
         self.connection = connection
         self.timeout = timeout  # seconds to wait for a server, and to retry its errors
-        self.sessions: dict[str, Any] = {}  # open database snapshots, by address
+        self.session_keys: dict[str, tuple[str, str]] = {}  # by address, the session in the pool that reads it here
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -38,6 +39,9 @@ class SourceContext:
         """Create a private folder for fetched data, which lasts as long as the context."""
         return self._cleanup.enter_context(tempdirs.temporary_folder())
 
-    def call_on_exit(self, callback: Callable[[], None]) -> None:
-        """Have a function called when the context ends."""
-        self._cleanup.callback(callback)
+    @cached_property
+    def pool(self) -> Pool:
+        """The connections to databases: those of the run, or outside a run, some that end with the context."""
+        from contract_ops.common.settings import load_settings
+
+        return find_shared_pool() or self._cleanup.enter_context(closing(Pool(load_settings())))

@@ -13,14 +13,18 @@ from datetime import UTC, datetime
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
 from contract_ops.common import sql
 from contract_ops.contracts.model import ReaderOptions
+from contract_ops.model.measurements import Transfer
 from contract_ops.model.results import Sample
 from contract_ops.sources.context import SourceContext
+
+if TYPE_CHECKING:
+    from contract_ops.sources.databases.table import DatabaseTable
 
 MAX_MALFORMED_SAMPLES = 5
 # An older time may be a placeholder such as 0001-01-01, whose row is in no window and so is needed whole. This is the
@@ -109,6 +113,8 @@ class Selection:
     start: datetime | None = None
     early_row_columns: frozenset[str] = frozenset()
     expects_dates: bool = False  # the time column must hold dates, so a timestamp may fail however early it is
+    # For a database: spools fewer rows than the above ask for, or returns false if it cannot tell which to leave out.
+    spool_from_server: Callable[[Source, DatabaseTable], bool] | None = None
 
     def needs_column(self, column: str, early: bool = False) -> bool:
         """Return whether a column's values are needed: of the early rows if `early`, else of the others."""
@@ -170,6 +176,7 @@ class Source:
     skipped_rows: int = 0  # early rows that were left out, as far as they can be counted without reading them
     has_uncounted_rows: bool = False  # whether others were left out as well
     versions: dict[str, str] = field(default_factory=dict)  # by label, where known; changes whenever those rows do
+    transfer: Transfer | None = None  # what the run has fetched of the table, if it is on a server
     files: list[SourceFile] = field(default_factory=list)
     malformed_count: int = 0
     malformed_samples: list[Sample] = field(default_factory=list)

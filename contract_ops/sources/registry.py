@@ -188,16 +188,17 @@ def _read_lakehouse_table(source: Source, table: Table, location: Location, serv
 
 
 def _read_server(source: Source, contract: Contract, table: Table, server: Server) -> None:
-    """Fill the source from a server that has no path: PostgreSQL, an Iceberg catalog, or a plug-in's."""
-    if server.type in ("postgres", "postgresql"):
-        from contract_ops.sources.postgres.table import read_postgres
-
-        read_postgres(source, contract, table, server)
-    elif server.type == "iceberg":
+    """Fill the source from a server that has no path: a database, an Iceberg catalog, or a plug-in's."""
+    if server.type == "iceberg":
         from contract_ops.sources.lakehouse.iceberg import read_iceberg_catalog
 
         read_iceberg_catalog(source, contract, table, server)
-    else:
-        from contract_ops.sources.plugins import read_plugin
+        return
+    from contract_ops.sources.databases.connecting import database_of_server
+    from contract_ops.sources.databases.table import read_database
+    from contract_ops.sources.plugins import read_plugin
 
-        read_plugin(source, table, server)
+    if database := database_of_server(contract, server, source.context.pool.settings):
+        read_database(source, contract, table, database)
+    else:
+        read_plugin(source, contract, table, server)

@@ -63,13 +63,11 @@ def spool_selected(
     label: str,
     schema: Any,
     scan: Callable[[list[str], TimeFilter | None], Iterable[Any]],
-    summarise: Callable[[TimeFilter], tuple[int, Any]] | None = None,
 ) -> None:
     """Spool only the columns and rows that the source's selection needs.
 
     `scan` yields the batches of some columns under a filter. It may be called twice, and must see one version of the
-    table. `summarise` returns the number of early rows and their latest time as an Arrow scalar; pass it if the server
-    can do that faster than a scan.
+    table.
     """
     selection = source.selection
     late_filter = _late_rows_filter(selection, schema)
@@ -86,7 +84,7 @@ def spool_selected(
             yield from scan([name for name in schema.names if selection.needs_column(name, early=True)], early_filter)
             return
         column = early_filter.column
-        rows, latest = summarise(early_filter) if summarise else _count_and_max(scan([column], early_filter), column)
+        rows, latest = _count_and_max(scan([column], early_filter), column)
         if rows:
             skipped_rows = rows - 1
             yield pa.record_batch({column: pa.array([latest])})

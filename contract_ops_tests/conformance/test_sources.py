@@ -19,6 +19,7 @@ from contract_ops.boundary.failed_rows import write_failed_rows
 from contract_ops.common.settings import load_settings
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, check, contract, failures, field
 from contract_ops_tests.conformance import shop
+from contract_ops_tests.databases import DATABASES
 from contract_ops_tests.sources import writing
 
 _FILE_STARTS = [day * shop.ROWS_A_DAY for day in (0, 1, 2, 12, shop.DAYS + 1)]  # two are older than any window
@@ -41,11 +42,8 @@ def in_s3(local, tables, request):
     return {"type": "s3", "location": folder + "/{object}", "format": entry["format"]}
 
 
-def postgres(tables, request):
-    request.getfixturevalue("monkeypatch").setenv("PGUSER", "postgres")
-    entry = writing.postgres(tables, server := request.getfixturevalue("postgres"))
-    server.execute("ALTER TABLE t ALTER total TYPE numeric(12, 2)", entry["database"])
-    return entry
+def in_database(name, tables, request):
+    return DATABASES[name](request).store(tables).entry
 
 
 def delta(tables, request):
@@ -75,7 +73,7 @@ CASES = [
     *(case(f"s3-{form}", partial(in_s3, partial(files, form=form)), "s3") for form in ("parquet", "csv", "json")),
     case("s3-delta", partial(in_s3, delta), "s3"),
     case("s3-iceberg", partial(iceberg, s3=True), "s3"),
-    case("postgres", postgres, "postgres"),
+    *(case(name, partial(in_database, name), kind.group) for name, kind in DATABASES.items()),
     case("delta", delta),
     case("iceberg", iceberg),
     case("plugin", plugin),

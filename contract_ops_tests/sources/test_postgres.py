@@ -1,6 +1,5 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -8,10 +7,11 @@ import psycopg
 import pyarrow.parquet as pq
 import pytest
 
-from contract_ops.sources.postgres import table as postgres_table
-from contract_ops_tests.building import HOUR, check, contract, failures, field, result, write_contract
+from contract_ops.sources.databases import table as postgres_table
+from contract_ops.sources.model import Selection
+from contract_ops_tests.building import check, contract, failures, field, result, write_contract
 from contract_ops_tests.servers import Postgres
-from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, opened, servers, source_error, values
+from contract_ops_tests.sources.remote import opened, servers, source_error, values
 
 pytestmark = pytest.mark.xdist_group("postgres")
 
@@ -162,22 +162,11 @@ def test_any_relation_is_read_by_its_name(db, name):
     assert failures(check(declared, table={"physicalName": name}, servers=db.entry())) == {"x.minimum": 1}
 
 
-@pytest.mark.parametrize("kind", ["timestamptz", "timestamp", "date"])
-def test_only_the_wanted_rows_and_columns_travel(db, kind):
-    db(f"""SET TimeZone = 'UTC'; CREATE TABLE rows (at {kind}, x int, y int);
-           INSERT INTO rows VALUES ('2026-02-01', 1, 1), ('2026-02-02', 2, 2), ('2026-03-01', 3, 3),
-               ('2026-03-02', 4, 4), (NULL, 5, 5), ('-infinity', 6, 6), ('0001-01-01', 7, 7);
-           CREATE VIEW t AS SELECT *, 1 / (x - x) AS never FROM rows""")
-    loaded, selection = contract(X, servers=db.entry()), replace(SINCE_MIDNIGHT, columns=frozenset("xy"))
-    with opened(loaded, selection=selection) as source:
-        assert [column.name for column in source.parts[0].columns] == ["at", "x", "y", "never"]
-        assert (source.skipped_rows, values(source, "x")) == (2, [None, "4", "5", "6", "7"])
-        assert [at[:10] for at in values(source, "at")[1:]] == ["-infinity", "0001-01-01", "2026-03-01", "2026-03-02"]
-    with opened(
-        loaded, selection=replace(selection, start=selection.start - HOUR, early_row_columns=frozenset("x"))
-    ) as source:
-        assert (source.skipped_rows, values(source, "x")) == (0, list("1234567"))
-        assert values(source, "y") == [None, None, None, "4", "5", "6", "7"]
+def test_only_the_wanted_columns_travel(db):
+    db("CREATE TABLE rows AS SELECT 1 AS x, 2 AS y; CREATE VIEW t AS SELECT *, 1 / (x - x) AS never FROM rows")
+    with opened(contract(X, servers=db.entry()), selection=Selection(frozenset("x"))) as source:
+        assert [column.name for column in source.parts[0].columns] == ["x", "y", "never"]
+        assert (values(source, "x"), values(source, "y")) == (["1"], [None])
 
 
 def test_a_table_can_be_split(db, cli):

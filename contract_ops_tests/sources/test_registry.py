@@ -158,7 +158,7 @@ def read(server, table):
 
 def test_a_plugins_error_is_retried_or_named_but_its_first_rows_are_never_evaluated(monkeypatch):
     entry = servers(type="mysql", host="${DB_HOST}", port=1, database="d")
-    assert "install a source plug-in" in source_error(check(X, servers=entry))
+    assert "install a source plug-in" in source_error(check(X, servers=servers(type="custom", format="other")))
     monkeypatch.setenv("DB_HOST", "inner.invalid")
     monkeypatch.setenv("DB_PASSWORD", "hunter2")
     install(monkeypatch, "mysql", "flaky:read", FLAKY.format("ConnectionResetError, TimeoutError"))

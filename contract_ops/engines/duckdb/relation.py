@@ -259,6 +259,7 @@ def _initial_schema(source: Source, table: Table) -> ObservedSchema:
         fields={field_path[-1]: ObservedField() for field_path in iter_field_paths(table.fields)},
         malformed=source.malformed_count,
         malformed_samples=tuple(source.malformed_samples),
+        transfer=source.transfer,
     )
 
 

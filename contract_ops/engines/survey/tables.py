@@ -66,11 +66,6 @@ def _survey_table(
     listing = list_files(subject.contract, subject.table, server, batch, timeout=settings.source_timeout)
     if listing and listing.format != "duckdb":  # whose rows may also be in its log, or be a view of other files
         return FileSurveyor(subject, listing, history_start).survey(previous)
-    if batch is None and server and server.type in ("postgres", "postgresql"):
-        from contract_ops.engines.survey.postgres import survey_on_server  # needs an extra
-
-        if survey := survey_on_server(subject, server):
-            return survey
     return _survey_times(subject)
 
 

@@ -1,8 +1,4 @@
-"""Map PostgreSQL's types to DuckDB's.
-
-A value takes two steps. PostgreSQL's SQL selects it in a form that Arrow carries without loss, which for many types is
-text or JSON. Once it is spooled, DuckDB's SQL casts it to the type in which it is evaluated.
-"""
+"""Map PostgreSQL's types to DuckDB's. Many of them travel as text or JSON."""
 
 from __future__ import annotations
 
@@ -13,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from contract_ops.common import sql
+from contract_ops.sources.databases.columns import MAX_ARROW_DECIMAL_DIGITS, Column, Kind, Spooled
 from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, WIDE_NUMBER, replace_leaves
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
 
@@ -33,7 +30,7 @@ SELECT DISTINCT ON (attnum) attname::text AS name, modifier, is_array,
 FROM unwrapped JOIN pg_catalog.pg_type ON oid = type ORDER BY attnum, depth DESC"""
 
 # PostgreSQL's infinities overflow Arrow, so a time outside the years 1 to 9999 is sent as a stand-in for one.
-EARLIEST_TIME_SQL = "'0001-01-01'"
+_EARLIEST_TIME_SQL = "'0001-01-01'"
 _PLUS_INFINITY_SQL = "'10000-01-01'"
 _MINUS_INFINITY_SQL = "'0001-01-01 BC'"
 
@@ -65,7 +62,13 @@ _JSON_TYPES = ("json", "jsonb")
 _TEXT_TYPES = ("text", "varchar", "bpchar", "name", "citext")
 _TYPES_EXACT_IN_JSON = ("bool", "int2", "int4", "int8", "float4", "float8")
 _MODIFIER_OFFSET = 4  # that PostgreSQL adds to a type's declared length
-_MAX_ARROW_DECIMAL_DIGITS = 76
+_KINDS = {
+    **dict.fromkeys(("int2", "int4", "int8"), Kind.INTEGER),
+    **dict.fromkeys((*_TEXT_TYPES, "uuid", "enum"), Kind.TEXT),
+    "date": Kind.DATE,
+    "timestamp": Kind.LOCAL_TIME,
+    "timestamptz": Kind.INSTANT,
+}
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,22 @@ class PostgresColumn:
     modifier: int  # `atttypmod`, which holds the declared length
     is_array: bool
     formatted_type: str  # such as `numeric(12,2)`
+
+    def to_column(self) -> Column:
+        """Return the column as every database describes one."""
+        kind = _KINDS.get(self.type_name, Kind.OTHER)
+        if self.type_name == "numeric" and 0 < self._declared_precision_and_scale()[0] <= MAX_DECIMAL_DIGITS:
+            kind = Kind.DECIMAL
+        return Column(
+            self.name,
+            sql.identifier(self.name),
+            Kind.OTHER if self.is_array else kind,
+            self.arrow_type,
+            self.select_sql,
+            self.formatted_type,
+            self._convert,
+            self._find_wide_decimal_type,
+        )
 
     @property
     def arrow_type(self) -> Any:
@@ -98,12 +117,13 @@ class PostgresColumn:
             return f"to_json({column}::text[])::text"
         if self.type_name in _TYPES_WITH_INFINITY:
             too_late = f"WHEN {column} > {_PLUS_INFINITY_SQL} THEN {_PLUS_INFINITY_SQL}"
-            too_early = f"WHEN {column} < {EARLIEST_TIME_SQL} THEN {_MINUS_INFINITY_SQL}"
+            too_early = f"WHEN {column} < {_EARLIEST_TIME_SQL} THEN {_MINUS_INFINITY_SQL}"
             return f"(CASE {too_late} {too_early} ELSE {column} END)::{self.type_name}"
         return f"{column}::{self.type_name if self.type_name in _NATIVE_TYPES else 'text'}"
 
-    def to_source_column(self, source: Source, part: SourcePart, spooled_sql: str) -> SourceColumn:
-        """Return the column as the engine sees it, given DuckDB's SQL for its spooled values."""
+    def _convert(self, spooled: Spooled) -> SourceColumn:
+        """Return the column as the engine sees it."""
+        source, part, spooled_sql = spooled.source, spooled.part, spooled.column.sql
         dimensions = _array_dimensions(source, part, spooled_sql) if self.is_array else 0
         if dimensions is None or (self.is_array and self.type_name in _JSON_TYPES):
             value_sql = f"CAST({spooled_sql} AS JSON)"
@@ -126,11 +146,10 @@ class PostgresColumn:
             self.name, value_sql, ColumnForm.NATIVE, duckdb_type, stored_type, json_stands_in=json_stands_in
         )
 
-    def find_wide_decimal_type(self, source: Source, part: SourcePart, text_sql: str) -> Any:
+    def _find_wide_decimal_type(self, spooled: Spooled) -> Any:
         """Return an Arrow decimal that holds all of a `numeric` column's values, or None if there is none."""
-        size = self._decimal_size(
-            source, f"(SELECT {text_sql} AS item FROM {part.relation})", _MAX_ARROW_DECIMAL_DIGITS
-        )
+        items_sql = f"(SELECT {spooled.column.sql} AS item FROM {spooled.part.relation})"
+        size = self._decimal_size(spooled.source, items_sql, MAX_ARROW_DECIMAL_DIGITS)
         return size and pa.decimal256(*size)
 
     def _duckdb_type(self, source: Source, items_sql: str) -> str:
@@ -173,7 +192,7 @@ class PostgresColumn:
                 )
                 value_sql = f"coalesce(try_cast({value_sql} AS {item_type}), CAST({stand_in} AS {item_type}))"
             too_late = f"WHEN {value_sql} >= {_PLUS_INFINITY_SQL} THEN 'infinity'"
-            too_early = f"WHEN {value_sql} < {EARLIEST_TIME_SQL} THEN '-infinity'"
+            too_early = f"WHEN {value_sql} < {_EARLIEST_TIME_SQL} THEN '-infinity'"
             return f"(CASE {too_late} {too_early} ELSE {value_sql} END)"
         return f"CAST({value_sql} AS {item_type})"
 

@@ -1,0 +1,147 @@
+"""An empty database on each kind of SQL server, behind one interface."""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import ClassVar
+
+import pyarrow as pa
+import pytest
+
+from contract_ops_tests.warehouses import new_name
+
+
+class SqlDatabase:
+    """A subclass takes pytest's `request`, sets `entry` and the environment, and has `execute(statement)`."""
+
+    group = "conformance"  # of xdist, so that one worker starts the server
+    quote_mark = '"'
+    types: ClassVar = {}  # by the name of an Arrow type, where the server's is not the usual one
+    _USUAL_TYPES: ClassVar = {
+        "int16": "SMALLINT",
+        "int32": "INTEGER",
+        "int64": "BIGINT",
+        "float": "REAL",
+        "double": "DOUBLE PRECISION",
+        "bool": "BOOLEAN",
+        "string": "VARCHAR",
+        "date32[day]": "DATE",
+        "time64[us]": "TIME(6)",
+        "timestamp[us]": "TIMESTAMP(6)",
+        "timestamp[us, tz=UTC]": "TIMESTAMP(6) WITH TIME ZONE",
+    }
+
+    @property
+    def servers(self):
+        return [{"server": "db", **self.entry}]
+
+    def quote(self, name):
+        return self.quote_mark + name.replace(self.quote_mark, self.quote_mark * 2) + self.quote_mark
+
+    def table(self, name):
+        """As SQL."""
+        return self.quote(name)
+
+    def type_of(self, arrow_type):
+        if pa.types.is_decimal(arrow_type):
+            return f"DECIMAL({arrow_type.precision}, {arrow_type.scale})"
+        return (self._USUAL_TYPES | self.types)[str(arrow_type)]
+
+    def literal(self, value):
+        if value is None:
+            return "NULL"
+        if isinstance(value, date):
+            return f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} '{value}'"
+        return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
+
+    def store(self, tables):
+        """Create or replace some tables, from Arrow."""
+        for name, rows in tables.items():
+            columns = ", ".join(f"{self.quote(column.name)} {self.type_of(column.type)}" for column in rows.schema)
+            self.execute(f"DROP TABLE IF EXISTS {self.table(name)}")
+            self.execute(f"CREATE TABLE {self.table(name)} ({columns})")
+            self.insert(name, [row.values() for row in rows.to_pylist()])
+        return self
+
+    def insert(self, name, rows):
+        if values := ", ".join(f"({', '.join(map(self.literal, row))})" for row in rows):
+            self.execute(f"INSERT INTO {self.table(name)} VALUES {values}")
+
+
+class PostgresDatabase(SqlDatabase):
+    group = "postgres"
+
+    def __init__(self, request):
+        request.getfixturevalue("monkeypatch").setenv("PGUSER", "postgres")
+        self.server, self.name = request.getfixturevalue("postgres"), new_name()
+        address = {"host": "127.0.0.1", "port": self.server.port, "database": "postgres"}
+        self.entry = {"type": "postgres", **address, "schema": self.name}
+        self.server.execute(f"CREATE SCHEMA {self.name}")
+
+    def literal(self, value):
+        return f"'{value}'" if isinstance(value, date) else super().literal(value)
+
+    def execute(self, statement):
+        self.server.execute(f"SET search_path = {self.name}; SET TimeZone = 'UTC'; {statement}")
+
+
+class MariaDatabase(SqlDatabase):
+    group = "mariadb"
+    quote_mark = "`"
+    types: ClassVar = {
+        "float": "FLOAT",
+        "string": "VARCHAR(200)",
+        "timestamp[us]": "DATETIME(6)",
+        "timestamp[us, tz=UTC]": "DATETIME(6)",  # as its TIMESTAMP ends in 2038
+    }
+
+    def __init__(self, request):
+        request.getfixturevalue("monkeypatch").setenv("MYSQL_USER", "root")
+        request.getfixturevalue("monkeypatch").setenv("HOME", str(Path.cwd()))
+        self.server = request.getfixturevalue("mariadb")
+        self.name = self.server.new_database()
+        self.entry = {"type": "mysql", "host": "127.0.0.1", "port": self.server.port, "database": self.name}
+
+    def literal(self, value):
+        if isinstance(value, datetime) and value.tzinfo:
+            value = value.astimezone(UTC).replace(tzinfo=None)
+        return super().literal(value).replace("\\", "\\\\")
+
+    def execute(self, statement):
+        return self.server.execute(statement, self.name)
+
+
+class SqliteDatabase(SqlDatabase):
+    types: ClassVar = {"timestamp[us, tz=UTC]": "DATETIME"}
+
+    def __init__(self, request=None):
+        self.entry = {"type": "custom", "format": "sqlite", "path": "shop.db"}
+        self.execute("PRAGMA journal_mode = WAL")
+
+    def literal(self, value):
+        return f"'{value}'" if isinstance(value, date) else super().literal(value)
+
+    def execute(self, statement):
+        with closing(sqlite3.connect("shop.db")) as connection:
+            connection.executescript(f"PRAGMA synchronous = OFF; {statement}")
+
+
+class DatabaseAtUrl(PostgresDatabase):
+    """A type of server that has no module, read through SQLAlchemy's dialect alone."""
+
+    def __init__(self, request):
+        super().__init__(request)
+        self.entry["type"] = "cloudsql"
+        urls = dict.fromkeys(("db", "prod"), self.server.url().replace("postgresql:", "postgresql+psycopg:"))
+        request.getfixturevalue("monkeypatch").setenv("CONTRACT_OPS_DATABASE_URLS", json.dumps(urls))
+
+
+DATABASES = {"postgres": PostgresDatabase, "mariadb": MariaDatabase, "sqlite": SqliteDatabase, "url": DatabaseAtUrl}
+
+
+def on_databases(*names):
+    """Run a test once for each kind of server, which it gets as the fixture `database`."""
+    cases = [pytest.param(name, marks=pytest.mark.xdist_group(DATABASES[name].group)) for name in names]
+    return pytest.mark.parametrize("database", cases, indirect=True)
