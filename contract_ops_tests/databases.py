@@ -17,6 +17,7 @@ class SqlDatabase:
     """A subclass takes pytest's `request`, sets `entry` and the environment, and has `execute(statement)`."""
 
     group = "conformance"  # of xdist, so that one worker starts the server
+    summarises = True  # whether the server counts, hashes and compares rows
     quote_mark = '"'
     types: ClassVar = {}  # by the name of an Arrow type, where the server's is not the usual one
     _USUAL_TYPES: ClassVar = {
@@ -130,6 +131,8 @@ class SqliteDatabase(SqlDatabase):
 
 class DatabaseAtUrl(PostgresDatabase):
     """A type of server that has no module, read through SQLAlchemy's dialect alone."""
+
+    summarises = False
 
     def __init__(self, request):
         super().__init__(request)

@@ -29,6 +29,7 @@ from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb import sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.connection import connect
+from contract_ops.engines.duckdb.measure import apply_selections
 from contract_ops.engines.duckdb.relation import ROW_POSITION
 from contract_ops.engines.duckdb.table_run import TableRun, open_and_count
 from contract_ops.engines.interface import MeasureRequest
@@ -117,7 +118,7 @@ def _open_catalog(request: MeasureRequest, table: Table, rule: Rule) -> Iterator
         }
         may_be_early = not rule.windowed and rule.kind is not MeasureKind.SCHEMA and selections[table].early_row_columns
         selections[table] = Selection() if may_be_early else replace(selections[table], columns=None)
-        catalog.selections = selections
+        apply_selections(catalog, request, selections)
         try:
             with detect_source_changes(lambda: catalog.sources):
                 yield catalog

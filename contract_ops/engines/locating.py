@@ -42,7 +42,7 @@ def select_failures(table: Table, plan: ScanPlan, output: TableMeasurements) -> 
             continue
         for index in plan.scopes_to_scan(rule) if rule.windowed else (0,):
             count = output.measurements.get((rule.id, _scope_at(plan, index)))
-            if isinstance(count, ViolationCount) and _is_worth_locating(rule, count):
+            if isinstance(count, ViolationCount) and is_worth_locating(rule, count):
                 failures.setdefault(rule, {})[index] = count
     return _keep_within_budget(failures)
 
@@ -99,7 +99,7 @@ def _scope_at(plan: ScanPlan, index: int) -> Scope:
     return plan.scopes[index] if plan.timeline else None
 
 
-def _is_worth_locating(rule: Rule, count: ViolationCount) -> bool:
+def is_worth_locating(rule: Rule, count: ViolationCount) -> bool:
     """Return whether a rule fails by having too many such rows, and some rows do not break it."""
     value = rule.value_for(count.reported, count.rows)
     is_too_many = not rule.limit.is_met_by(value) and all(value >= bound for bound in rule.limit.bounds)

@@ -84,6 +84,17 @@ def can_skip_old_rows(rule: Rule, time_column: Field | None) -> bool:
     return time_column is not None and rule.field is time_column and rule.name in _PRUNABLE_RULES
 
 
+def passes_between(rule: Rule, earliest: datetime, latest: datetime) -> bool:
+    """Return whether no time from `earliest` to `latest` is beyond a rule's bound. Any other rule has none."""
+    if rule.name in _LOWER_BOUND_RULES:
+        bound = _as_datetime(rule.argument)
+        return earliest >= bound if rule.name == "minimum" else earliest > bound
+    if rule.name in _UPPER_BOUND_RULES:
+        bound = _as_datetime(rule.argument)
+        return latest <= bound if rule.name == "maximum" else latest < bound
+    return True
+
+
 def time_zone_margin(time_column: Field) -> timedelta:
     """Return how far a stored value of the time column, read as UTC, may be from the instant that it stands for."""
     is_utc = time_column.type == "timestamp" and "defaultTimezone" not in time_column.options
@@ -120,10 +131,10 @@ def _fields_needed_in_early_rows(
             targets = (contract.resolve(target) for target in rule.argument)
             yield from (target.field_path[0] for target in targets if target and target.table is table)
         if rule.table is table:
-            yield from _own_fields_needed_in_early_rows(rule, time_column, has_history)
+            yield from own_fields_needed_in_early_rows(rule, time_column, has_history)
 
 
-def _own_fields_needed_in_early_rows(rule: Rule, time_column: Field, has_history: bool) -> list[Field]:
+def own_fields_needed_in_early_rows(rule: Rule, time_column: Field, has_history: bool) -> list[Field]:
     """Return the columns that a rule reads in the early rows of its own table."""
     if rule.kind is MeasureKind.KEY or (rule.kind is MeasureKind.FOREIGN_KEY and has_history):
         return [time_column, *(field_path[0] for field_path in rule.key_paths)]

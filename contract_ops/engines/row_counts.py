@@ -30,6 +30,7 @@ class WindowRowCounts:
     has_uncounted_rows: bool = False
     timeless_rows: int = 0
     by_file: list[FileWindowCount] = field(default_factory=list)
+    has_window_versions: bool = False  # whether a version is of one window's rows, so that an open one can be cached
 
     def by_scope(self, scopes: Collection[Scope]) -> dict[Scope, int]:
         """Return the number of rows in each scope, and under the key None in the whole table."""

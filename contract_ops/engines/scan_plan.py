@@ -60,7 +60,7 @@ class ScanPlan:
         self._cache_keys: dict[Window, str] = {}
         self._cache_hits: dict[Window, CachedWindow] = {}
         if cached_windows is not None and timeline:
-            self._look_up_cache(contract, table, cached_windows)
+            self._look_up_cache(contract, table, timeline, cached_windows)
 
     def scopes_of(self, rule: Rule | None) -> Sequence[Scope]:
         """Return the scopes in which a rule has measurements if it is windowed, or with None, those with profiles."""
@@ -70,6 +70,10 @@ class ScanPlan:
         """Return the indexes of the scopes in which a rule has to be measured, or with None, to be profiled."""
         reused = self._cache_hits if rule is None or rule in self._cacheable_rules else {}
         return tuple(index for index, scope in enumerate(self.scopes_of(rule)) if scope not in reused)
+
+    def needs_rows_of(self, window: Window) -> bool:
+        """Return whether a window is measured, and the cache does not stand in for its rows."""
+        return window in self.scopes and window not in self._cache_hits
 
     def counts_elsewhere(self, rule: Rule) -> bool:
         """Return whether a rule's violations are also counted in the closed windows that were not asked for."""
@@ -122,11 +126,13 @@ class ScanPlan:
 
         If the plan `needs_parts_elsewhere`, they are the parts that have rows in each window that was not asked for.
         """
-        if self._cache_keys:
+        if self._cache_keys and self.timeline:
             from contract_ops.engines import window_cache
 
             window_cache.restore(output, self._cache_hits)
-            output.cached_windows = window_cache.build_entries(output, self._cache_keys, self._cacheable_rules)
+            output.cached_windows = window_cache.build_entries(
+                output, self._cache_keys, self._cacheable_rules, self.timeline.open_windows
+            )
         for rule, reason in self._blocked.items():
             output.measurements |= self.unmeasured_everywhere(rule, reason)
         for rule in self.rules:
@@ -148,12 +154,14 @@ class ScanPlan:
         """Return whether this is the `type` rule of a field whose values can be read in two ways."""
         return bool(rule.name == "type" and rule.field and self.schema.fields[rule.field].ambiguity)
 
-    def _look_up_cache(self, contract: Contract, table: Table, cached_windows: Mapping[Window, CachedWindow]) -> None:
+    def _look_up_cache(
+        self, contract: Contract, table: Table, timeline: Timeline, cached_windows: Mapping[Window, CachedWindow]
+    ) -> None:
         """Find the windows whose cached measurements still hold."""
         from contract_ops.engines import window_cache  # slow to import, and a plain check never needs it
 
         self._cacheable_rules = {rule for rule in self.rules if window_cache.is_cacheable(rule, contract)}
-        self._cache_keys = window_cache.compute_cache_keys(contract, table, self.schema, self.row_counts, self.windows)
+        self._cache_keys = window_cache.compute_cache_keys(contract, table, self.schema, self.row_counts, timeline)
         self._cache_hits = window_cache.find_hits(self._cache_keys, cached_windows, self._cacheable_rules)
 
     def _count_rows_without_column(self, present_rule: Rule, field: Field, output: TableMeasurements) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from contract_ops.alerts.slack.recipients import describe_unreachable_recipients
 from contract_ops.common.errors import ContractProblem
 from contract_ops.common.formatting import format_duration, quote_value, suggest_alternative
+from contract_ops.common.settings import load_settings
 from contract_ops.contracts.limits import ANY_NUMBER_RULES
 from contract_ops.contracts.loader import is_contract_file, load_all
 from contract_ops.contracts.model import (
@@ -33,6 +34,7 @@ from contract_ops.contracts.thresholds import Limit
 from contract_ops.governance.lint_aggregates import check_aggregate_rule
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.plan import plan_rules
+from contract_ops.sources.databases.registry import find_kind, unreadable_reason
 
 _Warning = tuple[int | None, str]  # its line in the contract, if it has one, and its message
 
@@ -118,7 +120,7 @@ def _check_window(contract: Contract) -> Iterator[_Warning]:
 def _check_updates_show(contract: Contract) -> Iterator[_Warning]:
     """Warn of each windowed object with no `updatedColumn`, if a server cannot show which of its rows have changed."""
     window = contract.window
-    server = next(filter(_hides_updates, contract.servers), None)
+    server = next((server for server in contract.servers if _hides_updates(contract, server)), None)
     if not (window and server):
         return
     for table in contract.tables:
@@ -130,10 +132,11 @@ def _check_updates_show(contract: Contract) -> Iterator[_Warning]:
             yield table.line, f"{problem}; add 'updatedColumn' to the 'window' property"
 
 
-def _hides_updates(server: Server) -> bool:
-    """Return whether a server holds anything but plain files, or a topic, whose messages are never updated."""
+def _hides_updates(contract: Contract, server: Server) -> bool:
+    """Return whether a server holds anything but plain files, a topic, or tables whose rows it can hash."""
     if server.type not in _FILE_SERVER_TYPES:
-        return server.type != "kafka"
+        kind = find_kind(contract, server, load_settings())
+        return server.type != "kafka" and not (kind and kind.hashes_rows)
     return str(server.settings.get("format")).lower() in _TABLE_FORMATS
 
 
@@ -162,7 +165,7 @@ def _check_consumer_uses(contract: Contract) -> Iterator[_Warning]:
 def _check_servers(contract: Contract) -> Iterator[_Warning]:
     """Warn of each server that cannot be read."""
     for server in contract.servers:
-        if reason := unusable_reason(server):
+        if reason := unusable_reason(server) or unreadable_reason(contract, server, load_settings()):
             yield server.line or None, reason
 
 

@@ -17,6 +17,7 @@ from contract_ops.contracts.model import Field
 from contract_ops.model.aggregates import Aggregates, Reconciliation
 from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.results import Sample, Window
+from contract_ops.model.surveys import WindowDigest
 
 if TYPE_CHECKING:
     from contract_ops.model.profiles import Profile
@@ -179,7 +180,7 @@ class CachedWindow:
 
     cache_key: str
     measurements: Mapping[str, ViolationCount | SqlMetric | Aggregates]  # by rule id
-    profile: Profile
+    profile: Profile | None  # None for a window that is still open, in which only the rules on single rows are measured
 
 
 WindowCache = Mapping[str, Mapping[Window, CachedWindow]]  # by table name, then by window
@@ -199,6 +200,7 @@ class TableMeasurements:
     violations_elsewhere: dict[str, dict[Window, int]] = field(default_factory=dict)
     profiles: dict[WindowKey, Profile] = field(default_factory=dict)
     topic_progress: TopicProgress | None = None
+    digests: Mapping[Window, WindowDigest] | None = None  # of the measured windows as they were read, from a database
     cached_windows: dict[Window, CachedWindow] = field(default_factory=dict)  # to be stored for the next run
 
 

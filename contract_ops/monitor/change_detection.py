@@ -88,6 +88,21 @@ def choose_windows(
     return WindowChoice([*sorted(due), *recent], changes, trimmed, counterparts)
 
 
+def with_digests_as_read(choice: WindowChoice, evaluation: Evaluation) -> WindowChoice:
+    """Return the choice with, for each measured window of a database, the digest of the rows that were measured.
+
+    Without a snapshot, they may not be those that were surveyed. If the table then changed back, nothing would show it.
+    """
+    changes = dict(choice.changes)
+    measured_windows = set(evaluation.windows)
+    for name, table_changes in choice.changes.items():
+        survey, measured = table_changes.survey, evaluation.measurements_of(evaluation.contract.table(name))
+        if survey.is_exact and measured and measured.digests is not None:
+            others = {window: digest for window, digest in survey.windows.items() if window not in measured_windows}
+            changes[name] = replace(table_changes, survey=replace(survey, windows=others | dict(measured.digests)))
+    return replace(choice, changes=changes)
+
+
 def counterpart_survey_name(rule_id: str) -> str:
     """Return what takes the place of an object's name for the stored survey of a `reconcile` rule's other side."""
     return f"{rule_id}#against"

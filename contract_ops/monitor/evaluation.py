@@ -42,6 +42,7 @@ from contract_ops.rules.row_level import ROW_LEVEL_KINDS
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.scopes import evaluate_scope
 from contract_ops.rules.windows import newest_closed_window, open_windows
+from contract_ops.sources.databases.pool import shared_pool
 
 if TYPE_CHECKING:
     from contract_ops.common.settings import Settings
@@ -133,7 +134,10 @@ class Evaluation:
         )
         self.as_of_by_window = request.as_of_by_window
         engine = choose_engine(run.contract, run.location, run.settings)
-        with withhold_error_text(any(table.has_private_values for table in run.contract.tables)):
+        with (
+            withhold_error_text(any(table.has_private_values for table in run.contract.tables)),
+            shared_pool(run.settings),
+        ):
             self.measurements = engine.measure(request)
             add_counterparts(engine, request, self.measurements, aged_out or {})
         self._scope_results: dict[Scope, list[ScopeResult]] = {}

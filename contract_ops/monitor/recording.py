@@ -144,7 +144,7 @@ class EvaluatedRun:
 
     def _save_window_cache(self, db: Transaction) -> None:
         """Cache each object's measurements of the windows that the next run revisits, if they are not cached yet."""
-        revisited = self.evaluation.windows[-_CACHED_WINDOWS:]
+        revisited = [*self.evaluation.windows[-_CACHED_WINDOWS:], *self.evaluation.open_windows]
         for table in self.evaluation.contract.tables if revisited else ():
             if measured := self.evaluation.measurements_of(table):
                 cached = {window: entry for window, entry in measured.cached_windows.items() if window in revisited}

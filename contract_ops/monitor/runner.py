@@ -28,7 +28,12 @@ from contract_ops.model.results import HistoryKey, Report, Result, Window
 from contract_ops.model.status import ContractSummary
 from contract_ops.monitor import kafka_state
 from contract_ops.monitor.accept_drift import AcceptedDrift, accept_findings
-from contract_ops.monitor.change_detection import WindowChoice, choose_windows, find_overlooked_windows
+from contract_ops.monitor.change_detection import (
+    WindowChoice,
+    choose_windows,
+    find_overlooked_windows,
+    with_digests_as_read,
+)
 from contract_ops.monitor.check import add_present_failures
 from contract_ops.monitor.contract_files import add_origin
 from contract_ops.monitor.coverage import add_coverage
@@ -45,6 +50,7 @@ from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.rule import Rule
 from contract_ops.rules.summary import summarise_contract
 from contract_ops.rules.windows import select_unbroken
+from contract_ops.sources.databases.pool import shared_pool
 from contract_ops.store import dismissals, metrics, offsets, reports, status
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
@@ -191,7 +197,8 @@ class Runner:
         """Take a run through the pipeline, and return it with its newest report, which speaks for the whole table."""
         history = self._load_history(run, may_purge=record)
         self._stored_ids = dict(history.rule_ids)
-        choice, evaluation = self._measure(run, history, requested)
+        with shared_pool(self.settings):
+            choice, evaluation = self._measure(run, history, requested)
         evaluated = replace(self._evaluate(history, choice, evaluation, requested, extra_results), rewritten=rewritten)
         newest = self._record(evaluated, upstream_ticks) if record else self._conclude_without_recording(evaluated)
         return evaluated, newest
@@ -235,7 +242,7 @@ class Runner:
         evaluation = Evaluation(run, rules, sorted({*choice.windows, *requested}), cache, choice.aged_out)
         if overlooked := find_overlooked_windows(evaluation, choice.changes, history.surveys, history.breaches):
             evaluation = Evaluation(run, rules, sorted({*evaluation.windows, *overlooked}), cache, choice.aged_out)
-        return choice, evaluation
+        return with_digests_as_read(choice, evaluation), evaluation
 
     def _measure_topic(self, run: RunInput, rules: Sequence[Rule], history: RunHistory) -> Evaluation:
         """Scan a Kafka topic from where the last run stopped. With no new message, its freshness is carried over."""

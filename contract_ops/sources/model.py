@@ -7,7 +7,7 @@ columns, and each part gives the SQL that reads its `SourceColumn`s. A `Selectio
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import Enum, auto
@@ -19,8 +19,9 @@ from duckdb import DuckDBPyConnection
 
 from contract_ops.common import sql
 from contract_ops.contracts.model import ReaderOptions
-from contract_ops.model.measurements import Transfer
-from contract_ops.model.results import Sample
+from contract_ops.model.measurements import FreshnessMetric, Transfer
+from contract_ops.model.results import Sample, Window
+from contract_ops.model.surveys import WindowDigest
 from contract_ops.sources.context import SourceContext
 
 if TYPE_CHECKING:
@@ -115,6 +116,7 @@ class Selection:
     expects_dates: bool = False  # the time column must hold dates, so a timestamp may fail however early it is
     # For a database: spools fewer rows than the above ask for, or returns false if it cannot tell which to leave out.
     spool_from_server: Callable[[Source, DatabaseTable], bool] | None = None
+    reuses_windows: bool = True  # whether that may leave out the unchanged windows whose measurements are cached
 
     def needs_column(self, column: str, early: bool = False) -> bool:
         """Return whether a column's values are needed: of the early rows if `early`, else of the others."""
@@ -161,6 +163,16 @@ class MalformedRecord(NamedTuple):
     text: str
 
 
+@dataclass(frozen=True)
+class UnsentRows:
+    """What a database has said of the rows that it was not asked to send, and of the windows that are measured."""
+
+    rows: Mapping[Window, int]  # those that it kept, which are in `Source.skipped_rows` too
+    freshness: Mapping[str, FreshnessMetric]  # by rule id, of at least those rows
+    digests: Mapping[Window, WindowDigest]  # of all of a measured window's rows; empty without a history or a hash
+    versions: Mapping[Window, str]  # of the same windows; changes whenever their rows do
+
+
 @dataclass
 class Source:
     """One table's data, opened in one context. Readers add their parts and malformed records to it."""
@@ -176,6 +188,7 @@ class Source:
     skipped_rows: int = 0  # early rows that were left out, as far as they can be counted without reading them
     has_uncounted_rows: bool = False  # whether others were left out as well
     versions: dict[str, str] = field(default_factory=dict)  # by label, where known; changes whenever those rows do
+    unsent: UnsentRows | None = None
     transfer: Transfer | None = None  # what the run has fetched of the table, if it is on a server
     files: list[SourceFile] = field(default_factory=list)
     malformed_count: int = 0

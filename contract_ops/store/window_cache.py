@@ -23,7 +23,8 @@ def load(db: Transaction, history_key: HistoryKey) -> WindowCache:
     cache: dict[str, dict[Window, CachedWindow]] = {}
     for row in db.query(f"SELECT * FROM measured_windows WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key)):
         measurements = {rule_id: _decode_measurement(encoded) for rule_id, encoded in json.loads(row["counts"]).items()}
-        cached = CachedWindow(row["stamp"], measurements, Profile.from_bytes(bytes(row["profile"])))
+        profile = Profile.from_bytes(bytes(row["profile"])) if row["profile"] else None
+        cached = CachedWindow(row["stamp"], measurements, profile)
         cache.setdefault(row["object"], {})[Window(row["window_start"], row["window_end"])] = cached
     return cache
 
@@ -42,7 +43,7 @@ def save(db: Transaction, history_key: HistoryKey, object_name: str, windows: Ma
             "counts": json.dumps(
                 {rule_id: _encode_measurement(measurement) for rule_id, measurement in cached.measurements.items()}
             ),
-            "profile": cached.profile.to_bytes(),
+            "profile": cached.profile.to_bytes() if cached.profile else b"",
         }
         for window, cached in windows.items()
     ]

@@ -263,7 +263,7 @@ def new_postgres(postgres, monkeypatch):
     return entries, lambda statement: postgres.execute(statement, name)
 
 
-def test_a_database_shows_moved_counts_changed_times_and_changes_of_the_updated_column(database):
+def test_a_database_shows_moved_counts_changed_times_and_changes_of_the_updated_column(database, request):
     entries, fill = database
     rows = [f"('2026-03-0{number} 10:00:00', 1, '2026-03-09 00:00:00')" for number in (1, 2, 3, 4, 5)]
     fill(", ".join([*rows, "(NULL, 1, NULL)", "('2026-03-06 10:00:00', 1, NULL)"]))
@@ -271,7 +271,7 @@ def test_a_database_shows_moved_counts_changed_times_and_changes_of_the_updated_
     before = survey(made)
     assert (rows_by_day(before), before.shows_updates, before.is_exact) == (dict.fromkeys(range(1, 7), 1), True, False)
     assert survey(made, before) == before
-    assert not survey(windowed(servers=entries)).shows_updates
+    assert survey(windowed(servers=entries)).shows_updates == (request.node.callspec.id == "postgres")  # by a hash
 
     rows[0] = rows[0].replace(", 1,", ", -1,")  # which nothing shows
     rows[1] = rows[1].replace("10:00:00", "10:00:00.000001")
@@ -281,11 +281,11 @@ def test_a_database_shows_moved_counts_changed_times_and_changes_of_the_updated_
 
 
 @pytest.mark.parametrize("column", ["1 AS other", "'soon'::text AS changed", "7 AS changed"])
-def test_an_updated_column_that_is_absent_or_holds_no_times_shows_no_updates(new_postgres, column):
+def test_an_updated_column_that_is_absent_or_holds_no_times_has_every_column_hashed(new_postgres, column):
     entries, execute = new_postgres
     execute(f"CREATE TABLE t AS SELECT timestamp '2026-03-01' AS at, {column}")
     found = survey(windowed(window=UPDATED, servers=entries))
-    assert (rows_by_day(found), found.shows_updates) == ({1: 1}, False)
+    assert (rows_by_day(found), found.is_exact) == ({1: 1}, True)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import os
 import random
-import time
 from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -14,6 +13,7 @@ import pytest
 
 from contract_ops import Monitor
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, field, write_contract
+from contract_ops_tests.databases import DATABASES
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", "2")))
 RUNS = 20  # so that no breach lasts for the 30 days after which it is closed
@@ -63,21 +63,16 @@ class Files:
 
 
 class Database:
-    def __init__(self, postgres, shows_updates):
-        self.postgres, self.schema, self.shows_updates = postgres, f"s{time.monotonic_ns()}", shows_updates
-        entry = {"type": "postgres", "host": "127.0.0.1", "port": postgres.port, "database": "postgres"}
-        self.options = {"servers": [{"server": "db", "schema": self.schema, **entry}]}
-        self.window = DAILY | ({"updatedColumn": "t.updated"} if shows_updates else {})
-        postgres.execute(f"""CREATE SCHEMA {self.schema}; CREATE TABLE {self.schema}.owners (id int8);
-            CREATE TABLE {self.schema}.t (id int8, at timestamptz, updated timestamptz, x int8, owner int8)""")
+    """A server that cannot hash rows shows updates only by `updatedColumn`."""
+
+    def __init__(self, database, has_updated_column, hashes_rows):
+        self.database, self.shows_updates = database, has_updated_column or hashes_rows
+        self.options = {"servers": database.servers}
+        self.window = DAILY | ({"updatedColumn": "t.updated"} if has_updated_column else {})
 
     def save(self, rows, owners):
-        def literal(value):
-            return "NULL" if value is None else f"'{value}'"
-
-        values = ", ".join(f"({', '.join(map(literal, row.values().values()))})" for row in rows)
-        self.postgres.execute(f"""SET search_path = {self.schema}; TRUNCATE t, owners; INSERT INTO t VALUES {values};
-            INSERT INTO owners SELECT unnest(ARRAY{sorted(owners)})""")
+        orders = pa.Table.from_pylist([row.values() for row in rows], SCHEMA)
+        self.database.store({"t": orders, "owners": pa.table({"id": pa.array(sorted(owners), pa.int64())})})
 
 
 class Shop:
@@ -206,12 +201,22 @@ class Shop:
         return found
 
 
-@pytest.fixture(params=["files", "postgres", "postgres without updatedColumn"])
-def source(request, monkeypatch):
-    if request.param == "files":
-        return Files()
-    monkeypatch.setenv("PGUSER", "postgres")
-    return Database(request.getfixturevalue("postgres"), shows_updates=request.param == "postgres")
+def _case(source, seed):
+    kind = DATABASES.get(source.split()[0], DATABASES["postgres"])
+    return pytest.param(source, seed, marks=pytest.mark.xdist_group(kind.group))
+
+
+# Each database gets other seeds than the rest, and half as many as files do.
+_DATABASE_SOURCES = ["postgres", "postgres with updatedColumn", "mariadb", "sqlite", "url"]
+CASES = [_case("files", seed) for seed in SEEDS] + [
+    _case(source, seed + number) for number, source in enumerate(_DATABASE_SOURCES) for seed in SEEDS[::2]
+]
+
+
+@pytest.fixture
+def source(request):
+    name, _, updated_column = request.param.partition(" with ")
+    return Files() if name == "files" else Database(DATABASES[name](request), bool(updated_column), name != "url")
 
 
 def is_covered(report, scope):
@@ -223,8 +228,7 @@ def announcements(messages):
     return [message for message, headline in headlines if " failing" in headline and "still failing" not in headline]
 
 
-@pytest.mark.xdist_group("postgres")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("source", "seed"), CASES, indirect=["source"])
 def test_status_and_alerts_follow_the_whole_table(source, seed, slack, cli):
     shop = Shop(seed, source)
     shop.publish()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from contract_ops.common import sql
+from contract_ops.contracts.model import Field
 from contract_ops.engines.duckdb.predicates import violation_predicate, warning_predicate
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
@@ -69,8 +70,16 @@ def measure_freshness(scanner: Scanner, rule: Rule, as_of: datetime, now: dateti
     if newest is None or (timeline and sql.from_microseconds(newest) < timeline.unbroken_since):
         newest, dated_rows, future_rows = relation.connection.execute(f"{select} {relation.sql}").fetchall()[0]
     newest_time = None if newest is None else sql.from_microseconds(newest)
+    if unsent := relation.source.unsent and relation.source.unsent.freshness.get(rule.id):
+        newest_time = max(filter(None, (newest_time, unsent.newest)), default=None)
+        dated_rows, future_rows = max(dated_rows, unsent.dated_rows), max(future_rows, unsent.future_rows)
     metric = FreshnessMetric(newest_time, scanner.output.row_counts[None], dated_rows, future_rows)
     scanner.output.measurements[rule.id, None] = metric
+
+
+def future_begins_at(field: Field, as_of: datetime, now: datetime) -> datetime:
+    """Return the time after which a field's value is misdated. It is already tomorrow in the easternmost zone."""
+    return max(as_of, now) + MAX_CLOCK_SKEW + timedelta(hours=14 if field.type == "date" else 0)
 
 
 def _select_freshness(relation: Relation, rule: Rule, as_of: datetime, now: datetime) -> str:
@@ -80,9 +89,7 @@ def _select_freshness(relation: Relation, rule: Rule, as_of: datetime, now: date
     past_time = location.map_cells(f"CASE WHEN {value} <= {sql.literal(as_of)} THEN epoch_us({value}) END")
     if location.cell_list:
         past_time = f"list_max({past_time})"
-    is_future = f"{value} > {sql.literal(max(as_of, now) + MAX_CLOCK_SKEW)}"
-    if rule.field and rule.field.type == "date":  # it is already tomorrow in the easternmost time zone
-        is_future += " + INTERVAL 14 HOUR"
+    is_future = f"{value} > {sql.literal(future_begins_at(rule.field_path[-1], as_of, now))}"
     dated_rows = f"count(CASE WHEN {location.any_cell(f'{value} IS NOT NULL')} THEN 1 END)"
     future_rows = f"count(CASE WHEN {location.any_cell(is_future)} THEN 1 END)"
     return f"SELECT max({past_time}), {dated_rows}, {future_rows} FROM"

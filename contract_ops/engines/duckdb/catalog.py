@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import duckdb
 
@@ -12,6 +12,7 @@ from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.foreign_keys import ForeignKeyResolver
 from contract_ops.model.measurements import TopicProgress
+from contract_ops.rules.rule import Rule
 from contract_ops.sources.context import SourceContext
 from contract_ops.sources.model import FileListing, Selection, Source
 from contract_ops.sources.registry import open_table, raise_if_changed, unreadable_source_error
@@ -41,12 +42,13 @@ class Catalog:
         self.contract = contract
         self.location = location
         self.foreign_keys = ForeignKeyResolver(contract, location)
-        self.selections: Mapping[Table, Selection] = {}  # what is needed of each table; one with no entry is read whole
+        self.selections: dict[Table, Selection] = {}  # what is needed of each table; one with no entry is read whole
+        self.select_parent: Callable[[Rule], Selection | None] = lambda _: None  # see `open_parent`
         self.listings: Mapping[Table, FileListing] = {}  # for a task that reads only some of the files
         self.topic_progress: dict[Table, TopicProgress] = {}
         self._with_undeclared = with_undeclared
         self._keep_malformed = keep_malformed
-        self._opened: dict[tuple[Table, bool], Relation | SourceError] = {}
+        self._opened: dict[tuple[Table, bool | Rule], Relation | SourceError] = {}
 
     @property
     def sources(self) -> list[Source]:
@@ -73,7 +75,9 @@ class Catalog:
         key = (table, ignore_offsets)
         if key not in self._opened:
             try:
-                self._opened[key] = self._open_relation(table, other_contract, ignore_offsets)
+                self._opened[key] = self._open_relation(
+                    table, other_contract, ignore_offsets, self.selections.get(table)
+                )
             except SourceError as error:
                 self._opened[key] = error
         opened = self._opened[key]
@@ -87,16 +91,35 @@ class Catalog:
         other_contract = None if contract is self.contract else contract
         return self.open(table, other_contract, from_start=True), field_paths
 
-    def _open_relation(self, table: Table, other_contract: Contract | None, ignore_offsets: bool) -> Relation:
+    def open_parent(self, rule: Rule) -> tuple[Relation, list[FieldPath]]:
+        """Return what `open_foreign_key_target` does, but with only the keys that `select_parent` finds it to need."""
+        selection = self.select_parent(rule)
+        if selection is None:
+            return self.open_foreign_key_target(rule.argument)
+        contract, table, field_paths = self.foreign_keys.resolve(rule.argument)
+        relation = self._open_relation(table, None if contract is self.contract else contract, False, selection)
+        self._opened[table, rule] = relation
+        return relation, field_paths
+
+    def select_again(self, table: Table, selection: Selection) -> None:
+        """Have a table opened anew, with another selection, when it is next asked for."""
+        self.selections[table] = selection
+        del self._opened[table, False]
+
+    def _open_relation(
+        self, table: Table, other_contract: Contract | None, ignore_offsets: bool, selection: Selection | None
+    ) -> Relation:
         """Open a table's source, and cast its columns to their declared types."""
-        source = self._open_source(table, other_contract, ignore_offsets)
+        source = self._open_source(table, other_contract, ignore_offsets, selection)
         try:
             return Relation(source, table, self._with_undeclared and not other_contract)
         except duckdb.Error as error:
             raise_if_changed(source)
             raise unreadable_source_error(source.origin, error, source) from None
 
-    def _open_source(self, table: Table, other_contract: Contract | None, ignore_offsets: bool) -> Source:
+    def _open_source(
+        self, table: Table, other_contract: Contract | None, ignore_offsets: bool, selection: Selection | None
+    ) -> Source:
         """Open a table's batch, or else its topic, files or database table on the server."""
         location = self.foreign_keys.location_of(other_contract) if other_contract else self.location
         batch = location.batch_for(table)
@@ -115,6 +138,6 @@ class Catalog:
             location.server,
             batch,
             self._keep_malformed,
-            self.selections.get(table),
+            selection,
             self.listings.get(table),
         )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from contract_ops.common import progress
@@ -16,8 +17,10 @@ from contract_ops.engines.duckdb.connection import connect, reusable_database
 from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, translate_read_errors
 from contract_ops.engines.interface import Engine, MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
+from contract_ops.engines.server_side.reads import ServerReads
 from contract_ops.model.measurements import Measurements, Unmeasured
 from contract_ops.sources.context import SourceContext
+from contract_ops.sources.model import Selection
 from contract_ops.sources.registry import raise_if_changed
 from contract_ops.sources.retry import SourceChangedError
 
@@ -99,11 +102,19 @@ def open_catalog(request: MeasureRequest) -> Iterator[Catalog]:
     connection = reusable_database.open_session() if can_reuse_database else connect(request.memory_limit)
     with SourceContext(connection, request.source_timeout) as context:
         catalog = Catalog(context, request.contract, request.location, with_undeclared=MeasureKind.SQL in kinds)
-        catalog.selections = {
+        selections = {
             table: plan_selection(request.contract, table, request.rules, request.windows, request.has_history)
             for table in request.contract.tables
         }
+        apply_selections(catalog, request, selections)
         yield catalog
+
+
+def apply_selections(catalog: Catalog, request: MeasureRequest, selections: Mapping[Table, Selection]) -> None:
+    """Have a catalog read only these columns and rows, and still fewer from a database."""
+    reads = ServerReads(request, catalog.context, catalog.foreign_keys)
+    catalog.selections = {table: reads.narrow(table, selection) for table, selection in selections.items()}
+    catalog.select_parent = reads.select_parent
 
 
 @contextmanager
@@ -122,7 +133,12 @@ def _measure_built_in_rules(request: MeasureRequest, catalog: Catalog, table: Ta
     with progress.step("reading"):
         relation, row_counts = open_and_count(catalog, table, request)
     plan = request.plan_scan(table, relation.schema, row_counts)
+    if relation.source.unsent and any(map(plan.needs_rows_of, relation.source.unsent.rows)):
+        # The rows that came are not read as the cached ones were, so the windows that stayed behind are needed too.
+        catalog.select_again(table, replace(catalog.selections[table], reuses_windows=False))
+        return _measure_built_in_rules(request, catalog, table)
     run = TableRun(catalog, relation, row_counts, plan, request.as_of_by_window)
+    run.scanner.output.digests = relation.source.unsent.digests if relation.source.unsent else None
     with progress.step("checking rules"):
         run.measure_built_in(plan.rules, request.now)
     if plan.should_profile:

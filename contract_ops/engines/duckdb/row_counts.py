@@ -8,7 +8,8 @@ from contract_ops.common import sql
 from contract_ops.engines.duckdb.ranges import in_ranges_sql
 from contract_ops.engines.duckdb.relation import FILE, PART, TIME, WINDOW, Relation
 from contract_ops.engines.row_counts import FileWindowCount, WindowRowCounts
-from contract_ops.engines.timeline import NOT_ASKED, NOT_YET
+from contract_ops.engines.timeline import NOT_ASKED, NOT_YET, Timeline
+from contract_ops.sources.model import UnsentRows
 
 
 def count_rows_by_window(relation: Relation) -> WindowRowCounts:
@@ -31,7 +32,22 @@ def count_rows_by_window(relation: Relation) -> WindowRowCounts:
         if 0 <= index < len(relation.timeline.scopes):
             label = source.parts[part].labels[file]
             counts.by_file.append(FileWindowCount(index, part, file, rows, label, source.versions.get(label)))
+    if source.unsent:
+        _add_unsent_rows(counts, source.unsent, relation.timeline, source.parts[0].labels[0])
     return counts
+
+
+def _add_unsent_rows(counts: WindowRowCounts, unsent: UnsentRows, timeline: Timeline, label: str) -> None:
+    """Count in each measured window the rows that stayed in the database, and give it the version of its rows."""
+    by_scope = {count.window: count for count in counts.by_file}
+    for index, window in enumerate(timeline.all_windows):
+        kept = unsent.rows.get(window, 0)
+        counts.rows_before -= kept
+        if rows := kept + (by_scope[index].rows if index in by_scope else 0):
+            is_whole = window in unsent.digests and unsent.digests[window].rows == rows
+            by_scope[index] = FileWindowCount(index, 0, 0, rows, label, unsent.versions[window] if is_whole else None)
+    counts.by_file = [by_scope[index] for index in sorted(by_scope)]
+    counts.has_window_versions = True
 
 
 def select_windows(relation: Relation, row_counts: WindowRowCounts, scope_indexes: Collection[int]) -> str:

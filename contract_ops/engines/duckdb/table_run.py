@@ -135,7 +135,7 @@ class TableRun:
 
     def _measure_foreign_key(self, rule: Rule) -> None:
         """Open the table that a foreign key refers to, and count the rows that have no match in it."""
-        parent, targets = self.catalog.open_foreign_key_target(rule.argument)
+        parent, targets = self.catalog.open_parent(rule)
         if unreadable := unreadable_field_reason(parent.schema, targets):
             raise UnusableTargetError(unreadable.reason)
         self.relations_read.append(parent)

@@ -1,5 +1,5 @@
 """Survey a contract's windowed tables: count and digest the rows of every window, so that a change at any age shows.
 
-`tables` chooses the way for each table. `files` reads only the files that have changed, `postgres` lets the server do
+`tables` chooses the way for each table. `files` reads only the files that have changed, `database` lets the server do
 the work, and `digests` hashes the rows of any source that is open. All of it runs on this machine's DuckDB.
 """

@@ -20,6 +20,7 @@ from contract_ops.engines.survey.files import FileSurveyor
 from contract_ops.engines.survey.subject import Subject
 from contract_ops.model.surveys import TableSurvey, sum_digests
 from contract_ops.sources.context import SourceContext
+from contract_ops.sources.databases.registry import OTHER_SERVER_TYPES
 from contract_ops.sources.model import Selection, normalize_name
 from contract_ops.sources.registry import list_files
 from contract_ops.sources.retry import retry_once_if_changed
@@ -66,6 +67,11 @@ def _survey_table(
     listing = list_files(subject.contract, subject.table, server, batch, timeout=settings.source_timeout)
     if listing and listing.format != "duckdb":  # whose rows may also be in its log, or be a view of other files
         return FileSurveyor(subject, listing, history_start).survey(previous)
+    if batch is None and server and server.type not in OTHER_SERVER_TYPES:
+        from contract_ops.engines.survey.database import survey_on_server  # imports Arrow, which is slow
+
+        if survey := survey_on_server(subject, server):
+            return survey
     return _survey_times(subject)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -30,7 +30,7 @@ class Session(ABC):
         """Return the name as SQL and the columns of a table in the schema of `database`. Raises SourceError."""
 
     @abstractmethod
-    def fetch_batches(self, query: str, schema: Any) -> Iterator[Any]:
+    def fetch_batches(self, query: str, schema: Any) -> Generator[Any, None, None]:
         """Yield a query's rows as Arrow batches of a schema, to whose columns they are matched by position."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class AlchemySession(Session):
         database.quotes = self.database.quotes
         return database.describe(self.connection, name)
 
-    def fetch_batches(self, query: str, schema: Any) -> Iterator[Any]:
+    def fetch_batches(self, query: str, schema: Any) -> Generator[Any, None, None]:
         """Yield a query's rows as Arrow batches of a schema, to whose columns they are matched by position."""
         with self._reading():
             for batch in self.database.fetch(self.connection, self.tagged(query), schema):

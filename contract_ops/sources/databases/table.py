@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -31,16 +31,12 @@ class DatabaseTable:
 
     declared: Table
     origin: str
+    database: Database
     session: Session
     relation: str  # its name as SQL
     columns: Sequence[Column]
     pool: Pool
     transfer: Transfer
-
-    @property
-    def database(self) -> Database:
-        """The database that holds the table."""
-        return self.session.database
 
     @property
     def arrow_schema(self) -> Any:
@@ -70,9 +66,13 @@ class DatabaseTable:
         """Yield Arrow batches of some columns. `rows` is the SQL that follows FROM."""
         values = ", ".join(f"{column.select_sql} AS contract_ops_{index}" for index, column in enumerate(columns))
         schema = pa.schema([(column.name, column.arrow_type) for column in columns])
-        with self._querying():
-            batches = self.session.fetch_batches(f"SELECT {values} FROM {rows}", schema)
+        query = f"SELECT {values} FROM {rows}"
+        with self._querying(), closing(self.session.fetch_batches(query, schema)) as batches:
             yield from self.pool.meter(batches, self.origin, self.transfer)
+
+    def require_access(self, columns: Sequence[Column]) -> None:
+        """Raise SourceError unless some columns may be selected. No row is read."""
+        self.summarise(f"SELECT {', '.join(column.sql for column in columns)} FROM {self.relation} WHERE 1 = 0")
 
     def summarise(self, query: str) -> list[tuple[int | None, ...]]:
         """Return the rows of a query whose values are all integers. A session runs each such query once."""
@@ -89,12 +89,12 @@ class DatabaseTable:
     @contextmanager
     def _querying(self) -> Iterator[None]:
         """Explain the errors of the block's queries, and count the bytes that the server read for them."""
-        scanned_before = self.database.scanned_bytes or 0
-        with explain_errors(self.database, self.origin, self.declared.has_private_values):
+        connected = self.session.database
+        scanned_before = connected.scanned_bytes or 0
+        with explain_errors(connected, self.origin, self.declared.has_private_values):
             yield
-        if self.database.scanned_bytes is not None:
-            scanned = self.database.scanned_bytes - scanned_before
-            self.transfer.scanned_bytes = (self.transfer.scanned_bytes or 0) + scanned
+        if connected.scanned_bytes is not None:
+            self.transfer.scanned_bytes = (self.transfer.scanned_bytes or 0) + connected.scanned_bytes - scanned_before
 
 
 def read_database(source: Source, contract: Contract, table: Table, database: Database) -> None:
@@ -148,7 +148,9 @@ def describe_table(pool: Pool, session: Session, contract: Contract, table: Tabl
     relation, columns = session.answers[key]
     if not columns:
         raise SourceError(f"{origin} has no columns; check the job that makes it")
-    return DatabaseTable(table, origin, session, relation, columns, pool, pool.transfers[contract.id, table.name])
+    return DatabaseTable(
+        table, origin, database, session, relation, columns, pool, pool.transfers[contract.id, table.name]
+    )
 
 
 def _copy_table(source: Source, table: DatabaseTable) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple
@@ -79,7 +79,7 @@ class PostgresSession(Session):
         batches = self._fetch(DESCRIBE_COLUMNS_SQL.format(table=ids[found]))
         return found.quoted, [PostgresColumn(**row).to_column() for batch in batches for row in batch.to_pylist()]
 
-    def fetch_batches(self, query: str, schema: Any) -> Iterator[Any]:
+    def fetch_batches(self, query: str, schema: Any) -> Generator[Any, None, None]:
         """Yield a query's rows as Arrow batches of a schema, to whose columns they are matched by position."""
         return (conform_by_position(batch, schema) for batch in self._fetch(query))
 
