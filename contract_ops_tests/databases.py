@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import ClassVar
 
@@ -53,8 +53,8 @@ class SqlDatabase:
     def literal(self, value):
         if value is None:
             return "NULL"
-        if isinstance(value, date):
-            return f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} '{value}'"
+        if isinstance(value, date | time):
+            return f"{'TIMESTAMP' if isinstance(value, datetime) else type(value).__name__.upper()} '{value}'"
         return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
 
     def store(self, tables):
@@ -82,7 +82,7 @@ class PostgresDatabase(SqlDatabase):
         self.server.execute(f"CREATE SCHEMA {self.name}")
 
     def literal(self, value):
-        return f"'{value}'" if isinstance(value, date) else super().literal(value)
+        return f"'{value}'" if isinstance(value, date | time) else super().literal(value)
 
     def execute(self, statement):
         self.server.execute(f"SET search_path = {self.name}; SET TimeZone = 'UTC'; {statement}")
@@ -122,7 +122,7 @@ class SqliteDatabase(SqlDatabase):
         self.execute("PRAGMA journal_mode = WAL")
 
     def literal(self, value):
-        return f"'{value}'" if isinstance(value, date) else super().literal(value)
+        return f"'{value}'" if isinstance(value, date | time) else super().literal(value)
 
     def execute(self, statement):
         with closing(sqlite3.connect("shop.db")) as connection:

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from contract_ops_tests.building import DAILY, field, text, write_contract
@@ -49,7 +51,8 @@ def test_a_weak_spot_warns_and_fails_only_when_strict(cli, fields, options, word
 @pytest.mark.parametrize(
     ("server", "is_advised"),
     [
-        ({"type": "postgres", "host": "127.0.0.1", "port": 1, "database": "d", "schema": "s"}, True),
+        ({"type": "postgres", "host": "127.0.0.1", "port": 1, "database": "d", "schema": "s"}, False),
+        ({"type": "custom", "format": "sqlite", "path": "t.db"}, False),
         ({"type": "duckdb", "database": "t.duckdb"}, True),
         ({"type": "local", "path": "t", "format": "delta"}, True),
         ({"type": "local", "path": "t", "format": "parquet"}, False),
@@ -69,6 +72,21 @@ def test_an_updated_column_is_advised_where_the_server_does_not_show_updates(cli
     )
     assert messages(DAILY) == ([advice] if is_advised else [])
     assert messages(DAILY | {"updatedColumn": "t.changed"}) == []
+
+
+def test_a_server_that_nothing_can_read_is_named_with_the_remedy(cli, monkeypatch):
+    def messages(**server):
+        write_contract(
+            field("x"), servers=[{"server": "live", "host": "127.0.0.1", "port": 1, **server}], ours=CONSUMED
+        )
+        return "".join(problem["message"] for problem in cli("lint", "c.yaml", "--format", "json").records)
+
+    assert messages(type="mysql", database="d") == ""
+    monkeypatch.setitem(sys.modules, "pymysql", None)
+    assert "'live' cannot be read: MySQL needs the extra contract-ops[mysql]" in messages(type="mysql", database="d")
+    assert "its SQLAlchemy URL in the setting database_urls" in messages(type="oracle", serviceName="s")
+    monkeypatch.setenv("CONTRACT_OPS_DATABASE_URLS", '{"c/live": "oracle://monitor:hunter2@127.0.0.1:1"}')
+    assert messages(type="oracle", serviceName="s") == ""
 
 
 def test_a_sound_contract_is_silent_without_its_data(cli):

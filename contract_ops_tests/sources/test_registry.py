@@ -16,7 +16,19 @@ from contract_ops.common.errors import SourceError
 from contract_ops.governance.lint import lint
 from contract_ops.sources import retry
 from contract_ops.sources.registry import raise_if_changed
-from contract_ops_tests.building import ROOT, check, contract, failures, field, parquet, text, write_contract
+from contract_ops_tests.building import (
+    DAILY,
+    DAY,
+    MIDNIGHT,
+    ROOT,
+    check,
+    contract,
+    failures,
+    field,
+    parquet,
+    text,
+    write_contract,
+)
 from contract_ops_tests.sources.remote import SINCE_MIDNIGHT, listed, opened, servers, source_error, values
 from contract_ops_tests.sources.writing import install
 
@@ -169,3 +181,25 @@ def test_a_plugins_error_is_retried_or_named_but_its_first_rows_are_never_evalua
     assert "it returned a list, not Arrow" in source_error(check(X, servers=entry))
     install(monkeypatch, "mysql", "rival:read", "")
     assert "uninstall all but one" in source_error(check(X, servers=entry))
+
+
+SCANNING = """
+import pyarrow.parquet as pq
+
+scans = []
+
+def read(server, table, *, scan):
+    scans.append(scan)
+    return pq.read_table("t.parquet", columns=scan.columns and list(scan.columns))  # which ignores the times
+"""
+
+
+def test_a_plugin_may_ask_which_columns_and_times_are_needed_and_may_still_give_more(monkeypatch):
+    parquet(at=[MIDNIGHT - 9 * DAY, MIDNIGHT - DAY, None], id=[1, 1, 2], x=[-1, 0, -2], other=[1, 2, 3])
+    install(monkeypatch, "mine", "scanning:read", SCANNING)
+    fields = field("at", "timestamp"), field("id", "integer", unique=True), X
+    report = check(*fields, ours={"window": DAILY}, servers=servers(type="custom", format="mine"))
+    assert failures(report) == {"id.unique": 1, "x.minimum": 1, "undeclared": 1}
+    schema, late, early = sys.modules["scanning"].scans
+    assert (schema.schema_only, late.columns, early.columns) == (True, ("at", "id", "x"), ("at", "id"))
+    assert (late.time_filter.boundary, late.time_filter.early, early.time_filter.early) == (MIDNIGHT - DAY, False, True)

@@ -1,9 +1,15 @@
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
-from contract_ops_tests.building import check, failures, field
-from contract_ops_tests.sources.remote import servers
+import pytest
 
+import contract_ops
+from contract_ops_tests.building import check, failures, field, write_contract
+from contract_ops_tests.servers import free_port
+from contract_ops_tests.sources.remote import servers, source_error
+
+X = field("x", "integer", minimum=0)
 ENTRY = servers(type="custom", format="sqlite", path="shop.db")
 
 
@@ -30,3 +36,38 @@ def test_each_value_is_judged_by_its_own_storage_class():
     once = "n.minimum price.maximum word.type word.required at.minimum doc.type doc.a.minimum free.type free.unique"
     twice = "n.type price.multipleOf flag.type at.type"
     assert failures(report) == dict.fromkeys(once.split(), 1) | dict.fromkeys(twice.split(), 2)
+
+
+def test_the_file_is_found_beside_the_contract_and_is_never_made(monkeypatch):
+    assert "t in shop.db cannot be opened (there is no such file)" in source_error(check(X, servers=ENTRY))
+    assert not Path("shop.db").exists()
+    Path("shop.db").write_text("not a database" * 100)
+    assert "(file is not a database)" in source_error(check(X, servers=ENTRY))
+    Path("shop.db").unlink()
+    run("CREATE TABLE rows (y); INSERT INTO rows VALUES (1); CREATE VIEW T AS SELECT -y AS x FROM rows")
+    path = Path(write_contract(X, servers=ENTRY)).absolute()
+    monkeypatch.chdir("..")
+    assert failures(contract_ops.check(path)) == {"x.minimum": 1}
+
+
+def test_a_url_in_the_settings_replaces_the_entry_unless_it_is_for_another_kind_of_server():
+    run("CREATE TABLE t AS SELECT -1 AS x")
+    Path("contract-ops.toml").write_text('[database_urls]\nremote = "sqlite:///shop.db"')
+    for entry in ({"type": "custom", "format": "sqlite", "path": "absent.db"}, {"type": "custom"}):
+        assert failures(check(X, servers=servers(**entry))) == {"x.minimum": 1}
+    mysql = servers(type="mysql", host="127.0.0.1", port=free_port(), database="d")
+    assert "cannot be reached" in source_error(check(X, servers=mysql))
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("mysql://monitor:hunter2@hunter2@127.0.0.1:1/d", "an @ in a password as %40"),
+        ("hunter2", "URL cannot be read"),
+        ("absent://monitor:hunter2@127.0.0.1:1/d", "cannot be opened (Can't load plugin"),
+    ],
+)
+def test_a_bad_url_is_an_error_that_does_not_show_it(url, words):
+    Path("contract-ops.toml").write_text(f'[database_urls]\n"c/remote" = "{url}"')
+    message = source_error(check(X, servers=servers(type="custom")))
+    assert words in message and "hunter2" not in message

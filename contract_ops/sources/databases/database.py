@@ -97,10 +97,12 @@ class Database:
 
         if self.target.url is None:
             return self.url_of_entry()
-        try:
-            return make_url(self.target.url)
-        except Exception:  # its text would quote the URL
-            raise SourceError("the database's URL cannot be read; write it as dialect://user@host/database") from None
+        with suppress(Exception):  # whose text would quote the URL
+            url = make_url(self.target.url)
+            if "@" not in (url.host or ""):  # that would be the end of a password, which errors would show as the host
+                return url
+        remedy = "write it as dialect://user@host/database, with an @ in a password as %40"
+        raise SourceError(f"the database's URL cannot be read; {remedy}")
 
     def url_of_entry(self) -> URL:
         """Return the URL for the server's entry. Credentials come from the environment, and never from the entry."""

@@ -6,6 +6,7 @@ the `[client]` section of `~/.my.cnf`.
 
 from __future__ import annotations
 
+import configparser
 import math
 import os
 import re
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
+from pymysql.optionfile import Parser
 from sqlalchemy import URL, Connection
 
 from contract_ops.common.errors import SourceError
@@ -51,6 +53,7 @@ _FAULTS_BY_CODE = {
     **dict.fromkeys((1969, 3024), Fault.TIMEOUT),
     **dict.fromkeys((1044, 1142, 1143), Fault.FORBIDDEN),
 }
+_FILE_OPTIONS = ("user", "password", "ssl-ca", "ssl-cert", "ssl-key")
 _HASH_DIGITS = 15  # hexadecimal, which a signed 64-bit integer holds
 
 
@@ -84,12 +87,10 @@ class MySql(Database):
             "read_timeout": target.connect_timeout,  # for the handshake; `begin` raises it
             "program_name": "contract-ops",
         }
-        if (options_file := Path("~/.my.cnf").expanduser()).is_file():
-            arguments["read_default_file"] = str(options_file)
-        for name, in_url, variable in (("user", url.username, "MYSQL_USER"), ("password", url.password, "MYSQL_PWD")):
-            if not in_url and (value := os.environ.get(variable)):
-                arguments[name] = value
-        return arguments
+        from_environment = {"user": os.environ.get("MYSQL_USER"), "password": os.environ.get("MYSQL_PWD")}
+        given = _read_options_file() | {name: value for name, value in from_environment.items() if value}
+        in_url = {"user": url.username, "password": url.password, **url.query}
+        return arguments | {name: value for name, value in given.items() if not in_url.get(name)}
 
     def secrets(self) -> list[str]:
         """Return what a message must not show."""
@@ -121,7 +122,6 @@ class MySql(Database):
         """Return a table's name as SQL, and its columns."""
         relation = self.quote(self.choose_table(name, connection.exec_driver_sql(_LIST_TABLES_SQL).scalars()))
         options = {"no_parameters": True}
-        # The server lists only the columns that the user has a right to, and any other would seem to be absent.
         rows = connection.exec_driver_sql(f"SHOW COLUMNS FROM {relation}", execution_options=options)
         return relation, [self.column(row[0], row[1].decode() if isinstance(row[1], bytes) else row[1]) for row in rows]
 
@@ -206,6 +206,18 @@ class MySql(Database):
     def exact_text_sql(self, text: str) -> str:
         """Return SQL for a text's SHA-256, which has no collation and is short enough to index and sort."""
         return f"CAST(UNHEX(SHA2({text}, 256)) AS BINARY(32))"
+
+
+def _read_options_file() -> dict[str, Any]:
+    """Return the login and the TLS options of `~/.my.cnf`. Its `host` or `socket` would lead to another server."""
+    parser = Parser(strict=False)
+    try:
+        parser.read(Path("~/.my.cnf").expanduser())
+    except (configparser.Error, UnicodeError):  # whose text would quote a line
+        raise SourceError("~/.my.cnf cannot be read; correct it, or set MYSQL_USER and MYSQL_PWD instead") from None
+    names = [name for name in _FILE_OPTIONS if parser.has_option("client", name)]
+    options: dict[str, Any] = {name.replace("-", "_"): parser.get("client", name) for name in names}
+    return options | ({"ssl_verify_cert": True} if "ssl_ca" in options else {})
 
 
 def _is_valid_time_sql(column: Column) -> str:

@@ -61,19 +61,20 @@ class AlchemySession(Session):
     def describe(self, database: Database, name: str) -> tuple[str, list[Column]]:
         """Return the name as SQL and the columns of a table in the schema of `database`. Raises SourceError."""
         database.quotes = self.database.quotes
+        self._require_connection()
         return database.describe(self.connection, name)
 
     def fetch_batches(self, query: str, schema: Any) -> Generator[Any, None, None]:
         """Yield a query's rows as Arrow batches of a schema, to whose columns they are matched by position."""
-        with self._reading():
-            for batch in self.database.fetch(self.connection, self.tagged(query), schema):
-                yield conform_by_position(batch, schema)
+        self._require_connection()
+        for batch in self.database.fetch(self.connection, self.tagged(query), schema):
+            yield conform_by_position(batch, schema)
 
     def stream_rows(self, query: str) -> Iterator[Sequence[Any]]:
         """Yield a query's rows as Python values."""
-        with self._reading():
-            for rows in self.database.fetch_rows(self.connection, self.tagged(query), _ROWS_AT_A_TIME):
-                yield from map(tuple, rows)
+        self._require_connection()
+        for rows in self.database.fetch_rows(self.connection, self.tagged(query), _ROWS_AT_A_TIME):
+            yield from map(tuple, rows)
 
     def close(self) -> None:
         """End the transaction and its locks. This never raises, even if the connection is lost."""
@@ -82,12 +83,10 @@ class AlchemySession(Session):
         with suppress(Exception):
             self.connection.engine.dispose()
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _require_connection(self) -> None:
         """Refuse to read once the connection was lost, as SQLAlchemy would make one that `begin` has not prepared."""
         if self.connection.invalidated:
             raise ConnectionError("it was lost during an earlier query")
-        yield
 
 
 def conform_by_position(batch: Any, schema: Any) -> Any:
