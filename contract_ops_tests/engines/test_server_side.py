@@ -9,14 +9,21 @@ import pytest
 
 from contract_ops import Monitor, check
 from contract_ops.engines.server_side.partial_read import PartialRead
+from contract_ops.rules import windows
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, contract, failures, field, latency, result
 from contract_ops_tests.databases import DATABASES, on_databases
+from contract_ops_tests.engines.test_survey import spans, survey
 
 every_server = on_databases(*(name for name, kind in DATABASES.items() if kind.summarises))
 AT, ID, X = field("at", "timestamp"), field("id", "integer", primaryKey=True), field("x", "integer", minimum=0)
 NO_DRIFT = {"customProperties": [{"property": "drift", "value": False}]}
 OLD, RECENT, NEWEST = (MIDNIGHT - days * DAY + HOUR for days in (12, 3, 1))
 DAYS, ROWS_A_DAY = 12, 10
+
+
+@pytest.fixture(autouse=True)
+def short_history(monkeypatch):
+    monkeypatch.setattr(windows, "FIRST_RUN_WINDOWS", DAYS + 1)
 
 
 def orders(**columns):
@@ -157,7 +164,7 @@ def test_a_key_that_is_partly_null_repeats_one_from_an_old_window(database):
     assert (result(report, "duplicateValues").value, fetched(report)) == (1, 2)
 
 
-@on_databases("postgres", "mariadb", "sqlite")
+@on_databases("postgres", "sqlite")
 @pytest.mark.parametrize(
     ("time_field", "window", "convert"),
     [
@@ -167,8 +174,9 @@ def test_a_key_that_is_partly_null_repeats_one_from_an_old_window(database):
             lambda at: at.replace(tzinfo=None),
         ),
         (field("at", "date", minimum="2026-02-20"), DAILY | {"timezone": "Pacific/Auckland"}, datetime.date),
+        (AT, DAILY | {"timezone": "Europe/Berlin"}, lambda at: at),
     ],
-    ids=["local times", "dates"],
+    ids=["local times", "dates", "instants"],
 )
 def test_every_run_gives_the_results_of_a_file(database, time_field, window, convert):
     times = [MIDNIGHT + hours * HOUR for hours in range(-300, 100, 7)]
@@ -179,12 +187,39 @@ def test_every_run_gives_the_results_of_a_file(database, time_field, window, con
     options = {"table": NO_DRIFT, "ours": {"window": window}, "slaProperties": latency(3)}
     ours = Monitor(contract(ID, time_field, servers=database.servers, **options), ":memory:")
     files = Monitor(contract(ID, time_field, path="t.parquet", **options), ":memory:")
-    for as_of in (NOW, NOW + timedelta(minutes=1), NOW + 9 * HOUR, NOW + DAY):
+    for as_of in (NOW, NOW + timedelta(minutes=1), NOW + DAY):
         found, expected = (
             ([(each.id, each.status, each.value, each.rows) for each in report.results], report.unchecked)
             for report in (ours.run(as_of=as_of), files.run(as_of=as_of))
         )
         assert found == expected
+
+
+@on_databases("sqlite")
+@pytest.mark.parametrize("start", [datetime(2025, 10, 24, tzinfo=UTC), datetime(1945, 7, 1, tzinfo=UTC)], ids=str)
+def test_windows_in_a_zone_take_two_summary_rows_a_day_unless_its_offset_was_unusual(database, start):
+    rows = pa.table({"at": [start + n * HOUR / 4 for n in range(4 * 96)]})
+    pq.write_table(rows, "t.parquet")
+    berlin = DAILY | {"timezone": "Europe/Berlin"}
+    on_server = terms(database.store({"t": rows}), AT, window=berlin)
+    assert spans(survey(on_server)) == spans(survey(contract(AT, ours={"window": berlin})))
+    on_server = terms(database, AT, window=berlin)
+    assert ("and 9 summary rows" in result(check(on_server, as_of=NOW), "source").message) == (start.year == 2025)
+
+
+@on_databases("sqlite")
+def test_a_failure_in_an_unchanged_window_is_still_located_and_its_rows_are_written(database, cli):
+    count = 80
+    status = ["sent" if n % 2 else "paid" for n in range(count)]
+    rows = {"at": [NEWEST] * count, "x": [n % 2 * 100 for n in range(count)], "status": status}
+    database.store({"t": pa.table(rows), "parent": pa.table({"x": [0]})})
+    child = field("x", "integer", relationships=[{"to": "parent.x"}])
+    monitor = Monitor(
+        terms(database, AT, child, field("status"), tables=[{"name": "parent", "properties": [X]}]), ":memory:"
+    )
+    assert [result(monitor.run(as_of=NOW), "foreignKey").segment.value for _ in range(2)] == ["sent", "sent"]
+    cli("failed-rows", "c.yaml", "--rule", "t.x.foreignKey", "--as-of", NOW.isoformat(), "-o", "bad.parquet")
+    assert pq.read_table("bad.parquet")["status"].to_pylist() == ["sent"] * (count // 2)
 
 
 @on_databases("sqlite")

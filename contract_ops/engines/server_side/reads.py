@@ -79,7 +79,7 @@ class ServerReads:
             return False
         cache = self._request.window_cache if source.selection.reuses_windows else None
         cached = (cache or {}).get(table.declared.name, {})
-        steps = TimeSteps(source, table, time, timeline.buckets)
+        steps = TimeSteps(source, table, time, timeline.spec)
         read = PartialRead(source, steps, self._request, timeline, cached, partial(self._find_parent_key, table))
         is_spooled = read.spool()
         self._fetched[table.declared] = _Fetched(table, read.rows_sql)

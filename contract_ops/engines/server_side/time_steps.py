@@ -1,7 +1,7 @@
-"""Have a server count and hash a table's rows in equal steps of time, and find each step's window.
+"""Have a server count and hash a table's rows in steps of time, and find each step's window.
 
-A step is short enough that no window's edge falls inside it. The server needs no calendar and no time zones, so it
-cannot disagree with the engine about where a row belongs.
+The steps repeat at least daily, and no window's edge falls inside one. So the server needs no calendar and no time
+zones, and cannot disagree with the engine about where a row belongs.
 """
 
 from __future__ import annotations
@@ -10,12 +10,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pyarrow as pa
 
 from contract_ops.contracts.durations import SECONDS_PER_DAY
-from contract_ops.contracts.model import Contract, Field, FieldPath
+from contract_ops.contracts.model import Contract, Field, FieldPath, WindowSpec
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.duckdb.casting.datetimes import cast_native_time
 from contract_ops.engines.duckdb.casting.expressions import RawValue
@@ -33,6 +35,7 @@ MICROSECOND = timedelta(microseconds=1)
 _ORIGIN = datetime(1, 1, 1, tzinfo=UTC)  # steps are counted from here, as servers round a negative quotient differently
 _ORIGIN_TO_EPOCH = (EPOCH - _ORIGIN) // MICROSECOND
 _ZONE_MARGIN = timedelta(days=1)
+_YEARS_OF_USUAL_OFFSETS = range(1970, 2038)
 
 StepRange = tuple[int, int]  # `[first, end)`, in numbers of steps
 
@@ -79,16 +82,39 @@ class TimeColumn:
         return self.field.type == "timestamp" and self.kind is not Kind.INSTANT and self.field.timezone != "UTC"
 
 
+class _Grid(NamedTuple):
+    """Where steps begin: at each of the `cuts` within every `period`. Both are in seconds."""
+
+    period: int
+    cuts: Sequence[int] = (0,)
+
+    @classmethod
+    def of_zone(cls, spec: WindowSpec) -> _Grid:
+        """Return the grid that has the edges of the windows under each of their zone's usual offsets."""
+        period, zone = math.gcd(spec.every.seconds, SECONDS_PER_DAY), ZoneInfo(spec.timezone)
+        offsets = {zone.utcoffset(datetime(year, month, 1)) for year in _YEARS_OF_USUAL_OFFSETS for month in (1, 7)}
+        cuts = {-int(offset.total_seconds()) % period for offset in offsets if offset is not None}
+        return cls(period, sorted(cut for cut in cuts if cut % ZONE_OFFSET_STEP_SECONDS == 0) or [0])
+
+    def start_of(self, number: int) -> timedelta:
+        """Return how long after the origin a step begins. A time's step is the sum of its periods since each cut."""
+        periods, index = divmod(number + len(self.cuts) - 1, len(self.cuts))
+        return timedelta(seconds=periods * self.period + self.cuts[index])
+
+
 class TimeSteps:
     """The steps of one table's time column."""
 
-    def __init__(self, source: Source, table: DatabaseTable, time: TimeColumn, buckets: TimeBuckets) -> None:
+    def __init__(self, source: Source, table: DatabaseTable, time: TimeColumn, spec: WindowSpec) -> None:
         self.table = table
         self.time = time
         self._source = source
-        self._buckets = buckets
-        seconds = math.gcd(buckets.seconds, ZONE_OFFSET_STEP_SECONDS) if time.is_local else buckets.seconds
-        self._length = timedelta(seconds=SECONDS_PER_DAY if time.kind is Kind.DATE else seconds)
+        self._buckets = TimeBuckets(spec, time.field)
+        self._fine_grid = _Grid(math.gcd(self._buckets.seconds, ZONE_OFFSET_STEP_SECONDS))  # which suits any offset
+        if time.kind is Kind.DATE:
+            self._grid = _Grid(SECONDS_PER_DAY)
+        else:
+            self._grid = self._fine_grid if time.is_local else _Grid.of_zone(spec)
 
     @property
     def number_sql(self) -> str:
@@ -97,6 +123,16 @@ class TimeSteps:
 
     def summarise(self, hashed: Sequence[Column], within: StepRange | None = None) -> list[Step] | None:
         """Return the steps that have rows, with a hash of some columns. None if only the engine can read a time."""
+        steps = self._query_steps(hashed, within)
+        if steps is None or all(step.window == self.window_at(step.newest) for step in steps):
+            return steps
+        if within:
+            return None
+        self._grid = self._fine_grid  # some rows are from a time when the zone had another offset
+        return self._query_steps(hashed, None)
+
+    def _query_steps(self, hashed: Sequence[Column], within: StepRange | None) -> list[Step] | None:
+        """Have the server group the rows by the present grid."""
         database = self.table.database
         row_hash = database.row_hash_sql(hashed) if hashed else None
         values = f"{self.time.microseconds_sql} AS t, {self.time.unknown_sql} AS u, {row_hash or 0} AS h"
@@ -165,15 +201,18 @@ class TimeSteps:
 
     def _number_sql(self, microseconds: str) -> str:
         """Return SQL for the number of a time's step."""
-        return self.table.database.divide_sql(f"({microseconds} + {_ORIGIN_TO_EPOCH})", self._length // MICROSECOND)
+        divide, period = self.table.database.divide_sql, self._grid.period * 10**6
+        periods = (divide(f"({microseconds} + {_ORIGIN_TO_EPOCH - cut * 10**6})", period) for cut in self._grid.cuts)
+        return f"({' + '.join(periods)})"
 
     def _stored_start(self, number: int) -> datetime:
         """Return the start of a step as the column stores it, read as UTC."""
-        return _ORIGIN + number * self._length
+        return _ORIGIN + self._grid.start_of(number)
 
     def _may_have_window(self, number: int) -> bool:
         """Return whether a step is near enough to the times that have windows to be converted safely."""
-        return EARLIEST_TIME - _ZONE_MARGIN - _ORIGIN <= number * self._length < LATEST_TIME + _ZONE_MARGIN - _ORIGIN
+        earliest, latest = EARLIEST_TIME - _ZONE_MARGIN - _ORIGIN, LATEST_TIME + _ZONE_MARGIN - _ORIGIN
+        return earliest <= self._grid.start_of(number) < latest
 
 
 def list_measured_columns(contract: Contract, table: DatabaseTable) -> list[Column]:

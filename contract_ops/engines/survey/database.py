@@ -37,7 +37,7 @@ def _survey(subject: Subject, source: Source, table: DatabaseTable) -> TableSurv
     hashed = list_surveyed_columns(subject.contract, time, table)
     if subject.updated_path and not hashed:
         return None  # the server cannot hash it, so it has to be fetched
-    steps = TimeSteps(source, table, time, subject.new_buckets()).summarise(hashed)
+    steps = TimeSteps(source, table, time, subject.spec).summarise(hashed)
     if steps is None:
         return None
     measured = list_measured_columns(subject.contract, table)
