@@ -34,6 +34,7 @@ from contract_ops.engines.duckdb.relation import ROW_POSITION
 from contract_ops.engines.duckdb.table_run import TableRun, open_and_count
 from contract_ops.engines.interface import MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
+from contract_ops.engines.server_sql.dialects import find_dialect
 from contract_ops.model.measurements import Scope, Unmeasured, ViolationCount
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.rule import Rule
@@ -76,6 +77,7 @@ def write_failed_rows(
         windows=selection.closed_windows,
         open_windows=selection.open_windows,
         sql_timeout=settings.sql_timeout,
+        sql_dialect=find_dialect(contract, location.server, settings),
         source_timeout=settings.source_timeout,
         memory_limit=settings.memory_limit,
     )
@@ -110,10 +112,10 @@ def _open_catalog(request: MeasureRequest, table: Table, rule: Rule) -> Iterator
         withhold_error_text(any(declared_table.has_private_values for declared_table in contract.tables)),
         SourceContext(connect(request.memory_limit), request.source_timeout) as context,
     ):
-        with_undeclared = any(requested.kind is MeasureKind.SQL for requested in request.rules)  # as in `check`
+        with_undeclared = any(requested.kind is MeasureKind.SQL for requested in request.local_rules)  # as in `check`
         catalog = Catalog(context, contract, request.location, with_undeclared, rule.name == "wellFormed")
         selections = {
-            declared_table: plan_selection(contract, declared_table, request.rules, request.windows)
+            declared_table: plan_selection(contract, declared_table, request.local_rules, request.windows)
             for declared_table in contract.tables
         }
         may_be_early = not rule.windowed and rule.kind is not MeasureKind.SCHEMA and selections[table].early_row_columns

@@ -82,6 +82,7 @@ _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
     },
     "server": {
         "topic": TEXT,
+        "sqlDialect": _one_of("server", "duckdb"),
         "reader": closed_mapping(
             delimiter={"type": "string", "pattern": r'^[^"\r\n\x00]\Z'},
             decimal=_one_of(".", ","),

@@ -28,6 +28,8 @@ def unusable_reason(server: Server) -> str | None:
     """
     if "encoding" in server.settings and server.reader.encoding is None:
         return f"the server {quote_value(server.name)} has an unknown 'encoding'; use a name such as utf-8 or cp1252"
+    if server.settings.get("sqlDialect", "server") not in ("server", "duckdb"):
+        return f"the server {quote_value(server.name)} has an unknown 'sqlDialect'; use server or duckdb"
     if server.type in _UNCHECKED_SERVER_TYPES:
         return None
     for key, value in server.settings.items():

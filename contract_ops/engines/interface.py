@@ -8,9 +8,11 @@ from datetime import datetime
 from typing import Protocol
 
 from contract_ops.contracts.model import Contract, Table
+from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.scan_plan import ScanPlan
+from contract_ops.engines.server_sql.dialects import Dialect
 from contract_ops.engines.timeline import Timeline
 from contract_ops.model.measurements import (
     Measurements,
@@ -39,6 +41,7 @@ class MeasureRequest:
     open_windows: Sequence[Window] = ()  # those after the newest closed one, up to the one that contains `as_of`
     window_cache: WindowCache | None = None  # None without a history; any other value also asks for profiles
     sql_timeout: float = 60  # seconds, for each statement that runs the contract's own SQL
+    sql_dialect: Dialect | None = None  # of the SQL rules, by the location's server; None for DuckDB's
     source_timeout: float  # seconds to wait for a server, and to retry its errors
     memory_limit: int | None = None  # MB
 
@@ -59,6 +62,18 @@ class MeasureRequest:
     def has_history(self) -> bool:
         """Whether the measurements will be kept, and compared with those of other runs."""
         return self.window_cache is not None
+
+    @property
+    def server_rules(self) -> list[Rule]:
+        """The SQL rules that the server runs itself."""
+        runs_sql = self.sql_dialect is not None and self.location.batches is None
+        return [rule for rule in self.rules if runs_sql and rule.kind is MeasureKind.SQL]
+
+    @property
+    def local_rules(self) -> list[Rule]:
+        """All the other rules, which decide what has to be fetched."""
+        server_rules = self.server_rules
+        return [rule for rule in self.rules if rule not in server_rules]
 
     def timeline_of(self, table: Table) -> Timeline | None:
         """Return the scopes in which an object is measured, or None if it is measured whole."""
@@ -91,6 +106,7 @@ class MeasureRequest:
             self.timeline_of(table),
             cached_windows,
             with_row_ids=self.has_history and can_be_read_again,
+            server_rules=self.server_rules,
         )
 
 

@@ -42,8 +42,12 @@ class ScanPlan:
         timeline: Timeline | None,
         cached_windows: Mapping[Window, CachedWindow] | None,
         with_row_ids: bool,
+        server_rules: Collection[Rule] = (),
     ) -> None:
-        """`cached_windows` is None if there is no history. With a history, the table is profiled too."""
+        """`cached_windows` is None if there is no history. With a history, the table is profiled too.
+
+        `server_rules` need none of the rows, so a window is not read again only because one of them is not cached.
+        """
         self.schema = schema
         self.row_counts = row_counts
         self.timeline = timeline
@@ -52,6 +56,7 @@ class ScanPlan:
         self.with_row_ids = with_row_ids
         self.identifying_paths = _find_identifying_paths(contract, table)
         self.has_history = cached_windows is not None
+        self.server_rules = server_rules
         self._all_rules = rules
         self._blocked = self._find_blocked_rules()
         self.rules = [rule for rule in rules if not rule.unmeasured and rule not in self._blocked]
@@ -69,6 +74,8 @@ class ScanPlan:
     def scopes_to_scan(self, rule: Rule | None) -> tuple[int, ...]:
         """Return the indexes of the scopes in which a rule has to be measured, or with None, to be profiled."""
         reused = self._cache_hits if rule is None or rule in self._cacheable_rules else {}
+        if rule and rule in self.server_rules:
+            reused = {window: cached for window, cached in reused.items() if rule.id in cached.measurements}
         return tuple(index for index, scope in enumerate(self.scopes_of(rule)) if scope not in reused)
 
     def needs_rows_of(self, window: Window) -> bool:
@@ -162,7 +169,8 @@ class ScanPlan:
 
         self._cacheable_rules = {rule for rule in self.rules if window_cache.is_cacheable(rule, contract)}
         self._cache_keys = window_cache.compute_cache_keys(contract, table, self.schema, self.row_counts, timeline)
-        self._cache_hits = window_cache.find_hits(self._cache_keys, cached_windows, self._cacheable_rules)
+        needing_rows = self._cacheable_rules.difference(self.server_rules)
+        self._cache_hits = window_cache.find_hits(self._cache_keys, cached_windows, needing_rows)
 
     def _count_rows_without_column(self, present_rule: Rule, field: Field, output: TableMeasurements) -> None:
         """Measure a `present` rule in each window, for a column that only some files lack.

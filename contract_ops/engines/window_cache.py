@@ -23,7 +23,10 @@ from contract_ops.rules.rule import Rule
 
 # SQL that may give another answer for the same rows, as it reads the time, a random number or a variable.
 _NONDETERMINISTIC_SQL = re.compile(
-    r"now|today|current_|localtime|transaction_timestamp|\bage\b\W*\(|random|uuid|sample|\$\{", re.IGNORECASE
+    r"now|today|current_|localtime|transaction_timestamp|\bage\b\W*\(|random|uuid|sample|\$\{"
+    r"|curdate|sysdate|getdate|utc_|_timestamp\s*\(\s*\d?\s*\)|'(yesterday|tomorrow)"  # in the servers' dialects
+    r"|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\(\s*'[^']*'\s*\)",
+    re.IGNORECASE,
 )
 _HALF_KEY_CHARACTERS = 24  # a key has one half for how the values were read, and one for the contract and the rows
 # Of a reconciliation, an engine measures only the rule's own side.
@@ -133,7 +136,8 @@ def _may_read_other_tables(text: str, rule: Rule, contract: Contract) -> bool:
 
 def _hash_definition(contract: Contract, table: Table) -> str:
     """Hash everything but the data that affects a table's measurements, including this program's version."""
-    return _hash((version("contract-ops"), table, contract.window, [server.reader for server in contract.servers]))
+    reading = [(server.reader, server.type, server.settings.get("sqlDialect")) for server in contract.servers]
+    return _hash((version("contract-ops"), table, contract.window, reading))
 
 
 def _hash_reading(schema: ObservedSchema) -> str:

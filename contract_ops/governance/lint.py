@@ -31,10 +31,11 @@ from contract_ops.contracts.model import (
 from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS
 from contract_ops.contracts.servers import unusable_reason
 from contract_ops.contracts.thresholds import Limit
+from contract_ops.governance.gate.sql_text import SQL_ARGUMENTS
 from contract_ops.governance.lint_aggregates import check_aggregate_rule
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.plan import plan_rules
-from contract_ops.sources.databases.registry import find_kind, unreadable_reason
+from contract_ops.sources.databases.registry import OTHER_SERVER_TYPES, find_kind, unreadable_reason
 
 _Warning = tuple[int | None, str]  # its line in the contract, if it has one, and its message
 
@@ -66,6 +67,7 @@ def lint(contract: Contract) -> list[ContractProblem]:
         *_check_window(contract),
         *_check_updates_show(contract),
         *_check_rules_can_run(contract),
+        *_check_sql(contract),
         *_check_consumer_uses(contract),
         *_check_servers(contract),
     ]
@@ -150,6 +152,17 @@ def _check_rules_can_run(contract: Contract) -> Iterator[_Warning]:
             yield rule.line or None, f"{rule.id} cannot be distributed on Spark; write it as a condition"
         elif rule.kind in AGGREGATE_KINDS:
             yield from ((rule.line or None, f"{rule.id} {problem}") for problem in check_aggregate_rule(contract, rule))
+
+
+def _check_sql(contract: Contract) -> Iterator[_Warning]:
+    """Warn of SQL that is not in the dialect in which it will be read, if the contract has a database."""
+    if all(server.type in OTHER_SERVER_TYPES for server in contract.servers):
+        return
+    for rule in plan_rules(contract):
+        if rule.name in SQL_ARGUMENTS and not rule.unmeasured:
+            from contract_ops.governance.lint_sql import check_sql  # imports DuckDB and sqlglot, which is slow
+
+            yield from ((rule.line or None, f"{rule.id} {problem}") for problem in check_sql(contract, rule))
 
 
 def _check_consumer_uses(contract: Contract) -> Iterator[_Warning]:

@@ -22,6 +22,7 @@ from contract_ops.engines.counterparts import add_counterparts
 from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.interface import MeasureRequest
 from contract_ops.engines.registry import choose_engine
+from contract_ops.engines.server_sql.dialects import find_dialect
 from contract_ops.model.aggregates import Aggregates, Reconciliation
 from contract_ops.model.breaches import ScopeResult
 from contract_ops.model.measurements import (
@@ -130,6 +131,7 @@ class Evaluation:
             window_cache=window_cache,
             memory_limit=run.settings.memory_limit,
             sql_timeout=run.settings.sql_timeout,
+            sql_dialect=find_dialect(run.contract, run.location.server, run.settings),
             source_timeout=run.settings.source_timeout,
         )
         self.as_of_by_window = request.as_of_by_window

@@ -113,7 +113,7 @@ def measure_query(
         if has_private_values:  # a mistake in the query is told apart from an error on a value, whose text is withheld
             bind(relation.connection, query, private=True)
         rows = relation.connection.execute(query).fetchmany(2)  # enough to see that there is more than one
-        metric = _read_metric(rows, scanner.output.row_counts[scope], is_answer_private)
+        metric = read_metric(rows, scanner.output.row_counts[scope], is_answer_private)
         scanner.output.measurements[rule.id, scope] = metric
 
 
@@ -155,7 +155,7 @@ def _create_views(relation: Relation, rows: str) -> None:
         relation.connection.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS SELECT {columns} FROM {rows}")
 
 
-def _read_metric(rows: list[tuple[object, ...]], table_rows: int, private: bool) -> Measurement:
+def read_metric(rows: list[tuple[object, ...]], table_rows: int, private: bool) -> Measurement:
     """Return the one number that a query gave, or why its result is of no use."""
     if len(rows) > 1 or (rows and len(rows[0]) > 1):
         return Unmeasured("the query must return one row with one value; aggregate it, as with count(*)")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,9 @@ from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, tran
 from contract_ops.engines.interface import Engine, MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
 from contract_ops.engines.server_side.reads import ServerReads
+from contract_ops.engines.server_sql.dialects import UNSUPPORTED, USE_DUCKDB
 from contract_ops.model.measurements import Measurements, Unmeasured
+from contract_ops.rules.rule import Rule
 from contract_ops.sources.context import SourceContext
 from contract_ops.sources.model import Selection
 from contract_ops.sources.registry import raise_if_changed
@@ -95,7 +97,7 @@ class _Attempt:
 @contextmanager
 def open_catalog(request: MeasureRequest) -> Iterator[Catalog]:
     """Open a connection for a request, and yield a catalog that reads only what the request's rules need."""
-    kinds = {rule.kind for rule in request.rules}
+    kinds = {rule.kind for rule in request.local_rules}
     can_reuse_database = (
         request.location.is_in_memory and request.memory_limit is None and not kinds & _KINDS_NEEDING_OWN_DATABASE
     )
@@ -103,7 +105,7 @@ def open_catalog(request: MeasureRequest) -> Iterator[Catalog]:
     with SourceContext(connection, request.source_timeout) as context:
         catalog = Catalog(context, request.contract, request.location, with_undeclared=MeasureKind.SQL in kinds)
         selections = {
-            table: plan_selection(request.contract, table, request.rules, request.windows, request.has_history)
+            table: plan_selection(request.contract, table, request.local_rules, request.windows, request.has_history)
             for table in request.contract.tables
         }
         apply_selections(catalog, request, selections)
@@ -140,7 +142,8 @@ def _measure_built_in_rules(request: MeasureRequest, catalog: Catalog, table: Ta
     run = TableRun(catalog, relation, row_counts, plan, request.as_of_by_window)
     run.scanner.output.digests = relation.source.unsent.digests if relation.source.unsent else None
     with progress.step("checking rules"):
-        run.measure_built_in(plan.rules, request.now)
+        in_server_dialect = _measure_in_server_dialect(request, run)
+        run.measure_built_in([rule for rule in plan.rules if rule not in in_server_dialect], request.now)
     if plan.should_profile:
         from contract_ops.engines.duckdb.profiling.profiler import Profiler  # imports NumPy and Arrow, which is slow
 
@@ -148,3 +151,35 @@ def _measure_built_in_rules(request: MeasureRequest, catalog: Catalog, table: Ta
             accumulators = Profiler(run.scanner, request.contract).accumulate()
             run.scanner.output.profiles = {window_key: accumulator.finish() for window_key, accumulator in accumulators}
     return run
+
+
+def _measure_in_server_dialect(request: MeasureRequest, run: TableRun) -> list[Rule]:
+    """Have the server run a table's SQL rules if they are in its dialect, and return those that DuckDB must not run."""
+    rules = [rule for rule in run.plan.rules if rule.kind is MeasureKind.SQL]
+    if not (rules and request.sql_dialect):
+        return []
+    if not request.server_rules:
+        return [rule for rule in rules if _skip_if_misread(request, run, rule)]
+    from contract_ops.engines.server_sql.measure import ServerQueries  # imports sqlglot, which is slow
+
+    with closing(ServerQueries(request, run.scanner)) as queries:
+        for rule in rules:
+            queries.measure(rule)
+    return rules
+
+
+def _skip_if_misread(request: MeasureRequest, run: TableRun, rule: Rule) -> bool:
+    """Skip a SQL rule on a batch if DuckDB would not read it as the server does, and return whether it is skipped."""
+    from contract_ops.engines.server_sql.portability import find_difference
+
+    dialect = request.sql_dialect
+    try:
+        difference = dialect and dialect is not UNSUPPORTED and find_difference(rule, dialect)
+    except sandbox.RejectedSqlError:  # which DuckDB's own inspection reports
+        return False
+    if difference:
+        reason = (
+            f"its SQL is in the server's dialect, and DuckDB would misread it in a batch ({difference})"
+        )
+        run.scanner.record_unmeasured(rule, Unmeasured(f"{reason}; check the server itself, or {USE_DUCKDB}", "skip"))
+    return bool(difference)

@@ -37,6 +37,7 @@ _TIME_FUNCTION = re.compile(
     rf"{_QUOTED_OR_COMMENT}|(?<![\w.])(?:(?P<now>{_NOW})|(?P<today>{_TODAY}))", re.IGNORECASE | re.DOTALL
 )
 
+OUT_OF_TIME = "it ran past its time limit; simplify it, or raise the setting sql_timeout"
 _NOT_ABOUT_ONE_ROW = "a condition is one expression about one row; use a SQL rule for anything more"
 _MAX_SYNTAX_ERROR_CHARACTERS = 200
 _MAX_ERROR_CHARACTERS = 300
@@ -54,17 +55,17 @@ class ReferencedNames:
     columns: set[str] = field(default_factory=set)
 
 
-def expand_sql(text: str, rule: Rule, now: str) -> str:
+def expand_sql(text: str, rule: Rule, now: str | None) -> str:
     """Fill in a rule's placeholders and variables, and make `now()` and `today()` follow the SQL expression `now`.
 
-    Raises RejectedSqlError if a placeholder or a variable has no value.
+    With no `now` they are left as they are. Raises RejectedSqlError if a placeholder or a variable has no value.
     """
     text = SQL_PLACEHOLDER.sub(lambda placeholder: _fill_placeholder(placeholder, rule), text)
     try:
         text = substitute_variables(text, os.environ)
     except ValueError as error:
         raise RejectedSqlError(str(error)) from None
-    return _TIME_FUNCTION.sub(lambda call: _replace_time_function(call, now), text)
+    return _TIME_FUNCTION.sub(lambda call: _replace_time_function(call, now), text) if now else text
 
 
 def inspect_query(connection: duckdb.DuckDBPyConnection, query: str, table_names: Sequence[str]) -> ReferencedNames:
@@ -136,7 +137,7 @@ def describe_error(error: Exception, private: bool) -> str:
     if resource_error := tempdirs.as_resource_error(error):
         return str(resource_error)
     if isinstance(error, duckdb.InterruptException):
-        return "it ran past its time limit; simplify it, or raise the setting sql_timeout"
+        return OUT_OF_TIME
     # DuckDB passes on an exception from a Python function, such as a slow pattern's, only as text.
     if SLOW_PATTERN in str(error):
         return SLOW_PATTERN
@@ -153,11 +154,16 @@ def _fill_placeholder(placeholder: re.Match[str], rule: Rule) -> str:
     assert rule.table
     if placeholder["table"]:
         return sql.identifier(rule.table.name)
+    require_nameable_field(rule)
+    return ".".join(sql.identifier(step.name) for step in rule.field_path)
+
+
+def require_nameable_field(rule: Rule) -> None:
+    """Raise RejectedSqlError unless a rule has a field that `{property}` can stand for."""
     if not rule.field_path or any(parent.type != "object" for parent in rule.field_path[:-1]):
         raise RejectedSqlError(
             "{property} stands for the field that the rule is under, outside any array; name the column"
         )
-    return ".".join(sql.identifier(step.name) for step in rule.field_path)
 
 
 def _replace_time_function(call: re.Match[str], now: str) -> str:

@@ -64,7 +64,7 @@ class PartialRead:
         self._timeline = timeline
         self._cached_windows = cached_windows
         self._find_parent = find_parent
-        self._rules = [rule for rule in request.rules_of(table.declared) if not rule.unmeasured]
+        self._rules = [rule for rule in request.local_rules if rule.table is table.declared and not rule.unmeasured]
         self._hashed = list_measured_columns(request.contract, table) if request.has_history else []
         self._surveyed = list_surveyed_columns(request.contract, steps.time, table) if request.has_history else []
         self._row_hash = table.database.row_hash_sql(self._hashed) if self._hashed else None

@@ -178,6 +178,12 @@ class TimeSteps:
         inside = " OR ".join(f"({self._compare('>=', first)} AND {self._compare('<', end)})" for first, end in ranges)
         return f"(({inside}) AND NOT ({self._no_time_sql}))"
 
+    def narrow_inside_sql(self, ranges: Sequence[StepRange]) -> str:
+        """Return `inside_sql` for ranges that are close together, behind a quicker test if the server has one."""
+        start, end = self._stored_start(ranges[0][0]), self._stored_start(ranges[-1][1])
+        near = self.table.database.near_time_sql(self.time.column, start, end)
+        return f"{near} AND {self.inside_sql(ranges)}" if near else self.inside_sql(ranges)
+
     def outside_sql(self, ranges: Sequence[StepRange]) -> str:
         """Return a condition for the rows in none of some ordered ranges of steps, with those that have no time."""
         gaps = zip((end for _, end in ranges), (first for first, _ in ranges[1:]), strict=False)

@@ -90,7 +90,7 @@ class FieldAssessor:
     def _recommend_removal(self, key: FieldKey, sunset: date, evidence: str) -> Recommendation:
         """Recommend removing a field from its sunset date on. A person must do it if other rules name the field."""
         not_before = sunset if sunset > self.now.date() else None
-        dependents = _describe_dependent_rules(self.contract.table(key[0]), self.usage.fields[key])
+        dependents = _describe_dependent_rules(self.contract, self.contract.table(key[0]), self.usage.fields[key])
         change = f"remove it on {not_before}" if not_before else "remove it"
         if dependents:
             change += f", with {join_limited(dependents)}"
@@ -151,14 +151,14 @@ def _enforced_rule_names(rules: Sequence[Rule]) -> list[str]:
     return sorted(names - {"type", "physicalType"})
 
 
-def _describe_dependent_rules(table: Table, field: Field) -> list[str]:
+def _describe_dependent_rules(contract: Contract, table: Table, field: Field) -> list[str]:
     """Describe the quality rules outside a field that name it, and that would fail without it."""
     descriptions = []
     for field_path in ((), *iter_field_paths(table.fields)):
         if field in field_path:
             continue
         for rule in (field_path[-1] if field_path else table).quality:
-            subjects = list_subjects((table,), table, rule.kind, field_path, rule.arguments)
+            subjects = list_subjects(contract, table, rule.kind, field_path, rule.arguments)
             if any(field in read_path for _, read_path in subjects):
                 descriptions.append(describe_rule(rule))
     return descriptions

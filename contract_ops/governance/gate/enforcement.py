@@ -54,7 +54,7 @@ def _pair_rules(pairing: Pairing, old: list[Rule], new: list[Rule]) -> list[tupl
         return rule.name, table_of(rule), rule.field and pairing.fields.get(rule.field, rule.field)
 
     def content(rule: Rule) -> Hashable:
-        if sql := _sql_of(rule):
+        if sql := _sql_of(pairing, rule):
             return table_of(rule), rule.name, sql, _key_of(pairing, rule)
         return subject(rule), repr(rule.argument), _key_of(pairing, rule)
 
@@ -71,11 +71,11 @@ def _pair_rules(pairing: Pairing, old: list[Rule], new: list[Rule]) -> list[tupl
     return [*pairs, *((rule, None) for rule in removed)]
 
 
-def _sql_of(rule: Rule) -> SqlText | None:
+def _sql_of(pairing: Pairing, rule: Rule) -> SqlText | None:
     """Return a rule's condition or query, if it has one."""
     if rule.name not in SQL_ARGUMENTS or not rule.table:
         return None
-    return find_sql(rule.name, rule.argument, rule.table, rule.field_path)
+    return find_sql(pairing.contract_of(rule.table), rule.name, rule.argument, rule.table, rule.field_path)
 
 
 def _key_of(pairing: Pairing, rule: Rule) -> frozenset[Field]:
@@ -118,7 +118,7 @@ def _is_replaced(pairing: Pairing, rule: Rule) -> bool:
 
 def _find_lost_names(pairing: Pairing, old: Rule, new: Rule) -> list[str]:
     """Return the names in a new rule's SQL that stood for an object or a stored field, and now stand for none."""
-    sql = _sql_of(new)
+    sql = _sql_of(pairing, new)
     if not sql or not old.table:
         return []
     lost = set()
@@ -141,7 +141,7 @@ def _names_in_sql(table: Table) -> set[str]:
 def _find_added_columns(pairing: Pairing, old: Rule, new: Rule) -> list[Field]:
     """Return the columns that a rule on all columns now takes in as well, or that a closed object now admits."""
     assert old.table
-    sql = _sql_of(new)
+    sql = _sql_of(pairing, new)
     if sql and sql.depends_on_all_columns:
         tables = list_tables_read(sql, old.name, old.table, list(pairing.tables))
         return [field for table in tables for field in _list_new_columns(pairing, table)]

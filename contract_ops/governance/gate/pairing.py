@@ -36,6 +36,10 @@ class Pairing:
         for old_table, new_table in table_pairs:
             self._pair_fields(old_table.fields, new_table.fields)
 
+    def contract_of(self, table: Table) -> Contract:
+        """Return the version that an object is from."""
+        return self.old if table in self.old.tables else self.new
+
     def identify(self, reference: str, contract: Contract) -> object:
         """Return a value that is equal for the old and the new contract's references to one field.
 

@@ -99,7 +99,7 @@ def _list_rules(pairing: Pairing, table: Table) -> Iterator[_ListedRule]:
     for field_path in ((), *iter_field_paths(table.fields)):
         owner = pairing.fields.get(field_path[-1], field_path[-1]) if field_path else None
         for rule in (field_path[-1] if field_path else table).quality:
-            sql = find_sql(rule.kind, rule.arguments, table, field_path)
+            sql = find_sql(pairing.contract_of(table), rule.kind, rule.arguments, table, field_path)
             arguments = _normalize_arguments(pairing, rule, table)
             if sql:
                 del arguments[SQL_ARGUMENTS[rule.kind]]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from contract_ops.contracts.model import Field, FieldPath, Table
+from contract_ops.contracts.model import Contract, Field, FieldPath, Table
 from contract_ops.governance.gate.change_types import Change, Place
 from contract_ops.governance.gate.pairing import Pairing
 from contract_ops.governance.gate.sql_text import SqlText, find_sql
@@ -17,11 +17,11 @@ Subject = tuple[Table, FieldPath]
 
 
 def list_subjects(
-    tables: Sequence[Table], table: Table, kind: str, field_path: FieldPath, arguments: Mapping[str, Any]
+    contract: Contract, table: Table, kind: str, field_path: FieldPath, arguments: Mapping[str, Any]
 ) -> list[Subject]:
     """Return what a quality rule reads: the field that it is listed under, and all that its arguments name.
 
-    `table` is the rule's own object, and `tables` are all that a query may read.
+    `table` is the rule's own object. A query may read the contract's other objects too.
     """
     subjects = [(table, field_path)] if field_path else []
     subjects += [(table, named) for name in arguments.get("properties", ()) if (named := table.find(name))]
@@ -29,8 +29,8 @@ def list_subjects(
         subjects.append((table, named))
     if kind == "custom":
         subjects += _find_mentioned(str(arguments.get("implementation")), table)
-    if sql := find_sql(kind, arguments, table, field_path):
-        for read in list_tables_read(sql, kind, table, tables):
+    if sql := find_sql(contract, kind, arguments, table, field_path):
+        for read in list_tables_read(sql, kind, table, contract.tables):
             subjects += [(read, named) for named in sql.find_fields(read) or [()]]
     return list(dict.fromkeys(subjects))
 
@@ -54,7 +54,7 @@ def place_rule_change(
     The place decides whether a field's lifecycle exempts the change. A rule that reads a removed field has to go with
     it, and is placed there. Otherwise the lifecycle of the field that it is listed under speaks for no stable one.
     """
-    subjects = list_subjects(pairing.old.tables, table, kind, field_path, arguments)
+    subjects = list_subjects(pairing.old, table, kind, field_path, arguments)
     removed = [(read, path) for read, path in subjects if path and path[-1] not in pairing.fields]
     stable = [(read, path) for read, path in subjects if all(map(_is_stable, path))]
     candidates = [*removed, *stable, (table, field_path)] if field_path else [*removed, (table, ())]

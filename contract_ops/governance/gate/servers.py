@@ -8,13 +8,17 @@ from typing import Any
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited, quote_value
+from contract_ops.common.settings import load_settings
 from contract_ops.contracts.model import Contract, Server
 from contract_ops.contracts.servers import unusable_reason
+from contract_ops.engines.server_sql.dialects import find_dialect
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import Change, Difference
 from contract_ops.governance.gate.pairing import pair_by_keys
+from contract_ops.rules.plan import plan_rules
 
-_DESCRIPTIVE_KEYS = ("description", "id", "environment")  # the last matters only by making a server the default
+# `environment` matters only by making a server the default, and `sqlDialect` only through the SQL rules.
+_DESCRIPTIVE_KEYS = ("description", "id", "environment", "sqlDialect")
 _READING_KEYS = ("format", "encoding")  # compared with the reader's settings
 
 
@@ -41,6 +45,18 @@ def compare_servers(old: Contract, new: Contract) -> Iterator[Change]:
     yield from _compare_entries(pairs, removed, added)
     for before, after in pairs:
         yield from (Change(*difference) for difference in _compare_reading(before, after))
+        yield from _compare_dialects(old, before, new, after)
+
+
+def _compare_dialects(old: Contract, old_server: Server, new: Contract, new_server: Server) -> Iterator[Change]:
+    """Yield a change if a contract's SQL rules are read in another dialect on a server."""
+    if not all(any(rule.name == "sql" for rule in plan_rules(contract)) for contract in (old, new)):
+        return
+    dialects = find_dialect(old, old_server, load_settings()), find_dialect(new, new_server, load_settings())
+    before, after = (dialect.name if dialect else "DuckDB" for dialect in dialects)
+    if before != after:
+        message = f"the SQL rules on the server {quote_value(old_server.name)} are now in {after}'s dialect"
+        yield Change(change_types.RULE_LOOSENED, f"{message} and not in {before}'s, so they may give other answers")
 
 
 def _describe_lost_default(old_default: Server, new: Contract) -> str:

@@ -6,10 +6,13 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from contract_ops.contracts.model import FieldPath, Table, iter_field_paths
+from contract_ops.contracts.model import Contract, FieldPath, Table, iter_field_paths
 from contract_ops.contracts.variables import SQL_PLACEHOLDER
+from contract_ops.engines.server_sql import tokens as server_tokens
+from contract_ops.engines.server_sql.dialects import Dialect, main_dialect
 
 # The argument that holds the SQL about the rule's own object, by the kind of rule.
 SQL_ARGUMENTS = {"condition": "expression", "sql": "query", "metric": "expression", "reconcile": "expression"}
@@ -23,6 +26,7 @@ _TOKEN = re.compile(
     |(?P<symbol>->>?|(?:[<>=!~*%^&|@:]|/(?!\*))+|.)""",
     re.VERBOSE | re.DOTALL,
 )
+_SYMBOL = re.compile(r"->>?|[<>=!~*%^&|@:/]+|.")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _POSITION_IN_TREE = re.compile(r'"query_location\w*":\d+')
 _GROUPING_PARENTHESIS = re.compile(r"(?<!\w)\(|\b(?:and|or|not|where)\(", re.IGNORECASE)
@@ -55,6 +59,18 @@ class SqlText:
 
         tokens = tuple(token for _, token in _tokenize(_drop_needless_parentheses(SQL_PLACEHOLDER.sub(fill, sql))))
         return cls(tokens[:-1] if tokens[-1:] == (Token("symbol", ";"),) else tokens)
+
+    @classmethod
+    def parse_for_server(cls, sql: str, table: Table, field_path: FieldPath, dialect: Dialect) -> SqlText:
+        """Read a query in a server's dialect, whose quotes and comments are its own. All its parentheses are kept."""
+        tokens: list[Token] = []
+        filled = server_tokens.fill_placeholders(sql, table, field_path, dialect)
+        for kind, run in groupby(server_tokens.tokenize(filled, dialect), lambda token: token.kind):
+            if kind == "symbol":  # which come one character at a time
+                tokens += (Token(kind, symbol) for symbol in _SYMBOL.findall("".join(token.text for token in run)))
+            elif kind != "space":
+                tokens += (Token(kind, token.name.lower() if kind in _NAME_KINDS else token.text) for token in run)
+        return cls(tuple(tokens[:-1] if tokens[-1:] == [Token("symbol", ";")] else tokens))
 
     @property
     def names(self) -> set[str]:
@@ -104,10 +120,17 @@ class SqlText:
         return self.tokens[index].text if 0 <= index < len(self.tokens) else ""
 
 
-def find_sql(kind: str, arguments: Mapping[str, Any], table: Table, field_path: FieldPath) -> SqlText | None:
+def find_sql(
+    contract: Contract, kind: str, arguments: Mapping[str, Any], table: Table, field_path: FieldPath
+) -> SqlText | None:
     """Return the SQL among a quality rule's arguments, or None for a rule of a kind that has none."""
     sql = arguments.get(SQL_ARGUMENTS.get(kind, ""))
-    return None if sql is None else SqlText.parse(sql, table, field_path)
+    if sql is None:
+        return None
+    dialect = main_dialect(contract) if kind == "sql" else None
+    return (
+        SqlText.parse_for_server(sql, table, field_path, dialect) if dialect else SqlText.parse(sql, table, field_path)
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -258,6 +258,10 @@ class Database:
         """
         return f"{column.sql} {operator} {self.time_literal(column.kind, moment)}"
 
+    def near_time_sql(self, column: Column, start: datetime, end: datetime) -> str | None:
+        """Return a condition that every valid time of a period meets, if it is quicker than `compare_time_sql`."""
+        return None
+
     def time_literal(self, kind: Kind, moment: datetime) -> str:
         """Return a moment in UTC as a literal that can be compared with a column of a kind."""
         if kind is Kind.DATE:

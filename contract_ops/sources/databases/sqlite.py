@@ -147,6 +147,11 @@ class Sqlite(Database):
         """Return a condition on the time that a text stands for, as texts in several spellings do not sort by it."""
         return f"{self.microseconds_sql(column, field)} {operator} {(moment - _EPOCH) // _MICROSECOND}"
 
+    def near_time_sql(self, column: Column, start: datetime, end: datetime) -> str:
+        """Return a condition on the date with which a text begins, which is within a day of its time in UTC."""
+        first_day, day_after = (start - timedelta(days=1)).date(), (end + timedelta(days=2)).date()
+        return f"{column.sql} >= '{first_day}' AND {column.sql} < '{day_after}'"
+
     def no_time_sql(self, column: Column, field: Field) -> str:
         """Return a condition for the values that are not in ISO 8601."""
         return f"{self.microseconds_sql(column, field)} IS NULL"
