@@ -109,7 +109,11 @@ def test_an_unchanged_window_is_neither_asked_about_nor_fetched_for_a_rule_that_
     database.store({"t": days(), "limits": pa.table({"highest": [1]})})
     sent, fetch = [], ServerQueries._fetch
     monkeypatch.setattr(ServerQueries, "_fetch", lambda self, sql: sent.append(sql) or fetch(self, sql))
-    queries = ("SELECT sum(x) FROM t", "SELECT count(*) FROM t WHERE x > (SELECT min(top) FROM caps)", "SELECT y FROM t")
+    queries = (
+        "SELECT sum(x) FROM t",
+        "SELECT count(*) FROM t WHERE x > (SELECT min(top) FROM caps)",
+        "SELECT y FROM t",
+    )
     monitor = Monitor(terms(database, *queries, tables=[OTHER], ours={"window": DAILY}), ":memory:")
     first = monitor.run(as_of=NOW)
     sent.clear()

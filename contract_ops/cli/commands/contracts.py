@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +21,9 @@ from contract_ops.reporting.terminal import escape_control_chars
 
 if TYPE_CHECKING:
     from contract_ops.contracts.yaml_reader import YamlMap
+
+# Any address but those of files. One with a slash too few is taken for a URL too, so that no error quotes its password.
+_DATABASE_URL = re.compile(r"(?!(s3a?|file|https?|gs|abfss?):)[a-z][\w+:]+:(//|/[^/]*@)", re.IGNORECASE)
 
 Strict = Annotated[bool, typer.Option("--strict", help="Make warnings fail.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
@@ -49,8 +54,19 @@ def lint(paths: options.Paths = None, strict: Strict = False, form: options.Form
 
 
 def infer(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, a folder, a glob or an s3:// address.")],
-    output: options.Output = None,
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="A file, a folder, a glob, an s3:// address or a database's URL.")
+    ],
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE|FOLDER/",
+            help="The file to write, or a folder for a contract for each of a database's tables.",
+            show_default="standard output",
+        ),
+    ] = None,
     object_name: Annotated[
         str | None, typer.Option("--object", metavar="NAME", help="The object's name, or a database's table.")
     ] = None,
@@ -63,8 +79,40 @@ def infer(
     """Write a contract from observed data. A comment gives the evidence for each guess."""
     from contract_ops.governance.infer.draft import draft_contract
 
-    text = draft_contract(data, output.parent if output else Path(), object_name, reader or [])
-    _write_output(text, output, force)
+    path = Path(output) if output else None
+    if not _DATABASE_URL.match(data):
+        _write_output(draft_contract(data, path.parent if path else Path(), object_name, reader or []), path, force)
+    elif reader:
+        raise ContractOpsError("--reader is for files, and a database has types of its own; leave it out")
+    else:
+        is_folder = bool(path and (str(output).endswith(("/", os.sep)) or path.is_dir() or not path.suffix))
+        _infer_from_database(data, path, is_folder, object_name, force)
+
+
+def _infer_from_database(url: str, output: Path | None, is_folder: bool, table: str | None, force: bool) -> None:
+    """Write a contract for one table, or for each into a folder. Exit with 2 if any could not be written."""
+    from contract_ops.governance.infer.database.drafts import DatabaseDrafter
+
+    folder = Path() if output is None else output if is_folder else output.parent
+    drafter = DatabaseDrafter(url, folder)
+    tables = drafter.tables if is_folder and not table else [drafter.choose_table(table)]
+    paths = {name: drafter.path_of(name) if is_folder else output for name in tables}
+    kept = [name for name, path in paths.items() if path and path.exists() and not force]
+    for name in kept:
+        print_note(f"{paths[name]} exists, and is kept; pass --force to replace it")
+    written = 0
+    for outcome in drafter.draft([name for name in tables if name not in kept]):
+        if outcome.text is None:
+            print_note(f"{quote_value(outcome.table)} has no contract: {outcome.error}")
+            continue
+        folder.mkdir(parents=True, exist_ok=True)
+        _write_output(outcome.text, paths[outcome.table], force)
+        written += 1
+        for warning in outcome.warnings:
+            print_note(f"  {quote_value(outcome.table)}: {warning}")
+    if written and drafter.login_note:
+        print_note(drafter.login_note)
+    exit_with_worst(["pass" if written == len(tables) else "error"])
 
 
 def import_(

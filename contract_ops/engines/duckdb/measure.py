@@ -178,8 +178,6 @@ def _skip_if_misread(request: MeasureRequest, run: TableRun, rule: Rule) -> bool
     except sandbox.RejectedSqlError:  # which DuckDB's own inspection reports
         return False
     if difference:
-        reason = (
-            f"its SQL is in the server's dialect, and DuckDB would misread it in a batch ({difference})"
-        )
+        reason = f"its SQL is in the server's dialect, and DuckDB would misread it in a batch ({difference})"
         run.scanner.record_unmeasured(rule, Unmeasured(f"{reason}; check the server itself, or {USE_DUCKDB}", "skip"))
     return bool(difference)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -54,16 +55,17 @@ def find_cadence(relation: Relation) -> Cadence | None:
 
     This leaves the relation's rows assigned to the windows of that period.
     """
-    candidates = [
-        field
-        for field in relation.table.fields
-        if field.type in ("timestamp", "date") and not _BIRTH_WORDS.search(field.name)
-    ]
-    for field in sorted(candidates, key=_time_column_rank):
+    for field in list_time_candidates(relation.table.fields):
         for period in _PERIODS:
             if cadence := _try_period(relation, field, period):
                 return cadence
     return None
+
+
+def list_time_candidates(fields: Sequence[Field]) -> list[Field]:
+    """Return the fields that may say when a row came about, the likeliest first."""
+    times = [field for field in fields if field.type in ("timestamp", "date") and not _BIRTH_WORDS.search(field.name)]
+    return sorted(times, key=_time_column_rank)
 
 
 def find_updated_column(relation: Relation, time_column: Field) -> Field | None:

@@ -46,12 +46,13 @@ from contract_ops.sources.model import Source
 from contract_ops.sources.registry import detect_source_changes, open_table, unreadable_source_error
 from contract_ops.sources.retry import retry_once_if_changed
 
-_HEADING = """\
+HEADING = """\
 Inferred from {origin}. Each comment gives the evidence for a guess: review them all.
 To be alerted, add a team, a Slack channel and a runbook ('contract-ops lint' shows how), and make the status active."""
-_NO_CADENCE_NOTE = (
+NO_CADENCE_NOTE = (
     f"\nNo column dates the rows over {MIN_WINDOWS} windows or more, so there is no window, volume or freshness rule."
 )
+DRAFT_STATUS = CommentedValue("draft", "a draft is evaluated and recorded, but never alerts")
 _MIN_ROWS_TO_RULE_OUT_EMPTY = 5  # in every window; where the count varies below that, one may be empty by chance
 
 
@@ -77,7 +78,7 @@ def _read_and_infer(data: str, folder: Path, name: str, reader_options: dict[str
     ):
 
         def open_source() -> Source:
-            contract = _provisional_contract(name, [], reader_options)
+            contract = provisional_contract(name, [], reader_options)
             opened.append(open_table(context, contract, contract.tables[0], contract.servers[0], data))
             return opened[-1]
 
@@ -123,16 +124,16 @@ def _parse_reader_options(settings: list[str]) -> dict[str, Any]:
     return options
 
 
-def _document_header(name: str) -> dict[str, Any]:
+def document_header(name: str) -> dict[str, Any]:
     """Return the keys with which the contract begins."""
     return {"apiVersion": API_VERSION, "kind": "DataContract", "id": name, "name": name, "version": "1.0.0"}
 
 
-def _provisional_contract(name: str, properties: list[OdcsProperty], reader_options: dict[str, Any]) -> Contract:
+def provisional_contract(name: str, properties: list[OdcsProperty], reader_options: dict[str, Any]) -> Contract:
     """Load the least contract with which the data can be read. An error in it is reported as one in --reader."""
     reader = {"property": "reader", "value": reader_options, "vendor": VENDOR}
     server = {"server": "data", "type": "custom", "customProperties": [reader]}
-    document = _document_header(name) | {"servers": [server], "schema": [{"name": name, "properties": properties}]}
+    document = document_header(name) | {"servers": [server], "schema": [{"name": name, "properties": properties}]}
     try:
         return load_document(to_yaml_node(document, 0), Path("--reader"))
     except ContractError as error:
@@ -177,7 +178,7 @@ def _reader_property(reader_options: dict[str, Any], date_formats: Iterable[Date
 def _infer_yaml(source: Source, name: str, server: dict[str, Any], reader_options: dict[str, Any]) -> str:
     """Infer the types, the cadence, the keys and the rules of an open source, and return the contract's YAML."""
     properties = [{"name": column, **column_type} for column, column_type in infer_column_types(source).items()]
-    relation = Relation(source, _provisional_contract(name, properties, {}).tables[0])
+    relation = Relation(source, provisional_contract(name, properties, {}).tables[0])
     fields = relation.table.fields
     cadence = find_cadence(relation)
     observed = ObservedData(relation, cadence)
@@ -187,53 +188,54 @@ def _infer_yaml(source: Source, name: str, server: dict[str, Any], reader_option
     date_formats = find_date_formats(source, fields)
     properties_by_field = dict(zip(fields, properties, strict=True))
     for field, odcs_property in properties_by_field.items():
-        odcs_property |= _type_evidence(field) | name_evidence.get(field.name, {})
-    table_keys = _add_rules(observed, cadence, properties_by_field)
+        odcs_property |= type_evidence(field) | name_evidence.get(field.name, {})
+    table_keys = add_rules(observed, cadence, properties_by_field, infer_keys(observed))
     for field, date_format in date_formats.items():
-        _merge_rules(properties_by_field[field], _date_format_declaration(field, date_format))
+        merge_rules(properties_by_field[field], date_format_declaration(field, date_format))
 
     table: dict[str, Any] = {"name": name, "logicalType": "object", "properties": properties, **table_keys}
-    document = _document_header(name) | {
-        "status": CommentedValue("draft", "a draft is evaluated and recorded, but never alerts"),
+    document = document_header(name) | {
+        "status": DRAFT_STATUS,
         "servers": [server | _reader_property(reader_options, date_formats.values())],
         "schema": [table],
     }
-    heading = _HEADING.format(origin=source.origin) + _header_note(source)
+    heading = HEADING.format(origin=source.origin) + _header_note(source)
     if not cadence:
-        return to_yaml(document, heading + _NO_CADENCE_NOTE)
+        return to_yaml(document, heading + NO_CADENCE_NOTE)
     time_column = f"{name}.{cadence.time_column.name}"
-    table["quality"] = _volume_rules(cadence)
-    document["slaProperties"] = [_freshness_sla(cadence, time_column)]
-    document["customProperties"] = [_window_property(cadence, name, find_updated_column(relation, cadence.time_column))]
+    table["quality"] = volume_rules(cadence)
+    document["slaProperties"] = [freshness_sla(cadence, time_column)]
+    document["customProperties"] = [window_property(cadence, name, find_updated_column(relation, cadence.time_column))]
     return to_yaml(document, heading)
 
 
-def _add_rules(data: ObservedData, cadence: Cadence | None, properties: dict[Field, OdcsProperty]) -> dict[str, Any]:
+def add_rules(
+    data: ObservedData, cadence: Cadence | None, properties: dict[Field, OdcsProperty], keys: InferredKeys
+) -> dict[str, Any]:
     """Add its key and its rules to each field's property, and return the object's keys that declare its segments."""
-    keys = infer_keys(data)
     key_fields = {*keys.primary_key, *keys.unique}
     for field, odcs_property in properties.items():
         is_essential = field in key_fields or bool(cadence and field is cadence.time_column)
         odcs_property.update(_key_declaration(field, keys) | propose_null_rule(data, field, is_essential))
-        _merge_rules(odcs_property, propose_text_rules(data, field))
+        merge_rules(odcs_property, propose_text_rules(data, field))
 
     classified = [field for field, odcs_property in properties.items() if "classification" in odcs_property]
     label_fields = find_label_fields(data, excluded=classified)
     running_totals = find_running_totals(data, [found.path for found in label_fields])
     for field, odcs_property in properties.items():
         if field.type in NUMERIC_TYPES and field not in key_fields and not is_named_like_identifier(field):
-            _merge_rules(odcs_property, propose_bounds(data, field, running_totals.get(field)))
+            merge_rules(odcs_property, propose_bounds(data, field, running_totals.get(field)))
     segments = propose_segments(data, label_fields)
     return {"customProperties": [{"property": "drift", "value": {"segmentBy": segments}}]} if segments else {}
 
 
-def _merge_rules(odcs_property: OdcsProperty, rules: OdcsProperty) -> None:
+def merge_rules(odcs_property: OdcsProperty, rules: OdcsProperty) -> None:
     """Add keys to a field's property, keeping the `quality` rules that it has. Those come last."""
     quality = [*odcs_property.pop("quality", ()), *rules.get("quality", ())]
     odcs_property.update(rules | ({"quality": quality} if quality else {}))
 
 
-def _date_format_declaration(field: Field, date_format: DateFormat) -> OdcsProperty:
+def date_format_declaration(field: Field, date_format: DateFormat) -> OdcsProperty:
     """Return what pins the format of a date that is stored as text, or else its type with a comment on why not."""
     if date_format.pattern:
         return {"logicalTypeOptions": {"format": CommentedValue(date_format.pattern, date_format.evidence)}}
@@ -260,7 +262,7 @@ def _repeated_name_evidence(source: Source) -> dict[str, OdcsProperty]:
     }
 
 
-def _type_evidence(field: Field) -> OdcsProperty:
+def type_evidence(field: Field) -> OdcsProperty:
     """Return a field's type with its comment, or else its name with a comment on why it has no type."""
     if field.type:
         return {"logicalType": CommentedValue(field.type, "every value is of this type")}
@@ -279,7 +281,7 @@ def _key_declaration(field: Field, keys: InferredKeys) -> OdcsProperty:
     return declaration
 
 
-def _volume_rules(cadence: Cadence) -> list[dict[str, Any]]:
+def volume_rules(cadence: Cadence) -> list[dict[str, Any]]:
     """Return an error for an empty window, unless one may be ordinary, and a warning of far more rows than ever."""
     fewest = min(cadence.row_counts)
     most = max(cadence.row_counts)
@@ -292,7 +294,7 @@ def _volume_rules(cadence: Cadence) -> list[dict[str, Any]]:
     return rules
 
 
-def _freshness_sla(cadence: Cadence, time_column: str) -> dict[str, Any]:
+def freshness_sla(cadence: Cadence, time_column: str) -> dict[str, Any]:
     """Return the entry of `slaProperties` that limits the age of the newest row."""
     amount, unit = to_largest_unit(propose_freshness_limit(cadence))
     gap = format_duration(cadence.longest_gap)
@@ -302,7 +304,7 @@ def _freshness_sla(cadence: Cadence, time_column: str) -> dict[str, Any]:
     return {"property": "latency", "value": CommentedValue(amount, evidence), "unit": unit, "element": time_column}
 
 
-def _window_property(cadence: Cadence, table_name: str, updated_column: Field | None) -> dict[str, Any]:
+def window_property(cadence: Cadence, table_name: str, updated_column: Field | None) -> dict[str, Any]:
     """Return the entry of `customProperties` that divides the rows into windows."""
     windows_with_rows = sum(map(bool, cadence.row_counts))
     end = format_time(cadence.windows[-1].end)

@@ -71,7 +71,7 @@ def propose_null_rule(data: ObservedData, field: Field, is_essential: bool) -> O
 def _propose_format(data: ObservedData, field: Field) -> OdcsProperty:
     """Propose the first format that all of a text field's values have. Personal data is also marked confidential."""
     value = data.value_sql(field)
-    conditions = _format_conditions(field, value)
+    conditions = format_conditions(field, value)
     value_count, *all_match = data.aggregate(
         f"count({value})", *(f"bool_and({condition})" for condition in conditions.values())
     )
@@ -85,7 +85,7 @@ def _propose_format(data: ObservedData, field: Field) -> OdcsProperty:
     return rules
 
 
-def _format_conditions(field: Field, value: str) -> dict[str, str]:
+def format_conditions(field: Field, value: str) -> dict[str, str]:
     """Return the SQL condition for each format that a field may have, in order of preference."""
     conditions = {name: sql.full_match(value, formats.PATTERNS[name]) for name in ("uuid", *_PERSONAL_FORMATS)}
     conditions["email"] += f" AND length({value}) <= {formats.MAX_LENGTHS['email']}"

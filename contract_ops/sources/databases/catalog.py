@@ -1,0 +1,156 @@
+"""Read what a database's catalog declares about its tables: their names, keys and comments."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from contract_ops.common import sql
+from contract_ops.sources.databases.session import AlchemySession, Session
+
+# Tables, partitioned tables, views, materialized views and foreign tables. A partition is read through its parent.
+_POSTGRES_TABLES_SQL = """SELECT relname::text FROM pg_catalog.pg_class
+    JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND nspname = {schema}"""
+_POSTGRES_NAMES_SQL = """(SELECT json_agg(attname ORDER BY position)
+    FROM unnest({numbers}) WITH ORDINALITY AS listed(number, position)
+    JOIN pg_catalog.pg_attribute ON attrelid = {table} AND attnum = number)"""
+# The fields of a `CatalogEntry`, as JSON. An index on an expression or on some of the rows makes no column unique.
+_POSTGRES_ENTRY_SQL = f"""SELECT json_build_object(
+    'comment', obj_description(t.oid, 'pg_class'),
+    'columns', (SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attnotnull,
+            col_description(t.oid, attnum)))
+        FROM pg_catalog.pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped),
+    'keys', (SELECT json_agg(json_build_array(indisprimary,
+            {_POSTGRES_NAMES_SQL.format(numbers="(indkey::int2[])[0:indnkeyatts - 1]", table="t.oid")})
+            ORDER BY indexrelid)
+        FROM pg_catalog.pg_index
+        WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL),
+    'foreign_keys', (SELECT json_agg(json_build_array(
+            {_POSTGRES_NAMES_SQL.format(numbers="conkey", table="t.oid")}, parent.relname,
+            {_POSTGRES_NAMES_SQL.format(numbers="confkey", table="confrelid")},
+            CASE WHEN parent.relnamespace <> t.relnamespace THEN parent.relnamespace::regnamespace::text END,
+            convalidated) ORDER BY conname)
+        FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_class AS parent ON parent.oid = confrelid
+        WHERE conrelid = t.oid AND contype = 'f' AND NOT parent.relispartition),
+    'has_heirs', relhassubclass AND relkind = 'r')::text
+    FROM pg_catalog.pg_class AS t WHERE t.oid = {{table}}::regclass"""
+_WAREHOUSE_DIALECTS = ("snowflake", "bigquery", "databricks", "trino", "redshift")  # which do not enforce their keys
+
+
+@dataclass(frozen=True)
+class CatalogColumn:
+    """What a catalog declares about a column."""
+
+    name: str
+    type: str
+    is_required: bool
+    comment: str | None
+
+
+@dataclass(frozen=True)
+class CatalogForeignKey:
+    """A declared foreign key."""
+
+    columns: Sequence[str]
+    parent: str
+    parent_columns: Sequence[str]
+    other_schema: str | None  # the parent's, unless it is the child's
+    is_enforced: bool
+
+
+@dataclass(frozen=True)
+class CatalogEntry:
+    """What a catalog declares about a table or a view. The case of its names may differ from the stored one."""
+
+    comment: str | None = None
+    columns: Sequence[CatalogColumn] = ()
+    primary_key: Sequence[str] = ()
+    unique_keys: Sequence[Sequence[str]] = ()
+    foreign_keys: Sequence[CatalogForeignKey] = ()
+    enforces_keys: bool = False
+
+
+def list_tables(session: Session) -> list[str]:
+    """Return the names of the tables and views in a session's schema, in order. Raises the driver's errors."""
+    schema = session.database.schema
+    if not isinstance(session, AlchemySession):
+        return sorted(name for (name,) in session.stream_rows(_POSTGRES_TABLES_SQL.format(schema=sql.literal(schema))))
+    from sqlalchemy import inspect
+
+    inspector = inspect(session.connection)
+    names = {*inspector.get_table_names(schema), *_ask(inspector.get_view_names, schema, default=())}
+    names.update(_ask(inspector.get_materialized_view_names, schema, default=()))
+    is_qualified = session.connection.dialect.name == "bigquery"
+    return sorted({name.rpartition(".")[2] if is_qualified else name for name in names})
+
+
+def read_entry(session: Session, name: str, relation: str) -> CatalogEntry:
+    """Return what the catalog declares about a table, whose name as SQL is `relation`. Raises the driver's errors."""
+    if isinstance(session, AlchemySession):
+        return _reflect_entry(session, name)
+    ((text,),) = session.stream_rows(_POSTGRES_ENTRY_SQL.format(table=sql.literal(relation)))
+    found = json.loads(text)
+    keys = found["keys"] or ()
+    return CatalogEntry(
+        found["comment"],
+        [CatalogColumn(*column) for column in found["columns"] or ()],
+        next((columns for is_primary, columns in keys if is_primary), ()),
+        [columns for is_primary, columns in keys if not is_primary],
+        [CatalogForeignKey(*key) for key in found["foreign_keys"] or ()],
+        enforces_keys=not found["has_heirs"],  # whose rows are read with the table's, and are outside its keys
+    )
+
+
+def _reflect_entry(session: AlchemySession, name: str) -> CatalogEntry:
+    """Return a table's entry from SQLAlchemy's inspector, without what its dialect cannot tell."""
+    from sqlalchemy import inspect
+
+    inspector, schema, dialect = inspect(session.connection), session.database.schema, session.connection.dialect.name
+    options = {"include_auto_indexes": True} if dialect == "sqlite" else {}
+    indexes = _ask(lambda: inspector.get_indexes(name, schema, **options), default=())
+    unique = [index for index in indexes if _makes_unique(index)]
+    if dialect != "sqlite":  # where each constraint has an index, and its own text is not read reliably
+        unique += _ask(inspector.get_unique_constraints, name, schema, default=())
+    return CatalogEntry(
+        _ask(inspector.get_table_comment, name, schema, default={}).get("text"),
+        [
+            CatalogColumn(
+                found["name"], _ask(str, found["type"], default=""), not found["nullable"], found.get("comment")
+            )
+            for found in _ask(inspector.get_columns, name, schema, default=())
+        ],
+        _ask(inspector.get_pk_constraint, name, schema, default={}).get("constrained_columns") or (),
+        [key["column_names"] for key in unique],
+        [
+            CatalogForeignKey(
+                key["constrained_columns"],
+                key["referred_table"],
+                key["referred_columns"],
+                None
+                if str(key["referred_schema"]).lower() in ("none", str(schema).lower())
+                else key["referred_schema"],
+                is_enforced=dialect not in (*_WAREHOUSE_DIALECTS, "sqlite"),
+            )
+            for key in _ask(inspector.get_foreign_keys, name, schema, default=())
+        ],
+        enforces_keys=dialect not in _WAREHOUSE_DIALECTS,
+    )
+
+
+def _makes_unique(index: Mapping[str, Any]) -> bool:
+    """Return whether a reflected index is unique, on plain columns, and over all rows."""
+    options = index.get("dialect_options", {})
+    is_partial = any(option.endswith("_where") and value is not None for option, value in options.items())
+    return bool(index["unique"]) and all(index["column_names"]) and not is_partial
+
+
+def _ask(method: Callable[..., Any], *arguments: Any, default: Any) -> Any:
+    """Return an inspector's answer, or a default if its dialect lacks the method, or fails in it, as on views."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return method(*arguments) or default
+    return default
