@@ -121,7 +121,7 @@ def test_an_unchanged_window_is_neither_asked_about_nor_fetched_for_a_rule_that_
     again = monitor.run(as_of=NOW)
     assert [[each.value for each in sql_results(report)] for report in (first, again)] == [[21, 3, None], [21, 1, None]]
     assert "fetched 0 rows" in result(again, "source", "t").message
-    assert not [sql for sql in sent if "sum(x)" in sql]
+    assert not [sql for sql in sent if "sum(x)" in sql and "1 = 0" not in sql]  # a null is never cached
     database.execute(f"UPDATE {database.table('t')} SET x = 0 WHERE x = 8")
     assert sql_results(monitor.run(as_of=NOW))[0].value == 13
 

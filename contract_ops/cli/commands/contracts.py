@@ -21,6 +21,7 @@ from contract_ops.reporting.terminal import escape_control_chars
 
 if TYPE_CHECKING:
     from contract_ops.contracts.yaml_reader import YamlMap
+    from contract_ops.governance.infer.database.drafts import Outcome
 
 # Any address but those of files. One with a slash too few is taken for a URL too, so that no error quotes its password.
 _DATABASE_URL = re.compile(r"(?!(s3a?|file|https?|gs|abfss?):)[a-z][\w+:]+:(//|/[^/]*@)", re.IGNORECASE)
@@ -100,19 +101,24 @@ def _infer_from_database(url: str, output: Path | None, is_folder: bool, table: 
     kept = [name for name, path in paths.items() if path and path.exists() and not force]
     for name in kept:
         print_note(f"{paths[name]} exists, and is kept; pass --force to replace it")
-    written = 0
-    for outcome in drafter.draft([name for name in tables if name not in kept]):
-        if outcome.text is None:
-            print_note(f"{quote_value(outcome.table)} has no contract: {outcome.error}")
-            continue
-        folder.mkdir(parents=True, exist_ok=True)
-        _write_output(outcome.text, paths[outcome.table], force)
-        written += 1
-        for warning in outcome.warnings:
-            print_note(f"  {quote_value(outcome.table)}: {warning}")
+    outcomes = drafter.draft([name for name in tables if name not in kept])
+    written = sum(_save_outcome(outcome, paths[outcome.table], force) for outcome in outcomes)
     if written and drafter.login_note:
         print_note(drafter.login_note)
     exit_with_worst(["pass" if written == len(tables) else "error"])
+
+
+def _save_outcome(outcome: Outcome, path: Path | None, force: bool) -> bool:
+    """Write a table's contract and print its warnings, or print why it has none. Return whether it has one."""
+    if outcome.text is None:
+        print_note(f"{quote_value(outcome.table)} has no contract: {outcome.error}")
+        return False
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    _write_output(outcome.text, path, force)
+    for warning in outcome.warnings:
+        print_note(f"  {quote_value(outcome.table)}: {warning}")
+    return True
 
 
 def import_(

@@ -45,7 +45,7 @@ def _may_be_private(
     return may_be_row or not private_names.isdisjoint(part.name.lower() for part in column.parts)
 
 
-def _find_carried(node: exp.Expression, skipped: tuple[type[exp.Expression], ...]) -> Iterator[exp.Expression]:
+def _find_carried(node: exp.Expr, skipped: tuple[type[exp.Expr], ...]) -> Iterator[exp.Expr]:
     """Yield each column whose values may come out of a node, and each node that stands for columns without a name."""
     if isinstance(node, _COUNTS_AND_TESTS + skipped) or (isinstance(node.parent, exp.If) and node.arg_key == "this"):
         return

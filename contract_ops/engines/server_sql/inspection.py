@@ -54,7 +54,7 @@ class InspectedQuery:
 
     dialect: Dialect
     tokens: Sequence[Token]
-    tree: exp.Expression
+    tree: exp.Expr
     objects: Mapping[int, Table]
     renamed: Mapping[int, str]  # the common table expressions, where they are defined and where they are read
     unaliased: frozenset[int]  # those of the above that are read without an alias, and so keep their name as one
@@ -118,7 +118,7 @@ def inspect_query(sql: str, tables: Sequence[Table], dialect: Dialect) -> Inspec
     starts = accumulate((len(token.text) for token in tokens), initial=0)
     index_by_start = {start: index for index, start in enumerate(starts)}
 
-    def index_of(identifier: exp.Expression) -> int:
+    def index_of(identifier: exp.Expr) -> int:
         index = index_by_start.get(identifier.meta.get("start", -1))
         if index is None or tokens[index].name != identifier.name:
             raise RejectedSqlError(f"the name {quote_value(identifier.name)} is unclear; put it in quotes")
@@ -213,7 +213,7 @@ def _find_clocks(tokens: Sequence[Token], dialect: Dialect) -> tuple[list[Token]
     return kept, clocks
 
 
-def _parse(tokens: Sequence[Token], dialect: Dialect) -> exp.Expression:
+def _parse(tokens: Sequence[Token], dialect: Dialect) -> exp.Expr:
     """Return the syntax tree of one query. Raises RejectedSqlError."""
     sql = "".join(token.text for token in tokens)
     try:
@@ -236,7 +236,7 @@ def _parse(tokens: Sequence[Token], dialect: Dialect) -> exp.Expression:
     return tree
 
 
-def _check_node(node: exp.Expression, dialect: Dialect) -> None:
+def _check_node(node: exp.Expr, dialect: Dialect) -> None:
     """Raise RejectedSqlError if a node, without its children, is not allowed."""
     if isinstance(node, _REFUSED_NODES):
         raise RejectedSqlError(_NOT_ONE_SELECT)
@@ -255,7 +255,7 @@ def _check_node(node: exp.Expression, dialect: Dialect) -> None:
         )
 
 
-def _may_call_without_brackets(node: exp.Expression) -> bool:
+def _may_call_without_brackets(node: exp.Expr) -> bool:
     """Return whether a node is PostgreSQL's `(argument).function`, or a cast that reads the catalog or is a user's."""
     is_user_type = isinstance(node, exp.DataType) and node.this == exp.DataType.Type.USERDEFINED
     return is_user_type or isinstance(node, exp.Dot | exp.ObjectIdentifier)
@@ -305,7 +305,7 @@ def _find_cte(reference: exp.Table) -> exp.CTE | None:
     return next((cte for cte in _list_visible_ctes(reference) if cte.alias.lower() == reference.name.lower()), None)
 
 
-def _list_visible_ctes(node: exp.Expression) -> Iterator[exp.CTE]:
+def _list_visible_ctes(node: exp.Expr) -> Iterator[exp.CTE]:
     """Yield the common table expressions that a node can read, the nearest first."""
     while parent := node.parent:
         if isinstance(parent, exp.With):

@@ -114,9 +114,11 @@ class ServerQueries:
         assert timeline
         table = self._describe(self._scanner.relation.table)
         time = TimeColumn.find(table, timeline.time_path)
-        steps = time and TimeSteps(self._source, table, time, timeline.buckets)
-        hashed = list_surveyed_columns(self._request.contract, time, table) if time else []
-        found = steps and steps.summarise(hashed if self._request.has_history else [])  # the session has this answer
+        steps = TimeSteps(self._source, table, time, timeline.spec) if time else None
+        hashed = (
+            list_surveyed_columns(self._request.contract, time, table) if time and self._request.has_history else []
+        )
+        found = steps.summarise(hashed) if steps else None  # which the session has answered before
         if steps is None or found is None:
             raise RejectedSqlError(
                 f"the server cannot tell the windows apart by {quote_value(timeline.time_path[-1].path)}; make that "

@@ -50,7 +50,7 @@ def find_difference(rule: Rule, dialect: Dialect) -> str | None:
     return None
 
 
-def _parse(sql: str, sqlglot_name: str) -> exp.Expression | None:
+def _parse(sql: str, sqlglot_name: str) -> exp.Expr | None:
     """Return the syntax tree of some SQL, or None if sqlglot cannot read it in a dialect."""
     try:
         return sqlglot.parse_one(sql, read=sqlglot_name)
@@ -65,7 +65,7 @@ def _may_divide_integers(division: exp.Div) -> bool:
     return bool(division.args.get("typed")) and not (has_fraction or has_cast or division.find(exp.Avg))
 
 
-def _to_duckdb(tree: exp.Expression) -> str:
+def _to_duckdb(tree: exp.Expr) -> str:
     """Return a query as DuckDB would write it, without the differences that can change no answer."""
     for node in list(tree.walk()):
         if isinstance(node, exp.Div):

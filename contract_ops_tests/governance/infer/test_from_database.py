@@ -171,7 +171,8 @@ def test_odd_names_and_types_get_contracts_and_an_unreadable_table_stops_no_othe
 
 
 def test_what_the_rows_break_is_left_out_and_said(sqlite, cli):
-    sqlite.execute("""CREATE TABLE parent (code TEXT PRIMARY KEY, n INTEGER); INSERT INTO parent VALUES (NULL, 'x'), ('a', 1);
+    sqlite.execute("""CREATE TABLE parent (code TEXT PRIMARY KEY, n INTEGER);
+        INSERT INTO parent VALUES (NULL, 'x'), ('a', 1);
         CREATE TABLE child (code TEXT REFERENCES parent, at DATETIME)""")
     sqlite.insert("child", [("gone", at) for at in arrivals(age=timedelta(days=9))])
     inferred = cli("infer", "sqlite:///shop.db", "-o", "out/")
@@ -180,6 +181,23 @@ def test_what_the_rows_break_is_left_out_and_said(sqlite, cli):
         assert words in inferred.err
     for path in Path("out").iterdir():
         assert_passes(path)
+
+
+@on_databases("mariadb")
+def test_what_mysql_accepts_and_the_engine_does_not_is_left_out(database, cli, monkeypatch):
+    monkeypatch.setattr(sampling, "MAX_ROWS", 20)
+    for statement in (
+        "CREATE TABLE parent (code VARCHAR(5) PRIMARY KEY) COMMENT 'Codes'",
+        "CREATE TABLE child (id INT PRIMARY KEY, code VARCHAR(5), due DATE, paid BOOLEAN, took TIME, "
+        "FOREIGN KEY (code) REFERENCES parent (code))",
+        "INSERT INTO parent VALUES ('a')",
+        "INSERT INTO child SELECT seq, 'a', '2020-01-01', 1, '01:00' FROM seq_1_to_300",
+        "INSERT IGNORE INTO child VALUES (301, 'A', '0000-00-00', 2, '30:00')",
+    ):
+        database.execute(statement)
+    assert "foreign key on code to parent is left out" in cli("infer", url_of(database), "-o", "out/").err
+    assert load("out/parent.yaml").tables[0].description == "Codes"
+    assert_passes(Path("out/child.yaml"), with_run=False)
 
 
 def test_existing_files_are_kept_and_linked_to_and_the_folder_can_move_with_its_database(sqlite, cli, monkeypatch):

@@ -79,9 +79,8 @@ def _to_entry(url: URL, folder: Path) -> dict[str, Any]:
             return {"type": "trino", "host": host, "port": port or 8080, **names}
         case "snowflake":
             _require(second, "snowflake://user@account/database/schema")
-            names = {"account": options.get("account") or host, "database": first, "schema": second}
-            own_host = {"host": host, "port": port} if "account" in options else {"host": options.get("host")}
-            return {"type": "snowflake", **names, **own_host, "warehouse": options.get("warehouse")}
+            place = {"database": first, "schema": second, "warehouse": options.get("warehouse")}
+            return {"type": "snowflake", **_locate_account(options, host, port), **place}
         case "bigquery":
             _require(host and first, "bigquery://project/dataset")
             return {"type": "bigquery", "project": host, "dataset": first}
@@ -89,6 +88,13 @@ def _to_entry(url: URL, folder: Path) -> dict[str, Any]:
             _require(options.get("catalog") and options.get("schema"), "databricks://host?catalog=NAME&schema=NAME")
             return {"type": "databricks", "host": host, "catalog": options["catalog"], "schema": options["schema"]}
     return {"type": "custom", "format": backend}  # its other parts may mean anything, and the settings will have them
+
+
+def _locate_account(options: dict[str, str], host: str | None, port: int | None) -> dict[str, Any]:
+    """Return a Snowflake account, which is the URL's host unless a parameter names it, and any host of its own."""
+    if "account" in options:
+        return {"account": options["account"], "host": host, "port": port}
+    return {"account": host, "host": options.get("host"), "port": port}
 
 
 def _to_postgres_entry(url: URL, options: dict[str, str], host: str | None, port: int | None) -> dict[str, Any]:

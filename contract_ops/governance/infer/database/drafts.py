@@ -24,7 +24,7 @@ from contract_ops.engines.duckdb.connection import connect
 from contract_ops.governance.infer import draft
 from contract_ops.governance.infer.database.address import read_address
 from contract_ops.governance.infer.database.foreign_keys import add_foreign_keys
-from contract_ops.governance.infer.database.sampling import Sampler, ServerScans
+from contract_ops.governance.infer.database.sampling import Sampler, ServerScans, describe_failure
 from contract_ops.governance.infer.database.table_draft import TableDraft, TableDrafter
 from contract_ops.sources.context import SourceContext
 from contract_ops.sources.databases.catalog import list_tables, read_entry
@@ -89,7 +89,7 @@ class DatabaseDrafter:
                     found = self._draft_table(context, name)
                 contracts[name], drafts[name] = self._load(name, self._to_text(name, found)), found
             except ContractOpsError as error:
-                yield Outcome(name, error=str(error))
+                yield Outcome(name, error=describe_failure(error))
         referenced = {key.parent.casefold() for found in drafts.values() for key in found.entry.foreign_keys}
         kept = [name for name in self.tables if name not in tables and name.casefold() in referenced]
         parents = dict(self._load_existing(kept)) | contracts
@@ -97,7 +97,7 @@ class DatabaseDrafter:
             try:
                 self._link(name, found, contracts[name], parents)
             except SourceError as error:
-                found.warnings.append(f"some of its foreign keys are left out: {error}")
+                found.warnings.append(f"some of its foreign keys are left out: {describe_failure(error)}")
             yield Outcome(name, self._to_text(name, found), found.warnings)
 
     @contextmanager

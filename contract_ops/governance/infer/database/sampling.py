@@ -65,7 +65,7 @@ class ServerScans:
             try:
                 return self.table.summarise(query)
             except SourceError as error:
-                self.failure = str(error).replace("query_timeout", "sql_timeout")
+                self.failure = describe_failure(error)
         return None
 
     def count(self, rows: str) -> int | None:
@@ -134,7 +134,7 @@ class Sampler:
         recent_rows = sum(rows for newest, rows in arrivals if newest >= start)
         source = self._fetch_spread(self._database.compare_time_sql(time.column, time.field, ">=", start), recent_rows)
         description = f"a sample that is spread over the {recent_rows:,} rows of its last windows"
-        return source and Sample(source, False, description, cadence, arrivals)
+        return Sample(source, False, description, cadence, arrivals) if source else None
 
     def _count_arrivals(self, time: TimeColumn) -> Arrivals:
         """Return the rows of each recent hour and of each day before those, or nothing if some row has no time."""
@@ -203,6 +203,11 @@ class Sampler:
         query = select(text(values)).select_from(text("{rows}")).order_by(*([text("{order}")] if order else []))
         template = str(query.limit(limit).compile(session.connection, compile_kwargs={"literal_binds": True}))
         return f"({template.format(rows=rows, order=order)}) sampled"
+
+
+def describe_failure(error: Exception) -> str:
+    """Return an error's text, which for a query that ran out of time names the setting that limits `infer`."""
+    return str(error).replace("the setting query_timeout", "the setting sql_timeout")
 
 
 def open_database_table(context: SourceContext, table: Table, database: Database, selection: Selection) -> Source:

@@ -83,9 +83,10 @@ class TableDrafter:
             odcs_property |= draft.type_evidence(column) if column.type and observed.recent_row_count else {}
         table_keys = draft.add_rules(observed, cadence, self._properties, keys)
         self._pin_date_formats()
-        for reason, names in remove_unconfirmed_rules(self._rows, self._properties).items():
-            self._draft.notes.append(f"Left out, as {reason}: {join_limited(names, _MAX_LISTED_RULES)}.")
         self._add_declared(keys)
+        trusted = () if self._sample.is_whole else list(filter(self._is_declared_required, self._properties))
+        for reason, names in remove_unconfirmed_rules(self._rows, self._properties, trusted).items():
+            self._draft.notes.append(f"Left out, as {reason}: {join_limited(names, _MAX_LISTED_RULES)}.")
         described = {"description": self._entry.comment} if self._entry.comment else {}
         quality = [*(self._add_window(cadence) if cadence else ()), *map(self._unique_rule, unique_tuples)]
         self._draft.schema_object |= {

@@ -5,7 +5,7 @@ The rows of a small table are all here. For a large one, the server answers with
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -94,7 +94,7 @@ class RowsOnServer(AllRows):
     def value(self, field: Field) -> str | None:
         """Return the SQL for a field's value."""
         column = self._table.column_of(field)
-        return column and column.sql
+        return column.sql if column else None
 
     def is_null(self, field: Field) -> str | None:
         """Return the condition for a field's nulls. JSON has a null of its own, which a server does not find so."""
@@ -106,7 +106,7 @@ class RowsOnServer(AllRows):
     def exact_value(self, field: Field) -> str | None:
         """Return SQL that is equal for two of a field's values exactly if the engine finds them equal."""
         column = self._table.column_of(field)
-        return column and self._table.database.key_sql(column, field)
+        return self._table.database.key_sql(column, field) if column else None
 
     def wrong_types(self, field: Field) -> str | None:
         """Return the question whether any value is not of a field's type."""
@@ -168,19 +168,32 @@ class _Claim:
     container: Any
     key: Any  # of a mapping, or the item of a list
 
+    def withdraw(self) -> None:
+        """Take the guess out of its property."""
+        if isinstance(self.container, list):
+            self.container.remove(self.key)
+        else:
+            del self.container[self.key]
+
 
 def count_where(condition: str | None) -> str | None:
     """Return the question whether any row meets a condition."""
     return condition and f"COUNT(CASE WHEN {condition} THEN 1 END)"
 
 
-def remove_unconfirmed_rules(rows: AllRows, properties: Mapping[Field, OdcsProperty]) -> dict[str, list[str]]:
-    """Take out each rule that is not known to hold in all rows, and return their names by why they were taken out."""
+def remove_unconfirmed_rules(
+    rows: AllRows, properties: Mapping[Field, OdcsProperty], not_null: Collection[Field]
+) -> dict[str, list[str]]:
+    """Take out each rule that is not known to hold in all rows, and return their names by why they were taken out.
+
+    The server itself keeps nulls out of the fields in `not_null`.
+    """
     claims = [claim for field, declared in properties.items() for claim in _list_claims(rows, field, declared)]
+    claims = [claim for claim in claims if claim.name != "required" or claim.field not in not_null]
     removed: dict[str, list[str]] = {}
     for claim, holds in zip(claims, rows.find_holding([claim.question for claim in claims]), strict=True):
         if not holds:
-            claim.container.remove(claim.key) if isinstance(claim.container, list) else claim.container.pop(claim.key)
+            claim.withdraw()
             removed.setdefault(describe_doubt(holds), []).append(f"{claim.field.name} {claim.name}")
     for declared in properties.values():
         for key in ("logicalTypeOptions", "quality"):
@@ -195,7 +208,7 @@ def describe_doubt(holds: bool | None) -> str:
 
 
 def _list_claims(rows: AllRows, field: Field, declared: OdcsProperty) -> Iterator[_Claim]:
-    """Yield the guesses in a field's property. What the catalog declares is added later."""
+    """Yield the rules in a field's property, other than its type and its keys."""
     value, options = rows.value(field), declared.get("logicalTypeOptions", {})
     if "required" in declared:
         yield _Claim(field, "required", count_where(rows.is_null(field)), declared, "required")
