@@ -65,7 +65,7 @@ def test_a_command_that_is_killed_leaves_the_cursor_visible():
 
 
 def test_the_live_display_is_not_imported_before_it_is_needed():
-    script = "import sys, contract_ops.cli.app; sys.exit('rich.live' in sys.modules)"
+    script = "import sys, contract_ops.cli.app; sys.exit('rich.live' in sys.modules or 'sqlalchemy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 

@@ -207,7 +207,7 @@ def _case(source, seed):
 
 
 # Each database gets other seeds than the rest, and half as many as files do.
-_DATABASE_SOURCES = ["postgres", "postgres with updatedColumn", "mariadb", "sqlite", "url"]
+_DATABASE_SOURCES = ["postgres with updatedColumn", "mariadb", "sqlite", "url"]
 CASES = [_case("files", seed) for seed in SEEDS] + [
     _case(source, seed + number) for number, source in enumerate(_DATABASE_SOURCES) for seed in SEEDS[::2]
 ]

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
-from pymysql.optionfile import Parser
 from sqlalchemy import URL, Connection
 
 from contract_ops.common.errors import SourceError
@@ -53,7 +52,7 @@ _FAULTS_BY_CODE = {
     **dict.fromkeys((1969, 3024), Fault.TIMEOUT),
     **dict.fromkeys((1044, 1142, 1143), Fault.FORBIDDEN),
 }
-_FILE_OPTIONS = ("user", "password", "ssl-ca", "ssl-cert", "ssl-key")
+_FILE_OPTIONS = ("user", "password", "ssl_ca", "ssl_cert", "ssl_key")
 _HASH_DIGITS = 15  # hexadecimal, which a signed 64-bit integer holds
 
 
@@ -210,13 +209,14 @@ class MySql(Database):
 
 def _read_options_file() -> dict[str, Any]:
     """Return the login and the TLS options of `~/.my.cnf`. Its `host` or `socket` would lead to another server."""
-    parser = Parser(strict=False)
+    parser = configparser.RawConfigParser(allow_no_value=True, strict=False)
     try:
         parser.read(Path("~/.my.cnf").expanduser())
     except (configparser.Error, UnicodeError):  # whose text would quote a line
         raise SourceError("~/.my.cnf cannot be read; correct it, or set MYSQL_USER and MYSQL_PWD instead") from None
-    names = [name for name in _FILE_OPTIONS if parser.has_option("client", name)]
-    options: dict[str, Any] = {name.replace("-", "_"): parser.get("client", name) for name in names}
+    client = parser.items("client") if parser.has_section("client") else []
+    unquoted = {name.replace("-", "_"): re.sub(r"""^(['"])(.*)\1$""", r"\2", value) for name, value in client if value}
+    options: dict[str, Any] = {name: unquoted[name] for name in _FILE_OPTIONS if name in unquoted}
     return options | ({"ssl_verify_cert": True} if "ssl_ca" in options else {})
 
 
