@@ -64,7 +64,7 @@ def test_a_command_that_is_killed_leaves_the_cursor_visible():
     assert written.rfind(HIDE_CURSOR) <= written.rfind(SHOW_CURSOR)
 
 
-def test_the_live_display_is_not_imported_before_it_is_needed():
+def test_the_live_display_and_sqlalchemy_are_not_imported_before_they_are_needed():
     script = "import sys, contract_ops.cli.app; sys.exit('rich.live' in sys.modules or 'sqlalchemy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
