@@ -70,7 +70,7 @@ def test_a_rule_sees_one_window_of_its_object_and_all_of_the_others_under_declar
         "WITH t AS (SELECT x FROM t), b AS (SELECT max(top) AS m FROM caps) SELECT count (*) FROM t, b WHERE x > b.m",
         "SELECT count(*) FROM limits l /* all rows */ WHERE l.highest IN (SELECT o.x FROM {table} AS o)",
         "SELECT avg(x) > 6 FROM {object}",
-        f"SELECT count(*) FROM t WHERE {at} < now() AND current_date = '2026-03-02'",
+        f"SELECT count(*) FROM t WHERE {at} < now() AND current_date = date('2026-03-02')",
         fields=(AT, on_field),
         tables=[OTHER],
         ours={"window": DAILY},

@@ -301,7 +301,9 @@ def freshness_sla(cadence: Cadence, time_column: str) -> dict[str, Any]:
     evidence = f"the longest gap between rows was {gap}; one window is added for loading"
     if not cadence.covers_a_week:
         evidence += ", and two days for a weekend"
-    return {"property": "latency", "value": CommentedValue(amount, evidence), "unit": unit, "element": time_column}
+    sla = {"property": "latency", "value": CommentedValue(amount, evidence), "unit": unit}
+    # An element is a list with commas and spaces between its names. With none, the window's column is meant.
+    return sla if "," in time_column or time_column != time_column.strip() else sla | {"element": time_column}
 
 
 def window_property(cadence: Cadence, table_name: str, updated_column: Field | None) -> dict[str, Any]:

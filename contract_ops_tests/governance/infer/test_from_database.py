@@ -24,7 +24,14 @@ def url_of(database):
     entry = database.entry
     if entry["type"] == "postgres":
         return f"{database.server.url().replace('@', ':hunter2@')}?schema={database.name}"
-    return database.server.url(database.name) if entry["type"] == "mysql" else "sqlite:///shop.db"
+    if entry["type"] == "mysql":
+        return database.server.url(database.name)
+    return {
+        "custom": "sqlite:///{path}",
+        "trino": "trino://monitor@{host}:{port}/{catalog}/{schema}",
+        "snowflake": "snowflake://{host}:{port}/{database}/{schema}?account={account}",
+        "bigquery": "bigquery://{project}/{dataset}",
+    }[entry["type"]].format(**entry)
 
 
 def arrivals(days=9, age=timedelta()):
@@ -168,6 +175,23 @@ def test_odd_names_and_types_get_contracts_and_an_unreadable_table_stops_no_othe
     assert load("out/kinds.yaml").tables[0].description == "Two\nlines"
     checked = cli("check", "out")
     assert checked.code == 0, checked.out
+
+
+@pytest.mark.parametrize("max_rows", [100, 5])
+def test_whatever_sqlite_holds_gets_a_contract_that_passes(sqlite, cli, monkeypatch, max_rows):
+    monkeypatch.setattr(sampling, "MAX_ROWS", max_rows)
+    sqlite.execute("""CREATE TABLE "a/b: c" ("the #id" INTEGER PRIMARY KEY, "made, on" DATE, either TEXT, raw BLOB,
+            flag BOOLEAN, anything, stamp DATETIME, "{object} total" REAL, " " TEXT, zip TEXT, twice AS (zip || zip));
+        WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 30) INSERT INTO "a/b: c"
+        SELECT i, date('now', -(i - 1) || ' days'), '01/02/2020', x'00ff', i % 2, iif(i = 30, 'a', i), 1700000000 + i,
+            i, NULL, '0' || i FROM n;
+        CREATE TABLE link (id INTEGER REFERENCES "A/B: C", gone INTEGER REFERENCES absent (id));
+        CREATE VIEW broken AS SELECT * FROM absent""")
+    inferred = cli("infer", "sqlite:///shop.db", "-o", "out/")
+    assert (inferred.code, sorted(path.stem for path in Path("out").iterdir())) == (2, ["a_b_c", "link"]), inferred.err
+    assert load("out/a_b_c.yaml").window
+    for path in Path("out").iterdir():
+        assert_passes(path, with_run=False)
 
 
 def test_what_the_rows_break_is_left_out_and_said(sqlite, cli):

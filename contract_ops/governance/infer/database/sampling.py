@@ -16,7 +16,7 @@ from contract_ops.contracts.model import Field, Table
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.server_side.time_steps import EPOCH, MICROSECOND, TimeColumn
 from contract_ops.governance.infer.cadence import Cadence, find_cadence, list_time_candidates
-from contract_ops.governance.infer.columns import infer_column_types
+from contract_ops.governance.infer.columns import OdcsProperty, infer_column_types
 from contract_ops.governance.infer.draft import provisional_contract
 from contract_ops.rules.windows import FIRST_RUN_WINDOWS
 from contract_ops.sources.context import SourceContext
@@ -113,12 +113,12 @@ class Sampler:
 
     def _find_time_candidates(self) -> list[Field]:
         """Return the fields that may date the rows, the likeliest first, from the types of a few rows."""
-        types = infer_column_types(self._fetch(limit=min(self._limit, _ROWS_TO_FIND_TIMES)))
+        types = infer_types(self._fetch(limit=min(self._limit, _ROWS_TO_FIND_TIMES)))
         fields = [
-            Field(name=name, path=name, column=name, type=kind.get("logicalType")) for name, kind in types.items()
+            Field(name=column.name, path=column.name, column=column.name, type=found.get("logicalType"))
+            for column, found in zip(self._table.columns, types, strict=True)
         ]
-        names = {column.name for column in self._table.columns}
-        return [field for field in list_time_candidates(fields) if field.name in names][:_MAX_TIME_CANDIDATES]
+        return list_time_candidates(fields)[:_MAX_TIME_CANDIDATES]
 
     def _column_of(self, field: Field) -> Column:
         """Return the column that a time candidate was made from."""
@@ -203,6 +203,18 @@ class Sampler:
         query = select(text(values)).select_from(text("{rows}")).order_by(*([text("{order}")] if order else []))
         template = str(query.limit(limit).compile(session.connection, compile_kwargs={"literal_binds": True}))
         return f"({template.format(rows=rows, order=order)}) sampled"
+
+
+def infer_types(source: Source) -> list[OdcsProperty]:
+    """Return the type of each column's values. Dates that can be read in two ways stay text."""
+    (part,) = source.parts
+    types = []
+    for column in part.columns:
+        try:
+            types.append(infer_column_types(replace(source, parts=[replace(part, columns=(column,))]))[column.name])
+        except SourceError:
+            types.append({"logicalType": "string"})
+    return types
 
 
 def describe_failure(error: Exception) -> str:

@@ -18,8 +18,8 @@ from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.timeline import Timeline
 from contract_ops.governance.infer import draft
 from contract_ops.governance.infer.cadence import Cadence, find_cadence, find_updated_column, propose_freshness_limit
-from contract_ops.governance.infer.columns import OdcsProperty, infer_column_types
-from contract_ops.governance.infer.database.sampling import Sample, ServerScans
+from contract_ops.governance.infer.columns import OdcsProperty
+from contract_ops.governance.infer.database.sampling import Sample, ServerScans, infer_types
 from contract_ops.governance.infer.database.verification import (
     ALWAYS,
     AllRows,
@@ -110,7 +110,7 @@ class TableDrafter:
     def _settle_types(self) -> list[OdcsProperty]:
         """Return each column's property, with a type if all of its values are known to be of one."""
         stored = self._sample.source.parts[0].columns
-        found = infer_column_types(self._sample.source).values()
+        found = infer_types(self._sample.source)
         names = [column.name for column in self._scans.table.columns]
         properties = [
             {"name": name, **self._choose_type(name, column, seen)}
