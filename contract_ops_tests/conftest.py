@@ -10,6 +10,7 @@ from contract_ops.cli.app import main
 from contract_ops_tests import OFFLINE_CLIENTS
 from contract_ops_tests.building import json_lines
 from contract_ops_tests.databases import DATABASES
+from contract_ops_tests.databricks_server import DatabricksServer
 from contract_ops_tests.servers import S3, Postgres, spark_cluster
 from contract_ops_tests.slack_server import TOKEN, SlackServer
 from contract_ops_tests.warehouses import BigQuery, MariaDB, Snowflake, Trino
@@ -146,6 +147,14 @@ def bigquery(bigquery_server, isolated, monkeypatch):
 def database(request, isolated):
     """An empty database, for a test that is marked with `on_databases`."""
     return DATABASES[request.param](request)
+
+
+@pytest.fixture
+def databricks(isolated, tmp_path, monkeypatch):
+    with DatabricksServer(tmp_path) as server:
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+        yield server
 
 
 @dataclass

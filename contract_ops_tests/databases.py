@@ -1,9 +1,11 @@
 """An empty database on each kind of SQL server, behind one interface."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from pathlib import Path
 from typing import ClassVar
 
@@ -141,7 +143,97 @@ class DatabaseAtUrl(PostgresDatabase):
         request.getfixturevalue("monkeypatch").setenv("CONTRACT_OPS_DATABASE_URLS", json.dumps(urls))
 
 
+class Warehouse(SqlDatabase):
+    """A schema of its own on the server that the fixture called `group` starts."""
+
+    def __init__(self, request):
+        self.server = request.getfixturevalue(self.group)
+        self.entry = self.server.new_schema()
+
+    def table(self, name):
+        return f"{self.entry['schema']}.{self.quote(name)}"
+
+    def execute(self, statement):
+        return self.server.execute(statement)
+
+
+class TrinoDatabase(Warehouse):
+    group = "trino"
+
+    def literal(self, value):
+        return f"DOUBLE '{value}'" if isinstance(value, float) else super().literal(value)
+
+    def execute(self, statement):
+        """The memory connector cannot change rows, so this rewrites the table for a simple UPDATE or DELETE."""
+        change = re.fullmatch(r"(?:UPDATE (\S+) SET (\w+) = (.+)|DELETE FROM (\S+)) WHERE (.+)", statement)
+        if change is None:
+            return self.server.execute(statement)
+        table, column, value, where = change[1] or change[4], change[2], change[3], change[5]
+        names = [self.quote(row[0]) for row in self.execute(f"DESCRIBE {table}")]
+        values = [f"IF({where}, {value}, {name}) {name}" if name == f'"{column}"' else name for name in names]
+        rows = f"SELECT {', '.join(values)} FROM {table}" + (
+            "" if column else f" WHERE ({where}) IS DISTINCT FROM TRUE"
+        )
+        self.execute(f"CREATE TABLE {self.table('changed')} AS {rows}")
+        self.execute(f"DROP TABLE {table}")
+        return self.execute(f"ALTER TABLE {self.table('changed')} RENAME TO {table}")
+
+
+class SnowflakeDatabase(Warehouse):
+    """A plain name is stored in upper case, as when it is written without quotes."""
+
+    group = "snowflake"
+    types: ClassVar = {"timestamp[us]": "TIMESTAMP_NTZ", "timestamp[us, tz=UTC]": "TIMESTAMP_TZ", "time64[us]": "TIME"}
+
+    def quote(self, name):
+        return super().quote(name.upper() if re.fullmatch("[a-z_]+", name) else name)
+
+    def literal(self, value):
+        return f"'{value}'" if isinstance(value, date | time | float) else super().literal(value)
+
+
+class BigQueryDatabase(Warehouse):
+    group = "bigquery"
+    quote_mark = "`"
+    types: ClassVar = {
+        **dict.fromkeys(("int16", "int32", "int64"), "INT64"),
+        "double": "FLOAT64",
+        "bool": "BOOL",
+        "string": "STRING",
+        "time64[us]": "TIME",
+        "timestamp[us]": "DATETIME",
+        "timestamp[us, tz=UTC]": "TIMESTAMP",
+    }
+
+    def table(self, name):
+        return f"{self.entry['dataset']}.{self.quote(name)}"
+
+    def literal(self, value):
+        if isinstance(value, datetime) and not value.tzinfo:
+            return f"DATETIME '{value}'"
+        if isinstance(value, float | Decimal):
+            return f"CAST('{value}' AS {'FLOAT64' if isinstance(value, float) else 'NUMERIC(38, 9)'})"
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else super().literal(value)
+
+    def store(self, tables):
+        """Through the API, as the emulator forgets the sizes of the types in a CREATE TABLE."""
+        from google.cloud.bigquery import SchemaField, Table
+
+        def describe(column):
+            if pa.types.is_decimal(column.type):
+                return SchemaField(column.name, "NUMERIC", precision=column.type.precision, scale=column.type.scale)
+            return SchemaField(column.name, self.type_of(column.type))
+
+        for name, rows in tables.items():
+            table = Table(f"{self.entry['project']}.{self.entry['dataset']}.{name}", list(map(describe, rows.schema)))
+            self.server.client.delete_table(table, not_found_ok=True)
+            self.server.client.create_table(table)
+            self.insert(name, [row.values() for row in rows.to_pylist()])
+        return self
+
+
 DATABASES = {"postgres": PostgresDatabase, "mariadb": MariaDatabase, "sqlite": SqliteDatabase, "url": DatabaseAtUrl}
+DATABASES |= {"trino": TrinoDatabase, "snowflake": SnowflakeDatabase, "bigquery": BigQueryDatabase}
 
 
 def on_databases(*names):

@@ -21,6 +21,16 @@ def new_name():
     return f"test_{uuid.uuid4().hex}"
 
 
+def write_certificate(path):
+    """A key and its self-signed certificate for 127.0.0.1, in one file."""
+    key, certificate = path.with_suffix(".key"), path.with_suffix(".crt")
+    subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", key, "-out", certificate]
+    subprocess.run([program("openssl"), *request], check=True, capture_output=True)
+    path.write_text(key.read_text() + certificate.read_text())
+    return certificate
+
+
 class Server:
     """A process with a folder and a port of its own. A subclass has `command`, and `is_ready` for the wait."""
 
@@ -118,13 +128,12 @@ class Trino(Server):
 
     def prepare(self):
         self.tls_port = next(port for port in iter(free_port, None) if port != self.port)
-        self.certificate = self.folder / "certificate.pem"
         for name in ("plugin", "etc/catalog"):
             (self.folder / name).mkdir(parents=True)
         for name in ("memory", "tpch", "password-authenticators"):
             (self.folder / "plugin" / name).symlink_to(self.home / "plugin" / name)
-        self._write_certificate()
-        digest = hashlib.pbkdf2_hmac("sha256", self.PASSWORD.encode(), b"salt", 1000)
+        self.certificate = write_certificate(self.folder / "etc/tls.pem")
+        digest = hashlib.pbkdf2_hmac("sha1", self.PASSWORD.encode(), b"salt", 1000)
         grants = [{"user": "stranger", "privileges": ["INSERT"]}, {"privileges": _ALL_PRIVILEGES}]
         files = {
             "hosts": f"127.0.0.1 localhost {socket.gethostname()}",  # so that Java never asks a name server
@@ -168,14 +177,6 @@ class Trino(Server):
         name = new_name()
         self.execute(f"CREATE SCHEMA {name}")
         return {"type": "trino", "host": "127.0.0.1", "port": self.port, "catalog": "memory", "schema": name}
-
-    def _write_certificate(self):
-        key = self.folder / "key.pem"
-        subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
-        files = ["-keyout", key, "-out", self.certificate]
-        request = [self.prefix / "bin/openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *files]
-        subprocess.run(request, check=True, capture_output=True)
-        (self.folder / "etc/tls.pem").write_text(key.read_text() + self.certificate.read_text())
 
 
 _ALL_PRIVILEGES = ["SELECT", "INSERT", "DELETE", "UPDATE", "OWNERSHIP", "GRANT_SELECT"]
@@ -229,8 +230,9 @@ class Snowflake(Emulator):
         from snowflake.connector import connect
 
         address = {"host": "127.0.0.1", "port": self.port, "protocol": "http", "account": "acme", "database": "SHOP"}
-        quiet = {"CLIENT_TELEMETRY_ENABLED": False}
-        with connect(**address, user="owner", password="any", session_parameters=quiet) as connection:
+        options = {"session_parameters": {"CLIENT_TELEMETRY_ENABLED": False}, "retry_max_attempts": 1}
+        options["enable_server_session_keep_alive_auto_detection"] = False
+        with connect(**address, user="owner", password="any", **options) as connection:
             return connection.cursor().execute(statement).fetchall()
 
     def new_schema(self):
@@ -246,6 +248,13 @@ class BigQuery(Emulator):
 
     NAME, PROJECT = "bqemulator", "test-project"
 
+    def prepare(self):
+        super().prepare()
+        self.grpc_port = next(port for port in iter(free_port, None) if port != self.port)
+
+    def command(self):
+        return [*super().command(), str(self.grpc_port)]
+
     @property
     def variables(self):
         return {"BIGQUERY_EMULATOR_HOST": f"http://127.0.0.1:{self.port}"}
@@ -259,7 +268,7 @@ class BigQuery(Emulator):
         return Client(self.PROJECT, AnonymousCredentials(), client_options=endpoint)
 
     def execute(self, statement):
-        return [tuple(row) for row in self.client.query(statement, job_retry=None, retry=None).result()]
+        return [tuple(row) for row in self.client.query(statement, job_retry=None, retry=None).result(retry=None)]
 
     def new_schema(self):
         """The server entry of an empty dataset."""

@@ -44,6 +44,7 @@ class Settings(BaseModel):
     source_timeout: float = Field(DEFAULT_SOURCE_TIMEOUT_SECONDS, gt=0, le=86_400)  # to wait for a server, and retry
     query_timeout: float = Field(3600, gt=0, le=86_400)  # seconds, for each query that reads a database's rows
     max_fetched_rows: int = Field(100_000_000, ge=1)  # from databases and plug-ins, in one run
+    max_bytes_billed: int = Field(2**40, ge=1)  # by BigQuery, in one run
     database_urls: dict[str, SecretStr] = {}  # SQLAlchemy's, by `SERVER` or `CONTRACT_ID/SERVER`
     keep_days: int = Field(35, ge=1, le=36_500)  # days to keep every report; older ones are downsampled
     keep_runs_days: int = Field(14, ge=1, le=36_500)  # days to keep Dagster's runs

@@ -7,6 +7,7 @@ import pytest
 
 import contract_ops
 from contract_ops.common.errors import SourceError, require_extra
+from contract_ops.sources.databases.registry import KINDS
 
 PACKAGE = Path(contract_ops.__file__).parent
 EXTRAS = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]["optional-dependencies"]
@@ -26,4 +27,5 @@ def test_a_missing_extra_gives_the_command_that_installs_its_own_packages(extra)
 
 def test_every_extra_is_imported_through_that_one_guard():
     source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
-    assert sorted(set(re.findall(r'with require_extra\("[^"]+", "(\w+)"', source))) == FEATURES
+    guarded = re.findall(r'with require_extra\("[^"]+", "(\w+)"', source)
+    assert sorted({*guarded, *(kind.extra for kind in KINDS.values())}) == FEATURES

@@ -46,6 +46,11 @@ def in_database(name, tables, request):
     return DATABASES[name](request).store(tables).entry
 
 
+def databricks(tables, request):
+    """Through the real connector, with Spark behind it."""
+    return request.getfixturevalue("databricks").store(tables, request.getfixturevalue("spark"))
+
+
 def delta(tables, request):
     return writing.delta(tables)
 
@@ -74,6 +79,7 @@ CASES = [
     case("s3-delta", partial(in_s3, delta), "s3"),
     case("s3-iceberg", partial(iceberg, s3=True), "s3"),
     *(case(name, partial(in_database, name), kind.group) for name, kind in DATABASES.items()),
+    case("databricks", databricks, "spark"),
     case("delta", delta),
     case("iceberg", iceberg),
     case("plugin", plugin),
@@ -93,7 +99,8 @@ def outcomes(entry):
     options = {"as_of": NOW, "windows": ["2026-02-27"]}
     count, _ = write_failed_rows(loaded[False], "t.discount.maximum", Path("rows.csv"), load_settings(), **options)
     with Path("rows.csv").open(newline="") as rows:
-        written = sorted((row["id"], row["note"]) for row in csv.DictReader(rows))
+        names = next(rows).strip().lower().split(",")  # a column keeps its name, which in Snowflake is in upper case
+        written = sorted((row["id"], row["note"]) for row in csv.DictReader(rows, names))
     return {("failed-rows", "t.discount.maximum"): ("written", count, written, None)} | {
         (when, result.id): (result.status, result.value, result.rows, result.cause, result.segment)
         for when, report in reports.items()

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
+from contract_ops.contracts.model import Field
 from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, WIDE_NUMBER
 from contract_ops.sources.model import Source, SourceColumn, SourcePart
 
 MAX_ARROW_DECIMAL_DIGITS = 76
+SIGNED_INTEGER_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 
 
 class Kind(Enum):
@@ -65,6 +67,14 @@ class Column:
     stored_type: str | None = None  # what `physicalType` is compared with, if that says more than the DuckDB type
     convert: Callable[[Spooled], SourceColumn] | None = None  # gives the spooled values the type that is evaluated
     find_arrow_type: Callable[[Spooled], Any] | None = None  # for `split`, if `convert` may give a `WIDE_NUMBER`
+    synonyms: tuple[str, ...] = ()  # DuckDB's names for other types that the server stores as this one
+
+    def stored_type_for(self, field: Field | None) -> str | None:
+        """Return the stored type, which is the field's `physicalType` if that is the same type on this server."""
+        declared = field.physical if field else None
+        if declared and declared.kinds and declared.kinds[0] in self.synonyms and not declared.inner:
+            return declared.spelling
+        return self.stored_type
 
 
 def from_json_text(spooled: Spooled) -> SourceColumn:

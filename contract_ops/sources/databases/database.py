@@ -76,6 +76,13 @@ class Target:
         """Return a value of the server's entry with its variables filled in, or None. Raises SourceError."""
         return server_setting(self.server, key)
 
+    def port(self) -> int | None:
+        """Return the port of the server's entry, if it has one. Raises SourceError."""
+        port = self.setting("port")
+        if port and not port.isdecimal():
+            raise SourceError("the server's 'port' is not a number; correct it")
+        return int(port) if port else None
+
 
 class Database:
     """One database. Creating it connects to nothing."""

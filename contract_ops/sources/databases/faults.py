@@ -18,6 +18,7 @@ class Fault(Enum):
     LOCKED = auto()
     TIMEOUT = auto()
     FORBIDDEN = auto()
+    TOO_COSTLY = auto()
     OTHER = auto()
 
 
@@ -30,6 +31,10 @@ _PROBLEMS_AND_REMEDIES = {
     Fault.LOCKED: ("{} is locked", "check it when its writer has finished"),
     Fault.TIMEOUT: ("a query on {} ran out of time", "raise the setting query_timeout, or the server's own limit"),
     Fault.FORBIDDEN: ("access to {} was refused", "grant the monitor's role SELECT on it"),
+    Fault.TOO_COSTLY: (
+        "{} was not checked, as the run would be billed for too many bytes",
+        "raise the setting max_bytes_billed, or give the contract a 'window' with an 'updatedColumn'",
+    ),
     Fault.OTHER: ("{} cannot be read", "try to select from it as the monitor's role"),
 }
 

@@ -70,10 +70,8 @@ class MySql(Database):
 
     def url_of_entry(self) -> URL:
         """Return the URL of the entry's host, port and database."""
-        host, port, database = map(self.target.setting, ("host", "port", "database"))
-        if not (port or "0").isdecimal():
-            raise SourceError("the server's 'port' is not a number; correct it")
-        return URL.create("mysql", host=host, port=int(port) if port else None, database=database)
+        host, database = map(self.target.setting, ("host", "database"))
+        return URL.create("mysql", host=host, port=self.target.port(), database=database)
 
     def connect_arguments(self) -> dict[str, Any]:
         """Return the time limits, and the credentials that the URL lacks."""

@@ -29,6 +29,7 @@ class Pool:
         self.settings = settings
         self.sessions: dict[tuple[str, str], Session] = {}  # by address, and by the id of the contract that opened it
         self.transfers: dict[tuple[str, str], Transfer] = defaultdict(Transfer)  # by the contract's id and the object
+        self.billed_bytes = 0  # by BigQuery
         self._rows = 0
 
     def meter(self, batches: Iterable[Any], origin: str, transfer: Transfer) -> Iterator[Any]:

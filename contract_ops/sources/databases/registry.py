@@ -55,6 +55,18 @@ KINDS = {
     "postgresql": POSTGRES,
     "mysql": DatabaseKind("MySQL", "mysql:MySql", "mysql", ("sqlalchemy", "pymysql"), ("mysql", "mariadb")),
     "sqlite": DatabaseKind("SQLite", "sqlite:Sqlite", "sqlite", ("sqlalchemy",), ("sqlite",)),
+    "trino": DatabaseKind("Trino", "trino:Trino", "trino", ("sqlalchemy", "trino"), ("trino",)),
+    "snowflake": DatabaseKind(
+        "Snowflake", "snowflake:Snowflake", "snowflake", ("snowflake.sqlalchemy",), ("snowflake",)
+    ),
+    "bigquery": DatabaseKind("BigQuery", "bigquery:BigQuery", "bigquery", ("sqlalchemy_bigquery",), ("bigquery",)),
+    "databricks": DatabaseKind(
+        "Databricks",
+        "databricks:Databricks",
+        "databricks",
+        ("databricks.sqlalchemy", "databricks.sdk"),
+        ("databricks",),
+    ),
 }
 
 

@@ -162,7 +162,7 @@ def _copy_table(source: Source, table: DatabaseTable) -> None:
     spooled = []
     for column, fetched in zip(table.columns, part.columns, strict=True):
         field = table.field_of(column)
-        fetched = replace(fetched, stored_type=column.stored_type)
+        fetched = replace(fetched, stored_type=column.stored_type_for(field))
         spooled.append(Spooled(source, part, fetched, field.type if field else None))
     typed_columns: list[SourceColumn] = [
         column.convert(values) if column.convert else values.column
