@@ -133,6 +133,19 @@ def test_a_sample_gives_no_rule_that_the_unread_rows_break(database, cli, monkey
     assert_passes(path, with_run=database.entry["type"] == "custom")
 
 
+@on_databases("trino", "snowflake", "bigquery")
+def test_a_warehouse_is_onboarded(database, cli, monkeypatch):
+    monkeypatch.setattr(sampling, "MAX_ROWS", 40)
+    times = arrivals()
+    events = pa.table({"id": range(len(times)), "created_at": times, "quantity": [n % 5 for n in range(len(times))]})
+    database.store({"events": events, "shops": pa.table({"shop_id": [1, 2], "name": ["a", "b"]})})
+    inferred = cli("infer", url_of(database), "-o", "out/")
+    assert (inferred.code, "left out" in inferred.err) == (0, False), inferred.err
+    assert {"id.primarykey", "quantity.minimum", "volume"} <= set(map(str.lower, rule_ids("out/events.yaml")))
+    for name in ("events", "shops"):
+        assert_passes(Path(f"out/{name}.yaml"), with_run=name == "shops")
+
+
 @on_databases("url")
 def test_a_large_table_at_any_other_url_is_judged_by_its_newest_rows(database, cli, monkeypatch):
     monkeypatch.setattr(sampling, "MAX_ROWS", 60)
