@@ -100,7 +100,9 @@ def _measure(engine: Engine, request: MeasureRequest, rule: Rule, other: Counter
         argument={"expression": rule.argument["againstExpression"]},
         windowed=bool(request.windows),
     )
-    request = replace(request, contract=other.contract, rules=[other_rule], open_windows=(), window_cache=None)
+    request = replace(
+        request, contract=other.contract, rules=[other_rule], open_windows=(), window_cache=None, table_cache=None
+    )
     with withhold_error_text(other.table.has_private_values):
         measured = engine.measure(request)[other.table.name]
     if isinstance(measured, Unmeasured):

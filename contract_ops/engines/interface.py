@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
@@ -15,6 +15,7 @@ from contract_ops.engines.scan_plan import ScanPlan
 from contract_ops.engines.server_sql.dialects import Dialect
 from contract_ops.engines.timeline import Timeline
 from contract_ops.model.measurements import (
+    CachedTable,
     Measurements,
     ObservedSchema,
     TableMeasurements,
@@ -40,6 +41,8 @@ class MeasureRequest:
     windows: Sequence[Window] = ()  # closed ones, oldest first, maybe with gaps; empty to measure the data whole
     open_windows: Sequence[Window] = ()  # those after the newest closed one, up to the one that contains `as_of`
     window_cache: WindowCache | None = None  # None without a history; any other value also asks for profiles
+    table_cache: Mapping[str, CachedTable] | None = None  # by object name; None if no later run can use one
+    reused_tables: Collection[Table] = ()  # those that need no measuring, as that cache has them
     sql_timeout: float = 60  # seconds, for each statement that runs the contract's own SQL
     sql_dialect: Dialect | None = None  # of the SQL rules, by the location's server; None for DuckDB's
     source_timeout: float  # seconds to wait for a server, and to retry its errors
@@ -56,7 +59,9 @@ class MeasureRequest:
     @property
     def tables(self) -> list[Table]:
         """The objects to measure, in the contract's order."""
-        return [table for table in self.contract.tables if self.location.covers(table)]
+        return [
+            table for table in self.contract.tables if self.location.covers(table) and table not in self.reused_tables
+        ]
 
     @property
     def has_history(self) -> bool:

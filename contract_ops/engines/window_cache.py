@@ -39,10 +39,19 @@ def is_cacheable(rule: Rule, contract: Contract) -> bool:
     """Return whether a rule's measurement in a window follows from that window's rows alone."""
     if not rule.windowed or rule.kind not in _CACHEABLE_KINDS:
         return False
-    if rule.kind is MeasureKind.ROWS:
-        return True
-    text = rule.argument["query" if rule.kind is MeasureKind.SQL else "expression"].casefold()
-    return not _NONDETERMINISTIC_SQL.search(text) and not _may_read_other_tables(text, rule, contract)
+    return is_deterministic(rule) and not list_named_tables(rule, contract)
+
+
+def is_deterministic(rule: Rule) -> bool:
+    """Return whether a rule's SQL, if it has any, always gives the same answer for the same rows."""
+    return not _NONDETERMINISTIC_SQL.search(_sql_of(rule))
+
+
+def list_named_tables(rule: Rule, contract: Contract) -> list[Table]:
+    """Return the objects other than its own whose names are in a rule's SQL, so that it may read them."""
+    text = _sql_of(rule)
+    other_tables = (table for table in contract.tables if table is not rule.table)
+    return [table for table in other_tables if table.name.casefold() in text or table.physical_name.casefold() in text]
 
 
 def compute_cache_keys(
@@ -52,7 +61,7 @@ def compute_cache_keys(
 
     A window gets no key if the source cannot tell whether one of its files has changed.
     """
-    reading, definition = _hash_reading(schema), _hash_definition(contract, table)
+    reading, definition = _hash_reading(schema), hash_definition(contract, table)
     windows = timeline.all_windows if row_counts.has_window_versions else timeline.windows
     files_by_window: list[list[_Share]] = [[] for _ in windows]
     for count in row_counts.by_file:
@@ -62,7 +71,7 @@ def compute_cache_keys(
     for window, files in zip(windows, files_by_window, strict=True):
         is_open = window in timeline.open_windows
         if all(file_version for _, file_version, _ in files) and (files or not is_open):
-            cache_keys[window] = reading + _hash((definition, sorted(files), is_open))
+            cache_keys[window] = reading + hash_value((definition, sorted(files), is_open))
     return cache_keys
 
 
@@ -74,7 +83,7 @@ def may_be_reused(
     It is then a hit, unless the rows that are read show the table's columns to be other than they were.
     """
     needing_rows = [rule for rule in rules if rule.windowed and rule.kind in _CACHEABLE_KINDS]
-    is_of_these_rows = cached.cache_key.endswith(_hash((_hash_definition(contract, table), [share], is_open)))
+    is_of_these_rows = cached.cache_key.endswith(hash_value((hash_definition(contract, table), [share], is_open)))
     are_cacheable = all(is_cacheable(rule, contract) for rule in needing_rows)
     return is_of_these_rows and are_cacheable and _has_measurements(cached, needing_rows)
 
@@ -128,16 +137,17 @@ def _has_measurements(cached: CachedWindow, rules: Iterable[Rule]) -> bool:
     return all(rule.id in cached.measurements for rule in rules if cached.profile or rule.kind in ROW_LEVEL_KINDS)
 
 
-def _may_read_other_tables(text: str, rule: Rule, contract: Contract) -> bool:
-    """Return whether a rule's case-folded SQL contains the name of any object but its own."""
-    other_tables = [table for table in contract.tables if table is not rule.table]
-    return any(name.casefold() in text for table in other_tables for name in (table.name, table.physical_name))
+def _sql_of(rule: Rule) -> str:
+    """Return a rule's query or expression, case-folded. It is empty for a rule that is not written in SQL."""
+    if rule.kind is MeasureKind.ROWS or rule.kind not in _CACHEABLE_KINDS:
+        return ""
+    return str(rule.argument["query" if rule.kind is MeasureKind.SQL else "expression"]).casefold()
 
 
-def _hash_definition(contract: Contract, table: Table) -> str:
+def hash_definition(contract: Contract, table: Table) -> str:
     """Hash everything but the data that affects a table's measurements, including this program's version."""
     reading = [(server.reader, server.type, server.settings.get("sqlDialect")) for server in contract.servers]
-    return _hash((version("contract-ops"), table, contract.window, reading))
+    return hash_value((version("contract-ops"), table, contract.window, reading))
 
 
 def _hash_reading(schema: ObservedSchema) -> str:
@@ -146,9 +156,9 @@ def _hash_reading(schema: ObservedSchema) -> str:
         (schema.is_missing(field), observed.ambiguity, sorted(observed.reader_settings))
         for field, observed in schema.fields.items()
     ]
-    return _hash((fields, schema.undeclared_columns))
+    return hash_value((fields, schema.undeclared_columns))
 
 
-def _hash(value: object) -> str:
+def hash_value(value: object) -> str:
     """Return the start of the SHA-256 of a value's `repr`, in hexadecimal."""
     return hashlib.sha256(repr(value).encode()).hexdigest()[:_HALF_KEY_CHARACTERS]

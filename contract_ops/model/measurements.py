@@ -6,14 +6,14 @@ are made of counts, so that those of several files or machines can be merged.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum
 from fractions import Fraction
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from contract_ops.contracts.model import Field
+from contract_ops.contracts.model import Field, Table, iter_field_paths
 from contract_ops.model.aggregates import Aggregates, Reconciliation
 from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.results import Sample, Window
@@ -71,6 +71,8 @@ class FreshnessMetric:
     rows: int
     dated_rows: int  # rows that have a time
     future_rows: int  # rows that are dated after `as_of`
+    # The same rows give the same figures until this time stops counting as the future. None if that is not known.
+    holds_until: datetime | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -202,6 +204,28 @@ class TableMeasurements:
     topic_progress: TopicProgress | None = None
     digests: Mapping[Window, WindowDigest] | None = None  # of the measured windows as they were read, from a database
     cached_windows: dict[Window, CachedWindow] = field(default_factory=dict)  # to be stored for the next run
+    cached_table: CachedTable | None = None  # likewise
+
+
+@dataclass(frozen=True, eq=False)
+class CachedTable:
+    """All the measurements of one table. They are valid until its cache key changes."""
+
+    cache_key: str
+    measured: TableMeasurements  # whose schema has no fields, as those belong to one loaded contract
+    fields: Sequence[ObservedField]  # in the order of `iter_field_paths`
+
+    @classmethod
+    def of(cls, cache_key: str, output: TableMeasurements) -> CachedTable:
+        """Return what to cache of a table that has been measured."""
+        schema = replace(output.schema, fields={}, transfer=None)
+        return cls(cache_key, replace(output, schema=schema, cached_windows={}), list(output.schema.fields.values()))
+
+    def to_measurements(self, table: Table) -> TableMeasurements:
+        """Return the measurements as if the table had been measured again."""
+        declared = (field_path[-1] for field_path in iter_field_paths(table.fields))
+        schema = replace(self.measured.schema, fields=dict(zip(declared, self.fields, strict=True)))
+        return replace(self.measured, schema=schema, measurements=dict(self.measured.measurements), cached_table=self)
 
 
 Measurements = Mapping[str, TableMeasurements | Unmeasured]  # by table name

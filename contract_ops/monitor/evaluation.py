@@ -27,6 +27,7 @@ from contract_ops.model.aggregates import Aggregates, Reconciliation
 from contract_ops.model.breaches import ScopeResult
 from contract_ops.model.measurements import (
     NO_WINDOW,
+    CachedTable,
     Scope,
     TableMeasurements,
     Unmeasured,
@@ -105,6 +106,7 @@ class Evaluation:
         window_cache: WindowCache | None = None,
         aged_out: Mapping[str, Collection[Window]] | None = None,
         with_open_windows: bool = True,
+        table_cache: Mapping[str, CachedTable] | None = None,
     ) -> None:
         """Measure the rules, which reads the data.
 
@@ -112,6 +114,7 @@ class Evaluation:
         `window_cache`, even an empty one, says that there is a history, and the data is then profiled too.
         `aged_out` has, by the id of a `reconcile` rule, the windows that its other side has deleted for their age.
         Without `with_open_windows`, nothing after the `windows` is measured, and they may be any periods.
+        With a `table_cache`, unchanged objects are not read, and the others get what to cache of them.
         """
         self.run = run
         self.contract = run.contract
@@ -129,6 +132,7 @@ class Evaluation:
             windows=windows,
             open_windows=self.open_windows,
             window_cache=window_cache,
+            table_cache=table_cache,
             memory_limit=run.settings.memory_limit,
             sql_timeout=run.settings.sql_timeout,
             sql_dialect=find_dialect(run.contract, run.location.server, run.settings),
@@ -171,6 +175,12 @@ class Evaluation:
         """Return what was measured in an object, or None if it was not read."""
         measured = self.measurements[table.name] if table else None
         return measured if isinstance(measured, TableMeasurements) else None
+
+    @property
+    def cached_tables(self) -> dict[str, CachedTable]:
+        """What a later evaluation may reuse of each object, by its name."""
+        measured = {table.name: self.measurements_of(table) for table in self.contract.tables}
+        return {name: each.cached_table for name, each in measured.items() if each and each.cached_table}
 
     @property
     def present_scopes(self) -> list[Scope]:

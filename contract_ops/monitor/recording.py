@@ -21,7 +21,17 @@ from contract_ops.monitor.metric_history import list_metric_points
 from contract_ops.monitor.run_history import RunHistory
 from contract_ops.rules.ids import ids_by_content
 from contract_ops.rules.windows import RECHECKED_WINDOWS
-from contract_ops.store import breaches, field_metrics, offsets, reports, rule_ids, rule_metrics, surveys, window_cache
+from contract_ops.store import (
+    breaches,
+    field_metrics,
+    offsets,
+    reports,
+    rule_ids,
+    rule_metrics,
+    surveys,
+    table_cache,
+    window_cache,
+)
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
 
@@ -103,6 +113,7 @@ class EvaluatedRun:
         points = (point for window in self.evaluated for point in list_metric_points(self.evaluation, window.report))
         rule_metrics.save(db, self.history_key, points)
         self._save_window_cache(db)
+        self._save_table_cache(db)
         end_offsets = kafka_state.end_offsets(self.evaluation.measurements)
         offsets.advance(db, self.history_key, self.history.offsets, end_offsets)
 
@@ -150,6 +161,14 @@ class EvaluatedRun:
                 cached = {window: entry for window, entry in measured.cached_windows.items() if window in revisited}
                 if _cache_signature(cached) != _cache_signature(self.history.window_cache.get(table.name, {})):
                     window_cache.save(db, self.history_key, table.name, cached)
+
+    def _save_table_cache(self, db: Transaction) -> None:
+        """Cache all the measurements of each object that was read, in place of those that it had."""
+        stored = self.history.table_cache or {}
+        for table in self.evaluation.contract.tables:
+            measured = self.evaluation.measurements_of(table)
+            if measured and measured.cached_table is not stored.get(table.name):
+                table_cache.save(db, self.history_key, table.name, measured.cached_table)
 
 
 def _cache_signature(cached_windows: Mapping[Window, CachedWindow]) -> dict[Window, tuple[str, set[str]]]:

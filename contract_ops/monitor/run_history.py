@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from contract_ops.model.measurements import Offsets, WindowCache
+from contract_ops.model.measurements import CachedTable, Offsets, WindowCache
 from contract_ops.model.results import HistoryKey, Window
 from contract_ops.model.surveys import StoredSurvey
 from contract_ops.monitor.evaluation import RunInput
 from contract_ops.rules.breaches import Breaches
-from contract_ops.store import breaches, offsets, reports, rule_ids, surveys, window_cache
+from contract_ops.store import breaches, offsets, reports, rule_ids, surveys, table_cache, window_cache
 from contract_ops.store.database import Transaction
 
 
@@ -22,6 +22,7 @@ class RunHistory:
     offsets: Mapping[str, Offsets] = field(default_factory=dict)  # by object; empty unless the source is a Kafka topic
     fingerprints: Mapping[Window, str] = field(default_factory=dict)  # of the windows that have been evaluated
     window_cache: WindowCache = field(default_factory=dict)
+    table_cache: Mapping[str, CachedTable] | None = None  # by object; None if the data cannot be read again
     surveys: Mapping[str, StoredSurvey] = field(default_factory=dict)  # by object
     breaches: Breaches = field(default_factory=dict)
 
@@ -29,12 +30,16 @@ class RunHistory:
 def load_run_history(db: Transaction, history_key: HistoryKey, run: RunInput) -> RunHistory:
     """Read what a run needs of earlier runs."""
     ids = rule_ids.load(db, history_key)
+    cached_tables = table_cache.load(db, history_key) if run.reads_server else None
     if run.window_spec is None:
-        return RunHistory(ids, offsets.load(db, history_key) if run.location.is_topic else {})
+        return RunHistory(
+            ids, offsets.load(db, history_key) if run.location.is_topic else {}, table_cache=cached_tables
+        )
     return RunHistory(
         ids,
         fingerprints=reports.load_fingerprints(db, history_key),
         window_cache=window_cache.load(db, history_key),
+        table_cache=cached_tables,
         surveys=surveys.load(db, history_key),
         breaches=breaches.load(db, history_key),
     )

@@ -239,9 +239,13 @@ class Runner:
             name: {window: entry for window, entry in entries.items() if window not in requested}
             for name, entries in history.window_cache.items()
         }
-        evaluation = Evaluation(run, rules, sorted({*choice.windows, *requested}), cache, choice.aged_out)
+        tables = None if requested else history.table_cache
+        windows = sorted({*choice.windows, *requested})
+        evaluation = Evaluation(run, rules, windows, cache, choice.aged_out, table_cache=tables)
         if overlooked := find_overlooked_windows(evaluation, choice.changes, history.surveys, history.breaches):
-            evaluation = Evaluation(run, rules, sorted({*evaluation.windows, *overlooked}), cache, choice.aged_out)
+            tables = None if tables is None else evaluation.cached_tables
+            windows = sorted({*windows, *overlooked})
+            evaluation = Evaluation(run, rules, windows, cache, choice.aged_out, table_cache=tables)
         return with_digests_as_read(choice, evaluation), evaluation
 
     def _measure_topic(self, run: RunInput, rules: Sequence[Rule], history: RunHistory) -> Evaluation:

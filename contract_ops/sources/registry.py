@@ -19,7 +19,7 @@ from contract_ops.common.formatting import truncate
 from contract_ops.common.privacy import describe_withheld
 from contract_ops.contracts.model import Contract, ReaderOptions, Server, Table
 from contract_ops.sources.context import SourceContext
-from contract_ops.sources.files.glob import file_version
+from contract_ops.sources.files.glob import file_version, wait_for_next_tick
 from contract_ops.sources.files.listing import locate_table, read_listing
 from contract_ops.sources.locations import (
     MAX_CAUSE_CHARACTERS,
@@ -37,14 +37,19 @@ def list_files(
 ) -> FileListing | None:
     """List a table's files without reading them. Raises SourceError.
 
-    Returns None if the data is not plain files: a data frame, a database, or a Delta or Iceberg table.
+    Returns None if the data is not plain files: a data frame, a database, or a Delta or Iceberg table. Any write
+    after this returns gives its file another version.
     """
     candidates = candidate_locations(contract, table, server, data)
     if not candidates:
         return None
     with _translate_os_errors(lambda: candidates[0].origin, table):
         found = locate_table(candidates, table, timeout)
-    return found if isinstance(found, FileListing) else None
+    if not isinstance(found, FileListing):
+        return None
+    if not found.bucket:
+        wait_for_next_tick(found.files)
+    return found
 
 
 def open_table(

@@ -21,8 +21,9 @@ from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
 def load(db: Transaction, history_key: HistoryKey) -> WindowCache:
     """Return a history's cached windows, by object and window."""
     cache: dict[str, dict[Window, CachedWindow]] = {}
-    for row in db.query(f"SELECT * FROM measured_windows WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key)):
-        measurements = {rule_id: _decode_measurement(encoded) for rule_id, encoded in json.loads(row["counts"]).items()}
+    query = f"SELECT * FROM measured_windows WHERE {MATCHES_HISTORY_KEY} AND window_start < window_end"
+    for row in db.query(query, *astuple(history_key)):
+        measurements = {rule_id: decode_measurement(encoded) for rule_id, encoded in json.loads(row["counts"]).items()}
         profile = Profile.from_bytes(bytes(row["profile"])) if row["profile"] else None
         cached = CachedWindow(row["stamp"], measurements, profile)
         cache.setdefault(row["object"], {})[Window(row["window_start"], row["window_end"])] = cached
@@ -30,7 +31,7 @@ def load(db: Transaction, history_key: HistoryKey) -> WindowCache:
 
 
 def save(db: Transaction, history_key: HistoryKey, object_name: str, windows: Mapping[Window, CachedWindow]) -> None:
-    """Replace all of an object's cached windows with these."""
+    """Replace all of an object's cached windows with these, and delete what `table_cache` has of it."""
     delete = f"DELETE FROM measured_windows WHERE {MATCHES_HISTORY_KEY} AND object = ?"
     db.query(delete, *astuple(history_key), object_name)
     rows = [
@@ -41,7 +42,7 @@ def save(db: Transaction, history_key: HistoryKey, object_name: str, windows: Ma
             "window_end": window.end,
             "stamp": cached.cache_key,
             "counts": json.dumps(
-                {rule_id: _encode_measurement(measurement) for rule_id, measurement in cached.measurements.items()}
+                {rule_id: encode_measurement(measurement) for rule_id, measurement in cached.measurements.items()}
             ),
             "profile": cached.profile.to_bytes() if cached.profile else b"",
         }
@@ -50,7 +51,7 @@ def save(db: Transaction, history_key: HistoryKey, object_name: str, windows: Ma
     db.insert("measured_windows", rows)
 
 
-def _encode_measurement(measurement: ViolationCount | SqlMetric | Aggregates) -> Any:
+def encode_measurement(measurement: ViolationCount | SqlMetric | Aggregates) -> Any:
     """Return a measurement as JSON data: a SQL metric as text, aggregates as a mapping, and a count as a list."""
     if isinstance(measurement, Aggregates):
         values = {label: None if value is None else str(value) for label, value in measurement.values.items()}
@@ -63,8 +64,8 @@ def _encode_measurement(measurement: ViolationCount | SqlMetric | Aggregates) ->
     return [counts, measurement.rows, samples, *measurement.row_ids, *concentration]
 
 
-def _decode_measurement(encoded: Any) -> ViolationCount | SqlMetric | Aggregates:
-    """Return the measurement that `_encode_measurement` wrote."""
+def decode_measurement(encoded: Any) -> ViolationCount | SqlMetric | Aggregates:
+    """Return the measurement that `encode_measurement` wrote."""
     if isinstance(encoded, dict):
         values = {label: None if text is None else Decimal(text) for label, text in encoded["values"].items()}
         return replace(Aggregates(**encoded), values=values, fields=tuple(encoded["fields"]))

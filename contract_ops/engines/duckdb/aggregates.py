@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from contract_ops.common import sql
 from contract_ops.contracts.model import Field
@@ -14,6 +15,8 @@ from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
 from contract_ops.model.measurements import FreshnessMetric
 from contract_ops.rules.freshness import MAX_CLOCK_SKEW
 from contract_ops.rules.rule import Rule
+
+_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
 def row_aggregates(rules: Sequence[Rule], relation: Relation) -> list[RuleAggregate]:
@@ -63,17 +66,21 @@ def measure_freshness(scanner: Scanner, rule: Rule, as_of: datetime, now: dateti
     """Record the newest time of an SLA's field up to `as_of`, and how many rows are dated in the future."""
     relation = scanner.relation
     select = _select_freshness(relation, rule, as_of, now)
-    newest, dated_rows, future_rows = None, 0, 0
+    found: tuple[Any, ...] = (None,)
     timeline = relation.timeline
     if timeline and rule.field is relation.time_column:  # the rows that can be skipped matter only if none is newer
-        newest, dated_rows, future_rows = relation.connection.execute(f"{select} {relation.pruned_sql}").fetchall()[0]
-    if newest is None or (timeline and sql.from_microseconds(newest) < timeline.unbroken_since):
-        newest, dated_rows, future_rows = relation.connection.execute(f"{select} {relation.sql}").fetchall()[0]
+        found = relation.connection.execute(f"{select} {relation.pruned_sql}").fetchall()[0]
+    if found[0] is None or (timeline and sql.from_microseconds(found[0]) < timeline.unbroken_since):
+        found = relation.connection.execute(f"{select} {relation.sql}").fetchall()[0]
+    newest, dated_rows, future_rows, following = found
     newest_time = None if newest is None else sql.from_microseconds(newest)
+    next_time = _END_OF_TIME if following is None else sql.from_microseconds(following)
+    is_settled = next_time > future_begins_at(rule.field_path[-1], as_of, now) and not relation.source.unsent
     if unsent := relation.source.unsent and relation.source.unsent.freshness.get(rule.id):
         newest_time = max(filter(None, (newest_time, unsent.newest)), default=None)
         dated_rows, future_rows = max(dated_rows, unsent.dated_rows), max(future_rows, unsent.future_rows)
-    metric = FreshnessMetric(newest_time, scanner.output.row_counts[None], dated_rows, future_rows)
+    holds_until = next_time if is_settled else None
+    metric = FreshnessMetric(newest_time, scanner.output.row_counts[None], dated_rows, future_rows, holds_until)
     scanner.output.measurements[rule.id, None] = metric
 
 
@@ -83,13 +90,15 @@ def future_begins_at(field: Field, as_of: datetime, now: datetime) -> datetime:
 
 
 def _select_freshness(relation: Relation, rule: Rule, as_of: datetime, now: datetime) -> str:
-    """Return `SELECT newest time, dated rows, future rows FROM`, to be followed by the rows to read."""
+    """Return `SELECT newest time, dated rows, future rows, next time FROM`, to be followed by the rows to read."""
     location = relation.locate(rule.field_path)
     value = location.cell.value
     past_time = location.map_cells(f"CASE WHEN {value} <= {sql.literal(as_of)} THEN epoch_us({value}) END")
+    bounded = f"least(epoch_us({value}), epoch_us({sql.literal(_END_OF_TIME)}))"
+    later_time = location.map_cells(f"CASE WHEN {value} > {sql.literal(as_of)} THEN {bounded} END")
     if location.cell_list:
-        past_time = f"list_max({past_time})"
+        past_time, later_time = f"list_max({past_time})", f"list_min({later_time})"
     is_future = f"{value} > {sql.literal(future_begins_at(rule.field_path[-1], as_of, now))}"
     dated_rows = f"count(CASE WHEN {location.any_cell(f'{value} IS NOT NULL')} THEN 1 END)"
     future_rows = f"count(CASE WHEN {location.any_cell(is_future)} THEN 1 END)"
-    return f"SELECT max({past_time}), {dated_rows}, {future_rows} FROM"
+    return f"SELECT max({past_time}), {dated_rows}, {future_rows}, min({later_time}) FROM"

@@ -14,20 +14,24 @@ from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS, MeasureKind
 from contract_ops.engines.duckdb import sandbox
 from contract_ops.engines.duckdb.catalog import Catalog
 from contract_ops.engines.duckdb.connection import connect, reusable_database
+from contract_ops.engines.duckdb.scan import Scanner
 from contract_ops.engines.duckdb.table_run import TableRun, open_and_count, translate_read_errors
 from contract_ops.engines.interface import Engine, MeasureRequest
 from contract_ops.engines.pushdown import plan_selection
+from contract_ops.engines.row_counts import WindowRowCounts
 from contract_ops.engines.server_side.reads import ServerReads
 from contract_ops.engines.server_sql.dialects import UNSUPPORTED, USE_DUCKDB
-from contract_ops.model.measurements import Measurements, Unmeasured
+from contract_ops.engines.table_versions import TableVersions
+from contract_ops.model.measurements import Measurements, TableMeasurements, Unmeasured
 from contract_ops.rules.rule import Rule
 from contract_ops.sources.context import SourceContext
-from contract_ops.sources.model import Selection
+from contract_ops.sources.model import Selection, Source
 from contract_ops.sources.registry import raise_if_changed
 from contract_ops.sources.retry import SourceChangedError
 
 if TYPE_CHECKING:
     from contract_ops.common.settings import Settings
+    from contract_ops.sources.databases.table import DatabaseTable
 
 # These lock the database down or may read files, so they cannot share it with later evaluations.
 _KINDS_NEEDING_OWN_DATABASE = {MeasureKind.SQL, MeasureKind.CONDITION, MeasureKind.FOREIGN_KEY, *AGGREGATE_KINDS}
@@ -40,16 +44,59 @@ class DuckDBEngine(Engine):
         """Take the settings, as every engine does. This one needs only the limits that each request carries."""
 
     def measure(self, request: MeasureRequest) -> Measurements:
-        """Measure every rule of the request.
+        """Measure every rule of the request, without opening the tables that are cached and have not changed."""
+        if request.table_cache is None:
+            return _measure_tables(request)
+        from contract_ops.engines.table_cache import TableCache  # slow to import, and a plain check never needs it
 
-        Retry once if a source file changes during the scan, as that says nothing about the quality of the data.
-        """
+        with closing(TableVersions(request)) as versions:
+            cache = TableCache(request, versions)
+            with progress.step("looking for changes"):
+                reused = cache.restore()
+            measurements = _measure_tables(replace(request, reused_tables=tuple(reused)))
+            cache.add_entries(measurements)
+        return measurements | {table.name: _add_server_answers(request, table, each) for table, each in reused.items()}
+
+
+def _measure_tables(request: MeasureRequest) -> dict[str, TableMeasurements | Unmeasured]:
+    """Measure a request's tables. Retry once if a file changes during the scan, which says nothing about its data."""
+    attempt = _Attempt(request)
+    attempt.run()
+    if attempt.source_changed:
         attempt = _Attempt(request)
         attempt.run()
-        if attempt.source_changed:
-            attempt = _Attempt(request)
-            attempt.run()
-        return attempt.measurements
+    return attempt.measurements
+
+
+def _add_server_answers(
+    request: MeasureRequest, table: Table, output: TableMeasurements
+) -> TableMeasurements | Unmeasured:
+    """Return a cached table's measurements with those of the SQL rules that its server runs. No row is fetched."""
+    rules = [rule for rule in request.server_rules if rule.table is table]
+    if not rules:
+        return output
+    from contract_ops.engines.server_sql.measure import ServerQueries  # imports sqlglot, which is slow
+
+    with open_catalog(request) as catalog:
+        catalog.selections[table] = Selection(spool_from_server=_spool_no_rows)
+        try:
+            relation = catalog.open(table)
+        except SourceError as error:
+            return Unmeasured(str(error))
+        row_counts = WindowRowCounts(output.row_counts[None])
+        plan = replace(request, rules=rules).plan_scan(table, output.schema, row_counts)
+        scanner = Scanner(relation, row_counts, plan)
+        with closing(ServerQueries(request, scanner)) as queries:
+            for rule in plan.rules:
+                queries.measure(rule)
+    plan.complete(scanner.output, {})
+    return replace(output, measurements=output.measurements | scanner.output.measurements)
+
+
+def _spool_no_rows(source: Source, table: DatabaseTable) -> bool:
+    """Give a source a table's columns alone."""
+    table.spool(source, [])
+    return True
 
 
 class _Attempt:

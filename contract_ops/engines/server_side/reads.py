@@ -95,7 +95,8 @@ class ServerReads:
             parent_key = Key.find(parent, self._foreign_keys.resolve(rule.argument)[2])
             if key and parent_key and key.can_be_joined_with(parent_key):
                 rows = select_referenced_rows(parent_key, key, child.rows_sql)
-            if parent.declared not in self._request.tables:  # it has no `source` result in which to state its rows
+            has_source_result = parent.declared in (*self._request.tables, *self._request.reused_tables)
+            if not has_source_result:  # in which to state its rows
                 parent = replace(parent, transfer=child.table.transfer)
         parent.spool(source, parent.scan(parent.needed_columns(source.selection), rows))
         return True

@@ -205,7 +205,9 @@ def _with_agreed_settings(request: MeasureRequest, merged: MergedSchema) -> Meas
 def _make_splits(request: MeasureRequest, table: Table, listing: FileListing) -> list[FileSplit]:
     """Divide a table's files among tasks, each with a copy of the request without what only the driver needs."""
     task_location = replace(request.location, batches=None, server_error=None)
-    task_request = replace(request, window_cache={} if request.has_history else None, location=task_location)
+    task_request = replace(
+        request, window_cache={} if request.has_history else None, table_cache=None, location=task_location
+    )
     variables = {name: value for name, value in os.environ.items() if name.startswith(CONTRACT_VARIABLE_PREFIX)}
     groups = _group_files(listing.files, _find_prunable_files(request, table, listing))
     return [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,6 +13,9 @@ from urllib.parse import unquote
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.sources.model import SourceFile, normalize_name
+
+_FINE_TICK_NANOSECONDS = 20 * 10**6  # a kernel's timer ticks at least every 16 ms
+_COARSE_TICK_NANOSECONDS = 2 * 10**9  # of a file system that keeps whole seconds
 
 SUFFIXES_BY_FORMAT = {
     "parquet": (".parquet", ".pq", ".parq"),
@@ -72,6 +76,18 @@ def find_files(
 def file_version(status: os.stat_result) -> str:
     """Return a text that changes whenever a file does. It includes the inode's time, which a writer cannot set back."""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def wait_for_next_tick(files: Sequence[SourceFile]) -> None:
+    """Wait until no local file can be rewritten and keep its version, which takes no time unless one is very new.
+
+    A file system's clock advances in ticks. What is read after the wait includes every write of the listed tick.
+    """
+    changed_at = max(int(file.version.rpartition(":")[2]) for file in files)
+    tick = _COARSE_TICK_NANOSECONDS if changed_at % 10**9 == 0 else _FINE_TICK_NANOSECONDS
+    remaining = changed_at + tick - time.time_ns()
+    if remaining > 0:
+        time.sleep(min(remaining, tick) / 10**9)
 
 
 def parse_partitions(
