@@ -135,7 +135,8 @@ class TableCache:
         if parent is rule.table:
             return ()
         server = own_server if contract is self._request.contract else self._foreign_keys.location_of(contract).server
-        version = server and self._versions.find(contract, parent, server, [path[0] for path in field_paths])
+        columns = [field_path[0] for field_path in field_paths]
+        version = self._versions.find(contract, parent, server, columns) if server else None
         return _with_definition(contract, parent, version)
 
     def _is_freshness_unchanged(self, table: Table, cached: CachedTable) -> bool:
