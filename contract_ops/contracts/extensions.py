@@ -63,6 +63,7 @@ _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
             delay=TEXT,
             updatedColumn=_TEXT_OR_LIST,
             fullCheck=TEXT,
+            allRows=FLAG,
         ),
         "consumers": list_of(
             closed_mapping(("name",), name=TEXT, team=TEXT, channel=TEXT, criticality=TEXT, uses=list_of(TEXT))

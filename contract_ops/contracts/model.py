@@ -288,6 +288,7 @@ class WindowSpec:
     delay: timedelta = timedelta()  # how long after its end a window waits for late rows
     updated_columns: tuple[ResolvedField, ...] = ()  # each holds the time at which its row last changed
     full_check: timedelta = timedelta(days=7)  # how often every window is read again, where changes do not show
+    all_rows: bool = False  # only drift, metrics and reconciliations go by window; other rules judge the whole table
 
     def time_column_of(self, table: Table) -> ResolvedField | None:
         """Return the column that puts a table's rows into windows, or None if the table has no windows."""

@@ -37,7 +37,7 @@ def plan_selection(
     has_sql_rule = any(rule.kind is MeasureKind.SQL for rule in rules)  # a query may name an undeclared column
     columns = None if has_sql_rule else frozenset(normalize_name(field.column) for field in table.fields)
     time_column = comparable_time_column(contract, table) if windows else None
-    if time_column is None or _needs_every_row(table, rules):
+    if time_column is None or (contract.window and contract.window.all_rows) or _needs_every_row(table, rules):
         return Selection(columns)
     early_fields = _fields_needed_in_early_rows(contract, table, rules, time_column, has_history)
     return Selection(

@@ -123,7 +123,7 @@ def _check_updates_show(contract: Contract) -> Iterator[_Warning]:
     """Warn of each windowed object with no `updatedColumn`, if a server cannot show which of its rows have changed."""
     window = contract.window
     server = next((server for server in contract.servers if _hides_updates(contract, server)), None)
-    if not (window and server):
+    if not (window and server) or window.all_rows:
         return
     for table in contract.tables:
         if window.time_column_of(table) and not window.updated_column_of(table):

@@ -39,12 +39,15 @@ def add_coverage(report: Report, evaluation: Evaluation, changes: Mapping[str, T
 
 def _find_gaps(evaluation: Evaluation, changes: Mapping[str, TableChanges] | None) -> Iterator[_Gap]:
     """Yield the unchecked rows of each object."""
+    window = evaluation.contract.window
     for table in evaluation.contract.tables:
         measured = evaluation.measurements_of(table)
         if not evaluation.run.location.covers(table):
             yield _Gap(Unchecked(table.name, None, "this object is not part of what was checked"))
         elif measured is None:
             yield _Gap(Unchecked(table.name, None, "the source could not be read"))
+        elif window and window.all_rows:
+            continue
         elif changes and table.name in changes:
             yield from _gaps_in_history(table.name, changes[table.name], evaluation.windows)
         elif evaluation.windows and (measured.rows_before or measured.has_uncounted_rows):

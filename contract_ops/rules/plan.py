@@ -23,7 +23,7 @@ from contract_ops.contracts.model import (
     iter_field_paths,
     list_references,
 )
-from contract_ops.contracts.rule_catalog import CATALOG, DESCRIPTIVE_OPTIONS, MeasureKind, spec_of
+from contract_ops.contracts.rule_catalog import AGGREGATE_KINDS, CATALOG, DESCRIPTIVE_OPTIONS, MeasureKind, spec_of
 from contract_ops.contracts.segments import explain_unfit_label_field
 from contract_ops.contracts.thresholds import NONE_ALLOWED
 from contract_ops.model.measurements import Unmeasured
@@ -342,6 +342,8 @@ def _is_windowed(rule: Rule, contract: Contract) -> bool:
     time_column = contract.window.time_column_of(rule.table) if contract.window and rule.table else None
     if time_column is None or rule.kind in _NEVER_WINDOWED:
         return False
+    if contract.window and contract.window.all_rows:
+        return rule.kind in (MeasureKind.PROFILE, *AGGREGATE_KINDS)
     # A row whose time is unreadable is in no window, so only the whole dataset shows that the time breaks a rule.
     is_on_time_column = rule.field in time_column.field_path
     return not (is_on_time_column and rule.kind in (MeasureKind.ROWS, MeasureKind.KEY, MeasureKind.CONDITION))

@@ -167,3 +167,18 @@ def test_window_edges(every, zone, moment, start, hours):
     windowing = contract(*FIELDS, ours={"window": DAILY | {"every": every, "timezone": zone}}).window
     window = window_at(windowing, datetime.fromisoformat(moment).replace(tzinfo=UTC))
     assert (f"{window.start:%Y-%m-%dT%H:%M}", window.end - window.start) == (start, timedelta(hours=hours))
+
+
+def test_with_all_rows_the_rules_judge_the_whole_table_and_only_metrics_go_by_window(cli):
+    quality = [{"metric": "rowCount", "mustBe": 3}, own("metric", expression="count(*)", mustBe=1) | {"id": "daily"}]
+    write_contract(*FIELDS, **OPTIONS | {"ours": {"window": DAILY | {"allRows": True}}, "quality": quality})
+    deliver(400, -1)
+    deliver(2)
+    deliver(1)
+    for command, as_of in (("check", NOW), ("run", NOW), ("run", NOW + HOUR)):
+        finished = cli(command, "c.yaml", "--as-of", as_of.isoformat(), "--format", "json")
+        report = finished.records[-1]
+        assert [found["id"] for found in report["results"] if found["status"] in ("fail", "error")] == ["t.x.minimum"]
+        assert (finished.code, report["unchecked"]) == (1, [])
+    deliver(400)
+    assert run(cli, NOW + 2 * HOUR)[-1] == (1, "pass")

@@ -27,9 +27,14 @@ def compare_window(pairing: Pairing) -> Iterator[Change]:
     elif old:
         yield Change(change_types.SLO_LOOSENED, "the window was removed")
     for old_table, new_table in pairing.tables.items():
-        if new and new.time_column_of(new_table) and not (old and old.time_column_of(old_table)):
+        if _divides_rules(new, new_table) and not _divides_rules(old, old_table):
             message = "a window was added, so its rules no longer judge all rows together, and old rows go unchecked"
             yield Change(change_types.SLO_LOOSENED, message, old_table.name, line=new_table.line)
+
+
+def _divides_rules(window: WindowSpec | None, table: Table) -> bool:
+    """Return whether an object's rules are evaluated one window at a time."""
+    return bool(window and window.time_column_of(table) and not window.all_rows)
 
 
 def _compare_window_settings(pairing: Pairing, old: WindowSpec, new: WindowSpec) -> Iterator[Change]:
@@ -37,7 +42,8 @@ def _compare_window_settings(pairing: Pairing, old: WindowSpec, new: WindowSpec)
     if old.timezone != new.timezone and not {str(old.timezone), str(new.timezone)} <= set(UTC_NAMES):
         yield Change(change_types.TIMEZONE_CHANGED, f"windows are cut in {new.timezone}, not {old.timezone}")
     old_time_columns = {pairing.fields.get(column.field) for column in old.columns if column.table in pairing.tables}
-    if old.every != new.every or not old_time_columns <= {column.field for column in new.columns}:
+    keeps_columns = old_time_columns <= {column.field for column in new.columns}
+    if old.every != new.every or not keeps_columns or (new.all_rows and not old.all_rows):
         yield Change(change_types.SLO_LOOSENED, "the window changed, and with it what each rule is judged on")
     if old.delay != new.delay:
         change_type = change_types.SLO_LOOSENED if new.delay > old.delay else change_types.SLO_TIGHTENED

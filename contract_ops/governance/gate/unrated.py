@@ -23,7 +23,7 @@ _RATED_ATTRIBUTES: dict[type, str] = {
     "unenforced_keys",
     model.QualityRule: "kind id description severity limit arguments unenforced runbook line",
     model.Sla: "kind id elements within deadline stated unenforced server objective calendar runbook line",
-    model.WindowSpec: "columns every timezone delay updated_columns full_check",
+    model.WindowSpec: "columns every timezone delay updated_columns full_check all_rows",
     model.DriftPolicy: "sensitivity segment_by holidays",
     model.DeadLetterPolicy: "max_rejected_percent retention",
     model.Schedule: "crons timezone",
