@@ -36,7 +36,9 @@ def audit(
     queries: Annotated[
         list[Path] | None,
         typer.Option(
-            "--queries", metavar="FILE_OR_FOLDER", help="Consumers' .sql files, or query logs. May be repeated."
+            "--queries",
+            metavar="FILE_OR_FOLDER",
+            help="Consumers' .sql files, query logs, or dbt's manifest.json. May be repeated.",
         ),
     ] = None,
     dialect: options.Dialect = None,
@@ -48,9 +50,12 @@ def audit(
 ) -> None:
     """Weigh promises against delivery and use. It proposes which to relax, drop or tighten first."""
     from contract_ops.common.settings import load_settings
+    from contract_ops.contracts.interop.dbt.detection import is_dbt_artifact
     from contract_ops.governance.audit import recommendations, render
     from contract_ops.store.database import Store
 
+    manifests = list(filter(is_dbt_artifact, paths or ()))  # named after the contracts, as for `gate`
+    paths, queries = [path for path in paths or () if path not in manifests], [*(queries or ()), *manifests]
     settings = load_settings(store=store, server=server, sql_dialect=dialect)
     now = parse_time(as_of, datetime.now(UTC))
     # Queries alone are enough for an audit, so with them a store that was named need not exist yet.

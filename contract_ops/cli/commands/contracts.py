@@ -126,8 +126,8 @@ def import_(
         str,
         typer.Argument(
             metavar="FILE",
-            help="A .avsc, .json, .proto or .sql file, a folder of migrations, a registry's subject, or a contract "
-            "that is not ODCS.",
+            help="A .avsc, .json, .proto or .sql file, a folder of migrations, a registry's subject, dbt's "
+            "manifest.json, or a contract that is not ODCS.",
         ),
     ],
     output: options.Output = None,
@@ -137,11 +137,56 @@ def import_(
         list[str] | None,
         typer.Option("--object", metavar="NAME", help="Only this table or record of a schema. Repeat it for several."),
     ] = None,
+    select: Annotated[
+        list[str] | None,
+        typer.Option("--select", metavar="SELECTOR", help="Only these nodes of a dbt project, as in tag:finance."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option("--exclude", metavar="SELECTOR", help="Not these nodes of a dbt project.")
+    ] = None,
+    server_settings: Annotated[
+        list[str] | None,
+        typer.Option("--server-setting", metavar="KEY=VALUE", help="What a dbt manifest lacks, as in host=localhost."),
+    ] = None,
 ) -> None:
-    """Write a contract from a producer's schema. It reads Avro, JSON Schema, Protobuf and SQL DDL.
+    """Write a contract from a producer's schema. It reads Avro, JSON Schema, Protobuf, SQL DDL and dbt projects.
 
-    It also converts the short form and the Data Contract Specification to ODCS.
+    It also converts the short form and the Data Contract Specification to ODCS. A dbt project gives a folder of
+    contracts, which importing again brings up to date.
     """
+    from contract_ops.contracts.interop.dbt.detection import is_dbt_artifact
+
+    if is_dbt_artifact(file):
+        if dialect:
+            raise ContractOpsError("a dbt manifest names its own dialect; leave out --dialect")
+        selected = [*(select or ()), *(object_names or ())]
+        _import_dbt(Path(file), output, selected, exclude or [], server_settings or [], force)
+    elif select or exclude or server_settings:
+        raise ContractOpsError(f"--select, --exclude and --server-setting are for a dbt manifest, and {file} is none")
+    else:
+        _import_contract(file, output, dialect, force, object_names)
+
+
+def _import_dbt(
+    manifest: Path, folder: Path | None, selected: list[str], excluded: list[str], settings: list[str], force: bool
+) -> None:
+    """Write or update a dbt project's contracts, and say what is left out."""
+    from contract_ops.contracts.interop.dbt.importer import import_project
+
+    if folder is None:
+        raise ContractOpsError("a dbt project gives a contract for each table; name their folder, as in -o contracts/")
+    result = import_project(
+        manifest, folder, selected=selected, excluded=excluded, server_settings=settings, force=force
+    )
+    for line in (*result.notes.describe(), *result.problems, result.summarize(folder)):
+        print_note(line)
+    exit_with_worst(["error"] if result.problems else [])
+
+
+def _import_contract(
+    file: str, output: Path | None, dialect: str | None, force: bool, object_names: list[str] | None
+) -> None:
+    """Write one contract from a schema, or from a contract that is not ODCS."""
     from contract_ops.contracts.interop.odcs import to_contract, to_odcs
     from contract_ops.contracts.interop.readers import is_schema_source, read_objects, read_schema
     from contract_ops.contracts.loader import expand_short_form, is_dcs, load_document

@@ -15,6 +15,7 @@ from contract_ops.cli import options
 from contract_ops.cli.output import exit_with_worst, print_json, print_note, print_view
 from contract_ops.common.clock import parse_time
 from contract_ops.common.errors import ContractOpsError
+from contract_ops.common.garbage import collecting_rarely
 
 if TYPE_CHECKING:
     from contract_ops.contracts.model import Consumer
@@ -46,8 +47,8 @@ def gate(
         list[str] | None,
         typer.Argument(
             metavar="OLD NEW | PATH",
-            help="Contract files or folders: the two sides, or with --against the new one. NEW may be a schema, or a "
-            "folder of SQL migrations.",
+            help="Contract files or folders: the two sides, or with --against the new one. NEW may be a schema, a "
+            "folder of SQL migrations, or dbt's manifest.json.",
         ),
     ] = None,
     against: Annotated[
@@ -109,6 +110,7 @@ def _record_results(results: list[GateResult], store: str, now: datetime) -> Non
             gate_results.add(db, result.to_dict(), now)
 
 
+@collecting_rarely()
 def _evaluate_changes(
     sides: list[str],
     git_ref: str | None,
@@ -121,12 +123,15 @@ def _evaluate_changes(
 ) -> list[GateResult]:
     """Load the old and the new side, and evaluate the change to each contract.
 
-    The old side is a git ref or a path. The new side is contracts or, after a path, a producer's schema.
+    The old side is a git ref or a path. The new side is contracts or, after a path, a producer's schema or project.
     """
+    from contract_ops.contracts.interop.dbt.detection import is_dbt_artifact
     from contract_ops.contracts.interop.readers import is_schema_source
     from contract_ops.governance.gate import git, references, versions
     from contract_ops.governance.gate.policy import ContractChange
 
+    if any(map(is_dbt_artifact, sides if git_ref is not None or len(sides) != 2 else sides[:1])):
+        raise ContractOpsError("a dbt manifest is the new side of two, as in 'gate contracts/ target/manifest.json'")
     if git_ref is not None:
         old_and_new = versions.load_from_git(git_ref, [Path(side) for side in sides])
         return versions.evaluate_all(*old_and_new, today, compatibility, observed, git.list_working_files())
@@ -134,6 +139,15 @@ def _evaluate_changes(
         raise ContractOpsError("name the two sides, as 'gate OLD NEW', or a git ref, as 'gate --against origin/main'")
     old_side, new_side = sides
     old_contracts = versions.load_from_files([Path(old_side)])
+    if is_dbt_artifact(new_side):
+        from contract_ops.governance.gate.dbt import evaluate_project
+
+        if object_name or dialect:
+            raise ContractOpsError("a dbt manifest names its own tables and dialect; leave out --object and --dialect")
+        results, remarks = evaluate_project(old_contracts, Path(new_side), today, compatibility, observed)
+        for remark in remarks:
+            print_note(remark)
+        return results
     if not is_schema_source(new_side):
         new_contracts = versions.load_from_files([Path(new_side)])
         neighbours = references.list_files_beside(old_contracts, new_contracts)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import re
 import unicodedata
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,19 +62,22 @@ def check_dialect(dialect: str | None) -> None:
 
 
 def analyze_queries(
-    contracts: Sequence[Contract], texts: Iterable[str], dialect: str | None
+    contracts: Sequence[Contract],
+    texts: Iterable[str],
+    dialect: str | None,
+    own_dialects: Mapping[str, str] | None = None,
 ) -> list[dict[str, QueryAnalysis]]:
     """Return, for each contract, what each query reads of it, by the query's text.
 
     A query that parses and names none of a contract's objects is left out for that contract. Each query is parsed
-    once, and its tree is not kept.
+    once, and its tree is not kept. `own_dialects` has those of the texts that are not in `dialect`.
     """
     resolvers = [ColumnResolver(contract) for contract in contracts]
     analyses: list[dict[str, QueryAnalysis]] = [{} for _ in contracts]
     for text in dict.fromkeys(texts):
         normalized = unicodedata.normalize("NFC", text)
         lower_case = normalized.lower()
-        statements = parse_statements(normalized, dialect)
+        statements = parse_statements(normalized, (own_dialects or {}).get(text, dialect))
         for resolver, of_contract in zip(resolvers, analyses, strict=True):
             if statements is None or any(name in lower_case for name in resolver.lineage.tables_by_name):
                 of_contract[text] = resolver.analyze(normalized, statements)

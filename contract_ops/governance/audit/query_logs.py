@@ -1,4 +1,4 @@
-"""Read consumers' SQL, from `.sql` files and from query logs.
+"""Read consumers' SQL, from `.sql` files, query logs and dbt manifests.
 
 A log is reduced to the distinct shapes of its queries, so that each is parsed once however often it ran. A query's
 shape is its text without comments and literals.
@@ -18,6 +18,7 @@ from contract_ops.common import sql
 from contract_ops.common.encoding import detect_encoding
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited, pluralize, quote_value
+from contract_ops.contracts.interop.dbt.detection import is_dbt_artifact
 from contract_ops.contracts.model import Contract, Field, Table
 from contract_ops.engines.duckdb.connection import connect
 from contract_ops.engines.duckdb.relation import Relation
@@ -55,6 +56,7 @@ class Query:
     reader: str  # the database user, or the file's name
     runs: int = 1
     last_run: datetime | None = None  # None for a file or an undated run, which count as in use now
+    dialect: str | None = None  # if its source states one
 
 
 @dataclass
@@ -90,6 +92,9 @@ def read_workload(paths: Sequence[Path], until: datetime, source_timeout: float)
     for file in _find_files(paths, workload.remarks):
         if _is_sql_file(file):
             workload.queries.append(_read_sql_file(file))
+            workload.has_sql_files = True
+        elif is_dbt_artifact(file):
+            workload.queries += _read_manifest(file)
             workload.has_sql_files = True
         else:
             _read_log(file, until, workload, source_timeout)
@@ -138,6 +143,17 @@ def _read_sql_file(file: Path) -> Query:
     content = file.read_bytes()
     text = content.decode(detect_encoding(content), "replace").lstrip("\ufeff")
     return Query(text, shape=str(file), reader=file.stem)
+
+
+def _read_manifest(file: Path) -> list[Query]:
+    """Read a dbt project's models and exposures as queries, each under its own name."""
+    from contract_ops.contracts.interop.dbt.dialects import dialect_of
+    from contract_ops.contracts.interop.dbt.manifest import Manifest
+    from contract_ops.governance.audit.dbt_queries import list_reads
+
+    manifest = Manifest(file)
+    dialect = dialect_of(manifest.adapter)
+    return [Query(text, shape=node.id, reader=node.label, dialect=dialect) for node, text in list_reads(manifest)]
 
 
 def _read_log(file: Path, until: datetime, workload: Workload, source_timeout: float) -> None:

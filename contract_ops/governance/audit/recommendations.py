@@ -43,7 +43,9 @@ def audit_contracts(
     check_dialect(settings.sql_dialect)
     with progress.step("reading queries"):
         workload = read_workload(paths, now, settings.source_timeout)
-        analyses = analyze_queries(contracts, (query.text for query in workload.queries), settings.sql_dialect)
+        dialects = {query.text: query.dialect for query in workload.queries if query.dialect}
+        texts = (query.text for query in workload.queries)
+        analyses = analyze_queries(contracts, texts, settings.sql_dialect, dialects)
     audits = []
     for index, contract in enumerate(progress.track(contracts, lambda contract: contract.id)):
         usage = ContractUsage(contract, workload, analyses[index])

@@ -120,6 +120,8 @@ CONTRACT_RETIRED = _define("contract-retired", removes_protection=True)
 # A change that keeps another contract's foreign key from being checked. That contract is its `consumer`.
 REFERENCE_BROKEN = _define("reference-broken", bump=Bump.NONE, removes_protection=True)
 
+# The new side does not show whether something has changed.
+NOT_COMPARED = _define("not-compared", bump=Bump.NONE, needs_review=True)
 LOCATION_CHANGED = _define("location-changed", bump=Bump.PATCH, needs_review=True)
 DETAIL_CHANGED = _define("detail-changed", bump=Bump.PATCH)
 

@@ -115,10 +115,13 @@ class ContractChange:
     observed_consumers: Sequence[Consumer] = ()  # readers that are not registered
     has_version: bool = True  # a producer's own schema has none
     broken_references: Sequence[Change] = ()  # the foreign keys of other contracts that the change breaks
+    found_changes: Sequence[Change] | None = None  # in place of those between `old` and `new`
 
     def evaluate(self) -> GateResult:
         """Compare the two versions, assess each change, and check the new version number."""
-        if self.new:
+        if self.found_changes is not None:
+            changes = self.found_changes
+        elif self.new:
             changes = compare_contracts(self.old, self.new, self.today)
         else:
             changes = [Change(change_types.CONTRACT_REMOVED, "the contract was removed")]
@@ -311,12 +314,13 @@ def evaluate_new_contract(contract: Contract) -> GateResult:
 def _assess_compatible(change: Change, affected: tuple[str, ...]) -> AssessedChange:
     """Assess a change that the compatibility mode allows. Consumers are named only if it could matter to them."""
     concerns_consumers = change.type.breaks or change.type.needs_review or change.type is change_types.FIELD_DEPRECATED
+    review = "check that by hand" if change.type is change_types.NOT_COMPARED else "check that the meaning is the same"
     return AssessedChange(
         change,
         breaking=False,
         bump=change.type.bump,
         consumers=affected if concerns_consumers else (),
-        remedy="check that the meaning is the same" if change.type.needs_review else None,
+        remedy=review if change.type.needs_review else None,
     )
 
 

@@ -192,7 +192,7 @@ def test_a_schema_keeps_the_updated_column_only_if_it_has_it(column, expected):
 
 
 def test_every_change_type_has_a_case_and_is_documented(request):
-    of_several_files = {"contract-added", "contract-removed", "reference-broken"}
+    of_several_files = {"contract-added", "contract-removed", "reference-broken", "not-compared"}
     assert set(change_types.CHANGE_TYPES) - {case[0] for case in CASES} == of_several_files
     manual = (request.config.rootpath / "docs/guides/gate.md").read_text()
     assert [name for name in change_types.CHANGE_TYPES if f"`{name}`" not in manual] == []
