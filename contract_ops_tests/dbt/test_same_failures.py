@@ -90,3 +90,25 @@ def test_a_bad_row_of_any_age_fails_the_first_run(cli, contracts):
     finished = cli("run", contracts / "cases_broken.odcs.yaml", "--format", "json")
     failed = {found["field"] for found in finished.records[-1]["results"] if found["status"] == "fail"}
     assert finished.code == 1 and {"size", "required_text", "parent", "distinct_levels"} <= failed
+
+
+def test_on_postgres_an_old_row_fails_each_form_of_rule(cli, shop, postgres, monkeypatch):
+    monkeypatch.setenv("PGUSER", "postgres")
+    database = postgres.new_database()
+    postgres.execute(
+        """CREATE SCHEMA main; SET search_path = main;
+           CREATE TABLE customers AS SELECT 1 AS id, varchar 'a' AS email, varchar 'DE' AS country;
+           CREATE TABLE orders
+               (order_id int, customer_id int, status varchar, amount numeric(10, 2), placed_at timestamp);
+           INSERT INTO orders VALUES (1, 9, 'lost', 0, '2001-01-01'), (2, 1, 'placed', 5, now() - interval '1 day')""",
+        database,
+    )
+    shop.manifest["metadata"]["adapter_type"] = "postgres"
+    settings = [
+        f"--server-setting={pair}" for pair in ("host=127.0.0.1", f"port={postgres.port}", f"database={database}")
+    ]
+    cli("import", shop.write(), "-o", "contracts", "--select", "orders", *settings)
+    for command in ("check", "run"):
+        results = cli(command, "contracts", "--format", "json").records[-1]["results"]
+        problems = {found["rule"]: found["status"] for found in results if found["status"] in ("fail", "error")}
+        assert problems == {"enum": "fail", "condition": "fail", "sql": "fail"}

@@ -15,7 +15,6 @@ from contract_ops.cli import options
 from contract_ops.cli.output import exit_with_worst, print_json, print_note, print_view
 from contract_ops.common.clock import parse_time
 from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.garbage import collecting_rarely
 
 if TYPE_CHECKING:
     from contract_ops.contracts.model import Consumer
@@ -110,7 +109,6 @@ def _record_results(results: list[GateResult], store: str, now: datetime) -> Non
             gate_results.add(db, result.to_dict(), now)
 
 
-@collecting_rarely()
 def _evaluate_changes(
     sides: list[str],
     git_ref: str | None,

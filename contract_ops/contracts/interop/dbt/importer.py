@@ -11,7 +11,6 @@ from contract_ops.common import progress
 from contract_ops.common.atomic_files import write_text
 from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.common.formatting import pluralize
-from contract_ops.common.garbage import collecting_rarely
 from contract_ops.contracts.interop.dbt.draft import draft_contract
 from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
 from contract_ops.contracts.interop.dbt.project import Notes, Project
@@ -42,7 +41,6 @@ class ImportResult:
         )
 
 
-@collecting_rarely()
 def import_project(
     manifest_path: Path,
     folder: Path,
