@@ -244,6 +244,26 @@ def test_other_adapters_get_a_valid_server_and_their_types(cli, shop, adapter, k
     assert (country.type, country.physical and country.physical.spelling) == expected
 
 
+@pytest.mark.parametrize(
+    ("adapter", "predicate", "expression"),
+    [
+        ("bigquery", '`status` = "lost"', "NOT (\"status\" = 'lost')"),
+        ("postgres", "amount * 2 < order_id", "NOT (amount * 2 < order_id)"),
+        ("postgres", "order_id / 2 = 0", None),
+        ("postgres", "status < 'a'", None),
+        ("snowflake", "status rlike 'a'", None),
+        ("mysql", "status = 'lost'", None),
+    ],
+)
+def test_sql_that_duckdb_might_evaluate_otherwise_is_left_to_the_server(cli, shop, adapter, predicate, expression):
+    shop.manifest["metadata"]["adapter_type"] = adapter
+    shop.edit_sql("no_free_orders", "amount = 0", predicate)
+    cli("import", shop.write(), "-o", "contracts", "--select", "orders customers")
+    (rule,) = load("orders").tables[0].quality
+    assert rule.arguments.get("expression") == expression
+    assert expression or predicate in rule.arguments["query"]
+
+
 def test_a_server_setting_fills_in_a_variable_and_stays(cli, shop):
     shop.manifest["metadata"]["adapter_type"] = "postgres"
     shop.write()

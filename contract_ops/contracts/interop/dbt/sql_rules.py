@@ -13,11 +13,18 @@ from contract_ops.contracts.interop.dbt.dialects import parse_one, quote_name, r
 from contract_ops.contracts.interop.dbt.manifest import Node
 from contract_ops.contracts.interop.dbt.row_conditions import to_condition
 from contract_ops.contracts.interop.dbt.table_draft import Entry, NotCarriedError, TableDraft
+from contract_ops.contracts.model import NUMERIC_TYPES
 from contract_ops.contracts.variables import SQL_PLACEHOLDER
 
 OWN_TABLE = "contract_ops_own_table"  # stands for `{object}` while the SQL is parsed
 
 _ORDERINGS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
+# What every database computes alike. Functions, casts, division and patterns are not among it.
+_PORTABLE = (
+    *(exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Paren, exp.Case, exp.If),
+    *(exp.And, exp.Or, exp.Not, exp.Is, exp.In, exp.EQ, exp.NEQ, *_ORDERINGS, exp.Add, exp.Sub, exp.Mul, exp.Neg),
+)
+_LOOSE_DIALECTS = ("mysql", "tsql")  # which ignore case in text, and have numbers for booleans
 _TABLE_FUNCTIONS = (exp.GenerateSeries, exp.Unnest)
 
 
@@ -61,16 +68,25 @@ class TableQuery:
         if self._others:
             return None
         condition = to_condition(self._tree, OWN_TABLE, self._table.fields)
-        if condition is None:
+        if condition is None or not self._means_the_same(condition):
             return None
-        types = (self._table.types[column.name.lower()] for column in condition.find_all(exp.Column))
-        if condition.find(*_ORDERINGS) and any(known and known.is_float for known in types):
-            return None  # NaN meets no comparison in a condition, and in SQL it is above every number
         try:
-            expression = condition.sql(self._dialect, comments=False, unsupported_level=ErrorLevel.RAISE)
+            expression = condition.sql("duckdb", comments=False, unsupported_level=ErrorLevel.RAISE)
         except SqlglotError:
             return None
         return {"type": "custom", "engine": VENDOR, "implementation": {"check": "condition", "expression": expression}}
+
+    def _means_the_same(self, condition: exp.Expr) -> bool:
+        """Return whether a condition, which DuckDB evaluates on every server, gives what dbt's database would."""
+        types = [self._table.types[column.name.lower()] for column in condition.find_all(exp.Column)]
+        has_ordering = condition.find(*_ORDERINGS) is not None
+        if has_ordering and any(known and known.is_float for known in types):
+            return False  # NaN meets no comparison in a condition, and in SQL it is above every number
+        if self._dialect == "duckdb":
+            return True
+        is_portable = all(isinstance(node, _PORTABLE) for node in condition.walk())
+        are_numbers = all(known and known.logical in NUMERIC_TYPES for known in types)  # text has its collation
+        return is_portable and self._dialect not in _LOOSE_DIALECTS and (are_numbers or not has_ordering)
 
     def to_query(self, measure: str = "count(*)", limit: int | None = None) -> Entry:
         """Return the rule, without its operator, that measures the query's rows. The other tables join the contract."""
