@@ -5,10 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
+
 from contract_ops.common import sql
 from contract_ops.common.errors import SourceError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
+from contract_ops.sources.retry import TransientSourceError, with_retry
 
 _LIST_TABLES = "SELECT table_schema, table_name, table_type FROM information_schema.tables WHERE table_catalog = ?"
 
@@ -24,9 +27,7 @@ class _TableEntry(NamedTuple):
 def read_duckdb(source: Source, path: Path, schema: str | None, table_name: str) -> None:
     """Attach a DuckDB file read-only, and add one of its tables or views to the source."""
     database = f"#{path.resolve()}"
-    source.connection.execute(
-        f"ATTACH IF NOT EXISTS {sql.literal(str(path))} AS {sql.identifier(database)} (TYPE duckdb, READ_ONLY)"
-    )
+    with_retry(lambda: _attach(source, path, database), source.context.timeout)
     entry = _find_table(source, database, schema or "main", table_name)
     qualified_name = ".".join(map(sql.identifier, (database, entry.schema, entry.name)))
     is_view = entry.type == "VIEW"
@@ -45,6 +46,18 @@ def read_duckdb(source: Source, path: Path, schema: str | None, table_name: str)
             should_materialize=is_view,
         )
     )
+
+
+def _attach(source: Source, path: Path, database: str) -> None:
+    """Attach a file read-only. Raises TransientSourceError while another process, such as dbt, is writing to it."""
+    try:
+        source.connection.execute(
+            f"ATTACH IF NOT EXISTS {sql.literal(str(path))} AS {sql.identifier(database)} (TYPE duckdb, READ_ONLY)"
+        )
+    except duckdb.IOException as error:
+        if "Could not set lock" not in str(error):
+            raise
+        raise TransientSourceError(f"{source.origin} is locked by a process that writes to it, such as dbt") from None
 
 
 def _find_table(source: Source, database: str, schema: str, table_name: str) -> _TableEntry:

@@ -1,7 +1,10 @@
 """Files, folders, globs, partitions and DuckDB files."""
 
 import gzip
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import pytest
@@ -140,3 +143,13 @@ def test_a_table_or_view_of_a_duckdb_file(name, settings, n):
 )
 def test_a_missing_table_or_database_is_an_error(name, settings, cause):
     assert cause in error_message(N, **database(name, **settings))
+
+
+def test_a_duckdb_file_is_read_once_its_writer_has_let_go(monkeypatch):
+    script = "import duckdb; c = duckdb.connect('w.duckdb'); c.sql('CREATE TABLE t AS SELECT 1 x'); print(); input()"
+    server = {"server": "warehouse", "type": "duckdb", "database": "w.duckdb"}
+    with subprocess.Popen([sys.executable, "-uc", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=lambda _: writer.communicate(b"\n")))
+        report = check(field("x", "integer"), servers=[server])
+        assert (report.status, writer.returncode) == ("pass", 0)
