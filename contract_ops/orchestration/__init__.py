@@ -3,8 +3,8 @@
 A docstring on a function that Dagster decorates becomes its description in the UI, so most of those have none.
 """
 
+from contract_ops.orchestration.attach import contract_checks, with_contract_checks
 from contract_ops.orchestration.builder import build_definitions
 from contract_ops.orchestration.component import ContractsComponent
-from contract_ops.orchestration.own_assets import contract_checks
 
-__all__ = ["ContractsComponent", "build_definitions", "contract_checks"]
+__all__ = ["ContractsComponent", "build_definitions", "contract_checks", "with_contract_checks"]

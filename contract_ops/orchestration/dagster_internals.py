@@ -4,14 +4,16 @@ They may change in any release, so `pyproject.toml` caps Dagster at the version 
 raising the cap. A test makes sure that no other module uses them.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import wraps
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import dagster as dg
 from dagster._core.definitions.assets.definition.asset_spec import SYSTEM_METADATA_KEY_AUTO_CREATED_STUB_ASSET
 from dagster._core.definitions.data_version import DATA_VERSION_TAG
+from dagster._core.definitions.decorators.op_decorator import DecoratedOpFunction
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 from dagster._core.definitions.partitions.context import partition_loading_context
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
@@ -27,6 +29,7 @@ from contract_ops.contracts.model import Schedule
 
 AssetJob = UnresolvedAssetJobDefinition  # what `dagster.define_asset_job` returns
 Partitions: TypeAlias = dg.PartitionsDefinition[str]
+StepContext: TypeAlias = dg.AssetCheckExecutionContext | dg.AssetExecutionContext
 FAILURE_MESSAGE_PREFIX = "dagster._core.definitions.events.Failure: "  # of a `dagster.Failure` in a run's log
 DEFAULT_REPOSITORY_NAME = "__repository__"  # of the repository that Dagster makes of a `Definitions`
 IMPLICIT_ASSET_JOB = "__ASSET_JOB"  # the job of the Materialize button, and of backfills
@@ -103,12 +106,12 @@ def plan_partition(
     instance.report_dagster_event(event, run_id)
 
 
-def find_partitions(context: dg.AssetCheckExecutionContext, key: dg.AssetKey) -> Partitions | None:
+def find_partitions(context: StepContext, key: dg.AssetKey) -> Partitions | None:
     """Return the partitions definition of an asset that the running job materializes or depends on."""
     return context.job_def.asset_layer.get(key).partitions_def
 
 
-def is_undefined(context: dg.AssetCheckExecutionContext, key: dg.AssetKey) -> bool:
+def is_undefined(context: StepContext, key: dg.AssetKey) -> bool:
     """Return whether the code location knows an asset only by its key, so that it may have any partitions."""
     return SYSTEM_METADATA_KEY_AUTO_CREATED_STUB_ASSET in context.job_def.asset_layer.get(key).metadata
 
@@ -122,6 +125,44 @@ def allow_missing_partitions(checks: dg.AssetChecksDefinition) -> None:
         definition._raw_metadata = {**definition.metadata, "allow_missing_partitions": True}
 
 
+def is_in_run(context: StepContext, keys: Collection[dg.AssetCheckKey]) -> bool:
+    """Return whether any step of the run has selected one of these checks."""
+    return not context.job_def.asset_layer.asset_graph.asset_check_keys.isdisjoint(keys)
+
+
+def wrap_multi_asset(
+    asset: dg.AssetsDefinition, more_checks: Sequence[dg.AssetCheckSpec], wrapper: Callable[..., Iterator[Any]]
+) -> dg.AssetsDefinition:
+    """Define a subsettable multi-asset again, with more checks and with its name, resources, config and policies.
+
+    Its step calls `wrapper` with the context, and with the asset's own function as one that takes only a context.
+    """
+    op = asset.op
+    compute = op.compute_fn
+    assert isinstance(compute, DecoratedOpFunction)
+
+    @wraps(compute.decorated_fn)  # Dagster reads the resources and the config from the signature
+    def step(context: dg.AssetExecutionContext, **arguments: Any) -> Iterator[Any]:
+        yield from wrapper(context, lambda narrowed: compute.decorated_fn(narrowed, **arguments))
+
+    return dg.multi_asset(
+        name=op.name,
+        description=op.description,
+        specs=list(asset.specs),
+        check_specs=[*asset.check_specs, *more_checks],
+        can_subset=True,
+        config_schema=None if compute.has_config_arg() else getattr(op.config_schema.config_type, "fields", None),
+        required_resource_keys=None if compute.get_resource_args() else set(op.required_resource_keys),
+        resource_defs=asset.resource_defs or None,
+        hooks=asset.hook_defs,
+        op_tags=op.tags,
+        backfill_policy=asset.backfill_policy,
+        retry_policy=op.retry_policy,
+        pool=op.pool,
+        allow_arbitrary_check_specs=True,  # dbt's tests on sources
+    )(step)
+
+
 def list_dimensions(definition: Partitions) -> dict[str, Partitions]:
     """Return the dimensions of a partitions definition by name. The only one of a plain definition has none."""
     if isinstance(definition, dg.MultiPartitionsDefinition):
@@ -129,7 +170,7 @@ def list_dimensions(definition: Partitions) -> dict[str, Partitions]:
     return {"": definition}
 
 
-def list_run_partitions(context: dg.AssetCheckExecutionContext, definition: Partitions) -> dict[str, dict[str, str]]:
+def list_run_partitions(context: StepContext, definition: Partitions) -> dict[str, dict[str, str]]:
     """Return the key of each partition that a run is for, with its key in each of `list_dimensions`."""
     with partition_loading_context(dynamic_partitions_store=context.instance):
         is_range = context.has_partition_key_range

@@ -12,31 +12,33 @@ from contract_ops.engines.data_location import DataLocation
 from contract_ops.model.results import Window
 from contract_ops.monitor.partitions.model import Partition, PartitionSet
 from contract_ops.orchestration import dagster_internals
-from contract_ops.orchestration.dagster_internals import Partitions
+from contract_ops.orchestration.dagster_internals import Partitions, StepContext
 from contract_ops.rules.windows import midnight_of
 
-_OTHER_WAYS = "pass read='value' to check the asset's value, or read='table' to check the whole table each time"
+OTHER_WAYS = "pass read='value' to check the asset's value, or read='table' to check the whole table each time"
 
 
-def explain_unmappable(contract: Contract, server_name: str | None, definition: Partitions) -> str | None:
+def explain_unmappable(
+    contract: Contract, server_name: str | None, definition: Partitions, other_ways: str
+) -> str | None:
     """Return why a partition's rows cannot be found on the contract's server, with the remedy, or None if they can."""
     by_time = _list_time_dimensions(definition)
     if len(by_time) != 1:
         problem = "have two time dimensions" if by_time else "are not by time"
-        return f"its partitions {problem}, so their rows cannot be found on the server; {_OTHER_WAYS}"
+        return f"its partitions {problem}, so their rows cannot be found on the server; {other_ways}"
     if DataLocation.for_contract(contract, server_name).is_topic:
-        return f"a topic is read by offset, and not by time; {_OTHER_WAYS}"
+        return f"a topic is read by offset, and not by time; {other_ways}"
     if not contract.window:
         return (
             "the contract has no window, so nothing says which rows are in a partition; "
-            f"give it the custom property 'window' with the time column, or {_OTHER_WAYS}"
+            f"give it the custom property 'window' with the time column, or {other_ways}"
         )
     (times,) = by_time.values()
     dates = [column for column in contract.window.columns if column.field.type == "date"]
     if dates and not dagster_internals.begins_at_midnight(times):
         return (
             f"its partitions do not all begin at midnight, and '{dates[0]}' is a date; "
-            f"partition by whole days, put the window on a timestamp, or {_OTHER_WAYS}"
+            f"partition by whole days, put the window on a timestamp, or {other_ways}"
         )
     if dates and len(dates) < len(contract.window.columns) and times.timezone != contract.window.timezone:
         return (
@@ -46,7 +48,7 @@ def explain_unmappable(contract: Contract, server_name: str | None, definition: 
     return None
 
 
-def read_partitions(context: dg.AssetCheckExecutionContext, contract: Contract, definition: Partitions) -> PartitionSet:
+def read_partitions(context: StepContext, contract: Contract, definition: Partitions) -> PartitionSet:
     """Return the partitions that a run is for, which are one or a range."""
     keys_by_partition = dagster_internals.list_run_partitions(context, definition)
     by_time = _list_time_dimensions(definition)
