@@ -7,14 +7,14 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import dagster as dg
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import load_settings
-from contract_ops.contracts.loader import ContractLike, as_contract
+from contract_ops.contracts.loader import as_contract
 from contract_ops.contracts.model import Contract
 from contract_ops.orchestration.dagster_internals import Partitions
 from contract_ops.orchestration.dbt_nodes import is_dbt
@@ -29,31 +29,6 @@ Assets = dg.AssetsDefinition | Sequence[dg.AssetsDefinition]
 _MAX_NAMED_ASSETS = 20
 
 
-@overload
-def contract_checks(
-    contract: ContractLike,
-    asset: OneAsset | Assets,
-    *,
-    blocking: bool | Collection[str] = False,
-    store: str | os.PathLike[str] | None = None,
-    server: str | None = None,
-    partitions_def: Partitions | None = None,
-    read: Read | Mapping[str, Read] | None = None,
-) -> dg.AssetChecksDefinition | Any: ...  # a list, if the path is that of a folder
-
-
-@overload
-def contract_checks(
-    contract: Sequence[ContractLike],
-    asset: Assets,
-    *,
-    blocking: bool | Collection[str] = False,
-    store: str | os.PathLike[str] | None = None,
-    server: str | None = None,
-    read: Read | Mapping[str, Read] | None = None,
-) -> list[dg.AssetChecksDefinition]: ...
-
-
 def contract_checks(
     contract: Contracts,
     asset: OneAsset | Assets,
@@ -63,7 +38,7 @@ def contract_checks(
     server: str | None = None,
     partitions_def: Partitions | None = None,
     read: Read | Mapping[str, Read] | None = None,
-) -> dg.AssetChecksDefinition | list[dg.AssetChecksDefinition]:
+) -> dg.AssetChecksDefinition | Any:  # a list for a folder, whose path has the same type as a file's
     """Define contracts' checks on assets of your own. They record and alert like any run.
 
     One contract gives one definition, and a folder or a list of contracts gives a list of them. In a multi-asset such

@@ -194,7 +194,7 @@ class _StageContext(dg.AssetExecutionContext):
     ) -> None:
         super().__init__(context.op_execution_context)
         self._asset, self._keys, self._tags = asset, keys, tags
-        self._check_keys = check_keys & context.selected_asset_check_keys
+        self._check_keys: Set[dg.AssetCheckKey] = check_keys & context.selected_asset_check_keys
 
     @property
     def assets_def(self) -> dg.AssetsDefinition:

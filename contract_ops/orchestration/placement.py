@@ -49,8 +49,8 @@ class Options:
             raise ContractOpsError(f"blocking is {quote_value(self.blocking)}; write True, or a list of contract ids")
         ids = {contract.id for contract in contracts}
         for argument, given in (("blocking", self.blocking), ("read", self.read)):
-            is_by_id = isinstance(given, Collection) and not isinstance(given, str)
-            for unknown in sorted(set(given) - ids) if is_by_id else ():  # type: ignore[arg-type]
+            named = given if isinstance(given, Collection) and not isinstance(given, str) else ()
+            if unknown := next((name for name in named if name not in ids), None):
                 remedy = suggest_alternative(unknown, sorted(ids))
                 raise ContractOpsError(f"{argument} names {quote_value(unknown)}, which is no contract's id; {remedy}")
 
@@ -63,7 +63,7 @@ def place_contracts(given: Contracts, assets: Sequence[dg.AssetsDefinition], opt
     contracts = _load(given)
     options.require_known_ids(contracts)
     index = AssetIndex(assets)
-    taken_names = {_output_name(key) for asset in assets for key in (*asset.keys, *asset.check_keys)}
+    taken_names = {_output_name(key) for asset in assets for key in asset.keys | asset.check_keys}
     placed: Placed = {}
     unmatched, refusals = [], []
     for contract in contracts:
