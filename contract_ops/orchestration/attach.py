@@ -38,7 +38,7 @@ def contract_checks(
     server: str | None = None,
     partitions_def: Partitions | None = None,
     read: Read | Mapping[str, Read] | None = None,
-) -> dg.AssetChecksDefinition | Any:  # a list for a folder, whose path has the same type as a file's
+) -> Any:  # an `AssetChecksDefinition` for a file and a list of them for a folder, whose paths have the same type
     """Define contracts' checks on assets of your own. They record and alert like any run.
 
     One contract gives one definition, and a folder or a list of contracts gives a list of them. In a multi-asset such

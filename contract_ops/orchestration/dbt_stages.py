@@ -117,20 +117,30 @@ class _StagedBuild:
 
     def _select(self, models: set[str], tests: set[str], held: set[str]) -> dict[str, str]:
         """Return the op's tags for one stage. A test that reads models of several stages runs with the last of them."""
-        dbt, tags = self._dbt, dict(self._asset.op.tags)
-        first_held = {node for node in held if held.isdisjoint(dbt.parents(node))}
-        excluded = {f"{dbt.selector(node)}+" for node in first_held}
-        deselected = [node for key, node in dbt.tests.items() if key not in self._test_keys]
-        excluded |= {dbt.selector(node) for node in deselected if self._is_whole or models & set(dbt.parents(node))}
+        tags = dict(self._asset.op.tags)
+        excluded = self._list_excluded(models, held)
         is_first_of_whole = self._is_whole and self._held_before is None
         if not is_first_of_whole or (excluded and SELECTOR_TAG in tags):  # dbt ignores --exclude beside --selector
-            released = (self._held_before or set()) - held
-            ephemeral = {node for node in released if self._is_whole and dbt.is_ephemeral(node)}  # for their tests
-            not_implied = {node for node in tests if not models.issuperset(dbt.parents(node) or [node])}
-            tags[SELECT_TAG] = " ".join(sorted(map(dbt.selector, models | ephemeral | not_implied)))
+            tags[SELECT_TAG] = " ".join(self._list_included(models, tests, held))
             tags.pop(SELECTOR_TAG, None)
-        tags[EXCLUDE_TAG] = " ".join([*tags.get(EXCLUDE_TAG, "").split(), *sorted(excluded)])
+        tags[EXCLUDE_TAG] = " ".join([*tags.get(EXCLUDE_TAG, "").split(), *excluded])
         return tags
+
+    def _list_included(self, models: set[str], tests: set[str], held: set[str]) -> list[str]:
+        """Return the selectors of a stage's models, and of the tests that dbt may not select along with them."""
+        dbt = self._dbt
+        released = (self._held_before or set()) - held
+        ephemeral = set(filter(dbt.is_ephemeral, released)) if self._is_whole else set()  # for their tests
+        not_implied = {node for node in tests if not models.issuperset(dbt.parents(node) or [node])}
+        return sorted(map(dbt.selector, models | ephemeral | not_implied))
+
+    def _list_excluded(self, models: set[str], held: set[str]) -> list[str]:
+        """Return the selectors of all that is held, and of the stage's tests that the run has not selected."""
+        dbt = self._dbt
+        first_held = [node for node in held if held.isdisjoint(dbt.parents(node))]
+        deselected = [node for key, node in dbt.tests.items() if key not in self._test_keys]
+        of_stage = [node for node in deselected if self._is_whole or models.intersection(dbt.parents(node))]
+        return sorted([*(f"{dbt.selector(node)}+" for node in first_held), *map(dbt.selector, of_stage)])
 
     def _check(self, due: Iterable[OwnAssetChecks]) -> Iterator[CheckEvent]:
         """Run contracts, selected or not, and stop what is downstream of each blocking one that fails."""
