@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from jsonschema import Draft201909Validator, ValidationError, validators
@@ -34,6 +35,7 @@ _EXPECTED_TYPE_WORDS = {
     "null": "empty",
 }
 _ACTUAL_TYPE_WORDS = {YamlMap: "a mapping", YamlList: "a list", type(None): "empty"}  # other values are quoted
+_TYPE_AND_ANNOTATIONS = {"type", "title", "description", "examples", "default"}
 _MAX_MESSAGE_CHARACTERS = 200  # jsonschema's own messages repeat the whole value
 
 
@@ -182,10 +184,9 @@ def _iter_applicable_schemas(schemas: list[Schema], instance: Any) -> Iterator[S
 def _iter_known_keys(schema: Schema, instance: Any) -> Iterator[str]:
     """Yield every key that a schema allows on this mapping, including through `allOf`, `oneOf` and `$ref`."""
     yield from schema.get("properties", ())
-    subschemas = [*_iter_applicable_schemas(schema.get("allOf", []), instance), *schema.get("oneOf", ())]
     if "$ref" in schema:
-        subschemas.append(resolve_schema_reference(schema["$ref"]))
-    for subschema in subschemas:
+        yield from _iter_known_keys(resolve_schema_reference(schema["$ref"]), instance)
+    for subschema in chain(_iter_applicable_schemas(schema.get("allOf", []), instance), schema.get("oneOf", ())):
         yield from _iter_known_keys(subschema, instance)
 
 
@@ -195,9 +196,25 @@ def _validate_no_other_keys(validator: Any, allowed: Any, instance: Any, schema:
     jsonschema's `unevaluatedProperties` reports one typo at every level above it, in time exponential in the depth.
     """
     if allowed is False and isinstance(instance, dict):
-        known = set(_iter_known_keys(schema, instance))
+        known: set[str] = set()
+        for key in _iter_known_keys(schema, instance):
+            known.add(key)
+            if key in instance and known.issuperset(instance):
+                return
         for key in instance.keys() - known:
             yield ValidationError(f"unknown key {quote_value(key)}; {suggest_alternative(key, known)}", path=[key])
+
+
+def _validate_properties(validator: Any, schemas: Schema, instance: Any, _: Schema) -> Iterator[ValidationError]:
+    """Implement `properties`. Most values are text where any text will do, and need no validator of their own."""
+    for key, schema in schemas.items() if isinstance(instance, dict) else ():
+        if key in instance and not (isinstance(instance[key], str) and _takes_any_text(schema)):
+            yield from validator.descend(instance[key], schema, path=key, schema_path=key)
+
+
+def _takes_any_text(schema: Schema | bool) -> bool:
+    """Tell whether a schema asks for text, and for nothing more."""
+    return isinstance(schema, dict) and schema.get("type") == "string" and schema.keys() <= _TYPE_AND_ANNOTATIONS
 
 
 def _validate_all_of(validator: Any, schemas: list[Schema], instance: Any, _: Schema) -> Iterator[ValidationError]:
@@ -228,6 +245,7 @@ _VALIDATOR = validators.extend(  # type: ignore[no-untyped-call]
     {
         "unevaluatedProperties": _validate_no_other_keys,
         "additionalProperties": _validate_no_other_keys,
+        "properties": _validate_properties,
         "allOf": _validate_all_of,
         "uniqueItems": _validate_unique_items,
         "$ref": _validate_reference,

@@ -19,7 +19,7 @@ Identify = Callable[[str, Any], Hashable]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LINE = re.compile("[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029])|.+", re.DOTALL)  # as YAML counts them
-_PLAIN_TEXT = re.compile(r"(?:[^\W\d]|\$|\.\./|[0-9]+\.[0-9]+\.)(?:(?!: | #).)*(?<![ :])")
+_PLAIN_TEXT = re.compile(r"(?:[^\W\d]|\$|\.\./|[0-9]+\.[0-9]+\.)(?!.*: )(?!.* #).*(?<![ :])")
 _PLAIN_IN_LIST = re.compile(r"[^\W\d][\w.-]*")
 _KEYWORDS = frozenset("true false null yes no on off y n".split())  # of YAML 1.1 too
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
@@ -35,6 +35,8 @@ def render(document: dict[str, Any]) -> str:
 def _render_entry(key: str, value: Any) -> list[str]:
     """Return the lines of one entry of a mapping, without indentation."""
     name = _render_inline(key)
+    if isinstance(value, str) and "\n" not in value:  # as nearly all are
+        return [f"{name}: {_render_text(value, _PLAIN_TEXT)}"]
     if isinstance(value, dict) and value:
         lines = [line for inner_key, item in value.items() for line in _render_entry(inner_key, item)]
     elif isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
@@ -77,7 +79,8 @@ def _render_text(text: str, plain: re.Pattern[str]) -> str:
     """Return a text, in quotes if a reader might take it for something else."""
     if text.isprintable() and plain.fullmatch(text) and text.lower() not in _KEYWORDS:
         return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in json.dumps(text, ensure_ascii=False))
+    quoted = json.dumps(text, ensure_ascii=False)
+    return quoted if quoted.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in quoted)
 
 
 def list_comments(text: str) -> list[str]:

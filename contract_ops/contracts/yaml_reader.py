@@ -22,7 +22,9 @@ MAX_BYTES = 2_000_000  # ten times the standard's largest example
 MAX_VALUES = 100_000  # counted with aliases expanded, which stops a "billion laughs"
 MAX_DEPTH = 40  # levels of mappings and lists, each of which is read by recursion
 _MAX_NUMBER_LENGTH = 100  # longer digit strings are identifiers, and slow to convert
+_SHORT_TEXT_CHARACTERS = MAX_VALUES // 4  # without aliases, a text of this length cannot pass the limits
 
+_POSSIBLE_ALIAS = re.compile(r"\*[\w-]")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _KEYWORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]+")
@@ -105,7 +107,9 @@ def read_document(path: Path) -> YamlMap:
 def parse_document(text: str) -> YamlMap:
     """Parse YAML text that holds one mapping. Raise ParseError if it holds anything else, or exceeds a limit."""
     try:
-        events = _expand_aliases(yaml.parse(text, Loader=_LOADER))
+        events = yaml.parse(text, Loader=_LOADER)
+        if len(text) > _SHORT_TEXT_CHARACTERS or _POSSIBLE_ALIAS.search(text):
+            events = _expand_aliases(events)
         root = _DocumentBuilder(events).build()
     except yaml.MarkedYAMLError as error:
         raise _to_syntax_error(error) from None
