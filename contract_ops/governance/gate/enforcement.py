@@ -108,8 +108,14 @@ def _is_replaced(pairing: Pairing, rule: Rule) -> bool:
     field = pairing.fields.get(rule.field) if rule.field else None
     if field is None:
         return False
-    if rule.name == "required":
-        return field.key_position is not None
+    keys = {
+        "required": field.key_position is not None,
+        "nullValues": field.required,  # `quality` reports the removal of a metric that asked more than the key does
+        "duplicateValues": field.unique,
+        "invalidValues": bool(field.enum),
+    }
+    if rule.name in keys:
+        return keys[rule.name]
     for end in RANGE_ENDS:
         if rule.name in (end.inclusive, end.exclusive):
             return end.inclusive in field.options or end.exclusive in field.options

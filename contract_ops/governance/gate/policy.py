@@ -239,10 +239,10 @@ class ContractChange:
             if not self.old.consumers:
                 remedies.append(_ADD_AN_APPROVAL)
             return "; or ".join(remedies)
+        if not self.old.consumers:  # and until then, no approval lets it through
+            remedies = ["register the consumers first, as with none everything counts as used"]
         if deprecation := self._deprecation_remedy(change):
             remedies.insert(0, deprecation)
-        if not self.old.consumers:
-            remedies.append("register the consumers first, as with none everything counts as used")
         remedies.append(f"keep version {self.old.major} beside the new one")
         return "; or ".join(remedies)
 

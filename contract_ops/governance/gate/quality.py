@@ -52,7 +52,7 @@ def compare_quality(pairing: Pairing, old: Table, new: Table) -> Iterator[Change
         change = Change(*difference, old.name, line=_line_in_new_version(pairing, listed, new))
         return place_rule_change(change, pairing, old, listed.rule.kind, listed.field_path, listed.rule.arguments)
 
-    for listed in removed:
+    for listed in (listed for listed in removed if not _is_replaced_by_key(listed)):
         change_type = change_types.DEFINITION_REWORDED if listed.rule.kind == "text" else change_types.RULE_REMOVED
         change = change_to(listed, (change_type, f"{describe_rule(listed.rule)} was removed"))
         went_with_its_field = listed.field_path and listed.field_path[-1] not in pairing.fields
@@ -61,6 +61,18 @@ def compare_quality(pairing: Pairing, old: Table, new: Table) -> Iterator[Change
     yield from _describe_added_rules(pairing, added, old, new)
     for old_listed, new_listed in pairs:
         yield from (change_to(old_listed, difference) for difference in _compare_rule(old_listed, new_listed))
+
+
+def _is_replaced_by_key(listed: _ListedRule) -> bool:
+    """Return whether an old rule's field has gained a `required`, `unique` or `enum` that asks at least as much."""
+    rule, new = listed.rule, listed.owner
+    if not new or admits_more(NONE_ALLOWED, rule.limit or NONE_ALLOWED, rule.kind):
+        return False
+    old = listed.field_path[-1]
+    if rule.kind == "invalidValues" and rule.arguments.keys() == {"validValues"}:
+        return bool(new.enum and not old.enum and all(value in rule.arguments["validValues"] for value in new.enum))
+    is_gained = {"nullValues": new.required and not old.required, "duplicateValues": new.unique and not old.unique}
+    return is_gained.get(rule.kind, False) and not rule.arguments
 
 
 def _pair_rules(
