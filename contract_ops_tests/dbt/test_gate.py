@@ -121,6 +121,93 @@ def test_a_new_column_and_a_new_test_are_allowed(cli, imported):
     assert (code, set(changes)) == (0, {"orders.status field-made-required", "orders.version required-field-added"})
 
 
+def test_a_warning_that_becomes_an_error_is_allowed(cli, shop):
+    tests = [shop.node(name) for name in ("not_null_orders_order_id", "unique_orders", "accepted_values_orders")]
+    for test in tests:
+        test["config"]["severity"] = "warn"
+    cli("import", shop.write(), "-o", "contracts")
+    for test in tests:
+        test["config"]["severity"] = "error"
+    assert gate(cli, shop.write())[0] == 0
+    tests[2]["test_metadata"]["kwargs"]["values"].append("lost")
+    code, changes, _ = gate(cli, shop.write())
+    assert code == 1 and "orders.status rule-removed" in changes
+
+
+def test_a_model_that_moves_to_another_schema_is_blocked(cli, imported):
+    revenue = imported.node("revenue")
+    revenue["schema"], revenue["unrendered_config"]["schema"] = "main_finance", "finance"
+    assert gate(cli, imported.write())[:2] == (1, {"revenue.None object-renamed": ["revenue_dashboard"]})
+    cli("import", "target/manifest.json", "-o", "contracts")
+    revenue["schema"] = "ci_finance"
+    assert gate(cli, imported.write())[:2] == (0, {})
+
+
+def test_a_schema_that_a_model_computes_from_the_target_is_no_move(cli, shop):
+    revenue = shop.node("revenue")
+    revenue["raw_code"] += "{{ config(schema='x_' ~ target.name) }}"
+    revenue["schema"] = revenue["unrendered_config"]["schema"] = "x_prod"
+    cli("import", shop.write(), "-o", "contracts")
+    revenue["schema"] = revenue["unrendered_config"]["schema"] = "x_ci"
+    assert gate(cli, shop.write())[:2] == (0, {})
+
+
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        ("{'A': status, 'b': 1, 'c': 2} as info, 1 as n from known", []),
+        ("{'z': status, 'b': 1} as info, 1 as n from known", ["orders.info.a field-removed"]),
+        ("{'a': status, 'b': 1} as info, [1] as n from known", ["orders.n type-changed"]),
+        (
+            "{'a': status, 'b': 1} as info, 1 as n from known union all select 1, 1, 'x', 1, null, null, 'p' || 1",
+            ["orders.n type-changed"],
+        ),
+    ],
+)
+def test_a_struct_a_list_and_a_union_show_their_changes(cli, shop, new, expected):
+    old = "{'a': status, 'b': 1} as info, 1 as n from known"
+    shop.edit_sql("orders", " from known", f", {old}")
+    cli("import", shop.write(), "-o", "contracts")
+    shop.edit_sql("orders", old, new)
+    changes = gate(cli, shop.write())[1]
+    assert list(changes) == expected and all("order_report" in names for names in changes.values())
+
+
+def test_editing_an_ephemeral_model_is_no_change_to_a_test_that_reads_it(cli, shop):
+    inlined = f"with __dbt__cte__int_orders as (select * from {shop.node('stg_orders')['relation_name']}) select *"
+    shop.edit_sql("no_free_orders", "select *", inlined)
+    shop.edit_sql("no_free_orders", "amount = 0", "order_id not in (select order_id from __dbt__cte__int_orders)")
+    shop.node("no_free_orders")["depends_on"]["nodes"].append("model.shop.int_orders")
+    cli("import", shop.write(), "-o", "contracts")
+    shop.edit_sql("no_free_orders", "as (select *", "as (select distinct *")
+    code, changes, notes = gate(cli, shop.write())
+    assert (code, changes) == (0, {}) and "about no table: not_null_int_orders" in notes
+    shop.edit_sql("no_free_orders", "not in", "in")
+    assert list(gate(cli, shop.write())[1]) == ["orders.None rule-loosened"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        ("\n            description: On its way.", "orders.status enum-value-added"),
+        ("_out", "orders.None not-compared"),
+    ],
+)
+def test_an_edit_of_the_contract_hides_no_change_in_dbt(cli, imported, edit, expected):
+    path = Path("contracts/orders.odcs.yaml")
+    path.write_text(path.read_text().replace("value: shipped", f"value: shipped{edit}"))
+    assert gate(cli, imported.write())[1] == {}
+    imported.node("accepted_values_orders")["test_metadata"]["kwargs"]["values"].append("lost")
+    assert list(gate(cli, imported.write())[1]) == [expected]
+
+
+def test_approvals_are_offered_only_where_they_would_help(cli, imported):
+    imported.edit_sql("stg_orders", "status,", "status as state,")
+    (record,) = cli("gate", "contracts/stg_orders.odcs.yaml", imported.write(), "--format", "json").records
+    (change,) = record["changes"]
+    assert change["consumers"] and "register the consumers" in change["remedy"] and "approvals" not in change["remedy"]
+
+
 def test_a_deleted_or_ephemeral_model_is_blocked(cli, imported):
     imported.remove("revenue")
     imported.node("order_counts")["config"]["materialized"] = "ephemeral"

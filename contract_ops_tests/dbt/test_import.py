@@ -125,7 +125,7 @@ def test_importing_again_follows_dbt_and_keeps_what_people_wrote(cli, imported):
             "    quality:\n      - {metric: rowCount, mustBe: 3}\n      - id: no_free",
         ),
         ("      - name: order_report\n", "      - {name: auditors}\n      - name: order_report\n"),
-        ("        value: false", "        value: true"),
+        ("value: ignore", "value: ignore\n      - property: drift\n        value: true"),
         ("      - name: placed_at\n", "      - name: placed_at\n        quality: [{metric: nullValues, mustBe: 0}]\n"),
     )
     for name in ("unique_orders_order_id", "dbt_utils_accepted_range_orders", "no_free_orders"):
@@ -151,6 +151,44 @@ def test_importing_again_follows_dbt_and_keeps_what_people_wrote(cli, imported):
     assert [rule.kind for rule in orders.tables[0].quality] == ["rowCount"]
     assert [consumer.name for consumer in orders.consumers] == ["auditors"]
     assert orders.tables[0].description == "Our own words." and orders.tables[0].drift
+    before = snapshot()
+    cli(*IMPORT)
+    assert snapshot() == before
+
+
+def test_drift_is_watched_unless_meta_switches_it_off(cli, shop):
+    shop.node("revenue")["config"]["meta"] = {"drift": False}
+    shop.node("customers")["config"]["meta"]["drift"] = "no"
+    shop.node("orders")["columns"]["amount"]["meta"] = {"drift": False}
+    shop.write()
+    assert "neither true nor false: customers" in cli(*IMPORT).err
+    files = [f"contracts/{name}.odcs.yaml" for name in ("orders", "revenue")]
+    finished = cli("run", *files, "--format", "json")
+    watched = {found["id"] for record in finished.records for found in record["results"] if found["rule"] == "drift"}
+    assert finished.code == 0 and {"orders.drift", "orders.status.drift"} <= watched
+    assert not [name for name in watched if name.startswith(("revenue", "orders.amount"))]
+
+
+def test_a_struct_is_as_private_as_its_members(cli, shop):
+    shop.edit_sql("orders", " from known", ", {'email': 'x'} as buyer from known")
+    shop.node("orders")["columns"]["buyer.email"] = {"name": "buyer.email", "meta": {"contains_pii": True}}
+    shop.write()
+    assert "member of a struct: orders.buyer.email" in cli(*IMPORT).err
+    assert fields("orders")["buyer"].classified
+
+
+def test_edits_outlast_a_new_allowed_value_and_a_second_test_of_one_kind(cli, imported):
+    text = ORDERS.read_text().replace("value: shipped", "value: shipped\n            description: On its way.")
+    ORDERS.write_text(text.replace("- id: not_null\n", "- id: not_null\n            description: Ask finance.\n"))
+    imported.node("accepted_values_orders")["test_metadata"]["kwargs"]["values"].insert(0, "lost")
+    first = imported.node("not_null_orders_amount")
+    second = first | {"unique_id": "test.shop.second", "config": first["config"] | {"where": "order_id > 1"}}
+    imported.nodes["test.shop.second"] = second
+    imported.write()
+    assert "edit" not in cli(*IMPORT).err
+    assert list(fields("orders")["status"].enum) == ["lost", "placed", "shipped"] and "On its way" in ORDERS.read_text()
+    rules = {rule.id: rule.description for rule in fields("orders")["amount"].quality}
+    assert len(rules) == 4 and rules["not_null"] == "Ask finance."
     before = snapshot()
     cli(*IMPORT)
     assert snapshot() == before
@@ -191,7 +229,7 @@ def test_what_dbt_no_longer_has_goes_unless_people_have_added_to_it(cli, importe
 
 
 def test_a_contract_that_would_no_longer_load_is_left_as_it_is(cli, imported):
-    edit(ORDERS, ("        value: false", "        value: {segmentBy: status}"))
+    edit(ORDERS, ("value: ignore", "value: ignore\n      - property: drift\n        value: {segmentBy: status}"))
     before = ORDERS.read_text()
     imported.edit_sql("orders", "status, amount, placed_at from known", "amount, placed_at from known")
     imported.write()

@@ -44,6 +44,8 @@ def find(query, dialect="duckdb"):
         "select * exclude (a) replace (1 as b) rename (c as e) from t",
         "select * from (select * from (select a as x, c from t) one) two(y)",
         "(select a, c from t) union all (select c, a from t) order by 1",
+        "select a, b, c from t union all select b || 'x', 1, 2 from t",
+        "select {'x': a} as e, struct_pack(y := b) as f, [a] as g, list(a) over () as h, (a, b) as i from t",
         "select a from t union all by name select d from u",
         "select * from (values (1, 'x')) v(n, s)",
         "select * from t, lateral (select a + 1 as e) l",

@@ -14,12 +14,13 @@ from pathlib import Path
 
 from contract_ops.common import progress
 from contract_ops.common.errors import ContractError, ContractOpsError
-from contract_ops.common.formatting import join_limited, pluralize
+from contract_ops.common.formatting import join_limited, pluralize, quote_value
 from contract_ops.contracts.interop.dbt.data_tests import KEPT_TEST
 from contract_ops.contracts.interop.dbt.draft import draft_contract
 from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
+from contract_ops.contracts.interop.dbt.merge import KEPT_EDITED_ITEM, KEPT_EDITED_VALUE
 from contract_ops.contracts.interop.dbt.project import Notes, Project
-from contract_ops.contracts.interop.dbt.record import ImportedFile
+from contract_ops.contracts.interop.dbt.record import ImportedFile, Origin, Update
 from contract_ops.contracts.model import Consumer, Contract, Table
 from contract_ops.governance.gate import change_types, references
 from contract_ops.governance.gate.change_types import Change
@@ -76,7 +77,10 @@ def evaluate_project(
         ).evaluate()
         for each in comparisons
     ]
-    return results, list(gate.describe_limits())
+    notes = list(gate.describe_limits())
+    if any(result.blocked for result in results):
+        notes.append("to make a blocked change on purpose, import again, and see what 'gate --against' asks for")
+    return results, notes
 
 
 def _find_unregistered(impact: Impact, comparison: _Comparison) -> list[Consumer]:
@@ -98,7 +102,7 @@ class _ProjectGate:
         self._orphans = {file.path for file in self._project.orphans}
         self._import_notes = Notes()
         self._limits: dict[str, list[str]] = {}
-        self._untold_types = 0
+        self._untold_types: list[str] = []
         self._compared: set[str] = set()  # the ids of nodes
 
     def compare(self, old: Contract) -> _Comparison | None:
@@ -123,8 +127,11 @@ class _ProjectGate:
         placement = self._project.placements[node.id]
         self._project.placements[node.id] = replace(placement, path=file.path, existing=file)  # it may have several
         draft = draft_contract(self._project, node, self._import_notes, for_gate=True)
-        new = file.merge(draft.document, draft.unknown, file.origin).load()
+        update = file.merge(draft.document, draft.unknown, file.origin)
+        new = update.load()
         changes = compare_contracts(old, new, self._today) if new else []
+        changes += _find_moves(old, file.origin, node)
+        changes += _find_conflicts(old.tables[0], update)
         comparison = _Comparison(old, new or old, changes, {old.tables[0]: node})
         return self._add_column_changes(comparison, file.origin.code)
 
@@ -137,7 +144,7 @@ class _ProjectGate:
             comparison.changes = [*columns.changes, *kept]
             comparison.new = comparison.new and columns.apply_to(comparison.new)
             self._compared.add(node.id)
-            self._untold_types += columns.untold_types
+            self._untold_types += [f"{node.label}.{name}" for name in columns.untold_types]
             if not columns.untold:
                 continue
             obstacle = outputs.of(node).obstacle
@@ -160,14 +167,39 @@ class _ProjectGate:
         for remark, tests in self._import_notes.places.items():
             if remark.startswith(KEPT_TEST):
                 yield f"tests not compared, {remark.removeprefix(KEPT_TEST)}: {join_limited(tests, _MAX_SHOWN_NAMES)}"
-        tables = (node for node in self._project.manifest.nodes.values() if node.is_table)
+        manifest = self._project.manifest
+        if loose := [test.name for test in manifest.nodes.values() if manifest.is_test_without_table(test)]:
+            yield f"tests not compared, as they are about no table: {join_limited(loose, _MAX_SHOWN_NAMES)}"
+        tables = (node for node in manifest.nodes.values() if node.is_table)
         if others := [node.label for node in tables if node.id not in self._compared]:
             yield f"{pluralize(len(others), 'table')} without a contract here: {join_limited(others, _MAX_SHOWN_NAMES)}"
         if self._untold_types:
             source = "compared only with catalog.json, which shows tables as they were last built"
-            if not self._project.manifest.has_catalog:
+            if not manifest.has_catalog:
                 source = "not compared, as there is no catalog.json; run 'dbt docs generate' after the build"
-            yield f"the code does not show the type of {pluralize(self._untold_types, 'column')}: {source}"
+            columns = join_limited(self._untold_types, _MAX_SHOWN_NAMES)
+            yield f"types that the code does not show are {source}: {columns}"
+
+
+def _find_conflicts(table: Table, update: Update) -> Iterator[Change]:
+    """Yield a change for each of dbt's that the contract would not show, as people have edited the same place."""
+    for place, remark in update.remarks:
+        if remark in (KEPT_EDITED_VALUE, KEPT_EDITED_ITEM):
+            message = f"dbt has changed or dropped {quote_value(place)}, where the contract was edited by hand"
+            yield Change(change_types.NOT_COMPARED, message, table.name, line=table.line)
+
+
+def _find_moves(contract: Contract, origin: Origin, node: Node) -> Iterator[Change]:
+    """Yield a change if the project now sets another schema or database for a table. Another target is no move."""
+    monitored = [value for server in contract.servers for value in server.settings.values()]
+    table = contract.tables[0]
+    parts = (("schema", origin.schema, node.schema_name), ("database", origin.database, node.database))
+    for part, before, rendered in parts:
+        after = node.read_location(part) or None
+        if after != before and rendered not in monitored:
+            old_name, new_name = (quote_value(name) if name else "the default" for name in (before, after))
+            message = f"it has moved, as its {part} in dbt went from {old_name} to {new_name}"
+            yield Change(change_types.OBJECT_RENAMED, message, table.name, line=table.line)
 
 
 def _read_imported(paths: Sequence[Path]) -> dict[Path, ImportedFile]:

@@ -32,8 +32,11 @@ class ColumnComparison:
         self.changes = list(self._find_changes())
         found = {name: output.columns.get(name) for name in self._fields if name not in self._lost}
         self.untold = [self._fields[name].name for name, column in found.items() if not (column and column.is_current)]
-        typed = [column for name, column in found.items() if self._declared_type(self._fields[name])]
-        self.untold_types = sum(not (column and column.type and column.is_type_current) for column in typed)
+        self.untold_types = [
+            self._fields[name].name
+            for name, column in found.items()
+            if not (column and column.type and column.is_type_current) and self._declared_type(self._fields[name])
+        ]
 
     def explains(self, change: Change) -> bool:
         """Return whether another change is only the addition of a column that is a field under its new name."""
@@ -78,6 +81,10 @@ class ColumnComparison:
             if column and column.type and self._is_retyped(name, column):
                 message = f"the type went from {self._declared_type(field)} to {column.type}"
                 yield self._change(_classify_retyping(field, column.type), message, field)
+            elif column and column.type and column.type.members:
+                present = set(map(str.lower, column.type.members))
+                for member in (member for member in field.members if member.column.lower() not in present):
+                    yield self._change(change_types.FIELD_REMOVED, "the struct no longer has this member", member)
 
     def _change(self, change_type: ChangeType, message: str, field: Field) -> Change:
         return Change(change_type, message, self._table.name, field.path, field.line)

@@ -30,6 +30,7 @@ class Impact:
         uses: dict[tuple[bool, str], list[str]] = defaultdict(list)
         for table, node in nodes.items():
             paths = {change.field for change in breaking if change.object in (None, table.name)}
+            paths |= {path.partition(".")[0] for path in paths if path}  # a member is read through its struct
             for field in (field for field in table.fields if None in paths or field.path in paths):
                 for reader in self._follow(node, field.column.lower()):
                     uses[reader.kind != "exposure", reader.label].append(f"{table.name}.{field.path}")

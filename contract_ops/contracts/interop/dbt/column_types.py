@@ -47,6 +47,8 @@ class ColumnType:
         if self.logical != other.logical:
             are_numbers = self.logical in NUMERIC_TYPES and other.logical in NUMERIC_TYPES
             return are_numbers and not (self.has_fraction or other.has_fraction)
+        if self.members and other.members and [*map(str.lower, self.members)] != [*map(str.lower, other.members)]:
+            return False
         return _may_be_one_type(self.physical or "", other.physical or "")
 
 

@@ -15,7 +15,7 @@ from decimal import Decimal
 from contract_ops.contracts.interop.dbt.library_rules import add_library_rule, find_known_test
 from contract_ops.contracts.interop.dbt.manifest import Config, Node
 from contract_ops.contracts.interop.dbt.project import to_name
-from contract_ops.contracts.interop.dbt.sql_rules import TableQuery
+from contract_ops.contracts.interop.dbt.sql_rules import TableQuery, differs_only_in_ephemeral_models
 from contract_ops.contracts.interop.dbt.table_draft import (
     Entry,
     NotCarriedError,
@@ -41,6 +41,8 @@ _SOME_FAILURES = re.compile(r">[0-9]+|>=[1-9][0-9]*|!=0|<>0")
 _READS_ENVIRONMENT = re.compile(r"\benv_var\s*\(")
 _CHANGES_BETWEEN_RUNS = re.compile(r"\b(run_started_at|invocation_id|modules\.datetime|run_query|get_column_values)\b")
 _WARNING_SUFFIX = "_warning"
+_ID_DIGEST = re.compile(r"_[0-9a-f]{6}(?=_warning$|$)")
+_MEASURE_KEYS = ("metric", "arguments", "query", "implementation")
 _ENGINE = "dbt"
 
 
@@ -74,6 +76,21 @@ def add_tests(table: TableDraft) -> None:
             rule_id += f"_{hashlib.sha256(test.id.encode(errors='replace')).hexdigest()[:6]}"
         for threshold in _list_thresholds(test.config, rule_id):
             _add_rule_or_stand_in(table, test, column, threshold)
+    for column in {column for _, column in tests} if table.existing else ():
+        _keep_ids(table.rules_of(column), table.existing_rules(column))
+
+
+def _keep_ids(rules: list[Entry], existing: dict[str, Entry]) -> None:
+    """Give a rule the id that it had before another test of its kind came or went, and so its edits and history."""
+
+    def identify(rule: Entry) -> list[object]:
+        return [_ID_DIGEST.sub("", str(rule.get("id"))), *map(rule.get, _MEASURE_KEYS)]
+
+    free = existing.keys() - {rule["id"] for rule in rules}
+    for rule in (rule for rule in rules if rule["id"] not in existing):
+        if former := min((rule_id for rule_id in free if identify(existing[rule_id]) == identify(rule)), default=None):
+            free.remove(former)
+            rule["id"] = former
 
 
 def _find_column(table: TableDraft, test: Node) -> str | None:
@@ -144,7 +161,8 @@ def _add_rule(table: TableDraft, test: Node, column: str | None, threshold: _Thr
     counts_rows = _squeeze(config.fail_calc) == "count(*)"
     fails_for_any_row = counts_rows and config.limit != 0 and _squeeze(threshold.condition) in _ANY_FAILURE
     # The gate must not take it for a change that the same test could now be written in a better form.
-    form = table.existing_rules(column).get(threshold.rule["id"], {}).get("type") if table.keeps_columns else None
+    existing = table.existing_rules(column).get(threshold.rule["id"], {}) if table.keeps_columns else {}
+    form = existing.get("type")
     if fails_for_any_row and not form and add_library_rule(table, test, column, threshold.rule):
         return
     counts_all_nulls = counts_rows and config.limit is None and not config.where
@@ -155,9 +173,16 @@ def _add_rule(table: TableDraft, test: Node, column: str | None, threshold: _Thr
         entry = (query.to_condition() if fails_for_any_row and form != "sql" else None) or _to_sql_rule(
             query, test, threshold
         )
+        _keep_query_of_same_test(entry, existing, table.project.dialect)
     if description := clean_description(test.description):
         entry["description"] = description
     table.rules_of(column).append({"id": threshold.rule["id"], **entry, **threshold.rule})
+
+
+def _keep_query_of_same_test(entry: Entry, existing: Entry, dialect: str) -> None:
+    """Give a rule its existing query if only an ephemeral model has changed, which is no change to the test."""
+    if differs_only_in_ephemeral_models(str(existing.get("query", "")), entry.get("query", ""), dialect):
+        entry["query"] = existing["query"]
 
 
 def _require_constant(table: TableDraft, test: Node) -> None:

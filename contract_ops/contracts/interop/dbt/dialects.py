@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from functools import lru_cache
 from typing import Any
 
 import sqlglot
@@ -11,6 +12,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 _DIALECT_BY_ADAPTER = {"sqlserver": "tsql", "synapse": "tsql", "glue": "spark", "mariadb": "mysql"}
+_CACHED_NAMES = 4096
 _NAME_CHARACTER = re.compile(r"[\w$]")
 _KNOWN_DIALECTS = {member.value for member in sqlglot.Dialects}
 
@@ -36,6 +38,7 @@ def quote_name(name: str, dialect: str) -> str:
     return exp.to_identifier(name, quoted=True).sql(dialect)
 
 
+@lru_cache(maxsize=_CACHED_NAMES)
 def unquote_name(text: str) -> str:
     """Return a column's name without the quotes that a project may have put around it."""
     quoted = re.fullmatch(r'"((?:[^"]|"")*)"|`([^`]*)`|\[([^]]*)\]', text.strip())

@@ -79,7 +79,7 @@ def draft_contract(project: Project, node: Node, notes: Notes, for_gate: bool = 
 
 
 def _describe_object(table: TableDraft) -> Entry:
-    """Return the table's entry of `schema`. Neither another column nor drift fails `dbt test`, so nor do they here."""
+    """Return the table's entry of `schema`. Another column does not fail `dbt test`, so nor does it here."""
     node = table.node
     return without_blanks(
         {
@@ -90,7 +90,7 @@ def _describe_object(table: TableDraft) -> Entry:
             "properties": table.list_fields(),
             "relationships": table.relationships,
             "quality": table.quality,
-            "customProperties": to_properties(undeclaredFields="ignore", drift=node.meta.get("drift") is True),
+            "customProperties": to_properties(undeclaredFields="ignore", drift=table.read_drift(node.meta, node.label)),
         }
     )
 

@@ -20,6 +20,7 @@ _FORMATS_AS_TEXT = (exp.TimeToStr, exp.ToChar, exp.ConcatWs)
 _COUNTS = (exp.Count, exp.RowNumber, exp.Rank, exp.DenseRank, exp.Length)
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div)
 _WITHOUT_BOOLEANS = ("mysql", "tsql", "clickhouse", "oracle")
+_WITH_UNIONS_AS_TEXT = ("duckdb", "mysql")
 _WITH_TRUE_DIVISION = ("duckdb", "bigquery", "snowflake", "databricks", "spark")
 
 
@@ -34,6 +35,12 @@ def unify(types: Sequence[ColumnType | None]) -> ColumnType | None:
     if logical <= set(NUMERIC_TYPES) and logical != {"integer"}:
         return _FRACTION if any(each.has_fraction for each in known) else _ANY_NUMBER
     return ColumnType(known[0].logical) if len(logical) == 1 and known[0].logical else None
+
+
+def unify_branches(left: ColumnType | None, right: ColumnType | None, dialect: str) -> ColumnType | None:
+    """Return the type of a column of a UNION. Where other databases refuse to mix types, some make them all text."""
+    is_mixed = left and right and left.logical != right.logical and (_is_text(left) or _is_text(right))
+    return _TEXT if is_mixed and dialect in _WITH_UNIONS_AS_TEXT else unify([left, right])
 
 
 class TypeInference:
@@ -55,6 +62,8 @@ class TypeInference:
             return _TEXT if node.is_string else _INTEGER if node.is_int else _FRACTION
         if isinstance(node, exp.Predicate | exp.Connector | exp.Not | exp.Boolean):
             return None if self._dialect in _WITHOUT_BOOLEANS else _BOOLEAN
+        if isinstance(node, exp.Struct | exp.Array | exp.ArrayAgg):
+            return self._infer_nested(node)
         if isinstance(node, _ARITHMETIC):
             return self._infer_arithmetic(node)
         if branches := _list_branches(node):
@@ -67,6 +76,15 @@ class TypeInference:
         if not (named.logical or named.physical):
             return None
         return _without_width(named) if self._dialect == "mysql" else named
+
+    def _infer_nested(self, node: Any) -> ColumnType | None:
+        """Return the type of a list, or of a struct whose members all have names."""
+        if self._dialect == "snowflake":  # where either holds any JSON
+            return None
+        if not isinstance(node, exp.Struct):
+            return ColumnType("array")
+        names = tuple(member.name for member in node.expressions if isinstance(member, exp.PropertyEQ))
+        return ColumnType("object", "struct", members=names) if names and len(names) == len(node.expressions) else None
 
     def _infer_arithmetic(self, node: Any) -> ColumnType | None:
         """Return the type of a sum, difference, product or quotient of numbers."""

@@ -164,7 +164,7 @@ def _note_gaps(project: Project, nodes: list[Node], is_whole: bool, notes: Notes
             _note_columns(project, node, notes)
         elif node.kind == "model":
             notes.add(node.label, "no contract, as an ephemeral model has no table")
-        elif node.kind == "test" and not ((tested := manifest.find_tested(node)) and tested.is_table):
+        elif manifest.is_test_without_table(node):
             notes.add(node.name, "not carried over, as it is about no table")
     for test in manifest.unit_tests if is_whole else ():
         notes.add(test.name, "not carried over, as a unit test reads no data")

@@ -158,6 +158,8 @@ class Node(_Part):
     latest_version: str | int | Decimal = ""
     deprecation_date: str = ""
     source_name: str = ""
+    unrendered_schema: str = ""
+    unrendered_database: str = ""
     loaded_at_field: str = ""
     loaded_at_query: str = ""
     freshness: Freshness = Field(default_factory=Freshness)
@@ -185,6 +187,17 @@ class Node(_Part):
         if self.source_name:
             return f"{self.source_name}.{self.name}"
         return self.name if self.version == "" else f"{self.name}.v{self.version}"
+
+    def read_location(self, part: str) -> str:
+        """Return the `schema` or the `database` that the project sets for the node, which no target changes.
+
+        It is empty if the project sets none, and `...` if the node's own file computes it.
+        """
+        if self.kind == "source":
+            return self.unrendered_schema if part == "schema" else self.unrendered_database
+        stated = str(self.unrendered_config.get(f"target_{part}") or self.unrendered_config.get(part) or "")
+        is_computed = re.search(rf"""\b(target_)?{part}\s*=(?!\s*['"][\w-]*['"]\s*[,)])""", self.raw_code)
+        return "..." if stated and is_computed else stated
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -298,6 +311,10 @@ class Manifest:
         if test.generic and (named := self.resolve(str(test.generic.kwargs.get("model", "")), test)):
             return named
         return next((parent for parent in self.parents(test) if parent.is_table), None)
+
+    def is_test_without_table(self, node: Node) -> bool:
+        """Return whether a node is a data test of an ephemeral model, or of nothing."""
+        return node.kind == "test" and not ((tested := self.find_tested(node)) and tested.is_table)
 
     def resolve(self, reference: str, referrer: Node) -> Node | None:
         """Return the parent of a node that a call of `ref` or `source`, or a rendered one, stands for."""

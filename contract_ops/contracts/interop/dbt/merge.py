@@ -14,6 +14,9 @@ from typing import Any
 
 KeyPath = tuple[str, ...]  # the keys, and the identities of list items, that lead to a value
 
+KEPT_EDITED_VALUE = "kept as it was edited by hand, although dbt now says something else"
+KEPT_EDITED_ITEM = "kept for its edits, although dbt no longer has it; remove it by hand"
+
 # The key by which the items of each list are known. `value` is the list of the property `consumers`.
 _IDENTITY_KEYS = {
     "schema": "name",
@@ -30,6 +33,7 @@ _IDENTITY_KEYS = {
 _SETS = ("tags", "value")  # lists of text that people may add to; any other list of scalars is one value
 _RULE_LISTS = ("quality", "relationships", "slaProperties")
 _PATH_CHARACTERS, _VALUE_CHARACTERS = 6, 4  # of Base64, so a false match has a chance of 1 in 16 million at most
+_ENCODER = json.JSONEncoder(default=str, sort_keys=True)
 _ABSENT: Any = object()
 
 
@@ -58,12 +62,14 @@ def _index(path: KeyPath, value: Any) -> dict[Any, Any] | None:
 
 
 def _iter_leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
-    """Yield the path and the value of everything inside a value that is merged whole."""
-    if (parts := _index(path, value)) is not None:
-        for key, part in parts.items():
-            yield from _iter_leaves((*path, key), part)
-    elif value is not _ABSENT:
-        yield path, value
+    """Yield the path and the value of everything inside a value that is merged whole, in no order."""
+    to_visit = [(path, value)]
+    while to_visit:
+        path, value = to_visit.pop()
+        if not isinstance(value, str) and (parts := _index(path, value)) is not None:
+            to_visit += [((*path, key), part) for key, part in parts.items()]
+        elif value is not _ABSENT:
+            yield path, value
 
 
 def _hash(text: str) -> str:
@@ -75,14 +81,21 @@ def _hash_path(path: KeyPath) -> str:
     return _hash("\0".join(path))[:_PATH_CHARACTERS]
 
 
-def _hash_value(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, default=str, sort_keys=True)
+def _is_enum(path: KeyPath, value: Any) -> bool:
+    return path[-1] == "enum" and isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _hash_value(path: KeyPath, value: Any) -> str:
+    """Return the hash of a value. An enum's covers only its values, so that people may describe them."""
+    if _is_enum(path, value):
+        value = [item.get("value") for item in value]
+    text = value if isinstance(value, str) else _ENCODER.encode(value)
     return _hash(text)[:_VALUE_CHARACTERS]
 
 
 def _fingerprint(document: Any, path: KeyPath = ()) -> dict[str, str]:
     """Return the hash of each value in a document, by the hash of its path."""
-    return {_hash_path(leaf_path): _hash_value(value) for leaf_path, value in _iter_leaves(path, document)}
+    return {_hash_path(leaf_path): _hash_value(leaf_path, value) for leaf_path, value in _iter_leaves(path, document)}
 
 
 def _join(fingerprints: dict[str, str]) -> str:
@@ -134,11 +147,19 @@ class Merge:
             if last is not None and path[0] == "schema":
                 self.remarks.append((path, "left out, as it was removed by hand"))
             return imported if last is None else _ABSENT
-        if last == _hash_value(current):
-            return imported
-        if imported is not _ABSENT and last != _hash_value(imported):
-            self.remarks.append((path, "kept as it was edited by hand, although dbt now says something else"))
+        if last == _hash_value(path, current):
+            return self._merge_enum(path, current, imported) if _is_enum(path, current) else imported
+        if imported is not _ABSENT and last != _hash_value(path, imported):
+            self.remarks.append((path, KEPT_EDITED_VALUE))
         return current
+
+    def _merge_enum(self, path: KeyPath, current: list[Any], imported: Any) -> Any:
+        """Return dbt's allowed values, each with what people have said of it."""
+        described = {item.get("value"): item for item in current if len(item) > 1}
+        merged = imported if imported is _ABSENT else [described.pop(item["value"], item) for item in imported]
+        if described:
+            self.remarks.append((path, "values removed with their edits, as dbt no longer has them"))
+        return merged
 
     def _merge_parts(self, path: KeyPath, current: Any, imported: Any) -> Any:
         """Return a merged mapping or list. What is new follows the part that it follows in `imported`."""
@@ -175,7 +196,7 @@ class Merge:
             return _ABSENT
         if isinstance(additions.get("value"), list):
             return {**current, **additions}
-        self.remarks.append((path, "kept for its edits, although dbt no longer has it; remove it by hand"))
+        self.remarks.append((path, KEPT_EDITED_ITEM))
         self._next |= {known: self._last[known] for known in _fingerprint(current, path).keys() & self._last.keys()}
         return current
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import csv
 import hashlib
+from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sqlglot import exp
@@ -37,21 +39,37 @@ class Outputs:
         self._manifest = manifest
         self._outputs: dict[str, Output] = {}
         self._digests: dict[str, str] = {}
-        self._by_address: dict[tuple[str, ...], Node] = {}
+        self._by_address: dict[tuple[str, ...], list[Node]] = {}  # a source may name the table of a model
+        self._ranks: dict[str, int] = {}  # a node's is higher than those of its parents
         for node in manifest.sort_parents_first():
-            self._digests[node.id] = self._digest_code(node)
-            self._outputs[node.id] = self._add_catalog(node, self._read_code(node)) if node.is_table else Output()
+            self._ranks[node.id] = len(self._ranks)
             if node.is_table:
                 address = (node.database.lower(), node.schema_name.lower(), node.table_name.lower())
-                self._by_address |= {address: node, address[1:]: node}
+                for key in (address, address[1:]):
+                    self._by_address.setdefault(key, []).append(node)
 
     def of(self, node: Node) -> Output:
         """Return what is known of a table's columns."""
+        for each in self._list_missing(node, self._outputs):
+            self._outputs[each.id] = self._add_catalog(each, self._read_code(each)) if each.is_table else Output()
         return self._outputs[node.id]
 
     def digest_of(self, node: Node) -> str:
         """Return a digest of the code of a node, of its macros and of all that it is built from."""
+        for each in self._list_missing(node, self._digests):
+            self._digests[each.id] = self._digest_code(each)
         return self._digests[node.id]
+
+    def _list_missing(self, node: Node, done: Container[str]) -> list[Node]:
+        """Return those of a node and its ancestors that are not `done`, parents first. Only their SQL gets parsed."""
+        missing: dict[str, Node] = {}
+        to_visit = [node]
+        while to_visit:
+            each = to_visit.pop()
+            if each.id in self._ranks and each.id not in done and each.id not in missing:
+                missing[each.id] = each
+                to_visit += self._manifest.parents(each)
+        return sorted(missing.values(), key=lambda each: self._ranks[each.id])
 
     def _digest_code(self, node: Node) -> str:
         macros = [macro.macro_sql for macro in self._manifest.list_own_macros(node)]
@@ -86,14 +104,16 @@ class Outputs:
         query = parse_one(name_external_sources(self._manifest, node), self.dialect)
         if isinstance(query, exp.Query | exp.Pivot):
             try:
-                return ColumnFinder(self.dialect, self._find_table).find(query, {})
+                return ColumnFinder(self.dialect, partial(self._find_table, self._ranks[node.id])).find(query, {})
             except RecursionError:
                 return Output.unknown(f"the SQL of {quote_value(node.label)} is nested too deeply")
         return Output.unknown(f"the SQL of {quote_value(node.label)} could not be parsed")
 
-    def _find_table(self, table: exp.Table) -> Output:
-        node = self._by_address.get(tuple(part.name.lower() for part in table.parts))
-        return self._outputs[node.id] if node else Output.unknown("it selects * from a table that dbt does not know")
+    def _find_table(self, rank: int, table: exp.Table) -> Output:
+        """Return the columns of a table that the node with this rank reads."""
+        named = self._by_address.get(tuple(part.name.lower() for part in table.parts), ())
+        earlier = [node for node in named if self._ranks[node.id] < rank]  # an incremental model may read itself
+        return self.of(earlier[-1]) if earlier else Output.unknown("it selects * from a table that dbt does not know")
 
     def _read_seed(self, node: Node) -> Output:
         """Return the columns in the header of a seed's file."""
@@ -146,7 +166,8 @@ def _add_type(column: Column, enforced: ColumnType | None, built: Column | None)
     if enforced and not (inferred and inferred.logical != enforced.logical and not inferred.agrees_with(enforced)):
         return replace(column, type=choose_type(enforced, type_of(built)), is_type_current=True)
     chosen = choose_type(inferred, type_of(built))
-    return replace(column, type=chosen, is_type_current=column.is_type_current and inferred is not None)
+    is_type_current = column.is_type_current and inferred is not None
+    return Column(column.name, chosen, column.is_current, is_type_current, column.former_name)
 
 
 def name_external_sources(manifest: Manifest, node: Node) -> str:

@@ -90,7 +90,9 @@ class Project:
     def origin_of(self, node: Node) -> Origin:
         """Return what a node's contract records of it."""
         hides_columns = node.kind != "source" and self.outputs.of(node).obstacle
-        return Origin(self.manifest.project, node.id, self.outputs.digest_of(node) if hides_columns else None)
+        code = self.outputs.digest_of(node) if hides_columns else None
+        schema, database = (node.read_location(part) or None for part in ("schema", "database"))
+        return Origin(self.manifest.project, node.id, code, schema, database)
 
     def relative_path(self, path: Path, node: Node) -> str:
         """Return a path as a node's contract has to write it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,20 @@ _PROPERTY = "dbt"
 
 @dataclass(frozen=True)
 class Origin:
-    """The node that a contract stands for. `code` is a digest of its code, kept only if that hides its columns."""
+    """The node that a contract stands for. `code` is a digest of its code, kept only if that hides its columns.
+
+    `schema` and `database` are what the project sets for the node, if anything, before a target makes names of them.
+    """
 
     project: str
     node: str
     code: str | None = None
+    schema: str | None = None
+    database: str | None = None
 
     def add_to(self, document: dict[str, Any], fingerprints: str) -> dict[str, Any]:
         """Return a document with the property `dbt`, in place of any that it has."""
-        value = {"project": self.project, "node": self.node, "code": self.code, "fingerprints": fingerprints}
+        value = asdict(self) | {"fingerprints": fingerprints}
         record = {"property": _PROPERTY, "value": {key: item for key, item in value.items() if item is not None}}
         entries = [record if _is_record(entry) else entry for entry in document.get("customProperties", ())]
         return document | {"customProperties": entries if record in entries else [*entries, record]}
@@ -54,7 +59,8 @@ class ImportedFile:
         if not record:
             return None
         value = record["value"]
-        origin = Origin(str(value.get("project", "")), str(value["node"]), value.get("code") and str(value["code"]))
+        optional = {key: str(value[key]) for key in ("code", "schema", "database") if value.get(key)}
+        origin = Origin(str(value.get("project", "")), str(value["node"]), **optional)
         return cls(path, document, origin, str(value.get("fingerprints", "")))
 
     @classmethod

@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.interop.dbt.column_types import ColumnType
-from contract_ops.contracts.interop.dbt.expression_types import TypeInference, unify
+from contract_ops.contracts.interop.dbt.expression_types import TypeInference, unify_branches
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ class ColumnFinder:
         if isinstance(query, exp.Select):
             return self._find_selected(query, ctes)
         if isinstance(query, exp.SetOperation):
-            return _combine_branches(self.find(query.left, ctes), self.find(query.right, ctes), query)
+            _name_items(query.right)
+            return _combine_branches(self.find(query.left, ctes), self.find(query.right, ctes), query, self._dialect)
         if isinstance(query, exp.Values) and len(query.alias_column_names) == len(query.expressions[0].expressions):
             return Output.of(map(Column, query.alias_column_names))
         return _rename_by_position(self._find_source(query, ctes), query.alias_column_names)
@@ -129,7 +130,7 @@ def _find_item(item: Any, sources: _Named, types: TypeInference) -> Output:
         return _apply_star_options(starred, item.this, types)
     if not isinstance(item, exp.Alias | exp.Column) or isinstance(item.unalias(), exp.Columns):
         return Output.unknown("the database names one of its columns, which has no alias")
-    read = list(item.find_all(exp.Column))
+    read = [item] if isinstance(item, exp.Column) else list(item.find_all(exp.Column))
     origins = [origin for column in read if (origin := _find_column(column, sources))]
     former_name = None
     if len(read) == 1:
@@ -167,7 +168,16 @@ def _concatenate(parts: Sequence[Output]) -> Output:
     )
 
 
-def _combine_branches(left: Output, right: Output, operation: exp.SetOperation) -> Output:
+def _name_items(branch: Any) -> None:
+    """Give an alias to each expression that has none in a UNION's later branch, where only its position counts."""
+    select = branch.unnest()
+    if isinstance(select, exp.Select) and not branch.parent.args.get("by_name"):
+        for position, item in enumerate(list(select.expressions)):
+            if not isinstance(item, exp.Alias | exp.Column | exp.Star) and not item.find(exp.Columns):
+                item.replace(exp.alias_(item, f"#{position}"))
+
+
+def _combine_branches(left: Output, right: Output, operation: exp.SetOperation, dialect: str) -> Output:
     """Return the columns of a UNION or the like: the left branch's, or those of both if it goes BY NAME."""
     if operation.args.get("by_name"):
         both = _concatenate([left, right])
@@ -175,7 +185,7 @@ def _combine_branches(left: Output, right: Output, operation: exp.SetOperation) 
     is_aligned = not (left.obstacle or right.obstacle) and len(left.columns) == len(right.columns)
     others = [other.type for other in right.columns.values()] if is_aligned else [None] * len(left.columns)
     columns = (
-        replace(column, type=unify([column.type, other]))
+        replace(column, type=unify_branches(column.type, other, dialect))
         for column, other in zip(left.columns.values(), others, strict=True)
     )
     return replace(left, columns=index_columns(columns))

@@ -5,6 +5,8 @@ A test's compiled SQL is what `dbt test` runs, so this holds for any test, and f
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 
@@ -18,6 +20,7 @@ from contract_ops.contracts.variables import SQL_PLACEHOLDER
 
 OWN_TABLE = "contract_ops_own_table"  # stands for `{object}` while the SQL is parsed
 
+_EPHEMERAL_PREFIX = "__dbt__cte__"
 _ORDERINGS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
 # What every database computes alike. Functions, casts, division and patterns are not among it.
 _PORTABLE = (
@@ -26,6 +29,21 @@ _PORTABLE = (
 )
 _LOOSE_DIALECTS = ("mysql", "tsql")  # which ignore case in text, and have numbers for booleans
 _TABLE_FUNCTIONS = (exp.GenerateSeries, exp.Unnest)
+
+# Without its table's name, a generic test has the same SQL on many tables. No shared tree may be changed.
+_parse_shared = lru_cache(maxsize=1024)(parse_one)
+_tidy_shared = lru_cache(maxsize=1024)(tidy)
+
+
+def differs_only_in_ephemeral_models(first: str, second: str, dialect: str) -> bool:
+    """Return whether two rules' queries are the same, apart from the SQL of the ephemeral models that dbt inlines."""
+    if _EPHEMERAL_PREFIX not in first:
+        return False
+    trees = [parse_one(query.replace("{object}", OWN_TABLE), dialect) for query in (first, second)]
+    for tree in filter(None, trees):
+        for cte in [cte for cte in tree.find_all(exp.CTE) if cte.alias.startswith(_EPHEMERAL_PREFIX)]:
+            cte.pop()
+    return trees[0] is not None and bool(trees[0] == trees[1])
 
 
 class TableQuery:
@@ -42,7 +60,7 @@ class TableQuery:
         markers = {f"{OWN_TABLE}_{index}_": other for index, other in enumerate(others)}
         for marker, other in markers.items():
             text = replace_relation(text, other.relation_name, marker)
-        self._tree = parse_one(text, self._dialect)
+        self._tree = _parse_shared(text, self._dialect)
         if not isinstance(self._tree, exp.Query):
             raise NotCarriedError("its SQL could not be parsed as one query")
         self._text = text
@@ -91,7 +109,7 @@ class TableQuery:
     def to_query(self, measure: str = "count(*)", limit: int | None = None) -> Entry:
         """Return the rule, without its operator, that measures the query's rows. The other tables join the contract."""
         self._table.other_tables |= self._others
-        text = tidy(self._text, self._dialect)
+        text = _tidy_shared(self._text, self._dialect)
         for marker, name in self._names_by_marker.items():
             text = text.replace(marker, quote_name(name, self._dialect))
         lines = [f"select {measure} from (", text, *([] if limit is None else [f"limit {limit}"]), ") failures"]

@@ -17,7 +17,8 @@ from contract_ops.contracts.yaml_reader import iter_mappings
 Entry = dict[str, Any]  # a mapping of the ODCS document
 
 PII_KEYS = ("contains_pii", "pii")
-_COLUMN_META_KEYS = ("classification", "unit", *PII_KEYS)
+_COLUMN_META_KEYS = ("classification", "unit", "drift", *PII_KEYS)
+_OPEN_CLASSES = ("public", "internal")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s:@]+:[^/\s]+@")
 _SECRET_PARAMETER = re.compile(
     r"(?<=[?&;])([\w-]*(?:password|pwd|token|secret|signature|credential|key)=)[^&;\s]+", re.I
@@ -35,7 +36,7 @@ class NotCarriedError(Exception):
 
 def without_blanks(entry: Entry) -> Entry:
     """Return an entry without its keys that have no value."""
-    return {key: value for key, value in entry.items() if value not in (None, "", [], {})}
+    return {key: value for key, value in entry.items() if value or value == 0}  # False is a value
 
 
 def to_properties(**values: Any) -> list[Entry]:
@@ -45,7 +46,8 @@ def to_properties(**values: Any) -> list[Entry]:
 
 def clean_description(text: str) -> str:
     """Return a description without the credentials that a URL in it may hold."""
-    return _SECRET_PARAMETER.sub(r"\1...", _LOGIN_IN_URL.sub("", text)).strip()
+    text = _LOGIN_IN_URL.sub("", text) if "@" in text else text
+    return (_SECRET_PARAMETER.sub(r"\1...", text) if "=" in text else text).strip()
 
 
 def object_name(node: Node) -> str:
@@ -76,6 +78,7 @@ class TableDraft:
         self.unknown: set[KeyPath] = set()  # where the existing contract knows better than the artifacts
         self._existing_fields = self.existing.fields if self.existing else {}
         self._documented = {unquote_name(column.name).lower(): column for column in node.columns.values()}
+        self._classes = _classify_columns(node)
         for name in self._list_column_names():
             if name.lower() not in self.fields:
                 self._add_field(name)
@@ -91,7 +94,9 @@ class TableDraft:
             if self._may_have(key):
                 yield from () if is_better_known and key not in self._existing_fields else [unquote_name(column.name)]
             elif key not in self.output.columns:
-                self.notes.add(f"{self.node.label}.{column.name}", "not carried over, as the table has no such column")
+                is_member = not self.output.lacks(key.partition(".")[0])
+                reason = "it documents a member of a struct" if is_member else "the table has no such column"
+                self.notes.add(f"{self.node.label}.{column.name}", f"not carried over, as {reason}")
         for key, entry in self._existing_fields.items():
             if self.keeps_columns or self._may_have(key):
                 yield str(entry["name"])
@@ -109,9 +114,12 @@ class TableDraft:
         self.fields[key] = {
             "name": name,
             "description": clean_description(documented.description),
-            "classification": _classify(documented),
+            "classification": self._classes.get(key),
             "tags": sorted(set(documented.tags)),
-            "customProperties": to_properties(unit=str(documented.meta.get("unit") or "")),
+            "customProperties": to_properties(
+                unit=str(documented.meta.get("unit") or ""),
+                drift=self.read_drift(documented.meta, f"{self.node.label}.{name}"),
+            ),
         }
         self.types[key] = self._choose_type(key, documented)
         for meta_key in documented.meta.keys() - _COLUMN_META_KEYS:
@@ -135,6 +143,13 @@ class TableDraft:
             stated = read_type(documented.data_type, self.project.dialect)
             return ColumnType(stated.logical, members=stated.members)
         return found
+
+    def read_drift(self, meta: Entry, place: str) -> bool | None:
+        """Return False if a table's or a column's `meta` switches drift detection off, and else None."""
+        stated = meta.get("drift", True)
+        if not isinstance(stated, bool):
+            self.notes.add(place, "drift detection stays on, as 'drift' in meta is neither true nor false")
+        return False if stated is False else None
 
     def path_of(self, key: str | None) -> KeyPath:
         """Return the path of a field in the document, or with None that of the object."""
@@ -195,12 +210,12 @@ class TableDraft:
         placement = self.project.placements.get(other.id)
         fields = placement.existing.fields if placement and placement.existing else {}
         classes = {key: entry.get("classification") for key, entry in fields.items()}
-        classes |= without_blanks({unquote_name(c.name).lower(): _classify(c) for c in other.columns.values()})
+        classes |= _classify_columns(other)
         columns = self.project.outputs.of(other).columns
         return [
             without_blanks({"name": column.name, "classification": classes[key]})
             for key, column in columns.items()
-            if classes.get(key) not in (None, "public", "internal")
+            if classes.get(key) not in (None, *_OPEN_CLASSES)
         ]
 
     def keep_other_tables(self) -> None:
@@ -218,6 +233,17 @@ class TableDraft:
             typed["properties"] = [{"name": name} for name in known.members]  # which SQL sees only if they are declared
             fields.append(without_blanks({name: typed.get(name) for name in _FIELD_KEY_ORDER}))
         return fields
+
+
+def _classify_columns(node: Node) -> dict[str, str]:
+    """Return the classification of each column that has one. A struct is as private as any of its members."""
+    stated = without_blanks({unquote_name(column.name).lower(): _classify(column) for column in node.columns.values()})
+    classes = dict(stated)
+    for key, classification in stated.items():
+        struct = key.partition(".")[0]
+        if classification not in _OPEN_CLASSES and classes.get(struct) in (None, *_OPEN_CLASSES):
+            classes[struct] = classification
+    return classes
 
 
 def _classify(column: DocumentedColumn) -> str | None:
