@@ -39,12 +39,12 @@ def joined_texts_sql(texts: Sequence[str]) -> str:
     return f"CAST(to_json([{', '.join(texts)}]) AS VARCHAR)"
 
 
-def lowest_ids_sql(texts: Sequence[str]) -> str:
-    """Return an aggregate for the lowest distinct ids that these texts make. It is null if there are no texts."""
+def lowest_ids_sql(texts: Sequence[str], predicate: str = "TRUE") -> str:
+    """Return an aggregate for the lowest distinct ids of the rows that meet a predicate. Without texts it is null."""
     if not texts:
         return "min(NULL)"
     row_id = f"CAST('0x' || left(md5({joined_texts_sql(texts)}), {ID_HEX_DIGITS}) AS BIGINT)"
-    return f"min(DISTINCT {row_id}, {MAX_ROW_IDS})"
+    return f"min(DISTINCT CASE WHEN {predicate} THEN {row_id} END, {MAX_ROW_IDS})"
 
 
 def merge_ids(groups: Iterable[Iterable[int] | None]) -> tuple[int, ...]:

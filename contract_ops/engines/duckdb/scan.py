@@ -149,8 +149,8 @@ class Scanner:
         for rows, shared in self._plan_passes(to_scan):
             try:
                 self._run_pass(shared, wrap_rows(rows))
-                for aggregate in shared if self.plan.with_row_ids else ():
-                    self._look_up_row_ids(aggregate, wrap_rows)
+                if self.plan.with_row_ids and not self._finds_ids_in_pass(shared[0].rule):
+                    self._look_up_row_ids(shared, wrap_rows)
             except duckdb.Error as error:
                 self._raise_if_data_is_damaged(error)
                 if len(shared) == 1:
@@ -197,7 +197,7 @@ class Scanner:
         ]
         by_scope = self._aggregate_by_scope(expressions, violating_rows)
         self._record_counts(rule, {index: values[:2] for index, values in by_scope.items()}, list(sample_values))
-        self._record_row_ids(rule, {index: [ids] for index, (_, _, ids, _) in by_scope.items()})
+        self._record_row_ids([rule], {index: [ids] for index, (_, _, ids, _) in by_scope.items()})
         if counts_elsewhere and self.plan.timeline:
             by_bucket = by_scope[NOT_ASKED][-1] if NOT_ASKED in by_scope else {}
             self.output.violations_elsewhere[rule.id] = self.plan.timeline.sum_by_window(by_bucket)
@@ -248,8 +248,8 @@ class Scanner:
         for aggregate in aggregates:
             sample = samples.sample_struct_sql(aggregate.sample_values.values(), aggregate.preferred_samples)
             expressions += _count_and_sample_sql(aggregate.counted, sample)
-        breaks_any = " OR ".join(f"({aggregate.counted})" for aggregate in aggregates)
-        by_scope = self._aggregate_by_scope(expressions, f"{rows} WHERE {breaks_any}")
+        ids = self._row_ids_sql(aggregates) if self._finds_ids_in_pass(aggregates[0].rule) else {}
+        by_scope = self._aggregate_by_scope([*expressions, *ids.values()], _breaking_any(rows, aggregates))
         for position, aggregate in enumerate(aggregates):
             own_columns = slice(2 * position, 2 * position + 2)
             own_values: _RowsByScope = {index: values[own_columns] for index, values in by_scope.items()}
@@ -257,6 +257,7 @@ class Scanner:
             self._record_counts(rule, own_values, list(aggregate.sample_values))
             self._count_warnings(aggregate, rows)
             self._awaiting_primary_keys += [(rule.id, scope) for scope in self.scopes_for(rule)]
+        self._record_row_ids(list(ids), by_scope)
 
     def _count_warnings(self, aggregate: RuleAggregate, rows: str) -> None:
         """Record how many of a rule's counted rows only make it warn. That takes a pass only if it counted any."""
@@ -268,17 +269,33 @@ class Scanner:
             warnings = sum(found for (found,) in _groups_in(by_scope, index))
             self.output.measurements[aggregate.rule.id, scope] = replace(count, warnings=warnings)
 
-    def _look_up_row_ids(self, aggregate: RuleAggregate, wrap_rows: _WrapRows) -> None:
-        """Give a rule's counts the ids of their bad rows, by reading again only the scopes that have any."""
-        rule = aggregate.rule
-        failing = [index for _, index, _ in self._failing_counts(rule)]
-        texts = row_ids.row_texts(self.relation, self.plan.identifying_paths, aggregate.sample_values)
-        if not (failing and texts):
+    def _finds_ids_in_pass(self, rule: Rule) -> bool:
+        """Return whether the pass that counts a rule's bad rows also gives them ids, which spares reading them again.
+
+        It does unless it has so few rows that planning the ids costs more, or would have to read a key for them.
+        """
+        time_path = self.plan.timeline.time_path if self.plan.timeline else None
+        needs_key = any(path != time_path for path in self.plan.identifying_paths)
+        return self.plan.with_row_ids and not needs_key and self._is_worth_splitting(rule)
+
+    def _row_ids_sql(self, aggregates: Sequence[RuleAggregate]) -> dict[Rule, str]:
+        """Return an aggregate for the ids of each rule's bad rows, if there is anything to make them of."""
+        return {
+            aggregate.rule: row_ids.lowest_ids_sql(texts, aggregate.counted)
+            for aggregate in aggregates
+            if (texts := row_ids.row_texts(self.relation, self.plan.identifying_paths, aggregate.sample_values))
+        }
+
+    def _look_up_row_ids(self, aggregates: Sequence[RuleAggregate], wrap_rows: _WrapRows) -> None:
+        """Give the counts of one pass the ids of their bad rows, by reading again only the scopes that have any."""
+        failing = [aggregate for aggregate in aggregates if any(self._failing_counts(aggregate.rule))]
+        ids = self._row_ids_sql(failing)
+        if not ids:
             return
-        indexes = tuple(index for index in failing if index is not None)
-        rows = wrap_rows(self.rows_in_scopes(indexes) if indexes else self.rows_for(rule))
-        by_scope = self._aggregate_by_scope([row_ids.lowest_ids_sql(texts)], f"{rows} WHERE {aggregate.counted}")
-        self._record_row_ids(rule, by_scope)
+        indexes = {index for rule in ids for _, index, _ in self._failing_counts(rule)}
+        in_scopes = tuple(sorted(index for index in indexes if index is not None))
+        rows = self.rows_for(failing[0].rule) if None in indexes else self.rows_in_scopes(in_scopes)
+        self._record_row_ids(list(ids), self._aggregate_by_scope(ids.values(), _breaking_any(wrap_rows(rows), failing)))
 
     def _failing_counts(self, rule: Rule) -> Iterator[tuple[Scope, int | None, ViolationCount]]:
         """Yield each scope in which a rule was just found to have violations, with its index and its count."""
@@ -303,17 +320,23 @@ class Scanner:
                 self.relation, violations, self.output.row_counts[scope], structs, sample_names
             )
 
-    def _record_row_ids(self, rule: Rule, by_scope: _RowsByScope) -> None:
-        """Add to a rule's measurements the lowest ids of its bad rows in each scope."""
-        for scope, index, count in self._failing_counts(rule):
-            lowest = row_ids.merge_ids(ids for (ids,) in _groups_in(by_scope, index))
-            self.output.measurements[rule.id, scope] = replace(count, row_ids=lowest)
+    def _record_row_ids(self, rules: Sequence[Rule], by_scope: _RowsByScope) -> None:
+        """Add to some rules' measurements the lowest ids of their bad rows, which are the last of the aggregates."""
+        for column, rule in enumerate(rules, -len(rules)):
+            for scope, index, count in self._failing_counts(rule):
+                lowest = row_ids.merge_ids(values[column] for values in _groups_in(by_scope, index))
+                self.output.measurements[rule.id, scope] = replace(count, row_ids=lowest)
 
     def _raise_if_data_is_damaged(self, error: duckdb.Error) -> None:
         """Read the whole table, once, to tell damaged data from a broken rule. A timeout is always the rule's."""
         if not self._is_known_readable and not isinstance(error, duckdb.InterruptException):
             self.relation.verify_readable()
             self._is_known_readable = True
+
+
+def _breaking_any(rows: str, aggregates: Sequence[RuleAggregate]) -> str:
+    """Return a FROM clause for those rows of a subquery that any of some rules counts."""
+    return f"{rows} WHERE {' OR '.join(f'({aggregate.counted})' for aggregate in aggregates)}"
 
 
 def _count_and_sample_sql(predicate: str, sample: str) -> list[str]:

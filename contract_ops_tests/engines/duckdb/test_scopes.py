@@ -178,6 +178,18 @@ def test_no_classified_value_enters_an_id():
     assert counts(measure(contract(AT, secret), cache={}), "x.minimum")[None].row_ids == ()
 
 
+@pytest.mark.parametrize("is_large", [False, True])
+def test_rules_that_share_a_pass_get_the_ids_of_their_own_rows(monkeypatch, is_large):
+    monkeypatch.setattr(Scanner, "_is_worth_splitting", lambda *_: is_large)
+    parquet(at=[day(1).start, day(1).start, day(2).start], x=[-1, None, -2])
+    measured = measure(daily(AT, X | {"required": True}), [day(2).start, day(1).start], cache={})
+    assert {key: count.row_ids for key, count in measured.measurements.items() if count.row_ids} == {
+        ("t.x.minimum", day(1)): (row_id("2026-03-01 00:00:00", -1),),
+        ("t.x.minimum", day(2)): (row_id("2026-02-28 00:00:00", -2),),
+        ("t.x.required", day(1)): (row_id("2026-03-01 00:00:00", None),),
+    }
+
+
 def test_only_the_lowest_ids_are_kept():
     values = range(-MAX_ROW_IDS - 50, 0)
     parquet(x=[*values, *values])
