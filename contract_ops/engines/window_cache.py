@@ -23,7 +23,7 @@ from contract_ops.rules.rule import Rule
 
 # SQL that may give another answer for the same rows, as it reads the time, a random number or a variable.
 _NONDETERMINISTIC_SQL = re.compile(
-    r"now|today|current_|localtime|transaction_timestamp|\bage\b\W*\(|random|uuid|sample|\$\{"
+    r"now|today|current_|localtime|transaction_timestamp|\bag[eo]\b\W*\(|random|uuid|sample|\$\{"
     r"|curdate|sysdate|getdate|utc_|_timestamp\s*\(\s*\d?\s*\)|'(yesterday|tomorrow)"  # in the servers' dialects
     r"|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\(\s*'[^']*'\s*\)",
     re.IGNORECASE,

@@ -230,7 +230,9 @@ def test_freshness_follows_the_clock_in_both_directions(opened, monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("expression", ["x < year(now())", "x < 5 + random()", "x < ${LIMIT}"])
+@pytest.mark.parametrize(
+    "expression", ["x < year(now())", "x < year(ago(INTERVAL 1 DAY))", "x < 5 + random()", "x < ${LIMIT}"]
+)
 def test_sql_that_may_answer_otherwise_is_measured_on_every_run(expression, opened, monkeypatch):
     monkeypatch.setenv("CONTRACT_OPS_VAR_LIMIT", "5")
     Folder("csv").store({"t": table()})
