@@ -150,6 +150,49 @@ def test_a_private_value_is_in_neither_an_error_nor_an_answer(database):
     assert ("withheld" in found[0].message, "typo" in found[2].message, found[3].value) == (True, True, 1)
 
 
+@on_databases("mariadb")
+def test_a_result_that_mysql_cuts_short_or_leaves_null_is_an_error(database):
+    database.store({"t": days(1)})
+    count_up = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 5000)"
+    causes = {
+        f"{count_up} SELECT count(*) FROM r WHERE n > 2000 OR n = 'other warnings'": "max_recursive_iterations",
+        "SELECT group_concat(repeat(x, 600000)) LIKE '%2' FROM t": "group_concat_max_len",
+        "SELECT count(*) FROM t WHERE repeat(x, 20000000) IS NOT NULL": "max_allowed_packet",
+        "SELECT count(*) FROM t WHERE convert_tz(`at`, '+00:00', 'Europe/Nowhere') IS NOT NULL": "Europe/Nowhere",
+    }
+    known_zone = "SELECT max(hour(convert_tz(`at`, '+00:00', '+02:00'))) FROM t"
+    *refused, allowed = sql_results(check(terms(database, *causes, known_zone)))
+    for found, cause in zip(refused, causes.values(), strict=True):
+        assert (found.status, cause in found.message) == ("error", True), found.message
+    assert allowed.value == 14
+
+
+@on_databases("sqlite")
+def test_sqlites_rowid_is_refused_unless_it_is_a_column_or_an_alias(database):
+    database.store({"t": pa.table({"x": [1, 1], "oid": [5, 6]})})
+    queries = (
+        "SELECT count(*) FROM t WHERE rowid NOT IN (SELECT min(rowid) AS rowid FROM t GROUP BY x)",
+        "SELECT max(oid) FROM t",
+        "SELECT sum(rowid) FROM (SELECT x AS rowid FROM t)",
+    )
+    found = sql_results(check(terms(database, *queries, fields=(X,))))
+    assert ([each.value for each in found], "row_number()" in found[0].message) == ([None, 6, 2], True)
+
+
+@on_databases("postgres")
+def test_an_answer_of_money_is_in_whole_units(database):
+    database.execute("CREATE TABLE t AS SELECT 1 AS x, 12.34::money AS price")
+    assert result(check(terms(database, "SELECT sum(price) FROM t", fields=(X,))), "sql").value == 12.34
+
+
+@on_databases("mariadb", "sqlite")
+def test_a_function_whose_time_is_left_out_gets_that_of_the_evaluation(database):
+    database.store({"t": days(1)})
+    calls = ["unixepoch()", "unixepoch(datetime( ))", "strftime('%s') + 0", "strftime('%s', 'now') + 0"]
+    queries = [f"SELECT {call}" for call in (["unix_timestamp()"] if database.entry["type"] == "mysql" else calls)]
+    assert {each.value for each in sql_results(check(terms(database, *queries), as_of=NOW))} == {NOW.timestamp()}
+
+
 def test_a_window_column_that_the_server_cannot_read_is_an_error():
     database = DATABASES["sqlite"]().store({"t": pa.table({"at": ["1 March 2026 10:00"], "x": [1]})})
     found = result(check(terms(database, "SELECT sum(x) FROM t", ours={"window": DAILY}), as_of=NOW), "sql")

@@ -83,3 +83,9 @@ CLOCK_CALLS = {
 }
 CLOCK_WORDS = {"current_timestamp": "instant", "localtimestamp": "local_time", "current_date": "date"}  # need no ()
 SQLITE_TIME_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff")  # take 'now'
+# The functions that read the clock if they are given no argument.
+CLOCK_BY_DEFAULT = {
+    "sqlite": ("date", "time", "datetime", "julianday", "unixepoch"),
+    "mysql": ("unix_timestamp",),
+    "databricks": ("unix_timestamp",),
+}

@@ -24,7 +24,13 @@ from contract_ops.contracts.model import Table
 from contract_ops.contracts.variables import SQL_PLACEHOLDER, substitute_variables
 from contract_ops.engines.duckdb.sandbox import RejectedSqlError, require_nameable_field
 from contract_ops.engines.server_sql.dialects import USE_DUCKDB, Dialect
-from contract_ops.engines.server_sql.functions import CLOCK_CALLS, CLOCK_WORDS, FUNCTIONS, SQLITE_TIME_FUNCTIONS
+from contract_ops.engines.server_sql.functions import (
+    CLOCK_BY_DEFAULT,
+    CLOCK_CALLS,
+    CLOCK_WORDS,
+    FUNCTIONS,
+    SQLITE_TIME_FUNCTIONS,
+)
 from contract_ops.engines.server_sql.tokens import Token, fill_placeholders, tokenize
 from contract_ops.rules.rule import Rule
 
@@ -111,7 +117,7 @@ def expand_query(rule: Rule, dialect: Dialect) -> str:
 def inspect_query(sql: str, tables: Sequence[Table], dialect: Dialect) -> InspectedQuery:
     """Return a query that may be sent to a server. Raises RejectedSqlError with the cause and the remedy."""
     tokens = _read_tokens(sql, dialect)
-    tokens, clocks = _find_clocks(tokens, dialect)
+    tokens, clocks = _find_clocks(_add_default_clocks(tokens, dialect), dialect)
     tree = _parse(tokens, dialect)
     for node in tree.walk():
         _check_node(node, dialect)
@@ -186,6 +192,20 @@ def _check_token(token: Token, dialect: Dialect) -> None:
 def _without_space(tokens: Sequence[Token]) -> list[Token]:
     """Return the tokens that are not white space."""
     return [token for token in tokens if token.kind != "space"]
+
+
+def _add_default_clocks(tokens: Sequence[Token], dialect: Dialect) -> list[Token]:
+    """Return the tokens with `CURRENT_TIMESTAMP` in each call that lacks its time, and so would read the clock."""
+    kept: list[Token] = []
+    for token in tokens:
+        if token.text == ")":
+            last = [each.text.lower() if each.kind != "literal" else "'" for each in _without_space(kept[-6:])]
+            if last[-2:] in ([name, "("] for name in CLOCK_BY_DEFAULT.get(dialect.sqlglot_name, ())):
+                kept.append(Token("word", "CURRENT_TIMESTAMP"))
+            elif last[-3:] == ["strftime", "(", "'"] and dialect.sqlglot_name == "sqlite":
+                kept += [Token("symbol", ","), Token("word", "CURRENT_TIMESTAMP")]
+        kept.append(token)
+    return kept
 
 
 def _find_clocks(tokens: Sequence[Token], dialect: Dialect) -> tuple[list[Token], dict[int, str]]:

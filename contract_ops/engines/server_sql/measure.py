@@ -22,6 +22,7 @@ from contract_ops.engines.server_side.time_steps import TimeColumn, TimeSteps, l
 from contract_ops.engines.server_sql.answers import may_return_private_value
 from contract_ops.engines.server_sql.dialects import UNSUPPORTED, USE_DUCKDB, describe_unsupported
 from contract_ops.engines.server_sql.inspection import InspectedQuery, expand_query, inspect_query
+from contract_ops.engines.server_sql.silent_errors import reject_cut_result, reject_row_ids, reject_unknown_zones
 from contract_ops.model.measurements import Scope, Unmeasured
 from contract_ops.rules.rule import Rule
 from contract_ops.sources.databases.connecting import connect, database_of_server
@@ -80,17 +81,25 @@ class ServerQueries:
         if reason := scanner.plan.blocking_reason(rule, named):
             scanner.record_unmeasured(rule, reason)
             return
-        selects = {table: _select_columns(self._describe(table), query) for table in query.tables}
+        tables = [self._describe(table) for table in query.tables]
+        reject_row_ids(query, {name.lower() for table in tables for name in _list_names(table)})
+        selects = {table.declared: _select_columns(table, query) for table in tables}
+        try:
+            reject_unknown_zones(query, self._fetch)
+            self._measure_scopes(rule, query, selects)
+        except _QueryError as error:
+            raise self._explain(error, query, selects) from None
+
+    def _measure_scopes(self, rule: Rule, query: InspectedQuery, selects: Mapping[Table, str]) -> None:
+        """Run a rule's query for each of its scopes. Raises _QueryError, RejectedSqlError or SourceError."""
+        request, scanner, own_table = self._request, self._scanner, self._scanner.relation.table
         is_answer_private = may_return_private_value(query)
         answers: dict[str, list[tuple[object, ...]]] = {}  # as all the empty windows have the same query
         for scope, index in scanner.scopes_for(rule).items():
             window = None if index is None else scanner.relation.windows[index]
             conditions = {own_table: self._window_conditions.get(window, _NO_ROWS)} if window else {}
             sql = query.to_sql(_to_subqueries(selects, conditions), request.as_of_by_window[window])
-            try:
-                rows = answers[sql] = answers[sql] if sql in answers else self._fetch(sql)
-            except _QueryError as error:
-                raise self._explain(error, query, selects) from None
+            rows = answers[sql] = answers[sql] if sql in answers else self._fetch(sql)
             metric = read_metric(rows, scanner.output.row_counts[scope], is_answer_private)
             scanner.output.measurements[rule.id, scope] = metric
 
@@ -142,6 +151,11 @@ class ServerQueries:
             stream: Any = self._session.stream_rows(sql)
             with closing(stream):
                 rows = [tuple(_to_number(value, database) for value in row) for row in islice(stream, 2)]
+            if len(rows) <= 1:
+                reject_cut_result(self._session)
+        except RejectedSqlError:
+            self.close()  # as MySQL keeps its warnings until a query reads a table
+            raise
         except ContractOpsError:
             raise
         except Exception as error:  # the makers' clients raise their own errors through SQLAlchemy
@@ -175,6 +189,11 @@ class ServerQueries:
             else:
                 return RejectedSqlError(f"it failed on a value ({WITHHELD})")
         return RejectedSqlError(f"{query.dialect.name} refused it ({error}); correct the SQL, which is in its dialect")
+
+
+def _list_names(table: DatabaseTable) -> list[str]:
+    """Return the stored and the declared names of a table's columns."""
+    return [*(column.name for column in table.columns), *(field.name for field in table.declared.fields)]
 
 
 def _select_columns(table: DatabaseTable, query: InspectedQuery) -> str:

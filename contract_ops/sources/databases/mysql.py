@@ -105,7 +105,8 @@ class MySql(Database):
             time_limit = f"max_execution_time = {math.ceil(target.time_limit * 1000)}"
         for statement in (
             f"SET SESSION time_zone = '+00:00', sql_mode = '', lock_wait_timeout = {wait}, {time_limit}, "
-            "sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, sql_big_selects = 1",
+            "sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, sql_big_selects = 1, "
+            "max_error_count = 65535",  # so that a warning of a result that was cut short is among those kept
             "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
             "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
         ):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -85,13 +87,21 @@ class PostgresSession(Session):
 
     def stream_rows(self, query: str) -> Iterator[Sequence[Any]]:
         """Yield a query's rows as Python values. A `numeric` comes as its text."""
+        money_places = self._money_places
         for batch in self._fetch(query):
-            yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            columns = zip(batch.columns, batch.schema, strict=True)
+            yield from zip(*(_to_values(column, field, money_places) for column, field in columns), strict=True)
 
     def close(self) -> None:
         """End the transaction and its locks. This never raises, even if the connection is lost."""
         with suppress(*_DRIVER_ERRORS):
             self._connection.close()
+
+    @cached_property
+    def _money_places(self) -> int:
+        """The decimal places of `money`, which depend on the server's locale."""
+        (batch,) = self._fetch("SELECT scale(0::money::numeric)")
+        return int(batch[0][0].as_py())
 
     def _fetch(self, query: str) -> Iterator[Any]:
         """Yield a query's result as Arrow batches. A query that fails leaves the snapshot usable for other tables."""
@@ -119,6 +129,14 @@ class PostgresSession(Session):
         """Run statements whose rows are not needed."""
         with self._connection.cursor() as cursor:
             cursor.executescript(statements)
+
+
+def _to_values(column: Any, field: Any, money_places: int) -> list[Any]:
+    """Return an Arrow column's Python values. The driver gives `money` as a count of its smallest unit."""
+    values: list[Any] = column.to_pylist()
+    if (field.metadata or {}).get(b"POSTGRESQL:type") != b"money":
+        return values
+    return [None if value is None else Decimal(value).scaleb(-money_places) for value in values]
 
 
 def _candidate_names(schema: str, name: str) -> list[_QualifiedName]:
