@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import contract_ops
-from contract_ops_tests.building import check, failures, field, write_contract
+from contract_ops_tests.building import DAILY, NOW, check, contract, failures, field, write_contract
 from contract_ops_tests.servers import free_port
 from contract_ops_tests.sources.remote import servers, source_error
 
@@ -36,6 +36,13 @@ def test_each_value_is_judged_by_its_own_storage_class():
     once = "n.minimum price.maximum word.type word.required at.minimum doc.type doc.a.minimum free.type free.unique"
     twice = "n.type price.multipleOf flag.type at.type"
     assert failures(report) == dict.fromkeys(once.split(), 1) | dict.fromkeys(twice.split(), 2)
+
+
+@pytest.mark.parametrize("ours", [{}, {"window": DAILY}])
+def test_a_text_that_is_not_utf_8_is_an_error_that_says_so(ours):
+    run("CREATE TABLE t AS SELECT '2026-03-01 10:00:00' AS at, CAST(x'e4' AS TEXT) AS word")
+    checked = contract(field("at", "timestamp"), field("word"), servers=ENTRY, ours=ours)
+    assert "not valid UTF-8" in source_error(contract_ops.Monitor(checked, ":memory:").run(as_of=NOW))
 
 
 def test_the_file_is_found_beside_the_contract_and_is_never_made(monkeypatch):

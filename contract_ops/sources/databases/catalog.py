@@ -23,7 +23,8 @@ _POSTGRES_NAMES_SQL = """(SELECT json_agg(attname ORDER BY position)
 _POSTGRES_ENTRY_SQL = f"""SELECT json_build_object(
     'comment', obj_description(t.oid, 'pg_class'),
     'columns', (SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attnotnull,
-            col_description(t.oid, attnum)))
+            col_description(t.oid, attnum),
+            ARRAY(SELECT enumlabel FROM pg_catalog.pg_enum WHERE enumtypid = atttypid ORDER BY enumsortorder)))
         FROM pg_catalog.pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped),
     'keys', (SELECT json_agg(json_build_array(indisprimary,
             {_POSTGRES_NAMES_SQL.format(numbers="(indkey::int2[])[0:indnkeyatts - 1]", table="t.oid")})
@@ -39,6 +40,8 @@ _POSTGRES_ENTRY_SQL = f"""SELECT json_build_object(
         WHERE conrelid = t.oid AND contype = 'f' AND NOT parent.relispartition),
     'has_heirs', relhassubclass AND relkind = 'r')::text
     FROM pg_catalog.pg_class AS t WHERE t.oid = {{table}}::regclass"""
+# The tables in which a virtual table, such as a full-text index, keeps its own data. SQLite lists them since 3.37.
+_SQLITE_SHADOWS_SQL = "SELECT name FROM pragma_table_list WHERE type = 'shadow'"
 _WAREHOUSE_DIALECTS = ("snowflake", "bigquery", "databricks", "trino", "redshift")  # which do not enforce their keys
 
 
@@ -50,6 +53,7 @@ class CatalogColumn:
     type: str
     is_required: bool
     comment: str | None
+    labels: Sequence[str] = ()  # of an enum
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,8 @@ def list_tables(session: Session) -> list[str]:
     inspector = inspect(session.connection)
     names = {*inspector.get_table_names(schema), *_ask(inspector.get_view_names, schema, default=())}
     names.update(_ask(inspector.get_materialized_view_names, schema, default=()))
+    if session.connection.dialect.name == "sqlite":
+        names.difference_update(name for (name,) in _ask(list, session.stream_rows(_SQLITE_SHADOWS_SQL), default=()))
     is_qualified = session.connection.dialect.name == "bigquery"
     return sorted({name.rpartition(".")[2] if is_qualified else name for name in names})
 
@@ -120,7 +126,11 @@ def _reflect_entry(session: AlchemySession, name: str) -> CatalogEntry:
         _ask(inspector.get_table_comment, name, schema, default={}).get("text"),
         [
             CatalogColumn(
-                found["name"], _ask(str, found["type"], default=""), not found["nullable"], found.get("comment")
+                found["name"],
+                _ask(str, found["type"], default=""),
+                not found["nullable"],
+                found.get("comment"),
+                getattr(found["type"], "enums", ()),
             )
             for found in _ask(inspector.get_columns, name, schema, default=())
         ],
@@ -130,7 +140,7 @@ def _reflect_entry(session: AlchemySession, name: str) -> CatalogEntry:
             CatalogForeignKey(
                 key["constrained_columns"],
                 key["referred_table"],
-                key["referred_columns"],
+                key["referred_columns"] or _find_primary_key(inspector, key["referred_table"], schema),
                 None
                 if str(key["referred_schema"]).lower() in ("none", str(schema).lower())
                 else key["referred_schema"],
@@ -140,6 +150,13 @@ def _reflect_entry(session: AlchemySession, name: str) -> CatalogEntry:
         ],
         enforces_keys=dialect not in _WAREHOUSE_DIALECTS,
     )
+
+
+def _find_primary_key(inspector: Any, table: str, schema: str | None) -> Sequence[str]:
+    """Return the primary key of a table whose name may be in another case, as in a foreign key of SQLite's."""
+    names = _ask(inspector.get_table_names, schema, default=())
+    stored_name = next((name for name in names if name.casefold() == table.casefold()), table)
+    return _ask(inspector.get_pk_constraint, stored_name, schema, default={}).get("constrained_columns") or ()
 
 
 def _makes_unique(index: Mapping[str, Any]) -> bool:

@@ -37,6 +37,7 @@ from contract_ops.sources.model import ColumnForm, SourceColumn
 
 _LIST_TABLES_SQL = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "year": 16, "mediumint": 32, "int": 32, "bigint": 64}
+_INTEGER_TYPES_BY_BITS = {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER", 64: "BIGINT"}
 _TIME_TYPES = {
     "date": (Kind.DATE, "DATE"),
     "datetime": (Kind.LOCAL_TIME, "TIMESTAMP"),
@@ -130,8 +131,11 @@ class MySql(Database):
         sizes = [] if type_name in ("enum", "set") else [int(size) for size in re.findall("[0-9]+", reflected)]
         if bits := _INTEGER_BITS.get(type_name):
             arrow_type = pa.type_for_alias(f"{'u' if 'unsigned' in reflected else ''}int{bits}")
-            is_flag = reflected.startswith("tinyint(1)")
-            return Column(name, sql, Kind.INTEGER, arrow_type, sql, convert=_from_flag if is_flag else _from_integer)
+            # A column keeps its own physical type when it is read as booleans.
+            own_type = f"{'U' if 'unsigned' in reflected else ''}{_INTEGER_TYPES_BY_BITS[bits]}"
+            column = Column(name, sql, Kind.INTEGER, arrow_type, sql, convert=_from_integer, synonyms=(own_type,))
+            is_flag = reflected.startswith("tinyint(1)")  # which is how BOOLEAN is stored
+            return replace(column, convert=_from_flag, synonyms=(own_type, "BOOLEAN")) if is_flag else column
         if type_name == "decimal":
             return decimal_column(name, sql, *sizes[:2])
         if type_name in _TIME_TYPES:
@@ -233,7 +237,10 @@ def _describe_other_column(name: str, sql: str, type_name: str, sizes: Sequence[
         return Column(name, sql, Kind.OTHER, pa.float64(), sql)
     if type_name == "bit":
         convert = _from_flag if sizes == [1] else None
-        return Column(name, sql, Kind.OTHER, pa.uint64(), f"CAST({sql} AS UNSIGNED)", convert=convert)
+        # A contract's `bit`, of any size, is parsed as BOOLEAN.
+        return Column(
+            name, sql, Kind.OTHER, pa.uint64(), f"CAST({sql} AS UNSIGNED)", None, convert, synonyms=("BOOLEAN",)
+        )
     if type_name == "time":
         return Column(name, sql, Kind.OTHER, pa.string(), f"CAST({sql} AS CHAR)", "TIME", _from_time_text)
     if type_name == "json":

@@ -26,7 +26,7 @@ from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import NESTED_TYPES, Field
 from contract_ops.sources.databases.columns import Column, Kind, Spooled, from_zero_or_one
 from contract_ops.sources.databases.database import Database, Target
-from contract_ops.sources.databases.faults import Fault
+from contract_ops.sources.databases.faults import Fault, fault_error
 from contract_ops.sources.model import ColumnForm, SourceColumn
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -45,6 +45,8 @@ _FAULTS_BY_CODE = {
     sqlite3.SQLITE_CANTOPEN: Fault.MISCONFIGURED,
     sqlite3.SQLITE_NOTADB: Fault.MISCONFIGURED,
 }
+# What the driver says of a text that it cannot decode, in a result or in an argument of one of our functions.
+_UNDECODABLE_TEXT = re.compile("Could not decode to UTF-8|user-defined function raised exception")
 _CLASS_BY_LOGICAL_TYPE = {"integer": "i", "boolean": "i", "number": "r"}
 _CLASS_BY_TYPE_NAME = {"INT|BOOL": "i", "REAL|FLOA|DOUB|DEC|NUM": "r", "BLOB": "b"}
 
@@ -56,7 +58,7 @@ class Sqlite(Database):
     has_exact_types = False
     remedies: ClassVar = {
         Fault.MISCONFIGURED: "check that the path names a SQLite file that the monitor may read",
-        Fault.OTHER: "check that the file is whole, with PRAGMA integrity_check",
+        Fault.OTHER: "try to select from it with sqlite3, and check the file with PRAGMA integrity_check",
     }
 
     def __init__(self, target: Target) -> None:
@@ -127,6 +129,13 @@ class Sqlite(Database):
         """Return the fault behind an error, by the primary part of its result code."""
         code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0) & 0xFF
         return _FAULTS_BY_CODE.get(code, Fault.MISCONFIGURED if is_connecting else Fault.OTHER)
+
+    def explain(self, error: Exception, origin: str, is_private: bool, is_connecting: bool = False) -> SourceError:
+        """Return the SourceError for a driver's error, in words of our own for a text that is not UTF-8."""
+        if _UNDECODABLE_TEXT.search(self.describe_cause(error)):
+            remedy = "write it again as UTF-8, or store it as a blob"
+            return fault_error(Fault.OTHER, origin, "one of its texts is not valid UTF-8", remedy)
+        return super().explain(error, origin, is_private, is_connecting)
 
     def time_kind(self, column: Column, field: Field) -> Kind:
         """Return the kind of time that the field declares, as the column declares none."""

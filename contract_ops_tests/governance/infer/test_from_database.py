@@ -237,6 +237,45 @@ def test_what_mysql_accepts_and_the_engine_does_not_is_left_out(database, cli, m
     assert_passes(Path("out/child.yaml"), with_run=False)
 
 
+@on_databases("postgres", "mariadb")
+def test_an_enum_gets_its_declared_labels_even_if_some_have_not_come(database, cli):
+    labels = "('open', 'paid', 'it''s')"
+    if database.entry["type"] == "postgres":
+        database.execute(f"CREATE TYPE state AS ENUM {labels}; CREATE TABLE t (state state)")
+    else:
+        database.execute(f"CREATE TABLE t (state ENUM {labels})")
+    database.insert("t", [("open",), ("paid",)] * 5)
+    assert cli("infer", url_of(database), "-o", "t.yaml").code == 0
+    (rule,) = (rule for rule in load("t.yaml").resolve("state").field.quality if "validValues" in rule.arguments)
+    assert list(rule.arguments["validValues"]) == ["open", "paid", "it's"]
+    assert_passes(Path("t.yaml"), with_run=False)
+
+
+@on_databases("mariadb")
+def test_mysqls_invisible_columns_are_read_and_its_zero_dates_are_warned_of(database, cli):
+    database.execute("CREATE TABLE t (due DATE, state ENUM('a', 'b'), hidden INT INVISIBLE DEFAULT 3)")
+    database.execute("INSERT IGNORE INTO t VALUES ('2026-01-01', 'a'), ('0000-00-00', 'wrong')")
+    inferred = cli("infer", url_of(database), "-o", "t.yaml")
+    assert (inferred.code, "column due is left without a type" in inferred.err) == (0, True), inferred.err
+    assert load("t.yaml").resolve("hidden").field.type == "integer"
+    assert_passes(Path("t.yaml"), with_run=False)
+
+
+@on_databases("postgres")
+def test_numbers_whose_names_differ_only_in_case_get_no_rule_that_cannot_be_measured(database, cli):
+    database.execute('CREATE TABLE t AS SELECT g % 9 AS size, g % 7 AS "Size" FROM generate_series(1, 200) g')
+    assert cli("infer", url_of(database), "-o", "t.yaml").code == 0
+    assert_passes(Path("t.yaml"), with_run=False)
+
+
+def test_sqlite_may_name_a_parent_in_another_case_and_its_internal_tables_get_no_contract(sqlite, cli):
+    sqlite.execute("""CREATE TABLE Parent (code TEXT PRIMARY KEY); CREATE TABLE child (code TEXT REFERENCES parent);
+        INSERT INTO parent VALUES ('a'); INSERT INTO child VALUES ('a'); CREATE VIRTUAL TABLE words USING fts5(body)""")
+    assert cli("infer", "sqlite:///shop.db", "-o", "out/").code == 0
+    assert sorted(path.stem for path in Path("out").iterdir()) == ["child", "parent", "words"]
+    assert "code.foreignKey" in rule_ids("out/child.yaml")
+
+
 def test_existing_files_are_kept_and_linked_to_and_the_folder_can_move_with_its_database(sqlite, cli, monkeypatch):
     sqlite.execute("CREATE TABLE a (id INTEGER PRIMARY KEY); CREATE TABLE b (a_id INTEGER REFERENCES a (id))")
     assert cli("infer", "sqlite:///shop.db", "--object", "A", "-o", "out/").code == 0

@@ -28,7 +28,8 @@ def add_foreign_keys(
     """Add each foreign key that holds to a draft, which loads as `child`. `parents` are by their table's name."""
     scans = ServerScans(describe(child.tables[0]))
     for key in draft.entry.foreign_keys:
-        name = f"its foreign key on {', '.join(key.columns)} to {key.parent}"
+        parent_name = f"{key.other_schema}.{key.parent}" if key.other_schema else key.parent
+        name = f"its foreign key on {', '.join(key.columns)} to {parent_name}"
         parent = None if key.other_schema else find_named(key.parent, parents)
         if parent is None:
             draft.notes.append(f"There is no rule for {name}, as that table has no contract here.")

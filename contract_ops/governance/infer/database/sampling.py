@@ -182,7 +182,8 @@ class Sampler:
 
     def _fetch(self, condition: str | None = None, order: str | None = None, limit: int | None = None) -> Source:
         """Fetch the first rows that meet a condition. Raises SourceError."""
-        rows = self._limited("*", limit or self._limit, condition, order)
+        names = ", ".join(column.sql for column in self._table.columns)  # as * leaves out MySQL's invisible columns
+        rows = self._limited(names, limit or self._limit, condition, order)
 
         def spool(source: Source, table: DatabaseTable) -> bool:
             table.spool(source, table.scan(table.columns, rows))
@@ -200,9 +201,9 @@ class Sampler:
             return f"(SELECT {values} FROM {rows}{f' ORDER BY {order}' if order else ''} LIMIT {limit}) sampled"
         from sqlalchemy import select, text  # which knows the dialects that have no LIMIT
 
-        query = select(text(values)).select_from(text("{rows}")).order_by(*([text("{order}")] if order else []))
+        query = select(text("{values}")).select_from(text("{rows}")).order_by(*([text("{order}")] if order else []))
         template = str(query.limit(limit).compile(session.connection, compile_kwargs={"literal_binds": True}))
-        return f"({template.format(rows=rows, order=order)}) sampled"
+        return f"({template.format(values=values, rows=rows, order=order)}) sampled"
 
 
 def infer_types(source: Source) -> list[OdcsProperty]:

@@ -87,6 +87,7 @@ class TableDrafter:
         trusted = () if self._sample.is_whole else list(filter(self._is_declared_required, self._properties))
         for reason, names in remove_unconfirmed_rules(self._rows, self._properties, trusted).items():
             self._draft.notes.append(f"Left out, as {reason}: {join_limited(names, _MAX_LISTED_RULES)}.")
+        self._add_enum_labels()
         described = {"description": self._entry.comment} if self._entry.comment else {}
         quality = [*(self._add_window(cadence) if cadence else ()), *map(self._unique_rule, unique_tuples)]
         self._draft.schema_object |= {
@@ -133,10 +134,19 @@ class TableDrafter:
             # Where a scan has failed, the catalog's word stands if its types are enforced.
             if not (holds or (holds is None and questions[index] and self._scans.table.database.has_exact_types)):
                 column = fields[index]
-                self._draft.notes.append(f"{column.name} is not of type {column.type}, as {describe_doubt(holds)}.")
+                self._note_wrong_type(column, holds)
                 properties[index] = {"name": column.name}
                 removed.append(index)
         return removed
+
+    def _note_wrong_type(self, column: Field, holds: bool | None) -> None:
+        """Say why a column loses its type. It is a warning if the rows break the type that the catalog declares."""
+        declared = self._catalog_column(column)
+        if holds is False and declared and parse_physical_type(declared.type).logical == column.type:
+            problem = f"its column {column.name} is left without a type or rules that need one"
+            self._draft.warnings.append(f"{problem}, as some of its values are no valid {column.type}")
+        else:
+            self._draft.notes.append(f"{column.name} is not of type {column.type}, as {describe_doubt(holds)}.")
 
     def _choose_type(self, name: str, column: SourceColumn, seen: OdcsProperty) -> OdcsProperty:
         """Return a column's type from the one that its values show, and the one that its catalog declares."""
@@ -253,6 +263,28 @@ class TableDrafter:
             ]
             odcs_property |= {"description": declared.comment} if declared and declared.comment else {}
             odcs_property |= {"quality": quality} if quality else {}
+
+    def _add_enum_labels(self) -> None:
+        """Add the labels of each enum, in place of a guess that would warn of those that have not come yet."""
+        for column, odcs_property in self._properties.items():
+            declared = self._catalog_column(column)
+            if not (
+                declared and declared.labels and column.type == "string" and self._has_only(column, declared.labels)
+            ):
+                continue
+            arguments = {"validValues": CommentedValue(list(declared.labels), _DECLARED)}
+            rule = {"metric": "invalidValues", "severity": "warning", "arguments": arguments, "mustBe": 0}
+            others = [other for other in odcs_property.pop("quality", ()) if other.get("metric") != "invalidValues"]
+            odcs_property["quality"] = [*others, rule]
+
+    def _has_only(self, column: Field, labels: Sequence[str]) -> bool:
+        """Return whether an enum is known to hold only its labels. MySQL may store an empty text for a wrong one."""
+        table = self._scans.table
+        if table.database.sqlglot_dialect != "mysql":
+            return True
+        stored = next(found for found in table.columns if found.name == column.name)
+        listed = ", ".join(f"'{label.encode().hex().upper()}'" for label in labels)
+        return self._scans.count(f"{table.relation} WHERE HEX({stored.select_sql}) NOT IN ({listed})") == 0
 
     def _pin_date_formats(self) -> None:
         """Add the format of each date that is text. ISO 8601 is not pinned, as a server could then not count by it."""

@@ -236,6 +236,7 @@ def _question_of(rows: AllRows, field: Field, rule: Mapping[str, Any]) -> str | 
         return exact and f"(COUNT(DISTINCT {exact}) - {len(rule['arguments']['validValues'].value)})"
     expression: CommentedValue = rule["implementation"]["expression"]
     value = rows.value(field)
-    if value is None or "{" in field.name:  # which a condition would take for a placeholder
+    namesakes = [other for other in rows.relation.table.fields if other.name.lower() == field.name.lower()]
+    if value is None or "{" in field.name or namesakes[1:]:  # a condition takes { for a placeholder, and ignores case
         return None
     return count_where(f"NOT ({value}{expression.value.removeprefix(sql.identifier(field.name))})")

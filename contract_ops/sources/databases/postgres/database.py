@@ -105,6 +105,9 @@ class Postgres(Database):
         if fault is Fault.FORBIDDEN and "row-level" in reason:
             cause = redact_error(reason, self.target.server)
             return fault_error(fault, origin, cause, "give the monitor's role BYPASSRLS")
+        if fault is Fault.FORBIDDEN and "for schema" in reason:
+            cause = redact_error(reason, self.target.server)
+            return fault_error(fault, origin, cause, "grant the monitor's role USAGE on the schema, and SELECT on it")
         if fault is Fault.OTHER and is_private and not state.startswith(_STATES_WITHOUT_VALUES):
             return fault_error(fault, origin, f"SQLSTATE {state or 'unknown'}; {WITHHELD}")
         return super().explain(error, origin, is_private=False, is_connecting=is_connecting)
