@@ -45,6 +45,7 @@ def test_native_values_are_evaluated_as_what_they_are(database, cli):
         ("datetime(6)", ["0", "'9999-12-31 23:59:59.999999'"], field("naive", "timestamp", physicalType="datetime")),
         ("timestamp NULL", ["0", "from_unixtime(1)"], field("zoned", "timestamp", maximum="1970-01-01T00:00:01Z")),
         ("time", ["'23:59:59'", "'838:00:00'", "'-01:00:00'"], field("span", "time", maximum="12:00:00")),
+        ("time", ["'09:00:00'"], field("took", enum=["09:00:00"])),
         ("time(6)", ["'09:00:00.5'"], field("clock", "time", maximum="09:00:00")),
         ("json", ["""'{"a": -1}'""", """'{"a": "1"}'""", "'[]'"], field("doc", "object", properties=a)),
         ("enum('ok','sad')", ["'ok'", "'sad'"], field("mood", enum=["ok"], physicalType="enum")),

@@ -234,7 +234,7 @@ def test_an_error_does_not_quote_a_classified_value(db):
 
 
 def test_what_is_missing_or_forbidden_is_named(db, monkeypatch):
-    db(f"CREATE TABLE tt AS SELECT 1 AS x; CREATE ROLE {db.schema} LOGIN; GRANT USAGE ON SCHEMA {db.schema} TO PUBLIC")
+    db(f"CREATE TABLE tt AS SELECT 1 AS x; CREATE ROLE {db.schema} LOGIN")
     assert (
         "there is no table" in (missing := source_error(check(X, servers=db.entry())))
         and "did you mean 'tt'" in missing
@@ -245,6 +245,8 @@ def test_what_is_missing_or_forbidden_is_named(db, monkeypatch):
     )
     db("ALTER TABLE tt RENAME TO t")
     monkeypatch.setenv("PGUSER", db.schema)
+    assert "USAGE on the schema" in source_error(check(X, servers=db.entry()))
+    db(f"GRANT USAGE ON SCHEMA {db.schema} TO PUBLIC")
     assert "grant the monitor's role SELECT" in source_error(check(X, servers=db.entry()))
     db("GRANT SELECT ON t TO PUBLIC; ALTER TABLE t ENABLE ROW LEVEL SECURITY")
     assert "BYPASSRLS" in source_error(check(X, servers=db.entry()))

@@ -268,7 +268,8 @@ def _from_time_text(spooled: Spooled) -> SourceColumn:
     """Convert dates and times. One that does not exist, such as a zero date, is not null and is of the wrong type."""
     text, duckdb_type = spooled.column.sql, spooled.column.stored_type
     if duckdb_type == "TIME":  # which is also a duration of up to 838 hours
-        if spooled.aggregate(f"bool_or(NOT regexp_matches({text}, '^([01][0-9]|2[0-3]):'))"):
+        is_duration = f"bool_or(NOT regexp_matches({text}, '^([01][0-9]|2[0-3]):'))"
+        if spooled.declared_type == "string" or spooled.aggregate(is_duration):
             return spooled.column
         return spooled.converted(f"CAST({text} AS TIME)")
     with_zone = f"{text} || '+00'" if duckdb_type == "TIMESTAMPTZ" else text

@@ -268,6 +268,14 @@ def test_numbers_whose_names_differ_only_in_case_get_no_rule_that_cannot_be_meas
     assert_passes(Path("t.yaml"), with_run=False)
 
 
+@on_databases("postgres")
+def test_the_server_verifies_the_range_of_money(database, cli, monkeypatch):
+    monkeypatch.setattr(sampling, "MAX_ROWS", 150)
+    database.execute("CREATE TABLE t AS SELECT g AS id, (g % 9)::money AS price FROM generate_series(1, 300) g")
+    inferred = cli("infer", url_of(database), "-o", "t.yaml")
+    assert ("left out" in inferred.err, "price.condition" in rule_ids("t.yaml")) == (False, True), inferred.err
+
+
 def test_sqlite_may_name_a_parent_in_another_case_and_its_internal_tables_get_no_contract(sqlite, cli):
     sqlite.execute("""CREATE TABLE Parent (code TEXT PRIMARY KEY); CREATE TABLE child (code TEXT REFERENCES parent);
         INSERT INTO parent VALUES ('a'); INSERT INTO child VALUES ('a'); CREATE VIRTUAL TABLE words USING fts5(body)""")

@@ -94,6 +94,8 @@ class RowsOnServer(AllRows):
     def value(self, field: Field) -> str | None:
         """Return the SQL for a field's value."""
         column = self._table.column_of(field)
+        if column and column.stored_type == "money":  # which PostgreSQL does not compare with numbers
+            return f"CAST({column.sql} AS numeric)"
         return column.sql if column else None
 
     def is_null(self, field: Field) -> str | None:

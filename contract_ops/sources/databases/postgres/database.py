@@ -107,7 +107,7 @@ class Postgres(Database):
             return fault_error(fault, origin, cause, "give the monitor's role BYPASSRLS")
         if fault is Fault.FORBIDDEN and "for schema" in reason:
             cause = redact_error(reason, self.target.server)
-            return fault_error(fault, origin, cause, "grant the monitor's role USAGE on the schema, and SELECT on it")
+            return fault_error(fault, origin, cause, "grant the monitor's role USAGE on the schema")
         if fault is Fault.OTHER and is_private and not state.startswith(_STATES_WITHOUT_VALUES):
             return fault_error(fault, origin, f"SQLSTATE {state or 'unknown'}; {WITHHELD}")
         return super().explain(error, origin, is_private=False, is_connecting=is_connecting)
