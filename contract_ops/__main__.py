@@ -3,6 +3,8 @@
 import gc
 import os
 
+from contract_ops.common.processor import avoid_slow_instructions
+
 
 def main() -> None:
     """Run the command line, after turning off work that a short process does not need.
@@ -11,6 +13,7 @@ def main() -> None:
     """
     gc.set_threshold(100_000)  # importing makes many objects, and no garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would spin, and are never given work
+    avoid_slow_instructions()
 
     from contract_ops.cli import app
 
