@@ -14,6 +14,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from contract_ops import Monitor
 from contract_ops.engines.duckdb.profiling import accumulators
+from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.model.metrics import FieldMetrics
 from contract_ops.model.profiles import FieldProfile, Profile
 from contract_ops.store import reports
@@ -123,7 +124,7 @@ def accumulate(values, batch=1000):
     """In two accumulators that are then merged, as on a cluster."""
     ours, theirs = accumulators.NumericAccumulator(), accumulators.NumericAccumulator()
     for number, start in enumerate(range(0, len(values), batch)):
-        (ours if number % 3 else theirs).add(pa.array(values[start : start + batch]), None)
+        (ours if number % 3 else theirs).add(Column(pa.array(values[start : start + batch])), None)
     ours.merge(theirs)
     return ours
 

@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from contract_ops.common.formatting import truncate
-from contract_ops.engines.duckdb.arrow_numpy import to_arrow, to_numpy, to_numpy_filled
+from contract_ops.engines.duckdb.arrow_numpy import to_arrow, to_numpy
+from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.engines.duckdb.profiling.exact_totals import ExactTotals
 from contract_ops.engines.duckdb.profiling.rounding import (
     LOG_SCALE,
@@ -27,7 +28,6 @@ from contract_ops.engines.duckdb.profiling.rounding import (
     blur_log_sums,
     count_sorted_values,
     drop_low_bits,
-    scaled_logs,
 )
 from contract_ops.engines.duckdb.profiling.text_patterns import count_forms
 from contract_ops.model.metrics import FieldMetrics
@@ -63,9 +63,9 @@ Hours = NDArray[np.int64]  # of each row of a batch, by the timestamp that `Prof
 _LabelCounts = tuple[Any, NDArray[np.int64]]  # an Arrow column of distinct labels, and the rows that have each
 
 
-def hours_of(column: Any) -> Hours:
+def hours_of(column: Column) -> Hours:
     """Return the hour of the day of each time, given as seconds since 1970, and -1 for a null."""
-    seconds = to_numpy_filled(column, np.float64, np.nan)
+    seconds = column.numbers
     has_time = np.isfinite(seconds)
     return np.where(has_time, _hour_of_day(np.where(has_time, seconds, 0)), _NO_HOUR)
 
@@ -81,20 +81,18 @@ class NumericAccumulator:
         self._hour_sizes = np.zeros(_HOURS_PER_DAY)  # the number of non-zero values in each hour of the day
         self._hour_log_sums = np.zeros(_HOURS_PER_DAY)
 
-    def add(self, column: Any, hours: Hours | None) -> None:
+    def add(self, column: Column, hours: Hours | None) -> None:
         """Count a batch of doubles, leaving out nulls, NaNs and infinities."""
-        numbers = to_numpy_filled(column, np.float64, np.nan)
-        finite = np.isfinite(numbers)
-        if not (is_all_finite := finite.all()):
-            self._totals.add_not_finite(numbers[~finite], column.null_count)
-        ascending = (numbers if is_all_finite else numbers[finite]) + 0.0  # adding zero turns -0.0 into 0.0
-        ascending.sort()
-        batch = count_sorted_values(ascending)
+        ascending = column.numbers + 0.0  # adding zero turns -0.0 into 0.0
+        ascending.sort()  # which puts NaNs last
+        start, end = np.searchsorted(ascending, -math.inf, "right"), np.searchsorted(ascending, math.inf)
+        self._totals.add_not_finite(np.append(ascending[:start], ascending[end:]), column.values.null_count)
+        batch = count_sorted_values(ascending[start:end])
         self._count_grains(batch.values, batch.counts)
         self._append(batch)
         self._totals.add_finite(batch)
         if hours is not None:
-            self._add_to_hours(numbers, hours)
+            self._add_to_hours(column, hours)
 
     def merge(self, other: NumericAccumulator) -> None:
         """Add what another accumulator has counted."""
@@ -140,9 +138,9 @@ class NumericAccumulator:
             max=totals.highest if finite.total and not totals.positive_infinities else None,
         )
 
-    def _add_to_hours(self, numbers: FloatArray, hours: Hours) -> None:
+    def _add_to_hours(self, column: Column, hours: Hours) -> None:
         """Add the logarithms of the finite, non-zero numbers to the sums of their rows' hours."""
-        has_log, logs = scaled_logs(numbers)
+        has_log, logs = column.logs
         bins = (hours + 1) * has_log  # bin 0 takes the rows with no time or no logarithm
         self._hour_sizes += np.bincount(bins, minlength=_HOURS_PER_DAY + 1)[1:]
         self._hour_log_sums += np.bincount(bins, logs, _HOURS_PER_DAY + 1)[1:]
@@ -161,7 +159,7 @@ class NumericAccumulator:
         for index, grain in enumerate(NUMBER_GRAINS):
             remainders = values / grain
             remainders -= np.rint(remainders)
-            self._grain_counts[index] += int(counts.sum(where=np.abs(remainders, out=remainders) < _GRAIN_TOLERANCE))
+            self._grain_counts[index] += _sum_where(counts, np.abs(remainders, out=remainders) < _GRAIN_TOLERANCE)
 
     def _append(self, batch: Distribution) -> None:
         """Add a batch to those that are pending, and combine them if enough have piled up."""
@@ -171,11 +169,11 @@ class NumericAccumulator:
 
     def _combine(self) -> Distribution:
         """Combine the pending batches into one, rounded until it has few enough values, and return it."""
-        batches = [drop_low_bits(batch, self._dropped_bits) for batch in self._pending] or [Distribution()]
+        batches = self._pending or [Distribution()]
         values = np.concatenate([batch.values for batch in batches])
         counts = np.concatenate([batch.counts for batch in batches])
         order = np.argsort(values, kind="stable")  # which is quick on runs that are already sorted
-        combined = count_sorted_values(values[order], counts[order])
+        combined = drop_low_bits(count_sorted_values(values[order], counts[order]), self._dropped_bits)
         while len(combined.values) > MAX_DISTINCT:
             self._dropped_bits += _ROUNDING_STEP_BITS
             combined = drop_low_bits(combined, self._dropped_bits)
@@ -191,7 +189,7 @@ class TimeAccumulator(NumericAccumulator):
         self._grain_counts = np.zeros(len(TIME_GRAINS), dtype=np.int64)
         self._hour_counts = np.zeros(_HOURS_PER_DAY, dtype=np.int64)
 
-    def add(self, column: Any, hours: Hours | None) -> None:
+    def add(self, column: Column, hours: Hours | None) -> None:
         """Count a batch of times. They are not summed by hour."""
         super().add(column, None)
 
@@ -219,9 +217,7 @@ class TimeAccumulator(NumericAccumulator):
 
     def _count_grains(self, values: FloatArray, counts: FloatArray) -> None:
         """Count the times that fall on a whole day, hour, minute or second, and those in each hour of the day."""
-        self._grain_counts += [
-            int(counts.sum(where=np.floor(values / grain) * grain == values)) for grain in TIME_GRAINS
-        ]
+        self._grain_counts += [_sum_where(counts, np.floor(values / grain) * grain == values) for grain in TIME_GRAINS]
         self._hour_counts += np.bincount(_hour_of_day(values), counts, _HOURS_PER_DAY).astype(np.int64)
 
 
@@ -233,16 +229,14 @@ class LabelAccumulator:
         self._forms: Counter[str] = Counter()
         self._pending: list[_LabelCounts] | None = []  # batches that are not yet combined; None once there are too many
 
-    def add(self, column: Any, hours: Hours | None) -> None:
-        """Count a batch of texts, leaving out nulls."""
-        column = column.drop_null()
-        self._count += len(column)
+    def add(self, column: Column, hours: Hours | None) -> None:
+        """Count a batch of texts or booleans, leaving out nulls."""
+        self._count += len(column.values) - column.values.null_count
         if self._pending is None:
-            self._forms.update(count_forms(column))
+            self._forms.update(count_forms(column.values))
             return
-        value_counts = pc.value_counts(column)
-        labels = value_counts.field("values")
-        counts = to_numpy(value_counts.field("counts"), np.int64)
+        labels, codes = column.encoded
+        counts = np.bincount(codes, minlength=1)[1:]
         self._forms.update(count_forms(labels, counts))
         self._extend([(labels, counts)] if len(labels) <= MAX_DISTINCT else None)
 
@@ -302,9 +296,9 @@ class NestedAccumulator:
     def __init__(self) -> None:
         self._count = 0
 
-    def add(self, column: pa.Array, hours: Hours | None) -> None:
+    def add(self, column: Column, hours: Hours | None) -> None:
         """Count a batch's values that are not null."""
-        self._count += len(column) - column.null_count
+        self._count += len(column.values) - column.values.null_count
 
     def merge(self, other: NestedAccumulator) -> None:
         """Add what another accumulator has counted."""
@@ -322,6 +316,11 @@ class NestedAccumulator:
 def _share(count: int, cells: int) -> float | None:
     """Return a count's share of a field's cells, or None if it has none."""
     return count / cells if cells else None
+
+
+def _sum_where(counts: FloatArray, is_counted: NDArray[np.bool_]) -> int:
+    """Return the sum of some of the counts, in a fraction of the time that NumPy's own `where` takes."""
+    return int(np.einsum("i,i", counts, is_counted))
 
 
 def _is_worth_combining(batch_sizes: list[int]) -> bool:

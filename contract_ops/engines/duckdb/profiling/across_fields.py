@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, FieldPath, Table
 from contract_ops.contracts.segments import explain_unfit_segment_field, is_declared_unique
-from contract_ops.engines.duckdb.arrow_numpy import to_booleans, to_numpy, to_numpy_filled
+from contract_ops.engines.duckdb.arrow_numpy import to_booleans, to_numpy
+from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.engines.duckdb.profiling.relation_search import find_relations
 from contract_ops.engines.duckdb.profiling.row_sample import RowSample
-from contract_ops.engines.duckdb.profiling.segment_counts import MAX_SEGMENTED_FIELDS, SegmentAccumulator, weigh_rows
-from contract_ops.model.profiles import FloatArray
+from contract_ops.engines.duckdb.profiling.segment_counts import (
+    MAX_SEGMENTED_FIELDS,
+    SegmentAccumulator,
+    build_grids,
+    weigh_rows,
+)
 from contract_ops.model.relations import Relations
 from contract_ops.model.segments import SegmentProfile
 
@@ -75,13 +80,13 @@ class AcrossFieldsAccumulator:
         self._sampled_fields = dict(related[:MAX_SAMPLED_FIELDS])
         self._sample = RowSample(len(self._sampled_fields))
 
-    def add(self, batch: Any) -> None:
+    def add(self, batch: Mapping[str, Column]) -> None:
         """Count a batch of the window's rows."""
         self._add_to_segments(batch)
         if len(self._sampled_fields) > 1:
-            hashes = to_numpy(batch["hash"], np.uint64)
+            hashes = to_numpy(batch["hash"].values, np.uint64)
             chosen = self._sample.choose(hashes)
-            self._sample.add(hashes[chosen], [_numbers_of(batch, index)[chosen] for index in self._sampled_fields])
+            self._sample.add(hashes[chosen], [batch[f"value{index}"].numbers[chosen] for index in self._sampled_fields])
 
     def merge(self, other: AcrossFieldsAccumulator) -> None:
         """Add what another accumulator has counted of the same window."""
@@ -106,29 +111,19 @@ class AcrossFieldsAccumulator:
         times = {field.path: values for field, values in columns if field.type in TEMPORAL_TYPES}
         return find_relations(numbers, times)
 
-    def _add_to_segments(self, batch: Any) -> None:
+    def _add_to_segments(self, batch: Mapping[str, Column]) -> None:
         """Add a batch to the counts of each segment field that still has few enough labels."""
-        binned = []
-        for path, accumulator in self._segments.items():
-            bins = accumulator.encode(batch[self._segment_columns[path].name])
-            if bins is not None:
-                accumulator.add(bins, None)
-                binned.append((accumulator, bins))
-        for index, field in self._segmented_fields.items() if binned else ():
-            nulls = batch[f"null{index}"]
+        grids = build_grids(
+            (batch[column.name], self._segments[path]) for path, column in self._segment_columns.items()
+        )
+        for index, field in self._segmented_fields.items() if grids else ():
+            nulls = batch[f"null{index}"].values
             is_null = to_booleans(nulls.fill_null(False) if nulls.null_count else nulls) if nulls.true_count else None
-            weights = weigh_rows(
-                field.path, is_null, _numbers_of(batch, index) if field.type in NUMERIC_TYPES else None
-            )
-            for accumulator, bins in binned:
-                accumulator.add(bins, weights)
+            weights = weigh_rows(field.path, is_null, batch[f"value{index}"] if field.type in NUMERIC_TYPES else None)
+            for grid in grids:
+                grid.add(weights)
 
 
 def _may_be_related(field: Field) -> bool:
     """Return whether a field is a number or a time, and no key, which is not computed from other columns."""
     return field.type in TEMPORAL_TYPES or (field.type in NUMERIC_TYPES and field.key_position is None)
-
-
-def _numbers_of(batch: Any, index: int) -> FloatArray:
-    """Return a batch's values of a numeric or time field, with NaN for a null."""
-    return np.asarray(to_numpy_filled(batch[f"value{index}"], np.float64, np.nan))

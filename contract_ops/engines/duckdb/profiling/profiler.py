@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,7 @@ from contract_ops.engines.duckdb.profiling.across_fields import (
     choose_segment_fields,
     has_one_value_per_row,
 )
+from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.engines.duckdb.relation import WINDOW
 from contract_ops.engines.duckdb.scan import Scanner
 from contract_ops.engines.scan_plan import ScanPlan, unreadable_field_reason
@@ -78,17 +79,18 @@ class WindowAccumulator:
         """Count a batch of this window's rows, which has the columns that `Profiler` selects."""
         self.rows += len(batch)
         self.checksum += int(to_numpy(batch["hash"], np.uint64).sum())
-        self.across_fields.add(batch)
-        hours = self._find_hours(batch)
+        columns = {name: Column(values) for name, values in zip(batch.schema.names, batch.columns, strict=True)}
+        self.across_fields.add(columns)
+        hours = self._find_hours(columns)
         for index, accumulator in enumerate(self._accumulators):
-            values = batch[f"value{index}"]
-            nulls = batch[f"null{index}"]
-            in_array = hasattr(values, "flatten")
+            column = columns.pop(f"value{index}")
+            nulls = columns[f"null{index}"].values
+            in_array = hasattr(nulls, "flatten")
             if in_array:
-                values = values.flatten()
+                column = Column(column.values.flatten())
                 nulls = nulls.flatten()
             self._cell_counts[index] += (len(nulls) - nulls.null_count, nulls.true_count)
-            accumulator.add(values, None if in_array else hours)
+            accumulator.add(column, None if in_array else hours)
 
     def merge(self, other: WindowAccumulator) -> None:
         """Add what another accumulator has counted of the same window."""
@@ -124,7 +126,7 @@ class WindowAccumulator:
             field_metrics=metrics,
         )
 
-    def _find_hours(self, batch: Any) -> Hours | None:
+    def _find_hours(self, batch: Mapping[str, Column]) -> Hours | None:
         """Return the hour of the day of each of a batch's rows, if the table has a timestamp."""
         if not self.hour_field_path:
             return None
@@ -246,7 +248,7 @@ class Profiler:
         """Return SQL for a field's value in the type that its accumulator takes."""
         match _profile_kind(field):
             case "label":
-                return f"CAST({value} AS VARCHAR)"
+                return f"CAST({value} AS {'BOOLEAN' if field.type == 'boolean' else 'VARCHAR'})"
             case "number":
                 return f"CAST({value} AS DOUBLE)"
             case "nested":
@@ -285,6 +287,9 @@ def _is_readable(field_path: FieldPath, plan: ScanPlan) -> bool:
 def _split_by_window(batch: Any) -> Iterator[tuple[int, Any]]:
     """Yield the index and the rows of each window that a batch has rows in."""
     windows = to_numpy(batch["window"], np.int32)
+    if len(windows) and windows.min() == windows.max():
+        yield int(windows[0]), batch
+        return
     is_sorted = not (windows[1:] < windows[:-1]).any()
     if not is_sorted:
         batch = batch.take(pc.sort_indices(batch["window"]))

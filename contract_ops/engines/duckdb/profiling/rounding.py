@@ -45,12 +45,17 @@ def blur(distribution: Distribution) -> Distribution:
 def scaled_logs(numbers: FloatArray) -> tuple[NDArray[np.bool_], FloatArray]:
     """Return whether each number is finite and not zero, and its log|x| in whole steps, which is 0 if it is not."""
     has_log = np.isfinite(numbers) & (numbers != 0)
-    return has_log, np.rint(np.log(np.abs(np.where(has_log, numbers, 1))) * LOG_SCALE)
+    logs = np.where(has_log, numbers, 1)
+    np.log(np.abs(logs, out=logs), out=logs)
+    logs *= LOG_SCALE
+    return has_log, np.rint(logs, out=logs)
 
 
 def scaled_values(numbers: FloatArray) -> FloatArray:
     """Return each number in whole steps, and 0 for one that is not finite or is absurdly large."""
-    return np.asarray(np.rint(np.where(np.abs(numbers) < _MAX_SUMMED_MAGNITUDE, numbers, 0) * _SUM_SCALE))
+    steps = np.where(np.abs(numbers) < _MAX_SUMMED_MAGNITUDE, numbers, 0)
+    steps *= _SUM_SCALE
+    return np.asarray(np.rint(steps, out=steps))
 
 
 def unscale_sum(scaled_sum: float) -> float:

@@ -5,8 +5,10 @@ Sums are kept in whole multiples of a small step, so that they do not depend on 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,12 @@ from numpy.typing import NDArray
 
 from contract_ops.common.formatting import truncate
 from contract_ops.contracts.model import Field
-from contract_ops.engines.duckdb.arrow_numpy import to_numpy_filled
 from contract_ops.engines.duckdb.profiling.accumulators import hash_label
+from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.engines.duckdb.profiling.rounding import (
     LOG_SCALE,
     MIN_BLURRED_GROUP_ROWS,
     blur_log_sums,
-    scaled_logs,
     scaled_values,
     unscale_sum,
 )
@@ -31,25 +32,26 @@ MAX_COUNTED_SEGMENTS = 20_000  # of a declared field, of which the largest `MAX_
 MAX_SEGMENTED_FIELDS = 100
 MAX_CELLS = 6000  # segments times fields, which keeps a profile below about 50 kB for each label field
 
+_MIN_ROWS_PER_BIN = 32  # with fewer, adding up a grid's bins costs more than another pass over the rows
 _SQUARE_SCALE = 1e3
 _STORED_DECIMALS = 3
 _ROWS = ("rows", "")
 
 _Key = tuple[str, str]  # the name of a statistic in `SegmentProfile`, and a field's path
-RowWeights = Mapping[_Key, NDArray[Any]]  # what each row of a batch adds to a statistic of its segment
+RowWeights = Mapping[_Key, NDArray[Any] | None]  # what each row adds to a statistic of its segment; None is 1
 
 
-def weigh_rows(path: str, is_null: NDArray[np.bool_] | None, numbers: FloatArray | None) -> RowWeights:
+def weigh_rows(path: str, is_null: NDArray[np.bool_] | None, numbers: Column | None) -> RowWeights:
     """Return what one field of a batch adds to the statistics. `is_null` is None if it has no nulls."""
     weights: dict[_Key, NDArray[Any]] = {}
     if is_null is not None:
         weights["nulls", path] = is_null
     if numbers is not None:
-        has_log, logs = scaled_logs(numbers)
+        has_log, logs = numbers.logs
         weights["nonzero", path] = has_log
         weights["log_sums", path] = logs
         weights["log_squares", path] = np.rint(logs * logs * (_SQUARE_SCALE / LOG_SCALE**2))
-        weights["sums", path] = scaled_values(numbers)
+        weights["sums", path] = scaled_values(numbers.numbers)
     return weights
 
 
@@ -64,21 +66,15 @@ class SegmentAccumulator:
         self._positions: dict[str, int] = {}
         self._totals: dict[_Key, FloatArray] = {}
 
-    def encode(self, labels: Any) -> NDArray[np.intp] | None:
-        """Return one more than the position of each row's label, and 0 for a null. None if there are too many."""
-        if self.has_too_many_labels:
+    def register(self, column: Column) -> NDArray[np.intp] | None:
+        """Return the position of each of a batch's distinct labels, or None if there are too many labels."""
+        if self.has_too_many_labels or not self._can_hold(len(column.encoded.labels)):
             return None
-        encoded = labels.dictionary_encode()
-        positions = self._register(encoded.dictionary.to_pylist()) if self._can_hold(len(encoded.dictionary)) else None
-        if positions is None:
-            return None
-        bins: NDArray[np.intp] = np.append(positions + 1, 0)[to_numpy_filled(encoded.indices, np.int32, -1)]
-        return bins
+        return self._register(column.encoded.labels.to_pylist())
 
-    def add(self, bins: NDArray[np.intp], weights: RowWeights | None) -> None:
-        """Add some weights of a batch whose labels `encode` turned into `bins`. With None, count its rows."""
-        for key, row_weights in ({_ROWS: None} if weights is None else weights).items():
-            self._total(key)[:] += np.bincount(bins, row_weights, len(self._positions) + 1)[1:]
+    def add(self, key: _Key, positions: NDArray[np.intp], totals: NDArray[Any]) -> None:
+        """Add to one statistic of the segments at some positions."""
+        self._total(key)[positions] += totals
 
     def merge(self, other: SegmentAccumulator) -> None:
         """Add what another accumulator has counted."""
@@ -146,3 +142,65 @@ class SegmentAccumulator:
         if missing := len(self._positions) - len(totals):
             totals = self._totals[key] = np.append(totals, np.zeros(missing))
         return totals
+
+
+class SegmentGrid:
+    """One batch's rows, binned by their labels in several fields at once.
+
+    One pass over the rows sums a weight by bin, and each field's sums follow from those of the few bins.
+    """
+
+    def __init__(self, rows: int) -> None:
+        self._bins = np.zeros(rows, np.intp)
+        self._shape: list[int] = []
+        self._axes: list[tuple[SegmentAccumulator, NDArray[np.intp]]] = []  # each with the positions of its labels
+
+    def has_room_for(self, column: Column) -> bool:
+        """Return whether the bins would still be far fewer than the rows, if they were divided by another field."""
+        return math.prod(self._shape) * (len(column.encoded.labels) + 1) * _MIN_ROWS_PER_BIN <= len(self._bins)
+
+    def divide(self, column: Column, accumulator: SegmentAccumulator, positions: NDArray[np.intp]) -> None:
+        """Divide the bins by a field, whose labels have these positions in its accumulator."""
+        self._shape.append(len(positions) + 1)
+        self._axes.append((accumulator, positions))
+        self._bins *= self._shape[-1]
+        self._bins += column.encoded.codes
+
+    def add(self, weights: RowWeights) -> None:
+        """Add some weights of the rows to the segments of every field."""
+        for key, row_weights in weights.items():
+            by_bin = self._sum_by_bin(row_weights).reshape(self._shape)
+            for axis, (accumulator, positions) in enumerate(self._axes):
+                by_code = by_bin.sum(axis=tuple(other for other in range(by_bin.ndim) if other != axis))
+                accumulator.add(key, positions, by_code[1:])
+
+    @cached_property
+    def _rows_by_bin(self) -> NDArray[np.intp]:
+        """The number of rows in each bin."""
+        return np.bincount(self._bins, minlength=math.prod(self._shape))
+
+    def _sum_by_bin(self, weights: NDArray[Any] | None) -> NDArray[Any]:
+        """Return each bin's sum of some weights. Of flags, it is quicker to count only the rarer kind."""
+        rows = self._rows_by_bin
+        if weights is None:
+            return rows
+        if weights.dtype != np.bool_:
+            return np.bincount(self._bins, weights, len(rows))
+        if 2 * np.count_nonzero(weights) > len(weights):
+            return np.asarray(rows - self._sum_by_bin(~weights))
+        return np.bincount(self._bins.compress(weights), minlength=len(rows))
+
+
+def build_grids(segmentations: Iterable[tuple[Column, SegmentAccumulator]]) -> list[SegmentGrid]:
+    """Bin a batch by each segment field that still has few enough labels, and count the rows of its segments."""
+    grids: list[SegmentGrid] = []
+    for column, accumulator in segmentations:
+        positions = accumulator.register(column)
+        if positions is None or not len(positions):
+            continue
+        if not (grids and grids[-1].has_room_for(column)):
+            grids.append(SegmentGrid(len(column.values)))
+        grids[-1].divide(column, accumulator, positions)
+    for grid in grids:
+        grid.add({_ROWS: None})
+    return grids
