@@ -133,12 +133,16 @@ class BreachTracker:
         return rows == 0
 
     def _list_results(self) -> Iterator[ScopeResult]:
-        """Yield the run's passes and failures on data that can be read again, oldest first."""
+        """Yield the run's failures on data that can be read again, and its passes where a breach was, oldest first."""
         if not self.evaluation.run.reads_server:
             return
         row_level_ids = {rule.id for rule in self.evaluation.rules if rule.kind in ROW_LEVEL_KINDS}
         for scope in (*self.older_scopes, *self.evaluation.present_scopes):
-            for found in self.evaluation.scope_results(scope):
+            failures = self.evaluation.scope_failures(scope)
+            failing_ids = {found.result.id for found in failures}
+            breached = (rule for rule in self.evaluation.rules if (rule.id, scope) in self._applicable)
+            passes = self.evaluation.evaluate_scope(scope, (rule for rule in breached if rule.id not in failing_ids))
+            for found in (*failures, *passes):
                 if scope in self.trimmed and found.result.id not in row_level_ids:
                     found = replace(found, result=replace(found.result, status="pass"))
                 yield found

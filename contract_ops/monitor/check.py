@@ -77,8 +77,8 @@ def add_present_failures(report: Report, evaluation: Evaluation) -> Report:
     """Return the newest report with the failures of the open windows, and of the rows that have no window."""
     if not evaluation.windows:
         return report
-    results = (found for scope in evaluation.present_scopes for found in evaluation.scope_results(scope))
-    breaches = (Breach(found, evaluation.run.as_of) for found in results if found.result.status == "fail")
+    failures = (found for scope in evaluation.present_scopes for found in evaluation.scope_failures(scope))
+    breaches = (Breach(found, evaluation.run.as_of) for found in failures)
     return apply_breaches(report, {breach.key: breach for breach in breaches}, evaluation.run.breach_clock)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -146,7 +146,7 @@ class Evaluation:
         ):
             self.measurements = engine.measure(request)
             add_counterparts(engine, request, self.measurements, aged_out or {})
-        self._scope_results: dict[Scope, list[ScopeResult]] = {}
+        self._scope_failures: dict[Scope, list[ScopeResult]] = {}
 
     def build_report(
         self, window_key: WindowKey, history_results: Mapping[str, Result], as_of: datetime | None = None
@@ -191,11 +191,23 @@ class Evaluation:
         """Return whether a scope is less than a whole window: an open one, or the rows that have none."""
         return scope is NO_WINDOW or scope in self.open_windows
 
-    def scope_results(self, scope: Scope) -> list[ScopeResult]:
-        """Return the passes and failures in one scope, of the rules whose breaches are tracked."""
-        if scope not in self._scope_results:
-            self._scope_results[scope] = list(self._evaluate_scope(scope))
-        return self._scope_results[scope]
+    def scope_failures(self, scope: Scope) -> list[ScopeResult]:
+        """Return the failures in one scope, of the rules whose breaches are tracked."""
+        if scope not in self._scope_failures:
+            results = self.evaluate_scope(scope, (rule for rule in self.rules if self._may_fail(rule, scope)))
+            self._scope_failures[scope] = [found for found in results if found.result.status == "fail"]
+        return self._scope_failures[scope]
+
+    def evaluate_scope(self, scope: Scope, rules: Iterable[Rule]) -> Iterator[ScopeResult]:
+        """Yield the pass or failure in one scope of each of these rules that is tracked, and was measured there."""
+        is_partial = self.is_partial(scope)
+        kinds = ROW_LEVEL_KINDS if is_partial else TRACKED_KINDS
+        for rule in rules:
+            measured = self.measurements_of(rule.table)
+            if measured and rule.kind in kinds and rule.windowed == (scope is not None):
+                usual_rows = measured.row_counts[self.newest_window] if is_partial else None
+                if found := evaluate_scope(rule, measured, scope, usual_rows):
+                    yield found
 
     def fingerprint(self, window: Window) -> str | None:
         """Return a hash that tells whether a window needs a new report, or None if it was not profiled.
@@ -209,8 +221,7 @@ class Evaluation:
         counts = [table.measurements.get((rule.id, window)) for table in tables for rule in key_rules]
         duplicates = [count.violations for count in counts if isinstance(count, ViolationCount) and count.violations]
         state: list[object] = [[table.profiles[window].digest for table in tables], duplicates]
-        failures = [found for found in self.scope_results(window) if found.result.status == "fail"]
-        state += sorted((found.result.id, found.result.severity, found.size) for found in failures)
+        state += sorted((found.result.id, found.result.severity, found.size) for found in self.scope_failures(window))
         state += self._list_aggregates(window)
         return hashlib.sha256(repr(state).encode()).hexdigest()[:_FINGERPRINT_CHARACTERS]
 
@@ -252,16 +263,11 @@ class Evaluation:
         time_columns = self.contract.window.columns if self.contract.window and self.windows else ()
         return rule.name == "present" and any(column.field is rule.field for column in time_columns)
 
-    def _evaluate_scope(self, scope: Scope) -> Iterator[ScopeResult]:
-        """Yield the result in one scope of each tracked rule that was measured there."""
-        is_partial = self.is_partial(scope)
-        kinds = ROW_LEVEL_KINDS if is_partial else TRACKED_KINDS
-        for rule in self.rules:
-            measured = self.measurements_of(rule.table)
-            if measured and rule.kind in kinds and rule.windowed == (scope is not None):
-                usual_rows = measured.row_counts[self.newest_window] if is_partial else None
-                if found := evaluate_scope(rule, measured, scope, usual_rows):
-                    yield found
+    def _may_fail(self, rule: Rule, scope: Scope) -> bool:
+        """Return False for a rule that plainly passes in a scope, as most do. Its result is then never worded."""
+        measured = self.measurements_of(rule.table)
+        count = measured.measurements.get((rule.id, scope)) if measured else None
+        return not (isinstance(count, ViolationCount) and not count.violations and rule.limit.is_met_by(0))
 
 
 def _absolute_unless_url(location: str) -> str:

@@ -46,6 +46,7 @@ class EvaluatedWindow:
     report: Report
     fingerprint: str | None
     observations: dict[str, Observation]  # by object, those that are new or have changed
+    has_stored_metrics: bool = False  # whether the last run has stored the same metrics, with their expected ranges
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,8 @@ class EvaluatedRun:
             for object_name, observation in window.observations.items()
         ]
         baselines.save(db, observations)
-        field_metrics.save(db, self.history_key, list(self._list_profiled_rows(report_ids)))
-        points = (point for window in self.evaluated for point in list_metric_points(self.evaluation, window.report))
-        rule_metrics.save(db, self.history_key, points)
+        if not self.evaluated[-1].has_stored_metrics:
+            self._save_metrics(db, report_ids)
         self._save_window_cache(db)
         self._save_table_cache(db)
         end_offsets = kafka_state.end_offsets(self.evaluation.measurements)
@@ -135,6 +135,12 @@ class EvaluatedRun:
             survey = StoredSurvey(changes.survey, changes.definition, changes.full_check_at, ())
             if survey != self.history.surveys.get(name):
                 surveys.save(db, self.history_key, name, survey)
+
+    def _save_metrics(self, db: Transaction, report_ids: Sequence[int]) -> None:
+        """Store the built-in and the declared metrics of each reported window."""
+        field_metrics.save(db, self.history_key, list(self._list_profiled_rows(report_ids)))
+        points = (point for window in self.evaluated for point in list_metric_points(self.evaluation, window.report))
+        rule_metrics.save(db, self.history_key, points)
 
     def _list_profiled_rows(self, report_ids: Sequence[int]) -> Iterator[field_metrics.ProfiledRows]:
         """Yield each object's profile in each reported window. One without windows goes with the newest report."""

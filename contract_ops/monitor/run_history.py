@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from contract_ops.model.measurements import CachedTable, Offsets, WindowCache
-from contract_ops.model.results import HistoryKey, Window
+from contract_ops.model.results import HistoryKey, Report, Window
 from contract_ops.model.surveys import StoredSurvey
 from contract_ops.monitor.evaluation import RunInput
 from contract_ops.rules.breaches import Breaches
@@ -25,6 +25,8 @@ class RunHistory:
     table_cache: Mapping[str, CachedTable] | None = None  # by object; None if the data cannot be read again
     surveys: Mapping[str, StoredSurvey] = field(default_factory=dict)  # by object
     breaches: Breaches = field(default_factory=dict)
+    last_report: Report | None = None  # the one that was recorded last
+    last_fingerprint: str | None = None  # of that report's window
 
 
 def load_run_history(db: Transaction, history_key: HistoryKey, run: RunInput) -> RunHistory:
@@ -35,8 +37,11 @@ def load_run_history(db: Transaction, history_key: HistoryKey, run: RunInput) ->
         return RunHistory(
             ids, offsets.load(db, history_key) if run.location.is_topic else {}, table_cache=cached_tables
         )
+    last_report, last_fingerprint = reports.load_last_recorded(db, history_key)
     return RunHistory(
         ids,
+        last_report=last_report,
+        last_fingerprint=last_fingerprint,
         fingerprints=reports.load_fingerprints(db, history_key),
         window_cache=window_cache.load(db, history_key),
         table_cache=cached_tables,

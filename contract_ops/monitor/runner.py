@@ -24,6 +24,8 @@ from contract_ops.contracts.loader import ContractLike, as_contract
 from contract_ops.contracts.model import Contract
 from contract_ops.contracts.upstream import load_referenced
 from contract_ops.engines.data_location import DataLocation
+from contract_ops.model.measurements import WindowKey
+from contract_ops.model.observations import Observation
 from contract_ops.model.results import HistoryKey, Report, Result, Window
 from contract_ops.model.status import ContractSummary
 from contract_ops.monitor import kafka_state
@@ -44,6 +46,7 @@ from contract_ops.monitor.recording import EvaluatedRun, EvaluatedWindow
 from contract_ops.monitor.requested_days import RequestedDays, RequestedPeriod, parse_days
 from contract_ops.monitor.run_history import RunHistory, load_run_history
 from contract_ops.monitor.sla_history import add_sla_history
+from contract_ops.monitor.unchanged_drift import find_unchanged_drift_results
 from contract_ops.reporting.dagster_names import asset_name
 from contract_ops.rules.ids import keep_stored_ids
 from contract_ops.rules.plan import plan_rules
@@ -270,21 +273,20 @@ class Runner:
         extra_results: Sequence[Result],
     ) -> EvaluatedRun:
         """Build a report for each window that needs one, oldest first, so that each is in the next one's baseline."""
-        as_of = evaluation.run.as_of
         older_windows = _select_windows_of_history(evaluation, history.fingerprints)
         to_report = [
             window
             for window in older_windows
             if window not in choice.trimmed and _needs_report(evaluation, window, history, window in requested)
         ]
-        drift = self._load_drift_evaluator(evaluation, to_report)
-        evaluated = []
-        for window_key in progress.track([*to_report, evaluation.newest_window], lambda _: "judging against history"):
-            drift_results, observations = drift.evaluate(window_key)
-            was_evaluated = window_key in history.fingerprints
-            report = evaluation.build_report(window_key, drift_results, as_of=as_of if was_evaluated else None)
-            fingerprint = evaluation.fingerprint(window_key) if window_key else None
-            evaluated.append(EvaluatedWindow(report, fingerprint, observations))
+        unchanged = None if to_report or requested else find_unchanged_drift_results(evaluation, history)
+        if unchanged is None:
+            drift = self._load_drift_evaluator(evaluation, to_report)
+            windows = progress.track([*to_report, evaluation.newest_window], lambda _: "judging against history")
+            evaluated = [_evaluate_window(evaluation, history, key, *drift.evaluate(key)) for key in windows]
+        else:
+            newest_window = _evaluate_window(evaluation, history, evaluation.newest_window, unchanged, {})
+            evaluated = [replace(newest_window, has_stored_metrics=True)]
         newest = self._amend(evaluated[-1].report)
         newest = add_sla_history(newest, self.contract, evaluation.rules, self.store, self.history_key)
         evaluated[-1] = replace(evaluated[-1], report=replace(newest, results=(*newest.results, *extra_results)))
@@ -339,6 +341,19 @@ class Runner:
         self._has_recorded = True
         print_alerts(manager.alerts_to_print)
         return with_coverage(tracked.report)
+
+
+def _evaluate_window(
+    evaluation: Evaluation,
+    history: RunHistory,
+    window_key: WindowKey,
+    drift_results: Mapping[str, Result],
+    observations: dict[str, Observation],
+) -> EvaluatedWindow:
+    """Return what to record of one window. One that was evaluated before gets a report with the run's own time."""
+    as_of = evaluation.run.as_of if window_key in history.fingerprints else None
+    report = evaluation.build_report(window_key, drift_results, as_of)
+    return EvaluatedWindow(report, evaluation.fingerprint(window_key) if window_key else None, observations)
 
 
 def _select_windows_of_history(evaluation: Evaluation, evaluated: Collection[Window]) -> list[Window]:

@@ -97,6 +97,14 @@ def load_history(
     return [report for _, report in _load_reports(db, query, *astuple(history_key), as_of)]
 
 
+def load_last_recorded(db: Transaction, history_key: HistoryKey) -> tuple[Report | None, str | None]:
+    """Return the report that a history recorded last, whatever its date, and its window's fingerprint."""
+    query = f"SELECT * FROM reports WHERE {MATCHES_HISTORY_KEY} ORDER BY report_id DESC LIMIT 1"
+    for row in db.query(query, *astuple(history_key)):
+        return _report_from_row(row, _load_results(db, [row["report_id"]])[row["report_id"]]), row["fingerprint"]
+    return None, None
+
+
 def load_newest(db: Transaction, as_of: datetime | None = None) -> dict[HistoryKey, Report]:
     """Return the newest report of every history, up to `as_of`, in the order of their keys.
 

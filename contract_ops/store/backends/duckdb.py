@@ -24,6 +24,7 @@ from contract_ops.store.transaction import BATCH_ROWS, Transaction
 IN_MEMORY = ":memory:"
 EXTERNAL_LOCK_TIMEOUT_SECONDS = 10  # for another program, such as a dashboard, to close the file
 _LOCK_POLL_SECONDS = 0.1
+_ALIAS = "store"
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -98,7 +99,10 @@ class InMemoryBackend:
 
 
 class FileBackend:
-    """A store in a DuckDB file, which is opened for each transaction under a lock file beside it."""
+    """A store in a DuckDB file, which is opened for each transaction under a lock file beside it.
+
+    Starting DuckDB costs several times what opening a file does. So one instance is kept, and attaches the file.
+    """
 
     def __init__(self, location: str, path: Path, lock_timeout_seconds: float) -> None:
         self.location = location
@@ -106,6 +110,7 @@ class FileBackend:
         self._lock_timeout_seconds = lock_timeout_seconds
         self._empty_store = InMemoryBackend()  # is read in place of a file that does not exist
         self._is_prepared = False
+        self._instance: duckdb.DuckDBPyConnection | None = None
 
     def exists(self) -> bool:
         """Return whether the file exists and is not empty."""
@@ -123,7 +128,7 @@ class FileBackend:
             # DuckDB reads the file's header before it takes its own lock, so without ours a commit can be lost.
             with self._lock():
                 self._prepare()
-                with closing(self._connect(read_only=not write)) as connection, _begin_transaction(connection) as db:
+                with self._open(read_only=not write) as connection, _begin_transaction(connection) as db:
                     self._check_not_migrated_since(db)
                     yield db
 
@@ -161,10 +166,10 @@ class FileBackend:
 
     def _migrate_if_outdated(self) -> None:
         """Bring the file to the present format, opening it for writing only if it is in an older one."""
-        with closing(self._connect(read_only=True)) as connection:
+        with self._open(read_only=True) as connection:
             version = read_format_version(_DuckDbTransaction(connection), self.location)
         if version < migrations.FORMAT_VERSION:
-            with closing(self._connect(read_only=False)) as connection:
+            with self._open(read_only=False) as connection:
                 _migrate_atomically(connection, version)
 
     def _check_not_migrated_since(self, db: Transaction) -> None:
@@ -172,12 +177,29 @@ class FileBackend:
         if db.query(f"SELECT version FROM {base.FORMAT_TABLE}") != [{"version": migrations.FORMAT_VERSION}]:
             read_format_version(db, self.location)  # raises the error that explains it
 
-    def _connect(self, read_only: bool) -> duckdb.DuckDBPyConnection:
-        """Open the file, waiting a while if another program has it open."""
+    @contextmanager
+    def _open(self, read_only: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Give a connection to the file, which is closed at the end. After any error, DuckDB is started anew."""
+        instance = self._instance or duckdb.connect(config=_CONFIG | {"temp_directory": f"{self._path}.tmp"})
+        self._instance = None
+        try:
+            self._attach(instance, read_only)
+            with closing(instance.cursor()) as connection:
+                yield connection.execute(f"USE {_ALIAS}")
+            with suppress(duckdb.Error):  # a checkpoint that fails leaves the commit in the log
+                self._instance = instance.execute(f"DETACH {_ALIAS}")
+        finally:
+            if self._instance is None:
+                instance.close()
+
+    def _attach(self, instance: duckdb.DuckDBPyConnection, read_only: bool) -> None:
+        """Attach the file, waiting a while if another program has it open."""
+        statement = f"ATTACH {sql.literal(f'duckdb:{self._path}')} AS {_ALIAS} (READ_ONLY {read_only})"
         deadline = time.monotonic() + EXTERNAL_LOCK_TIMEOUT_SECONDS
         while True:
             try:
-                return duckdb.connect(f"duckdb:{self._path}", read_only=read_only, config=_CONFIG)
+                instance.execute(statement)
+                return
             except duckdb.Error as error:
                 if not _is_open_elsewhere(error) or time.monotonic() > deadline:
                     raise
