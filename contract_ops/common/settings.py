@@ -48,6 +48,7 @@ class Settings(BaseModel):
     database_urls: dict[str, SecretStr] = {}  # SQLAlchemy's, by `SERVER` or `CONTRACT_ID/SERVER`
     keep_days: int = Field(35, ge=1, le=36_500)  # days to keep every report; older ones are downsampled
     keep_runs_days: int = Field(14, ge=1, le=36_500)  # days to keep Dagster's runs
+    shared_run_min_contracts: int = Field(10, ge=2)  # on one schedule, from which Dagster checks them in one run
     ui_url: str = "http://127.0.0.1:3000"
     fallback_channel: str | None = None
     print_alerts: bool = False  # print alerts even where Slack is set up

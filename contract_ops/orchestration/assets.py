@@ -35,12 +35,12 @@ _EMAIL_ADDRESS = re.compile(r"[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,}", re.ASCII)
 _MAX_SHOWN_PROBLEMS = 20  # of a contract that does not load; the run's failure has them all
 
 
-def build_contract_asset(evaluator: ContractEvaluator, windows: WindowsAsset | None) -> dg.AssetsDefinition:
+def build_contract_asset(evaluator: ContractEvaluator) -> dg.AssetsDefinition:
     """Build a contract's asset with its checks and, if it declares `deadLetter`, the assets of its split rows.
 
     They are one step. Whichever of them are selected, it evaluates the contract once and reports every check.
     """
-    contract, key, summary = evaluator.contract, evaluator.key, evaluator.summary
+    contract, key, summary, windows = evaluator.contract, evaluator.key, evaluator.summary, evaluator.windows
     group = asset_group(contract)
     slos = [result for result in list_planned_results(evaluator.rules) if is_slo(result)]
     contract_spec = dg.AssetSpec(
@@ -65,9 +65,9 @@ def build_contract_asset(evaluator: ContractEvaluator, windows: WindowsAsset | N
         rejection_rates, split_materializations = _split_rows_if_selected(evaluator, context)
         report, checks = evaluator.evaluate(rejection_rates)
         if key in context.selected_asset_keys:
-            yield dg.MaterializeResult(asset_key=key, metadata=_run_metadata(report))
+            yield dg.MaterializeResult(asset_key=key, metadata=describe_materialization(report))
         else:
-            context.log_event(dg.AssetObservation(key, metadata=_run_metadata(report)))
+            context.log_event(dg.AssetObservation(key, metadata=describe_materialization(report)))
         yield from split_materializations
         yield from to_step_events(checks, context.selected_asset_check_keys)
         evaluator.report_status(context.instance)
@@ -155,7 +155,7 @@ def _table_column(column: ColumnSummary) -> dg.TableColumn:
     )
 
 
-def _run_metadata(report: Report) -> dict[str, Any]:
+def describe_materialization(report: Report) -> dict[str, Any]:
     """Return the metadata of one materialization. Dagster plots the numbers in it over time."""
     metadata: dict[str, Any] = {
         "status": report.status,

@@ -1,8 +1,11 @@
 """Read from the store what the board shows: the status of every contract in this code location, and of the monitor."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
+from typing import NamedTuple
 
 from contract_ops.common.errors import ContractError, StoreError
 from contract_ops.common.settings import Settings
@@ -13,9 +16,17 @@ from contract_ops.model.status import ContractStatus, ContractSummary
 from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.monitor.watchdog import HEALTH_CHECKS
 from contract_ops.orchestration.sensors import SENSOR_LOCK_WAIT_SECONDS
+from contract_ops.reporting.dagster_names import short_digest
 from contract_ops.store import incidents, status
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for
+
+
+class BoardVersion(NamedTuple):
+    """Two digests, which stay the same while only time passes."""
+
+    reports: str
+    incidents: str  # with the mutes, and the contracts' definitions
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,23 @@ class HealthBoard:
             contracts[contract] = declared if error_text else status.mark_overdue(declared, now)
         return BoardState(contracts, self._list_broken_files(stored.values()), failures)
 
+    def read_version(self) -> BoardVersion | None:
+        """Return what tells cheaply whether the state may have changed, or None if the store cannot be read."""
+        with suppress(StoreError), self._store.reading() as db:
+            of_reports, of_incidents = status.load_version(db, datetime.now(UTC))
+            return BoardVersion(short_digest(of_reports), short_digest((of_incidents, self._digest_of_definitions)))
+        return None
+
+    @cached_property
+    def _digest_of_definitions(self) -> str:
+        """A digest of what the code location declares, which changes when it is loaded again."""
+        return short_digest((list(self.summaries.values()), list(self.broken_files.values())))
+
+    @property
+    def _store(self) -> Store:
+        """The store, with a wait for its lock that fits in a sensor's tick."""
+        return Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS)
+
     def _list_broken_files(self, stored: Iterable[ContractStatus]) -> list[ContractStatus]:
         """Return the row of each file that does not load, with the consumers that it declared when it last ran."""
         rows = dict(self.broken_files)
@@ -75,7 +103,7 @@ class HealthBoard:
 
     def _read_store(self, now: datetime) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
         """Return every stored status, and the present failures in the monitor's own incident."""
-        with Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS).reading() as db:
+        with self._store.reading() as db:
             stored = {last.history_key: status.add_failure_starts(db, last) for last in status.load_all(db, now)}
             incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
         failures = [failure for failure in incident.causes if failure.failing] if incident else []

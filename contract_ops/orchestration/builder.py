@@ -1,7 +1,8 @@
 """Build a whole Dagster code location from contract files.
 
 Each contract becomes an asset with checks, a job and a schedule. Beside them are the definitions about all contracts:
-the status board, the weekly audit, the jobs that act on incidents, the sensors and the nightly retention job.
+the status board, the weekly audit, the shared run, the jobs that act on incidents, the sensors and the nightly
+retention job.
 """
 
 from __future__ import annotations
@@ -26,7 +27,9 @@ from contract_ops.orchestration.isolation import BrokenFiles, build_isolated
 from contract_ops.orchestration.lineage import build_consumer_specs
 from contract_ops.orchestration.recheck_sensor import build_recheck_sensor
 from contract_ops.orchestration.retention import build_retention_definitions
+from contract_ops.orchestration.schedules import build_schedules, plan_shared_runs
 from contract_ops.orchestration.sensors import build_alerts_sensor
+from contract_ops.orchestration.shared_run import SHARED_JOB
 
 
 def build_definitions(
@@ -57,10 +60,10 @@ def _assemble(
     paths: Sequence[str | os.PathLike[str]], settings: Settings, built: Sequence[BuiltContract], broken: BrokenFiles
 ) -> dg.Definitions:
     """Return the definitions of these contracts and broken files, together with those that are about them all."""
-    keys = {sound.contract: sound.key for sound in built}
+    keys = {sound.contract: sound.evaluator.key for sound in built}
     files = ContractFiles(list(keys), list(broken), paths)
     checked_assets = [*(sound.checked for sound in built), *broken.values()]
-    active = {sound.contract: sound.summary for sound in built if sound.contract.status != "retired"}
+    active = {sound.contract: sound.evaluator.summary for sound in built if sound.contract.status != "retired"}
     board = HealthBoard(
         active,
         {error: _broken_file_status(checked) for error, checked in broken.items()},
@@ -68,30 +71,25 @@ def _assemble(
         settings,
     )
     consumers = build_consumer_specs(keys)
+    shared = plan_shared_runs(built, settings)
     definitions = dg.Definitions.merge(
         build_audit_definitions(list(active), settings),
         build_health_definitions(board),
-        _gather_checked_assets(checked_assets),
+        dg.Definitions(
+            assets=[checked.asset for checked in checked_assets], jobs=[checked.job for checked in checked_assets]
+        ),
+        build_schedules(checked_assets, shared),
         dg.Definitions(
             assets=[*consumers, *(sound.windows for sound in built if sound.windows)],
             jobs=build_incident_jobs(list(keys), settings),
             sensors=[
                 build_alerts_sensor(files, _subjects_of_scheduled_jobs(checked_assets), settings),
-                build_recheck_sensor(built, broken.values(), board),
+                build_recheck_sensor(built, broken.values(), shared, board),
             ],
         ),
     )
     with_status = [BOARD_KEY.asset_key, *keys.values(), *(consumer.key for consumer in consumers)]
     return dg.Definitions.merge(definitions, _build_retention(checked_assets, with_status, definitions, settings))
-
-
-def _gather_checked_assets(checked_assets: Sequence[CheckedAsset]) -> dg.Definitions:
-    """Return these assets, their jobs and their schedules as definitions."""
-    return dg.Definitions(
-        assets=[checked.asset for checked in checked_assets],
-        jobs=[checked.job for checked in checked_assets],
-        schedules=[checked.schedule for checked in checked_assets if checked.schedule],
-    )
 
 
 def _broken_file_status(broken: CheckedAsset) -> ContractStatus:
@@ -106,7 +104,7 @@ def _broken_file_status(broken: CheckedAsset) -> ContractStatus:
 def _subjects_of_scheduled_jobs(checked_assets: Sequence[CheckedAsset]) -> dict[str, str]:
     """Return, by job name, how an alert about a failed run names what the job checks."""
     subjects = {checked.job.name: checked.subject for checked in checked_assets if checked.schedule}
-    return subjects | {AUDIT_JOB: "the weekly audit"}
+    return subjects | {AUDIT_JOB: "the weekly audit", SHARED_JOB: "the shared run"}
 
 
 def _build_retention(
@@ -116,7 +114,7 @@ def _build_retention(
     settings: Settings,
 ) -> dg.Definitions:
     """Build the job that prunes our recurring jobs' runs, our ticks, and the drawings of these assets' status."""
-    job_names = [HEALTH_JOB, AUDIT_JOB, *(checked.job.name for checked in checked_assets)]
-    schedule_names = [checked.schedule.name for checked in checked_assets if checked.schedule]
+    job_names = [HEALTH_JOB, AUDIT_JOB, SHARED_JOB, *(checked.job.name for checked in checked_assets)]
+    schedule_names = [schedule.name for schedule in definitions.schedules or ()]
     sensor_names = [sensor.name for sensor in definitions.sensors or ()]
     return build_retention_definitions(job_names, schedule_names + sensor_names, with_status, settings)

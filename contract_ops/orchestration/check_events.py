@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 import dagster as dg
 
 from contract_ops.model.results import Health
+from contract_ops.orchestration.dagster_internals import store_runless_evaluations
 
 CheckEvent = dg.AssetCheckResult | dg.AssetCheckEvaluation
 
@@ -48,5 +49,4 @@ def to_evaluation(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
 
 def report_outside_run(instance: dg.DagsterInstance, results: Iterable[dg.AssetCheckResult]) -> None:
     """Store these results as the latest of their checks, as part of no run."""
-    for result in results:
-        instance.report_runless_asset_event(to_evaluation(result))
+    store_runless_evaluations(instance, [to_evaluation(result) for result in results])

@@ -1,8 +1,7 @@
-"""Build what belongs to one contract, or to one file that does not load: an asset, its job and its schedule."""
+"""Build what belongs to one contract, or to one file that does not load: an asset and its job."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,9 +10,7 @@ from typing import NamedTuple
 import dagster as dg
 
 from contract_ops.common.errors import ContractError
-from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, Schedule
-from contract_ops.model.status import ContractSummary
 from contract_ops.orchestration.assets import (
     build_broken_asset,
     build_contract_asset,
@@ -22,10 +19,7 @@ from contract_ops.orchestration.assets import (
 from contract_ops.orchestration.dagster_internals import AssetJob, ticks_before
 from contract_ops.orchestration.evaluator import ContractEvaluator
 from contract_ops.orchestration.lineage import build_consumer_specs
-from contract_ops.orchestration.windows_asset import WindowsAsset
-from contract_ops.reporting.dagster_names import CHECK_JOB_ROLE, asset_name, definition_name
-from contract_ops.rules.plan import plan_rules
-from contract_ops.rules.summary import summarise_contract
+from contract_ops.reporting.dagster_names import CHECK_JOB_ROLE, definition_name
 
 
 class DagsterName(NamedTuple):
@@ -37,12 +31,13 @@ class DagsterName(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckedAsset:
-    """The asset of a contract or of a file that does not load, with the job that checks it."""
+    """The asset of a contract or of a file that does not load, with the job that checks it, and when that is due."""
 
     subject: str  # the contract's id or the file's name
     asset: dg.AssetsDefinition
     job: AssetJob
-    schedule: dg.ScheduleDefinition | None  # None for a retired contract
+    schedule: Schedule | None  # None for a retired contract
+    schedule_name: str
 
     @property
     def names(self) -> list[DagsterName]:
@@ -55,60 +50,39 @@ class CheckedAsset:
 class BuiltContract:
     """A contract with its own definitions."""
 
-    contract: Contract
-    key: dg.AssetKey
-    summary: ContractSummary
+    evaluator: ContractEvaluator
     checked: CheckedAsset
-    windows: dg.AssetsDefinition | None = None
+    windows: dg.AssetsDefinition | None
+
+    @property
+    def contract(self) -> Contract:
+        """The contract itself."""
+        return self.evaluator.contract
 
 
-def build_contract(
-    contract: Contract,
-    upstream: Mapping[Contract, dg.AssetKey],
-    key: dg.AssetKey,
-    settings: Settings,
-    windows: WindowsAsset | None = None,
-) -> BuiltContract:
+def build_contract(evaluator: ContractEvaluator) -> BuiltContract:
     """Build a contract's definitions, and try its consumers and its schedule, which others' definitions will use."""
-    rules = plan_rules(contract, drift=True)
-    summary = summarise_contract(contract, rules, key.to_user_string())
-    evaluator = ContractEvaluator(contract, key, rules, summary, upstream, settings)
-    asset = build_contract_asset(evaluator, windows)
+    contract = evaluator.contract
     schedule = None if contract.status == "retired" else contract.schedule
-    checked = _add_job_and_schedule(contract.id, asset, schedule)
-    build_consumer_specs({contract: key})
+    checked = _add_job(contract.id, build_contract_asset(evaluator), schedule)
+    build_consumer_specs({contract: evaluator.key})
     if schedule:
         next(ticks_before(schedule, datetime.now(UTC)))
-    windows_asset = build_windows_asset(evaluator, windows) if windows else None
-    return BuiltContract(contract, key, summary, checked, windows_asset)
-
-
-def contract_key(contract: Contract, key_prefix: str | None) -> dg.AssetKey:
-    """Return the key of a contract's asset. Slashes divide the prefix into parts."""
-    prefix_parts = filter(None, (key_prefix or "").split("/"))
-    return dg.AssetKey([*prefix_parts, asset_name(contract)])
+    windows_asset = build_windows_asset(evaluator, evaluator.windows) if evaluator.windows else None
+    return BuiltContract(evaluator, checked, windows_asset)
 
 
 def build_broken_file(error: ContractError, attempt: int) -> CheckedAsset:
     """Build the failing asset of a file that does not load, on the default schedule. Each attempt has another name."""
-    return _add_job_and_schedule(Path(error.file).name, build_broken_asset(error, attempt), Schedule())
+    return _add_job(Path(error.file).name, build_broken_asset(error, attempt), Schedule())
 
 
-def _add_job_and_schedule(subject: str, asset: dg.AssetsDefinition, schedule: Schedule | None) -> CheckedAsset:
-    """Return an asset together with the job that runs its checks, and that job's schedule."""
+def _add_job(subject: str, asset: dg.AssetsDefinition, schedule: Schedule | None) -> CheckedAsset:
+    """Return an asset together with the job that runs its checks."""
     name = next(iter(asset.check_keys)).asset_key.path[-1]
     job = dg.define_asset_job(
         definition_name(name, CHECK_JOB_ROLE),
         dg.AssetSelection.assets(asset).without_checks(),  # it reports them all the same; see `check_events`
         executor_def=dg.in_process_executor,  # the run is one step, so a second process would only add start-up time
     )
-    if not schedule:
-        return CheckedAsset(subject, asset, job, None)
-    schedule_definition = dg.ScheduleDefinition(
-        name=definition_name(name, "schedule"),
-        job=job,
-        cron_schedule=schedule.crons[0] if len(schedule.crons) == 1 else list(schedule.crons),
-        execution_timezone=schedule.timezone,
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-    )
-    return CheckedAsset(subject, asset, job, schedule_definition)
+    return CheckedAsset(subject, asset, job, schedule, definition_name(name, "schedule"))

@@ -1,9 +1,9 @@
 """Show a contract's rules as Dagster asset checks, and a run's report as their results."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 
@@ -23,13 +23,15 @@ from contract_ops.orchestration.dagster_internals import ticks_before
 from contract_ops.reporting import escaping, markdown
 from contract_ops.reporting.action_links import ActionLinks
 from contract_ops.reporting.answers import describe_answers
-from contract_ops.reporting.dagster_names import check_name
+from contract_ops.reporting.dagster_names import check_name, short_digest
 from contract_ops.reporting.terminal import describe_coverage
 from contract_ops.rules.results import make_result
 from contract_ops.rules.rule import Rule
-from contract_ops.store import status
-from contract_ops.store.database import Store
+from contract_ops.store import reports, status
+from contract_ops.store.database import Transaction
 from contract_ops.store.lookup import history_key_for
+
+DIGEST_KEY = "digest"  # of the metadata by which a shared run knows that a result is shown already
 
 _MAX_RULES_DESCRIBED = 12
 _BLOCKING_RULES = ("source", "present", "type")  # their failure can keep other rules from being measured
@@ -50,46 +52,92 @@ def list_planned_results(rules: Iterable[Rule]) -> list[Result]:
     return [make_result(rule, "skip", "") for rule in rules if not rule.unmeasured or rule.unmeasured.status == "error"]
 
 
-def run_asset_checks(
-    contract: Contract,
-    settings: Settings,
-    asset: dg.AssetKey,
-    keys: Iterable[dg.AssetCheckKey],
-    data: Any = None,
+def run_contract(
+    runner: Runner,
     extra_results: Sequence[Result] = (),
     upstream: Collection[Contract] = (),
     recheck: RequestedPeriod | None = None,
-    has_action_jobs: bool = False,
-) -> tuple[Report, list[dg.AssetCheckResult]]:
-    """Run a contract, recording and alerting, and return its newest report with the results of the chosen checks.
+) -> list[Report]:
+    """Run a contract, recording it and queuing its alerts, and return its reports, oldest first.
 
     `upstream` are the contracts that it depends on, whose own scheduled runs may be under way at the same time. The
-    windows of `recheck` are evaluated again. With `has_action_jobs`, a failing check links to them.
+    windows of `recheck` are evaluated again.
     """
+    ticks = _find_last_ticks(upstream, runner.settings)
+    return runner.run(extra_results=extra_results, upstream_ticks=ticks, recheck=recheck)
+
+
+@contextmanager
+def failing_step() -> Iterator[None]:
+    """Raise the block's `ContractOpsError` as Dagster's own failure, which the UI shows without a traceback."""
     try:
-        runner = Runner(contract, Store(settings.store), settings, asset=asset.to_user_string())
-        ticks = _find_last_ticks(upstream, settings)
-        report = runner.run(data, extra_results=extra_results, upstream_ticks=ticks, recheck=recheck)[-1]
-        runner.deliver_alerts()
-        return report, build_check_results(runner, report, keys, has_action_jobs)
+        yield
     except ContractOpsError as error:
         raise dg.Failure(str(error)) from None
+
+
+class _Finding(NamedTuple):
+    """What one check has to say, apart from its history."""
+
+    key: dg.AssetCheckKey
+    results: list[Result]
+    context: markdown.CheckContext
 
 
 def build_check_results(
     runner: Runner, report: Report, keys: Iterable[dg.AssetCheckKey], has_action_jobs: bool = False
 ) -> list[dg.AssetCheckResult]:
-    """Return the results of the chosen checks in a report of this runner's."""
-    results_by_check = _group_by_check(runner.contract, report.results)
-    worst_by_check = [min(results, key=urgency_key) for results in results_by_check.values()]
-    timezone = runner.contract.window.timezone if runner.contract.window else "UTC"
+    """Return the results of the chosen checks in a runner's report. With `has_action_jobs`, a failure links to them."""
     with runner.store.reading() as db:
-        explanations = explain_results(db, runner.history_key, runner.summary, report, worst_by_check, timezone)
-        stored = status.load_one(db, runner.history_key, runner.summary, runner.clock.now())
-    check_results = []
+        return _describe(db, runner, report, _list_findings(db, runner, report, keys, has_action_jobs))
+
+
+def build_changed_results(
+    runner: Runner, report: Report, keys: Iterable[dg.AssetCheckKey], shown_digests: Mapping[str, str]
+) -> list[dg.AssetCheckResult]:
+    """Return the results that differ from those with these digests, by check name. Each carries its own digest."""
+    with runner.store.reading() as db:
+        fingerprint = reports.load_fingerprints(db, runner.history_key).get(report.window) if report.window else None
+        blockers = [result.id for result in report.problems if result.rule in _BLOCKING_RULES]
+        of_report = (fingerprint, report.window, report.covers.start, report.unchecked, blockers)
+        findings = _list_findings(db, runner, report, keys, has_action_jobs=True)
+        digests = {finding.key.name: short_digest((of_report, finding)) for finding in findings}
+        changed = [finding for finding in findings if digests[finding.key.name] != shown_digests.get(finding.key.name)]
+        described = _describe(db, runner, report, changed)
+    return [
+        result.with_metadata({**result.metadata, DIGEST_KEY: digests[finding.key.name]})
+        for finding, result in zip(changed, described, strict=True)
+    ]
+
+
+def _list_findings(
+    db: Transaction, runner: Runner, report: Report, keys: Iterable[dg.AssetCheckKey], has_action_jobs: bool
+) -> list[_Finding]:
+    """Return what each of the chosen checks has found, in the order of their names."""
+    results_by_check = _group_by_check(runner.contract, report.results)
+    present = status.add_answers(
+        db, ContractStatus(history_key=runner.history_key, summary=runner.summary, report=report), runner.clock.now()
+    )
+    findings = []
     for key in sorted(keys):
         results = results_by_check[key.name]
-        context = _build_context(runner.contract, replace(stored, report=report), key.name, results, has_action_jobs)
+        findings.append(
+            _Finding(key, results, _build_context(runner.contract, present, key.name, results, has_action_jobs))
+        )
+    return findings
+
+
+def _describe(
+    db: Transaction, runner: Runner, report: Report, findings: Sequence[_Finding]
+) -> list[dg.AssetCheckResult]:
+    """Return each finding as the result of its check, with its history."""
+    if not findings:
+        return []
+    worst_by_check = [min(finding.results, key=urgency_key) for finding in findings]
+    timezone = runner.contract.window.timezone if runner.contract.window else "UTC"
+    explanations = explain_results(db, runner.history_key, runner.summary, report, worst_by_check, timezone)
+    check_results = []
+    for key, results, context in findings:
         description = markdown.check_description(results, explanations, describe_coverage(report), context)
         check_results.append(_build_check_result(key, results, report, description))
     return check_results

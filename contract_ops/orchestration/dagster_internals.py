@@ -4,7 +4,9 @@ They may change in any release, so `pyproject.toml` caps Dagster at the version 
 raising the cap. A test makes sure that no other module uses them.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import logging
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import wraps
 from pathlib import Path
@@ -18,7 +20,7 @@ from dagster._core.definitions.definitions_load_context import DefinitionsLoadCo
 from dagster._core.definitions.partitions.context import partition_loading_context
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from dagster._core.events import AssetMaterializationPlannedData
-from dagster._core.instance import RUNLESS_RUN_ID
+from dagster._core.instance import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dagster._core.scheduler.instigation import InstigatorStatus, SensorInstigatorData
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
@@ -30,6 +32,7 @@ from contract_ops.contracts.model import Schedule
 AssetJob = UnresolvedAssetJobDefinition  # what `dagster.define_asset_job` returns
 Partitions: TypeAlias = dg.PartitionsDefinition[str]
 StepContext: TypeAlias = dg.AssetCheckExecutionContext | dg.AssetExecutionContext
+AnyContext: TypeAlias = dg.AssetExecutionContext | dg.OpExecutionContext
 FAILURE_MESSAGE_PREFIX = "dagster._core.definitions.events.Failure: "  # of a `dagster.Failure` in a run's log
 DEFAULT_REPOSITORY_NAME = "__repository__"  # of the repository that Dagster makes of a `Definitions`
 IMPLICIT_ASSET_JOB = "__ASSET_JOB"  # the job of the Materialize button, and of backfills
@@ -40,15 +43,15 @@ def is_loading_for_run() -> bool:
     return DefinitionsLoadContext.get().load_type is DefinitionsLoadType.RECONSTRUCTION
 
 
-def ticks_before(schedule: Schedule, time: datetime) -> Iterator[datetime]:
-    """Yield the times up to `time` at which Dagster's scheduler runs a schedule, latest first, in UTC."""
-    ticks = schedule_execution_time_iterator(time.timestamp(), schedule.crons, schedule.timezone, ascending=False)
+def ticks_before(schedule: Schedule, until: datetime) -> Iterator[datetime]:
+    """Yield the times up to `until` at which Dagster's scheduler runs a schedule, latest first, in UTC."""
+    ticks = schedule_execution_time_iterator(until.timestamp(), schedule.crons, schedule.timezone, ascending=False)
     return (tick.astimezone(UTC) for tick in ticks)
 
 
-def read_bookmark(instance: dg.DagsterInstance, name: str) -> str | None:
-    """Return a text that `write_bookmark` has stored in the instance, or None if it has not."""
-    return instance.daemon_cursor_storage.get_cursor_values({name}).get(name)
+def read_bookmarks(instance: dg.DagsterInstance, names: set[str]) -> Mapping[str, str]:
+    """Return the texts that `write_bookmark` has stored in the instance under any of these names."""
+    return instance.daemon_cursor_storage.get_cursor_values(names)
 
 
 def write_bookmark(instance: dg.DagsterInstance, name: str, text: str) -> None:
@@ -212,6 +215,58 @@ def load_shown_evaluations(
         for key, record in records.items()
         if record.event and isinstance(record.evaluation, dg.AssetCheckEvaluation)
     }
+
+
+def load_runless_evaluations(instance: dg.DagsterInstance, asset: dg.AssetKey) -> list[dg.AssetCheckEvaluation]:
+    """Return the latest result of each of an asset's checks, where that was reported outside any run.
+
+    It is empty unless the instance keeps its events in a SQL database.
+    """
+    storage = instance.event_log_storage
+    if not isinstance(storage, SqlEventLogStorage):
+        return []
+    checks = AssetCheckExecutionsTable.c
+    latest_ids = select(func.max(checks.id)).where(checks.asset_key == asset.to_string()).group_by(checks.check_name)
+    query = select(checks.evaluation_event).where(checks.id.in_(latest_ids) & (checks.run_id == RUNLESS_RUN_ID))
+    with storage.index_connection() as connection:
+        entries = [dg.deserialize_value(text, dg.EventLogEntry) for text in connection.execute(query).scalars()]
+    return [entry.get_dagster_event().asset_check_evaluation_data for entry in entries]
+
+
+def store_runless_evaluations(instance: dg.DagsterInstance, evaluations: Sequence[dg.AssetCheckEvaluation]) -> None:
+    """Store check results as `report_runless_asset_event` does, but in one transaction, which costs a tenth as much."""
+    storage = instance.event_log_storage
+    if not (isinstance(storage, SqlEventLogStorage) and evaluations):
+        for evaluation in evaluations:
+            instance.report_runless_asset_event(evaluation)
+        return
+    with storage.index_transaction() as connection:
+        for evaluation in evaluations:
+            event = dg.DagsterEvent(
+                dg.DagsterEventType.ASSET_CHECK_EVALUATION.value, RUNLESS_JOB_NAME, event_specific_data=evaluation
+            )
+            entry = dg.EventLogEntry(  # type: ignore[no-untyped-call]
+                error_info=None,
+                level=logging.INFO,
+                user_message="",
+                run_id=RUNLESS_RUN_ID,
+                timestamp=time.time(),
+                job_name=RUNLESS_JOB_NAME,
+                dagster_event=event,
+            )
+            row = storage._event_to_row(entry)
+            event_key = connection.execute(SqlEventLogStorageTable.insert(), row).inserted_primary_key
+            assert event_key
+            execution = {
+                "asset_key": evaluation.asset_key.to_string(),
+                "check_name": evaluation.check_name,
+                "run_id": RUNLESS_RUN_ID,
+                "execution_status": "SUCCEEDED" if evaluation.passed else "FAILED",
+                "evaluation_event": row["event"],
+                "evaluation_event_timestamp": row["timestamp"],
+                "evaluation_event_storage_id": event_key[0],
+            }
+            connection.execute(AssetCheckExecutionsTable.insert(), execution)
 
 
 def list_stopped_schedules(instance: dg.DagsterInstance) -> set[str]:

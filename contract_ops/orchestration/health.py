@@ -3,16 +3,16 @@
 A sensor draws it, and the status checks of contracts and consumers, from the store. That takes no run.
 """
 
-import hashlib
 import time
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import dagster as dg
 
 from contract_ops.model.incidents import Failure
 from contract_ops.monitor.watchdog import HEALTH_CHECKS
-from contract_ops.orchestration.board import BoardState, HealthBoard
+from contract_ops.orchestration.board import BoardState, BoardVersion, HealthBoard
 from contract_ops.orchestration.check_events import CheckEvent, build_check_result, report_outside_run, to_step_events
 from contract_ops.orchestration.dagster_internals import load_shown_evaluations
 from contract_ops.orchestration.lineage import consumer_key
@@ -21,7 +21,7 @@ from contract_ops.orchestration.status_checks import (
     build_consumer_statuses,
     report_changed_statuses,
 )
-from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, STATUS_CHECK, check_url
+from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, STATUS_CHECK, check_url, short_digest
 from contract_ops.reporting.escaping import escape_markdown
 from contract_ops.reporting.status_pages import render_board
 from contract_ops.store.status import RECENT_DAYS
@@ -33,7 +33,20 @@ BOARD_KEY = dg.AssetCheckKey(dg.AssetKey(HEALTH_ASSET), BOARD_CHECK)
 
 # Dagster stores every drawing. So if only times and bars have changed, a large board waits: 5 minutes at 1,000.
 _WAIT_SECONDS_PER_CONTRACT = 0.3
+# Reading a large board takes seconds, so it is not read at every tick.
+_MAX_CONTRACTS_ALWAYS_READ = 20
+_READ_SECONDS_PER_CONTRACT = 0.1  # between two readings, while only reports are new
+_MAX_UNREAD_SECONDS = 300  # as a contract becomes overdue by time alone
 _LEGEND = "Worst first. Each bar is a day, up to today: low if it passed, middling if it warned, tall if it failed."
+
+
+class _Cursor(NamedTuple):
+    """What the sensor remembers of its last reading. Dagster stores it with spaces between."""
+
+    findings: str = ""  # a digest of those that are drawn
+    read_at: str = "0"  # in seconds since 1970
+    reports: str = ""  # this and the next are the `BoardVersion`
+    incidents: str = ""
 
 
 def build_health_definitions(board: HealthBoard) -> dg.Definitions:
@@ -53,9 +66,15 @@ def build_health_definitions(board: HealthBoard) -> dg.Definitions:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        cursor = _Cursor(*(context.cursor or "").split())
+        version = board.read_version() if len(board.summaries) > _MAX_CONTRACTS_ALWAYS_READ else None
+        if version and not _is_due(cursor, version, len(board.summaries)):
+            return dg.SkipReason("The board is current, or was read a moment ago.")
         state = board.read()
-        is_drawn = _draw_if_changed(context, state)
+        findings = _digest_findings(state)
+        is_drawn = _draw_if_changed(context.instance, state, has_same_findings=findings == cursor.findings)
         statuses = report_changed_statuses(context.instance, state)
+        context.update_cursor(" ".join(_Cursor(findings, str(time.time()), *version or ())).strip())
         return dg.SkipReason(f"The board {'was drawn' if is_drawn else 'is current'}. Statuses changed: {statuses}.")
 
     return dg.Definitions(assets=[asset], asset_checks=_build_consumer_checks(board), jobs=[job], sensors=[sensor])
@@ -106,19 +125,24 @@ def _build_consumer_checks(board: HealthBoard) -> list[dg.AssetChecksDefinition]
     return [consumer_status]
 
 
-def _draw_if_changed(context: dg.SensorEvaluationContext, state: BoardState) -> bool:
+def _is_due(cursor: _Cursor, version: BoardVersion, contracts: int) -> bool:
+    """Return whether a large board is to be read: at once for an incident, soon for a report, and else now and then."""
+    if version.incidents != cursor.incidents:
+        return True
+    wait_seconds = _READ_SECONDS_PER_CONTRACT * contracts if version.reports != cursor.reports else _MAX_UNREAD_SECONDS
+    return abs(time.time() - float(cursor.read_at)) >= min(wait_seconds, _MAX_UNREAD_SECONDS)
+
+
+def _draw_if_changed(instance: dg.DagsterInstance, state: BoardState, has_same_findings: bool) -> bool:
     """Draw the board unless Dagster shows it as it is, and return whether it was drawn."""
+    shown = load_shown_evaluations(instance, [BOARD_KEY]).get(BOARD_KEY) if has_same_findings else None
+    if shown and abs(time.time() - shown.timestamp) < _WAIT_SECONDS_PER_CONTRACT * len(state.contracts):
+        return False
     results = _build_results(state)
-    digest = _digest_findings(state)
-    shown = load_shown_evaluations(context.instance, [BOARD_KEY]).get(BOARD_KEY)
-    if shown and digest == context.cursor:
-        is_recent = abs(time.time() - shown.timestamp) < _WAIT_SECONDS_PER_CONTRACT * len(state.contracts)
-        if is_recent or shown.evaluation.description == results[0].description:
-            return False
-    materialization = dg.AssetMaterialization(BOARD_KEY.asset_key, metadata=_count_breached(state))
-    context.instance.report_runless_asset_event(materialization)
-    report_outside_run(context.instance, results)
-    context.update_cursor(digest)
+    if shown and shown.evaluation.description == results[0].description:
+        return False
+    instance.report_runless_asset_event(dg.AssetMaterialization(BOARD_KEY.asset_key, metadata=_count_breached(state)))
+    report_outside_run(instance, results)
     return True
 
 
@@ -136,7 +160,7 @@ def _digest_findings(state: BoardState) -> str:
         for status in state.worst_first
     ]
     monitor_failures = sorted(failure.id for failure in state.monitor_failures)
-    return hashlib.sha256(repr((findings, monitor_failures)).encode()).hexdigest()[:16]
+    return short_digest((findings, monitor_failures))
 
 
 def _count_breached(state: BoardState) -> dict[str, int]:

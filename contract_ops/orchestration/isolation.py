@@ -19,16 +19,14 @@ from contract_ops.common.formatting import quote_value, truncate
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.loader import LoadedContracts
 from contract_ops.contracts.model import Contract
-from contract_ops.contracts.upstream import find_upstream_contracts
 from contract_ops.orchestration.checked_assets import (
     BuiltContract,
     CheckedAsset,
     DagsterName,
     build_broken_file,
     build_contract,
-    contract_key,
 )
-from contract_ops.orchestration.windows_asset import plan_windows_assets
+from contract_ops.orchestration.evaluator import contract_key, plan_evaluators
 
 _MAX_CAUSE_CHARS = 500
 
@@ -63,14 +61,11 @@ def _build_each(
     for contract in contracts:
         with _refusing(contract, refusals):
             keys[contract] = contract_key(contract, key_prefix)
-    upstream = find_upstream_contracts(keys)
-    windows = plan_windows_assets(keys, settings)
     built = []
     holder_by_name: dict[DagsterName, Contract] = {}
-    for contract, key in keys.items():
-        with _refusing(contract, refusals):
-            parents = {parent: keys[parent] for parent in upstream[contract]}
-            candidate = build_contract(contract, parents, key, settings, windows.get(contract))
+    for evaluator in plan_evaluators(keys, settings):
+        with _refusing(evaluator.contract, refusals):
+            candidate = build_contract(evaluator)
             _take_names(candidate, holder_by_name)
             built.append(candidate)
     return built, refusals

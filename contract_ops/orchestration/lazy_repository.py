@@ -1,7 +1,7 @@
 """Load only as much of the code location as a run needs.
 
 Dagster loads the location again for every run. Loading a thousand contracts costs ten times what checking one does, so
-a contract's run loads only that contract and those that it depends on.
+a run loads only its own contracts and those that they depend on.
 """
 
 from __future__ import annotations
@@ -10,15 +10,19 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from collections.abc import Set as AbstractSet
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
+from contract_ops.common.settings import Settings, load_settings
 from contract_ops.contracts.loader import find_contract_files, load_all
 from contract_ops.contracts.upstream import referenced_files
 from contract_ops.orchestration.builder import build_definitions
 from contract_ops.orchestration.dagster_internals import DEFAULT_REPOSITORY_NAME, IMPLICIT_ASSET_JOB, is_loading_for_run
+from contract_ops.orchestration.evaluator import ContractEvaluator, contract_key, plan_evaluators
+from contract_ops.orchestration.shared_run import SHARED_JOB, build_shared_job
 from contract_ops.reporting.dagster_names import (
     AUDIT_ASSET,
     CHECK_JOB_ROLE,
@@ -75,6 +79,9 @@ class _LazyRepositoryData(dg.RepositoryData):
 
     def get_job(self, job_name: str) -> dg.JobDefinition:
         """Return a job, built from only the files that it needs if those can be found, and else from all."""
+        if job_name == SHARED_JOB:
+            settings = load_settings().with_absolute_paths()
+            return build_shared_job(partial(_load_evaluators, self._paths, settings), settings)
         if job_name not in self._jobs:
             role, _, name = job_name.partition("_")
             files = _files_needed_by([name], find_contract_files(self._paths)) if role == CHECK_JOB_ROLE else []
@@ -101,6 +108,18 @@ class _LazyRepositoryData(dg.RepositoryData):
         return build_definitions(*self._paths).get_repository_def()
 
 
+def _load_evaluators(paths: Sequence[str], settings: Settings, names: Sequence[str]) -> dict[str, ContractEvaluator]:
+    """Return evaluators by their assets' names, from only the files that these need if those can be found."""
+    all_files = find_contract_files(paths)
+    for files in (_files_needed_by(list(map(to_identifier, names)), all_files), all_files):
+        contracts = load_all(files).contracts if files else ()
+        keys = {contract: contract_key(contract, None) for contract in contracts}
+        evaluators = {evaluator.name: evaluator for evaluator in reversed(plan_evaluators(keys, settings))}
+        if evaluators.keys() >= set(names):
+            break
+    return evaluators
+
+
 def _are_of_contracts(keys: Iterable[dg.AssetKey]) -> bool:
     """Return whether none of these assets is about all the contracts."""
     return all(key.path[-1] not in (HEALTH_ASSET, AUDIT_ASSET) for key in keys)
@@ -114,7 +133,8 @@ def _files_needed_by(names: Collection[str], files: Sequence[Path]) -> list[Path
     file_by_absolute_path = {Path(os.path.realpath(file)): file for file in files}
     needed: set[Path] = set()
     ids_by_path = {path: _guess_ids(path) for path in file_by_absolute_path}
-    to_load = {path for path, ids in ids_by_path.items() if _may_have_name(ids, names)}
+    stems = {stem for name in names for stem in _list_stems(name)}
+    to_load = {path for path, ids in ids_by_path.items() if _may_have_stem(ids, stems)}
     while to_load:
         needed |= to_load
         contracts = load_all(to_load).contracts
@@ -134,11 +154,15 @@ def _guess_ids(file: Path) -> set[str]:
     return {possible_id.strip() for possible_id in _POSSIBLE_ID.findall(text)}
 
 
-def _may_have_name(ids: set[str], names: Collection[str]) -> bool:
-    """Return whether any of these ids seems to be that of a contract with one of the names.
+def _list_stems(name: str) -> list[str]:
+    """Return the identifiers from which a name in Dagster may have been made."""
+    return [name[:end] for end in range(1, len(name) + 1) if _NAME_SUFFIXES.fullmatch(name, end)]
 
-    So does `orders_windows` for the name `orders`, as it decides what that contract's windows asset is called.
+
+def _may_have_stem(ids: set[str], stems: set[str]) -> bool:
+    """Return whether any of these ids seems to be that of a contract whose name has one of the stems.
+
+    So does `orders_windows` for the stem `orders`, as it decides what that contract's windows asset is called.
     """
     identifiers = set(map(to_identifier, ids))
-    stems = identifiers | {_WINDOWS_SUFFIX.sub("", identifier) for identifier in identifiers}
-    return any(name.startswith(stem) and _NAME_SUFFIXES.fullmatch(name, len(stem)) for stem in stems for name in names)
+    return not stems.isdisjoint(identifiers | {_WINDOWS_SUFFIX.sub("", identifier) for identifier in identifiers})

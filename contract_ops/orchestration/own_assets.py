@@ -19,7 +19,7 @@ from contract_ops.monitor.partitions.on_server import ServerPartitionRunner
 from contract_ops.monitor.runner import Runner
 from contract_ops.orchestration import dagster_internals
 from contract_ops.orchestration.check_events import CheckEvent, to_step_events
-from contract_ops.orchestration.checks import build_check_results, check_specs, run_asset_checks
+from contract_ops.orchestration.checks import build_check_results, check_specs
 from contract_ops.orchestration.dagster_internals import Partitions, StepContext
 from contract_ops.orchestration.partitions import OTHER_WAYS, explain_unmappable, read_partitions
 from contract_ops.reporting.dagster_names import to_identifier
@@ -117,8 +117,10 @@ class OwnAssetChecks:
     ) -> list[dg.AssetCheckResult]:
         """Run the contract on these partitions or else on the whole asset, and return the results of some checks."""
         if written is None:
-            return run_asset_checks(self.contract, self.settings, self.key, keys, data)[1]
-        runner, report = self._run_on_server(written) if data is None else self._run_on_value(written, data)
+            runner = Runner(self.contract, Store(self.settings.store), self.settings, asset=self.key.to_user_string())
+            report = runner.run(data)[-1]
+        else:
+            runner, report = self._run_on_server(written) if data is None else self._run_on_value(written, data)
         runner.deliver_alerts()
         return build_check_results(runner, report, keys)
 

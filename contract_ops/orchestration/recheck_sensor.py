@@ -1,7 +1,7 @@
 """The sensor that checks a contract at once, where Dagster would else show an outdated result until its schedule.
 
-That is when the contract is new or has new checks, when it missed its schedule while Dagster was not running, and
-when someone has accepted, dismissed or resolved its failures in Dagster.
+That is when the contract is new or has new checks, when it missed its schedule while Dagster was not running, when
+someone has accepted, dismissed or resolved its failures in Dagster, and when a shared run has handed it over.
 """
 
 import json
@@ -20,7 +20,9 @@ from contract_ops.orchestration.board import HealthBoard
 from contract_ops.orchestration.checked_assets import BuiltContract, CheckedAsset
 from contract_ops.orchestration.dagster_internals import list_stopped_schedules
 from contract_ops.orchestration.incident_jobs import JOBS_THAT_CHANGE_RESULTS, name_contracts
+from contract_ops.orchestration.schedules import SharedRuns
 from contract_ops.orchestration.sensors import SENSOR_LOCK_WAIT_SECONDS
+from contract_ops.orchestration.shared_run import load_handovers, request_shared_run
 from contract_ops.reporting.dagster_names import short_checksum
 from contract_ops.store import reports
 from contract_ops.store.database import Store
@@ -36,10 +38,11 @@ class _Cursor(TypedDict, total=False):
     checks: dict[str, str]  # by job name, a checksum of the names of its checks
     without_history: list[str]  # the jobs of the contracts that the store had no report of
     read: str  # the time up to which the runs of people's actions have been read
+    handovers: dict[str, str]  # by job name, when a shared run last asked for it
 
 
 def build_recheck_sensor(
-    built: Sequence[BuiltContract], broken: Collection[CheckedAsset], board: HealthBoard
+    built: Sequence[BuiltContract], broken: Collection[CheckedAsset], shared: SharedRuns, board: HealthBoard
 ) -> dg.SensorDefinition:
     """Build the sensor for these contracts and files that do not load. It leaves retired contracts alone."""
     scheduled = [checked for checked in (*(sound.checked for sound in built), *broken) if checked.schedule]
@@ -48,8 +51,8 @@ def build_recheck_sensor(
 
     @dg.sensor(
         name=RECHECK_SENSOR,
-        jobs=[checked.job for checked in scheduled] or None,
-        description="Checks a contract at once if it is new, was missed, or was accepted, dismissed or resolved.",
+        jobs=[*(checked.job for checked in scheduled), *shared.jobs] or None,
+        description="Checks a contract at once if it is new, missed, answered, or handed over by a shared run.",
         minimum_interval_seconds=SENSOR_INTERVAL_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
@@ -60,11 +63,29 @@ def build_recheck_sensor(
         due |= _find_missed(context, active, board)
         if due:
             stopped = list_stopped_schedules(context.instance)
-            due -= {checked.job.name for checked in scheduled if checked.schedule and checked.schedule.name in stopped}
+            due -= {checked.job.name for checked in scheduled if checked.schedule_name in stopped}
         due |= _find_answered(context.instance, cursor, built) & checksums.keys()
-        return dg.SensorResult([dg.RunRequest(job_name=job) for job in sorted(due)], cursor=json.dumps(cursor))
+        handed_over = _find_handed_over(context.instance, cursor, shared.name_by_own_job)
+        requests = _request_runs(due, handed_over, shared, board.settings)
+        return dg.SensorResult(requests, cursor=json.dumps(cursor))
 
     return sensor
+
+
+def _request_runs(due: set[str], handed_over: set[str], shared: SharedRuns, settings: Settings) -> list[dg.RunRequest]:
+    """Return a request for each of these jobs, or one for all that are due and can share a run, if they are many."""
+    sharing = (due - handed_over) & shared.name_by_own_job.keys()
+    if len(sharing) < settings.shared_run_min_contracts:
+        sharing = set()
+    own_runs = [dg.RunRequest(job_name=job) for job in sorted((due | handed_over) - sharing)]
+    return [request_shared_run([shared.name_by_own_job[job] for job in sharing]), *own_runs] if sharing else own_runs
+
+
+def _find_handed_over(instance: dg.DagsterInstance, cursor: _Cursor, job_names: Collection[str]) -> set[str]:
+    """Return those of these jobs that a shared run has asked for since the last tick."""
+    before = cursor.get("handovers", {})
+    cursor["handovers"] = load_handovers(instance, job_names) if job_names else {}
+    return {job for job, asked_at in cursor["handovers"].items() if before.get(job) != asked_at}
 
 
 def _checksum_checks(checked: CheckedAsset) -> str:

@@ -14,12 +14,18 @@ from contract_ops.model.results import WORST_FIRST, Result
 from contract_ops.model.status import ContractStatus
 from contract_ops.orchestration.board import BoardState
 from contract_ops.orchestration.check_events import build_check_result, report_outside_run, to_evaluation
+from contract_ops.orchestration.checks import DIGEST_KEY
 from contract_ops.orchestration.dagster_internals import load_shown_evaluations
 from contract_ops.orchestration.lineage import consumer_key
 from contract_ops.reporting.answers import describe_answers
 from contract_ops.reporting.dagster_names import STATUS_CHECK, rule_ids_by_check
 from contract_ops.reporting.markdown import replace_answers
-from contract_ops.reporting.status_pages import UsedContract, render_consumer_status, render_contract_status
+from contract_ops.reporting.status_pages import (
+    UsedContract,
+    render_consumer_status,
+    render_contract_status,
+    shows_answers,
+)
 
 CONTRACT_STATUS_DESCRIPTION = "The contract as a whole: what fails, whom it affects, who is on it, and every SLO."
 CONSUMER_STATUS_DESCRIPTION = "Whether the data that this consumer uses keeps its contracts, and their SLOs."
@@ -60,7 +66,9 @@ def report_changed_statuses(instance: dg.DagsterInstance, state: BoardState) -> 
         if key not in shown or shown[key].evaluation.description != result.description
     }
     for status in state.contracts.values():
-        if _status_key(status) in changed:
+        key = _status_key(status)
+        had_answers = key not in shown or shows_answers(shown[key].evaluation.description or "")
+        if key in changed and (had_answers or describe_answers(status)):
             _report_changed_answers(instance, status)
     report_outside_run(instance, changed.values())
     return len(changed)
@@ -86,16 +94,20 @@ def _list_uses(contract: Contract, status: ContractStatus) -> Iterator[tuple[dg.
 def _report_changed_answers(instance: dg.DagsterInstance, status: ContractStatus) -> None:
     """Report a check's last result again where it no longer says truly what is muted or acknowledged.
 
-    One from before the newest report is left alone, as its run is about to report another.
+    One that the newest report has outdated is left alone, as its run is about to report another.
     """
     if not status.report:
         return
     asset = _status_key(status).asset_key
-    check_names = rule_ids_by_check(status.report.results, status.summary.several_objects)
+    several_objects = status.summary.several_objects
+    check_names = rule_ids_by_check(status.report.results, several_objects)
+    failing = rule_ids_by_check(status.report.problems, several_objects)
     shown = load_shown_evaluations(instance, [dg.AssetCheckKey(asset, name) for name in check_names])
     for key, (evaluation, timestamp) in shown.items():
+        is_newer = datetime.fromtimestamp(timestamp, UTC) >= status.report.as_of
+        is_left_as_unchanged = DIGEST_KEY in evaluation.metadata and evaluation.passed != (key.name in failing)
         description = replace_answers(evaluation.description or "", describe_answers(status, key.name))
-        if description != evaluation.description and datetime.fromtimestamp(timestamp, UTC) >= status.report.as_of:
+        if description != evaluation.description and (is_newer or is_left_as_unchanged):
             again = dg.AssetCheckEvaluation(
                 asset, key.name, evaluation.passed, evaluation.metadata, None, evaluation.severity, description
             )

@@ -10,7 +10,6 @@ run has left behind.
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -32,6 +31,7 @@ from contract_ops.orchestration.window_partitions import (
     count_back,
     list_partition_keys,
 )
+from contract_ops.reporting.dagster_names import short_digest
 from contract_ops.reporting.terminal import format_window
 from contract_ops.reporting.window_facts import FieldPlot, choose_field_plots, describe_problems, list_plotted_numbers
 from contract_ops.rules.windows import is_window_of
@@ -73,7 +73,7 @@ class _Partition:
     @cached_property
     def version(self) -> str:
         """A digest of what it shows."""
-        return _digest(self.metadata)
+        return short_digest(self.metadata)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class WindowWriter:
     settings: Settings
 
     def write(
-        self, context: dg.AssetExecutionContext, evaluated_since: datetime | None = None, keys: Sequence[str] = ()
+        self, context: internals.AnyContext, evaluated_since: datetime | None = None, keys: Sequence[str] = ()
     ) -> list[str]:
         """Write the partitions that differ from the store. Raise `StoreError` if that cannot be read.
 
@@ -132,7 +132,7 @@ class WindowWriter:
     def _layout(self) -> str:
         """A digest of what makes earlier events wrong, or unfit to be shown, when it changes."""
         private = sorted(list_private_fields(self.contract))
-        return _digest([self._history_key, self.spec.every, self.spec.timezone, private, self._field_plots])
+        return short_digest([self._history_key, self.spec.every, self.spec.timezone, private, self._field_plots])
 
     @property
     def _bookmark_name(self) -> str:
@@ -141,7 +141,8 @@ class WindowWriter:
 
     def _read_bookmark(self, instance: dg.DagsterInstance) -> _Bookmark:
         """Return the asset's bookmark, which is empty before the first write."""
-        return _Bookmark(**json.loads(internals.read_bookmark(instance, self._bookmark_name) or "{}"))
+        bookmarks = internals.read_bookmarks(instance, {self._bookmark_name})
+        return _Bookmark(**json.loads(bookmarks.get(self._bookmark_name, "{}")))
 
     def _read_store(
         self, instance: dg.DagsterInstance, stored: _Bookmark, read_all: bool
@@ -152,7 +153,7 @@ class WindowWriter:
         fields = {plot.series.field for plot in self._field_plots if plot.series.field}
         with Store(self.settings.store).reading() as db:
             last_read = window_outcomes.find_position(db, self._history_key, stored.report_id)
-            has_position = stored.position == _digest(last_read)
+            has_position = stored.position == short_digest(last_read)
             is_whole = read_all or is_run_lost or not (is_as_left and has_position)
             after = 0 if is_whole else stored.report_id
             outcomes = window_outcomes.load(db, self._history_key, fields, after, 2 * MAX_PARTITIONS)
@@ -160,7 +161,7 @@ class WindowWriter:
         bookmark = _Bookmark(
             layout=self._layout,
             failed_run_id=None if is_run_lost else stored.failed_run_id,
-            position=_digest(last),
+            position=short_digest(last),
             report_id=last.report_id if last else 0,
             last_events=stored.last_events,
         )
@@ -234,7 +235,7 @@ class WindowWriter:
         return miscoloured, {key for key, run in runs.items() if not run.is_finished and run.run_id != run_id}
 
     def _write_partition(
-        self, context: dg.AssetExecutionContext, partition: _Partition, is_own: bool, bookmark: _Bookmark
+        self, context: internals.AnyContext, partition: _Partition, is_own: bool, bookmark: _Bookmark
     ) -> _Bookmark:
         """Write a partition's events, and return the bookmark with the run that it points to if it has failed."""
         event = dg.AssetMaterialization(
@@ -261,8 +262,3 @@ class WindowWriter:
         for record in instance.get_asset_records([self.key]):
             return f"{record.asset_entry.last_materialization_storage_id} {record.asset_entry.last_run_id}"
         return None
-
-
-def _digest(value: object) -> str:
-    """Return a short hash of a value's `repr`."""
-    return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()[:16]

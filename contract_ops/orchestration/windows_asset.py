@@ -18,7 +18,8 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, WindowSpec
 from contract_ops.model.results import HistoryKey, Report
 from contract_ops.monitor.requested_days import RequestedPeriod
-from contract_ops.orchestration.dagster_internals import is_loading_for_run
+from contract_ops.orchestration.checks import failing_step
+from contract_ops.orchestration.dagster_internals import AnyContext, is_loading_for_run
 from contract_ops.orchestration.window_events import WindowWriter
 from contract_ops.orchestration.window_partitions import MAX_PARTITIONS, build_partitions, choose_start, count_back
 from contract_ops.reporting.dagster_names import WINDOWS_SUFFIX, asset_url
@@ -55,7 +56,7 @@ class WindowsAsset:
         url = asset_url("", self.key.to_user_string())
         return f"History by window: [which windows failed]({url}?view=partitions) · [plots]({url})"
 
-    def report(self, context: dg.AssetExecutionContext) -> None:
+    def report(self, context: AnyContext) -> None:
         """Write the windows that have changed. If the store is busy, that is left to the next run."""
         try:
             self.writer.write(context)
@@ -75,10 +76,8 @@ class WindowsAsset:
 
         @dg.multi_asset(name=op_name, specs=[spec], backfill_policy=dg.BackfillPolicy.single_run())
         def evaluate_again(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-            try:
+            with failing_step():
                 self._evaluate_again(context, recheck)
-            except ContractOpsError as error:
-                raise dg.Failure(str(error)) from None
             yield from ()  # each partition's materialization has been logged, with metadata of its own
 
         return evaluate_again

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import keyword
 import re
 import unicodedata
@@ -60,6 +61,11 @@ def definition_name(asset_name: str, role: str) -> str:
 def short_checksum(text: str) -> str:
     """Return four hexadecimal digits that tell similar names apart."""
     return f"{zlib.crc32(text.encode()) % 0x10000:04x}"
+
+
+def short_digest(value: object) -> str:
+    """Return a short hash of a value's `repr`, by which what Dagster shows is known to be current."""
+    return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def check_name(result: Result, several_objects: bool) -> str:

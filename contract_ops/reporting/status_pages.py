@@ -76,6 +76,11 @@ def render_contract_status(contract: ContractStatus) -> str:
     )
 
 
+def shows_answers(contract_status: str) -> bool:
+    """Return whether a text from `render_contract_status` tells of an acknowledgement or a mute."""
+    return f"{_LINE_BREAK}*" in contract_status
+
+
 def render_consumer_status(used: Sequence[UsedContract]) -> str:
     """Return the status of the data that a consumer uses, and the SLOs of its contracts, which are worst first."""
     worst = min((use.health for use in used), key=WORST_FIRST.index)

@@ -71,16 +71,27 @@ def load_all(
     return sorted((mark_overdue(status, now) for status in statuses), key=lambda status: status.sort_key)
 
 
+def load_version(db: Transaction, now: datetime) -> tuple[object, object]:
+    """Return two values that are cheap to read: one changes with any new report, and one with any incident or mute."""
+    last_report = db.query("SELECT max(report_id) AS id, count(*) AS count FROM reports")
+    answers = [
+        (incident.id, incident.acknowledged_at, sorted(failure.id for failure in incident.causes if failure.failing))
+        for incident in incidents.load_unresolved(db)
+    ]
+    return last_report, (answers, incidents.load_all_active_mutes(db, now))
+
+
 def load_one(db: Transaction, history_key: HistoryKey, summary: ContractSummary, now: datetime) -> ContractStatus:
     """Return the status of a history that has just had a run, without its recent days."""
     newest = reports.load_history(db, history_key, last=1)
-    return ContractStatus(
-        history_key=history_key,
-        summary=summary,
-        report=newest[0] if newest else None,
-        incident=incidents.find_unresolved(db, history_key),
-        mutes=incidents.load_active_mutes(db, history_key, now),
-    )
+    status = ContractStatus(history_key=history_key, summary=summary, report=newest[0] if newest else None)
+    return add_answers(db, status, now)
+
+
+def add_answers(db: Transaction, status: ContractStatus, now: datetime) -> ContractStatus:
+    """Return a status with its history's unresolved incident and active mutes."""
+    incident = incidents.find_unresolved(db, status.history_key)
+    return replace(status, incident=incident, mutes=incidents.load_active_mutes(db, status.history_key, now))
 
 
 def add_failure_starts(db: Transaction, status: ContractStatus) -> ContractStatus:
