@@ -1,4 +1,4 @@
-"""The cost of loading, of the board and of a run of one contract, in a large fleet. It runs in the folder of a small one.
+"""The cost of loading, of the board and of one run in a large fleet. It starts in the folder of a small one.
 
 The large fleet's history is that of the small one, copied under further ids.
 """
