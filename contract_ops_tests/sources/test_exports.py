@@ -28,7 +28,7 @@ def export(request):
     return write
 
 
-@pytest.mark.parametrize("again", ["city,street", "\ufeffCity, STREET"])
+@pytest.mark.parametrize("again", ["city,street", "\ufeffCity, STREET", "CITY ,Street", "\tcity,\u00a0street"])
 def test_a_repeated_header_is_no_row(export, again):
     report = check(*FIELDS, data=export("city,street", "Ely,High", again, "Rye,street"))
     assert failures(report) == {"wellFormed": 1}

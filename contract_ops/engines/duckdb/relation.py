@@ -39,7 +39,7 @@ TIME = '"#valid time"'  # by which it has that index; null if that is null, unre
 ROW_POSITION = f"{PART}, {FILE}, {ROW}"
 _STORED_TIME = '"#time"'  # the time column as the files hold it, which is what their statistics describe
 
-_CONSTANT_EXPRESSIONS = ("TRUE", "FALSE", Cell.zoned)  # not worth storing when a part is materialized
+_CONSTANT_EXPRESSIONS = ("TRUE", "FALSE", "(FALSE)", Cell.zoned)  # not worth storing when a part is materialized
 
 
 @dataclass(frozen=True)
@@ -231,13 +231,9 @@ class Relation:
         """Return a query for one part's typed rows, storing them first if reading the part twice would cost more."""
         if not part.should_materialize:
             return _select(columns, part.relation)
-        # Each distinct expression is computed and stored once.
-        varying = dict.fromkeys(
-            expression for expression in columns.values() if expression not in _CONSTANT_EXPRESSIONS
-        )
-        aliases = {expression: f"k{index}" for index, expression in enumerate(varying)}
-        stored = stage_columns(self.source, part, [f"{expression} AS {alias}" for expression, alias in aliases.items()])
-        return _select({name: aliases.get(expression, expression) for name, expression in columns.items()}, stored)
+        varying = (expression for expression in columns.values() if expression not in _CONSTANT_EXPRESSIONS)
+        table, stored = stage_columns(self.source, part, list(dict.fromkeys(varying)))
+        return _select({name: stored.get(expression, expression) for name, expression in columns.items()}, table)
 
     def _union(self, selects: list[str]) -> str:
         """Return one query for the rows of all parts, cast where the union would otherwise round a column."""

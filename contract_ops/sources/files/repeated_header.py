@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from contract_ops.common import sql
@@ -62,10 +63,21 @@ class HeaderRecognizer:
             return "FALSE"
         padding = sql.literal(f" \t\xa0{_BYTE_ORDER_MARK}")
         names = sorted(self._spellings)
-        outer_cells = (f"lower(trim({cell_sql[index]}, {padding}))" for index in self._outer_columns)
-        has_outer_name = " OR ".join(sql.in_list(cell, names) for cell in outer_cells)
+        begins_like_a_name = sql.literal(_beginnings_regex(names))
+
+        def is_name(cell: str) -> str:
+            is_listed = sql.in_list(f"lower(trim({cell}, {padding}))", names)
+            return f"CASE WHEN regexp_matches({cell}, {begins_like_a_name}) THEN {is_listed} END"
+
+        has_outer_name = " OR ".join(is_name(cell_sql[index]) for index in self._outer_columns)
         row = f"list_transform([{', '.join(cell_sql)}], lambda cell: lower(trim(cell, {padding})))"
         return f"CASE WHEN {has_outer_name} THEN len(list_intersect({row}, {sql.array(names)})) >= {_MIN_NAMES} END"
+
+
+def _beginnings_regex(names: Sequence[str]) -> str:
+    """Return a regular expression for the texts that begin as a name may. Trimming is slow, and this spares most."""
+    beginnings = {found[0] for name in names if (found := re.match("[a-z0-9]{1,3}", name))}
+    return f"(?i)^(?:{'|'.join(['[^a-z0-9]', *sorted(beginnings)])})"
 
 
 def _normalize_cell(cell: object) -> str:

@@ -71,6 +71,8 @@ def raise_if_line_too_long(file: SourceFile, encoding: str) -> None:
     This is a quick pass before any row is parsed, so that a long line late in a file is found about as soon as an
     early one.
     """
+    if _has_break_in_every_block(file, encoding):
+        return
     line_number = 1
     line_length = 0
     with open_text(file, encoding, newline=None) as text:
@@ -83,6 +85,13 @@ def raise_if_line_too_long(file: SourceFile, encoding: str) -> None:
             if first_break >= 0:  # lines that lie inside one block are shorter than the limit
                 line_number += block.count("\n")
                 line_length = len(block) - block.rfind("\n") - 1
+
+
+def _has_break_in_every_block(file: SourceFile, encoding: str) -> bool:
+    """Return whether each full block of a file has a line break, which rules out a long line without counting lines."""
+    with open_text(file, encoding, newline="\n") as text:
+        blocks = iter(lambda: text.read(_BLOCK_SIZE), "")
+        return all("\n" in block or "\r" in block or len(block) < _BLOCK_SIZE for block in blocks)
 
 
 @contextmanager

@@ -42,6 +42,20 @@ def test_what_is_no_integer(cell):
     assert in_csv(field("x", "integer"), "2.0", "+3", " 4 ", cell) == {"x.type": 1}
 
 
+@pytest.mark.parametrize(
+    ("cells", "reader", "expected"),
+    [
+        (["0.5", "2.5e-7", "+1E+2", "-3e0"], {}, {"x.minimum": 1, "x.maximum": 1}),
+        (["0.5", "1e2", "1_0", "1e", "e1", "1e1.5"], {}, {"x.type": 4, "x.maximum": 1}),
+        (["0,5", "1e2", "1.5e2", "1,5e-1"], {"decimal": ","}, {"x.type": 1, "x.maximum": 1}),
+    ],
+)
+def test_numbers_with_an_exponent(cells, reader, expected):
+    path = text("t.csv", "x;y\n" + "".join(f"{cell};a\n" for cell in cells))
+    report = check(field("x", "number", minimum=0, maximum=1), field("y"), path=path, reader=reader)
+    assert failures(report) == expected
+
+
 def test_a_late_fraction_is_not_rounded():
     assert in_csv(field("x", "integer"), *["1"] * 30_000, "1.5") == {"x.type": 1}
 

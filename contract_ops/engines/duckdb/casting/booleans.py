@@ -8,6 +8,9 @@ from contract_ops.sources.model import ColumnForm
 
 _TRUE_WORDS = ("true", "t", "yes", "y", "1")
 _FALSE_WORDS = ("false", "f", "no", "n", "0")
+# As programs write them. These need no trimming, which is slow.
+_USUAL_TRUE = ("true", "True", "1")
+_USUAL_FALSE = ("false", "False", "0")
 
 
 def parse_boolean(raw: RawValue) -> str:
@@ -17,6 +20,7 @@ def parse_boolean(raw: RawValue) -> str:
     if raw.form is ColumnForm.JSON:
         return f"CASE WHEN json_type({raw.sql}) = 'BOOLEAN' THEN {raw.text} = 'true' END"
     word = f"lower({trim_spaces(raw.text)})"
-    fast_cases = f"WHEN {raw.text} = 'false' THEN FALSE WHEN {raw.text} = 'true' THEN TRUE"
+    is_false, is_true = (sql.in_list(raw.text, spellings) for spellings in (_USUAL_FALSE, _USUAL_TRUE))
+    fast_cases = f"WHEN {is_false} THEN FALSE WHEN {is_true} THEN TRUE"
     other_cases = f"WHEN {sql.in_list(word, _TRUE_WORDS)} THEN TRUE WHEN {sql.in_list(word, _FALSE_WORDS)} THEN FALSE"
     return f"CASE {fast_cases} {other_cases} END"

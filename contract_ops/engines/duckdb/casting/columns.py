@@ -199,8 +199,7 @@ class PartCaster:
 
     def _may_have_blanks(self, raw: RawValue) -> bool:
         """Scan a text column, and return whether any of its values may be blank."""
-        (found,) = self._detector.run_aggregates(raw, [f"bool_or({maybe_blank_predicate(raw.text)})"])
-        return bool(found)
+        return self._detector.has_value(raw, maybe_blank_predicate(raw.text))
 
     def _cast(self, field: Field, raw: RawValue) -> Cell:
         """Return a field's cell. It has no values if the column's type cannot hold them, or if they are ambiguous."""

@@ -28,6 +28,11 @@ class FormatDetector:
             return [None] * len(aggregates)
         return list(self._source.connection.execute(f"SELECT {', '.join(aggregates)} FROM {raw.scope}").fetchall()[0])
 
+    def has_value(self, raw: RawValue, predicate: str) -> bool:
+        """Return whether a SQL predicate holds anywhere in a raw value's scope. A table's statistics may show it."""
+        query = f"SELECT 1 FROM {raw.scope} WHERE {predicate} LIMIT 1"
+        return bool(raw.scope and self._source.connection.execute(query).fetchall())
+
     def detect_decimal_mark(self, raw: RawValue, columns: Mapping[Field, RawValue]) -> str | None:
         """Return a column's decimal mark, or None if nothing shows it.
 

@@ -19,6 +19,7 @@ NUMBER_KINDS = (*_INTEGER_KINDS, *_WIDE_INTEGER_KINDS, "float", "double", "decim
 _NEUTRAL_SEPARATORS = " '\u2019\u00a0\u202f"  # spaces and apostrophes, which group thousands beside either mark
 _LAKH_GROUPS = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 12,34,567, as in India
 _PLAIN_NUMBER = r"[+-]?[0-9]+(?:\.[0-9]+)?"
+_SCIENTIFIC_NUMBER = f"{_PLAIN_NUMBER}[eE][+-]?[0-9]+"  # as programs write very small and very large floats
 _PLAIN_BUT_AMBIGUOUS = "[+-]?[1-9][0-9]{0,2}[.][0-9]{3}"  # 1.234, whose point may group thousands
 _WHOLE_NUMBER = r"[+-]?[0-9]+(?:\.0*)?"
 
@@ -33,6 +34,7 @@ _INTEGER_TYPE_DIGITS = {"BIGINT": 19, "HUGEINT": _MAX_DECIMAL_DIGITS}
 # The codes by which SQL says which decimal marks a value can be read with.
 _NO_MARK, _POINT_ONLY, _COMMA_ONLY, _EITHER_WITHOUT_POINT, _EITHER_WITH_POINT = range(5)
 _UNUSUAL_OFFSET = 5  # added to the code of a value that is not a plain number
+_SCIENTIFIC_OFFSET = 10  # added instead if it is a plain number with an exponent
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class DecimalMarkCounts:
     either: int = 0
     either_with_point: int = 0  # those of `either` that contain a point, such as 1.234
     unusual: int = 0  # anything but plain digits with an optional sign and point
+    scientific: int = 0  # those of `unusual` that only add an exponent
 
     @property
     def evident_mark(self) -> str | None:
@@ -60,7 +63,7 @@ def count_decimal_marks(raw: RawValue, run_aggregates: RunAggregates) -> Decimal
     histogram = run_aggregates(raw, [f"histogram({_mark_code_sql(raw.written_text)})"])[0] or {}
 
     def count(code: int) -> int:
-        return int(histogram.get(code, 0) + histogram.get(code + _UNUSUAL_OFFSET, 0))
+        return sum(histogram.get(code + offset, 0) for offset in (0, _UNUSUAL_OFFSET, _SCIENTIFIC_OFFSET))
 
     return DecimalMarkCounts(
         point=count(_POINT_ONLY),
@@ -68,6 +71,7 @@ def count_decimal_marks(raw: RawValue, run_aggregates: RunAggregates) -> Decimal
         either=count(_EITHER_WITHOUT_POINT) + count(_EITHER_WITH_POINT),
         either_with_point=count(_EITHER_WITH_POINT),
         unusual=sum(values for code, values in histogram.items() if code >= _UNUSUAL_OFFSET),
+        scientific=sum(values for code, values in histogram.items() if code >= _SCIENTIFIC_OFFSET),
     )
 
 
@@ -121,14 +125,16 @@ def parse_number(
     `detect_mark` gives the decimal mark, and is called only if that matters. If it gives None, this raises
     AmbiguousValueError.
     """
+    mark = _require_mark(counts, detect_mark)
     if raw.form is ColumnForm.JSON:
         digits = f"CASE WHEN json_type({raw.sql}) IN ('BIGINT', 'UBIGINT', 'DOUBLE') THEN {raw.text} END"
     else:
-        digits = _digits_sql(raw, counts, _require_mark(counts, detect_mark))
+        digits = _digits_sql(raw, counts, mark)
     if is_integer:
         return _parse_integer(raw, digits, counts, run_aggregates)
     may_have_letters = counts.unusual or raw.form is not ColumnForm.TEXT
-    if may_have_letters and _has_float_syntax(raw, digits, run_aggregates):
+    has_exponent = counts.scientific and mark == "."
+    if has_exponent or (may_have_letters and _has_float_syntax(raw, digits, run_aggregates)):
         return _parse_double(raw, digits, run_aggregates)
     target = _narrowest_exact_type(raw, digits, run_aggregates)
     return _parse_double(raw, digits, run_aggregates) if target == "DOUBLE" else f"try_cast({digits} AS {target})"
@@ -191,12 +197,14 @@ def _mark_code_sql(text: str) -> str:
     is_ambiguous = f"{text} LIKE '%.___' AND {sql.full_match(text, _PLAIN_BUT_AMBIGUOUS)}"
     plain_code = f"""CASE WHEN NOT {has_point} THEN {_NO_MARK}
         WHEN {is_ambiguous} THEN {_EITHER_WITH_POINT} ELSE {_POINT_ONLY} END"""
+    scientific_code = f"CASE WHEN {has_point} THEN {_POINT_ONLY} ELSE {_NO_MARK} END"
     reads_with_point = sql.full_match(trim_spaces(text), _number_regex("."))
     reads_with_comma = sql.full_match(trim_spaces(text), _number_regex(","))
     unusual_code = f"""CASE WHEN NOT ({has_point} OR contains({text}, ',')) THEN {_NO_MARK}
         WHEN {reads_with_point} AND {reads_with_comma} THEN {_EITHER_WITHOUT_POINT} + CAST({has_point} AS INTEGER)
         WHEN {reads_with_point} THEN {_POINT_ONLY} WHEN {reads_with_comma} THEN {_COMMA_ONLY} ELSE {_NO_MARK} END"""
     return f"""CASE WHEN {sql.full_match(text, _PLAIN_NUMBER)} THEN {plain_code}
+        WHEN {sql.full_match(text, _SCIENTIFIC_NUMBER)} THEN {_SCIENTIFIC_OFFSET} + {scientific_code}
         WHEN {text} IS NOT NULL THEN {_UNUSUAL_OFFSET} + {unusual_code} END"""
 
 
@@ -215,9 +223,9 @@ def _digits_sql(raw: RawValue, counts: DecimalMarkCounts, mark: str) -> str:
     """Return SQL for a text or spreadsheet value as text that DuckDB can cast, or null if it is no number."""
     text = raw.written_text
     digits = _normalize_sql(trim_spaces(text), mark)
-    if mark == ".":  # plain numbers need no rewriting
+    if mark == ".":  # plain and scientific numbers need no rewriting
         is_plain = sql.full_match(text, _PLAIN_NUMBER)
-        digits = f"CASE WHEN {is_plain} THEN {text} ELSE {digits} END" if counts.unusual else text
+        digits = f"CASE WHEN {is_plain} THEN {text} ELSE {digits} END" if counts.unusual > counts.scientific else text
     if raw.form is ColumnForm.SHEET:
         is_number_cell = f"{raw.sql}['typed'] AND try_cast({raw.text} AS DOUBLE) IS NOT NULL"
         digits = f"CASE WHEN {is_number_cell} THEN {raw.text} ELSE {digits} END"
