@@ -23,7 +23,7 @@ from contract_ops.rules.rule import Rule
 
 MAX_LABEL_FIELDS = 20
 MIN_LOCATED_RULES = 3  # in a table of any size
-MAX_ROWS_READ = 5_000_000  # for more rules than that, over all their passes
+MAX_ROWS_READ = 5_000_000  # for more rules than that, added up over the rules
 _LABEL_TYPES = ("string", "boolean", None, "integer")  # the likeliest to hold labels first
 
 CountsByIndex = Mapping[int, ViolationCount]  # one rule's, by scope index; a table without windows has the index 0
@@ -83,7 +83,7 @@ def record_concentrations(plan: ScanPlan, output: TableMeasurements, breakdowns:
 
 
 def _keep_within_budget(failures: Mapping[Rule, CountsByIndex]) -> dict[Rule, CountsByIndex]:
-    """Return the failures with the most failing rows, as many as may be read again for. Each costs a pass."""
+    """Return the failures with the most failing rows, as many as the rows may be tested again for."""
     worst_first = sorted(failures, key=lambda rule: -sum(count.reported for count in failures[rule].values()))
     kept: dict[Rule, CountsByIndex] = {}
     rows_read = 0

@@ -25,19 +25,21 @@ class DuplicateHashFinder:
     """Collects 64-bit hashes and finds the duplicates, by an external sort if they do not fit in memory."""
 
     def __init__(self, max_in_memory: int = MAX_HASHES_IN_MEMORY) -> None:
-        self._max_in_memory = max_in_memory
-        self._batches: list[HashArray] = []
-        self._size = 0  # of all the batches together
+        self._hashes = np.empty(max(max_in_memory, 1), np.uint64)  # takes memory only as it is filled
+        self._size = 0
         self._spill_folder: Path | None = None
         self._cleanup = ExitStack()
         self._range_starts: list[NDArray[np.intp]] = []  # for each sorted file, where each range of hashes begins
 
     def add(self, hashes: HashArray) -> None:
         """Add a batch of hashes."""
-        self._batches.append(hashes.copy())  # a view would keep its whole batch of rows alive
-        self._size += len(hashes)
-        if self._size > self._max_in_memory:
-            self._spill()
+        while len(hashes):
+            if self._size == len(self._hashes):
+                self._spill()
+            count = min(len(hashes), len(self._hashes) - self._size)
+            self._hashes[self._size : self._size + count] = hashes[:count]
+            self._size += count
+            hashes = hashes[count:]
 
     def drain_duplicates(self) -> Iterator[HashArray]:
         """Yield arrays that hold each hash once for every time that it is repeated. This empties the finder."""
@@ -45,14 +47,14 @@ class DuplicateHashFinder:
         for hashes in sorted_arrays:
             yield hashes[1:][hashes[1:] == hashes[:-1]]
 
+    def distinct_duplicates(self) -> HashArray:
+        """Return each hash that is repeated, once. This empties the finder."""
+        return np.concatenate([np.unique(duplicates) for duplicates in self.drain_duplicates()])
+
     def _take_sorted(self) -> HashArray:
-        """Return the hashes in memory as one sorted array, freeing each batch as soon as it is copied."""
-        hashes = np.empty(self._size, np.uint64)
-        end = self._size
-        while self._batches:
-            batch = self._batches.pop()
-            hashes[end - len(batch) : end] = batch
-            end -= len(batch)
+        """Return the hashes in memory as a sorted array, and start a new one."""
+        hashes = self._hashes[: self._size]
+        self._hashes = np.empty_like(self._hashes)
         self._size = 0
         hashes.sort()
         return hashes
@@ -72,12 +74,12 @@ class DuplicateHashFinder:
         self._spill()
         with self._cleanup:
             for index in range(_RANGES):
+                pieces = []
                 for file_number, starts in enumerate(self._range_starts):
                     count = starts[index + 1] - starts[index]
                     path = self._spill_folder / str(file_number)
-                    self._batches.append(np.fromfile(path, np.uint64, count, offset=starts[index] * _HASH_BYTES))
-                    self._size += count
-                yield self._take_sorted()
+                    pieces.append(np.fromfile(path, np.uint64, count, offset=starts[index] * _HASH_BYTES))
+                yield np.sort(np.concatenate(pieces))
 
 
 def find_duplicate_hashes(connection: Any, query: str) -> HashArray:
@@ -85,4 +87,4 @@ def find_duplicate_hashes(connection: Any, query: str) -> HashArray:
     finder = DuplicateHashFinder()
     for batch in connection.sql(query).to_arrow_reader(_BATCH_ROWS):
         finder.add(to_numpy(batch[0], np.uint64))
-    return np.concatenate([np.unique(duplicates) for duplicates in finder.drain_duplicates()])
+    return finder.distinct_duplicates()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from duckdb import DuckDBPyConnection
 
@@ -18,6 +19,9 @@ from contract_ops.engines.duckdb.scan import FIRST_OF_ROW, Scanner
 from contract_ops.engines.timeline import NOT_YET
 from contract_ops.rules.rule import Rule
 from contract_ops.sources.model import unique_sql_name
+
+if TYPE_CHECKING:
+    from contract_ops.engines.duckdb.duplicate_hashes import HashArray
 
 _MIN_ROWS_TO_SORT_HASHES = 500_000  # DuckDB groups fewer in less time than NumPy takes to import
 _MAX_LISTED_HASHES = 1_000_000  # more duplicates are left for DuckDB to find, as it can spill them to disk
@@ -114,7 +118,7 @@ def measure_duplicates(scanner: Scanner, rule: Rule) -> None:
     # Hashes find the few candidates in little memory, and the real values then decide.
     hashes = f"SELECT hash({key}) AS hash FROM {keys.sql} WHERE {comparable}"
     is_candidate = find_duplicate_candidates(
-        scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows
+        scanner.relation.connection, f"hash({key})", hashes, scanner.row_counts.rows, scanner.duplicate_hashes.get(key)
     )
     order = f"{claim_order_sql(scanner, rule, keys)} NULLS FIRST, {ROW_POSITION}"
     is_repeat = f"row_number() OVER (PARTITION BY {keys.identity} ORDER BY {order}) > 1"
@@ -136,17 +140,22 @@ def claim_order_sql(scanner: Scanner, rule: Rule, keys: KeyRows) -> str:
 
 
 def find_duplicate_candidates(
-    connection: DuckDBPyConnection, hash_sql: str, hashes_query: str, rows: int = _MIN_ROWS_TO_SORT_HASHES
+    connection: DuckDBPyConnection,
+    hash_sql: str,
+    hashes_query: str,
+    rows: int = _MIN_ROWS_TO_SORT_HASHES,
+    duplicates: HashArray | None = None,
 ) -> str:
     """Find the hashes that `hashes_query` gives more than once, and return SQL that tests a hash for being one.
 
     A large table is scanned now, and a small one when that SQL runs. `rows` is the size of the table, which is taken
-    to be large if it is not given.
+    to be large if it is not given. `duplicates` are those hashes, if an earlier scan has found them.
     """
-    if rows >= _MIN_ROWS_TO_SORT_HASHES:
+    if duplicates is None and rows >= _MIN_ROWS_TO_SORT_HASHES:
         from contract_ops.engines.duckdb.duplicate_hashes import find_duplicate_hashes
 
         duplicates = find_duplicate_hashes(connection, hashes_query)
+    if duplicates is not None:
         if not len(duplicates):
             return "FALSE"
         if len(duplicates) <= _MAX_LISTED_HASHES:

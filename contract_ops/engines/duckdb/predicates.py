@@ -35,6 +35,7 @@ _MAX_EXACT_DOUBLE_DIGITS = 15
 _MAX_DOUBLE_EXPONENT = 308
 _MAX_INTEGER = 2**127 - 1  # no wider value is read as an integer
 _BIGINT_DIGITS = 19
+_MAX_TEXTS_COMPARED_IN_TURN = 10  # which stops at the first that is equal, where IN compares a value with them all
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,8 @@ def _does_not_fit(operand: Operand, physical: PhysicalType) -> str:
     if operand.field.type not in NUMERIC_TYPES or kind == operand.sql_type == "BIGINT":
         return "FALSE"
     if kind in INTEGER_FORMATS:
-        return f"({_is_outside(value, integer_range(INTEGER_FORMATS[kind]))} OR {value} <> trunc({value}))"
+        is_outside = _is_outside(value, integer_range(INTEGER_FORMATS[kind]))
+        return is_outside if operand.sql_type == "BIGINT" else f"({is_outside} OR {value} <> trunc({value}))"
     if kind == "DECIMAL" and physical.size is not None:
         return _does_not_fit_decimal(operand, physical.size - physical.scale, physical.scale)
     return "FALSE"
@@ -238,6 +240,8 @@ def _is_one_of(value: str, choices: Sequence[Any]) -> str:
     """Return SQL that is true where the value is among the choices, and null where it is null."""
     if not choices:
         return f"(CASE WHEN {value} IS NOT NULL THEN FALSE END)"
+    if len(choices) <= _MAX_TEXTS_COMPARED_IN_TURN and all(isinstance(choice, str) for choice in choices):
+        return f"(NOT ({' AND '.join(f'{value} <> {sql.literal(choice)}' for choice in choices)}))"
     return _compare_exactly(value, choices, lambda literals: f"({value} IN ({', '.join(literals)}))")
 
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from contract_ops.common import sql
 from contract_ops.contracts.model import Field, FieldPath
 from contract_ops.engines.duckdb import row_ids, samples
-from contract_ops.engines.duckdb.relation import ROW_POSITION, WINDOW, Relation
+from contract_ops.engines.duckdb.relation import ROW, ROW_POSITION, WINDOW, Relation
 from contract_ops.engines.duckdb.row_counts import select_windows
 from contract_ops.engines.duckdb.sandbox import describe_error
 from contract_ops.engines.pushdown import can_skip_old_rows
@@ -25,6 +25,9 @@ from contract_ops.engines.scan_plan import ScanPlan
 from contract_ops.engines.timeline import NOT_ASKED, NOT_YET
 from contract_ops.model.measurements import MAX_SAMPLES, Scope, Unmeasured, ViolationCount
 from contract_ops.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from contract_ops.engines.duckdb.duplicate_hashes import HashArray
 
 FIRST_OF_ROW = '"#first"'  # a column of the subquery that `count_violations` takes
 
@@ -87,6 +90,7 @@ class Scanner:
         self.plan = plan
         self.output = replace(plan.empty_measurements(), row_counts=row_counts.by_scope(plan.scopes))
         self.failing_rows: dict[Rule, FailingRows] = {}
+        self.duplicate_hashes: dict[str, HashArray] = {}  # of the keys that a scan has already hashed, by their SQL
         self._is_known_readable = False
         self._awaiting_primary_keys: list[tuple[str, Scope]] = []  # keys of `output.measurements`
         self._scope_subqueries: dict[tuple[int, ...], str] = {}
@@ -114,13 +118,18 @@ class Scanner:
 
         `counts` are its measurements in the scopes that are wanted, by their indexes. The whole table has the index 0.
         """
+        rows, predicate = self.describe_failing(rule, counts)
+        return f"(FROM {rows} WHERE {predicate})"
+
+    def describe_failing(self, rule: Rule, counts: Mapping[int, ViolationCount]) -> tuple[str, str]:
+        """Return the subquery and the predicate on it that `select_failing` is made of."""
         failing = self.failing_rows[rule]
         rows = self.rows_in_scopes(tuple(sorted(counts))) if rule.windowed else self.rows_for(rule)
         predicate = failing.predicate
         if only_warning := [index for index, count in counts.items() if 0 < count.warnings == count.violations]:
             is_reported = sql.in_list(WINDOW, only_warning) if rule.windowed else "TRUE"
             predicate = f"{predicate} OR ({is_reported} AND {failing.warning_predicate})"
-        return f"(FROM {failing.wrap_rows(rows)} WHERE {WINDOW} <> {NOT_YET} AND ({predicate}))"
+        return failing.wrap_rows(rows), f"({WINDOW} <> {NOT_YET} AND ({predicate}))"
 
     def record_unmeasured(self, rule: Rule, reason: Unmeasured) -> None:
         """Record that a rule is unmeasured, in every scope and in the whole table."""
@@ -148,8 +157,9 @@ class Scanner:
                 to_scan.append(aggregate)
         for rows, shared in self._plan_passes(to_scan):
             try:
-                self._run_pass(shared, wrap_rows(rows))
-                if self.plan.with_row_ids and not self._finds_ids_in_pass(shared[0].rule):
+                with_ids = self._finds_ids_in_pass(shared[0].rule)
+                self._run_pass(shared, wrap_rows(rows), with_ids)
+                if self.plan.with_row_ids and not with_ids:
                     self._look_up_row_ids(shared, wrap_rows)
             except duckdb.Error as error:
                 self._raise_if_data_is_damaged(error)
@@ -158,6 +168,21 @@ class Scanner:
                 else:
                     for aggregate in shared:
                         self.scan([aggregate], wrap_rows)
+
+    def scan_screened(self, aggregates: Sequence[RuleAggregate], table: str) -> None:
+        """Measure one column's rules from a table that has the position and the cell of every row which breaks one."""
+        with_ids = self.plan.with_row_ids and not self.plan.identifying_paths
+        self._run_pass(aggregates, table, with_ids)
+        # Whoever looks for these rows again need not run a predicate on the others.
+        may_be_kept = f"{ROW} IN (SELECT {ROW} FROM {table})"
+        narrowed = [replace(own, predicate=f"CASE WHEN {may_be_kept} THEN {own.predicate} END") for own in aggregates]
+        self.failing_rows |= {aggregate.rule: FailingRows(aggregate.predicate) for aggregate in narrowed}
+        if self.plan.with_row_ids and not with_ids:
+            self._look_up_row_ids(narrowed, _unwrapped)
+
+    def count_rows_for(self, rule: Rule) -> int:
+        """Return the number of rows in the scopes in which a rule is to be measured."""
+        return sum(self.output.row_counts[scope] for scope in self.scopes_for(rule))
 
     def decode_stored_text(self, rules: Sequence[Rule]) -> None:
         """Read the text of the string fields that have `type` rules, which raises a DuckDB error unless it is UTF-8.
@@ -239,16 +264,16 @@ class Scanner:
 
     def _is_worth_splitting(self, rule: Rule) -> bool:
         """Return whether a rule looks at so many rows that a pass for each column is quicker than one for all."""
-        rows = sum(self.output.row_counts[scope] for scope in self.scopes_for(rule))
+        rows = self.count_rows_for(rule)
         return rows >= max(_MIN_ROWS_TO_SPLIT, _MIN_ROWS_PER_FILE_TO_SPLIT * self.relation.schema.files)
 
-    def _run_pass(self, aggregates: Sequence[RuleAggregate], rows: str) -> None:
+    def _run_pass(self, aggregates: Sequence[RuleAggregate], rows: str, with_ids: bool) -> None:
         """Measure several rules in one query. Few rows break any rule, so those are found first and then told apart."""
         expressions = []
         for aggregate in aggregates:
             sample = samples.sample_struct_sql(aggregate.sample_values.values(), aggregate.preferred_samples)
             expressions += _count_and_sample_sql(aggregate.counted, sample)
-        ids = self._row_ids_sql(aggregates) if self._finds_ids_in_pass(aggregates[0].rule) else {}
+        ids = self._row_ids_sql(aggregates) if with_ids else {}
         by_scope = self._aggregate_by_scope([*expressions, *ids.values()], _breaking_any(rows, aggregates))
         for position, aggregate in enumerate(aggregates):
             own_columns = slice(2 * position, 2 * position + 2)

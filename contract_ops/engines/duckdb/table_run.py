@@ -24,6 +24,7 @@ from contract_ops.engines.duckdb.other_windows import find_parts_elsewhere
 from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.duckdb.row_counts import count_rows_by_window
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
+from contract_ops.engines.duckdb.shapes.scanning import scan_by_shapes
 from contract_ops.engines.foreign_keys import UnusableTargetError
 from contract_ops.engines.interface import MeasureRequest
 from contract_ops.engines.pushdown import prunable_time_ranges
@@ -89,7 +90,9 @@ class TableRun:
         """Measure the built-in rules, and check and queue those that are written in SQL. Raises SourceError."""
         with translate_read_errors(self.relation):
             row_rules = [rule for rule in rules if rule.kind is MeasureKind.ROWS]
-            self.scanner.scan(aggregates.row_aggregates(row_rules, self.relation))
+            key_rules = [rule for rule in rules if rule.kind is MeasureKind.KEY]
+            row_aggregates = aggregates.row_aggregates(row_rules, self.relation)
+            self.scanner.scan(scan_by_shapes(self.scanner, row_aggregates, key_rules))
             self.scanner.decode_stored_text(row_rules)
             for rule in rules:
                 with self._isolate_errors(rule):
