@@ -25,6 +25,17 @@ PEERS = {
 }
 QUIET = {"SODA_CORE_TELEMETRY_ENABLED": "false", "DO_NOT_TRACK": "1", "PYTHONDONTWRITEBYTECODE": ""}
 WORKLOADS = {"1k": (1000, "parquet"), "1M": (10**6, "parquet"), "1M CSV": (10**6, "csv"), "10M": (10**7, "parquet")}
+TITLES = {
+    "scan": "Bare DuckDB scan",
+    "query": "One plain DuckDB query",
+    "check": "`check`",
+    "run": "`run`",
+    "soda": "Soda Core",
+    "pandera": "pandera",
+    "datacontract": "datacontract-cli",
+    "evidently": "Evidently",
+}
+COMPARISONS = [("check", "soda"), ("run", "query")]
 _THEIR_RULES = {"regex": "pattern", "min_length": "minLength", "max_length": "maxLength"}
 
 
@@ -68,37 +79,59 @@ def contenders(folder: Path, rows: int, form: str, programs: dict[str, Path]) ->
         return taken
 
     every = {
-        "bare scan": lambda: script(sys.executable, "duckdb", "scan", expected={}),
-        "one plain query": lambda: script(sys.executable, "duckdb"),
+        "scan": lambda: script(sys.executable, "duckdb", "scan", expected={}),
+        "query": lambda: script(sys.executable, "duckdb"),
         "check": lambda: ours("check"),
         "run": lambda: ours("run", "--store", store),
-        "Soda Core": lambda: script(programs["soda"] / "python", "soda"),
+        "soda": lambda: script(programs["soda"] / "python", "soda"),
         "pandera": lambda: script(programs["pandera"] / "python", "pandera"),
-        "datacontract-cli": datacontract,
+        "datacontract": datacontract,
     }
     if (rows, form) == WORKLOADS["1M"]:
-        every["Evidently"] = lambda: script(programs["evidently"] / "python", "evidently", expected={"drifted": 0})
+        every["evidently"] = lambda: script(programs["evidently"] / "python", "evidently", expected={"drifted": 0})
     return every
+
+
+def measure(workload: str, names: list[str], rounds: int, programs: dict[str, Path]) -> dict[str, Cost]:
+    """Each tool's median round. The tools take turns, so that a slow spell of the machine falls on all of them."""
+    with tempfile.TemporaryDirectory() as folder:
+        every = contenders(Path(folder), *WORKLOADS[workload], programs)
+        samples: dict[str, list[Cost]] = {name: [] for name in every if name in names}
+        for _ in range(rounds):
+            for name, taken in samples.items():
+                taken.append(every[name]())
+                print(f"{workload}, {name}: {taken[-1]}", file=sys.stderr)
+    return {name: sorted(taken, key=lambda sample: sample.cpu)[rounds // 2] for name, taken in samples.items()}
+
+
+def print_table(corner: str, rows: dict[str, list[str]], workloads: list[str]) -> None:
+    print(f"\n| {corner} | {' | '.join(workloads)} |\n|{'---|' * (len(workloads) + 1)}")
+    for title, cells in rows.items():
+        if any(cells):
+            print(f"| {title} | {' | '.join(cells)} |")
+
+
+def report(costs: dict[str, dict[str, Cost]]) -> None:
+    def absolute(name: str) -> list[str]:
+        return [f"{by[name].cpu:.2f} s, {by[name].megabytes:,.0f} MB" if name in by else "" for by in costs.values()]
+
+    def relative(name: str, base: str) -> list[str]:
+        return [f"{by[name].cpu / by[base].cpu:.2f}" if name in by and base in by else "" for by in costs.values()]
+
+    print_table("CPU and memory", {title: absolute(name) for name, title in TITLES.items()}, list(costs))
+    print_table("CPU / `check`'s", {title: relative(name, "check") for name, title in TITLES.items()}, list(costs))
+    ratios = {f"{TITLES[name]} / {TITLES[base]}": relative(name, base) for name, base in COMPARISONS}
+    print_table("CPU", ratios, list(costs))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="each tool's figure is its median")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    options, programs = parser.parse_args(), {name: environment(name) for name in PEERS}
-    costs: dict[str, dict[str, Cost]] = {}
-    for workload in options.workloads:
-        with tempfile.TemporaryDirectory() as folder:
-            tools = contenders(Path(folder), *WORKLOADS[workload], programs)
-            rounds = [{name: run() for name, run in tools.items()} for _ in range(options.rounds)]
-        for name in tools:
-            taken = sorted((by_tool[name] for by_tool in rounds), key=lambda sample: sample.cpu)[len(rounds) // 2]
-            costs.setdefault(name, {})[workload] = taken
-            print(f"{workload}, {name}: {taken}", file=sys.stderr)
-    print(f"| | {' | '.join(options.workloads)} |\n|{'---|' * (len(options.workloads) + 1)}")
-    for name, own in costs.items():
-        cells = (f"{own[w].cpu:.2f} s, {own[w].megabytes:,.0f} MB" if w in own else "" for w in options.workloads)
-        print(f"| {name} | {' | '.join(cells)} |")
+    parser.add_argument("--tools", nargs="+", choices=TITLES, default=list(TITLES))
+    options = parser.parse_args()
+    programs = {name: environment(name) for name in PEERS if name in options.tools}
+    report({workload: measure(workload, options.tools, options.rounds, programs) for workload in options.workloads})
 
 
 if __name__ == "__main__":
