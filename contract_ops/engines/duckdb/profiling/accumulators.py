@@ -75,6 +75,7 @@ class NumericAccumulator:
 
     def __init__(self) -> None:
         self._pending: list[Distribution] = []  # batches that are not yet combined
+        self._combined_size = 0  # the number of values that the last combination left
         self._dropped_bits = 0  # how coarsely the values are rounded
         self._grain_counts = np.zeros(len(NUMBER_GRAINS), dtype=np.int64)
         self._totals = ExactTotals()
@@ -164,7 +165,7 @@ class NumericAccumulator:
     def _append(self, batch: Distribution) -> None:
         """Add a batch to those that are pending, and combine them if enough have piled up."""
         self._pending.append(drop_low_bits(batch, self._dropped_bits))
-        if _is_worth_combining([len(pending.values) for pending in self._pending]):
+        if _is_worth_combining([len(pending.values) for pending in self._pending], self._combined_size):
             self._combine()
 
     def _combine(self) -> Distribution:
@@ -178,6 +179,7 @@ class NumericAccumulator:
             self._dropped_bits += _ROUNDING_STEP_BITS
             combined = drop_low_bits(combined, self._dropped_bits)
         self._pending = [combined]
+        self._combined_size = len(combined.values)
         return combined
 
 
@@ -228,6 +230,7 @@ class LabelAccumulator:
         self._count = 0
         self._forms: Counter[str] = Counter()
         self._pending: list[_LabelCounts] | None = []  # batches that are not yet combined; None once there are too many
+        self._combined_size = 0  # the number of labels that the last combination left
 
     def add(self, column: Column, hours: Hours | None) -> None:
         """Count a batch of texts or booleans, leaving out nulls."""
@@ -278,7 +281,7 @@ class LabelAccumulator:
             self._pending = None
             return
         self._pending = self._pending + batches
-        if _is_worth_combining([len(labels) for labels, _ in self._pending]):
+        if _is_worth_combining([len(labels) for labels, _ in self._pending], self._combined_size):
             self._combine()
 
     def _combine(self) -> None:
@@ -288,6 +291,7 @@ class LabelAccumulator:
             encoded = pa.concat_arrays(labels).dictionary_encode()
             sums = np.bincount(to_numpy(encoded.indices, np.int32), np.concatenate(counts)).astype(np.int64)
             self._pending = [(encoded.dictionary, sums)] if len(sums) <= MAX_DISTINCT else None
+            self._combined_size = len(sums)
 
 
 class NestedAccumulator:
@@ -323,9 +327,9 @@ def _sum_where(counts: FloatArray, is_counted: NDArray[np.bool_]) -> int:
     return int(np.einsum("i,i", counts, is_counted))
 
 
-def _is_worth_combining(batch_sizes: list[int]) -> bool:
-    """Return whether enough batches, or enough values, are pending to be worth the cost of combining them."""
-    return len(batch_sizes) > _MAX_PENDING_BATCHES or sum(batch_sizes) > 2 * MAX_DISTINCT
+def _is_worth_combining(batch_sizes: list[int], combined_size: int) -> bool:
+    """Return whether enough batches are pending, or enough values beyond those already combined, to combine them."""
+    return len(batch_sizes) > _MAX_PENDING_BATCHES or sum(batch_sizes) - combined_size > MAX_DISTINCT
 
 
 def _commonest(counts: Counter[str], limit: int) -> dict[str, int]:
