@@ -63,6 +63,7 @@ def as_if_large(**limits):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scanning, "_MIN_ROWS", 1)
         patch.setattr(scanning, "_MIN_ROWS_PER_FILE", 1)
+        patch.setattr(scanning, "_MIN_BYTES_PER_ROW", 0)
         patch.setattr(staging, "_MIN_ROWS_PER_FILE_TO_EXTEND", 1)
         for name, value in ({"_BATCH_ROWS": 32, "_GROUP_ROWS": 100, "screen_column": recording} | limits).items():
             patch.setattr(screening, name, value)
@@ -94,14 +95,15 @@ def test_syntax_that_the_translation_never_writes_has_no_shapes(regex):
 @pytest.mark.parametrize("seed", range(8))
 def test_shapes_give_the_same_counts_samples_ids_and_segments(seed):
     chance = random.Random(seed)
-    for name in ("t/0.parquet", "t/1.parquet"):
-        texts = {column: [random_text(chance) for _ in range(150)] for column in "abc"}
+    for number in range(1 + seed % 3):  # the third file has one more column, and so is a part of its own
+        texts = {column: [random_text(chance) for _ in range(150)] for column in "abcd"[: 3 + number // 2]}
+        name = f"t/{number}.parquet"
         parquet(name, **texts, at=[MIDNIGHT - chance.randrange(-5, 60) * HOUR for _ in range(150)], id=range(150))
-    invalid = {"metric": "invalidValues", "arguments": {"pattern": random_pattern(chance)}, "mustBe": 0}
+    invalid = {"metric": "invalidValues", "arguments": {"pattern": f"{random_pattern(chance)}|^$"}, "mustBe": 0}
     terms = contract(
         field("at", "timestamp"),
         field("id", "integer", primaryKey=seed % 4 == 0),
-        field("a", pattern=random_pattern(chance), required=True, unique=True, minLength=1, maxLength=3),
+        field("a", pattern=f"{random_pattern(chance)}|^$", required=True, unique=True, minLength=1, maxLength=3),
         field("b", format=chance.choice(["uuid", "email", "ipv4"]), physicalType="VARCHAR(4)", enum=["a", "b"]),
         field("c", pattern=r"(.)\1", quality=[invalid], classification=chance.choice(["public", "restricted"])),
         path="t/*.parquet",
@@ -126,9 +128,9 @@ def test_a_column_with_too_many_shapes_or_bad_rows_is_scanned_plainly(limit):
 
 def test_text_that_is_not_utf_8_is_reported_when_read_for_its_shapes():
     parquet(code=pa.array([b"ok", b"\xff"]).view(pa.string()))
-    plain = result(check(field("code", pattern="k")), "source")
+    plain = result(check(field("code", pattern="k$")), "source")
     with as_if_large():
-        found = result(check(field("code", pattern="k")), "source")
+        found = result(check(field("code", pattern="k$")), "source")
     assert (found.status, found.message) == (plain.status, plain.message)
     assert "cannot be read" in found.message
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from contract_ops.common import sql
 from contract_ops.contracts.model import FieldPath
+from contract_ops.engines.duckdb.casting.expressions import Cell
+from contract_ops.engines.duckdb.relation import Relation
 from contract_ops.engines.duckdb.scan import RuleAggregate, Scanner
 from contract_ops.engines.duckdb.shapes.byte_classes import build_shape_table
 from contract_ops.rules import formats
@@ -15,6 +17,8 @@ from contract_ops.rules.rule import Rule
 
 _MIN_ROWS = 500_000  # the regular expressions run on fewer in less time than Arrow takes to import
 _MIN_ROWS_PER_FILE = 20_000  # as the column's own pass opens all the table's files
+_MIN_BYTES_PER_ROW = 12
+_PREVIEW_ROWS = 10_000
 _RULES_OF_LENGTH_OR_NULL = ("required", "nullValues", "minLength", "maxLength")
 
 
@@ -44,12 +48,14 @@ def _scan_column(scanner: Scanner, aggregates: Sequence[RuleAggregate], rows: st
     """Measure some rules of one column by its shapes. Returns false, with none measured, if that would not pay."""
     relation = scanner.relation
     regexes = [regex for aggregate in aggregates if (regex := _find_regex(aggregate)) is not None]
-    shape_table = build_shape_table(regexes, relation.connection) if regexes else None
+    cell = relation.locate(aggregates[0].rule.field_path).cell
+    if not (any(map(_reads_whole_text, aggregates)) and _has_long_texts(relation, rows, cell)):
+        return False
+    shape_table = build_shape_table(regexes, relation.connection)
     if shape_table is None:
         return False
     from contract_ops.engines.duckdb.shapes.screening import screen_column  # imports NumPy and Arrow, which is slow
 
-    cell = relation.locate(aggregates[0].rule.field_path).cell
     breaks_any = " OR ".join(f"({aggregate.predicate})" for aggregate in aggregates)
     screened = screen_column(relation, rows, cell, breaks_any, shape_table, with_hashes)
     if screened is None:
@@ -58,6 +64,19 @@ def _scan_column(scanner: Scanner, aggregates: Sequence[RuleAggregate], rows: st
         scanner.duplicate_hashes[cell.value] = screened.duplicate_hashes
     scanner.scan_screened(aggregates, screened.table)
     return True
+
+
+def _reads_whole_text(aggregate: RuleAggregate) -> bool:
+    """Return whether a rule has a regular expression that must reach a text's end. Any other may stop at once."""
+    regex = _find_regex(aggregate)
+    return regex is not None and (aggregate.rule.name == "format" or "$" in regex)
+
+
+def _has_long_texts(relation: Relation, rows: str, cell: Cell) -> bool:
+    """Return whether a column's first rows hold so much text that matching it costs more than passing it to Arrow."""
+    query = f"SELECT avg(coalesce(strlen({cell.value}), 0)) FROM (FROM {rows} LIMIT {_PREVIEW_ROWS})"
+    (bytes_per_row,) = relation.connection.execute(query).fetchall()[0]
+    return bool((bytes_per_row or 0) >= _MIN_BYTES_PER_ROW)
 
 
 def _depends_on_shape_alone(aggregate: RuleAggregate) -> bool:

@@ -11,12 +11,12 @@ import pyarrow as pa
 from contract_ops.engines.duckdb.arrow_numpy import to_arrow, to_numpy
 from contract_ops.engines.duckdb.casting.expressions import Cell
 from contract_ops.engines.duckdb.duplicate_hashes import DuplicateHashFinder, HashArray
-from contract_ops.engines.duckdb.relation import ROW_POSITION, WINDOW, Relation
+from contract_ops.engines.duckdb.relation import FILE, PART, ROW, WINDOW, Relation
 from contract_ops.sources.arrow_batches import group_batches
 
 _BATCH_ROWS = 16_384
 _GROUP_ROWS = 250_000  # whose distinct shapes share a query
-_GROUP_BYTES = 16_000_000
+_GROUP_BYTES = 8_000_000
 # Past either share of a group's rows, the regular expressions are as quick on the texts themselves.
 _MAX_SHAPE_SHARE = 0.2
 _MAX_KEPT_SHARE = 0.1
@@ -40,7 +40,8 @@ def screen_column(
     """
     hashes = DuplicateHashFinder()
     hash_column = f", hash({cell.value}) AS hash" if with_hashes else ""
-    query = f"SELECT {WINDOW}, {ROW_POSITION}, {cell.value} AS text{hash_column} FROM {rows}"
+    varying, zeros = _divide_position_columns(relation)
+    query = f"SELECT {', '.join(varying)}, {cell.value} AS text{hash_column} FROM {rows}"
     kept: list[Any] = []
     kept_bytes = 0
     # A query on the relation's own connection would end the stream.
@@ -54,8 +55,21 @@ def screen_column(
             for batch in group if with_hashes else ():
                 hashes.add(to_numpy(batch["hash"], np.uint64))
         kept_rows = pa.Table.from_batches(kept, reader.schema)
-    table = relation.source.stage(f"SELECT {WINDOW}, {ROW_POSITION}, {_cell_columns(cell)} FROM incoming", kept_rows)
+    columns = [*varying, *(f"0 AS {name}" for name in zeros), _cell_columns(cell)]
+    table = relation.source.stage(f"SELECT {', '.join(columns)} FROM incoming", kept_rows)
     return ScreenedRows(table, hashes.distinct_duplicates() if with_hashes else None)
+
+
+def _divide_position_columns(relation: Relation) -> tuple[list[str], list[str]]:
+    """Return the columns of a row's window and position that must be read, and those that are 0 in every row."""
+    parts = relation.source.parts
+    varies = {
+        WINDOW: relation.timeline is not None,
+        PART: len(parts) > 1,
+        FILE: any(len(part.labels) > 1 for part in parts),
+        ROW: True,
+    }
+    return [name for name in varies if varies[name]], [name for name in varies if not varies[name]]
 
 
 def _filter_group(batches: Sequence[Any], judge: Any, cell: Cell, predicate: str, table: bytes) -> list[Any] | None:
