@@ -11,7 +11,7 @@ def main() -> None:
 
     The application is imported only afterwards, as the settings must be in force while it loads.
     """
-    gc.set_threshold(100_000)  # importing makes many objects, and no garbage
+    gc.set_threshold(300_000)  # importing makes many objects, and no garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would spin, and are never given work
     avoid_slow_instructions()
 

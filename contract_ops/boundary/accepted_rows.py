@@ -13,7 +13,7 @@ from contract_ops.common import sql
 from contract_ops.contracts.model import NESTED_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.engines.duckdb.fine_digits import NO_FINE_DIGITS, fine_digits_sql
 from contract_ops.engines.duckdb.stored_columns import StoredColumn
-from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, WIDE_NUMBER, YEARS_IN_NANOSECONDS, leaves_of
+from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, YEARS_IN_NANOSECONDS, leaves_of, wide_number_type
 
 _MAX_BIGINT = 2**63 - 1
 _ROW_GROUP_ROWS = 122_880  # as DuckDB writes them
@@ -27,7 +27,7 @@ def write_accepted_rows(batch: Batch, partial: Path, destination: Path) -> None:
     """
     if not writers.is_parquet(destination):
         delimited = writers.is_delimited(destination)
-        as_text = [name for name, column in batch.relation.stored_columns.items() if column.type == WIDE_NUMBER]
+        as_text = [name for name, column in batch.relation.stored_columns.items() if column.type == wide_number_type()]
         query = _select_accepted_rows(batch, as_text if delimited else (), delimited)
         writers.write_query(batch.connection, query, partial, destination)
         return
@@ -87,7 +87,7 @@ def _select_accepted_rows(batch: Batch, wide_as_text: Collection[str] = (), deli
     stored = {
         name: _stored_sql(column, delimited)
         for name, column in unconverted_columns(batch).items()
-        if name in wide_as_text or not column.field or WIDE_NUMBER not in leaves_of(column.type)
+        if name in wide_as_text or not column.field or wide_number_type() not in leaves_of(column.type)
     }
     values = relation.named_columns()
     fields = [field for field in batch.table.fields if not field.derived]

@@ -24,7 +24,7 @@ from contract_ops.model.results import format_iso
 from contract_ops.rules.row_level import Violation
 from contract_ops.sources.arrow_batches import stage_rows
 from contract_ops.sources.context import SourceContext
-from contract_ops.sources.duckdb_types import WIDE_NUMBER
+from contract_ops.sources.duckdb_types import wide_number_type
 from contract_ops.sources.model import ColumnForm, SourceColumn, SourcePart, unique_sql_name
 from contract_ops.sources.registry import open_table, unreadable_source_error
 
@@ -256,7 +256,7 @@ def _raw_record_sql(part: SourcePart, columns: dict[str, SourceColumn]) -> str:
 
 def _json_sql(column: SourceColumn) -> str:
     """Return SQL for a column's value as JSON. A wide number is written as its text, since `to_json` would quote it."""
-    is_wide = column.form is ColumnForm.NATIVE and column.type == WIDE_NUMBER
+    is_wide = column.form is ColumnForm.NATIVE and column.type == wide_number_type()
     return column.sql if is_wide else f"CAST(to_json({column.sql}) AS VARCHAR)"
 
 

@@ -7,7 +7,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, WIDE_NUMBER, replace_leaves
+from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, replace_leaves, wide_number_type
 
 
 def readable_type(arrow_type: Any) -> Any:
@@ -24,8 +24,10 @@ def readable_type(arrow_type: Any) -> Any:
 
 
 def with_wide_numbers(duckdb_type: Any, arrow_type: Any) -> Any:
-    """Return a column's DuckDB type, with `WIDE_NUMBER` wherever its original Arrow type has a wide decimal."""
-    return replace_leaves(duckdb_type, [WIDE_NUMBER if _is_wide(leaf) else None for leaf in arrow_leaves(arrow_type)])
+    """Return a column's DuckDB type, with `wide_number_type` wherever its original Arrow type has a wide decimal."""
+    return replace_leaves(
+        duckdb_type, [wide_number_type() if _is_wide(leaf) else None for leaf in arrow_leaves(arrow_type)]
+    )
 
 
 def arrow_leaves(arrow_type: Any) -> list[Any]:

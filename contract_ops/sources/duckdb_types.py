@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import duckdb
 
 MAX_DECIMAL_DIGITS = 38  # that DuckDB can hold
 YEARS_IN_NANOSECONDS = "1678 AND 2261"  # as SQL for BETWEEN: those that a 64-bit count of nanoseconds can hold
-# Stands for a number of any width. The column's SQL gives it as text, and the engine picks a type by the values.
-WIDE_NUMBER = duckdb.sqltype("BIGNUM")
+WIDE_NUMBER_KIND = "bignum"  # the id of `wide_number_type`
+
+
+@cache  # and not a constant, as making it starts a database
+def wide_number_type() -> Any:
+    """Return the type that stands for a number of any width.
+
+    Such a column's SQL gives it as text, and the engine picks a type by the values.
+    """
+    return duckdb.sqltype(WIDE_NUMBER_KIND)
 
 
 def leaves_of(duckdb_type: Any) -> list[Any]:

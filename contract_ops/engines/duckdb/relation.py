@@ -19,7 +19,7 @@ from contract_ops.engines.duckdb import nested_values
 from contract_ops.engines.duckdb.casting.columns import PartCaster
 from contract_ops.engines.duckdb.casting.datetimes import TIMESTAMP_KINDS
 from contract_ops.engines.duckdb.casting.expressions import Cell, RawValue
-from contract_ops.engines.duckdb.casting.numbers import WIDE_NUMBER_KIND, lossless_union_types
+from contract_ops.engines.duckdb.casting.numbers import lossless_union_types
 from contract_ops.engines.duckdb.ranges import in_ranges_sql, outside_ranges_sql, step_function_sql
 from contract_ops.engines.duckdb.staging import stage_columns
 from contract_ops.engines.duckdb.stored_columns import find_stored_columns
@@ -28,6 +28,7 @@ from contract_ops.engines.time_buckets import EARLIEST_TIME, LATEST_TIME
 from contract_ops.engines.timeline import NOT_ASKED, Timeline
 from contract_ops.model.measurements import ObservedField, ObservedSchema
 from contract_ops.model.results import Window
+from contract_ops.sources.duckdb_types import WIDE_NUMBER_KIND
 from contract_ops.sources.model import MIN_EARLY_TIME, ColumnForm, Source, SourcePart, normalize_name, unique_sql_name
 
 # The engine's own columns begin with #, which keeps them apart from the data's.

@@ -15,7 +15,7 @@ import duckdb
 import pyarrow as pa
 
 from contract_ops.contracts.model import Field
-from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, WIDE_NUMBER
+from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, wide_number_type
 from contract_ops.sources.model import Source, SourceColumn, SourcePart
 
 MAX_ARROW_DECIMAL_DIGITS = 76
@@ -66,7 +66,7 @@ class Column:
     select_sql: str  # the server's SQL for values of that type
     stored_type: str | None = None  # what `physicalType` is compared with, if that says more than the DuckDB type
     convert: Callable[[Spooled], SourceColumn] | None = None  # gives the spooled values the type that is evaluated
-    find_arrow_type: Callable[[Spooled], Any] | None = None  # for `split`, if `convert` may give a `WIDE_NUMBER`
+    find_arrow_type: Callable[[Spooled], Any] | None = None  # for `split`, if `convert` may give a `wide_number_type`
     synonyms: tuple[str, ...] = ()  # DuckDB's names for other types that the server stores as this one
 
     def stored_type_for(self, field: Field | None) -> str | None:
@@ -84,7 +84,7 @@ def from_json_text(spooled: Spooled) -> SourceColumn:
 
 def from_number_text(spooled: Spooled) -> SourceColumn:
     """Convert numbers of any width that travelled as text."""
-    return replace(spooled.column, type=WIDE_NUMBER)
+    return replace(spooled.column, type=wide_number_type())
 
 
 def from_zero_or_one(spooled: Spooled) -> SourceColumn:

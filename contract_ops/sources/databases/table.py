@@ -17,7 +17,7 @@ from contract_ops.sources.databases.connecting import connect
 from contract_ops.sources.databases.database import Database
 from contract_ops.sources.databases.pool import Pool
 from contract_ops.sources.databases.session import Session, explain_errors
-from contract_ops.sources.duckdb_types import WIDE_NUMBER
+from contract_ops.sources.duckdb_types import wide_number_type
 from contract_ops.sources.model import Selection, Source, SourceColumn, normalize_name
 from contract_ops.sources.retry import TransientSourceError, with_retry
 from contract_ops.sources.spool import spool
@@ -174,7 +174,7 @@ def _copy_table(source: Source, table: DatabaseTable) -> None:
         return unchanged | {
             index: column.find_arrow_type(spooled[index])
             for index, column in enumerate(table.columns)
-            if column.find_arrow_type and typed_columns[index].type == WIDE_NUMBER
+            if column.find_arrow_type and typed_columns[index].type == wide_number_type()
         }
 
     source.parts[-1] = replace(

@@ -13,7 +13,7 @@ from contract_ops.common.errors import SourceError
 from contract_ops.sources.arrow_batches import stage_rows
 from contract_ops.sources.arrow_types import readable_type, with_wide_numbers
 from contract_ops.sources.dataframes import to_json_text
-from contract_ops.sources.duckdb_types import WIDE_NUMBER, leaves_of
+from contract_ops.sources.duckdb_types import leaves_of, wide_number_type
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourceFile, SourcePart, partition_columns
 
 _PRIMITIVE_TYPES = {
@@ -73,7 +73,9 @@ def _read_part(source: Source, file: SourceFile, records: Any) -> SourcePart:
             columns.append(SourceColumn(name, f"CAST(c{index} AS JSON)", ColumnForm.JSON, duckdb_types[index]))
     columns += partition_columns([file], "0", list(arrow_types))
     wide_types = {
-        index: own_types[name] for index, name in enumerate(own_types) if WIDE_NUMBER in leaves_of(columns[index].type)
+        index: own_types[name]
+        for index, name in enumerate(own_types)
+        if wide_number_type() in leaves_of(columns[index].type)
     }
     return SourcePart(
         relation=table,

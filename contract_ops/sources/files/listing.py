@@ -15,7 +15,6 @@ from contract_ops.contracts.model import Server, Table
 from contract_ops.sources.duckdb_file import read_duckdb
 from contract_ops.sources.files.content import Content
 from contract_ops.sources.files.csv import read_csv
-from contract_ops.sources.files.excel import read_web_page, read_workbook
 from contract_ops.sources.files.glob import (
     LAKEHOUSE_FORMATS,
     SUFFIXES_BY_FORMAT,
@@ -142,8 +141,12 @@ def _read_tables(source: Source, files: list[SourceFile], object_name: str) -> N
             case Content.TEXT | Content.UNKNOWN:
                 text_files.append(file)
             case Content.WORKBOOK:
+                from contract_ops.sources.files.excel import read_workbook
+
                 read_workbook(source, file, object_name)
             case Content.HTML if source.format == "excel":  # in place of a CSV file, it is a server's error page
+                from contract_ops.sources.files.excel import read_web_page
+
                 read_web_page(source, file)
             case other:
                 raise other.error(file)

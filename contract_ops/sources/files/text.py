@@ -17,6 +17,7 @@ from contract_ops.sources.model import SourceFile
 MAX_LINE_CHARACTERS = 16_000_000  # in a CSV row or a JSON record
 
 _BLOCK_SIZE = 1 << 20  # bytes or characters that are read at a time
+_CACHED_BLOCK_SIZE = 1 << 16  # which is quicker, as it stays in the processor's cache
 _MAX_CHARACTER_BYTES = 4
 _GZIP_SIGNATURE = b"\x1f\x8b"
 
@@ -90,8 +91,8 @@ def raise_if_line_too_long(file: SourceFile, encoding: str) -> None:
 def _has_break_in_every_block(file: SourceFile, encoding: str) -> bool:
     """Return whether each full block of a file has a line break, which rules out a long line without counting lines."""
     with open_text(file, encoding, newline="\n") as text:
-        blocks = iter(lambda: text.read(_BLOCK_SIZE), "")
-        return all("\n" in block or "\r" in block or len(block) < _BLOCK_SIZE for block in blocks)
+        blocks = iter(lambda: text.read(_CACHED_BLOCK_SIZE), "")
+        return all("\n" in block or "\r" in block or len(block) < _CACHED_BLOCK_SIZE for block in blocks)
 
 
 @contextmanager

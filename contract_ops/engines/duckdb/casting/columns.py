@@ -29,6 +29,7 @@ from contract_ops.engines.duckdb.casting.format_detection import FormatDetector
 from contract_ops.engines.duckdb.casting.native_types import can_hold, has_physical_kind, is_json_in_text
 from contract_ops.engines.duckdb.column_matching import ColumnMatches, guess_renamed_column, match_columns
 from contract_ops.model.measurements import ObservedSchema, StoredType
+from contract_ops.sources.duckdb_types import WIDE_NUMBER_KIND
 from contract_ops.sources.model import ColumnForm, Source, SourcePart, normalize_name
 
 _MAX_JSON_KEYS = 1000  # of a nested JSON object, beyond which it is a map in all but name
@@ -217,7 +218,7 @@ class PartCaster:
 
     def _cast_value(self, field: Field, raw: RawValue) -> str:
         """Return SQL for the typed value of any field but a date or time."""
-        if field.type in NUMERIC_TYPES or raw.kind == numbers.WIDE_NUMBER_KIND:
+        if field.type in NUMERIC_TYPES or raw.kind == WIDE_NUMBER_KIND:
             return self._cast_number(field, raw)
         if field.type == "boolean":
             return parse_boolean(raw)
@@ -232,7 +233,7 @@ class PartCaster:
     def _cast_number(self, field: Field, raw: RawValue) -> str:
         """Return SQL for the value of an integer or number field."""
         is_integer = field.type == "integer"
-        if raw.kind == numbers.WIDE_NUMBER_KIND:
+        if raw.kind == WIDE_NUMBER_KIND:
             return numbers.cast_wide_number(raw, is_integer, self._detector.run_aggregates)
         if raw.form is ColumnForm.NATIVE:
             return numbers.cast_native_number(raw, is_integer)

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 from contract_ops.common import sql
 from contract_ops.engines.duckdb.casting.expressions import AmbiguousValueError, RawValue, RunAggregates, trim_spaces
-from contract_ops.sources.duckdb_types import WIDE_NUMBER
+from contract_ops.sources.duckdb_types import WIDE_NUMBER_KIND
 from contract_ops.sources.model import ColumnForm
 
 _INTEGER_KINDS = ("tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger")
 _WIDE_INTEGER_KINDS = ("ubigint", "hugeint", "uhugeint")
-WIDE_NUMBER_KIND = WIDE_NUMBER.id
 NUMBER_KINDS = (*_INTEGER_KINDS, *_WIDE_INTEGER_KINDS, "float", "double", "decimal", WIDE_NUMBER_KIND)
 
 _NEUTRAL_SEPARATORS = " '\u2019\u00a0\u202f"  # spaces and apostrophes, which group thousands beside either mark

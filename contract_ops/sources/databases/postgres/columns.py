@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from contract_ops.common import sql
 from contract_ops.sources.databases.columns import MAX_ARROW_DECIMAL_DIGITS, Column, Kind, Spooled
-from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, WIDE_NUMBER, replace_leaves
+from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS, replace_leaves, wide_number_type
 from contract_ops.sources.model import ColumnForm, Source, SourceColumn, SourcePart
 
 # The fields of a `PostgresColumn` for each column, by its innermost type: through its domains, and into its array.
@@ -139,7 +139,7 @@ class PostgresColumn:
             stored_type = self._stored_type(item_type) + brackets
         duckdb_type = source.connection.sql(f"SELECT {value_sql} FROM {part.relation}").types[0]
         if self.type_name in _DECIMAL_TYPES and item_type == "VARCHAR":
-            duckdb_type = replace_leaves(duckdb_type, [WIDE_NUMBER])
+            duckdb_type = replace_leaves(duckdb_type, [wide_number_type()])
         is_own_json = self.formatted_type in _JSON_TYPES and not self.is_array
         json_stands_in = str(duckdb_type) == "JSON" and not is_own_json
         return SourceColumn(
