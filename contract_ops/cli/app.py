@@ -14,6 +14,7 @@ from contract_ops.cli.commands import (
     audit,
     check,
     contracts,
+    convert,
     failed_rows,
     gate,
     history,
@@ -33,8 +34,8 @@ app = typer.Typer(name="contract-ops", no_args_is_help=True, pretty_exceptions_e
 for command in (
     up.demo,
     contracts.infer,
-    contracts.import_,
-    contracts.export,
+    convert.import_,
+    convert.export,
     contracts.lint,
     check.check,
     check.run,

@@ -53,4 +53,5 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="The file to write.", show_default="standard output"),
 ]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output file if it exists.")]
 Port = Annotated[int, typer.Option("--port", metavar="N", min=1, max=65535, help="The UI's port on 127.0.0.1.")]

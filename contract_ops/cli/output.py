@@ -1,4 +1,4 @@
-"""Print a command's results and notes, and end it with its exit code.
+"""Print or write a command's results, print its notes, and end it with its exit code.
 
 Results go to standard output and everything else to standard error, so that results can be piped.
 """
@@ -9,11 +9,14 @@ import json
 import sys
 from collections.abc import Iterable
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 import typer
 from rich.console import Console, RenderableType
 
+from contract_ops.common.atomic_files import write_text
+from contract_ops.common.errors import ContractOpsError
 from contract_ops.model.results import Health
 from contract_ops.reporting.terminal import join_safe_lines
 
@@ -50,3 +53,12 @@ def exit_with_worst(statuses: Iterable[Health]) -> None:
     """End the command with the exit code of the worst status. A warning counts as a pass."""
     codes = {"error": ExitCode.NOT_EVALUATED, "fail": ExitCode.BREACHED}
     raise typer.Exit(max((codes.get(status, ExitCode.HOLDS) for status in statuses), default=ExitCode.HOLDS))
+
+
+def write_output(text: str, output: Path | None, force: bool) -> None:
+    """Write text to a file, or with no file to standard output. An existing file is replaced only with `force`."""
+    if output and output.exists() and not force:
+        raise ContractOpsError(f"{output} exists; choose another name, or pass --force to replace it")
+    write_text(text, output)
+    if output:
+        print_note(f"wrote {output}")

@@ -1,1 +1,1 @@
-"""Errors, settings, formatting, SQL quoting and temporary files, for every layer."""
+"""Errors, settings, formatting, SQL quoting, temporary files and worker processes, for every layer."""

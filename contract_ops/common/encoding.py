@@ -38,3 +38,8 @@ def detect_encoding(sample: bytes) -> str:
     bad_characters = text.count("\ufffd") - sample.count("\ufffd".encode())
     non_ascii_characters = len(text) - len(text.encode("ascii", "ignore")) - bad_characters
     return WINDOWS_ENCODING if bad_characters > non_ascii_characters else "utf-8"
+
+
+def decode_text(content: bytes, errors: str = "strict") -> str:
+    """Return a file's bytes as text, in their detected encoding and without any byte-order mark."""
+    return content.decode(detect_encoding(content), errors).lstrip("\ufeff")

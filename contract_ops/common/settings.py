@@ -100,7 +100,8 @@ def load_settings(**flags: Any) -> Settings:
     from_file = _read_settings_file()
     from_environment = {name: value for name in Settings.model_fields if (value := os.environ.get(variable_name(name)))}
     from_flags = {name: str(value) for name, value in flags.items() if value is not None}
-    if from_flags.get("store") == _without_password(str((from_file | from_environment).get("store", ""))) != "":
+    configured_store = str((from_file | from_environment).get("store", ""))
+    if configured_store and from_flags.get("store") == _without_password(configured_store):
         del from_flags["store"]  # a printed command names the configured store without its password
     try:
         return Settings.model_validate(from_file | from_environment | from_flags)

@@ -13,8 +13,9 @@ from types import MappingProxyType
 
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.cron import parse_cron
+from contract_ops.contracts.error_collector import ErrorCollector
 from contract_ops.contracts.extensions import (
-    ErrorCollector,
+    as_tuple,
     normalize_encoding,
     read_extensions,
     to_model_arguments,
@@ -51,7 +52,6 @@ def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> 
     if not document["id"].strip():
         collector.error(document.line_of("id"), "'id' is empty; give the contract one")
     team = document.get("team", [])
-    upstream = extensions.get("upstream", ())
     return Contract(
         id=document["id"],
         version=document["version"],
@@ -69,7 +69,7 @@ def build_contract(document: YamlMap, path: Path, collector: ErrorCollector) -> 
         slas=read_slas(document, collector),
         schedule=_read_schedule(document, extensions.get("schedule"), collector),
         window=_read_window(extensions.get("window"), tables, collector),
-        upstream=(upstream,) if isinstance(upstream, str) else tuple(dict.fromkeys(upstream)),
+        upstream=tuple(dict.fromkeys(as_tuple(extensions.get("upstream", [])))),
         upstream_line=_line_of_property(document, "upstream"),
         consumers=tuple(
             Consumer(**to_model_arguments(node, collector), line=node.line) for node in extensions.get("consumers", ())

@@ -1,31 +1,29 @@
 """Read the extensions that contract-ops adds to ODCS in `customProperties`.
 
 `_SCHEMAS_BY_LEVEL` says where each extension may stand and what form it has, and `_CONVERTERS` turns its values into
-those of the model. `ErrorCollector` gathers the errors of these and of every other part of a contract.
+those of the model.
 """
 
 from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
-from contract_ops.common.errors import ContractError, ContractProblem
 from contract_ops.common.formatting import closest_match, join_limited, quote_value, suggest_alternative
 from contract_ops.contracts.cron import parse_cron
 from contract_ops.contracts.durations import parse_duration, parse_period
+from contract_ops.contracts.error_collector import ErrorCollector
 from contract_ops.contracts.holidays import holiday_dates
 from contract_ops.contracts.model import Approval
 from contract_ops.contracts.typos import find_typo
-from contract_ops.contracts.validation import FLAG, TEXT, Schema, closed_mapping, coerce_and_validate, list_of
+from contract_ops.contracts.validation import FLAG, TEXT, Schema, closed_mapping, list_of
 from contract_ops.contracts.wire import CONTENT_MODELS, JSON_WIRE, PROTOBUF_WIRE
-from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, iter_mappings
+from contract_ops.contracts.yaml_reader import YamlList, YamlMap, iter_mappings
 
 VENDOR = "contract-ops"
 WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
@@ -122,69 +120,6 @@ _SCHEMAS_BY_LEVEL: dict[str, dict[str, Schema]] = {
 }
 
 
-class ErrorCollector:
-    """Gathers the errors and warnings of one contract file, so that one load reports them all."""
-
-    def __init__(self) -> None:
-        self.errors: list[ParseError] = []
-        self.warnings: list[ParseError] = []
-
-    def error(self, line: int, message: str) -> None:
-        """Record an error, which keeps the contract from loading."""
-        self.errors.append(ParseError(line, message))
-
-    def warn(self, line: int, message: str) -> None:
-        """Record a warning, which the loaded contract carries."""
-        self.warnings.append(ParseError(line, message))
-
-    @contextmanager
-    def catch_at(self, line: int) -> Iterator[None]:
-        """Record a ValueError from the block as an error on this line, and carry on after the block."""
-        try:
-            yield
-        except ValueError as error:
-            self.error(line, str(error))
-
-    def validate(self, parent: YamlMap, key: str, schema: Schema, name: str | None = None) -> bool:
-        """Record the errors of `parent[key]` against a schema, and return whether it is valid."""
-        errors = coerce_and_validate(parent, key, schema, name)
-        self.errors += errors
-        return not errors
-
-    def require_unique(self, noun: str, names_and_lines: list[tuple[str | None, int]]) -> None:
-        """Record an error for each name that repeats an earlier one. `noun` says what is named, and None is no name."""
-        self.errors += _find_repeats(noun, names_and_lines, "keep one")
-
-    def advise_unique(self, noun: str, names_and_lines: list[tuple[str | None, int]]) -> None:
-        """Record a warning for each name that repeats an earlier one, where that keeps no rule from being enforced."""
-        self.warnings += _find_repeats(noun, names_and_lines, "change one")
-
-    def raise_if_errors(self, path: Path) -> None:
-        """Raise ContractError with every error so far, as problems of the file at `path`, if there is any."""
-        if self.errors:
-            raise ContractError(_to_problems(self.errors, path))
-
-    def list_warnings(self, path: Path) -> tuple[ContractProblem, ...]:
-        """Return the warnings so far, as problems of the file at `path`."""
-        return _to_problems(self.warnings, path)
-
-
-def _find_repeats(noun: str, names_and_lines: list[tuple[str | None, int]], remedy: str) -> Iterator[ParseError]:
-    """Yield a problem for each name that repeats an earlier one."""
-    first_lines: dict[str, int] = {}
-    for name, line in names_and_lines:
-        if name in first_lines:
-            where = f"first on line {first_lines[name]}"
-            yield ParseError(line, f"the {noun} {quote_value(name)} is declared twice ({where}); {remedy}")
-        elif name is not None:
-            first_lines[name] = line
-
-
-def _to_problems(errors: list[ParseError], path: Path) -> tuple[ContractProblem, ...]:
-    """Attach a file to each error, keeping their order and dropping repeats."""
-    return tuple(dict.fromkeys(ContractProblem(str(path), error.line, error.message) for error in errors))
-
-
 def read_extensions(node: YamlMap, level: str, collector: ErrorCollector) -> dict[str, Any]:
     """Return the values of the valid extensions on one node, by name.
 
@@ -274,7 +209,7 @@ def _to_segment_fields(value: str | list[str] | bool) -> tuple[str, ...] | None:
     """Return the fields that `segmentBy` names: none for false, and None for true, which has them chosen."""
     if isinstance(value, bool):
         return None if value else ()
-    return (value,) if isinstance(value, str) else tuple(dict.fromkeys(value))
+    return tuple(dict.fromkeys(as_tuple(value)))
 
 
 def _to_snake_case(key: str) -> str:
@@ -329,7 +264,7 @@ def _parse_holidays(value: str | list[str]) -> str | tuple[date, ...]:
     return value
 
 
-def _as_tuple(value: str | list[str]) -> tuple[str, ...]:
+def as_tuple(value: str | list[str]) -> tuple[str, ...]:
     """Return one text, or a list of them, as a tuple."""
     return (value,) if isinstance(value, str) else tuple(value)
 
@@ -342,7 +277,7 @@ def _read_null_values(values: YamlList) -> tuple[str, ...]:
 # How the value under each key of an extension is converted. Any other key's value is used as it is.
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["delay", "noticePeriod", "remindAfter", "escalateAfter", "retention", "window"], parse_duration),
-    **dict.fromkeys(["column", "updatedColumn", "mention", "uses"], _as_tuple),
+    **dict.fromkeys(["column", "updatedColumn", "mention", "uses"], as_tuple),
     **dict.fromkeys(["deprecatedOn", "sunsetOn"], _parse_date),
     **dict.fromkeys(["targetPercent", "maxRejectedPercent"], Decimal),
     "approvals": lambda approvals: tuple(Approval(**approval) for approval in approvals),

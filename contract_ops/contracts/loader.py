@@ -7,13 +7,13 @@ upgrade older ODCS (`upgrade`), validate against the standard's schema (`validat
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from contract_ops.common.errors import ContractError, ContractOpsError, ContractProblem
 from contract_ops.contracts.builder import build_contract
-from contract_ops.contracts.extensions import ErrorCollector
+from contract_ops.contracts.error_collector import ErrorCollector
 from contract_ops.contracts.model import Contract
 from contract_ops.contracts.short_form import from_short_form
 from contract_ops.contracts.standard import allows_unknown_key, schema_for
@@ -149,6 +149,11 @@ def is_contract_file(inside: Path) -> bool:
     return not is_hidden and inside.name.lower().endswith((".yaml", ".yml", ".odcs.json"))
 
 
+def iter_contract_files(folder: Path) -> Iterator[Path]:
+    """Yield the paths at any depth under a folder that are named like contracts, in no order."""
+    return (file for file in folder.rglob("*") if is_contract_file(file.relative_to(folder)))
+
+
 def _find_default_folder() -> Path:
     """Return the first of the default folders that exists, or raise ContractOpsError."""
     for folder in DEFAULT_FOLDERS:
@@ -159,7 +164,7 @@ def _find_default_folder() -> Path:
 
 def _list_folder(folder: Path) -> list[Path]:
     """Return the contract files at any depth under a folder, sorted. Raise ContractOpsError if it has none."""
-    files = sorted(file for file in folder.rglob("*") if is_contract_file(file.relative_to(folder)))
+    files = sorted(iter_contract_files(folder))
     if not files:
         raise ContractOpsError(f"{folder} holds no contract; a contract's file name ends in .yaml or .yml")
     return files

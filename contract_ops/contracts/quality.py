@@ -14,7 +14,8 @@ from typing import Any
 
 from contract_ops.common.formatting import closest_match, quote_value, suggest_alternative
 from contract_ops.contracts.custom_rules import is_own_metric, needs_field_error, read_custom_limit, read_custom_rule
-from contract_ops.contracts.extensions import VENDOR, ErrorCollector
+from contract_ops.contracts.error_collector import ErrorCollector
+from contract_ops.contracts.extensions import VENDOR
 from contract_ops.contracts.limits import has_one_limit, read_limit
 from contract_ops.contracts.literals import parse_literal
 from contract_ops.contracts.model import Field, QualityRule

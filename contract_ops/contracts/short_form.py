@@ -20,12 +20,12 @@ from contract_ops.contracts.durations import (
     parse_duration,
     to_largest_unit,
 )
-from contract_ops.contracts.extensions import VENDOR, ErrorCollector
+from contract_ops.contracts.error_collector import ErrorCollector
+from contract_ops.contracts.extensions import VENDOR
 from contract_ops.contracts.physical_types import parse_physical_type
+from contract_ops.contracts.standard import API_VERSION
 from contract_ops.contracts.validation import FLAG, NUMBER, SCALAR, TEXT, closed_mapping, list_of
 from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings, source_text, to_yaml_node
-
-API_VERSION = "v3.2.0"  # the version of ODCS that contract-ops writes
 
 _LOGICAL_TYPES = ("string", "integer", "number", "boolean", "date", "timestamp", "time", "object", "array")
 _OPTION_KEYS = ("format", "pattern", "minimum", "maximum")  # the keys of a field that become `logicalTypeOptions`

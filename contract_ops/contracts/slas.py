@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 
 from contract_ops.common.formatting import closest_match, quote_value, suggest_alternative
 from contract_ops.contracts.durations import parse_duration
-from contract_ops.contracts.extensions import ErrorCollector, read_extensions, to_model_arguments, validate_timezone
+from contract_ops.contracts.error_collector import ErrorCollector
+from contract_ops.contracts.extensions import read_extensions, to_model_arguments, validate_timezone
 from contract_ops.contracts.model import Sla, SlaCalendar, SlaObjective
 from contract_ops.contracts.quality import read_runbook
 from contract_ops.contracts.standard import keys_of

@@ -14,6 +14,8 @@ from typing import Any
 
 Schema = dict[str, Any]
 
+API_VERSION = "v3.2.0"  # the version of ODCS that contract-ops writes
+
 _OLD_SCHEMA_URI = "odcs-3.0"  # begins each `$ref` of ODCS 3.0's schema
 _ID_PATTERN = r"^[^\s.#/\\@!%&^]+$"  # as ODCS 3.2 was released; the package's copy allows only ASCII
 # The lists whose entries may have any further key. Other tools keep their settings on a server in every version.

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.constraints import add_constraints
-from contract_ops.contracts.extensions import ErrorCollector, read_extensions, to_model_arguments
+from contract_ops.contracts.error_collector import ErrorCollector
+from contract_ops.contracts.extensions import as_tuple, read_extensions, to_model_arguments
 from contract_ops.contracts.model import (
     NESTED_TYPES,
     DriftPolicy,
@@ -26,7 +27,7 @@ from contract_ops.contracts.yaml_reader import YamlMap, iter_mappings
 
 MAX_NESTING_DEPTH = 8  # each level multiplies the size of a column's SQL
 
-_OPEN_CLASSIFICATIONS = ("public", "internal")  # a field with any other classification never has its values shown
+_OPEN_CLASSIFICATIONS = ("public", "internal")
 
 
 class TableReader:
@@ -115,8 +116,7 @@ class TableReader:
         extensions = read_extensions(node, "field", self._collector)
         lifecycle = to_model_arguments(extensions.get("lifecycle"), self._collector)
         lifecycle.setdefault("stage", "deprecated" if node.get("deprecated") else "stable")
-        classification = node.get("classification", "public").strip().lower()
-        classified = classification not in _OPEN_CLASSIFICATIONS or bool(parent and parent.classified)
+        classified = is_classified(node.get("classification")) or bool(parent and parent.classified)
         logical_type = self._read_logical_type(node)
         return Field(
             name=name,
@@ -170,13 +170,13 @@ class TableReader:
 
     def _add_foreign_key(self, relationship: YamlMap, source: str | list[str]) -> None:
         """Record a relationship as a foreign key from the source field or fields."""
-        fields = _as_references(source)
-        targets = _as_references(relationship["to"])
+        fields = as_tuple(source)
+        targets = as_tuple(relationship["to"])
         self._foreign_keys.append(
             ForeignKey(fields=fields, targets=targets, id=relationship.get("id"), line=relationship.line)
         )
 
 
-def _as_references(declared: str | list[str]) -> tuple[str, ...]:
-    """Return one side of a relationship, which is a reference or a list of them, as a tuple."""
-    return (declared,) if isinstance(declared, str) else tuple(declared)
+def is_classified(classification: str | None) -> bool:
+    """Tell whether a field with this `classification` never has its values shown."""
+    return classification is not None and classification.strip().lower() not in _OPEN_CLASSIFICATIONS

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from contract_ops.common.formatting import quote_value
-from contract_ops.contracts.extensions import ErrorCollector
+from contract_ops.contracts.error_collector import ErrorCollector
 from contract_ops.contracts.model import Unenforced
 from contract_ops.contracts.typos import find_typo
 from contract_ops.contracts.validation import Schema, UnknownKeyError, coerce_and_validate

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from contract_ops.contracts.extensions import ErrorCollector
+from contract_ops.contracts.error_collector import ErrorCollector
 from contract_ops.contracts.limits import list_operators
 from contract_ops.contracts.physical_types import parse_physical_type
 from contract_ops.contracts.rule_catalog import METRICS

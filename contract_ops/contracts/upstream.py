@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -37,15 +37,21 @@ def load_referenced(contract: Contract) -> dict[Path, Contract]:
     return {file: other for file, other in referenced.items() if other.id != contract.id}
 
 
+def group_by_id(contracts: Iterable[Contract]) -> dict[str, list[Contract]]:
+    """Return the major versions of each contract, by its id."""
+    versions: dict[str, list[Contract]] = {}
+    for contract in contracts:
+        versions.setdefault(contract.id, []).append(contract)
+    return versions
+
+
 def find_upstream_contracts(contracts: Collection[Contract]) -> dict[Contract, set[Contract]]:
     """Return, for each contract, those of the others that it depends on directly.
 
     An id in `upstream` stands for all of its major versions. The edge that would close a cycle is left out.
     """
     contract_by_file = {contract.path.resolve(): contract for contract in contracts}
-    contracts_by_id: dict[str, list[Contract]] = {}
-    for contract in contracts:
-        contracts_by_id.setdefault(contract.id, []).append(contract)
+    contracts_by_id = group_by_id(contracts)
     parents: dict[Contract, set[Contract]] = {contract: set() for contract in contracts}
     for contract in contracts:
         by_file = (contract_by_file.get(file) for file in referenced_files(contract))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -42,10 +42,15 @@ def _render_entry(key: str, value: Any) -> list[str]:
     elif isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
         lines = [line for item in value for line in _render_item(item)]
     elif isinstance(value, str) and _suits_block(value):
-        return [f"{name}: |-", *(_INDENT + line if line else "" for line in value.split("\n"))]
+        return [f"{name}: |-", *_indent(value.split("\n"))]
     else:
         return [f"{name}: {_render_inline(value)}"]
-    return [f"{name}:", *(_INDENT + line if line else "" for line in lines)]
+    return [f"{name}:", *_indent(lines)]
+
+
+def _indent(lines: Iterable[str], indent: str = _INDENT) -> list[str]:
+    """Return lines with an indent before each that is not empty."""
+    return [indent + line if line else "" for line in lines]
 
 
 def _render_item(item: Any) -> list[str]:
@@ -53,7 +58,7 @@ def _render_item(item: Any) -> list[str]:
     if not (isinstance(item, dict) and item):
         return [f"- {_render_inline(item)}"]
     first, *others = (line for key, value in item.items() for line in _render_entry(key, value))
-    return [f"- {first}", *(_INDENT + line if line else "" for line in others)]
+    return [f"- {first}", *_indent(others)]
 
 
 def _suits_block(text: str) -> bool:
@@ -69,8 +74,8 @@ def _render_inline(value: Any, plain: re.Pattern[str] = _PLAIN_TEXT) -> str:
     if isinstance(value, list):
         return f"[{', '.join(_render_inline(item, _PLAIN_IN_LIST) for item in value)}]"
     if isinstance(value, dict):
-        entries = ([_render_inline(part, _PLAIN_IN_LIST) for part in entry] for entry in value.items())
-        return f"{{{', '.join(map(': '.join, entries))}}}"
+        entries = (": ".join(_render_inline(part, _PLAIN_IN_LIST) for part in entry) for entry in value.items())
+        return "{" + ", ".join(entries) + "}"
     return f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
 
 
@@ -130,6 +135,7 @@ class _Editor:
         return isinstance(old, list) and isinstance(new, list) and self._edit_list(node, key, old, new)
 
     def _edit_mapping(self, node: Any, old: dict[str, Any], new: dict[str, Any]) -> None:
+        """Change or remove the entries of a mapping that differ, and insert those that are new."""
         entries = {key.value: (key, value) for key, value in node.value}
         column = node.value[0][0].start_mark.column
         for name, (key, value) in entries.items():
@@ -145,6 +151,7 @@ class _Editor:
                 self._insert(after, column, _render_entry(name, value))
 
     def _edit_list(self, node: Any, key: str, old: list[Any], new: list[Any]) -> bool:
+        """Edit a list item by item. Return False if its items repeat, or have changed their order."""
         old_items = {self._identify(key, item) or repr(item): item for item in old}
         new_items = {self._identify(key, item) or repr(item): item for item in new}
         if (len(old_items), len(new_items)) != (len(old), len(new)):
@@ -173,7 +180,8 @@ class _Editor:
                 self._insert(after, column, _render_item(item))
 
     def _insert(self, after: int, column: int, lines: list[str]) -> None:
-        self._inserted.setdefault(after, []).extend(" " * column + line if line else "" for line in lines)
+        """Insert lines after the one with this number, indented to a column."""
+        self._inserted.setdefault(after, []).extend(_indent(lines, " " * column))
 
     def _replace(self, first: int, column: int, value: Any, lines: list[str]) -> None:
         """Replace an entry or an item, which begins at a line and a column and ends with `value`, keeping comments."""
@@ -182,7 +190,7 @@ class _Editor:
         before, indent = self.lines[first][:column], " " * column  # what is before a first key may be its item's dash
         if lines:
             own_comment = f"  {comments.pop(first)}" if first in comments else ""
-            lines = [before + lines[0] + own_comment, *(indent + line if line else "" for line in lines[1:])]
+            lines = [before + lines[0] + own_comment, *_indent(lines[1:], indent)]
         elif before.strip():
             lines = [before.rstrip()]
         self._replaced |= {number: [] for number in range(first, last + 1)}

@@ -7,7 +7,7 @@ Only PyYAML's parser is used, as its loader follows YAML 1.1, in which `NO` is f
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,15 @@ class YamlNode:
 
 class YamlMap(YamlNode, dict[str, Any]):
     """A YAML mapping. Its keys are always text."""
+
+    def add_missing(self, source: YamlMap, skipped: Container[str] = ()) -> None:
+        """Copy the entries that this mapping lacks from another, with their lines and spellings."""
+        for key, value in source.items():
+            if key not in self and key not in skipped:
+                self[key] = value
+                self.lines[key] = source.line_of(key)
+                if key in source.spellings:
+                    self.spellings[key] = source.spellings[key]
 
 
 class YamlList(YamlNode, list[Any]):
@@ -268,10 +277,4 @@ def _apply_merge_key(mapping: YamlMap) -> None:
     for source in sources:
         if not isinstance(source, YamlMap):
             raise ParseError(mapping.line_of("<<"), "'<<' merges mappings only")
-        for key, value in source.items():
-            if key in mapping:
-                continue
-            mapping[key] = value
-            mapping.lines[key] = source.line_of(key)
-            if key in source.spellings:
-                mapping.spellings[key] = source.spellings[key]
+        mapping.add_missing(source)

@@ -35,6 +35,7 @@ from contract_ops.governance.gate.sql_text import SQL_ARGUMENTS
 from contract_ops.governance.lint_aggregates import check_aggregate_rule
 from contract_ops.rules.ecma_regex import compile_pattern
 from contract_ops.rules.plan import plan_rules
+from contract_ops.rules.rule import Rule
 from contract_ops.sources.databases.registry import OTHER_SERVER_TYPES, find_kind, unreadable_reason
 
 _Warning = tuple[int | None, str]  # its line in the contract, if it has one, and its message
@@ -61,13 +62,14 @@ _VIOLATES_OPTION: dict[str, Callable[[Any, Any], Any]] = {
 
 def lint(contract: Contract) -> list[ContractProblem]:
     """Return a contract's warnings in the order of their lines, with those that were found when it was loaded."""
+    rules = plan_rules(contract)
     warnings = [
-        *_check_alert_details(contract),
+        *_check_alert_details(contract, rules),
         *((None, message) for message in describe_unreachable_recipients(contract)),
         *_check_window(contract),
         *_check_updates_show(contract),
-        *_check_rules_can_run(contract),
-        *_check_sql(contract),
+        *_check_rules_can_run(contract, rules),
+        *_check_sql(contract, rules),
         *_check_consumer_uses(contract),
         *_check_servers(contract),
     ]
@@ -96,13 +98,13 @@ def lint_upstream(contracts: Sequence[Contract]) -> Iterator[ContractProblem]:
             yield ContractProblem(str(contract.path), contract.upstream_line, problem)
 
 
-def _check_alert_details(contract: Contract) -> Iterator[_Warning]:
+def _check_alert_details(contract: Contract, rules: Sequence[Rule]) -> Iterator[_Warning]:
     """Warn of what an alert would lack: an owner, a channel, a runbook, or the consumers who are affected."""
     if not contract.owner:
         yield None, "no owner is named, so an alert cannot say whose it is; add 'team'"
     if not contract.channel:
         yield None, "no Slack channel is named for alerts; add a 'support' entry with 'tool: slack'"
-    has_rule_without_runbook = any(not rule.runbook for rule in plan_rules(contract) if rule.table)
+    has_rule_without_runbook = any(not rule.runbook for rule in rules if rule.table)
     if has_rule_without_runbook or not (contract.tables or contract.runbook):
         yield None, "no runbook covers every rule; add an 'authoritativeDefinitions' entry with 'type: runbook'"
     if not contract.consumers:
@@ -142,9 +144,9 @@ def _hides_updates(contract: Contract, server: Server) -> bool:
     return str(server.settings.get("format")).lower() in _TABLE_FORMATS
 
 
-def _check_rules_can_run(contract: Contract) -> Iterator[_Warning]:
+def _check_rules_can_run(contract: Contract, rules: Sequence[Rule]) -> Iterator[_Warning]:
     """Warn of each rule that will be skipped or cannot be measured, whatever the data."""
-    for rule in plan_rules(contract):
+    for rule in rules:
         if rule.unmeasured:
             consequence = "will be skipped" if rule.unmeasured.status == "skip" else "cannot be measured"
             yield rule.line or None, f"{rule.id} {consequence}: {rule.unmeasured.reason}"
@@ -154,11 +156,11 @@ def _check_rules_can_run(contract: Contract) -> Iterator[_Warning]:
             yield from ((rule.line or None, f"{rule.id} {problem}") for problem in check_aggregate_rule(contract, rule))
 
 
-def _check_sql(contract: Contract) -> Iterator[_Warning]:
+def _check_sql(contract: Contract, rules: Sequence[Rule]) -> Iterator[_Warning]:
     """Warn of SQL that is not in the dialect in which it will be read, if the contract has a database."""
     if all(server.type in OTHER_SERVER_TYPES for server in contract.servers):
         return
-    for rule in plan_rules(contract):
+    for rule in rules:
         if rule.name in SQL_ARGUMENTS and not rule.unmeasured:
             from contract_ops.governance.lint_sql import check_sql  # imports DuckDB and sqlglot, which is slow
 

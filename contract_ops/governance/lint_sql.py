@@ -13,12 +13,13 @@ from contract_ops.engines.duckdb.sandbox import RejectedSqlError, expand_sql
 from contract_ops.engines.server_sql.dialects import UNSUPPORTED, describe_unsupported, find_dialect, native_dialect
 from contract_ops.engines.server_sql.inspection import expand_query, inspect_query
 from contract_ops.engines.server_sql.portability import find_difference, find_duckdb_problem
+from contract_ops.governance.gate.sql_text import SQL_ARGUMENTS
 from contract_ops.rules.rule import Rule
 
 
 def check_sql(contract: Contract, rule: Rule) -> Iterator[str]:
     """Yield each problem of a rule that has SQL, as the rest of a sentence that begins with its id."""
-    key = "query" if rule.name == "sql" else "expression"
+    key = SQL_ARGUMENTS[rule.name]
     try:
         substitute_variables(SQL_PLACEHOLDER.sub("", rule.argument[key]), {})
     except ValueError:  # what it says depends on the monitor's environment

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import duckdb
@@ -169,12 +170,30 @@ def test_drift_is_watched_unless_meta_switches_it_off(cli, shop):
     assert not [name for name in watched if name.startswith(("revenue", "orders.amount"))]
 
 
-def test_a_struct_is_as_private_as_its_members(cli, shop):
-    shop.edit_sql("orders", " from known", ", {'email': 'x'} as buyer from known")
-    shop.node("orders")["columns"]["buyer.email"] = {"name": "buyer.email", "meta": {"contains_pii": True}}
+@pytest.mark.parametrize(
+    "meta_by_column",
+    [
+        {"buyer.email": {"contains_pii": True}},
+        {"buyer.email": {"contains_pii": True, "classification": ""}},
+        {"buyer": {"classification": "Public"}, "buyer.email": {"contains_pii": True}},
+        {"buyer.city": {"classification": "Internal"}, "buyer.email": {"contains_pii": True}},
+    ],
+)
+def test_a_struct_is_as_private_as_its_members(cli, shop, meta_by_column):
+    shop.edit_sql("orders", " from known", ", {'city': 'x', 'email': 'y'} as buyer from known")
+    shop.node("orders")["columns"] |= {name: {"name": name, "meta": meta} for name, meta in meta_by_column.items()}
     shop.write()
-    assert "member of a struct: orders.buyer.email" in cli(*IMPORT).err
+    assert re.search("member of a struct: .*orders.buyer.email", cli(*IMPORT).err)
     assert fields("orders")["buyer"].classified
+
+
+def test_long_names_that_begin_alike_get_a_contract_each(cli, shop):
+    long_ids = {f"model.shop.{'n' * 150}{number}" for number in range(3)}
+    for node_id in long_ids:
+        shop.nodes[node_id] = shop.node("customers") | {"unique_id": node_id, "name": node_id.rpartition(".")[2]}
+    shop.write()
+    assert cli(*IMPORT).code == 0
+    assert len({load(name).id for name in names() if "n" * 100 in name}) == len(long_ids)
 
 
 def test_edits_outlast_a_new_allowed_value_and_a_second_test_of_one_kind(cli, imported):

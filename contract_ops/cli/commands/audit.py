@@ -55,7 +55,8 @@ def audit(
     from contract_ops.store.database import Store
 
     manifests = list(filter(is_dbt_artifact, paths or ()))  # named after the contracts, as for `gate`
-    paths, queries = [path for path in paths or () if path not in manifests], [*(queries or ()), *manifests]
+    paths = [path for path in paths or () if path not in manifests]
+    queries = [*(queries or ()), *manifests]
     settings = load_settings(store=store, server=server, sql_dialect=dialect)
     now = parse_time(as_of, datetime.now(UTC))
     # Queries alone are enough for an audit, so with them a store that was named need not exist yet.

@@ -128,12 +128,13 @@ def _evaluate_changes(
     from contract_ops.governance.gate import git, references, versions
     from contract_ops.governance.gate.policy import ContractChange
 
-    if any(map(is_dbt_artifact, sides if git_ref is not None or len(sides) != 2 else sides[:1])):
+    has_two_sides = git_ref is None and len(sides) == 2
+    if any(map(is_dbt_artifact, sides[:1] if has_two_sides else sides)):
         raise ContractOpsError("a dbt manifest is the new side of two, as in 'gate contracts/ target/manifest.json'")
     if git_ref is not None:
         old_and_new = versions.load_from_git(git_ref, [Path(side) for side in sides])
         return versions.evaluate_all(*old_and_new, today, compatibility, observed, git.list_working_files())
-    if len(sides) != 2:
+    if not has_two_sides:
         raise ContractOpsError("name the two sides, as 'gate OLD NEW', or a git ref, as 'gate --against origin/main'")
     old_side, new_side = sides
     old_contracts = versions.load_from_files([Path(old_side)])

@@ -54,9 +54,8 @@ def status(
 
         print(render_openmetrics(statuses, points), end="")
     elif form is StatusFormat.JSON:
-        for contract in sorted(
-            statuses, key=lambda contract: (newest[contract.history_key].as_of, contract.history_key)
-        ):
+        oldest_first = sorted(statuses, key=lambda contract: (newest[contract.history_key].as_of, contract.history_key))
+        for contract in oldest_first:
             print_json(contract.to_dict())
     else:
         if newest:

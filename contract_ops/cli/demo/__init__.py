@@ -1,1 +1,1 @@
-"""The sample workspace that the `demo` command builds: three contracts, their data and a few days of history."""
+"""The sample workspace that the `demo` command builds: four contracts, their data and a few days of history."""

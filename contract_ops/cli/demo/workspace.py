@@ -80,11 +80,14 @@ class _Progress:
 
 def choose_folder() -> Path:
     """Return the working folder, or a subfolder if the demo would mix with someone's own contracts or data there."""
-    earlier = [folder for folder in (Path(), _FALLBACK_FOLDER) if (folder / _MARKER).exists()]
-    for folder in earlier or (Path(), _FALLBACK_FOLDER):
+    candidates = (Path(), _FALLBACK_FOLDER)
+    for folder in candidates:
+        if (folder / _MARKER).exists():
+            return folder
+    for folder in candidates:
         is_fresh_checkout = (folder / _DATA).resolve() == _SHIPPED_DATA.resolve() and not (folder / _LAKE).exists()
         is_unused = not any((folder / name).exists() for name in (_DATA, *DEFAULT_FOLDERS))
-        if earlier or is_fresh_checkout or is_unused:
+        if is_fresh_checkout or is_unused:
             return folder
     raise ContractOpsError(f"{_FALLBACK_FOLDER} holds files that are not the demo's; run the demo in an empty folder")
 

@@ -9,6 +9,7 @@ from contract_ops.common.errors import ContractError
 from contract_ops.contracts.interop.model import Schema, SchemaNode
 from contract_ops.contracts.loader import load_document
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.standard import API_VERSION
 from contract_ops.contracts.wire import PROTOBUF_WIRE
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap, parse_document, to_yaml_node
 
@@ -17,7 +18,7 @@ def to_odcs(schema: Schema) -> dict[str, Any]:
     """Return a draft ODCS document for a schema, named after its only object or else after its file."""
     name = schema.objects[0].name if len(schema.objects) == 1 else Path(schema.source).name.split(".")[0]
     return {
-        "apiVersion": "v3.2.0",
+        "apiVersion": API_VERSION,
         "kind": "DataContract",
         "id": name or "imported",
         "version": "1.0.0",

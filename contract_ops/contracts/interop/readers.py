@@ -16,13 +16,18 @@ from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.interop.model import AVRO, JSON_SCHEMA, PROTOBUF, SQL, Schema
 from contract_ops.contracts.interop.sql import migrations
-from contract_ops.contracts.loader import is_contract_file
+from contract_ops.contracts.loader import iter_contract_files
 
 MAX_SCHEMA_BYTES = 2_000_000  # as for a contract
 MAX_SQL_BYTES = 250_000_000  # a dump may hold its rows too, and is read into memory
 _BINARY_HEADER_CHARACTERS = 32  # gzip, SQLite and pg_dump's archives each have a zero byte among these
 
-_FORMAT_BY_SUFFIX = {".avsc": AVRO, ".json": JSON_SCHEMA, ".proto": PROTOBUF, ".sql": SQL, ".ddl": SQL}
+_FORMAT_BY_SUFFIX = {
+    ".avsc": AVRO,
+    ".json": JSON_SCHEMA,
+    ".proto": PROTOBUF,
+    **dict.fromkeys(migrations.SQL_SUFFIXES, SQL),
+}
 _FORMAT_BY_REGISTRY_TYPE = {"AVRO": AVRO, "JSON": JSON_SCHEMA, "PROTOBUF": PROTOBUF}
 _URL = re.compile("https?://", re.IGNORECASE)
 # A .json file may hold a schema or a contract, and its top-level keys tell which.
@@ -123,7 +128,7 @@ def _read_sql(source: str, dialect: str | None, is_whole: bool) -> Schema:
 
 def _holds_contract(folder: Path) -> bool:
     """Return whether a folder holds a contract at any depth. A migration tool's own YAML is none."""
-    files = (file for file in folder.rglob("*") if is_contract_file(file.relative_to(folder)) and file.is_file())
+    files = filter(Path.is_file, iter_contract_files(folder))
     return any(_CONTRACT_TEXT.search(_read_bytes(file, MAX_SCHEMA_BYTES).replace(b"\0", b"")) for file in files)
 
 

@@ -16,7 +16,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from contract_ops.common.atomic_files import atomic_write
-from contract_ops.common.encoding import detect_encoding
+from contract_ops.common.encoding import decode_text
 from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.contracts.loader import load
 from contract_ops.contracts.model import Consumer, Contract, Field, Table
@@ -40,8 +40,7 @@ class _EditableFile:
     """A contract's file as a YAML `document` that can be edited, and written back in the file's own style."""
 
     def __init__(self, path: Path) -> None:
-        content = path.read_bytes()
-        text = content.decode(detect_encoding(content)).lstrip("\ufeff")
+        text = decode_text(path.read_bytes())
         self._is_json = path.suffix.lower() == ".json"
         self._newline = "\r\n" if "\r\n" in text else "\n"
         self._yaml = YAML()

@@ -62,10 +62,7 @@ def check_dialect(dialect: str | None) -> None:
 
 
 def analyze_queries(
-    contracts: Sequence[Contract],
-    texts: Iterable[str],
-    dialect: str | None,
-    own_dialects: Mapping[str, str] | None = None,
+    contracts: Sequence[Contract], texts: Iterable[str], dialect: str | None, own_dialects: Mapping[str, str]
 ) -> list[dict[str, QueryAnalysis]]:
     """Return, for each contract, what each query reads of it, by the query's text.
 
@@ -77,7 +74,7 @@ def analyze_queries(
     for text in dict.fromkeys(texts):
         normalized = unicodedata.normalize("NFC", text)
         lower_case = normalized.lower()
-        statements = parse_statements(normalized, (own_dialects or {}).get(text, dialect))
+        statements = parse_statements(normalized, own_dialects.get(text, dialect))
         for resolver, of_contract in zip(resolvers, analyses, strict=True):
             if statements is None or any(name in lower_case for name in resolver.lineage.tables_by_name):
                 of_contract[text] = resolver.analyze(normalized, statements)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from contract_ops.contracts.interop.dbt.dialects import replace_relation
-from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
+from contract_ops.contracts.interop.dbt.manifest import Manifest
+from contract_ops.contracts.interop.dbt.nodes import Node
 from contract_ops.contracts.interop.dbt.outputs import address_of, name_external_sources
 
 _READER_KINDS = ("model", "snapshot", "analysis", "exposure", "semantic_model")  # a test is no use of a column
@@ -17,10 +18,10 @@ def list_reads(manifest: Manifest) -> Iterator[tuple[Node, str]]:
     for node in manifest.nodes.values():
         if node.kind not in _READER_KINDS or node.config.materialized == "ephemeral":
             continue
-        if node.language == "sql" and node.compiled_code:
+        if node.has_compiled_sql:
             yield node, _without_own_table(manifest, node)
             continue
-        for parent in manifest.find_nearest(node, manifest.parents, lambda each: each.is_table):
+        for parent in manifest.find_tables_read(node):
             yield node, f"select {_list_selected(node)} from {address_of(manifest, parent)}"
 
 

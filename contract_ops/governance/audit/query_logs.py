@@ -15,7 +15,7 @@ from typing import NamedTuple
 import duckdb
 
 from contract_ops.common import sql
-from contract_ops.common.encoding import detect_encoding
+from contract_ops.common.encoding import decode_text
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited, pluralize, quote_value
 from contract_ops.contracts.interop.dbt.detection import is_dbt_artifact
@@ -49,11 +49,11 @@ _LITERAL_MAY_HIDE_NAME = (
 
 @dataclass(frozen=True)
 class Query:
-    """A `.sql` file, or all the runs of one query shape by one reader."""
+    """A `.sql` file, a node of a dbt project, or all the runs of one query shape by one reader."""
 
     text: str
-    shape: str  # safe to show, as it has no literals, which may be data; for a file, its path
-    reader: str  # the database user, or the file's name
+    shape: str  # safe to show, as it has no literals, which may be data; else a path or a node's id
+    reader: str  # the database user, or the file's or the node's name
     runs: int = 1
     last_run: datetime | None = None  # None for a file or an undated run, which count as in use now
     dialect: str | None = None  # if its source states one
@@ -64,7 +64,7 @@ class Workload:
     """All the queries that an audit was given."""
 
     queries: list[Query] = field(default_factory=list)
-    has_sql_files: bool = False  # these stand for all of current use
+    has_sql_files: bool = False  # or a dbt manifest; either stands for all of current use
     log_start: datetime | None = None
     log_end: datetime | None = None
     remarks: list[str] = field(default_factory=list)
@@ -140,9 +140,7 @@ def _may_hold_queries(file: Path) -> bool:
 
 def _read_sql_file(file: Path) -> Query:
     """Read a `.sql` file as one query, whose reader is named after the file."""
-    content = file.read_bytes()
-    text = content.decode(detect_encoding(content), "replace").lstrip("\ufeff")
-    return Query(text, shape=str(file), reader=file.stem)
+    return Query(decode_text(file.read_bytes(), errors="replace"), shape=str(file), reader=file.stem)
 
 
 def _read_manifest(file: Path) -> list[Query]:

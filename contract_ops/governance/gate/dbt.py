@@ -6,7 +6,7 @@ test. Every contract's fields, imported or not, are compared with the real colum
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -17,9 +17,11 @@ from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.common.formatting import join_limited, pluralize, quote_value
 from contract_ops.contracts.interop.dbt.data_tests import KEPT_TEST
 from contract_ops.contracts.interop.dbt.draft import draft_contract
-from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
+from contract_ops.contracts.interop.dbt.manifest import Manifest
 from contract_ops.contracts.interop.dbt.merge import KEPT_EDITED_ITEM, KEPT_EDITED_VALUE
-from contract_ops.contracts.interop.dbt.project import Notes, Project
+from contract_ops.contracts.interop.dbt.nodes import Node
+from contract_ops.contracts.interop.dbt.notes import Notes
+from contract_ops.contracts.interop.dbt.project import Project
 from contract_ops.contracts.interop.dbt.record import ImportedFile, Origin, Update
 from contract_ops.contracts.model import Consumer, Contract, Table
 from contract_ops.governance.gate import change_types, references
@@ -99,10 +101,11 @@ class _ProjectGate:
         paths = [contract.path for contract in contracts]
         self._files = _read_imported([*paths, *references.list_files_beside(contracts, ())])
         self._project = Project(manifest, self._files.values(), {})
+        self._tables_by_name = _index_tables(manifest)
         self._orphans = {file.path for file in self._project.orphans}
         self._import_notes = Notes()
         self._limits: dict[str, list[str]] = {}
-        self._untold_types: list[str] = []
+        self._unverified_types: list[str] = []
         self._compared: set[str] = set()  # the ids of nodes
 
     def compare(self, old: Contract) -> _Comparison | None:
@@ -113,7 +116,7 @@ class _ProjectGate:
             return _Comparison(old, None, [Change(change_types.CONTRACT_REMOVED, message)], {})
         if file and old.tables and (node := self._project.nodes_by_file.get(old.path)):
             return self._compare_imported(old, file, node)
-        nodes = {} if file else _match_by_name(self._project.manifest, old)
+        nodes = {} if file else _match_by_name(self._tables_by_name, old)
         if not nodes:
             self._note("not compared, as no table of the project is theirs", old.id)
             return None
@@ -136,7 +139,7 @@ class _ProjectGate:
         return self._add_column_changes(comparison, file.origin.code)
 
     def _add_column_changes(self, comparison: _Comparison, known_code: str | None) -> _Comparison:
-        """Add the removed, renamed and retyped columns, and say of which it cannot be told."""
+        """Add the removed, renamed and retyped columns, and note those that cannot be verified."""
         outputs = self._project.outputs
         for table, node in comparison.nodes.items():
             columns = ColumnComparison(table, outputs.of(node), outputs.dialect)
@@ -144,8 +147,8 @@ class _ProjectGate:
             comparison.changes = [*columns.changes, *kept]
             comparison.new = comparison.new and columns.apply_to(comparison.new)
             self._compared.add(node.id)
-            self._untold_types += [f"{node.label}.{name}" for name in columns.untold_types]
-            if not columns.untold:
+            self._unverified_types += [f"{node.label}.{name}" for name in columns.unverified_types]
+            if not columns.unverified:
                 continue
             obstacle = outputs.of(node).obstacle
             if node.kind == "source" or outputs.digest_of(node) == known_code:
@@ -153,11 +156,12 @@ class _ProjectGate:
                     "columns not compared with the code, which has not changed or does not show them", node.label
                 )
             else:
-                message = f"cannot tell whether it still has {join_limited(columns.untold)}, as {obstacle}"
+                message = f"cannot tell whether it still has {join_limited(columns.unverified)}, as {obstacle}"
                 comparison.changes.append(Change(change_types.NOT_COMPARED, message, table.name, line=table.line))
         return comparison
 
     def _note(self, remark: str, name: str) -> None:
+        """Record a contract or a table under a remark on what was not compared."""
         self._limits.setdefault(remark, []).append(name)
 
     def describe_limits(self) -> Iterator[str]:
@@ -168,16 +172,16 @@ class _ProjectGate:
             if remark.startswith(KEPT_TEST):
                 yield f"tests not compared, {remark.removeprefix(KEPT_TEST)}: {join_limited(tests, _MAX_SHOWN_NAMES)}"
         manifest = self._project.manifest
-        if loose := [test.name for test in manifest.nodes.values() if manifest.is_test_without_table(test)]:
-            yield f"tests not compared, as they are about no table: {join_limited(loose, _MAX_SHOWN_NAMES)}"
+        if names := [test.name for test in manifest.nodes.values() if manifest.is_test_without_table(test)]:
+            yield f"tests not compared, as they are about no table: {join_limited(names, _MAX_SHOWN_NAMES)}"
         tables = (node for node in manifest.nodes.values() if node.is_table)
         if others := [node.label for node in tables if node.id not in self._compared]:
             yield f"{pluralize(len(others), 'table')} without a contract here: {join_limited(others, _MAX_SHOWN_NAMES)}"
-        if self._untold_types:
+        if self._unverified_types:
             source = "compared only with catalog.json, which shows tables as they were last built"
             if not manifest.has_catalog:
                 source = "not compared, as there is no catalog.json; run 'dbt docs generate' after the build"
-            columns = join_limited(self._untold_types, _MAX_SHOWN_NAMES)
+            columns = join_limited(self._unverified_types, _MAX_SHOWN_NAMES)
             yield f"types that the code does not show are {source}: {columns}"
 
 
@@ -220,7 +224,16 @@ def _describe_deletion(manifest: Manifest, node_id: str) -> str:
     return f"the {kind} was {'disabled' if node_id in manifest.disabled else 'deleted or renamed'} in dbt"
 
 
-def _match_by_name(manifest: Manifest, contract: Contract) -> dict[Table, Node]:
+def _index_tables(manifest: Manifest) -> dict[str, list[Node]]:
+    """Return a project's tables by their names in lower case, without their schemas."""
+    tables: dict[str, list[Node]] = {}
+    for node in manifest.nodes.values():
+        if node.is_table:
+            tables.setdefault(node.table_name.lower(), []).append(node)
+    return tables
+
+
+def _match_by_name(tables_by_name: Mapping[str, list[Node]], contract: Contract) -> dict[Table, Node]:
     """Return the node of each object of a contract that people wrote, by its table's name and then by its schema."""
     if contract.servers and all(server.type == "kafka" for server in contract.servers):
         return {}
@@ -229,7 +242,6 @@ def _match_by_name(manifest: Manifest, contract: Contract) -> dict[Table, Node]:
     for table in contract.tables:
         *qualifiers, name = table.physical_name.lower().split(".")
         schemas = qualifiers[-1:] or [str(schema).lower() for schema in settings if schema]
-        named = [node for node in manifest.nodes.values() if node.is_table and node.table_name.lower() == name]
-        if named:
+        if named := tables_by_name.get(name):
             matches[table] = min(named, key=lambda n: (n.schema_name.lower() not in schemas, n.kind == "source"))
     return matches

@@ -20,7 +20,11 @@ _READABLE_AS = {"string": ("date", "timestamp", "time"), "array": ("vector",), "
 
 
 class ColumnComparison:
-    """The `changes` from an object's fields to its table's columns, and the names of the fields that are `untold`."""
+    """The `changes` from an object's fields to its table's columns.
+
+    `unverified` names the fields whose columns the project's code does not show, and `unverified_types` those whose
+    types it does not.
+    """
 
     def __init__(self, table: Table, output: Output, dialect: str) -> None:
         self._table = table
@@ -31,8 +35,10 @@ class ColumnComparison:
         self._renames = self._find_renames()
         self.changes = list(self._find_changes())
         found = {name: output.columns.get(name) for name in self._fields if name not in self._lost}
-        self.untold = [self._fields[name].name for name, column in found.items() if not (column and column.is_current)]
-        self.untold_types = [
+        self.unverified = [
+            self._fields[name].name for name, column in found.items() if not (column and column.is_current)
+        ]
+        self.unverified_types = [
             self._fields[name].name
             for name, column in found.items()
             if not (column and column.type and column.is_type_current) and self._declared_type(self._fields[name])
@@ -59,18 +65,21 @@ class ColumnComparison:
         """Return the new column of each lost one: the only one made from it, or else the one in its place."""
         added = {name: column for name, column in self._output.columns.items() if name not in self._fields}
         lost = [name for name in self._lost if self._fields[name].lifecycle.stage != "deprecated"]
+        if not lost:
+            return {}
         renames: dict[str, Column] = {}
         for name in lost:
             made_from_it = [key for key, column in added.items() if column.former_name == name]
             if len(made_from_it) == 1:
                 renames[name] = added.pop(made_from_it[0])
-        for name, new_name in _pair_by_place(list(self._fields), list(self._output.columns)) if lost else ():
+        for name, new_name in _pair_by_place(list(self._fields), list(self._output.columns)):
             is_free = name in lost and name not in renames and new_name in added
             if is_free and self._fields[name].type and not self._is_retyped(name, added[new_name]):
                 renames[name] = added.pop(new_name)
         return renames
 
     def _find_changes(self) -> Iterator[Change]:
+        """Yield each renamed, removed or retyped column, and each member that a struct has lost."""
         for name, field in self._fields.items():
             column = self._renames.get(name) or self._output.columns.get(name)
             if name in self._renames:
@@ -87,9 +96,11 @@ class ColumnComparison:
                     yield self._change(change_types.FIELD_REMOVED, "the struct no longer has this member", member)
 
     def _change(self, change_type: ChangeType, message: str, field: Field) -> Change:
+        """Return a change that is placed on a field."""
         return Change(change_type, message, self._table.name, field.path, field.line)
 
     def _declared_type(self, field: Field) -> ColumnType | None:
+        """Return the type that a field says its column has, or None if it does not say."""
         return read_declared_type(field.type, field.physical.spelling if field.physical else None, self._dialect)
 
     def _is_retyped(self, name: str, column: Column) -> bool:

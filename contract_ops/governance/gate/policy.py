@@ -223,9 +223,9 @@ class ContractChange:
         notice_period = self.old.change_policy.notice_period
         lifecycles = [field.lifecycle for field in field_path]
         return any(
-            lifecycle.deprecated_on + notice_period <= lifecycle.sunset_on <= self.today
+            gives_full_notice(lifecycle, notice_period) and lifecycle.sunset_on <= self.today
             for lifecycle in lifecycles
-            if lifecycle.deprecated_on and lifecycle.sunset_on
+            if lifecycle.sunset_on
         )
 
     def _remedy_for(self, change: Change, missing: Sequence[str]) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.loader import is_contract_file, load
 from contract_ops.contracts.model import NUMERIC_TYPES, Contract, Field, QualityRule, Table
 from contract_ops.contracts.reconciliation import Counterpart, align_windows, find_table, list_reconcile_rules
+from contract_ops.contracts.upstream import group_by_id
 from contract_ops.governance.gate import change_types
 from contract_ops.governance.gate.change_types import Change
 from contract_ops.governance.gate.sql_text import SqlText
@@ -27,8 +29,11 @@ def load_referrers(files: Iterable[Path], compared: Sequence[Contract]) -> list[
     """Load the contracts in those of the files that mention a compared contract's file, and are not compared."""
     mentions = {f"{contract.path.name}#".encode() for contract in compared}
     compared_ids = {contract.id for contract in compared}
+    compared_files = {os.path.realpath(contract.path) for contract in compared}
     referrers = []
     for file in files:
+        if os.path.realpath(file) in compared_files:
+            continue
         with suppress(OSError, ContractError):  # most YAML is no contract, and a broken one enforces nothing
             content = file.read_bytes()
             if any(mention in content for mention in mentions):
@@ -75,20 +80,22 @@ class _ContractFiles:
     def __init__(self, old: Sequence[Contract], new: Sequence[Contract]) -> None:
         self._old = {contract.path.resolve(): contract for contract in old}
         self._new = {contract.path.resolve(): contract for contract in new}
+        self._old_by_id = group_by_id(self._old.values())
+        self._new_by_id = group_by_id(self._new.values())
 
     def find_old_target(self, referrer: Contract, file: str) -> Contract | None:
         """Return the old contract that a file name in a new or unchanged contract stood for."""
-        earlier = _find_other_version(referrer, self._old.values())
+        earlier = _find_other_version(referrer, self._old_by_id)
         path = _locate(earlier or referrer, file)
         if path in self._old or earlier or path not in self._new:
             return self._old.get(path)
-        return _find_other_version(self._new[path], self._old.values())
+        return _find_other_version(self._new[path], self._old_by_id)
 
     def find_new_target(self, referrer: Contract, file: str) -> Contract | None:
         """Return the new contract that a file name stands for. A file of the old side stands for its replacement."""
         path = _locate(referrer, file)
         if path not in self._new and path in self._old and path.exists():
-            return _find_other_version(self._old[path], self._new.values())
+            return _find_other_version(self._old[path], self._new_by_id)
         return self._new.get(path)
 
 
@@ -141,9 +148,9 @@ def _locate(referrer: Contract, file: str) -> Path:
     return (referrer.path.parent / file.removeprefix("file://")).resolve()
 
 
-def _find_other_version(contract: Contract, others: Iterable[Contract]) -> Contract | None:
-    """Return the contract among `others` that has the same id and the nearest major version."""
-    versions = (other for other in others if other.id == contract.id)
+def _find_other_version(contract: Contract, others_by_id: Mapping[str, Sequence[Contract]]) -> Contract | None:
+    """Return the contract among the others that has the same id and the nearest major version."""
+    versions = others_by_id.get(contract.id, ())
     return min(versions, key=lambda other: abs(other.major - contract.major), default=None)
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from contract_ops.common.sql_comments import find_comment_end
 from contract_ops.contracts.model import Contract, FieldPath, Table, iter_field_paths
 from contract_ops.contracts.variables import SQL_PLACEHOLDER
 from contract_ops.engines.server_sql import tokens as server_tokens
@@ -27,7 +28,6 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SYMBOL = re.compile(r"->>?|[<>=!~*%^&|@:/]+|.")
-_COMMENT_EDGE = re.compile(r"/\*|\*/")
 _POSITION_IN_TREE = re.compile(r'"query_location\w*":\d+')
 _GROUPING_PARENTHESIS = re.compile(r"(?<!\w)\(|\b(?:and|or|not|where)\(", re.IGNORECASE)
 _NAME_KINDS = ("word", "quoted")
@@ -128,9 +128,9 @@ def find_sql(
     if sql is None:
         return None
     dialect = main_dialect(contract) if kind == "sql" else None
-    return (
-        SqlText.parse_for_server(sql, table, field_path, dialect) if dialect else SqlText.parse(sql, table, field_path)
-    )
+    if dialect:
+        return SqlText.parse_for_server(sql, table, field_path, dialect)
+    return SqlText.parse(sql, table, field_path)
 
 
 @lru_cache(maxsize=1024)
@@ -172,7 +172,7 @@ def _tokenize(sql: str) -> Iterator[tuple[int, Token]]:
         position = match.end()
         kind = str(match.lastgroup)
         if kind == "comment":
-            end = _find_comment_end(sql, position)
+            end = find_comment_end(sql, position)
             if end is None:
                 yield match.start(), Token("symbol", match[0])  # DuckDB refuses this, so no valid SQL may equal it
                 return
@@ -181,13 +181,3 @@ def _tokenize(sql: str) -> Iterator[tuple[int, Token]]:
             yield match.start(), Token(kind, match[kind].replace('""', '"').lower())
         elif kind != "space":
             yield match.start(), Token(kind, match[0])
-
-
-def _find_comment_end(sql: str, start: int) -> int | None:
-    """Return the position after the block comment whose text begins at `start`, or None. Such comments nest."""
-    depth = 1
-    for edge in _COMMENT_EDGE.finditer(sql, start):
-        depth += 1 if edge[0] == "/*" else -1
-        if not depth:
-            return edge.end()
-    return None

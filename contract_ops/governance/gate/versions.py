@@ -16,8 +16,9 @@ from pathlib import Path
 from contract_ops.common import tempdirs
 from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.common.formatting import quote_value
-from contract_ops.contracts.loader import DEFAULT_FOLDERS, is_contract_file, load_all
+from contract_ops.contracts.loader import DEFAULT_FOLDERS, iter_contract_files, load_all
 from contract_ops.contracts.model import Consumer, Contract
+from contract_ops.contracts.upstream import group_by_id
 from contract_ops.governance.gate import git, references
 from contract_ops.governance.gate.change_types import Change
 from contract_ops.governance.gate.policy import ContractChange, GateResult, evaluate_new_contract
@@ -32,18 +33,13 @@ def load_from_files(paths: Sequence[Path]) -> list[Contract]:
 
     A folder with no contracts is not an error, as all of them may have been added or removed.
     """
-    paths = [path for path in paths if not path.is_dir() or _has_contract_files(path)]
+    paths = [path for path in paths if not path.is_dir() or any(iter_contract_files(path))]
     if not paths:
         return []
     loaded = load_all(paths)
     if loaded.errors:
         raise ContractError(problem for error in loaded.errors for problem in error.problems)
     return list(loaded.contracts)
-
-
-def _has_contract_files(folder: Path) -> bool:
-    """Return whether a folder holds a contract file at any depth."""
-    return any(is_contract_file(file.relative_to(folder)) for file in folder.rglob("*"))
 
 
 def load_from_git(ref: str, given: Sequence[Path]) -> tuple[list[Contract], list[Contract]]:
@@ -125,9 +121,10 @@ def evaluate_all(
         raise ContractOpsError("neither side holds a contract; a contract's file name ends in .yaml or .yml")
     broken = references.find_broken_references(old, new, references.load_referrers(neighbours, [*old, *new]))
     results: list[GateResult] = []
-    for contract_id in sorted({contract.id for contract in (*old, *new)}):
-        old_by_major = {contract.major: contract for contract in old if contract.id == contract_id}
-        new_by_major = {contract.major: contract for contract in new if contract.id == contract_id}
+    old_by_id, new_by_id = group_by_id(old), group_by_id(new)
+    for contract_id in sorted(old_by_id | new_by_id):
+        old_by_major = {contract.major: contract for contract in old_by_id.get(contract_id, ())}
+        new_by_major = {contract.major: contract for contract in new_by_id.get(contract_id, ())}
         results += _evaluate_major_versions(old_by_major, new_by_major, today, compatibility, find_observed, broken)
     return results
 

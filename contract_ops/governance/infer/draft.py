@@ -19,7 +19,7 @@ from contract_ops.contracts.extensions import VENDOR
 from contract_ops.contracts.loader import load_document
 from contract_ops.contracts.model import NUMERIC_TYPES, Contract, Field
 from contract_ops.contracts.servers import S3_SCHEMES
-from contract_ops.contracts.short_form import API_VERSION
+from contract_ops.contracts.standard import API_VERSION
 from contract_ops.contracts.yaml_reader import ParseError, parse_document, to_yaml_node
 from contract_ops.contracts.yaml_writer import CommentedValue, to_yaml
 from contract_ops.engines.duckdb.connection import connect

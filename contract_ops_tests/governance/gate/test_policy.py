@@ -62,6 +62,8 @@ def test_a_break_names_its_consumers_and_the_way_forward(gate):
         ([deprecated("2026-03-01"), Y], [Y], V2, "allowed"),
         ([deprecated("2026-03-03"), Y], [Y], V2, "blocked"),
         ([deprecated("2026-01-15"), Y], [Y], V2, "blocked"),  # too short a notice
+        ([deprecated("2026-01-02"), Y], [Y], V2 | {"old_extensions": extensions(noticePeriod="PT36H")}, "blocked"),
+        ([deprecated("2026-01-03"), Y], [Y], V2 | {"old_extensions": extensions(noticePeriod="PT36H")}, "allowed"),
         ([field("x", ours={"lifecycle": {"stage": "experimental"}}), Y], [Y], {}, "allowed"),
         ([X, Y], [Y], {"old_extensions": extensions(maturity="ad-hoc")}, "allowed"),
         ([X], [X, Y], {}, "allowed"),

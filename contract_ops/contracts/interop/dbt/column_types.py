@@ -68,7 +68,7 @@ def _may_be_one_type(first_spelling: str, second_spelling: str) -> bool:
 
 @lru_cache(maxsize=_CACHED_TYPES)
 def read_type(spelling: str, dialect: str) -> ColumnType:
-    """Return a type as a catalog, a cast or a `data_type` spells it. One that contracts do not know has no names."""
+    """Return a type as a catalog, a cast or a `data_type` spells it. Of one that contracts lack, nothing is known."""
     text = " ".join(spelling.lower().split())
     text = _SPELLINGS.get(dialect, {}).get(text, text)
     name = re.split(r"[(<\s]", text)[0]
@@ -111,7 +111,7 @@ def read_declared_type(logical: str | None, physical: str | None, dialect: str) 
 
 
 def choose_type(*candidates: ColumnType | None) -> ColumnType | None:
-    """Return the first type that is known, in the words of the last later one that agrees with it and is complete."""
+    """Return the first known type, or the last later one that agrees with it and has a physical type."""
     known = [candidate for candidate in candidates if candidate]
     refinements = [other for other in known[1:] if other.physical and other.agrees_with(known[0])]
     return refinements[-1] if refinements else next(iter(known), None)

@@ -7,7 +7,7 @@ from collections import Counter
 
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.interop.dbt.library_rules import add_foreign_key
-from contract_ops.contracts.interop.dbt.manifest import Constraint
+from contract_ops.contracts.interop.dbt.nodes import Constraint
 from contract_ops.contracts.interop.dbt.sql_rules import OWN_TABLE, TableQuery
 from contract_ops.contracts.interop.dbt.table_draft import NotCarriedError, TableDraft
 
@@ -27,7 +27,7 @@ def add_constraints(table: TableDraft) -> None:
         try:
             _add_constraint(table, constraint, names, rule_id)
         except NotCarriedError as error:
-            table.notes.add(f"{node.label}.{rule_id}", f"not carried over, as {error}")
+            table.notes.add_not_carried(f"{node.label}.{rule_id}", error)
 
 
 def _add_constraint(table: TableDraft, constraint: Constraint, names: list[str], rule_id: str) -> None:

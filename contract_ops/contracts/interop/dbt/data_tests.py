@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from contract_ops.contracts.interop.dbt.library_rules import add_library_rule, find_known_test
-from contract_ops.contracts.interop.dbt.manifest import Config, Node
+from contract_ops.contracts.interop.dbt.nodes import Config, Node
 from contract_ops.contracts.interop.dbt.project import to_name
 from contract_ops.contracts.interop.dbt.sql_rules import TableQuery, differs_only_in_ephemeral_models
 from contract_ops.contracts.interop.dbt.table_draft import (
@@ -60,7 +60,7 @@ class _Threshold:
     @property
     def limit(self) -> Entry | None:
         """The ODCS operator that the number must meet, or None if the condition is no single comparison."""
-        if not (comparison := _COMPARISON.fullmatch(_squeeze(self.condition))):
+        if not (comparison := _COMPARISON.fullmatch(_normalize(self.condition))):
             return None
         number = comparison[2]
         return {_OPPOSITES[comparison[1]]: Decimal(number) if "." in number else int(number)}
@@ -75,9 +75,10 @@ def add_tests(table: TableDraft) -> None:
         if uses[column, rule_id] > 1:
             rule_id += f"_{hashlib.sha256(test.id.encode(errors='replace')).hexdigest()[:6]}"
         for threshold in _list_thresholds(test.config, rule_id):
-            _add_rule_or_stand_in(table, test, column, threshold)
-    for column in {column for _, column in tests} if table.existing else ():
-        _keep_ids(table.rules_of(column), table.existing_rules(column))
+            _add_rule_or_placeholder(table, test, column, threshold)
+    if table.existing:
+        for column in {column for _, column in tests}:
+            _keep_ids(table.rules_of(column), table.existing_rules(column))
 
 
 def _keep_ids(rules: list[Entry], existing: dict[str, Entry]) -> None:
@@ -87,10 +88,12 @@ def _keep_ids(rules: list[Entry], existing: dict[str, Entry]) -> None:
         return [_ID_DIGEST.sub("", str(rule.get("id"))), *map(rule.get, _MEASURE_KEYS)]
 
     free = existing.keys() - {rule["id"] for rule in rules}
-    for rule in (rule for rule in rules if rule["id"] not in existing):
-        if former := min((rule_id for rule_id in free if identify(existing[rule_id]) == identify(rule)), default=None):
-            free.remove(former)
-            rule["id"] = former
+    for rule in rules:
+        if rule["id"] in existing:
+            continue
+        if former_ids := [rule_id for rule_id in free if identify(existing[rule_id]) == identify(rule)]:
+            rule["id"] = min(former_ids)
+            free.remove(rule["id"])
 
 
 def _find_column(table: TableDraft, test: Node) -> str | None:
@@ -105,24 +108,24 @@ def _name_rule(test: Node) -> str:
     return to_name(test.generic.name if test.generic and is_made_up else test.name) or "test"
 
 
-def _add_rule_or_stand_in(table: TableDraft, test: Node, column: str | None, threshold: _Threshold) -> None:
+def _add_rule_or_placeholder(table: TableDraft, test: Node, column: str | None, threshold: _Threshold) -> None:
     """Add the rule for one threshold of a test or, with a note, a rule that only names the test."""
     rule_id = threshold.rule["id"]
     existing = table.existing_rules(column).get(rule_id)
-    has_stand_in = existing is not None and existing.get("engine") == _ENGINE
+    has_placeholder = existing is not None and existing.get("engine") == _ENGINE
     try:
-        if table.keeps_columns and has_stand_in:
+        if table.keeps_columns and has_placeholder:
             raise NotCarriedError("it was not carried over before")
         _add_rule(table, test, column, threshold)
     except NotCarriedError as error:
-        if isinstance(error, _NotCompiledError) and existing and not has_stand_in:
+        if isinstance(error, _NotCompiledError) and existing and not has_placeholder:
             table.unknown.add((*table.path_of(column), "quality", rule_id))
             table.keep_other_tables()
             table.notes.add(test.name, f"{KEPT_TEST}as {error}")
             return
-        stand_in = {"id": rule_id, "type": "custom", "engine": _ENGINE, "implementation": _describe_test(test)}
-        table.rules_of(column).append(stand_in | threshold.rule)
-        table.notes.add(test.name, f"not carried over, as {error}")
+        placeholder = {"id": rule_id, "type": "custom", "engine": _ENGINE, "implementation": _describe_test(test)}
+        table.rules_of(column).append(placeholder | threshold.rule)
+        table.notes.add_not_carried(test.name, error)
 
 
 def _describe_test(test: Node) -> str:
@@ -130,7 +133,7 @@ def _describe_test(test: Node) -> str:
     config = test.config
     given = [test.id, "" if test.generic else test.raw_code, config.warn_if, config.error_if]
     given.append(str(test.unrendered_config.get("where", config.where)))
-    digest = hashlib.sha256(_squeeze(" ".join(given)).encode(errors="replace")).hexdigest()[:8]
+    digest = hashlib.sha256(_normalize(" ".join(given)).encode(errors="replace")).hexdigest()[:8]
     return f"{_kind_of(test)} ({digest})"
 
 
@@ -139,7 +142,8 @@ def _kind_of(test: Node) -> str:
     return f"{test.generic.namespace}.{test.generic.name}".lstrip(".") if test.generic else test.name
 
 
-def _squeeze(text: str) -> str:
+def _normalize(text: str) -> str:
+    """Return SQL in lower case and without white space, so that two spellings of it compare equal."""
     return "".join(text.lower().split())
 
 
@@ -147,7 +151,7 @@ def _list_thresholds(config: Config, rule_id: str) -> list[_Threshold]:
     """Return when a test is an error, and when else it is a warning. With `severity: warn`, dbt ignores `error_if`."""
     if config.severity.lower() == "warn":
         return [_Threshold(config.warn_if, {"id": rule_id, "severity": "warning"})]
-    error_if, warn_if = _squeeze(config.error_if), _squeeze(config.warn_if)
+    error_if, warn_if = _normalize(config.error_if), _normalize(config.warn_if)
     thresholds = [_Threshold(config.error_if, {"id": rule_id})]
     if error_if != warn_if and not (error_if in _ANY_FAILURE and _SOME_FAILURES.fullmatch(warn_if)):
         thresholds.append(_Threshold(config.warn_if, {"id": rule_id + _WARNING_SUFFIX, "severity": "warning"}))
@@ -158,8 +162,8 @@ def _add_rule(table: TableDraft, test: Node, column: str | None, threshold: _Thr
     """Add the rule for one threshold of a test. Raises NotCarriedError."""
     config = test.config
     _require_constant(table, test)
-    counts_rows = _squeeze(config.fail_calc) == "count(*)"
-    fails_for_any_row = counts_rows and config.limit != 0 and _squeeze(threshold.condition) in _ANY_FAILURE
+    counts_rows = _normalize(config.fail_calc) == "count(*)"
+    fails_for_any_row = counts_rows and config.limit != 0 and _normalize(threshold.condition) in _ANY_FAILURE
     # The gate must not take it for a change that the same test could now be written in a better form.
     existing = table.existing_rules(column).get(threshold.rule["id"], {}) if table.keeps_columns else {}
     form = existing.get("type")
@@ -170,9 +174,8 @@ def _add_rule(table: TableDraft, test: Node, column: str | None, threshold: _Thr
         entry = {"metric": "nullValues", **threshold.limit}
     else:
         query = _read_query(table, test, column)
-        entry = (query.to_condition() if fails_for_any_row and form != "sql" else None) or _to_sql_rule(
-            query, test, threshold
-        )
+        condition = query.to_condition() if fails_for_any_row and form != "sql" else None
+        entry = condition or _to_sql_rule(query, test, threshold)
         _keep_query_of_same_test(entry, existing, table.project.dialect)
     if description := clean_description(test.description):
         entry["description"] = description
@@ -202,8 +205,7 @@ def _read_query(table: TableDraft, test: Node, column: str | None) -> TableQuery
         raise NotCarriedError("the table has no such column")
     if not test.compiled_code.strip():
         raise _NotCompiledError("the manifest has no compiled SQL for it; run 'dbt compile'")
-    manifest = table.project.manifest
-    read = manifest.find_nearest(test, manifest.parents, lambda node: node.is_table)
+    read = table.project.manifest.find_tables_read(test)
     return TableQuery(table, test.compiled_code, [node for node in read if node is not table.node])
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from contract_ops.contracts.interop.dbt.constraints import add_constraints
 from contract_ops.contracts.interop.dbt.data_tests import add_tests
 from contract_ops.contracts.interop.dbt.freshness import add_freshness
-from contract_ops.contracts.interop.dbt.manifest import Node
 from contract_ops.contracts.interop.dbt.merge import KeyPath
+from contract_ops.contracts.interop.dbt.nodes import Node
+from contract_ops.contracts.interop.dbt.notes import Notes
 from contract_ops.contracts.interop.dbt.people import OWNER_META_KEYS, describe_consumers, describe_owners
-from contract_ops.contracts.interop.dbt.project import Notes, Project
+from contract_ops.contracts.interop.dbt.project import Project
 from contract_ops.contracts.interop.dbt.servers import SERVER_NAME, describe_server
 from contract_ops.contracts.interop.dbt.table_draft import (
     PII_KEYS,
@@ -21,6 +22,7 @@ from contract_ops.contracts.interop.dbt.table_draft import (
     to_properties,
     without_blanks,
 )
+from contract_ops.contracts.standard import API_VERSION
 
 _WINDOW_LENGTHS = {"hour": "PT1H", "day": "P1D", "month": "P1M", "year": "P12M"}
 _META_KEYS = (*OWNER_META_KEYS, *PII_KEYS, "drift", "external_location")
@@ -53,9 +55,9 @@ def draft_contract(project: Project, node: Node, notes: Notes, for_gate: bool = 
     upstream = manifest.find_nearest(node, manifest.parents, lambda parent: parent.id in project.placements)
     contract_id = project.placements[node.id].contract_id
     for key in sorted(node.meta.keys() - _META_KEYS):
-        notes.add(key, "not carried over, as a contract has no place for these keys of meta")
+        notes.add_not_carried(key, "a contract has no place for these keys of meta")
     document = {
-        "apiVersion": "v3.2.0",
+        "apiVersion": API_VERSION,
         "kind": "DataContract",
         "id": contract_id,
         "version": f"{node.version if str(node.version).isdecimal() else 1}.0.0",
@@ -113,11 +115,11 @@ def _describe_window(table: TableDraft) -> Entry | None:
     key = table.find_column(node.config.event_time)
     if key and table.logical_type(key) in ("date", "timestamp"):
         every = _WINDOW_LENGTHS.get(node.config.batch_size, "P1D")
-        return {"column": f"{table.name}.{table.fields[key]['name']}", "every": every, "allRows": True}
+        return {"column": table.reference_to(key), "every": every, "allRows": True}
     reason = "it names no date or timestamp column"
     if key and not table.types[key]:
         reason = "it needs a column's type; run 'dbt docs generate'"
-    table.notes.add(f"{node.label}.event_time", f"not carried over, as {reason}")
+    table.notes.add_not_carried(f"{node.label}.event_time", reason)
     return None
 
 
@@ -129,7 +131,9 @@ def _describe_servers(table: TableDraft) -> list[Entry]:
         return []
     entry, guessed_keys = described
     table.unknown |= {("servers", SERVER_NAME, key) for key in guessed_keys}
-    for key in guessed_keys if not table.existing else ():
+    if table.existing:
+        return [entry]
+    for key in guessed_keys:
         if variable := re.fullmatch(r"\$\{(\w+)\}", entry[key]):
             remark = "a manifest does not hold these; set each variable, or import with --server-setting KEY=VALUE"
             table.notes.add(f"{variable[1]} for the server's {key}", remark)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from contract_ops.contracts.interop.dbt.manifest import Period
+from contract_ops.contracts.interop.dbt.nodes import Period
 from contract_ops.contracts.interop.dbt.sql_rules import OWN_TABLE, TableQuery
 from contract_ops.contracts.interop.dbt.table_draft import Entry, NotCarriedError, TableDraft
 
@@ -22,18 +22,15 @@ def add_freshness(table: TableDraft) -> list[Entry]:
         key = table.find_column(node.loaded_at_field) if node.loaded_at_field else None
         if key:
             table.assume_type(key, "timestamp")  # dbt accepts no other type
-        is_plain = key and table.logical_type(key) == "timestamp" and not node.freshness.filter
-        if key and is_plain and period.count > 0 and name == "error_after":
-            element = f"{table.name}.{table.fields[key]['name']}"
-            slas.append(
-                {"id": name, "property": "latency", "value": period.count, "unit": _UNITS[period.period]}
-                | {"element": element}
-            )
+        suits_sla = name == "error_after" and period.count > 0 and not node.freshness.filter
+        if suits_sla and key and table.logical_type(key) == "timestamp":
+            limit = {"value": period.count, "unit": _UNITS[period.period]}
+            slas.append({"id": name, "property": "latency", **limit, "element": table.reference_to(key)})
             continue
         try:
             table.quality.append({"id": name, **_to_rule(table, period, is_warning=name == "warn_after")})
         except NotCarriedError as error:
-            table.notes.add(f"{node.label}.freshness", f"not carried over, as {error}")
+            table.notes.add_not_carried(f"{node.label}.freshness", error)
     return slas
 
 

@@ -12,12 +12,14 @@ from contract_ops.common.atomic_files import write_text
 from contract_ops.common.errors import ContractError, ContractOpsError
 from contract_ops.common.formatting import pluralize
 from contract_ops.contracts.interop.dbt.draft import draft_contract
-from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
-from contract_ops.contracts.interop.dbt.project import Notes, Project
+from contract_ops.contracts.interop.dbt.manifest import Manifest
+from contract_ops.contracts.interop.dbt.nodes import Node
+from contract_ops.contracts.interop.dbt.notes import Notes
+from contract_ops.contracts.interop.dbt.project import Project
 from contract_ops.contracts.interop.dbt.record import ImportedFile
 from contract_ops.contracts.interop.dbt.selection import select_nodes
 from contract_ops.contracts.interop.dbt.servers import parse_server_settings
-from contract_ops.contracts.loader import is_contract_file
+from contract_ops.contracts.loader import is_contract_file, iter_contract_files
 from contract_ops.contracts.yaml_reader import read_document
 
 _OUTCOMES = ("written", "updated", "unchanged", "removed")
@@ -33,12 +35,9 @@ class ImportResult:
 
     def summarize(self, folder: Path) -> str:
         """Return a line such as `contracts: 2 contracts written, 10 unchanged`."""
-        (first, count), *others = [(name, self.counts[name]) for name in _OUTCOMES if self.counts[name]] or [
-            ("written", 0)
-        ]
-        return ", ".join(
-            [f"{folder}: {pluralize(count, 'contract')} {first}", *(f"{n:,} {name}" for name, n in others)]
-        )
+        first, *others = [outcome for outcome in _OUTCOMES if self.counts[outcome]] or ["written"]
+        rest = "".join(f", {self.counts[outcome]:,} {outcome}" for outcome in others)
+        return f"{folder}: {pluralize(self.counts[first], 'contract')} {first}{rest}"
 
 
 def import_project(
@@ -71,10 +70,11 @@ def import_project(
     _note_gaps(project, nodes, is_whole=not selected, notes=result.notes)
     texts = {}
     for node in progress.track(tables, lambda node: node.label):
-        if text := _write_contract(project, node, result):
+        if text := _render_contract(project, node, result):
             texts[project.placements[node.id].path] = text
-    for orphan in () if selected else project.orphans:
-        _remove_orphan(orphan, result)
+    if not selected:
+        for orphan in project.orphans:
+            _remove_orphan(orphan, result)
     _write_files(folder, texts)
     return result
 
@@ -97,7 +97,7 @@ def _list_contract_files(folder: Path) -> list[Path]:
         raise ContractOpsError(
             f"{folder} holds the dbt project's own YAML; use a folder such as {folder / 'contracts'}"
         )
-    return sorted(file for file in folder.rglob("*") if is_contract_file(file.relative_to(folder)) and file.is_file())
+    return sorted(filter(Path.is_file, iter_contract_files(folder)))
 
 
 def _require_free_names(project: Project, tables: list[Node], others: dict[Path, str], force: bool) -> None:
@@ -116,7 +116,7 @@ def _require_free_names(project: Project, tables: list[Node], others: dict[Path,
             raise ContractOpsError(f"{problem}; {remedy}, or remove that file")
 
 
-def _write_contract(project: Project, node: Node, result: ImportResult) -> str | None:
+def _render_contract(project: Project, node: Node, result: ImportResult) -> str | None:
     """Return the text of a table's contract, or None if its file is to stay as it is."""
     draft = draft_contract(project, node, result.notes)
     placement = project.placements[node.id]
@@ -165,11 +165,13 @@ def _note_gaps(project: Project, nodes: list[Node], is_whole: bool, notes: Notes
         elif node.kind == "model":
             notes.add(node.label, "no contract, as an ephemeral model has no table")
         elif manifest.is_test_without_table(node):
-            notes.add(node.name, "not carried over, as it is about no table")
-    for test in manifest.unit_tests if is_whole else ():
-        notes.add(test.name, "not carried over, as a unit test reads no data")
-    for node_id in sorted(manifest.disabled - manifest.nodes.keys()) if is_whole else ():
-        notes.add(node_id, "not carried over, as it is disabled")
+            notes.add_not_carried(node.name, "it is about no table")
+    if not is_whole:
+        return
+    for test in manifest.unit_tests:
+        notes.add_not_carried(test.name, "a unit test reads no data")
+    for node_id in sorted(manifest.disabled - manifest.nodes.keys()):
+        notes.add_not_carried(node_id, "it is disabled")
 
 
 def _note_columns(project: Project, node: Node, notes: Notes) -> None:

@@ -13,17 +13,18 @@ from decimal import Decimal
 from typing import Any
 
 from contract_ops.contracts.interop.dbt.dialects import unquote_name
-from contract_ops.contracts.interop.dbt.manifest import Node
+from contract_ops.contracts.interop.dbt.nodes import Node
 from contract_ops.contracts.interop.dbt.table_draft import Entry, TableDraft, object_name
 from contract_ops.contracts.model import NUMERIC_TYPES
 
+_BOUNDS = ("min_value", "max_value")
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _NOT_LITERAL = re.compile(r"['\\]|\{[{%]")  # dbt renders Jinja in a value, and puts it in quotes without escaping it
 _PADDED_OR_CASELESS = re.compile(r"(n?char|character|bpchar|citext)\b(?! varying)")
 
 
 @dataclass(frozen=True)
-class Call:
+class _TestCall:
     """One generic test, at one severity."""
 
     table: TableDraft
@@ -53,7 +54,7 @@ class Call:
 
     def read_bounds(self) -> list[int | Decimal | None] | None:
         """Return `min_value` and `max_value`, or None if either is there and is no plain number."""
-        bounds = [self.arguments.get(name) for name in ("min_value", "max_value")]
+        bounds = [self.arguments.get(name) for name in _BOUNDS]
         numbers = [_to_number(bound) for bound in bounds]
         is_readable = all(bound is None or number is not None for bound, number in zip(bounds, numbers, strict=True))
         return numbers if is_readable and numbers != [None, None] else None
@@ -62,24 +63,33 @@ class Call:
 def _to_number(value: Any) -> int | Decimal | None:
     """Return a value as a number, if SQL would read it as a plain one."""
     number = _NUMBER.fullmatch(str(value))
-    return None if not number else Decimal(number[0]) if number[1] else int(number[0])
+    if not number:
+        return None
+    return Decimal(number[0]) if number[1] else int(number[0])
 
 
-def _not_null(call: Call) -> bool:
-    if not (call.column and call.is_error):
-        return bool(call.column) and call.add_metric("nullValues", call.column, mustBe=0)
+def _not_null(call: _TestCall) -> bool:
+    """Write `required`, or for a warning the metric `nullValues`."""
+    if not call.column:
+        return False
+    if not call.is_error:
+        return call.add_metric("nullValues", call.column, mustBe=0)
     call.table.fields[call.column]["required"] = True
     return True
 
 
-def _unique(call: Call) -> bool:
-    if not (call.column and call.is_error):
-        return bool(call.column) and call.add_metric("duplicateValues", call.column, mustBe=0)
+def _unique(call: _TestCall) -> bool:
+    """Write `unique`, or for a warning the metric `duplicateValues`."""
+    if not call.column:
+        return False
+    if not call.is_error:
+        return call.add_metric("duplicateValues", call.column, mustBe=0)
     call.table.fields[call.column]["unique"] = True
     return True
 
 
-def _accepted_values(call: Call) -> bool:
+def _accepted_values(call: _TestCall) -> bool:
+    """Write an `enum`, or the metric `invalidValues` for a warning or a second list."""
     values = call.arguments.get("values")
     if not (call.column and values and isinstance(values, list)):
         return False
@@ -94,7 +104,7 @@ def _accepted_values(call: Call) -> bool:
     return True
 
 
-def _read_value(call: Call, value: Any) -> Any:
+def _read_value(call: _TestCall, value: Any) -> Any:
     """Return an accepted value in its column's type, or None if the database might compare it in another way."""
     assert call.column
     known = call.table.types[call.column]
@@ -111,7 +121,8 @@ def _read_value(call: Call, value: Any) -> Any:
     return str(value) if is_plain and (is_text or (not known and not isinstance(value, bool))) else None
 
 
-def _relationships(call: Call) -> bool:
+def _relationships(call: _TestCall) -> bool:
+    """Write a foreign key."""
     target = call.table.project.manifest.resolve(str(call.arguments.get("to")), call.test)
     if not (call.column and call.is_error and target):
         return False
@@ -126,7 +137,7 @@ def add_foreign_key(table: TableDraft, key_id: str, keys: Sequence[str], target:
     placement = project.placements[target.id]
     existing = placement.existing.fields if placement.existing else {}
     output = project.outputs.of(target)
-    documented = {unquote_name(column.name).lower(): unquote_name(column.name) for column in target.columns.values()}
+    documented = {column.key: unquote_name(column.name) for column in target.columns.values()}
     file = "" if target is table.node else f"{project.relative_path(placement.path, table.node)}#"
     references = []
     for name in (unquote_name(name).lower() for name in names):
@@ -138,12 +149,13 @@ def add_foreign_key(table: TableDraft, key_id: str, keys: Sequence[str], target:
     if len(keys) == 1:
         table.fields[keys[0]].setdefault("relationships", []).append({"id": key_id, "to": references[0]})
     else:
-        sources = [f"{table.name}.{table.fields[key]['name']}" for key in keys]
+        sources = [table.reference_to(key) for key in keys]
         table.relationships.append({"id": key_id, "from": sources, "to": references})
     return True
 
 
-def _range(call: Call, is_strict: Any) -> bool:
+def _range(call: _TestCall, is_strict: Any) -> bool:
+    """Write a number's bounds, which exclude their ends if `is_strict`."""
     bounds = call.read_bounds()
     if not (call.column and bounds and isinstance(is_strict, bool)):
         return False
@@ -155,25 +167,29 @@ def _range(call: Call, is_strict: Any) -> bool:
     return call.add_options({name: bound for name, bound in zip(names, bounds, strict=True) if bound is not None})
 
 
-def _accepted_range(call: Call) -> bool:
+def _accepted_range(call: _TestCall) -> bool:
+    """Write the bounds of dbt_utils' `accepted_range`."""
     inclusive = call.arguments.get("inclusive", True)
     return isinstance(inclusive, bool) and _range(call, not inclusive)
 
 
-def _values_between(call: Call) -> bool:
+def _values_between(call: _TestCall) -> bool:
+    """Write the bounds of dbt_expectations' `expect_column_values_to_be_between`."""
     return _range(call, call.arguments.get("strictly", False))
 
 
-def _lengths_between(call: Call) -> bool:
+def _lengths_between(call: _TestCall) -> bool:
+    """Write `minLength` and `maxLength`. MySQL is left to its SQL, as its LENGTH counts bytes."""
     bounds = call.read_bounds()
     if not (call.column and bounds) or call.table.logical_type(call.column) != "string":
         return False
     options = {name: bound for name, bound in zip(("minLength", "maxLength"), bounds, strict=True) if bound is not None}
-    counts_characters = call.table.project.dialect != "mysql"
-    return counts_characters and all(type(n) is int and n >= 0 for n in options.values()) and call.add_options(options)
+    are_lengths = all(isinstance(bound, int) and bound >= 0 for bound in options.values())
+    return are_lengths and call.table.project.dialect != "mysql" and call.add_options(options)
 
 
-def _row_count_between(call: Call) -> bool:
+def _row_count_between(call: _TestCall) -> bool:
+    """Write the metric `rowCount`."""
     bounds = call.read_bounds()
     if not bounds or not all(bound is None or isinstance(bound, int) for bound in bounds):
         return False
@@ -184,10 +200,12 @@ def _row_count_between(call: Call) -> bool:
     return low <= high and call.add_metric("rowCount", None, mustBeBetween=[low - 1, high + 1])  # without its ends
 
 
-def _unique_combination(call: Call) -> bool:
-    """dbt also counts rows in which every part is null, so the metric is the same only if one part is required."""
+def _unique_combination(call: _TestCall) -> bool:
+    """Write the metric `duplicateValues`, if one of the columns is required. Only dbt counts rows of all nulls."""
     names = call.arguments.get("combination_of_columns")
-    keys = [call.table.find_column(str(name)) for name in names] if isinstance(names, list) else [None]
+    if not isinstance(names, list):
+        return False
+    keys = [call.table.find_column(str(name)) for name in names]
     fields = [call.table.fields[key] for key in keys if key]
     if len(fields) < len(keys) or not any(field.get("required") for field in fields):
         return False
@@ -195,9 +213,8 @@ def _unique_combination(call: Call) -> bool:
     return call.add_metric("duplicateValues", None, arguments=arguments, mustBe=0)
 
 
-_BOUNDS = ("min_value", "max_value")
 # For each test, what writes it and the arguments that this understands. A test with any other is left to its SQL.
-_TRANSLATIONS: dict[str, tuple[Callable[[Call], bool], tuple[str, ...]]] = {
+_TRANSLATIONS: dict[str, tuple[Callable[[_TestCall], bool], tuple[str, ...]]] = {
     "not_null": (_not_null, ()),
     "unique": (_unique, ()),
     "accepted_values": (_accepted_values, ("values", "quote")),
@@ -232,4 +249,4 @@ def add_library_rule(table: TableDraft, test: Node, column: str | None, rule: En
     write, understood = _TRANSLATIONS[name]
     if arguments.keys() - {"model", "column_name", "arguments", *understood}:
         return False
-    return write(Call(table, test, column, arguments, rule))
+    return write(_TestCall(table, test, column, arguments, rule))

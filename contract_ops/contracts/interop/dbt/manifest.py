@@ -1,260 +1,31 @@
-"""Read dbt's `manifest.json`, and the `catalog.json` beside it, into the few values that contracts need."""
+"""A dbt project as a graph of nodes: what each refers to, what reads it, and which tests it has."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
-
-from contract_ops.common.encoding import detect_encoding
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value
+from contract_ops.contracts.interop.dbt.artifacts import read_catalog, read_manifest
+from contract_ops.contracts.interop.dbt.nodes import TABLE_KINDS, Macro, Node
 
-# The versions of each artifact's schema that can be read. Manifest v20 is v12, as dbt Fusion has numbered it.
-_VERSIONS = {"manifest": (7, 8, 9, 10, 11, 12, 20), "catalog": (1,)}
-_COMMANDS = {"manifest": "dbt compile", "catalog": "dbt docs generate"}
-_SCHEMA_URL = re.compile(r"/dbt/([\w-]+)/v([0-9]{1,6})\b")
 _SOURCE_CALL = re.compile(r"""source\(\s*['"]([^'"]+)['"]\s*,\s*['"]([^'"]+)['"]""")
 _REF_CALL = re.compile(
     r"""ref\(\s*(?:['"](?P<package>[^'"]+)['"]\s*,\s*)?['"](?P<name>[^'"]+)['"]"""
     r"""(?:\s*,\s*v(?:ersion)?\s*=\s*['"]?(?P<version>[^'")\s]+))?"""
 )
-_TABLE_KINDS = ("model", "seed", "snapshot", "source")
-
-
-class _Part(BaseModel):
-    """A mapping in an artifact. Other keys are ignored, and a null stands for the default."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, value: Any) -> Any:
-        return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
-
-
-class Constraint(_Part):
-    """A constraint of a model or of a column."""
-
-    type: str
-    expression: str = ""
-    columns: list[str] = Field(default_factory=list)
-    to: str = ""
-    to_columns: list[str] = Field(default_factory=list)
-
-
-class Period(_Part):
-    """A freshness threshold, such as 12 hours."""
-
-    count: int | None = None
-    period: str = ""
-
-
-class Freshness(_Part):
-    """How old a source's newest row may be."""
-
-    warn_after: Period = Field(default_factory=Period)
-    error_after: Period = Field(default_factory=Period)
-    filter: str = ""
-
-
-class ModelContract(_Part):
-    """dbt's own `contract` setting."""
-
-    enforced: bool = False
-
-
-class Config(_Part):
-    """The settings of a node of any kind, with dbt's defaults."""
-
-    materialized: str = ""
-    meta: dict[str, Any] = Field(default_factory=dict)
-    group: str = ""
-    contract: ModelContract = Field(default_factory=ModelContract)
-    event_time: str = ""
-    batch_size: str = ""
-    column_types: dict[str, str] = Field(default_factory=dict)
-    delimiter: str = ","
-    snapshot_meta_column_names: dict[str, str | None] = Field(default_factory=dict)
-    hard_deletes: str = ""
-    severity: str = "error"
-    where: str = ""
-    limit: int | None = None
-    fail_calc: str = "count(*)"
-    warn_if: str = "!= 0"
-    error_if: str = "!= 0"
-
-
-class DocumentedColumn(_Part):
-    """A column as the project's YAML describes it. The table need not have it."""
-
-    name: str
-    description: str = ""
-    data_type: str = ""
-    meta: dict[str, Any] = Field(default_factory=dict)
-    tags: list[str] = Field(default_factory=list)
-    policy_tags: list[str] = Field(default_factory=list)
-    constraints: list[Constraint] = Field(default_factory=list)
-
-
-class GenericTest(_Part):
-    """The macro that a generic test calls, and its arguments, whose Jinja is not rendered."""
-
-    name: str
-    namespace: str = ""
-    kwargs: dict[str, Any] = Field(default_factory=dict)
-
-
-class Dependencies(_Part):
-    """The ids of what a node refers to."""
-
-    nodes: list[str] = Field(default_factory=list)
-    macros: list[str] = Field(default_factory=list)
-
-
-class Expression(_Part):
-    """An entity, a dimension or a measure of a semantic model."""
-
-    name: str
-    expr: str | int = ""
-
-
-class Node(_Part):
-    """A model, source, seed, snapshot, test, exposure, group or other resource."""
-
-    id: str = Field(alias="unique_id")
-    kind: str = Field(alias="resource_type")
-    name: str = Field(min_length=1)
-    package: str = Field("", alias="package_name")
-    file: str = Field("", alias="original_file_path")
-    fqn: list[str] = Field(default_factory=list)
-    description: str = ""
-    tags: list[str] = Field(default_factory=list)
-    own_meta: dict[str, Any] = Field(default_factory=dict, alias="meta")
-    source_meta: dict[str, Any] = Field(default_factory=dict)
-    config: Config = Field(default_factory=Config)
-    unrendered_config: dict[str, Any] = Field(default_factory=dict)
-    depends_on: Dependencies = Field(default_factory=Dependencies)
-    database: str = ""
-    schema_name: str = Field("", alias="schema")
-    alias: str = ""
-    identifier: str = ""
-    relation_name: str = ""  # as the compiled SQL of other nodes spells it
-    columns: dict[str, DocumentedColumn] = Field(default_factory=dict)
-    constraints: list[Constraint] = Field(default_factory=list)
-    language: str = "sql"
-    raw_code: str = ""
-    compiled_code: str = ""
-    checksum: dict[str, Any] = Field(default_factory=dict)  # of its file, which is all there is of a seed's content
-    root_path: str = ""
-    access: str = ""
-    version: str | int | Decimal = ""
-    latest_version: str | int | Decimal = ""
-    deprecation_date: str = ""
-    source_name: str = ""
-    unrendered_schema: str = ""
-    unrendered_database: str = ""
-    loaded_at_field: str = ""
-    loaded_at_query: str = ""
-    freshness: Freshness = Field(default_factory=Freshness)
-    generic: GenericTest | None = Field(None, alias="test_metadata")
-    attached_node: str = ""
-    column_name: str = ""
-    owner: dict[str, Any] = Field(default_factory=dict)
-    entities: list[Expression] = Field(default_factory=list)
-    dimensions: list[Expression] = Field(default_factory=list)
-    measures: list[Expression] = Field(default_factory=list)
-
-    @property
-    def is_table(self) -> bool:
-        """Whether the node is a table or a view in the database, which an ephemeral model is not."""
-        return self.kind in _TABLE_KINDS and self.config.materialized != "ephemeral"
-
-    @property
-    def table_name(self) -> str:
-        """The node's name in its schema."""
-        return self.identifier or self.alias or self.name
-
-    @property
-    def label(self) -> str:
-        """The node's name in a message: `orders`, `orders.v2` or, for a source, `raw.orders`."""
-        if self.source_name:
-            return f"{self.source_name}.{self.name}"
-        return self.name if self.version == "" else f"{self.name}.v{self.version}"
-
-    def read_location(self, part: str) -> str:
-        """Return the `schema` or the `database` that the project sets for the node, which no target changes.
-
-        It is empty if the project sets none, and `...` if the node's own file computes it.
-        """
-        if self.kind == "source":
-            return self.unrendered_schema if part == "schema" else self.unrendered_database
-        stated = str(self.unrendered_config.get(f"target_{part}") or self.unrendered_config.get(part) or "")
-        is_computed = re.search(rf"""\b(target_)?{part}\s*=(?!\s*['"][\w-]*['"]\s*[,)])""", self.raw_code)
-        return "..." if stated and is_computed else stated
-
-    @property
-    def meta(self) -> dict[str, Any]:
-        """The node's `meta`, wherever the project has written it."""
-        return self.source_meta | self.config.meta | self.own_meta
-
-
-class Macro(_Part):
-    """A macro's source."""
-
-    name: str = ""
-    package_name: str = ""
-    macro_sql: str = ""
-    depends_on: Dependencies = Field(default_factory=Dependencies)
-
-
-class _Metadata(_Part):
-    adapter_type: str = ""
-    project_name: str = ""
-
-
-class _ManifestFile(_Part):
-    metadata: _Metadata
-    nodes: dict[str, Node]
-    sources: dict[str, Node] = Field(default_factory=dict)
-    exposures: dict[str, Node] = Field(default_factory=dict)
-    groups: dict[str, Node] = Field(default_factory=dict)
-    metrics: dict[str, Node] = Field(default_factory=dict)
-    semantic_models: dict[str, Node] = Field(default_factory=dict)
-    unit_tests: dict[str, Node] = Field(default_factory=dict)
-    macros: dict[str, Macro] = Field(default_factory=dict)
-    disabled: dict[str, Any] = Field(default_factory=dict)
-
-
-class _CatalogColumn(_Part):
-    name: str
-    type: str = ""
-    index: int = 0
-
-
-class _CatalogTable(_Part):
-    columns: dict[str, _CatalogColumn] = Field(default_factory=dict)
-
-
-class _CatalogFile(_Part):
-    nodes: dict[str, _CatalogTable] = Field(default_factory=dict)
-    sources: dict[str, _CatalogTable] = Field(default_factory=dict)
-
-
-_File = TypeVar("_File", _ManifestFile, _CatalogFile)
 
 
 class Manifest:
     """A dbt project as its artifacts describe it. Raises ContractOpsError if they cannot be read."""
 
     def __init__(self, path: Path) -> None:
-        content = _read_artifact(path, "manifest", _ManifestFile)
+        content = read_manifest(path)
         parts = (content.sources, content.nodes, content.exposures, content.metrics, content.semantic_models)
         self.path = path
         self.project = content.metadata.project_name
@@ -266,7 +37,7 @@ class Manifest:
         self.disabled = set(content.disabled)
         self.has_catalog = path.with_name("catalog.json").exists()
         # Each table's column names and types, as the database had them when the catalog was written.
-        self.catalog = _read_catalog(path.with_name("catalog.json")) if self.has_catalog else {}
+        self.catalog = read_catalog(path.with_name("catalog.json")) if self.has_catalog else {}
 
     @cached_property
     def project_folder(self) -> Path:
@@ -322,9 +93,7 @@ class Manifest:
         if call := _SOURCE_CALL.search(reference):
             return next((node for node in parents if (node.source_name, node.name) == call.groups()), None)
         if call := _REF_CALL.search(reference):
-            named = (node for node in parents if node.kind != "source" and node.name == call["name"])
-            in_package = (node for node in named if call["package"] in (None, node.package))
-            return next((n for n in in_package if str(n.version) == (call["version"] or str(n.latest_version))), None)
+            return next((node for node in parents if _matches_ref(node, call)), None)
         return next((node for node in (*parents, referrer) if reference and node.relation_name == reference), None)
 
     def find_nearest(
@@ -341,13 +110,17 @@ class Manifest:
                     (found if stops(node) else to_visit).append(node)
         return sorted(found, key=lambda node: node.id)
 
+    def find_tables_read(self, node: Node) -> list[Node]:
+        """Return the tables that a node reads, directly or through ephemeral models and metrics."""
+        return self.find_nearest(node, self.parents, lambda parent: parent.is_table)
+
     def find_readers(self, node: Node) -> list[Node]:
         """Return the tables and exposures that read a node, directly or through ephemeral models and metrics."""
         return self.find_nearest(node, self.children, lambda child: child.is_table or child.kind == "exposure")
 
     def sort_parents_first(self) -> list[Node]:
         """Return the models, seeds, snapshots and sources, each after those that it refers to."""
-        graph = {node.id: node.depends_on.nodes for node in self.nodes.values() if node.kind in _TABLE_KINDS}
+        graph = {node.id: node.depends_on.nodes for node in self.nodes.values() if node.kind in TABLE_KINDS}
         try:
             return [self.nodes[node_id] for node_id in TopologicalSorter(graph).static_order() if node_id in graph]
         except CycleError as error:
@@ -374,6 +147,7 @@ class Manifest:
 
     @cached_property
     def _children(self) -> dict[str, list[Node]]:
+        """The nodes that refer to each node, by its id."""
         children = defaultdict(list)
         for node in self.nodes.values():
             for parent in self.parents(node):
@@ -381,49 +155,7 @@ class Manifest:
         return children
 
 
-def _read_catalog(path: Path) -> dict[str, dict[str, str]]:
-    """Return the type of each column, in the table's order, by the id of its node."""
-    content = _read_artifact(path, "catalog", _CatalogFile)
-    return {
-        node_id: {column.name: column.type for column in sorted(table.columns.values(), key=lambda c: c.index)}
-        for node_id, table in (content.nodes | content.sources).items()
-        if table.columns
-    }
-
-
-def _read_artifact(path: Path, artifact: str, form: type[_File]) -> _File:
-    """Read a manifest or a catalog. An error names the place, and never a value, which may be a secret."""
-    remedy = f"write it anew with '{_COMMANDS[artifact]}'"
-    try:
-        content = path.read_bytes()
-        document = json.loads(content.decode(detect_encoding(content)).lstrip("\ufeff"), parse_float=Decimal)
-    except OSError as error:
-        raise ContractOpsError(f"{path}: cannot be read ({error.strerror}); check the path, or {remedy}") from None
-    except json.JSONDecodeError as error:
-        raise ContractOpsError(f"{path}:{error.lineno}: invalid JSON in column {error.colno}; {remedy}") from None
-    except (ValueError, RecursionError):
-        raise ContractOpsError(f"{path}: is not a JSON file in UTF-8; {remedy}") from None
-    _check_version(path, artifact, document)
-    try:
-        return form.model_validate(document)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = "/".join(map(str, problem["loc"]))
-        fault = "is missing" if problem["type"] == "missing" else f"is not as in dbt's {artifact}"
-        raise ContractOpsError(f"{path}: '{place}' {fault}; {remedy}") from None
-
-
-def _check_version(path: Path, artifact: str, document: Any) -> None:
-    """Raise ContractOpsError unless a document says that it is this artifact, in a version that can be read."""
-    metadata = document.get("metadata") if isinstance(document, dict) else None
-    stated = _SCHEMA_URL.search(str(metadata.get("dbt_schema_version"))) if isinstance(metadata, dict) else None
-    if not stated:
-        problem = f"does not say in metadata.dbt_schema_version which version of dbt's {artifact} it is"
-        raise ContractOpsError(f"{path}: {problem}; write it anew with '{_COMMANDS[artifact]}'")
-    if stated[1] != artifact:
-        raise ContractOpsError(f"{path}: is dbt's {stated[1]}, not its {artifact}; use target/{artifact}.json")
-    version, known = int(stated[2]), _VERSIONS[artifact]
-    if version not in known:
-        remedy = "upgrade dbt to 1.3 or later" if version < known[0] else "upgrade contract-ops, or use dbt 1.3 to 1.11"
-        versions = ", ".join(f"v{number}" for number in known)
-        raise ContractOpsError(f"{path}: is a {artifact} of the unknown version v{version}, not {versions}; {remedy}")
+def _matches_ref(node: Node, call: re.Match[str]) -> bool:
+    """Return whether a call of `ref` names a node. Without a version, it means the latest."""
+    is_named = node.kind != "source" and node.name == call["name"] and call["package"] in (None, node.package)
+    return is_named and str(node.version) == (call["version"] or str(node.latest_version))

@@ -16,6 +16,7 @@ KeyPath = tuple[str, ...]  # the keys, and the identities of list items, that le
 
 KEPT_EDITED_VALUE = "kept as it was edited by hand, although dbt now says something else"
 KEPT_EDITED_ITEM = "kept for its edits, although dbt no longer has it; remove it by hand"
+_REMOVED_BY_HAND = "left out, as it was removed by hand"
 
 # The key by which the items of each list are known. `value` is the list of the property `consumers`.
 _IDENTITY_KEYS = {
@@ -73,15 +74,18 @@ def _iter_leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def _hash(text: str) -> str:
+    """Return a short digest of a text, in Base64."""
     digest = hashlib.blake2s(text.encode(errors="replace"), digest_size=6).digest()
     return base64.urlsafe_b64encode(digest).decode()
 
 
 def _hash_path(path: KeyPath) -> str:
+    """Return the hash by which the fingerprints know a path."""
     return _hash("\0".join(path))[:_PATH_CHARACTERS]
 
 
 def _is_enum(path: KeyPath, value: Any) -> bool:
+    """Return whether a value is a field's list of allowed values."""
     return path[-1] == "enum" and isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
@@ -99,6 +103,7 @@ def _fingerprint(document: Any, path: KeyPath = ()) -> dict[str, str]:
 
 
 def _join(fingerprints: dict[str, str]) -> str:
+    """Return fingerprints as one text, in which each path's hash is followed by its value's."""
     return "".join(map("".join, sorted(fingerprints.items())))
 
 
@@ -145,7 +150,7 @@ class Merge:
         last = self._last.get(_hash_path(path))
         if current is _ABSENT:
             if last is not None and path[0] == "schema":
-                self.remarks.append((path, "left out, as it was removed by hand"))
+                self.remarks.append((path, _REMOVED_BY_HAND))
             return imported if last is None else _ABSENT
         if last == _hash_value(path, current):
             return self._merge_enum(path, current, imported) if _is_enum(path, current) else imported
@@ -186,7 +191,7 @@ class Merge:
             return imported if current is _ABSENT else current
         if current is _ABSENT:
             if path[0] in ("schema", "slaProperties"):
-                self.remarks.append((path, "left out, as it was removed by hand"))
+                self.remarks.append((path, _REMOVED_BY_HAND))
             return _ABSENT
         additions = self._merge(path, current, _ABSENT)
         if additions is _ABSENT:

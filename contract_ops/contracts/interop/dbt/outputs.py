@@ -24,7 +24,8 @@ from contract_ops.contracts.interop.dbt.dialects import (
     replace_relation,
     unquote_name,
 )
-from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
+from contract_ops.contracts.interop.dbt.manifest import Manifest
+from contract_ops.contracts.interop.dbt.nodes import Node
 from contract_ops.contracts.interop.dbt.select_columns import Column, ColumnFinder, Output, index_columns, type_of
 
 _SNAPSHOT_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to")
@@ -72,6 +73,7 @@ class Outputs:
         return sorted(missing.values(), key=lambda each: self._ranks[each.id])
 
     def _digest_code(self, node: Node) -> str:
+        """Return a node's digest, given those of its parents. White space does not count."""
         macros = [macro.macro_sql for macro in self._manifest.list_own_macros(node)]
         parents = [self._digests.get(parent, parent) for parent in sorted(node.depends_on.nodes)]
         code = str(node.checksum.get("checksum")) if node.kind == "seed" else node.raw_code
@@ -133,7 +135,7 @@ class Outputs:
         """Return an output with the types, and if it is incomplete the other columns, that the catalog has."""
         built = self._read_catalog(node)
         enforced = {
-            unquote_name(column.name).lower(): read_type(column.data_type, self.dialect)
+            column.key: read_type(column.data_type, self.dialect)
             for column in node.columns.values()
             if column.data_type and node.config.contract.enforced
         }
@@ -163,18 +165,18 @@ class Outputs:
 def _add_type(column: Column, enforced: ColumnType | None, built: Column | None) -> Column:
     """Return a column with the best of its types: from its SQL, from dbt's enforced contract, or from the catalog."""
     inferred = column.type
-    if enforced and not (inferred and inferred.logical != enforced.logical and not inferred.agrees_with(enforced)):
+    if enforced and (not inferred or inferred.logical == enforced.logical or inferred.agrees_with(enforced)):
         return replace(column, type=choose_type(enforced, type_of(built)), is_type_current=True)
     chosen = choose_type(inferred, type_of(built))
     is_type_current = column.is_type_current and inferred is not None
-    return Column(column.name, chosen, column.is_current, is_type_current, column.former_name)
+    return replace(column, type=chosen, is_type_current=is_type_current)
 
 
 def name_external_sources(manifest: Manifest, node: Node) -> str:
     """Return a node's compiled SQL with a table's name in place of each source that dbt-duckdb reads from files."""
     text = node.compiled_code
-    for parent in manifest.find_nearest(node, manifest.parents, lambda parent: parent.is_table):
-        if is_external(parent):
+    for parent in manifest.find_tables_read(node):
+        if parent.is_external:
             text = replace_relation(text, parent.relation_name, address_of(manifest, parent))
     return text
 
@@ -182,8 +184,3 @@ def name_external_sources(manifest: Manifest, node: Node) -> str:
 def address_of(manifest: Manifest, node: Node) -> str:
     """Return a table's schema and name as SQL."""
     return ".".join(quote_name(part, dialect_of(manifest.adapter)) for part in (node.schema_name, node.table_name))
-
-
-def is_external(node: Node) -> bool:
-    """Return whether dbt reads a source from files, and not from a table."""
-    return node.kind == "source" and bool(node.meta.get("external_location") or "'" in node.relation_name)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
+from contract_ops.contracts.interop.dbt.manifest import Manifest
+from contract_ops.contracts.interop.dbt.nodes import Node
 from contract_ops.contracts.interop.dbt.table_draft import Entry, without_blanks
 
 _CHANNEL_KEYS = ("slack_channel", "slack", "channel")

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
 from pathlib import Path
 
-from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
+from contract_ops.contracts.interop.dbt.manifest import Manifest
+from contract_ops.contracts.interop.dbt.nodes import Node
 from contract_ops.contracts.interop.dbt.outputs import Outputs
 from contract_ops.contracts.interop.dbt.record import ImportedFile, Origin
 
@@ -23,21 +26,6 @@ class Placement:
     contract_id: str
     path: Path
     existing: ImportedFile | None = None
-
-
-class Notes:
-    """What an import has to say, with each remark once and all the places that it is about."""
-
-    def __init__(self) -> None:
-        self.places: dict[str, dict[str, None]] = {}  # the inner dicts are ordered sets
-
-    def add(self, place: str, remark: str) -> None:
-        """Record a remark on a place."""
-        self.places.setdefault(remark, {})[place] = None
-
-    def describe(self) -> list[str]:
-        """Return a line for each remark. No place is left out, however many there are."""
-        return [f"{remark}: {', '.join(places)}" for remark, places in self.places.items()]
 
 
 class Project:
@@ -64,9 +52,18 @@ class Project:
         """Return a contract's table. A model that has since got versions goes on as the first of them."""
         if node := self.manifest.nodes.get(node_id):
             return node if node.is_table else None
-        versions = [node for node in self.manifest.nodes.values() if node.id == f"{node_id}.v{node.version}"]
+        versions = self._versions.get(node_id, ())
         first = min(versions, key=lambda node: (len(str(node.version)), str(node.version)), default=None)
         return first if first and first.is_table and first.id not in self.placements else None
+
+    @cached_property
+    def _versions(self) -> dict[str, list[Node]]:
+        """The versions of each model that has any, by the id that it would have without them."""
+        versions: dict[str, list[Node]] = {}
+        for node in self.manifest.nodes.values():
+            if node.id.endswith(suffix := f".v{node.version}"):
+                versions.setdefault(node.id.removesuffix(suffix), []).append(node)
+        return versions
 
     def place(self, nodes: Iterable[Node], folder: Path) -> None:
         """Give an id and a file to each node without a contract. The project's own models choose first."""
@@ -74,18 +71,12 @@ class Project:
         for node in sorted(nodes, key=lambda node: (node.kind == "source", node.package != self.manifest.project)):
             if node.id in self.placements:
                 continue
-            name = f"{node.source_name}_{node.name}" if node.source_name else node.name
-            version = "" if node.version == "" else f"_v{node.version}"
-            for candidate in (name, f"{node.package}_{name}", *(f"{name}_{n}" for n in range(2, len(taken) + 3))):
-                contract_id = to_name(candidate)
-                file_name = f"{contract_id}{to_name(version)}{_SUFFIX}"
-                if file_name.lower() not in taken:
-                    break
-            taken.add(file_name.lower())
-            is_major = not version or str(node.version).isdecimal()  # any other version needs an id of its own
-            self.placements[node.id] = Placement(
-                contract_id if is_major else file_name.removesuffix(_SUFFIX), folder / file_name
-            )
+            version = "" if node.version == "" else to_name(f"_v{node.version}")
+            name = next(name for name in _propose_names(node) if f"{name}{version}{_SUFFIX}".lower() not in taken)
+            path = folder / f"{name}{version}{_SUFFIX}"
+            taken.add(path.name.lower())
+            is_major = str(node.version).isdecimal()  # any other version needs an id of its own
+            self.placements[node.id] = Placement(name if is_major else name + version, path)
 
     def origin_of(self, node: Node) -> Origin:
         """Return what a node's contract records of it."""
@@ -97,6 +88,14 @@ class Project:
     def relative_path(self, path: Path, node: Node) -> str:
         """Return a path as a node's contract has to write it."""
         return Path(os.path.relpath(path, self.placements[node.id].path.parent)).as_posix()
+
+
+def _propose_names(node: Node) -> Iterator[str]:
+    """Yield names for a node's contract without end, the plainest first."""
+    name = to_name(f"{node.source_name}_{node.name}" if node.source_name else node.name)
+    yield name
+    yield to_name(f"{node.package}_{name}")
+    yield from (f"{name}_{number}" for number in count(2))
 
 
 def to_name(text: str) -> str:

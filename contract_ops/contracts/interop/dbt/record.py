@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from contract_ops.common.encoding import detect_encoding
+from contract_ops.common.encoding import decode_text
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.contracts import yaml_editor
 from contract_ops.contracts.interop.dbt.merge import KeyPath, Merge, describe_path, fingerprint, identify
@@ -68,12 +69,12 @@ class ImportedFile:
         """Read a contract's file, and return None if it did not come from dbt. Raises ContractError."""
         return cls.of(path, read_document(path))
 
-    @property
+    @cached_property
     def objects(self) -> list[YamlMap]:
         """The entries of `schema`. The first is the node's own table, and the others are only read by its rules."""
         return [entry for entry in iter_mappings(self.document, "schema") if "name" in entry]
 
-    @property
+    @cached_property
     def fields(self) -> dict[str, YamlMap]:
         """The fields of the node's own table, by their names in lower case."""
         entries = iter_mappings(self.objects[0], "properties") if self.objects else ()
@@ -104,8 +105,8 @@ class ImportedFile:
         return Update(self.path, text, remarks)
 
     def _read_text(self) -> str:
-        content = self.path.read_bytes()
-        return content.decode(detect_encoding(content)).lstrip("\ufeff")
+        """Return the file's text, which unlike `document` has its comments and its layout."""
+        return decode_text(self.path.read_bytes())
 
 
 @dataclass(frozen=True)

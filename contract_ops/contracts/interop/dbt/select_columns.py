@@ -138,7 +138,7 @@ def _find_item(item: Any, sources: _Named, types: TypeInference) -> Output:
         former_name = origins[0].former_name if is_passed_on else read[0].name.lower()
     known_type = types.infer(item)
     is_type_current = isinstance(item.unalias(), exp.Cast) or all(origin.is_type_current for origin in origins)
-    return Output.of([Column(item.alias_or_name, known_type, True, is_type_current, former_name)])
+    return Output.of([Column(item.alias_or_name, known_type, is_type_current=is_type_current, former_name=former_name)])
 
 
 def _apply_star_options(output: Output, star: exp.Star, types: TypeInference) -> Output:

@@ -10,7 +10,8 @@ from pathlib import PurePosixPath
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import closest_match, quote_value, suggest_alternative
-from contract_ops.contracts.interop.dbt.manifest import Manifest, Node
+from contract_ops.contracts.interop.dbt.manifest import Manifest
+from contract_ops.contracts.interop.dbt.nodes import Node
 
 _TERM = re.compile(r"(?P<up>[0-9]{0,6}\+)?(?:(?P<method>[\w.]+):)?(?P<value>.*?)(?P<down>\+[0-9]{0,6})?")
 

@@ -13,8 +13,7 @@ from typing import Any
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
-from contract_ops.contracts.interop.dbt.manifest import Node
-from contract_ops.contracts.interop.dbt.outputs import is_external
+from contract_ops.contracts.interop.dbt.nodes import Node
 from contract_ops.contracts.interop.dbt.project import Project, to_name
 from contract_ops.contracts.servers import has_credentials
 from contract_ops.contracts.standard import odcs_schema
@@ -63,7 +62,7 @@ def parse_server_settings(pairs: Sequence[str], adapter: str) -> dict[str, str]:
 
 def describe_server(project: Project, node: Node) -> tuple[dict[str, Any], list[str]] | None:
     """Return a node's server entry and those of its keys that are only a guess, or None if it can have none."""
-    if is_external(node):
+    if node.is_external:
         return _describe_files(project, node)
     if project.manifest.adapter not in _SERVERS:
         return None

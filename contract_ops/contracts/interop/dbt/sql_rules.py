@@ -12,7 +12,7 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 
 from contract_ops.contracts.extensions import VENDOR
 from contract_ops.contracts.interop.dbt.dialects import parse_one, quote_name, replace_relation, tidy
-from contract_ops.contracts.interop.dbt.manifest import Node
+from contract_ops.contracts.interop.dbt.nodes import Node
 from contract_ops.contracts.interop.dbt.row_conditions import to_condition
 from contract_ops.contracts.interop.dbt.table_draft import Entry, NotCarriedError, TableDraft
 from contract_ops.contracts.model import NUMERIC_TYPES

@@ -8,17 +8,18 @@ from typing import Any
 
 from contract_ops.contracts.interop.dbt.column_types import ColumnType, read_declared_type, read_type
 from contract_ops.contracts.interop.dbt.dialects import unquote_name
-from contract_ops.contracts.interop.dbt.manifest import DocumentedColumn, Node
 from contract_ops.contracts.interop.dbt.merge import KeyPath
-from contract_ops.contracts.interop.dbt.outputs import is_external
-from contract_ops.contracts.interop.dbt.project import Notes, Project, to_name
+from contract_ops.contracts.interop.dbt.nodes import DocumentedColumn, Node
+from contract_ops.contracts.interop.dbt.notes import Notes
+from contract_ops.contracts.interop.dbt.project import Project, to_name
+from contract_ops.contracts.interop.dbt.select_columns import type_of
+from contract_ops.contracts.tables import is_classified
 from contract_ops.contracts.yaml_reader import iter_mappings
 
 Entry = dict[str, Any]  # a mapping of the ODCS document
 
 PII_KEYS = ("contains_pii", "pii")
 _COLUMN_META_KEYS = ("classification", "unit", "drift", *PII_KEYS)
-_OPEN_CLASSES = ("public", "internal")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s:@]+:[^/\s]+@")
 _SECRET_PARAMETER = re.compile(
     r"(?<=[?&;])([\w-]*(?:password|pwd|token|secret|signature|credential|key)=)[^&;\s]+", re.I
@@ -77,7 +78,7 @@ class TableDraft:
         self.other_tables: dict[str, Entry] = {}  # by node id
         self.unknown: set[KeyPath] = set()  # where the existing contract knows better than the artifacts
         self._existing_fields = self.existing.fields if self.existing else {}
-        self._documented = {unquote_name(column.name).lower(): column for column in node.columns.values()}
+        self._documented = {column.key: column for column in node.columns.values()}
         self._classes = _classify_columns(node)
         for name in self._list_column_names():
             if name.lower() not in self.fields:
@@ -87,16 +88,16 @@ class TableDraft:
         """Yield the names of the real columns and, as far as those are not known, the names that others give."""
         yield from (column.name for column in self.output.columns.values())
         # An earlier import that knew more columns than these artifacts do has also seen which are not there.
-        is_better_known = (
-            self.keeps_columns or self._existing_fields.keys() - self._documented.keys() - self.output.columns.keys()
-        )
+        only_in_contract = self._existing_fields.keys() - self._documented.keys() - self.output.columns.keys()
+        trusts_contract = self.keeps_columns or bool(only_in_contract)
         for key, column in self._documented.items():
             if self._may_have(key):
-                yield from () if is_better_known and key not in self._existing_fields else [unquote_name(column.name)]
+                if key in self._existing_fields or not trusts_contract:
+                    yield unquote_name(column.name)
             elif key not in self.output.columns:
                 is_member = not self.output.lacks(key.partition(".")[0])
                 reason = "it documents a member of a struct" if is_member else "the table has no such column"
-                self.notes.add(f"{self.node.label}.{column.name}", f"not carried over, as {reason}")
+                self.notes.add_not_carried(f"{self.node.label}.{column.name}", reason)
         for key, entry in self._existing_fields.items():
             if self.keeps_columns or self._may_have(key):
                 yield str(entry["name"])
@@ -106,11 +107,11 @@ class TableDraft:
         return not self.output.lacks(name) and "." not in name
 
     def _add_field(self, name: str) -> None:
+        """Add a column's field and its type. It is spelled as the existing contract has it, or else as documented."""
         key = name.lower()
         documented = self._documented.get(key) or DocumentedColumn(name=name)
-        name = (
-            str(self._existing_fields[key]["name"]) if key in self._existing_fields else unquote_name(documented.name)
-        )
+        existing = self._existing_fields.get(key)
+        name = str(existing["name"]) if existing else unquote_name(documented.name)
         self.fields[key] = {
             "name": name,
             "description": clean_description(documented.description),
@@ -123,20 +124,19 @@ class TableDraft:
         }
         self.types[key] = self._choose_type(key, documented)
         for meta_key in documented.meta.keys() - _COLUMN_META_KEYS:
-            self.notes.add(meta_key, "not carried over, as a contract has no place for these keys of meta")
+            self.notes.add_not_carried(meta_key, "a contract has no place for these keys of meta")
         if self.keeps_columns and self.output.lacks(key):
             self.unknown.add(self.path_of(key))
 
     def _choose_type(self, key: str, documented: DocumentedColumn) -> ColumnType | None:
         """Return a column's type. The existing contract's stays unless the artifacts know better."""
-        column = self.output.columns.get(key)
-        found = column.type if column else None
+        found = type_of(self.output.columns.get(key))
         if entry := self._existing_fields.get(key):
             logical, physical = (entry.get(name) and str(entry[name]) for name in ("logicalType", "physicalType"))
             declared = read_declared_type(logical, physical, self.project.dialect)
             has_catalog = self.node.id in self.project.manifest.catalog
-            is_no_news = declared and (not found or (found.agrees_with(declared) and not has_catalog))
-            if self.keeps_columns or is_no_news:
+            is_best_known = declared and (not found or (found.agrees_with(declared) and not has_catalog))
+            if self.keeps_columns or is_best_known:
                 self.unknown |= {(*self.path_of(key), name) for name in ("logicalType", "physicalType", "properties")}
                 return declared and ColumnType(declared.logical, physical, declared.has_fraction)
         if not found and documented.data_type:  # which nothing holds the table to, so its width is left out
@@ -154,6 +154,10 @@ class TableDraft:
     def path_of(self, key: str | None) -> KeyPath:
         """Return the path of a field in the document, or with None that of the object."""
         return ("schema", self.name, *(("properties", self.fields[key]["name"]) if key else ()))
+
+    def reference_to(self, key: str) -> str:
+        """Return a field as the contract refers to it: `object.field`."""
+        return f"{self.name}.{self.fields[key]['name']}"
 
     def find_column(self, text: str) -> str | None:
         """Return the key of the column that a test or a setting names, or None for an expression or an absent column.
@@ -190,7 +194,7 @@ class TableDraft:
         """Return the object through which SQL can read another table. It has no rules, and needs no fields."""
         is_same_schema = other.schema_name == self.node.schema_name
         can_reach = other.database == self.node.database and (is_same_schema or self.project.dialect == "duckdb")
-        if not can_reach or is_external(other) or is_external(self.node):
+        if not can_reach or other.is_external or self.node.is_external:
             raise NotCarriedError("it reads a table in another schema or place")
         physical_name = other.table_name if is_same_schema else f"{other.schema_name}.{other.table_name}"
         name = to_name(other.label)
@@ -209,20 +213,19 @@ class TableDraft:
         """Return another table's classified columns as fields, so that no error of a query shows their values."""
         placement = self.project.placements.get(other.id)
         fields = placement.existing.fields if placement and placement.existing else {}
-        classes = {key: entry.get("classification") for key, entry in fields.items()}
+        classes = {key: str(entry["classification"]) for key, entry in fields.items() if entry.get("classification")}
         classes |= _classify_columns(other)
         columns = self.project.outputs.of(other).columns
         return [
             without_blanks({"name": column.name, "classification": classes[key]})
             for key, column in columns.items()
-            if classes.get(key) not in (None, *_OPEN_CLASSES)
+            if is_classified(classes.get(key))
         ]
 
     def keep_other_tables(self) -> None:
         """Keep the existing contract's further objects, which a rule that stays may read."""
-        self.unknown |= {
-            ("schema", str(entry["name"])) for entry in (self.existing.objects[1:] if self.existing else ())
-        }
+        if self.existing:
+            self.unknown.update(("schema", str(entry["name"])) for entry in self.existing.objects[1:])
 
     def list_fields(self) -> list[Entry]:
         """Return the finished fields."""
@@ -237,18 +240,18 @@ class TableDraft:
 
 def _classify_columns(node: Node) -> dict[str, str]:
     """Return the classification of each column that has one. A struct is as private as any of its members."""
-    stated = without_blanks({unquote_name(column.name).lower(): _classify(column) for column in node.columns.values()})
+    stated = without_blanks({column.key: _classify(column) for column in node.columns.values()})
     classes = dict(stated)
     for key, classification in stated.items():
         struct = key.partition(".")[0]
-        if classification not in _OPEN_CLASSES and classes.get(struct) in (None, *_OPEN_CLASSES):
+        if is_classified(classification) and not is_classified(classes.get(struct)):
             classes[struct] = classification
     return classes
 
 
 def _classify(column: DocumentedColumn) -> str | None:
     """Return the classification that a column's meta, tags or policy tags give it."""
-    if isinstance(stated := column.meta.get("classification"), str):
+    if isinstance(stated := column.meta.get("classification"), str) and stated:
         return stated
     if any(column.meta.get(key) for key in PII_KEYS) or "pii" in map(str.lower, column.tags):
         return "pii"

@@ -15,6 +15,7 @@ from contract_ops.contracts.interop.dcs.section import Ledger, Section
 from contract_ops.contracts.interop.dcs.servers import convert_servers
 from contract_ops.contracts.interop.dcs.service_levels import ServiceLevelConverter, parse_simple_duration
 from contract_ops.contracts.loader import DCS_VERSION_KEY
+from contract_ops.contracts.standard import API_VERSION
 from contract_ops.contracts.yaml_reader import ParseError, YamlMap
 
 _KNOWN_VERSIONS = ("0.9", "1.0", "1.1", "1.2")
@@ -50,7 +51,7 @@ def _convert_document(root: Section, default_id: str) -> YamlMap:
     status = (info.text("status") or "active").lower()
     return root.to_odcs(
         {
-            "apiVersion": "v3.2.0",
+            "apiVersion": API_VERSION,
             "kind": "DataContract",
             "id": root.text("id") or default_id,
             "name": info.text("title"),

@@ -27,17 +27,17 @@ class Definitions:
         A reference that is open already is recursion. The field then inherits the type, but not the members.
         """
         merged = YamlMap(node.line)
-        _add_missing_keys(merged, node)
+        merged.add_missing(node)
         field = Section(merged, location, self._root.ledger)
         while isinstance(reference := merged.pop("$ref", None), str):
             if not reference.startswith("#"):
                 field.note(f"{quote_value(reference)} is in another file, which is not read; copy in its keys")
             elif reference in open_references:
                 field.note(f"{quote_value(reference)} contains itself, so its inside is left undeclared")
-                _add_missing_keys(merged, self._find(reference, node.line), skipped=_NESTING_KEYS)
+                merged.add_missing(self._find(reference, node.line), skipped=_NESTING_KEYS)
             else:
                 open_references = (*open_references, reference)
-                _add_missing_keys(merged, self._find(reference, node.line))
+                merged.add_missing(self._find(reference, node.line))
         return field, open_references
 
     def note_unused(self) -> None:
@@ -62,13 +62,3 @@ class Definitions:
             raise ParseError(line, f"the $ref {quote_value(reference)} leads nowhere; correct it")
         self._used.update(steps[1:2])
         return target
-
-
-def _add_missing_keys(merged: YamlMap, source: YamlMap, skipped: tuple[str, ...] = ()) -> None:
-    """Copy the entries that a mapping lacks from another, with their lines and spellings."""
-    for key, value in source.items():
-        if key not in merged and key not in skipped:
-            merged[key] = value
-            merged.lines[key] = source.line_of(key)
-            if key in source.spellings:
-                merged.spellings[key] = source.spellings[key]

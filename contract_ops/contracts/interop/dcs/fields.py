@@ -14,7 +14,7 @@ from contract_ops.contracts.interop.model import MAX_FIELDS
 from contract_ops.contracts.literals import parse_literal
 from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, Field
 from contract_ops.contracts.physical_types import parse_physical_type
-from contract_ops.contracts.tables import MAX_NESTING_DEPTH
+from contract_ops.contracts.tables import MAX_NESTING_DEPTH, is_classified
 from contract_ops.contracts.yaml_reader import ParseError, YamlList, YamlMap
 
 
@@ -44,7 +44,6 @@ _TYPES = {
 }
 _TYPE_IMPLIED_BY_KEY = {"fields": "object", "items": "array"}
 _DEFAULT_PRECISION = 38  # the specification's
-_OPEN_CLASSIFICATIONS = ("", "public", "internal")
 
 
 @dataclass(frozen=True)
@@ -184,7 +183,7 @@ def _convert_labels(field: Section, field_type: _Type) -> dict[str, Any]:
     tags = field.texts("tags")
     if field.flag("pii"):
         tags = list(dict.fromkeys([*tags, "pii"]))
-        if classification.strip().lower() in _OPEN_CLASSIFICATIONS:
+        if not (classification.strip() and is_classified(classification)):
             if classification:
                 field.note(
                     f"is classified as 'pii' in place of {quote_value(classification)}, to keep its values private"

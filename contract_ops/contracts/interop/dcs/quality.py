@@ -6,6 +6,7 @@ from typing import Any
 
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.interop.dcs.section import Section, is_number
+from contract_ops.contracts.rule_catalog import METRICS
 from contract_ops.contracts.thresholds import OPERATORS
 from contract_ops.contracts.yaml_reader import YamlMap
 
@@ -17,7 +18,6 @@ _ODCS_OPERATORS = {
     "mustBeGreaterThanOrEqualTo": "mustBeGreaterOrEqualTo",
     "mustBeLessThanOrEqualTo": "mustBeLessOrEqualTo",
 }
-_METRICS = ("nullValues", "missingValues", "invalidValues", "duplicateValues", "rowCount")
 
 
 def convert_quality(parent: Section) -> list[YamlMap]:
@@ -33,7 +33,7 @@ def _convert_entry(entry: Section) -> list[YamlMap]:
     common = {key: entry.text(key) for key in ("name", "description", "severity")}
     if entry.peek_text("query"):
         return _with_limits(entry, common | _convert_query(entry))
-    if entry.peek_text("metric") in _METRICS:
+    if entry.peek_text("metric") in METRICS:
         metric = {"metric": entry.text("metric"), "arguments": entry.take("arguments"), "unit": entry.text("unit")}
         return _with_limits(entry, common | {"type": "library"} | metric)
     if implementation := entry.take("implementation") or entry.take("specification"):

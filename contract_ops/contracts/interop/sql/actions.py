@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from contract_ops.contracts.interop.sql.dialects import WITH_ACTION_LISTS
 from contract_ops.contracts.interop.sql.tokens import Cursor, Token, split_list
@@ -23,9 +24,7 @@ _HARMLESS_ACTIONS = (
     *("SET", "SHRINK", "SPLIT", "STATS_AUTO_RECALC", "STATS_PERSISTENT", "SUSPEND", "SWITCH", "TABLESPACE"),
     *("TRUNCATE", "UNSET", "VALIDATE", "ADD IF NOT EXISTS PARTITION"),
 )
-_HARMLESS_COLUMN_CHANGES = (
-    *("ADD", "COMMENT", "DROP", "ENCODE", "OPTIONS", "RESET", "RESTART", "SET", "SYNC", "UNSET"),
-)  # fmt: skip
+_HARMLESS_COLUMN_CHANGES = ("ADD", "COMMENT", "DROP", "ENCODE", "OPTIONS", "RESET", "RESTART", "SET", "SYNC", "UNSET")
 # Whether each of these actions leaves a constraint enabled.
 CONSTRAINT_SWITCHES = {
     **dict.fromkeys(("CHECK CONSTRAINT", "ENABLE CONSTRAINT", "ENABLE VALIDATE CONSTRAINT"), True),
@@ -57,7 +56,7 @@ def split_actions(tokens: Sequence[Token], dialect: str) -> Iterator[Action]:
 def _split_oracle_clauses(tokens: Sequence[Token]) -> list[Action]:
     """Return the clauses in `ADD (...) MODIFY (...)`, which have no commas between them."""
     starts = [index for index, token in enumerate(tokens) if not index or token.word in ("ADD", "DROP", "MODIFY")]
-    return [tokens[start:end] for start, end in zip(starts, [*starts[1:], len(tokens)], strict=True)]
+    return [tokens[start:end] for start, end in pairwise([*starts, len(tokens)])]
 
 
 def is_harmless(action: Action) -> bool:

@@ -35,7 +35,7 @@ _KINDS_BY_NOUN: dict[str, Collection[ConstraintKind]] = {
 _TYPE_FOLLOWS_NAME = (*TSQL_FAMILY, "exasol", "snowflake")  # in these, ALTER COLUMN needs no word TYPE
 
 
-class TableChange:
+class TableAlteration:
     """Applies the actions of one statement to one table."""
 
     def __init__(
@@ -78,10 +78,10 @@ class TableChange:
         column.aliases = (*column.aliases, column.name)
         column.name = new_name
 
-    def _children_with(self, column_name: str | None = None) -> list[TableChange]:
+    def _children_with(self, column_name: str | None = None) -> list[TableAlteration]:
         """Return the same change to each of the table's children, or to those that have a column."""
         return [
-            TableChange(self._catalog, self._columns, self._dialect, self._statement, child)
+            TableAlteration(self._catalog, self._columns, self._dialect, self._statement, child)
             for child in self._table.children
             if column_name is None or child.find_column(column_name)
         ]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from contract_ops.contracts.interop.sql.dialects import TSQL_FAMILY
 from contract_ops.contracts.interop.sql.statements import OBJECT_KINDS, Certainty, defines_routine, read_heading
-from contract_ops.contracts.interop.sql.tokens import Cursor, Kind, Token, token_at
+from contract_ops.contracts.interop.sql.tokens import Cursor, Kind, Token, split_at, token_at
 
 Piece = tuple[Sequence[Token], Certainty]
 
@@ -71,12 +71,12 @@ def leaves_block_open(tokens: Sequence[Token]) -> bool:
 def split_code(tokens: Sequence[Token]) -> Iterator[Piece]:
     """Yield the statements of a block. From its first branch or loop on, none is sure to run."""
     certainty = Certainty.IF_ABSENT
-    for piece in _split_at(tokens, (";",)):
+    for piece in _split_at_words(tokens, (";",)):
         start = next((index for index, token in enumerate(piece) if token.word in _VERBS_IN_CODE), len(piece))
         lead = piece[:start]
         if piece[0].word != "END" and any(token.word in _BRANCH_WORDS for token in lead):
             certainty = max(certainty, _judge_condition(lead))
-        yield from ((part, Certainty.UNCERTAIN) for part in _split_at(lead, _BEFORE_STATEMENT))
+        yield from ((part, Certainty.UNCERTAIN) for part in _split_at_words(lead, _BEFORE_STATEMENT))
         if piece[start:]:
             yield piece[start:], certainty
 
@@ -99,15 +99,13 @@ def _judge_condition(tokens: Sequence[Token]) -> Certainty:
 
 def _split_plain(tokens: Sequence[Token]) -> Iterator[Piece]:
     """Yield statements that are not in any code. A server takes several at once."""
-    for part in _split_at(tokens, (";",)):
+    for part in _split_at_words(tokens, (";",)):
         yield from ((piece, Certainty.CERTAIN) for piece in _split_undelimited(part))
 
 
-def _split_at(tokens: Sequence[Token], words: Collection[str]) -> list[Sequence[Token]]:
+def _split_at_words(tokens: Sequence[Token], words: Collection[str]) -> list[Sequence[Token]]:
     """Return the runs of tokens between any of these words."""
-    ends = [index for index, token in enumerate(tokens) if token.word in words]
-    pieces = [tokens[before + 1 : after] for before, after in zip([-1, *ends], [*ends, len(tokens)], strict=True)]
-    return [piece for piece in pieces if piece]
+    return split_at(tokens, (index for index, token in enumerate(tokens) if token.word in words))
 
 
 def _split_undelimited(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.contracts.interop.model import SchemaNode, SqlAddress
@@ -68,7 +68,7 @@ class SqlTable:
     has_known_columns: bool = True
     is_temporary: bool = False
     is_dropped: bool = False
-    took_dependents: bool = False  # it was dropped with CASCADE, and so were the foreign keys to it
+    is_dropped_with_cascade: bool = False  # which drops the foreign keys to it too
 
     def find_column(self, name: str) -> SchemaNode | None:
         """Return the column with this name in any case, or None."""
@@ -188,6 +188,14 @@ class Namespace(Generic[_Object]):
         return possible[0] if len(possible) == 1 else None
 
 
+class PossibleDrop(NamedTuple):
+    """A DROP IF EXISTS that may have meant a table in another schema than the one that it `named`."""
+
+    named: SqlAddress
+    table: SqlTable
+    problem: str
+
+
 class Catalog:
     """Everything that the statements so far have created."""
 
@@ -196,19 +204,18 @@ class Catalog:
         self.tables: Namespace[SqlTable] = Namespace(self.session)
         self.types: Namespace[UserType] = Namespace(self.session)
         self.former_addresses: list[tuple[SqlAddress, SqlTable]] = []  # of tables that were dropped or moved
-        # A DROP IF EXISTS that may have meant a table in another schema: what it named, that table, and the doubt.
-        self.possible_drops: list[tuple[SqlAddress, SqlTable, str]] = []
+        self.possible_drops: list[PossibleDrop] = []
 
     def create_table(self, table: SqlTable) -> None:
         """Add a table. An earlier DROP IF EXISTS of its name evidently meant no other."""
         self.tables.add(table)
-        self.possible_drops = [drop for drop in self.possible_drops if not drop[0].is_same(table.address)]
+        self.possible_drops = [drop for drop in self.possible_drops if not drop.named.is_same(table.address)]
 
     def drop_table(self, table: SqlTable, cascade: bool = False) -> None:
         """Remove a table, with its partitions and the tables that inherit from it."""
         if table.is_dropped:
             return
-        table.is_dropped, table.took_dependents = True, cascade
+        table.is_dropped, table.is_dropped_with_cascade = True, cascade
         self.tables.remove(table)
         self.former_addresses.append((table.address, table))
         for child in table.children:

@@ -31,6 +31,12 @@ from contract_ops.contracts.interop.sql.tokens import (
 )
 
 _COPIES = ("LIKE", "CLONE", "COPY", "SHALLOW CLONE", "DEEP CLONE")
+# The constraints that each word after INCLUDING or EXCLUDING stands for.
+_COPIED_KINDS = {
+    "INDEXES": INDEXED_KINDS,
+    "CONSTRAINTS": (ConstraintKind.CHECK,),
+    "ALL": (*INDEXED_KINDS, ConstraintKind.CHECK),
+}
 _QUERY_STARTS = ("AS SELECT", "AS WITH", "AS (", "AS TABLE", "AS VALUES", "AS FROM", "AS EXECUTE", "SELECT")
 _NO_COLUMNS = "does not declare its columns; list them with their types, or give a dump of the schema instead"
 _VIEW = "makes a view, whose columns DDL does not declare; compare the tables one at a time, with --object"
@@ -73,8 +79,8 @@ class TableCreator:
         """Give a new table the columns and the constraints that follow its name."""
         table.has_known_columns = False
         if how := cursor.accept(*_COPIES):
-            kinds = INDEXED_KINDS if "CLONE" in how or self._dialect in (*MYSQL_FAMILY, "snowflake") else ()
-            self._copy(table, cursor.name(), (*kinds, ConstraintKind.CHECK) if kinds else ())
+            keeps_constraints = "CLONE" in how or self._dialect in (*MYSQL_FAMILY, "snowflake")
+            self._copy(table, cursor.name(), _COPIED_KINDS["ALL"] if keeps_constraints else ())
         elif cursor.accept("PARTITION OF"):
             self._copy(table, cursor.name(), ALL_KINDS).children.append(table)
             self._add_elements(table, split_list(cursor.group()) if cursor.at("(") else [])
@@ -106,7 +112,7 @@ class TableCreator:
         constraints, definitions = [], []
         for element in elements:
             if element[0].word == "LIKE":
-                self._copy_as_told(table, Cursor(element[1:]))
+                self._copy_like(table, Cursor(element[1:]))
             elif self._columns.constraints.is_constraint(element):
                 constraints.append(element)
             else:
@@ -120,17 +126,12 @@ class TableCreator:
             if constraint := self._columns.constraints.read_table_constraint(table, element):
                 self._columns.constraints.add(table, constraint)
 
-    def _copy_as_told(self, table: SqlTable, cursor: Cursor) -> None:
+    def _copy_like(self, table: SqlTable, cursor: Cursor) -> None:
         """Apply `LIKE other INCLUDING ...` among a table's elements."""
         name = cursor.name()
-        groups = {
-            "INDEXES": INDEXED_KINDS,
-            "CONSTRAINTS": (ConstraintKind.CHECK,),
-            "ALL": (*INDEXED_KINDS, ConstraintKind.CHECK),
-        }
-        kinds = set(groups["ALL"] if self._dialect in MYSQL_FAMILY else ())
+        kinds = set(_COPIED_KINDS["ALL"] if self._dialect in MYSQL_FAMILY else ())
         while choice := cursor.accept("INCLUDING", "EXCLUDING"):
-            group = set(groups.get(cursor.take().word, ()))
+            group = set(_COPIED_KINDS.get(cursor.take().word, ()))
             kinds = kinds | group if choice == "INCLUDING" else kinds - group
         self._copy(table, name, kinds)
 
@@ -139,10 +140,9 @@ class TableCreator:
         source = self._catalog.tables.find(name)
         if not source or not source.has_known_columns or source.unread:
             raise NotUnderstoodError(f"copies {quote_value(name[-1])}, whose columns are not known; list them in full")
-        shared = {
-            id(user_type.values): user_type.values for user_type in self._catalog.types
-        }  # an enum's list is not copied
-        table.columns += deepcopy([column for column in source.columns if not table.find_column(column.name)], shared)
+        missing = [column for column in source.columns if not table.find_column(column.name)]
+        shared_enums = {id(user_type.values): user_type.values for user_type in self._catalog.types}
+        table.columns += deepcopy(missing, memo=shared_enums)  # what is in the memo is not copied
         for constraint in source.constraints_of(*kinds):
             self._copy_constraint(table, constraint)
         return source

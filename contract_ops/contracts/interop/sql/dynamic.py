@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY, TSQL_FAMILY
 from contract_ops.contracts.interop.sql.lexer import lexer_for
@@ -29,7 +30,7 @@ def find_dynamic_ddl(tokens: Sequence[Token], dialect: str) -> Iterator[Sequence
         return
     for part in text.split(";"):
         starts = [match.start() for match in _DDL_START.finditer(part)]
-        for start, end in zip(starts, [*starts[1:], len(part)], strict=False):
+        for start, end in pairwise([*starts, len(part)]):
             yield nest(lexer.read_all(part[start:end]))
 
 

@@ -10,10 +10,10 @@ from functools import cache
 
 from sqlglot.dialects.dialect import Dialect
 
+from contract_ops.common.sql_comments import find_comment_end
 from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY
 from contract_ops.contracts.interop.sql.tokens import Kind, Token
 
-_COMMENT_MARK = re.compile(r"/\*|\*/")
 _NOTHING = "(?!)"  # a pattern that never matches
 _DOLLAR_QUOTE = r"\$(?:[^\W\d]\w*)?\$"
 _DOLLAR_QUOTED = r"\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$"
@@ -52,8 +52,8 @@ class Lexer:
         while match := self._token.match(text, _end_of(self._blank, text, start)):
             kind = match.lastgroup or ""
             if kind == "COMMENT":
-                start = self._find_comment_end(text, match.end())
-                if start >= 0:
+                if (comment_end := find_comment_end(text, match.end(), self._nests_comments)) is not None:
+                    start = comment_end
                     continue
                 kind = "UNCLOSED"
             word = match[0].upper() if kind in ("WORD", "SYMBOL", "END") else ""
@@ -71,18 +71,6 @@ class Lexer:
     def skip_insert(self, text: str, position: int) -> int:
         """Return the position after the plain rows of an INSERT. They are most of a dump, and need no tokens."""
         return _end_of(self._insert, text, position)
-
-    def _find_comment_end(self, text: str, position: int) -> int:
-        """Return the position after the block comment that is open at `position`, or -1 if it never closes."""
-        if not self._nests_comments:
-            close = text.find("*/", position)
-            return close + 2 if close >= 0 else -1
-        depth = 1
-        for mark in _COMMENT_MARK.finditer(text, position):
-            depth += 1 if mark[0] == "/*" else -1
-            if depth == 0:
-                return mark.end()
-        return -1
 
     def _unquote(self, text: str) -> str:
         """Return what a string or a quoted name stands for."""

@@ -16,21 +16,15 @@ from contract_ops.contracts.interop.sql.dialects import MYSQL_FAMILY, TSQL_FAMIL
 from contract_ops.contracts.interop.sql.statements import DUMP_REMEDY, Statement
 from contract_ops.contracts.interop.sql.tokens import Cursor, Kind, Name, NotUnderstoodError, split_list
 
+_UNKNOWN_TYPE_CHANGE = f"changes a type in a way that is not understood; {DUMP_REMEDY}"
 _SETS_SEARCH_PATH = ("SEARCH_PATH", "LOCAL SEARCH_PATH", "SESSION SEARCH_PATH", "CURRENT_SCHEMA", "SCHEMA")
 _DATABASE_IS_SCHEMA = (
     *MYSQL_FAMILY,
-    "athena",
-    "clickhouse",
-    "databricks",
-    "hive",
-    "presto",
-    "spark",
-    "spark2",
-    "trino",
+    *("athena", "clickhouse", "databricks", "hive", "presto", "spark", "spark2", "trino"),
 )
 
 
-class ObjectChanges:
+class ObjectStatements:
     """Applies statements to a catalog. `touched` gathers the tables that each bears on, before it can raise."""
 
     def __init__(self, catalog: Catalog, constraints: ConstraintReader, dialect: str, touched: list[SqlTable]) -> None:
@@ -64,7 +58,7 @@ class ObjectChanges:
         elif user_type.values is not None and cursor.at("ADD VALUE", "RENAME VALUE"):
             _change_values(user_type.values, cursor)
         else:
-            raise NotUnderstoodError(f"changes a type in a way that is not understood; {DUMP_REMEDY}")
+            raise NotUnderstoodError(_UNKNOWN_TYPE_CHANGE)
 
     def drop_types(self, statement: Statement) -> None:
         """Apply DROP TYPE or DROP DOMAIN. With CASCADE, the columns of the type go too."""
@@ -178,7 +172,8 @@ class ObjectChanges:
         if part == "database":
             session.database, session.search_path = name[-1], ("",)
         else:
-            session.database, session.search_path = SqlAddress.of((*name, "")).database or session.database, name[-1:]
+            session.database = SqlAddress.of((*name, "")).database or session.database
+            session.search_path = name[-1:]
 
     def _take_tables_in(self, name: Name, statement: Statement) -> list[SqlTable]:
         """Return the tables in a database or a schema, which the statement must be sure to change if there are any."""
@@ -217,7 +212,7 @@ def _change_values(values: list[str], cursor: Cursor) -> None:
     old_value = cursor.peek(2).value if cursor.at("RENAME") else None
     strings = [token.value for token in cursor.rest() if token.kind is Kind.STRING]
     if len(strings) < (1 if old_value is None else 2):
-        raise NotUnderstoodError(f"changes a type in a way that is not understood; {DUMP_REMEDY}")
+        raise NotUnderstoodError(_UNKNOWN_TYPE_CHANGE)
     new_value = strings[0 if old_value is None else 1]
     values[:] = [*(value for value in values if value not in (old_value, new_value)), new_value]
 

@@ -10,6 +10,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from sqlglot import exp
@@ -23,10 +24,10 @@ from contract_ops.contracts.interop.sql.catalog import Catalog, SqlTable
 from contract_ops.contracts.interop.sql.columns import ColumnReader
 from contract_ops.contracts.interop.sql.lexer import lexer_for
 from contract_ops.contracts.interop.sql.migrations import is_program, keep_up_sections
-from contract_ops.contracts.interop.sql.objects import ObjectChanges
+from contract_ops.contracts.interop.sql.objects import ObjectStatements
 from contract_ops.contracts.interop.sql.script import CLIENT_COMMAND, INCLUDE, split_script
 from contract_ops.contracts.interop.sql.statements import DUMP_REMEDY, Certainty, Script, Statement, defines_routine
-from contract_ops.contracts.interop.sql.tables import TableChanges
+from contract_ops.contracts.interop.sql.tables import TableStatements
 from contract_ops.contracts.interop.sql.to_schema import add_tables, note_left_out
 from contract_ops.contracts.interop.sql.tokens import Kind, NotUnderstoodError, SqlSyntaxError, Token, flatten, nest
 from contract_ops.contracts.interop.sql.transactions import Transaction
@@ -86,16 +87,16 @@ class _DdlReader:
         self._has_seen_sql_text = False  # in a string of this script, which a variable may hold
         self._transaction = Transaction(dialect)
         columns = ColumnReader(schema, dialect, self._catalog)
-        self._tables = TableChanges(self._catalog, columns, dialect, self._touched)
+        self._tables = TableStatements(self._catalog, columns, dialect, self._touched)
         self._handlers = _list_handlers(
-            self._tables, ObjectChanges(self._catalog, columns.constraints, dialect, self._touched)
+            self._tables, ObjectStatements(self._catalog, columns.constraints, dialect, self._touched)
         )
 
     def read(self, script: Script) -> None:
         """Apply every statement of a script, outside its down sections."""
         if is_program(Path(script.path)):
-            doubt = f"{script.path}: is a program, a template or a changelog, which is not run; {DUMP_REMEDY}"
-            self._record(doubt, list(self._catalog.tables))
+            problem = f"{script.path}: is a program, a template or a changelog, which is not run; {DUMP_REMEDY}"
+            self._record(problem, list(self._catalog.tables))
             return
         self._has_seen_sql_text = False
         self._transaction = Transaction(self._dialect)
@@ -105,16 +106,16 @@ class _DdlReader:
 
     def finish(self) -> None:
         """Add the tables and the notes to the schema, and raise if there is no table."""
-        for _, table, doubt in self._catalog.possible_drops:
-            self._record(doubt, [table])
+        for drop in self._catalog.possible_drops:
+            self._record(drop.problem, [drop.table])
         add_tables(self._schema, self._catalog, self._dialect)
-        doubts = [doubt for doubt, tables in self._unread if not tables or any(map(_is_in_schema, tables))]
+        problems = [problem for problem, tables in self._unread if not tables or any(map(_is_in_schema, tables))]
         if not self._schema.objects and (self._is_whole or not self._schema.sql_names):
             no_table = self._schema.error("", "has no CREATE TABLE with columns; give the table's DDL")
-            raise ContractOpsError(doubts[0]) if doubts else no_table
+            raise ContractOpsError(problems[0]) if problems else no_table
         if self._is_whole:
             note_left_out(self._schema)
-        self._schema.notes += dict.fromkeys(doubts)
+        self._schema.notes += dict.fromkeys(problems)
         if self._passed_over:
             total = pluralize(self._passed_over.total(), "statement")
             counts = (f"{count:,} {kind}" for kind, count in self._passed_over.most_common())
@@ -215,13 +216,14 @@ class _DdlReader:
         tokens = code.body().rest()
         bodies = [
             token
-            for previous, token in zip(code.tokens, code.tokens[1:], strict=False)
+            for previous, token in pairwise(code.tokens)
             if token.kind is Kind.STRING and (code.heading.verb == "DO" or previous.word == "AS")
         ]
         if bodies:
             tokens = nest(lexer_for(self._dialect).read_all(max((body.value for body in bodies), key=len)))
         is_tsql = self._dialect in dialects.TSQL_FAMILY
-        for piece, certainty in split_batch(tokens[1:], self._dialect) if is_tsql else split_code(tokens):
+        pieces = split_batch(tokens[1:], self._dialect) if is_tsql else split_code(tokens)
+        for piece, certainty in pieces:
             self._apply(caller.inner(piece, certainty))
 
     def _reject_if_naming_tables(self, tokens: Sequence[Token]) -> None:
@@ -236,24 +238,21 @@ class _DdlReader:
         """Record a statement that could not be parsed. Raise if it may hide a table that is wanted."""
         heading = statement.heading
         is_certain = statement.certainty is Certainty.CERTAIN
-        doubt = statement.describe(f"is not valid {self._dialect} SQL, {error}; {dialects.SYNTAX_REMEDY}")
-        if (
-            heading.kind == "TABLE"
-            and is_certain
-            and (not self._touched or (self._is_whole and heading.verb == "CREATE"))
-        ):
-            raise ContractOpsError(doubt)
+        problem = statement.describe(f"is not valid {self._dialect} SQL, {error}; {dialects.SYNTAX_REMEDY}")
+        may_hide_wanted_table = not self._touched or (self._is_whole and heading.verb == "CREATE")
+        if heading.kind == "TABLE" and is_certain and may_hide_wanted_table:
+            raise ContractOpsError(problem)
         is_on_any_table = heading.kind == "TABLE" and heading.verb != "CREATE" and not self._touched
-        self._record(doubt, list(self._catalog.tables) if is_on_any_table else self._touched)
+        self._record(problem, list(self._catalog.tables) if is_on_any_table else self._touched)
 
-    def _record(self, doubt: str, tables: list[SqlTable]) -> None:
+    def _record(self, problem: str, tables: list[SqlTable]) -> None:
         """Record a statement whose effect is not known, against the tables that it may touch."""
-        self._unread.append((doubt, list(tables)))
+        self._unread.append((problem, list(tables)))
         for table in dict.fromkeys(tables):
-            table.unread.append(doubt)
+            table.unread.append(problem)
 
 
-def _list_handlers(tables: TableChanges, objects: ObjectChanges) -> dict[tuple[str, str], _Handler]:
+def _list_handlers(tables: TableStatements, objects: ObjectStatements) -> dict[tuple[str, str], _Handler]:
     """Return what applies each kind of statement, by its verb and the kind of its object."""
     return {
         ("CREATE", "TABLE"): tables.create,
@@ -279,10 +278,10 @@ def _list_handlers(tables: TableChanges, objects: ObjectChanges) -> dict[tuple[s
 
 def _calls(statement: Statement, procedure: re.Pattern[str]) -> bool:
     """Return whether a statement calls a procedure of such a name. The first call of a T-SQL batch needs no EXEC."""
+    if statement.heading.verb in _HARMLESS_VERBS:
+        return False
     names = (token for token in statement.tokens[:_MAX_TOKENS_TO_PROCEDURE] if token.kind in (Kind.WORD, Kind.QUOTED))
-    return statement.heading.verb not in _HARMLESS_VERBS and any(
-        procedure.fullmatch(name.value.lower()) for name in names
-    )
+    return any(procedure.fullmatch(name.value.lower()) for name in names)
 
 
 def _is_in_schema(table: SqlTable) -> bool:
@@ -295,6 +294,5 @@ def _describe_kind(statement: Statement) -> str:
     heading = statement.heading
     if heading.verb == CLIENT_COMMAND:
         return "client commands"
-    return (
-        f"{heading.verb} {heading.kind}".strip() if heading.verb in (*_HARMLESS_VERBS, *_RUNS_CODE, "DO") else "other"
-    )
+    is_keyword = heading.verb in (*_HARMLESS_VERBS, *_RUNS_CODE, "DO")
+    return f"{heading.verb} {heading.kind}".strip() if is_keyword else "other"

@@ -49,7 +49,7 @@ def split_script(script: Script, dialect: str) -> Iterator[Statement]:
 
 
 class _Client:
-    """Gathers tokens until the database's client would send them, and obeys the client's own commands."""
+    """Gathers tokens until the database's client would send them, and runs the client's own commands."""
 
     def __init__(self, script: Script, dialect: str) -> None:
         self._script = script
@@ -68,7 +68,7 @@ class _Client:
             if self._skip_whole_insert(token):
                 yield Statement([token], self._script, token.start)
             elif self._is_command(token):
-                yield from self._obey(token)
+                yield from self._run_command(token)
             elif separator := self._match_separator(token):
                 self._position = separator.end()
                 yield from self._send()
@@ -132,7 +132,7 @@ class _Client:
             return True
         return self._dialect != "oracle" and not blocks.leaves_block_open(nest(self._pending))
 
-    def _obey(self, token: Token) -> Iterator[Statement]:
+    def _run_command(self, token: Token) -> Iterator[Statement]:
         """Read the client's command that starts at a token, and yield what it amounts to."""
         line = self._text[token.start : self._find_line_end(token)]
         self._position = token.start + len(line)

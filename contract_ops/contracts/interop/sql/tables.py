@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from contract_ops.common.formatting import quote_value
 from contract_ops.contracts.interop.sql.actions import Action, is_harmless, split_actions
-from contract_ops.contracts.interop.sql.alter_table import TableChange
-from contract_ops.contracts.interop.sql.catalog import Catalog, SqlTable
+from contract_ops.contracts.interop.sql.alter_table import TableAlteration
+from contract_ops.contracts.interop.sql.catalog import Catalog, PossibleDrop, SqlTable
 from contract_ops.contracts.interop.sql.columns import ColumnReader
 from contract_ops.contracts.interop.sql.create_table import TableCreator
 from contract_ops.contracts.interop.sql.dynamic import known_prefix
@@ -18,7 +18,7 @@ from contract_ops.contracts.interop.sql.tokens import Cursor, Kind, Name, NotUnd
 _SP_RENAME_PARAMETERS = ("@OBJNAME", "@NEWNAME", "@OBJTYPE")
 
 
-class TableChanges:
+class TableStatements:
     """Applies statements to a catalog. `touched` gathers the tables that each bears on, before it can raise."""
 
     def __init__(self, catalog: Catalog, columns: ColumnReader, dialect: str, touched: list[SqlTable]) -> None:
@@ -160,8 +160,8 @@ class TableChanges:
         if "TEMPORARY" in statement.heading.modifiers and not table.is_temporary:
             return
         if if_exists and not self._catalog.tables.find_exactly(name):
-            doubt = statement.describe(f"may mean the table {quote_value(table.address)}; name it in the same way")
-            self._catalog.possible_drops.append((self._catalog.session.resolve(name), table, doubt))
+            problem = statement.describe(f"may mean the table {quote_value(table.address)}; name it in the same way")
+            self._catalog.possible_drops.append(PossibleDrop(self._catalog.session.resolve(name), table, problem))
             return
         self._touched.append(table)
         if table.has_known_columns and not table.is_temporary:
@@ -169,7 +169,7 @@ class TableChanges:
         self._catalog.drop_table(table, cascade)
 
     def _reject_unknown(self, statement: Statement, name: Name, if_exists: bool) -> None:
-        """Raise for a change to a table that is not known, as a doubt about every table that it could mean."""
+        """Raise for a change to a table that is not known, as a problem with every table that it could mean."""
         self._touched += self._catalog.tables.namesakes(name)
         if known_prefix(name[-1]) is not None:
             raise NotUnderstoodError(f"changes a table whose name is only known when it runs; {DUMP_REMEDY}")
@@ -186,8 +186,8 @@ class TableChanges:
         """Return whether an action of ALTER TABLE adds a constraint or an index."""
         return Cursor(action).at("ADD") is not None and self._columns.constraints.is_constraint(action[1:])
 
-    def _change(self, statement: Statement, table: SqlTable) -> TableChange:
+    def _change(self, statement: Statement, table: SqlTable) -> TableAlteration:
         """Return what applies a statement's actions to a table. Anything may be done to a temporary one."""
         if table.is_temporary:
             statement = replace(statement, certainty=Certainty.CERTAIN)
-        return TableChange(self._catalog, self._columns, self._dialect, statement, table)
+        return TableAlteration(self._catalog, self._columns, self._dialect, statement, table)

@@ -33,9 +33,9 @@ def add_tables(schema: Schema, catalog: Catalog, dialect: str) -> None:
     writer = _ConstraintWriter(schema, catalog, nodes, dialect)
     left_out = {table: writer.write(table) for table in nodes}
     for index, (address, table) in enumerate((*current, *reversed(former))):
+        is_current = index < len(current)
         unread = () if table.is_dropped else tuple(dict.fromkeys(table.unread))
-        name = SqlName(address, index < len(current), nodes.get(table), unread, left_out.get(table, ()))
-        schema.sql_names.append(name)
+        schema.sql_names.append(SqlName(address, is_current, nodes.get(table), unread, left_out.get(table, ())))
 
 
 def _choose_name(address: SqlAddress, namesakes: list[SqlAddress]) -> str:
@@ -85,11 +85,11 @@ class _ConstraintWriter:
     def _write_foreign_key(self, table: SqlTable, columns: list[SchemaNode], reference: Reference) -> Iterator[str]:
         """Add a foreign key to the schema, or yield a note if what it refers to is not there."""
         target = reference.table
-        if target and target.took_dependents:
+        if target and target.is_dropped_with_cascade:
             return
         if not target or target.is_dropped:  # it was created later, or built again under the same name
             target = self._catalog.tables.find(tuple(target.address) if target else reference.name)
-        target_columns = _find_referenced_columns(target, reference) if target in self._nodes and target else ()
+        target_columns = _find_referenced_columns(target, reference) if target and target in self._nodes else ()
         if not target or len(target_columns) != len(columns):
             yield f"its foreign key to {quote_value(reference.name[-1])}, whose key is not here, is left out"
             return

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from contract_ops.common.formatting import quote_value
@@ -180,11 +181,15 @@ def find_outside_types(tokens: Sequence[Token], words: Collection[str]) -> Itera
             yield index
 
 
+def split_at(tokens: Sequence[Token], separators: Iterable[int]) -> list[Sequence[Token]]:
+    """Return the runs of tokens between those at some indexes, without the empty ones."""
+    runs = (tokens[before + 1 : after] for before, after in pairwise([-1, *separators, len(tokens)]))
+    return [run for run in runs if run]
+
+
 def split_list(tokens: Sequence[Token]) -> list[Sequence[Token]]:
     """Return the items between commas. An empty one, as after a last comma, is left out."""
-    commas = list(find_outside_types(tokens, (",",)))
-    items = [tokens[before + 1 : after] for before, after in zip([-1, *commas], [*commas, len(tokens)], strict=True)]
-    return [item for item in items if item]
+    return split_at(tokens, find_outside_types(tokens, (",",)))
 
 
 def render(tokens: Sequence[Token]) -> str:

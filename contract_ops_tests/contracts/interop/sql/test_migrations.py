@@ -106,3 +106,10 @@ def test_a_computed_column_has_the_type_of_its_conversion_or_any(cli):
     a, b, c = (field(name, "integer") for name in "abc")
     write_contract(a, b, c | {"required": True}, field("d", "number"))
     assert cli("gate", "c.yaml", "m/").code == 0
+
+
+@pytest.mark.parametrize("suffix", ["sql", "ddl", "psql", "pgsql"])
+def test_a_file_of_any_suffix_that_a_folder_may_hold_is_also_read_alone(cli, suffix):
+    text(f"t.{suffix}", "CREATE TABLE t (a int)")
+    assert cli("import", f"t.{suffix}", "-o", "t.odcs.yaml").code == 0
+    assert cli("gate", "t.odcs.yaml", f"t.{suffix}").code == 0
