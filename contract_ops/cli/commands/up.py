@@ -41,7 +41,7 @@ def demo(
         bool, typer.Option("--reset", help="Remove the demo's data and history, and start again.")
     ] = False,
 ) -> None:
-    """Build a sample workspace, or carry on with it, and open it in Dagster. Its alerts are printed, never sent."""
+    """Open a sample workspace in Dagster. It is built if there is none yet, and its alerts are printed, never sent."""
     from contract_ops.cli.demo import workspace
     from contract_ops.cli.demo.runbooks import serve_runbooks
     from contract_ops.common.settings import DEFAULT_STORE, finds_other_store
