@@ -17,7 +17,6 @@ from contract_ops.common.formatting import quote_value, suggest_alternative
 STATE_FOLDER = Path(".contract-ops")
 DEFAULT_STORE = str(STATE_FOLDER / "history.duckdb")
 SETTINGS_FILE = "contract-ops.toml"
-DEFAULT_SOURCE_TIMEOUT_SECONDS = 30
 
 _PUBLIC_URL_PARAMETERS = ("host", "hostaddr", "port", "user", "dbname", "service", "sslmode")
 _UNPREFIXED_SETTINGS = ("slack_bot_token", "slack_webhook_url")  # Slack's secrets go by their usual variable names
@@ -41,7 +40,7 @@ class Settings(BaseModel):
     engine: Literal["duckdb", "spark"] | None = None  # in place of each contract's own
     spark_master: str | None = None
     memory_limit: int | None = Field(None, ge=64)  # MB
-    source_timeout: float = Field(DEFAULT_SOURCE_TIMEOUT_SECONDS, gt=0, le=86_400)  # to wait for a server, and retry
+    source_timeout: float = Field(30, gt=0, le=86_400)  # seconds to wait for a server, and retry
     query_timeout: float = Field(3600, gt=0, le=86_400)  # seconds, for each query that reads a database's rows
     max_fetched_rows: int = Field(100_000_000, ge=1)  # from databases and plug-ins, in one run
     max_bytes_billed: int = Field(2**40, ge=1)  # by BigQuery, in one run

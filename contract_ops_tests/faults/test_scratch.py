@@ -15,10 +15,11 @@ from contract_ops_tests.faults.processes import Process
 
 @pytest.fixture(scope="module")
 def huge(tmp_path_factory):
-    """A small file, with one value that is larger than the least memory limit."""
+    """A small file, with one value that is larger than the least memory limit. It is also a query log."""
     path = tmp_path_factory.mktemp("huge") / "huge.parquet"
     with duckdb.connect() as connection:
-        connection.execute(f"COPY (SELECT repeat('a', 70000000) AS s, '1' AS _format) TO '{path}' (COMPRESSION zstd)")
+        row = "SELECT repeat('a', 70000000) AS text, '1' AS _format, DATE '2020-01-01' AS time, 'ana' AS user"
+        connection.execute(f"COPY ({row}) TO '{path}' (COMPRESSION zstd)")
     return path
 
 
@@ -29,12 +30,14 @@ def huge(tmp_path_factory):
         "split c.yaml --accepted good.csv --rejected bad.csv",
         "replay c.yaml --accepted good.csv --rejected t.parquet",
         "infer t.parquet -o new.yaml",
+        "dead-letters t.parquet",
+        "audit c.yaml --queries t.parquet --store :memory:",
     ],
     ids=lambda command: command.split()[0],
 )
 def test_too_little_memory_names_the_setting(command, huge, cli, monkeypatch):
     monkeypatch.setenv("CONTRACT_OPS_MEMORY_LIMIT", "64")
-    write_contract(field("s", maxLength=1))
+    write_contract(field("text", maxLength=1))
     Path("t.parquet").write_bytes(huge.read_bytes())
     before = contents()
     finished = cli(*command.split())

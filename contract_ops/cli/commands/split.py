@@ -110,12 +110,13 @@ def _read_waiting_letters(file: Path, expire: bool, as_of: str | None) -> Iterab
     """Return a file's waiting letters. With `expire`, first rewrite it without the values that are past retention."""
     from contract_ops.boundary.dead_letters import IS_WAITING_SQL, DeadLetterTable
     from contract_ops.common.atomic_files import atomic_write, lock_for_update
-    from contract_ops.common.settings import DEFAULT_SOURCE_TIMEOUT_SECONDS
+    from contract_ops.common.settings import load_settings
     from contract_ops.engines.duckdb.connection import connect
     from contract_ops.sources.context import SourceContext
 
+    settings = load_settings()
     lock = lock_for_update(file) if expire else nullcontext()
-    with lock, SourceContext(connect(), DEFAULT_SOURCE_TIMEOUT_SECONDS) as context:
+    with lock, SourceContext(connect(settings.memory_limit), settings.source_timeout) as context:
         letters = DeadLetterTable.read(context, file)
         if expire and (expired := letters.expire(parse_time(as_of, datetime.now(UTC)))):
             with atomic_write(file, private=True) as partial:

@@ -18,6 +18,7 @@ from contract_ops.common import sql
 from contract_ops.common.encoding import decode_text
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited, pluralize, quote_value
+from contract_ops.common.settings import Settings
 from contract_ops.contracts.interop.dbt.detection import is_dbt_artifact
 from contract_ops.contracts.model import Contract, Field, Table
 from contract_ops.engines.duckdb.connection import connect
@@ -83,7 +84,7 @@ class _LogGroup(NamedTuple):
     undated_runs: int
 
 
-def read_workload(paths: Sequence[Path], until: datetime, source_timeout: float) -> Workload:
+def read_workload(paths: Sequence[Path], until: datetime, settings: Settings) -> Workload:
     """Read the queries in these files and folders, leaving out logged runs after `until`.
 
     Raises `ContractOpsError` if a path holds no queries, or if a log cannot be read in full.
@@ -97,7 +98,7 @@ def read_workload(paths: Sequence[Path], until: datetime, source_timeout: float)
             workload.queries += _read_manifest(file)
             workload.has_sql_files = True
         else:
-            _read_log(file, until, workload, source_timeout)
+            _read_log(file, until, workload, settings)
     if workload.log_end and until - workload.log_end > LOG_STALE_AFTER:
         workload.remarks.append(f"the log ends on {workload.log_end:%Y-%m-%d}, so it shows no use that began since")
     return workload
@@ -154,9 +155,9 @@ def _read_manifest(file: Path) -> list[Query]:
     return [Query(text, shape=node.id, reader=node.label, dialect=dialect) for node, text in list_reads(manifest)]
 
 
-def _read_log(file: Path, until: datetime, workload: Workload, source_timeout: float) -> None:
+def _read_log(file: Path, until: datetime, workload: Workload, settings: Settings) -> None:
     """Add a log's queries to the workload, with remarks on what the log lacks."""
-    with SourceContext(connect(), source_timeout) as context:
+    with SourceContext(connect(settings.memory_limit), settings.source_timeout) as context:
         source = _open_log(context, file)
         query = _select_log_groups(source, file, until)
         try:

@@ -42,7 +42,7 @@ def audit_contracts(
     """
     check_dialect(settings.sql_dialect)
     with progress.step("reading queries"):
-        workload = read_workload(paths, now, settings.source_timeout)
+        workload = read_workload(paths, now, settings)
         dialects = {query.text: query.dialect for query in workload.queries if query.dialect}
         texts = (query.text for query in workload.queries)
         analyses = analyze_queries(contracts, texts, settings.sql_dialect, dialects)
