@@ -45,10 +45,6 @@ _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
 _PLAUSIBLE_AS_OF = "CASE WHEN as_of > recorded_at + INTERVAL '1 day' THEN recorded_at ELSE as_of END"
 # Nor must one from before the clock stepped back. Such a report is both dated and recorded after a later write.
 _EARLIER_OF_AS_OF_AND_RECORDED = "least(as_of, recorded_at)"
-_TABLES_OF_A_HISTORY = (
-    "reports profiles dismissals measured_windows surveys breaches rule_ids incidents mutes summaries notices "
-    "rule_metrics field_metrics private_fields"
-).split()
 # The fields of `Result` that are stored as they are, in columns of the same names.
 _VERBATIM_FIELDS = (
     "id object field rule status severity rows message expected cause runbook windowed planned_id".split()
@@ -266,16 +262,6 @@ def rewrite_results(db: Transaction, history_key: HistoryKey, change: Callable[[
             places = ", ".join(f"({row['report_id']}, {row['ordinal']})" for row in changed_rows)
             db.query(f"DELETE FROM verdicts WHERE {of_reports} AND (report_id, ordinal) IN (VALUES {places})")
             db.insert("verdicts", changed_rows)
-
-
-def delete_history(db: Transaction, history_key: HistoryKey) -> None:
-    """Delete a history's reports, incidents and alerts, and all that runs have kept for later ones."""
-    report_ids = f"SELECT report_id FROM reports WHERE {MATCHES_HISTORY_KEY}"
-    db.query(f"DELETE FROM verdicts WHERE report_id IN ({report_ids})", *astuple(history_key))
-    incident_ids = f"SELECT incident_id FROM incidents WHERE {MATCHES_HISTORY_KEY}"
-    db.query(f"DELETE FROM outbox WHERE incident_id IN ({incident_ids})", *astuple(history_key))
-    for table in _TABLES_OF_A_HISTORY:
-        db.query(f"DELETE FROM {table} WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key))
 
 
 def _load_reports(db: Transaction, query: str, *parameters: object) -> list[tuple[HistoryKey, Report]]:

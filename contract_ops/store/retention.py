@@ -1,8 +1,8 @@
-"""Downsample old history, keeping what drift baselines, error budgets and open incidents need."""
+"""Delete a history, or downsample it and keep what drift baselines, error budgets and open incidents need."""
 
 from __future__ import annotations
 
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from datetime import datetime, timedelta
 
 from contract_ops.common import sql
@@ -14,6 +14,17 @@ from contract_ops.store.database import Store, Transaction
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
 
 RETENTION_MARGIN = timedelta(days=2)  # beyond the longest budget or baseline, for the runs that are evaluated late
+
+
+def delete_history(db: Transaction, history_key: HistoryKey) -> None:
+    """Delete a history's reports, incidents and alerts, and all that runs have kept for later ones."""
+    report_ids = f"SELECT report_id FROM reports WHERE {MATCHES_HISTORY_KEY}"
+    db.query(f"DELETE FROM verdicts WHERE report_id IN ({report_ids})", *astuple(history_key))
+    incident_ids = f"SELECT incident_id FROM incidents WHERE {MATCHES_HISTORY_KEY}"
+    db.query(f"DELETE FROM outbox WHERE incident_id IN ({incident_ids})", *astuple(history_key))
+    for table in db.list_tables():  # from the catalogue, so that one which a migration adds is not forgotten
+        if set(asdict(history_key)) <= set(db.list_columns(table)):
+            db.query(f"DELETE FROM {table} WHERE {MATCHES_HISTORY_KEY}", *astuple(history_key))
 
 
 def downsample(store: Store, keep: timedelta, now: datetime) -> int:

@@ -9,7 +9,7 @@ import pytest
 
 from contract_ops import ContractOpsError, Monitor
 from contract_ops.model.observations import DriftState
-from contract_ops.store import dismissals, reports
+from contract_ops.store import dismissals, retention
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.copy import copy_store
 from contract_ops.store.database import Store
@@ -105,7 +105,7 @@ def test_a_dismissal_is_copied_outlives_pruning_while_its_time_has_profiles_and_
     with copy.writing() as db:
         (copied,) = dismissals.load(db, HISTORY_KEY)
         assert (copied.path, copied.reason, copied.by, copied.at) == ("total", "a sale", "ana", end_of(15))
-        reports.delete_history(db, HISTORY_KEY)
+        retention.delete_history(db, HISTORY_KEY)
         assert dismissals.load(db, HISTORY_KEY) == []
     Monitor("c.yaml", store).run(orders(99), as_of=end_of(99))
     with Store(store).writing() as db:

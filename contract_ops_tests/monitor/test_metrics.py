@@ -17,7 +17,7 @@ from contract_ops.engines.duckdb.profiling import accumulators
 from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.model.metrics import FieldMetrics
 from contract_ops.model.profiles import FieldProfile, Profile
-from contract_ops.store import reports
+from contract_ops.store import retention
 from contract_ops.store.copy import copy_store
 from contract_ops.store.database import Store
 from contract_ops.store.retention import downsample
@@ -234,5 +234,5 @@ def test_metrics_are_copied_thinned_and_deleted_with_their_history(three_days, s
     copy_store(Store(store), Store("copy.duckdb"))
     pd.testing.assert_frame_equal(Monitor("c.yaml", "copy.duckdb").metrics_frame(), frame)
     with Store(store).writing() as db:
-        reports.delete_history(db, HISTORY_KEY)
+        retention.delete_history(db, HISTORY_KEY)
     assert three_days.metrics_frame().empty

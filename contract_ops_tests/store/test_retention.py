@@ -3,8 +3,11 @@ from datetime import timedelta
 import pyarrow as pa
 
 from contract_ops import Monitor
+from contract_ops.model.measurements import Partition
+from contract_ops.model.results import HistoryKey
+from contract_ops.store import offsets
 from contract_ops.store.database import Store
-from contract_ops.store.retention import downsample
+from contract_ops.store.retention import delete_history, downsample
 from contract_ops_tests.alerts.timeline import NO_DRIFT, X
 from contract_ops_tests.building import DAY, HOUR, NOW, contract, custom, field, latency, result
 from contract_ops_tests.drift.shop import deliver, edited, end_of, findings, monitored
@@ -47,3 +50,13 @@ def test_a_baseline_outlives_downsampling_however_long_the_drift(store, monkeypa
     deliver(51, change)
     assert findings(monitor.run(as_of=end_of(50))) == {"price": "scale"}
     assert len(monitor.history()) == 51
+
+
+def test_a_deleted_history_reads_its_topic_from_the_start_and_others_keep_their_offsets(store):
+    deleted, kept = HistoryKey("c", 1, "k"), HistoryKey("c", 2, "k")
+    reached = {"t": {Partition("cluster", "orders", 0): 42}}
+    with Store(store).writing() as db:
+        for history_key in (deleted, kept):
+            offsets.advance(db, history_key, {}, reached)
+        delete_history(db, deleted)
+        assert (offsets.load(db, deleted), offsets.load(db, kept)) == ({}, reached)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from contract_ops.model.metrics import MetricPoint
 from contract_ops.model.results import HistoryKey, Segment, Window
-from contract_ops.store import reports, rule_metrics
+from contract_ops.store import retention, rule_metrics
 from contract_ops.store.database import Store
 from contract_ops_tests.building import DAY, MIDNIGHT, NOW
 
@@ -28,5 +28,5 @@ def test_a_window_is_replaced_in_all_its_segments_and_an_unknown_value_clears_it
             None: [batch],
         }
         assert list(rule_metrics.load(db, KEY, "t", "revenue", MIDNIGHT - 2 * DAY, MIDNIGHT - DAY)) == [FRANCE]
-        reports.delete_history(db, KEY)
+        retention.delete_history(db, KEY)
         assert not rule_metrics.load(db, KEY, "t", "revenue")

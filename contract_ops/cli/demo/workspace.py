@@ -22,7 +22,7 @@ from contract_ops.contracts.loader import DEFAULT_FOLDERS, load
 from contract_ops.contracts.variables import RUNBOOKS_VARIABLE
 from contract_ops.monitor.runner import Runner
 from contract_ops.reporting.dagster_names import asset_name
-from contract_ops.store import reports
+from contract_ops.store import reports, retention
 from contract_ops.store.database import Store
 
 SERVER = "demo"
@@ -193,7 +193,7 @@ def _remove_results(settings: Settings, runners: dict[str, Runner]) -> None:
     """Remove the demo's histories, its assets' files and its Dagster state. The store may hold other histories."""
     for runner in runners.values():
         with runner.store.writing() as db:
-            reports.delete_history(db, runner.history_key)
+            retention.delete_history(db, runner.history_key)
         for suffix in ("accepted", "dead_letters"):
             Path(settings.boundary_folder, f"{asset_name(runner.contract)}_{suffix}.parquet").unlink(missing_ok=True)
     shutil.rmtree(STATE_FOLDER / DAGSTER_HOME, ignore_errors=True)
