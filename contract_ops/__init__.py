@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from contract_ops.engines.python.validator import RecordValidator
     from contract_ops.model.results import Report, Result
     from contract_ops.monitor.check import check
-    from contract_ops.monitor.runner import Monitor
+    from contract_ops.monitor.monitor import Monitor
 
 __all__ = [
     "Contract",
@@ -36,7 +36,7 @@ _MODULE_BY_NAME = {
     "Contract": "contracts.model",
     "ContractError": "common.errors",
     "ContractOpsError": "common.errors",
-    "Monitor": "monitor.runner",
+    "Monitor": "monitor.monitor",
     "RecordValidator": "engines.python.validator",
     "Report": "model.results",
     "Result": "model.results",

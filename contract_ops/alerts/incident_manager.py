@@ -33,7 +33,7 @@ from contract_ops.model.incidents import (
 )
 from contract_ops.model.results import HistoryKey, Report
 from contract_ops.rules.row_level import rejection_rate_rule
-from contract_ops.store import incidents, outbox, reports, status
+from contract_ops.store import incidents, outbox, reports, result_series, status
 from contract_ops.store.database import Transaction
 from contract_ops.store.failure_starts import load_failure_starts
 from contract_ops.store.outbox import MessageAction
@@ -76,7 +76,7 @@ class IncidentManager:
         routing = _build_routing(contract, history_key)
         failures: list[Failure] = []
         if results := select_alerting_results(report):
-            series = reports.load_series(self.db, history_key, [result.rule_id for result in results])
+            series = result_series.load_series(self.db, history_key, [result.rule_id for result in results])
             starts = load_failure_starts(self.db, history_key, report, results)
             arguments = self._name_history(contract, history_key)
             routing = replace(routing, history_arguments=arguments)
@@ -167,8 +167,7 @@ class IncidentManager:
         Raises `ContractOpsError` if one has no reason, or if its rule is in neither the newest report nor the incident.
         """
         incident = incidents.find_unresolved(self.db, history_key)
-        newest_reports = reports.load_history(self.db, history_key, last=1)
-        rule_ids = {result.id for report in newest_reports for result in report.results}
+        rule_ids = {result.id for result in reports.load_newest_results(self.db, history_key)}
         if incident:
             rule_ids |= set(incident.failures)
         for mute in mutes:

@@ -56,7 +56,7 @@ def accept_findings(
     A field may leave out its object, or be just the object for drift of the whole table. A metric goes by its id.
     Raises `ContractOpsError` if one is not watched for drift. With `as_of`, a finding that began later is left alone.
     """
-    results = [result for report in reports.load_history(db, history_key, last=1) for result in report.results]
+    results = reports.load_newest_results(db, history_key)
     fields = _add_metric_ids(fields, results, history_key)
     standing = [*load_open_findings(db, history_key), *load_breach_findings(db, history_key)]
     findings = [found for found in standing if not as_of or found.state.since <= as_of]

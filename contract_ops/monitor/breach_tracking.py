@@ -23,7 +23,7 @@ from contract_ops.rules.rule import Rule
 from contract_ops.rules.whole_table import add_failures, apply_breaches
 from contract_ops.rules.windows import is_window_of
 from contract_ops.store import breaches as stored_breaches
-from contract_ops.store import incidents, reports, rule_ids
+from contract_ops.store import incidents, reports, result_series, rule_ids
 from contract_ops.store.database import Transaction
 
 _BEFORE_MONITORING = "it was there before monitoring began"
@@ -171,7 +171,7 @@ class BreachTracker:
     @cached_property
     def _stored_drift_errors(self) -> set[tuple[datetime, str, str | None]]:
         """The start of each measured window with the rule and cause of each drift error in its latest report."""
-        return reports.load_drift_errors(self.db, self.history_key, self.evaluation.windows[0].start)
+        return result_series.load_drift_errors(self.db, self.history_key, self.evaluation.windows[0].start)
 
     def _recall_known_failure(self, found: ScopeResult) -> Breach | None:
         """Return the breach to record for a failure that is not news, or None if it is.
@@ -220,7 +220,7 @@ class BreachTracker:
     @cached_property
     def _stored_failures(self) -> set[tuple[datetime, str]]:
         """The start of each measured window with each rule whose latest stored result there is a problem."""
-        return reports.load_window_failures(self.db, self.history_key, self.evaluation.windows[0].start)
+        return result_series.load_window_failures(self.db, self.history_key, self.evaluation.windows[0].start)
 
     @cached_property
     def _new_metric_ids(self) -> set[str]:

@@ -31,7 +31,7 @@ def dismiss_findings(
 
     Raises `ContractOpsError` if a rule is unknown, is not one of drift, or has no finding.
     """
-    results = {result.id: result for report in reports.load_history(db, history_key, 1) for result in report.results}
+    results = {result.id: result for result in reports.load_newest_results(db, history_key)}
     dismissed = []
     for rule_id in dict.fromkeys(rule_ids):
         result = _find_drift_result(history_key, rule_id, results)

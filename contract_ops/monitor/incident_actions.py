@@ -116,7 +116,7 @@ def _find_rules_of_check(db: Transaction, history_key: HistoryKey, name: str, on
 
     With `only_findings`, they are those that have a drift finding, if any has.
     """
-    results = [result for report in reports.load_history(db, history_key, last=1) for result in report.results]
+    results = reports.load_newest_results(db, history_key)
     several_objects = len({result.object for result in results if result.object}) > 1
     shown = [result for result in results if check_name(result, several_objects) == name]
     findings = [result for result in shown if result.is_drift_finding] if only_findings else []

@@ -1,26 +1,23 @@
 """Evaluate a contract against its history, record the results, and alert.
 
 `Runner.run` is the pipeline: load the history, choose the windows, measure, evaluate each window, track breaches and
-record. The store is held only while reading and recording, never during a scan. `Monitor` is its public face in Python;
-the commands and Dagster use `Runner`.
+record. The store is held only while reading and recording, never during a scan. The commands, Dagster and the public
+`Monitor` all use it.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from contract_ops.alerts.dispatcher import drain_outbox, print_alerts
 from contract_ops.alerts.incident_manager import IncidentManager
 from contract_ops.common import progress
 from contract_ops.common.clock import Clock, parse_time
-from contract_ops.common.errors import ContractOpsError
-from contract_ops.common.settings import Settings, load_settings
-from contract_ops.contracts.loader import ContractLike, as_contract
+from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.contracts.upstream import load_referenced
 from contract_ops.engines.data_location import DataLocation
@@ -29,7 +26,6 @@ from contract_ops.model.observations import Observation
 from contract_ops.model.results import HistoryKey, Report, Result, Window
 from contract_ops.model.status import ContractSummary
 from contract_ops.monitor import kafka_state
-from contract_ops.monitor.accept_drift import AcceptedDrift, accept_findings
 from contract_ops.monitor.change_detection import (
     WindowChoice,
     choose_windows,
@@ -43,7 +39,7 @@ from contract_ops.monitor.drift_checks import DriftEvaluator
 from contract_ops.monitor.evaluation import Evaluation, RunInput
 from contract_ops.monitor.purge.history import apply_privacy, is_purge_due
 from contract_ops.monitor.recording import EvaluatedRun, EvaluatedWindow
-from contract_ops.monitor.requested_days import RequestedDays, RequestedPeriod, parse_days
+from contract_ops.monitor.requested_days import RequestedDays, RequestedPeriod
 from contract_ops.monitor.run_history import RunHistory, load_run_history
 from contract_ops.monitor.sla_history import add_sla_history
 from contract_ops.monitor.unchanged_drift import find_unchanged_drift_results
@@ -54,76 +50,10 @@ from contract_ops.rules.rule import Rule
 from contract_ops.rules.summary import summarise_contract
 from contract_ops.rules.windows import select_unbroken
 from contract_ops.sources.databases.pool import shared_pool
-from contract_ops.store import dismissals, metrics, offsets, reports, status
+from contract_ops.store import dismissals, offsets, reports, status
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-class Monitor:
-    """Evaluates one contract against its history, records the results and sends alerts.
-
-    `store` holds the history: it is a DuckDB file's path, a PostgreSQL URL, or ":memory:".
-    """
-
-    def __init__(
-        self, contract: ContractLike, store: str | os.PathLike[str] | None = None, *, server: str | None = None
-    ) -> None:
-        settings = load_settings(store=store and os.fspath(store), server=server)
-        self._runner = Runner(as_contract(contract), Store(settings.store), settings)
-
-    def run(
-        self,
-        data: Any = None,
-        *,
-        as_of: datetime | str | None = None,
-        record: bool = True,
-        object: str | None = None,
-        start: date | str | None = None,
-        end: date | str | None = None,
-    ) -> Report:
-        """Evaluate, record and alert, and return the newest report. With `record=False` nothing is stored or sent.
-
-        With `start`, the windows from that day to `end` are evaluated again, and the last one's report is returned.
-        """
-        evaluated = self._runner.run(data, as_of, record, object, days=parse_days(start, end))
-        if record:
-            self._runner.deliver_alerts()
-        if not evaluated:
-            raise ContractOpsError("no closed window of the history lies in those days; choose others")
-        return evaluated[-1]
-
-    def accept(self, field: str | None = None) -> list[AcceptedDrift]:
-        """Take the present drift of one field, or of all, as the new normal, and return what was accepted.
-
-        An object's name stands for its rows as a whole. Raises `ContractOpsError` if the field is not watched.
-        """
-        with self._runner.store.writing() as db:
-            return accept_findings(db, self._runner.history_key, [] if field is None else [field])
-
-    def history(self) -> list[Report]:
-        """Return every stored report, oldest first."""
-        with self._runner.store.reading() as db:
-            return reports.load_history(db, self._runner.history_key)
-
-    def history_frame(self) -> pd.DataFrame:
-        """Return every stored result, oldest first, with the columns of the store's `results` view."""
-        import pandas as pd
-
-        with self._runner.store.reading() as db:
-            column_names, rows = reports.load_result_rows(db, self._runner.history_key)
-        return pd.DataFrame(rows, columns=column_names)
-
-    def metrics_frame(self) -> pd.DataFrame:
-        """Return every stored value of every metric, oldest first, with the columns of the store's `metrics` view."""
-        import pandas as pd
-
-        with self._runner.store.reading() as db:
-            column_names, rows = metrics.load_rows(db, metrics.Selection(self._runner.history_key))
-        return pd.DataFrame(rows, columns=column_names)
 
 
 class Runner:

@@ -13,7 +13,7 @@ from contract_ops.rules.calendars import usual_interval
 from contract_ops.rules.error_budgets import evaluate_error_budget
 from contract_ops.rules.freshness import classify_late_feed
 from contract_ops.rules.rule import Rule
-from contract_ops.store import reports
+from contract_ops.store import result_series
 from contract_ops.store.database import Store
 
 CADENCE_LOOKBACK = timedelta(days=60)  # how much history is read to learn how often a feed usually updates
@@ -32,9 +32,9 @@ def add_sla_history(
         if lookback is None:
             continue
         with store.reading() as db:
-            past = reports.load_sla_points(db, history_key, rule.id, report.as_of - lookback, report.as_of)
+            past = result_series.load_sla_points(db, history_key, rule.id, report.as_of - lookback, report.as_of)
         results[rule.id] = classify_late_feed(rule, result, past, report.as_of)
-        current = ResultPoint(report.as_of, reports.to_sla_status(result.status, result.severity), result.value)
+        current = ResultPoint(report.as_of, result_series.to_sla_status(result.status, result.severity), result.value)
         for budget_rule in _find_budget_rules(rule, rules):
             run_interval = usual_interval(contract.schedule, report.as_of)
             results[budget_rule.id] = evaluate_error_budget(budget_rule, [*past, current], report.as_of, run_interval)

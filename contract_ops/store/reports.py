@@ -1,4 +1,4 @@
-"""Store reports, and read them back whole or as a time series of each rule's results.
+"""Store reports, and read them back whole. `result_series` reads them rule by rule.
 
 A report is one row of the table `reports`, and each of its results a row of `verdicts`. The view `results` joins them.
 A result that speaks for more than its report's window is marked `combined`, and follows a row with the window's own.
@@ -6,8 +6,7 @@ A result that speaks for more than its report's window is marked `combined`, and
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, astuple, replace
 from datetime import UTC, datetime
 from itertools import groupby
@@ -16,26 +15,26 @@ from typing import Any
 
 from contract_ops.model.results import (
     UNREPAIRED,
-    WORST_FIRST,
-    Health,
     HistoryKey,
-    Period,
     Report,
     Result,
-    ResultPoint,
-    Sample,
-    Segment,
-    Status,
-    Unchecked,
     Window,
 )
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 from contract_ops.store.parquet_export import write_query
+from contract_ops.store.report_codec import (
+    report_from_row,
+    report_to_row,
+    result_from_row,
+    result_to_row,
+    results_to_rows,
+)
 from contract_ops.store.transaction import Transaction, in_stored_values
 
-DEFAULT_SERIES_POINTS = 400
 START_OF_TIME = datetime.min.replace(tzinfo=UTC)
 END_OF_TIME = datetime.max.replace(tzinfo=UTC)
+# Of a window's reports, the one that counts is the latest that could measure it. The view `results` has the same order.
+LATEST_OF_WINDOW_FIRST = "fingerprint IS NULL, as_of DESC, report_id DESC"
 
 _MAX_ID_SPAN_PER_QUERY = 4096  # DuckDB reads every result between a query's first report id and its last
 _REPORTS_PER_REWRITE = 500
@@ -45,10 +44,6 @@ _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
 _PLAUSIBLE_AS_OF = "CASE WHEN as_of > recorded_at + INTERVAL '1 day' THEN recorded_at ELSE as_of END"
 # Nor must one from before the clock stepped back. Such a report is both dated and recorded after a later write.
 _EARLIER_OF_AS_OF_AND_RECORDED = "least(as_of, recorded_at)"
-# The fields of `Result` that are stored as they are, in columns of the same names.
-_VERBATIM_FIELDS = (
-    "id object field rule status severity rows message expected cause runbook windowed planned_id".split()
-)
 
 
 def add(
@@ -59,24 +54,10 @@ def add(
     report_rows = []
     result_rows = []
     for report_id, (report, fingerprint) in enumerate(reports, first_id):
-        report_rows.append(
-            {
-                **asdict(history_key),
-                "report_id": report_id,
-                "version": report.version,
-                "as_of": report.as_of,
-                "status": report.status,
-                "window_start": report.window.start if report.window else None,
-                "window_end": report.window.end if report.window else None,
-                "fingerprint": fingerprint,
-                "recorded_at": recorded_at,
-                "coverage": _encode_coverage(report),
-                "window_status": _worst_own_health(report, windowed=True),
-                "dataset_status": _worst_own_health(report, windowed=False),
-            }
-        )
+        of_run = {"report_id": report_id, "fingerprint": fingerprint, "recorded_at": recorded_at}
+        report_rows.append(asdict(history_key) | of_run | report_to_row(report))
         result_rows += [
-            {"report_id": report_id, "ordinal": ordinal} | row for ordinal, row in enumerate(_results_to_rows(report))
+            {"report_id": report_id, "ordinal": ordinal} | row for ordinal, row in enumerate(results_to_rows(report))
         ]
     db.insert("reports", report_rows)
     db.insert("verdicts", result_rows)
@@ -93,11 +74,16 @@ def load_history(
     return [report for _, report in _load_reports(db, query, *astuple(history_key), as_of)]
 
 
+def load_newest_results(db: Transaction, history_key: HistoryKey) -> list[Result]:
+    """Return the results of a history's newest report, or none if it has no report."""
+    return [result for report in load_history(db, history_key, last=1) for result in report.results]
+
+
 def load_last_recorded(db: Transaction, history_key: HistoryKey) -> tuple[Report | None, str | None]:
     """Return the report that a history recorded last, whatever its date, and its window's fingerprint."""
     query = f"SELECT * FROM reports WHERE {MATCHES_HISTORY_KEY} ORDER BY report_id DESC LIMIT 1"
     for row in db.query(query, *astuple(history_key)):
-        return _report_from_row(row, _load_results(db, [row["report_id"]])[row["report_id"]]), row["fingerprint"]
+        return report_from_row(row, _load_results(db, [row["report_id"]])[row["report_id"]]), row["fingerprint"]
     return None, None
 
 
@@ -149,83 +135,6 @@ def load_fingerprints(db: Transaction, history_key: HistoryKey) -> dict[Window, 
     return {Window(row["window_start"], row["window_end"]): row["fingerprint"] for row in rows}
 
 
-def load_window_failures(db: Transaction, history_key: HistoryKey, since: datetime) -> set[tuple[datetime, str]]:
-    """Return the pairs of window start and rule id, from `since` on, whose latest result is a failure or an error."""
-    query = f"""SELECT window_start, id FROM results
-                WHERE {MATCHES_HISTORY_KEY} AND window_start >= ? AND latest AND NOT combined
-                  AND status IN ('fail', 'error')"""
-    return {(row["window_start"], row["id"]) for row in db.query(query, *astuple(history_key), since)}
-
-
-def load_drift_errors(
-    db: Transaction, history_key: HistoryKey, since: datetime
-) -> set[tuple[datetime, str, str | None]]:
-    """Return the window start, rule id and cause, from `since` on, of each latest result that is a drift error."""
-    query = f"""SELECT window_start, id, cause FROM results
-                WHERE {MATCHES_HISTORY_KEY} AND window_start >= ? AND latest AND NOT combined
-                  AND rule = 'drift' AND status = 'fail' AND severity = 'error'"""
-    return {(row["window_start"], row["id"], row["cause"]) for row in db.query(query, *astuple(history_key), since)}
-
-
-def select_own_results(condition: str) -> str:
-    """Return SQL for the results that make up rules' time series, among the reports that meet a condition.
-
-    Those are each window's latest results and every run's results on the dataset, without the skipped ones.
-    """
-    ranked = f"""SELECT *, row_number() OVER (PARTITION BY contract, major, server, window_start, window_end
-                                              ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) AS rank
-                 FROM reports WHERE {condition}"""
-    return f"""SELECT r.contract, r.major, r.server, r.as_of, r.window_start, report_id,
-                      v.id, v.rule, v.status, v.value, v."rows", v.windowed
-               FROM ({ranked}) AS r JOIN verdicts AS v USING (report_id)
-               WHERE (r.rank = 1 OR NOT v.windowed) AND v.combined IS NOT TRUE AND v.status <> 'skip'"""
-
-
-def load_series(
-    db: Transaction,
-    history_key: HistoryKey,
-    rule_ids: Collection[str],
-    max_points: int = DEFAULT_SERIES_POINTS,
-    start: datetime = START_OF_TIME,
-    end: datetime = END_OF_TIME,
-    as_of: datetime = END_OF_TIME,
-) -> dict[str, list[ResultPoint]]:
-    """Return each rule's last results from `start` to `end`, oldest first, by rule id.
-
-    Skipped results are left out. A window that was evaluated several times counts once, with its latest result up to
-    `as_of`.
-    """
-    series: dict[str, list[ResultPoint]] = {rule_id: [] for rule_id in rule_ids}
-    if not rule_ids:
-        return series
-    points = f"""SELECT id, status, value, "rows", report_id,
-                        CASE WHEN windowed THEN window_start ELSE as_of END AS time
-                 FROM ({select_own_results(f"{MATCHES_HISTORY_KEY} AND as_of <= ?")}) AS own
-                 WHERE {in_stored_values("id", rule_ids)}"""
-    ranked = f"""SELECT *, row_number() OVER (PARTITION BY id ORDER BY time DESC, report_id DESC) AS rank
-                 FROM ({points}) AS points WHERE time BETWEEN ? AND ?"""
-    query = f"SELECT * FROM ({ranked}) AS ranked WHERE rank <= {max_points} ORDER BY rank DESC"
-    for row in db.query(query, *astuple(history_key), as_of, start, end):
-        series[row["id"]].append(ResultPoint(row["time"], row["status"], row["value"], row["rows"]))
-    return series
-
-
-def to_sla_status(status: Status, severity: str) -> Status:
-    """Return a freshness result's status as its SLA counts it: one that only warns, of misdated rows, was met."""
-    return "pass" if (status, severity) == ("fail", "warning") else status
-
-
-def load_sla_points(
-    db: Transaction, history_key: HistoryKey, rule_id: str, start: datetime, end: datetime
-) -> list[ResultPoint]:
-    """Return an SLA's results after `start` and before `end`, oldest first, without those that were skipped."""
-    query = f"""SELECT r.as_of, v.status, v.severity, v.value FROM reports AS r JOIN verdicts AS v USING (report_id)
-                WHERE {MATCHES_HISTORY_KEY} AND v.id = ? AND r.as_of > ? AND r.as_of < ? AND v.status <> 'skip'
-                  AND v.combined IS NOT TRUE ORDER BY r.as_of, report_id"""
-    rows = db.query(query, *astuple(history_key), rule_id, start, end)
-    return [ResultPoint(row["as_of"], to_sla_status(row["status"], row["severity"]), row["value"]) for row in rows]
-
-
 def load_last_recorded_times(db: Transaction, until: datetime) -> dict[HistoryKey, datetime]:
     """Return when each history last had a report recorded, ignoring any that was recorded after `until`."""
     query = """SELECT contract, major, server, max(recorded_at) AS at FROM reports
@@ -255,9 +164,9 @@ def rewrite_results(db: Transaction, history_key: HistoryKey, change: Callable[[
         of_reports = in_stored_values("report_id", report_ids[start : start + _REPORTS_PER_REWRITE])
         changed_rows = []
         for row in db.query(f"SELECT * FROM verdicts WHERE {of_reports}"):
-            stored = _result_from_row(row)
+            stored = result_from_row(row)
             if (changed := change(stored)) != stored:
-                changed_rows.append(row | _result_to_row(changed))
+                changed_rows.append(row | result_to_row(changed))
         if changed_rows:
             places = ", ".join(f"({row['report_id']}, {row['ordinal']})" for row in changed_rows)
             db.query(f"DELETE FROM verdicts WHERE {of_reports} AND (report_id, ordinal) IN (VALUES {places})")
@@ -268,7 +177,7 @@ def _load_reports(db: Transaction, query: str, *parameters: object) -> list[tupl
     """Return the reports that a query on the table `reports` selects, with their results, oldest first."""
     rows = db.query(f"SELECT * FROM ({query}) AS chosen ORDER BY {_OLDEST_FIRST}", *parameters)
     results = _load_results(db, (row["report_id"] for row in rows))
-    return [(history_key_from_row(row), _report_from_row(row, results[row["report_id"]])) for row in rows]
+    return [(history_key_from_row(row), report_from_row(row, results[row["report_id"]])) for row in rows]
 
 
 def _load_results(db: Transaction, report_ids: Iterable[int]) -> dict[int, list[Result]]:
@@ -279,77 +188,8 @@ def _load_results(db: Transaction, report_ids: Iterable[int]) -> dict[int, list[
         condition = f"report_id BETWEEN {ids[0]} AND {ids[-1]} AND {in_stored_values('report_id', ids)}"
         for row in db.query(f"SELECT * FROM verdicts WHERE {condition} ORDER BY report_id, ordinal"):
             loaded = results[row["report_id"]]
-            result = _result_from_row(row)
+            result = result_from_row(row)
             if row["combined"] and result.rule != UNREPAIRED:
                 result = replace(result, window_result=loaded.pop())
             loaded.append(result)
     return results
-
-
-def _report_from_row(row: dict[str, Any], results: Sequence[Result]) -> Report:
-    """Return the report that a row of `reports` holds."""
-    report = Report(
-        contract=row["contract"],
-        version=row["version"],
-        server=row["server"] or None,
-        as_of=row["as_of"],
-        window=Window(row["window_start"], row["window_end"]) if row["window_start"] else None,
-        covers=Period(row["window_start"], row["window_end"]),
-        results=tuple(results),
-    )
-    if row["coverage"] is None:
-        return report
-    covers, unchecked = json.loads(row["coverage"])
-    times = (time and datetime.fromisoformat(time) for time in (covers["start"], covers["end"]))
-    return replace(report, covers=Period(*times), unchecked=tuple(Unchecked(**rows) for rows in unchecked))
-
-
-def _encode_coverage(report: Report) -> str | None:
-    """Return what a report covers as JSON, or None if that is just its window, or the whole of data without one."""
-    own_window = Period(report.window.start, report.window.end) if report.window else Period()
-    if report.covers == own_window and not report.unchecked:
-        return None
-    return json.dumps([report.covers.to_dict(), [asdict(unchecked) for unchecked in report.unchecked]])
-
-
-def _worst_own_health(report: Report, windowed: bool) -> Health | None:
-    """Return the worst health among a report's own results on its window, or on the dataset. None is a pass."""
-    own_results = (result.window_result or result for result in report.results if result.rule != UNREPAIRED)
-    healths = {result.health for result in own_results if result.windowed == windowed} - {"pass"}
-    return min(healths, key=WORST_FIRST.index, default=None)
-
-
-def _results_to_rows(report: Report) -> Iterator[dict[str, Any]]:
-    """Yield the rows of `verdicts` for a report's results, without the report's id and their ordinals."""
-    for result in report.results:
-        if result.window_result:
-            yield _result_to_row(result.window_result) | {"combined": False}
-        yield _result_to_row(result) | {"combined": result.window_result is not None or result.rule == UNREPAIRED}
-
-
-def _result_to_row(result: Result) -> dict[str, Any]:
-    """Return the columns of `verdicts` that hold a result's own fields."""
-    return {
-        **{name: getattr(result, name) for name in _VERBATIM_FIELDS},
-        "value": None if result.value is None else float(result.value),
-        "estimate": None if result.estimate is None else float(result.estimate),
-        "samples": json.dumps([asdict(sample) for sample in result.samples]) if result.samples else None,
-        "figures": json.dumps(result.figures) if result.figures else None,
-        "segment_field": result.segment and result.segment.field,
-        "segment_value": result.segment and result.segment.value,
-        "segment_share": result.segment and result.segment.share,
-    }
-
-
-def _result_from_row(row: dict[str, Any]) -> Result:
-    """Return the result that a row of `verdicts` holds. A value that is a whole number comes back as an int."""
-    value = row["value"]
-    segment = Segment(row["segment_field"], row["segment_value"], share=row["segment_share"])
-    return Result(
-        **{name: row[name] for name in _VERBATIM_FIELDS},
-        value=int(value) if value is not None and value.is_integer() else value,
-        estimate=row["estimate"],
-        segment=segment if segment.field else None,
-        figures=json.loads(row["figures"]) if row["figures"] else {},
-        samples=tuple(Sample(**sample) for sample in json.loads(row["samples"])) if row["samples"] else (),
-    )

@@ -12,6 +12,7 @@ from contract_ops.store import incidents, reports, status
 from contract_ops.store.baselines import CLEAN_OBSERVATIONS_NEEDED, NEWEST_FIRST_BY_OBJECT
 from contract_ops.store.database import Store, Transaction
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
+from contract_ops.store.reports import LATEST_OF_WINDOW_FIRST
 
 RETENTION_MARGIN = timedelta(days=2)  # beyond the longest budget or baseline, for the runs that are evaluated late
 
@@ -67,7 +68,7 @@ def _downsample_reports(db: Transaction, history_key: HistoryKey, cutoff: dateti
                         row_number() OVER (PARTITION BY CAST(as_of AS DATE), status
                                            ORDER BY as_of DESC, report_id DESC) AS of_day,
                         row_number() OVER (PARTITION BY window_start, window_end
-                                           ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) AS of_window
+                                           ORDER BY {LATEST_OF_WINDOW_FIRST}) AS of_window
                  FROM reports WHERE {MATCHES_HISTORY_KEY}"""
     query = f"""SELECT report_id FROM ({ranked}) AS ranked
                 WHERE as_of < ? AND of_day > 1 AND (window_start IS NULL OR of_window > 1)"""

@@ -14,6 +14,7 @@ from contract_ops.store import incidents, json_codec, past_incidents, reports
 from contract_ops.store.database import Transaction
 from contract_ops.store.failure_starts import load_failure_starts
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
+from contract_ops.store.reports import LATEST_OF_WINDOW_FIRST
 
 RECENT_DAYS = 30  # of history that a status shows
 UNKNOWN_SCHEDULE_INTERVAL = timedelta(weeks=1)  # for a summary that was stored without its schedule
@@ -123,10 +124,10 @@ def _load_daily_health(db: Transaction, as_of: datetime | None) -> dict[HistoryK
                  WHERE as_of <= ? GROUP BY 1, 2, 3"""
     recent = f"""SELECT * FROM reports JOIN ({starts}) AS starts USING (contract, major, server)
                  WHERE as_of >= since AND as_of <= ?"""
-    ranked = """SELECT *, window_start + (window_end - window_start) / 2 AS middle,
-                       row_number() OVER (PARTITION BY contract, major, server, window_start, window_end
-                                          ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) AS rank
-                FROM recent WHERE window_start IS NOT NULL"""
+    ranked = f"""SELECT *, window_start + (window_end - window_start) / 2 AS middle,
+                        row_number() OVER (PARTITION BY contract, major, server, window_start, window_end
+                                           ORDER BY {LATEST_OF_WINDOW_FIRST}) AS rank
+                 FROM recent WHERE window_start IS NOT NULL"""
     query = f"""WITH recent AS ({recent})
                 SELECT contract, major, server, CAST(as_of AS DATE) AS day, dataset_status AS status FROM recent
                 UNION

@@ -14,7 +14,7 @@ from contract_ops.model.metrics import BUILT_IN_METRICS, Series
 from contract_ops.model.profiles import FloatArray
 from contract_ops.model.results import HistoryKey, Segment
 from contract_ops.model.timelines import ContractTimelines, Points
-from contract_ops.store import drift_events, reports
+from contract_ops.store import drift_events, reports, result_series
 from contract_ops.store.field_metrics import RANGE_COLUMNS
 from contract_ops.store.key_columns import history_key_from_row
 from contract_ops.store.metrics import KNOWN_AT
@@ -86,7 +86,7 @@ def _load_rule_results(
     if not pairs:
         return series
     # The list of ids alone lets the database drop most results before it joins them.
-    source = f"""(SELECT * FROM ({reports.select_own_results(f"{of_contracts} AND as_of <= ?")}) AS own
+    source = f"""(SELECT * FROM ({result_series.select_own_results(f"{of_contracts} AND as_of <= ?")}) AS own
                   WHERE {in_stored_values("id", {rule_id for _, rule_id in pairs})}
                     AND (contract, id) IN (SELECT * FROM (VALUES {", ".join(["(?, ?)"] * len(pairs))}) AS wanted))"""
     parameters = [as_of, *(name for pair in pairs for name in pair)]

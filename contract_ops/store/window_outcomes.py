@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from contract_ops.model.metrics import FIELD_METRICS, Series
 from contract_ops.model.results import WORST_FIRST, Health, HistoryKey, Result, Window, urgency_key
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
+from contract_ops.store.reports import LATEST_OF_WINDOW_FIRST
 from contract_ops.store.transaction import Transaction, in_stored_values
 
 _WINDOWS_PER_QUERY = 500
@@ -62,7 +63,7 @@ def load(
     Each has its objects' `rows`, the declared metrics, and the built-in metrics of the fields with these paths.
     """
     ranked = f"""SELECT *, row_number() OVER (PARTITION BY window_start, window_end
-                                              ORDER BY fingerprint IS NULL, as_of DESC, report_id DESC) AS rank,
+                                              ORDER BY {LATEST_OF_WINDOW_FIRST}) AS rank,
                         max(report_id) OVER (PARTITION BY window_start, window_end) AS last_id
                  FROM reports WHERE {MATCHES_HISTORY_KEY} AND window_start IS NOT NULL"""
     query = f"""SELECT report_id, window_start, window_end, recorded_at, fingerprint FROM ({ranked}) AS ranked

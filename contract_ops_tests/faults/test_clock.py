@@ -3,7 +3,7 @@
 import pytest
 
 from contract_ops.monitor import runner
-from contract_ops.store import reports, status
+from contract_ops.store import reports, result_series, status
 from contract_ops_tests.alerts.timeline import Timeline, X
 from contract_ops_tests.building import DAILY, DAY, HOUR, MIDNIGHT, NOW, field, parquet
 from contract_ops_tests.faults.processes import times
@@ -118,6 +118,8 @@ def test_a_window_is_evaluated_after_the_clock_has_been_ahead(slack, steps):
         run(1)
         with line.store.reading() as db:
             assert (
-                reports.load_series(db, line.runner.history_key, ["t.x.minimum"], end=NOW)["t.x.minimum"][-1].status
+                result_series.load_series(db, line.runner.history_key, ["t.x.minimum"], end=NOW)["t.x.minimum"][
+                    -1
+                ].status
                 == "pass"
             )

@@ -7,7 +7,7 @@ import pytest
 from contract_ops import Monitor
 from contract_ops.contracts.model import Consumer
 from contract_ops.model.results import HistoryKey, Report, Result
-from contract_ops.store import gate_results, migrations, reports
+from contract_ops.store import gate_results, migrations, reports, result_series
 from contract_ops.store.backends import base
 from contract_ops.store.backends import duckdb as duckdb_backend
 from contract_ops.store.database import Store
@@ -80,7 +80,9 @@ def test_any_text_and_any_number_come_back_as_they_were(store):
     with Store(store).reading() as db:
         (found,) = reports.load_history(db, history_key)
         assert (found.results[:-1], math.isnan(found.results[-1].value)) == (results[:-1], True)
-        assert [len(points) for points in reports.load_series(db, history_key, AWKWARD).values()] == [1] * len(AWKWARD)
+        assert [len(points) for points in result_series.load_series(db, history_key, AWKWARD).values()] == [1] * len(
+            AWKWARD
+        )
 
 
 @pytest.mark.parametrize("text", ["a\0b", "\udcff"])

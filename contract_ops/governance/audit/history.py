@@ -13,7 +13,7 @@ from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS, SlaHi
 from contract_ops.model.observations import Observation
 from contract_ops.model.results import Result, ResultPoint
 from contract_ops.rules.rule import Rule
-from contract_ops.store import gate_results, incidents, past_incidents, reports
+from contract_ops.store import gate_results, incidents, past_incidents, reports, result_series
 from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for
@@ -49,7 +49,7 @@ def load_contract_history(
         end = reports.find_latest_as_of(db, history_key, now) or now
         start = end - RESULTS_LOOKBACK
         rule_ids = [rule.id for rule in rules]
-        series = reports.load_series(db, history_key, rule_ids, _MAX_POINTS_PER_RULE, start, end, as_of=now)
+        series = result_series.load_series(db, history_key, rule_ids, _MAX_POINTS_PER_RULE, start, end, as_of=now)
         observations = BaselineRepository(history_key).load(db, end - PROFILES_LOOKBACK, end)
         newest_reports = reports.load_history(db, history_key, 1, as_of=now)
         recent_incidents = [
