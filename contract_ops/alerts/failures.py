@@ -85,7 +85,7 @@ def build_failures(
                 rows_command=failed_rows_command(report, reported, _MAX_ROWS_COMMAND_CHARS),
                 started_at=starts.get(reported.id),
                 since=_describe_since(reported, starts.get(reported.id)),
-                trend=draw_sparkline(points) if _shows_a_problem(points) else None,
+                trend=_draw_sparkline(points) if _shows_a_problem(points) else None,
                 samples=_sample_values(result) if contract.alerting.samples else (),
                 runbook=result.runbook,
                 link=check_url(ui_url, asset, check_name(result, len(contract.tables) > 1)),
@@ -134,11 +134,11 @@ def affected_consumers(contract: Contract, report: Report, result: Result) -> li
     if result.cause == "swap":
         related += [other for other in report.results if other.cause == "swap"]
     return [
-        consumer for consumer in contract.consumers if any(is_affected(contract, consumer, other) for other in related)
+        consumer for consumer in contract.consumers if any(_is_affected(contract, consumer, other) for other in related)
     ]
 
 
-def is_affected(contract: Contract, consumer: Consumer, result: Result) -> bool:
+def _is_affected(contract: Contract, consumer: Consumer, result: Result) -> bool:
     """Return whether the consumer uses what the result is about."""
     if result.rule == "undeclared":  # nobody relies on a column that the contract lacks
         return False
@@ -161,7 +161,7 @@ def _sample_values(result: Result) -> tuple[str, ...]:
     return tuple(map(quote_value, dict.fromkeys(values)))[:MAX_SAMPLES_SHOWN]
 
 
-def draw_sparkline(points: Sequence[ResultPoint]) -> str | None:
+def _draw_sparkline(points: Sequence[ResultPoint]) -> str | None:
     """Draw a rule's latest values as a line of block characters. Return None if there are fewer than two."""
     values = [point.value for point in points if point.value is not None][-MAX_TREND_POINTS:]
     return draw_bars(values, from_zero=True) if len(values) > 1 else None

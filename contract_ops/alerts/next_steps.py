@@ -14,9 +14,7 @@ _SUGGESTED_MUTE = "P1D"
 _RULES_WITHOUT_BAD_ROWS = (*AGE_RULES, "errorBudget", "source", "present", "undeclared", "drift", "distance", LOADS)
 
 
-def list_next_steps(
-    incident: Incident, failures: Sequence[Failure], store_arguments: Sequence[str] = ()
-) -> dict[str, str]:
+def list_next_steps(incident: Incident, failures: Sequence[Failure], store_arguments: Sequence[str]) -> dict[str, str]:
     """Return the commands that answer these failures, by what each is for. The first failure is the one to mute.
 
     The third waives bad rows if there are any. Drift has its own answers, beside each finding.

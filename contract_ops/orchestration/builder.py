@@ -44,15 +44,7 @@ def build_definitions(
     that Dagster refuses, becomes a failing asset. `key_prefix` keeps the contracts' assets apart from others of the
     same name.
     """
-    settings = load_settings(store=store and os.fspath(store), server=server)
-    return build_definitions_with_settings(paths, settings, key_prefix)
-
-
-def build_definitions_with_settings(
-    paths: Sequence[str | os.PathLike[str]], settings: Settings, key_prefix: str | None = None
-) -> dg.Definitions:
-    """Build the same definitions as `build_definitions`, with these settings in place of the environment's."""
-    settings = settings.with_absolute_paths()
+    settings = load_settings(store=store and os.fspath(store), server=server).with_absolute_paths()
     return build_isolated(load_all(paths), key_prefix, settings, partial(_assemble, paths, settings))
 
 

@@ -37,12 +37,10 @@ _MAX_RULES_DESCRIBED = 12
 _BLOCKING_RULES = ("source", "present", "type")  # their failure can keep other rules from being measured
 
 
-def check_specs(
-    contract: Contract, rules: Sequence[Rule], key: dg.AssetKey, blocking: bool = False
-) -> list[dg.AssetCheckSpec]:
+def check_specs(contract: Contract, rules: Sequence[Rule], key: dg.AssetKey) -> list[dg.AssetCheckSpec]:
     """Return the specs of a contract's asset checks."""
     return [
-        dg.AssetCheckSpec(name, asset=key, description=_describe_check(group), blocking=blocking)
+        dg.AssetCheckSpec(name, asset=key, description=_describe_check(group))
         for name, group in _group_by_check(contract, list_planned_results(rules)).items()
     ]
 

@@ -41,17 +41,9 @@ def format_failure(result: Result, several_objects: bool = False) -> str:
     return f"{subject or 'contract'}: {problem}"
 
 
-def format_budget_left(contract: ContractStatus, suffix: str = " left") -> str:
+def format_budget_left(contract: ContractStatus) -> str:
     """Say how much is left of the contract's lowest error budget. The text is empty if it has none."""
     budget = contract.lowest_budget
     if not budget or budget.value is None:
         return ""
-    return f"{int(budget.value)}%{suffix}" if budget.value > 0 else "spent"
-
-
-def format_incident_state(contract: ContractStatus) -> str:
-    """Return the state of the contract's open incident and the day it opened. The text is empty if it has none."""
-    incident = contract.incident
-    if not incident:
-        return ""
-    return f"{incident.state(contract.mutes)}, {incident.opened_at.day} {incident.opened_at:%b}"
+    return f"{int(budget.value)}% left" if budget.value > 0 else "spent"

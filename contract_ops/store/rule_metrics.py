@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, astuple
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from contract_ops.model.metrics import MetricPoint
-from contract_ops.model.results import HistoryKey, Segment, Window
+from contract_ops.model.results import HistoryKey
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
-from contract_ops.store.reports import END_OF_TIME, START_OF_TIME
 from contract_ops.store.transaction import Transaction, in_stored_values
 
 _MATCHES_METRIC = f"{MATCHES_HISTORY_KEY} AND object = ? AND metric = ?"
@@ -41,25 +39,6 @@ def save(db: Transaction, history_key: HistoryKey, points: Iterable[MetricPoint]
         delete = f"DELETE FROM rule_metrics WHERE {_MATCHES_METRIC} AND {in_stored_values('key', keys)}"
         db.query(delete, *astuple(history_key), *metric)
     db.insert("rule_metrics", rows)
-
-
-def load(
-    db: Transaction,
-    history_key: HistoryKey,
-    object_name: str,
-    metric: str,
-    since: datetime = START_OF_TIME,
-    until: datetime = END_OF_TIME,
-) -> dict[Segment | None, list[MetricPoint]]:
-    """Return a metric's points whose `at` is from `since` to `until`, by segment, oldest first."""
-    query = f"""SELECT * FROM rule_metrics
-                WHERE {_MATCHES_METRIC} AND coalesce(window_start, as_of) BETWEEN ? AND ?
-                ORDER BY coalesce(window_start, as_of), key"""
-    series: dict[Segment | None, list[MetricPoint]] = {}
-    for row in db.query(query, *astuple(history_key), object_name, metric, since, until):
-        point = _point_from_row(row)
-        series.setdefault(point.segment, []).append(point)
-    return series
 
 
 def list_names(db: Transaction, history_key: HistoryKey) -> list[tuple[str, str]]:
@@ -96,18 +75,3 @@ def _point_to_row(point: MetricPoint) -> dict[str, Any]:
         "value_low": point.expected.low if point.expected else None,
         "value_high": point.expected.high if point.expected else None,
     }
-
-
-def _point_from_row(row: Mapping[str, Any]) -> MetricPoint:
-    """Return the point that a row of `rule_metrics` holds."""
-    return MetricPoint(
-        object=row["object"],
-        metric=row["metric"],
-        value=row["value"],
-        window=Window(row["window_start"], row["window_end"]) if row["window_start"] else None,
-        as_of=row["as_of"],
-        segment=Segment(row["segment_field"], row["segment_value"]) if row["segment_field"] else None,
-        batch="" if row["window_start"] else row["key"],
-        expression=row["expression"],
-        rows=row["rows"],
-    )

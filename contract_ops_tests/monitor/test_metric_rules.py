@@ -1,6 +1,7 @@
 """`metric` rules: against a limit, and against their own past."""
 
 import shlex
+from collections import Counter
 from decimal import Decimal
 
 import pandas as pd
@@ -8,8 +9,8 @@ import pytest
 
 import contract_ops
 from contract_ops.governance.lint import lint
-from contract_ops.store import rule_metrics
 from contract_ops.store.database import Store
+from contract_ops.store.metrics import Selection, load_points
 from contract_ops_tests.building import (
     DAILY,
     DAY,
@@ -155,8 +156,9 @@ def test_a_metric_learns_warns_once_and_takes_a_lasting_change_for_normal(slack)
     (alert,) = slack.messages
     assert "where country = 'FR', outside the expected" in alert.payload["text"]
     with Store(STORE).reading() as db:
-        series = rule_metrics.load(db, HISTORY_KEY, "t", "revenue")
-    assert {len(points) for points in series.values()} == {30} and series[found.segment][20].value == found.value
+        points = list(load_points(db, Selection(HISTORY_KEY, named=[("t", "revenue")])))
+    assert set(Counter(point.segment for point in points).values()) == {30}
+    assert [point.value for point in points if point.segment == found.segment][20] == found.value
 
 
 @pytest.mark.parametrize("answer", ["accept", "dismiss"])

@@ -19,10 +19,8 @@ class ColumnPacker:
     def __init__(self) -> None:
         self._indexes: dict[bytes, int] = {}
 
-    def add(self, column: FloatArray | None) -> int | None:
-        """Return the index by which the browser finds a column, or None for None."""
-        if column is None:
-            return None
+    def add(self, column: FloatArray) -> int:
+        """Return the index by which the browser finds a column."""
         return self._indexes.setdefault(np.asarray(column, dtype="<f8").tobytes(), len(self._indexes))
 
     def to_dict(self) -> dict[str, object]:
