@@ -113,7 +113,7 @@ def _as_result_of_broken_rule(result: Result) -> Result:
     """Return an `unrepaired` warning under the broken rule's id and name, and any other result as it is."""
     if result.rule != UNREPAIRED:
         return result
-    return replace(result, id=result.rule_id, rule=result.cause or result.rule, cause=None)
+    return replace(result, id=result.rule_id, rule=result.rule_name, cause=None)
 
 
 def _summarise_drift(result: Result, history_arguments: tuple[str, ...]) -> FailureDrift | None:

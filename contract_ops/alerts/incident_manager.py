@@ -23,8 +23,8 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.model.breaches import BreachChanges
 from contract_ops.model.incidents import (
-    ESCALATION_AUDIENCE,
     OWNER_AUDIENCE,
+    PRODUCER_AUDIENCES,
     AlertRouting,
     Failure,
     Incident,
@@ -261,7 +261,7 @@ class IncidentManager:
         """
         message = self._name_store(messages.build_notice_message(notice, incident, at))
         if not incident.in_slack:
-            if notice.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) and not notice.edits_only:
+            if notice.audience in PRODUCER_AUDIENCES and not notice.edits_only:
                 self.alerts_to_print.append(message.to_text())
             return incident
         if notice.reason is NoticeReason.ENDED:

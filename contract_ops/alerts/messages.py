@@ -26,7 +26,15 @@ from contract_ops.alerts.slack.markup import (
 )
 from contract_ops.alerts.slack.mentions import names_people
 from contract_ops.common.formatting import format_duration, format_time, join_limited, pluralize, truncate
-from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Ending, Failure, Incident, Mute
+from contract_ops.model.incidents import (
+    ESCALATION_AUDIENCE,
+    OWNER_AUDIENCE,
+    PRODUCER_AUDIENCES,
+    Ending,
+    Failure,
+    Incident,
+    Mute,
+)
 
 # With the limits on length in `slack.markup`, these keep a message within the size that Slack accepts.
 MAX_ITEMS_SHOWN = 5
@@ -141,8 +149,7 @@ class IncidentMessage:
     @property
     def _next_steps(self) -> dict[str, str]:
         """The commands that answer the message, by what each is for. They are not for consumers to run."""
-        is_for_owner = self.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE)
-        if self.brief or not is_for_owner:
+        if self.brief or self.audience not in PRODUCER_AUDIENCES:
             return {}
         return list_next_steps(self.incident, self.failures, self.store_arguments)
 
@@ -167,9 +174,7 @@ class IncidentMessage:
 
     def _list_commands(self, item: AlertItem) -> dict[str, str]:
         """Return the commands that answer an item. They are not for consumers to run."""
-        return (
-            item.list_commands(self.store_arguments) if self.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE) else {}
-        )
+        return item.list_commands(self.store_arguments) if self.audience in PRODUCER_AUDIENCES else {}
 
     def _format_commands(self, item: AlertItem) -> list[str]:
         """Return the markup of an item's commands. Where there is no room for all its fields, they name the first."""

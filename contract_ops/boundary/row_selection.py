@@ -45,7 +45,7 @@ class RowSelection:
 
         With no names, they are those that `check` covers, except that an `unrepaired` warning is about any.
         """
-        spec = contract.window if location.batches is None and not location.is_topic else None
+        spec = contract.window if location.can_be_read_again else None
         if names and (all_rows or not spec):
             reason = "--all takes the rows together" if all_rows else "this data is not divided into windows"
             raise ContractOpsError(f"{reason}; leave --window out")

@@ -66,6 +66,11 @@ class DataLocation:
         """Whether the data is read from Kafka."""
         return self.batches is None and self.server is not None and self.server.type == "kafka"
 
+    @property
+    def can_be_read_again(self) -> bool:
+        """Whether a later run can read the same data, as it cannot a batch or a topic's messages."""
+        return self.batches is None and not self.is_topic
+
     def covers(self, table: Table) -> bool:
         """Return whether an object is among those to be read."""
         return self.object_name in (None, table.name) and (self.batches is None or table.name in self.batches)

@@ -101,7 +101,6 @@ class MeasureRequest:
     def plan_scan(self, table: Table, schema: ObservedSchema, row_counts: WindowRowCounts) -> ScanPlan:
         """Plan the scan of one object, once its columns and row counts are known."""
         cached_windows = None if self.window_cache is None else self.window_cache.get(table.name, {})
-        can_be_read_again = self.location.batches is None and not self.location.is_topic
         return ScanPlan(
             self.contract,
             table,
@@ -110,7 +109,7 @@ class MeasureRequest:
             row_counts,
             self.timeline_of(table),
             cached_windows,
-            with_row_ids=self.has_history and can_be_read_again,
+            with_row_ids=self.has_history and self.location.can_be_read_again,
             server_rules=self.server_rules,
         )
 

@@ -17,6 +17,7 @@ from contract_ops.model.results import UNREPAIRED, WORST_FIRST, Health, HistoryK
 # An audience is whom a message is for: one of these two, or a consumer's channel.
 OWNER_AUDIENCE = "owner"
 ESCALATION_AUDIENCE = "escalation"
+PRODUCER_AUDIENCES = (OWNER_AUDIENCE, ESCALATION_AUDIENCE)
 
 MONITOR_HISTORY_KEY = HistoryKey("contract-ops", -1, "")  # for the monitor's own incidents; no contract has version -1
 CLEAN_RUNS_TO_RECOVER = 3  # a check that fails again sooner is flapping

@@ -137,8 +137,8 @@ class Result:
     @property
     def is_drift_finding(self) -> bool:
         """Whether the result fails for differing from its own past, so that it can be accepted or dismissed."""
-        rule = self.cause if self.rule == UNREPAIRED else self.rule
-        return self.status == "fail" and (rule == "drift" or (self.rule == "metric" and self.cause is not None))
+        is_forecast = self.rule == "metric" and self.cause is not None
+        return self.status == "fail" and (self.rule_name == "drift" or is_forecast)
 
     @property
     def has_waiver(self) -> bool:
@@ -149,6 +149,11 @@ class Result:
     def rule_id(self) -> str:
         """The id of the rule that the result is about. For an `unrepaired` warning, that is the broken rule."""
         return self.id.removesuffix(f".{UNREPAIRED}") if self.rule == UNREPAIRED else self.id
+
+    @property
+    def rule_name(self) -> str:
+        """The name of the rule that the result is about. For an `unrepaired` warning, that is the broken rule."""
+        return self.cause if self.rule == UNREPAIRED and self.cause else self.rule
 
     @property
     def message_states_start(self) -> bool:

@@ -7,7 +7,7 @@ drift, the metric that it watches.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -15,8 +15,9 @@ from contract_ops.contracts.rule_catalog import CheckGroup, spec_of
 from contract_ops.drift.chart_data import DistributionComparison, TimeSeries, build_chart_data
 from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import WHOLE_TABLE
-from contract_ops.model.results import AGE_RULES, UNREPAIRED, HistoryKey, Report, Result
+from contract_ops.model.results import HistoryKey, Report, Result
 from contract_ops.model.status import ColumnSummary, ContractSummary
+from contract_ops.reporting.chart_titles import FAILING_ROWS, METRIC_BY_TITLE, METRIC_TITLES, quantity_of
 from contract_ops.reporting.charts import comparison_chart, history_chart
 from contract_ops.reporting.dagster_names import check_name
 from contract_ops.store import history_starts, thinned_series
@@ -24,29 +25,6 @@ from contract_ops.store.baselines import BaselineRepository
 from contract_ops.store.database import Transaction
 from contract_ops.store.thinned_series import MetricSeries, Point, RuleSeries
 
-# By rule. Any other rule's value counts failing rows.
-_RULE_TITLES = {
-    "source": "Rows",
-    "present": "Files without the column",
-    "undeclared": "Undeclared columns",
-    "rowCount": "Rows",
-    "sql": "The query's answer",
-    "metric": "The metric's value",
-    "reconcile": "Gap to the other side",
-    "distance": "Distance",
-    "drift": "Drift score",
-    "errorBudget": "Error budget left, %",
-    "rejectionRate": "Rejected rows, %",
-    **dict.fromkeys(AGE_RULES, "Age of the newest row"),
-}
-# `drift.chart_data` has the same titles for the same statistics.
-_METRIC_TITLES = {
-    "rows": "Rows",
-    "null_share": "Nulls, %",
-    "distinct": "Distinct values",
-    "median": "Median",
-    "mean": "Mean",
-}
 _METRICS_BY_TYPE = {"integer": ("median", "distinct"), "number": ("median", "distinct"), "string": ("distinct",)}
 # A unit's name and seconds, by the least limit, or else age, for which it is used.
 _AGE_UNITS = {3 * 86_400: ("days", 86_400), 3600: ("hours", 3600), 0: ("minutes", 60)}
@@ -94,23 +72,18 @@ class CheckCharts:
         self, db: Transaction, results: Sequence[Result]
     ) -> dict[str, tuple[TimeSeries | None, DistributionComparison | None]]:
         """Return, by id, the statistic and the distributions of each result that has drifted in the newest window."""
-        drifted = [
-            result
-            for result in results
-            if result.rule in ("drift", "distance") and result.status == "fail" and not result.window_result
-        ]
+        drifted = select_drifted(results)
         as_of = self.report.as_of
         observations = BaselineRepository(self.history_key).load(db, as_of, as_of) if drifted else {}
         return {result.id: _build_drift_data(result, observations.get(result.object or "", ())) for result in drifted}
 
     def _plan(self, worst: Result, check: Sequence[Result], statistic: TimeSeries | None) -> list[_Plan]:
         """Return the history charts that a check may get, the most telling first."""
-        rule = worst.cause if worst.rule == UNREPAIRED and worst.cause else worst.rule
         rule_ids = tuple(dict.fromkeys(result.rule_id for result in check))
         if statistic:
-            metrics = [metric for metric, title in _METRIC_TITLES.items() if title == statistic.title]
-            return [self._plan_metric(worst, rule_ids, metric)._replace(usual=statistic.usual) for metric in metrics]
-        of_worst = self._plan_rule(replace(worst, id=worst.rule_id, rule=rule))
+            metric = METRIC_BY_TITLE.get(statistic.title)
+            return [self._plan_metric(worst, rule_ids, metric)._replace(usual=statistic.usual)] if metric else []
+        of_worst = self._plan_rule(worst)
         plans = self._plan_passing(check, rule_ids, of_worst) if worst.health == "pass" else [of_worst]
         return [*plans, _Plan("Failing rules", RuleSeries(rule_ids, ()))]
 
@@ -120,21 +93,22 @@ class CheckCharts:
             return [self._plan_metric(drift, rule_ids, metric) for metric in self._list_metrics(drift)]
         if len(rule_ids) == 1:
             return [of_one_rule]
-        counts = tuple(result.id for result in check if self._title_of(result) == "Failing rows")
+        counts = tuple(result.id for result in check if quantity_of(result, self.summary) == FAILING_ROWS)
         is_schema = spec_of(check[0].rule).group is CheckGroup.SCHEMA
         return [_Plan("Failing rows, worst rule", RuleSeries(rule_ids, counts))] if counts and not is_schema else []
 
     def _plan_rule(self, result: Result) -> _Plan:
         """Plan the chart of one rule's values, with its limits."""
-        series = RuleSeries((result.id,), (result.id,))
-        limits = self.summary.limits.get(result.id, ())
-        return _Plan(self._title_of(result), series, limits, is_age=result.rule in AGE_RULES)
+        series = RuleSeries((result.rule_id,), (result.rule_id,))
+        limits = self.summary.limits.get(result.rule_id, ())
+        quantity = quantity_of(result, self.summary)
+        return _Plan(quantity.title, series, limits, is_age=quantity.unit == "seconds")
 
     def _plan_metric(self, result: Result, rule_ids: tuple[str, ...], metric: str) -> _Plan:
         """Plan the chart of a built-in metric of a result's field or object."""
         column = self._find_column(result)
         unit = f", {column.unit}" if column and column.unit and metric in ("median", "mean") else ""
-        return _Plan(_METRIC_TITLES[metric] + unit, MetricSeries(rule_ids, result.object or "", result.field, metric))
+        return _Plan(METRIC_TITLES[metric] + unit, MetricSeries(rule_ids, result.object or "", result.field, metric))
 
     def _list_metrics(self, result: Result) -> tuple[str, ...]:
         """Return the metrics that may show a field's drift. The store has only the counts of a private one."""
@@ -147,11 +121,6 @@ class CheckCharts:
         """Return the summary of a result's field."""
         name = result.subject if self.summary.several_objects else result.field
         return next((column for column in self.summary.columns if column.name == name), None)
-
-    def _title_of(self, result: Result) -> str:
-        """Return what a rule's value is."""
-        counted = "Failing rows, %" if result.id in self.summary.percent_rules else "Failing rows"
-        return _RULE_TITLES.get(result.rule, counted)
 
     def _draw_histories(self, db: Transaction, plans: Mapping[str, Sequence[_Plan]]) -> dict[str, str]:
         """Draw each check's first plan that has values. Each round of queries tries the next plan of those left."""
@@ -179,6 +148,12 @@ class CheckCharts:
         scaled = [(at.astimezone(zone), value and value / unit, has_failed) for at, value, has_failed in points]
         limits = [limit / unit for limit in plan.limits]
         return history_chart(title, scaled, limits, plan.usual, from_zero=isinstance(plan.series, RuleSeries))
+
+
+def select_drifted(results: Sequence[Result]) -> list[Result]:
+    """Return the drift and distance results that fail in their report's own window, whose profile can show why."""
+    comparisons = (result for result in results if result.rule in ("drift", "distance"))
+    return [result for result in comparisons if result.status == "fail" and not result.window_result]
 
 
 def _build_drift_data(

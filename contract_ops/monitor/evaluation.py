@@ -67,7 +67,7 @@ class RunInput:
     @property
     def reads_server(self) -> bool:
         """Whether a later run can read the same data again, as it cannot a batch or a topic's messages."""
-        return self.location.batches is None and not self.location.is_topic
+        return self.location.can_be_read_again
 
     @property
     def window_spec(self) -> WindowSpec | None:

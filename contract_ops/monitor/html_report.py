@@ -14,6 +14,7 @@ from contract_ops.model.profiles import WHOLE_TABLE
 from contract_ops.model.results import HistoryKey
 from contract_ops.model.status import ContractStatus
 from contract_ops.model.timelines import ContractTimelines
+from contract_ops.monitor.check_charts import select_drifted
 from contract_ops.reporting.html.cards import DriftEvidence, list_charted_results
 from contract_ops.reporting.html.page import ContractPage, build_contract_page, render_page
 from contract_ops.store import gate_results, past_incidents, status, timelines
@@ -62,11 +63,7 @@ def _load_drift_evidence(db: Transaction, contract: ContractStatus, history: Con
     """Return the statistic that moved and both distributions, for each finding in a contract's newest window."""
     report = contract.report
     assert report
-    drifted = [
-        result
-        for result in report.problems
-        if result.rule in ("drift", "distance") and result.status == "fail" and not result.window_result
-    ]
+    drifted = select_drifted(report.problems)
     if not drifted:
         return {}
     observations = BaselineRepository(contract.history_key).load(db, report.as_of, report.as_of)

@@ -11,7 +11,7 @@ from contract_ops.alerts.incident_manager import IncidentManager
 from contract_ops.alerts.slack.client import DeliveryError, SlackClient
 from contract_ops.common.clock import Clock
 from contract_ops.common.settings import Settings
-from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE, Incident
+from contract_ops.model.incidents import PRODUCER_AUDIENCES, Incident
 from contract_ops.store import incidents, outbox
 from contract_ops.store.database import Store, Transaction
 from contract_ops.store.outbox import MessageRef
@@ -56,7 +56,7 @@ def _load_polls(store: Store) -> list[_Poll]:
 def _list_polls(db: Transaction, incident: Incident) -> Iterator[_Poll]:
     """Yield the first message of the owner's and the escalation's thread, and the replies about the present error."""
     since = incident.error_since or incident.opened_at
-    for audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE):
+    for audience in PRODUCER_AUDIENCES:
         if root := outbox.find_thread_root(db, incident.id, audience):
             is_about_present_error = root == outbox.find_thread_root(db, incident.id, audience, since)
             yield _Poll(incident, root, None if is_about_present_error else incident.stale_answer)

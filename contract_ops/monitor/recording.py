@@ -15,7 +15,12 @@ from contract_ops.model.results import HistoryKey, Report, Window
 from contract_ops.model.surveys import StoredSurvey
 from contract_ops.monitor import kafka_state
 from contract_ops.monitor.breach_tracking import BreachTracker, TrackedRun
-from contract_ops.monitor.change_detection import WindowChoice, counterpart_survey_name, list_unmeasured_ids
+from contract_ops.monitor.change_detection import (
+    TableChanges,
+    WindowChoice,
+    counterpart_survey_name,
+    list_unmeasured_ids,
+)
 from contract_ops.monitor.evaluation import Evaluation
 from contract_ops.monitor.metric_history import list_metric_points
 from contract_ops.monitor.run_history import RunHistory
@@ -127,14 +132,15 @@ class EvaluatedRun:
             return  # an object went unread, so the changed windows got no reports, and must stay due
         for name, changes in self.choice.changes.items():
             unmeasured_ids = list_unmeasured_ids(self.evaluation, self.evaluation.contract.table(name))
-            survey = StoredSurvey(changes.survey, changes.definition, changes.full_check_at, unmeasured_ids)
-            if survey != self.history.surveys.get(name):
-                surveys.save(db, self.history_key, name, survey)
+            self._save_survey(db, name, changes, unmeasured_ids)
         for rule_id, changes in self.choice.counterparts.items():
-            name = counterpart_survey_name(rule_id)
-            survey = StoredSurvey(changes.survey, changes.definition, changes.full_check_at, ())
-            if survey != self.history.surveys.get(name):
-                surveys.save(db, self.history_key, name, survey)
+            self._save_survey(db, counterpart_survey_name(rule_id), changes, ())
+
+    def _save_survey(self, db: Transaction, name: str, changes: TableChanges, unmeasured_ids: tuple[str, ...]) -> None:
+        """Store a table's survey under a name, unless the last run has stored the same."""
+        survey = StoredSurvey(changes.survey, changes.definition, changes.full_check_at, unmeasured_ids)
+        if survey != self.history.surveys.get(name):
+            surveys.save(db, self.history_key, name, survey)
 
     def _save_metrics(self, db: Transaction, report_ids: Sequence[int]) -> None:
         """Store the built-in and the declared metrics of each reported window."""

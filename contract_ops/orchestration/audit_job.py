@@ -6,9 +6,9 @@ from typing import Any
 import dagster as dg
 
 from contract_ops.common.clock import Clock
-from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
+from contract_ops.orchestration.step_failures import failing_step
 from contract_ops.reporting.dagster_names import AUDIT_ASSET
 from contract_ops.store.database import Store
 
@@ -41,11 +41,9 @@ def _run_audit(contracts: Sequence[Contract], settings: Settings) -> dict[str, A
 
     store = Store(settings.store)
     clock = Clock()
-    try:
+    with failing_step():
         audits = recommendations.audit_contracts(contracts, settings.query_paths, store, settings, clock.now())
         digest.send_digests(audits, store, settings, clock)
-    except ContractOpsError as error:
-        raise dg.Failure(str(error)) from None
     metadata: dict[str, Any] = {"proposals": sum(len(audit.recommendations) for audit in audits)}
     for audit in audits:
         if audit.recommendations or audit.findings:

@@ -1,7 +1,6 @@
 """Show a contract's rules as Dagster asset checks, and a run's report as their results."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ import dagster as dg
 from contract_ops.alerts.failures import affected_consumers
 from contract_ops.alerts.incident_manager import CLOSING_REASON_BY_STATUS
 from contract_ops.common.clock import Clock
-from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
@@ -63,15 +61,6 @@ def run_contract(
     """
     ticks = _find_last_ticks(upstream, runner.settings)
     return runner.run(extra_results=extra_results, upstream_ticks=ticks, recheck=recheck)
-
-
-@contextmanager
-def failing_step() -> Iterator[None]:
-    """Raise the block's `ContractOpsError` as Dagster's own failure, which the UI shows without a traceback."""
-    try:
-        yield
-    except ContractOpsError as error:
-        raise dg.Failure(str(error)) from None
 
 
 class _Finding(NamedTuple):

@@ -18,8 +18,9 @@ from contract_ops.monitor.requested_days import RequestedPeriod
 from contract_ops.monitor.runner import Runner
 from contract_ops.orchestration.boundary_assets import BoundaryAssets, build_boundary_assets
 from contract_ops.orchestration.check_events import report_outside_run
-from contract_ops.orchestration.checks import build_check_results, check_specs, failing_step, run_contract
+from contract_ops.orchestration.checks import build_check_results, check_specs, run_contract
 from contract_ops.orchestration.status_checks import build_contract_status
+from contract_ops.orchestration.step_failures import failing_step
 from contract_ops.orchestration.windows_asset import WindowsAsset, plan_windows_assets
 from contract_ops.reporting.dagster_names import asset_name
 from contract_ops.rules.plan import plan_rules

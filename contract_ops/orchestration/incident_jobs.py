@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
 from contract_ops.monitor.incident_actions import IncidentActions
+from contract_ops.orchestration.step_failures import failing_step
 from contract_ops.reporting.dagster_names import asset_name
 from contract_ops.store.database import Store
 
@@ -26,10 +26,8 @@ def build_incident_jobs(contracts: Sequence[Contract], settings: Settings) -> li
     @contextmanager
     def open_actions(context: dg.OpExecutionContext) -> Iterator[IncidentActions]:
         contract = contract_by_name[context.op_config["contract"]]
-        try:
+        with failing_step():
             yield IncidentActions(Store(settings.store), settings, f"{contract.id}@{contract.major}")
-        except ContractOpsError as error:
-            raise dg.Failure(str(error)) from None
 
     @dg.op(config_schema=contract_config | by_config)
     def acknowledge(context: dg.OpExecutionContext) -> None:

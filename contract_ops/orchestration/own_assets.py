@@ -22,6 +22,7 @@ from contract_ops.orchestration.check_events import CheckEvent, to_step_events
 from contract_ops.orchestration.checks import build_check_results, check_specs
 from contract_ops.orchestration.dagster_internals import Partitions, StepContext
 from contract_ops.orchestration.partitions import OTHER_WAYS, explain_unmappable, read_partitions
+from contract_ops.orchestration.step_failures import failing_step
 from contract_ops.reporting.dagster_names import to_identifier
 from contract_ops.rules.plan import plan_rules
 from contract_ops.store.database import Store
@@ -101,15 +102,13 @@ class OwnAssetChecks:
 
         Checks without partitions are all reported, selected or not.
         """
-        try:
+        with failing_step():
             if self.read == "value" and data is None:
                 raise self.refuse("the asset has no value; return its rows, or let the checks read a server")
             written = self._find_partitions(context)
             reported = selected if written is not None or self.has_partitions else self.keys
             plain_keys = [dg.AssetCheckKey(self.key, key.name.removeprefix(self.prefix)) for key in reported]
             results = self._run(written, data, plain_keys)
-        except ContractOpsError as error:
-            raise dg.Failure(str(error)) from None
         return list(to_step_events(map(self._add_prefix, results), selected))
 
     def _run(

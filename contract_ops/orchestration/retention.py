@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import pluralize
 from contract_ops.common.settings import Settings
 from contract_ops.orchestration.dagster_internals import (
@@ -13,6 +12,7 @@ from contract_ops.orchestration.dagster_internals import (
     delete_event_log_files,
     delete_runless_events,
 )
+from contract_ops.orchestration.step_failures import failing_step
 from contract_ops.store.database import Store
 from contract_ops.store.retention import downsample
 
@@ -91,8 +91,6 @@ def _prune_ticks(instance: dg.DagsterInstance, instigator_names: Collection[str]
 
 def _prune_reports(settings: Settings) -> int:
     """Downsample the old reports in our own store, if it exists, and return how many were deleted."""
-    try:
+    with failing_step():
         store = Store(settings.store)
         return downsample(store, timedelta(days=settings.keep_days), datetime.now(UTC)) if store.exists else 0
-    except ContractOpsError as error:
-        raise dg.Failure(str(error)) from None

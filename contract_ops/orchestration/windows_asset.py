@@ -18,8 +18,8 @@ from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract, WindowSpec
 from contract_ops.model.results import HistoryKey, Report
 from contract_ops.monitor.requested_days import RequestedPeriod
-from contract_ops.orchestration.checks import failing_step
 from contract_ops.orchestration.dagster_internals import AnyContext, is_loading_for_run
+from contract_ops.orchestration.step_failures import failing_step
 from contract_ops.orchestration.window_events import WindowWriter
 from contract_ops.orchestration.window_partitions import MAX_PARTITIONS, build_partitions, choose_start, count_back
 from contract_ops.reporting.dagster_names import WINDOWS_SUFFIX, asset_url

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, time, timedelta
 
-from contract_ops.model.results import UNREPAIRED, WITHOUT_WINDOW, Origin, Report, Result, Window, format_iso
+from contract_ops.model.results import WITHOUT_WINDOW, Origin, Report, Result, Window, format_iso
 from contract_ops.rules.row_level import has_failing_rows
 
 FAILED_ROWS_FILE = "failed-rows.csv"
@@ -23,9 +23,8 @@ def failed_rows_command(report: Report, result: Result, max_chars: int | None = 
     It is None if the result counts no failing rows, or if they cannot be read again, as a data frame's cannot. If its
     windows would make it longer than `max_chars`, it asks for all rows instead.
     """
-    rule = result.cause if result.rule == UNREPAIRED else result.rule
     origin = report.origin
-    if not (origin and _has_rows_to_list(result, rule)):
+    if not (origin and _has_rows_to_list(result)):
         return None
     arguments = [origin.contract_file, "--rule", result.planned_id or result.rule_id]
     if report.server and origin.names_server:
@@ -34,15 +33,17 @@ def failed_rows_command(report: Report, result: Result, max_chars: int | None = 
     rows = _name_rows(report, origin, result, scopes)
     if rows is None:
         return None
-    as_of = ["--as-of", format_iso(report.as_of)] if rule == "condition" or _depends_on_time(report, scopes) else []
+    needs_time = result.rule_name == "condition" or _depends_on_time(report, scopes)
+    as_of = ["--as-of", format_iso(report.as_of)] if needs_time else []
     command = _join([*arguments, *rows, *as_of])
     return _join([*arguments, "--all"]) if scopes and max_chars and len(command) > max_chars else command
 
 
-def _has_rows_to_list(result: Result, rule: str | None) -> bool:
+def _has_rows_to_list(result: Result) -> bool:
     """Return whether a result counts failing rows, and is not carried over from an earlier run that read its object."""
     is_carried_over = result.window_result is not None and not result.scopes
-    return result.status == "fail" and bool(result.value) and has_failing_rows(rule or "") and not is_carried_over
+    counts_rows = bool(result.value) and has_failing_rows(result.rule_name)
+    return result.status == "fail" and counts_rows and not is_carried_over
 
 
 def _name_rows(report: Report, origin: Origin, result: Result, scopes: list[Window | None]) -> list[str] | None:

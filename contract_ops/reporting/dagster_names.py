@@ -75,8 +75,7 @@ def check_name(result: Result, several_objects: bool) -> str:
     `unrepaired` warning goes with the rule that it is about.
     """
     id_in_object = (result.planned_id or result.rule_id).removeprefix(f"{result.object}.")
-    rule_name = result.cause if result.rule == UNREPAIRED and result.cause else result.rule
-    match spec_of(rule_name).group:
+    match spec_of(result.rule_name).group:
         case CheckGroup.SCHEMA:
             name = "schema"
         case CheckGroup.DRIFT:

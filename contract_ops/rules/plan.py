@@ -256,8 +256,7 @@ def _with_groups(rule: Rule, table: Table, name: str) -> Rule:
     """Return a metric with the field that its `by` names, as an error if that cannot divide the rows into groups."""
     field_path = table.find(name)
     if field_path is None:
-        remedy = suggest_alternative(name, [path[-1].path for path in iter_field_paths(table.fields)])
-        return _as_error(rule, f"'{table.name}' has no field {quote_value(name)}; {remedy}")
+        return _as_error(rule, _describe_unknown_name(table, name))
     if reason := explain_unfit_label_field(field_path):
         return _as_error(rule, f"'by' names {quote_value(name)}, which {reason}; name another field")
     return replace(rule, key_paths=(field_path,))
@@ -269,10 +268,15 @@ def _with_compared_fields(rule: Rule, table: Table, quality: QualityRule) -> Rul
     for name in quality.arguments.get("properties", ()):
         field_path = table.find(name)
         if field_path is None:
-            remedy = suggest_alternative(name, [path[-1].path for path in iter_field_paths(table.fields)])
-            return _as_error(rule, f"'{table.name}' has no field {quote_value(name)}; {remedy}")
+            return _as_error(rule, _describe_unknown_name(table, name))
         named.append(field_path)
     return _with_key(rule, named or [(field,) for field in table.fields if not field.derived])
+
+
+def _describe_unknown_name(table: Table, name: str) -> str:
+    """Return the error for a name that none of an object's fields has, with the nearest valid one."""
+    remedy = suggest_alternative(name, [path[-1].path for path in iter_field_paths(table.fields)])
+    return f"'{table.name}' has no field {quote_value(name)}; {remedy}"
 
 
 def _sla_and_budget_rules(contract: Contract, server: str | None) -> list[Rule]:

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from contract_ops.model.metrics import FIELD_METRICS, Series
+from contract_ops.model.metrics import BUILT_IN_METRICS, Series
 from contract_ops.model.results import WORST_FIRST, Health, HistoryKey, Result, Window, urgency_key
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
 from contract_ops.store.reports import LATEST_OF_WINDOW_FIRST
@@ -117,7 +117,7 @@ def _add_metrics(
     for row in db.query(built_in, *astuple(history_key)):
         by_window.get(_window_of(row), {}).update(
             (Series(row["object"], row["field"], name, None), row[name])
-            for name in ("rows", *FIELD_METRICS)
+            for name in BUILT_IN_METRICS
             if row[name] is not None
         )
     declared = f"SELECT * FROM rule_metrics WHERE {MATCHES_HISTORY_KEY} AND {starts} AND segment_field IS NULL"

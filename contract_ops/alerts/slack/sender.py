@@ -15,7 +15,7 @@ from contract_ops.alerts.slack.client import DeliveryError, DeliveryErrorKind, S
 from contract_ops.common.clock import Clock
 from contract_ops.common.formatting import pluralize
 from contract_ops.common.settings import Settings
-from contract_ops.model.incidents import ESCALATION_AUDIENCE, OWNER_AUDIENCE
+from contract_ops.model.incidents import PRODUCER_AUDIENCES
 from contract_ops.store import outbox
 from contract_ops.store.backends.base import LockCheck
 from contract_ops.store.database import Store
@@ -168,7 +168,7 @@ class SlackSender:
         """
         is_edit = message.action is MessageAction.UPDATE
         if self._slack.is_webhook:
-            if not is_edit and message.audience in (OWNER_AUDIENCE, ESCALATION_AUDIENCE):
+            if not is_edit and message.audience in PRODUCER_AUDIENCES:
                 self._slack.post(None, body)
             return Receipt()
         reply = self._send_to_existing_thread(message, body)

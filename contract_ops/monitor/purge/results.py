@@ -32,10 +32,10 @@ def purge_result(result: Result, hidden: HiddenFields) -> Result:
         segment=result.segment and replace(result.segment, value=hidden.mask_partitions(result.segment.value)),
         window_result=result.window_result and purge_result(result.window_result, hidden),
     )
-    if _rule_of(result) == "enum" and result.expected and hidden.is_classified(result.object, result.field):
+    if result.rule_name == "enum" and result.expected and hidden.is_classified(result.object, result.field):
         purged = replace(purged, expected="one of the declared values")
     if _has_private_value(result, hidden):
-        purged = replace(purged, value=None, expected=result.expected if _rule_of(result) == "sql" else None)
+        purged = replace(purged, value=None, expected=result.expected if result.rule_name == "sql" else None)
     elif not _may_have_private_message(result, hidden):
         return purged
     return replace(purged, message=REMOVED, estimate=None, figures={}, segment=None)
@@ -76,14 +76,9 @@ def purge_failure(failure: Failure, hidden: HiddenFields) -> Failure:
     )
 
 
-def _rule_of(result: Result) -> str:
-    """Return the name of a result's rule, which for an `unrepaired` warning is the broken one."""
-    return result.cause or result.rule if result.rule == UNREPAIRED else result.rule
-
-
 def _has_private_value(result: Result, hidden: HiddenFields) -> bool:
     """Return whether a result's `value` may give a hidden one away: an answer of SQL, or a classified time's age."""
-    rule = _rule_of(result)
+    rule = result.rule_name
     if rule in RULES_WITH_SQL_ANSWER:
         rule_id = (result.planned_id or result.id).removesuffix(f".{UNREPAIRED}")
         has_figures = result.value is not None or rule != "sql"  # a message may have those of several groups
@@ -98,7 +93,7 @@ def _may_have_private_message(result: Result, hidden: HiddenFields) -> bool:
         return True
     if hidden.covers_segment(result.object, result.segment) or _names_hidden_segment(result, hidden):
         return True
-    if _rule_of(result) == "drift":
+    if result.rule_name == "drift":
         has_finding = result.status == "fail" or result.message.startswith(f"{result.field} ")
         is_own_finding = has_finding and result.field is not None and hidden.covers(result.object, result.field)
         return is_own_finding or hidden.is_mentioned(result.object, result.message)
@@ -118,7 +113,7 @@ def _quotes_a_file(result: Result, hidden: HiddenFields) -> bool:
 
 def _holds_hidden_key(result: Result, hidden: HiddenFields) -> bool:
     """Return whether a result is that of a foreign key, in an object that refers to a hidden field."""
-    return _rule_of(result) == "foreignKey" and hidden.is_referred_to(result.object)
+    return result.rule_name == "foreignKey" and hidden.is_referred_to(result.object)
 
 
 def _purge_sample(sample: Sample, result: Result, hidden: HiddenFields) -> Sample:

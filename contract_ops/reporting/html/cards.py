@@ -18,9 +18,10 @@ from contract_ops.drift.chart_data import DistributionComparison, TimeSeries
 from contract_ops.model.incidents import Incident
 from contract_ops.model.metrics import Series
 from contract_ops.model.profiles import WHOLE_TABLE, metric_rule_id
-from contract_ops.model.results import AGE_RULES, UNREPAIRED, Result
+from contract_ops.model.results import AGE_RULES, Result
 from contract_ops.model.status import ContractStatus
 from contract_ops.model.timelines import ContractTimelines, Points
+from contract_ops.reporting.chart_titles import METRIC_BY_TITLE, quantity_of
 from contract_ops.reporting.html.events import describe_drift_event, describe_incident
 from contract_ops.reporting.html.packing import ColumnPacker
 
@@ -40,29 +41,6 @@ _METRIC_LABELS = {
     "sum": "Sum",
     "distinct": "Distinct",
     "null_share": "Nulls",
-}
-# The statistics of `drift.chart_data` that are built-in metrics, and so have a longer history on another card.
-_METRIC_BY_STATISTIC = {
-    "Rows": "rows",
-    "Nulls, %": "null_share",
-    "Median": "median",
-    "Mean": "mean",
-    "Distinct values": "distinct",
-}
-# By rule, what its value is and the unit. Any other rule's value counts failing rows.
-_RULE_VALUES = {
-    "source": ("Rows", ""),
-    "present": ("Files without the column", ""),
-    "undeclared": ("Undeclared columns", ""),
-    "rowCount": ("Rows", ""),
-    "sql": ("The query's answer", ""),
-    "metric": ("The metric's value", ""),
-    "reconcile": ("Gap to the other side", ""),
-    "distance": ("Distance", ""),
-    "drift": ("Drift score", ""),
-    "errorBudget": ("Error budget left", "percent"),
-    "rejectionRate": ("Rejected rows", "percent"),
-    **dict.fromkeys(AGE_RULES, ("Age of the newest row", "seconds")),
 }
 
 
@@ -146,9 +124,9 @@ class CardBuilder:
                 card, name = self._metric_card(series), str(series.segment or "Value")
             result = None if series.field is not None else self._find_metric_result(series)
             limits = self._summary.limits.get(result.id, ()) if result else ()
-            label = (series.segment.value or "(empty)" if series.segment else _METRIC_LABELS.get(name, name)) + suffix
+            label = (series.segment.value or "(empty)") if series.segment else _METRIC_LABELS.get(name, name)
             unit = "share" if name == "null_share" else ""
-            card.series.append(self._pack(name + suffix, label, unit, metrics[series], limits))
+            card.series.append(self._pack(name + suffix, label + suffix, unit, metrics[series], limits))
 
     def _sort(self, all_series: Iterable[Series]) -> list[Series]:
         """Return series with their fields in the contract's order, and their metrics in that of the tabs."""
@@ -191,12 +169,10 @@ class CardBuilder:
         points = self._history.rules.get(result.rule_id)
         if points is None or np.isnan(points.values).all():
             return
-        rule = result.cause or result.rule if result.rule == UNREPAIRED else result.rule
-        of_rows = ("Failing rows", "percent" if result.rule_id in self._summary.percent_rules else "")
-        label, unit = _RULE_VALUES.get(rule, of_rows)
+        label, unit = quantity_of(result, self._summary)
         self._cards[address("rule", result.rule_id)] = Card(
             result.rule_id,
-            "Service levels" if rule in _SERVICE_LEVEL_RULES else None,
+            "Service levels" if result.rule_name in _SERVICE_LEVEL_RULES else None,
             series=[self._pack("value", label, unit, points, self._summary.limits.get(result.rule_id, ()))],
             events=list(self._incidents_by_name[result.rule_id]),
         )
@@ -204,7 +180,7 @@ class CardBuilder:
     def _add_statistic(self, result: Result, statistic: TimeSeries) -> str:
         """Return the address of the statistic that a finding moved, which gets a card unless it is a metric."""
         card_id = self._find_drift_card(result.object or "", result.field or WHOLE_TABLE)
-        metric = _METRIC_BY_STATISTIC.get(statistic.title)
+        metric = METRIC_BY_TITLE.get(statistic.title)
         if card_id in self._cards and any(series["name"] == metric for series in self._cards[card_id].series):
             return f"{card_id}/{metric}"
         times, values, failed = np.array([(at.timestamp(), *rest) for at, *rest in statistic.points]).T
