@@ -17,7 +17,8 @@ _RULES_WITHOUT_BAD_ROWS = (*AGE_RULES, "errorBudget", "source", "present", "unde
 def list_next_steps(incident: Incident, failures: Sequence[Failure], store_arguments: Sequence[str]) -> dict[str, str]:
     """Return the commands that answer these failures, by what each is for. The first failure is the one to mute.
 
-    The third waives bad rows if there are any. Drift has its own answers, beside each finding.
+    After `ack` and `mute` comes `resolve` if there are bad rows, or else a command that shows more. Drift has its own
+    answers, beside each finding.
     """
     standing = [failure for failure in failures if not failure.is_over]
     if incident.resolved_at or not standing:

@@ -318,17 +318,17 @@ def open_batch(
         except (sandbox.RejectedSqlError, UnusableTargetError) as error:
             raise ContractOpsError(f"{contract.path}: a rule cannot be applied: {error}") from None
         except (duckdb.Error, ValueError) as error:
-            raise _unjudged_error(error, catalog, table) from None
+            raise _explain_library_error(error, catalog, table) from None
 
 
-def _unjudged_error(error: Exception, catalog: Catalog, table: Table) -> ContractOpsError:
+def _explain_library_error(error: Exception, catalog: Catalog, table: Table) -> ContractOpsError:
     """Return the error to raise when a library failed on a batch."""
     private = table.has_private_values or catalog.has_private_values
     if isinstance(error, duckdb.IOException) or _INVALID_TEXT in str(error):
         return unreadable_source_error("the batch", error, None if private else catalog.open(table).source)
     reason = sandbox.describe_error(error, private)
-    unjudged = ContractOpsError(f"the batch could not be judged: {reason}; 'check' shows where")
-    return tempdirs.as_resource_error(error) or unjudged
+    unevaluated = ContractOpsError(f"the batch could not be judged: {reason}; 'check' shows where")
+    return tempdirs.as_resource_error(error) or unevaluated
 
 
 def _has_conditions(rules: Sequence[Rule]) -> bool:

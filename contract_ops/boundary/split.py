@@ -215,10 +215,7 @@ def _split_to_arrow(
     with open_batch(contract, data, object_name, load_settings(), datetime.now(UTC), reject_unchecked=True) as batch:
         accepted = read_accepted_rows(batch)
         width = len(batch.relation.source.parts[0].columns)
-        kept = (
-            {}
-            if with_values
-            else {name: column.positions[0] - width for name, column in unconverted_columns(batch).items()}
-        )
+        unconverted = {} if with_values else unconverted_columns(batch)
+        kept = {name: column.positions[0] - width for name, column in unconverted.items()}
         letters = DeadLetterTable.from_batch(batch, None)
         return accepted, batch.connection.sql(f"SELECT {select_list} FROM {letters.table}").to_arrow_table(), kept

@@ -59,7 +59,7 @@ class BreachChanges:
     """
 
     open: frozenset[str] = frozenset()  # it has an open breach, and so has not recovered whatever its result
-    new: frozenset[str] = frozenset()  # it has a breach that was not announced, or that has come back to life
+    new: frozenset[str] = frozenset()  # it has a breach that was not announced, or an older one with new bad rows
     repaired: frozenset[str] = frozenset()  # it had open breaches, and the last of them has just passed
     lost: frozenset[str] = frozenset()  # it is among those, but passed only because the rows are no longer there
     expired: frozenset[str] = frozenset()  # one of its breaches has just been closed without repair

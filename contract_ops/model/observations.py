@@ -54,7 +54,7 @@ class Observation:
 
 @dataclass(frozen=True, kw_only=True)
 class Dismissal:
-    """A person's word that a drift finding was a false alarm."""
+    """A drift finding that a person has marked as a false alarm."""
 
     object: str
     path: str

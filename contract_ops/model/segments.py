@@ -64,7 +64,9 @@ def upgrade_segments(encoded_fields: Mapping[str, dict[str, Any]]) -> dict[str, 
     """
     by_field = {path: sums for path, profile in encoded_fields.items() if (sums := profile.pop("segments", None))}
     labels = list(dict.fromkeys(label for sums in by_field.values() for label in sums))
-    for label_path, profile in encoded_fields.items() if labels else ():
+    if not labels:
+        return {}
+    for label_path, profile in encoded_fields.items():
         if profile["labels"].keys() >= set(labels) and not profile["blurred"]:
             pairs = {path: [sums.get(label, (0, 0)) for label in labels] for path, sums in by_field.items()}
             segments = {

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from contract_ops.model.measurements import CachedWindow
 from contract_ops.model.observations import Observation
-from contract_ops.model.results import HistoryKey, Report, Window
+from contract_ops.model.results import ExpectedRange, HistoryKey, Report, Window
 from contract_ops.model.surveys import StoredSurvey
 from contract_ops.monitor import kafka_state
 from contract_ops.monitor.breach_tracking import BreachTracker, TrackedRun
@@ -56,7 +56,7 @@ class EvaluatedWindow:
 
 @dataclass(frozen=True)
 class EvaluatedRun:
-    """A run that has measured and evaluated its windows, and has yet to meet the store."""
+    """A run that has measured and evaluated its windows, and is yet to be recorded."""
 
     history_key: HistoryKey
     history: RunHistory
@@ -157,10 +157,7 @@ class EvaluatedRun:
                 report = evaluated.report
                 window = None if None in profiles and report_id == report_ids[-1] else report.window
                 if window in profiles:
-                    drift = (
-                        result for result in report.results if (result.rule, result.object) == ("drift", table.name)
-                    )
-                    ranges = {result.field: result.expected_ranges for result in drift}
+                    ranges = _index_drift_ranges(report, table.name)
                     yield field_metrics.ProfiledRows(
                         table.name, window, profiles[window], report_id, report.as_of, ranges
                     )
@@ -168,7 +165,9 @@ class EvaluatedRun:
     def _save_window_cache(self, db: Transaction) -> None:
         """Cache each object's measurements of the windows that the next run revisits, if they are not cached yet."""
         revisited = [*self.evaluation.windows[-_CACHED_WINDOWS:], *self.evaluation.open_windows]
-        for table in self.evaluation.contract.tables if revisited else ():
+        if not revisited:
+            return
+        for table in self.evaluation.contract.tables:
             if measured := self.evaluation.measurements_of(table):
                 cached = {window: entry for window, entry in measured.cached_windows.items() if window in revisited}
                 if _cache_signature(cached) != _cache_signature(self.history.window_cache.get(table.name, {})):
@@ -181,6 +180,12 @@ class EvaluatedRun:
             measured = self.evaluation.measurements_of(table)
             if measured and measured.cached_table is not stored.get(table.name):
                 table_cache.save(db, self.history_key, table.name, measured.cached_table)
+
+
+def _index_drift_ranges(report: Report, object_name: str) -> dict[str | None, tuple[ExpectedRange, ...]]:
+    """Return the ranges that drift detection expected in an object, by field path, with None for its rows."""
+    drift = (result for result in report.results if result.rule == "drift" and result.object == object_name)
+    return {result.field: result.expected_ranges for result in drift}
 
 
 def _cache_signature(cached_windows: Mapping[Window, CachedWindow]) -> dict[Window, tuple[str, set[str]]]:

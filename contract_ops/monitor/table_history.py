@@ -140,10 +140,11 @@ class TableHistory:
         An acceptance is stored on this window or a later one. Where several have it, the earliest is used.
         """
         accepted: dict[str, dict[datetime, DriftState]] = {}
-        for observation in reversed(self.observations):
-            for path, states in observation.drift_states.items() if observation.at >= window.end else ():
+        from_then_on = [other for other in self.observations if other.windowed and other.at >= window.end]
+        for observation in reversed(from_then_on):
+            for path, states in observation.drift_states.items():
                 for state in states:
-                    if observation.windowed and state.accepted and state.since <= window.end:
+                    if state.accepted and state.since <= window.end:
                         accepted.setdefault(path, {})[state.since] = state
         return {path: tuple(states[since] for since in sorted(states)) for path, states in accepted.items()}
 

@@ -93,8 +93,10 @@ class HealthBoard:
 
     def _list_broken_files(self, stored: Iterable[ContractStatus]) -> list[ContractStatus]:
         """Return the row of each file that does not load, with the consumers that it declared when it last ran."""
+        if not self.broken_files:
+            return []
         rows = dict(self.broken_files)
-        for last in stored if rows else ():
+        for last in stored:
             if last.summary.status != "retired" and (error := self.files.find_error(last.summary)):
                 summary = rows[error].summary
                 consumers = (*summary.consumers, *last.summary.consumers)

@@ -19,7 +19,7 @@ _FLOAT_NOISE = Fraction(1, 10**11)  # the share by which two floating-point sums
 _EXACT = Context(prec=700)  # enough digits for the difference of any two of DuckDB's numbers
 
 
-class Judged(NamedTuple):
+class Comparison(NamedTuple):
     """A rule's result, and how far its values are from what it allows. That is 0 unless it fails."""
 
     result: Result
@@ -52,10 +52,10 @@ def explain_no_forecast(measured: Aggregates) -> Unmeasured | None:
     return None if measured.additive else explain_missing_value(measured)
 
 
-def evaluate_metric(rule: Rule, measured: Aggregates) -> Judged:
+def evaluate_metric(rule: Rule, measured: Aggregates) -> Comparison:
     """Compare a metric with its limit in each group. The result's value is that of the group which is worst off."""
     if reason := explain_missing_value(measured):
-        return Judged(make_unmeasured_result(rule, reason))
+        return Comparison(make_unmeasured_result(rule, reason))
     values = measured.known_values
     distances = {
         label: min(abs(Fraction(value) - Fraction(bound)) for bound in rule.limit.bounds)
@@ -74,7 +74,7 @@ def evaluate_metric(rule: Rule, measured: Aggregates) -> Judged:
         expected=f"{rule.limit} for each {rule.argument['by']}" if rule.key_paths else str(rule.limit),
         segment=segment_of(rule, worst) if failing and is_shown else None,
     )
-    return Judged(result, float(sum(distances[label] for label in failing)))
+    return Comparison(result, float(sum(distances[label] for label in failing)))
 
 
 def _describe_metric(rule: Rule, measured: Aggregates, failing: list[str]) -> str:
@@ -96,16 +96,16 @@ def _describe_metric(rule: Rule, measured: Aggregates, failing: list[str]) -> st
     return f"{name} is from {lowest} to {highest} in {groups}{remark}"
 
 
-def evaluate_reconciliation(rule: Rule, measured: Reconciliation) -> Judged:
+def evaluate_reconciliation(rule: Rule, measured: Reconciliation) -> Comparison:
     """Compare the two sides. The result's value is the size of the gap, and its `figures` have the sign."""
     own, other = measured.own.values[ALL_ROWS], measured.other.values[ALL_ROWS]
     gap = None if own is None or other is None else _EXACT.subtract(own, other)
     if own is None and other is None and measured.own.total_rows + measured.other.total_rows:
-        return Judged(make_unmeasured_result(rule, _NO_VALUES))
+        return Comparison(make_unmeasured_result(rule, _NO_VALUES))
     agrees = own == other or (gap is not None and _is_tolerated(rule, gap, measured))
     message = _describe_sides(rule, measured, gap, agrees)
     if not agrees and measured.is_other_open:
-        return Judged(make_result(rule, "skip", f"{message}; that side's window is still open for late rows"))
+        return Comparison(make_result(rule, "skip", f"{message}; that side's window is still open for late rows"))
     (tolerance,) = rule.limit.bounds
     result = make_result(
         rule,
@@ -116,7 +116,7 @@ def evaluate_reconciliation(rule: Rule, measured: Reconciliation) -> Judged:
         expected=f"a gap of {rule.limit}" if tolerance else "no gap",
         figures={} if measured.private else _to_figures(own=own, against=other, gap=gap),
     )
-    return Judged(result, 0 if agrees else abs(float(gap or own or other or 0)))
+    return Comparison(result, 0 if agrees else abs(float(gap or own or other or 0)))
 
 
 def _is_tolerated(rule: Rule, gap: Decimal, measured: Reconciliation) -> bool:

@@ -121,12 +121,9 @@ def evaluate_count(rule: Rule, count: ViolationCount) -> Result:
     """Compare a count of violating rows, or their percentage, with the rule's limit. A failure says where they are."""
     result = _evaluate_with_nans(rule, count) if count.warnings else _evaluate_violations(rule, count)
     if result.status == "fail" and count.concentration:
-        where = (
-            f"; of the nulls, {count.concentration}"
-            if count.reported < count.violations
-            else f"; {count.concentration}"
-        )
-        return replace(result, message=result.message + where, segment=count.concentration.segment)
+        of_nulls = "of the nulls, " if count.reported < count.violations else ""
+        message = f"{result.message}; {of_nulls}{count.concentration}"
+        return replace(result, message=message, segment=count.concentration.segment)
     return result
 
 

@@ -70,15 +70,21 @@ def _to_readable(column: Any) -> Any:
     """Return an Arrow column in a type that DuckDB reads without loss. A union becomes JSON."""
     if any(map(pa.types.is_union, arrow_leaves(column.type))):
         return json_array(column.to_pylist())
-    if column.type == pa.duration("ns") and not column.cast(pa.duration("us"), safe=False).cast(column.type).equals(
-        column
-    ):
+    if _needs_nanoseconds(column):
         return column.cast(pa.int64())  # as Parquet holds it, for DuckDB's intervals have only microseconds
     target = readable_type(column.type)
     try:
         return column if target == column.type else column.cast(target)
     except pa.ArrowNotImplementedError:  # as for a list view
         return json_array(column.to_pylist())
+
+
+def _needs_nanoseconds(column: Any) -> bool:
+    """Return whether an Arrow column holds a duration that is no whole number of microseconds."""
+    if column.type != pa.duration("ns"):
+        return False
+    in_microseconds = column.cast(pa.duration("us"), safe=False)
+    return not in_microseconds.cast(column.type).equals(column)
 
 
 def json_array(values: Iterable[Any]) -> Any:

@@ -44,7 +44,9 @@ def _list_always_private(db: Transaction, history_key: HistoryKey) -> Iterator[P
     for object_name, profile in _list_profiles(db, history_key):
         for path, field in profile.fields.items():
             (blurred if field.blurred else shown)[object_name].add(path)
-    for object_name, path in _list_sampled_fields(db, history_key) if blurred else ():
+    if not blurred:
+        return
+    for object_name, path in _list_sampled_fields(db, history_key):
         shown[object_name].add(path)
     for object_name, paths in blurred.items():
         if not shown[object_name]:

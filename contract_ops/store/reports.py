@@ -13,13 +13,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from contract_ops.model.results import (
-    UNREPAIRED,
-    HistoryKey,
-    Report,
-    Result,
-    Window,
-)
+from contract_ops.model.results import UNREPAIRED, HistoryKey, Report, Result, Window
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 from contract_ops.store.parquet_export import write_query
 from contract_ops.store.report_codec import (

@@ -6,11 +6,7 @@ from collections.abc import Collection
 from dataclasses import astuple
 from datetime import datetime
 
-from contract_ops.model.results import (
-    HistoryKey,
-    ResultPoint,
-    Status,
-)
+from contract_ops.model.results import HistoryKey, ResultPoint, Status
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY
 from contract_ops.store.reports import END_OF_TIME, LATEST_OF_WINDOW_FIRST, START_OF_TIME
 from contract_ops.store.transaction import Transaction, in_stored_values

@@ -54,10 +54,12 @@ def load_all(
     summaries = load_summaries(db)
     unresolved = {incident.stream: incident for incident in past_incidents.load_unresolved(db, as_of)}
     mutes = incidents.load_all_active_mutes(db, now, as_of)
-    daily_health = _load_daily_health(db, as_of) if with_days else {}
     newest = reports.load_newest(db, as_of)
-    for history_key, report in newest.items() if with_days else ():  # the present day shows the present status
-        _add_health(daily_health.setdefault(history_key, {}), report.as_of.date(), report.status)
+    daily_health = {}
+    if with_days:
+        daily_health = _load_daily_health(db, as_of)
+        for history_key, report in newest.items():  # the present day shows the present status
+            _add_health(daily_health.setdefault(history_key, {}), report.as_of.date(), report.status)
     statuses = [
         ContractStatus(
             history_key=history_key,

@@ -42,7 +42,8 @@ def apply_privacy(db: Transaction, history_key: HistoryKey, contract: Contract) 
     known = private_fields.load(db, history_key)
     if private == known:
         return
-    for other in reports.list_history_keys(db) if private - known else ():
+    histories = reports.list_history_keys(db) if private - known else []
+    for other in histories:
         if other.contract == history_key.contract and other.major <= history_key.major:
             purged = private_fields.load(db, other)
             if newly_private := select_newly_private(private, purged):

@@ -20,14 +20,14 @@ _DRIFT_EVENTS = {
 
 def describe_incident(incident: Incident) -> dict[str, Any]:
     """Return an incident as an event. One that is open has no end."""
-    state = incident.state([])
+    state = "open"
     if incident.resolved_at:
-        state += f" after {format_duration(incident.resolved_at - incident.opened_at)}"
+        state = f"{incident.state([])} after {format_duration(incident.resolved_at - incident.opened_at)}"
     return {
         "kind": "incident",
         "start": incident.opened_at.timestamp(),
         "end": incident.resolved_at.timestamp() if incident.resolved_at else None,
-        "title": f"Incident, {state if incident.resolved_at else 'open'}",
+        "title": f"Incident, {state}",
         "detail": join_limited((failure.id for failure in incident.causes), _MAX_NAMED_CHECKS),
     }
 
