@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 
 import duckdb
 
@@ -15,6 +16,7 @@ from contract_ops.engines.duckdb.scan import Scanner
 from contract_ops.engines.locating import Breakdowns, CountsByIndex, own_fields
 from contract_ops.engines.time_buckets import EARLIEST_TIME, LATEST_TIME
 from contract_ops.model.breakdowns import MAX_BREAKDOWN_VALUES, Breakdown, Dimension, ValueCounts
+from contract_ops.model.concentration import MIN_SHARE, find_concentration
 from contract_ops.rules.rule import Rule
 
 _MAX_ESTIMATED_VALUES = 3 * MAX_BREAKDOWN_VALUES  # leaves room for the error of DuckDB's estimate
@@ -27,29 +29,62 @@ _Counts = defaultdict[tuple[int, Dimension], Counter[str]]  # by scope index and
 
 
 def break_down(
-    scanner: Scanner, failures: Mapping[Rule, CountsByIndex], dimensions: Mapping[Dimension, FieldPath]
+    scanner: Scanner,
+    failures: Mapping[Rule, CountsByIndex],
+    dimensions: Mapping[Dimension, FieldPath],
+    is_whole_table: bool = False,
 ) -> Breakdowns:
-    """Return the breakdown of each failure. A query that fails costs only breakdowns, and leaves the results alone."""
-    breakdowns: Breakdowns = {}
+    """Return the breakdown of each failure. A query that fails costs only breakdowns, and leaves the results alone.
+
+    With `is_whole_table` they will not be merged with others, so none is returned if none would show a segment.
+    """
+    relation = scanner.relation
+    indexes = sorted({index for counts in failures.values() for index in counts})
+    rows = scanner.rows_in_scopes(tuple(indexes)) if scanner.plan.timeline else relation.sql
+    values = {dimension: _value_sql(relation, dimension, path) for dimension, path in dimensions.items()}
     with suppress(duckdb.Error):
-        indexes = sorted({index for counts in failures.values() for index in counts})
-        rows = scanner.rows_in_scopes(tuple(indexes)) if scanner.plan.timeline else scanner.relation.sql
-        values = {dimension: _value_sql(scanner.relation, dimension, path) for dimension, path in dimensions.items()}
-        too_varied = _find_too_varied(scanner.relation, rows, values, indexes)
+        too_varied = _find_too_varied(relation, rows, values, indexes)
         values = _without_too_varied(values, too_varied, indexes)
-        (totals,) = _count_by_value(scanner.relation, rows, values, ["TRUE"])
-        for rule, failing in _count_failing_rows(scanner, failures, values):
-            excluded = own_fields(rule, scanner.failing_rows[rule].read_fields)
-            wanted = [dimension for dimension in values if dimension.field not in excluded]
-            for index in failures[rule]:
-                by_dimension = {
-                    dimension: ValueCounts(totals[index, dimension], failing[index, dimension])
-                    for dimension in wanted
-                    if index not in too_varied[dimension] and len(totals[index, dimension]) <= MAX_BREAKDOWN_VALUES
-                }
-                all_rows, all_failing = (found[index, _ALL_ROWS].total() for found in (totals, failing))
-                breakdowns[rule.id, index] = Breakdown(all_rows, all_failing, by_dimension)
-    return breakdowns
+        failing = dict(_count_failing_rows(scanner, failures, values))
+
+        def combine(totals: _Counts, counted: Collection[Dimension]) -> Breakdowns:
+            breakdowns = {}
+            for rule, counts in failures.items():
+                excluded = own_fields(rule, scanner.failing_rows[rule].read_fields)
+                for index in counts:
+                    usable = [name for name in counted if name.field not in excluded and index not in too_varied[name]]
+                    breakdowns[rule.id, index] = _make_breakdown(totals, failing[rule], index, usable)
+            return breakdowns
+
+        # Most labels are ruled out by the failing rows alone, and then count only towards the test of another's chance.
+        first = {name: values[name] for name in values if not is_whole_table or _may_hold_segment(name, failing)}
+        (totals,) = _count_by_value(relation, rows, first, ["TRUE"])
+        if others := {name: values[name] for name in values if name not in first}:
+            if not any(map(find_concentration, combine(totals, first).values())):
+                return {}
+            totals |= _count_by_value(relation, rows, others, ["TRUE"])[0]
+        return combine(totals, values)
+    return {}
+
+
+def _may_hold_segment(dimension: Dimension, failing: Mapping[Rule, _Counts]) -> bool:
+    """Return whether one value of a dimension, or a run of its times, may have most of some failure's rows."""
+    return dimension.kind not in ("label", "file") or any(
+        max(by_value.values(), default=0) >= MIN_SHARE * counts[index, _ALL_ROWS].total()
+        for counts in failing.values()
+        for (index, name), by_value in counts.items()
+        if name == dimension
+    )
+
+
+def _make_breakdown(totals: _Counts, failing: _Counts, index: int, dimensions: Sequence[Dimension]) -> Breakdown:
+    """Return one scope's breakdown by those of some dimensions that have few enough values there."""
+    by_dimension = {
+        dimension: ValueCounts(totals[index, dimension], failing[index, dimension])
+        for dimension in dimensions
+        if len(totals[index, dimension]) <= MAX_BREAKDOWN_VALUES
+    }
+    return Breakdown(totals[index, _ALL_ROWS].total(), failing[index, _ALL_ROWS].total(), by_dimension)
 
 
 def _count_failing_rows(
@@ -117,25 +152,30 @@ def _without_too_varied(
 def _count_by_value(
     relation: Relation, rows: str, values: Mapping[Dimension, str], predicates: Sequence[str]
 ) -> list[_Counts]:
-    """Count the rows that meet each predicate by their scope and their value of each dimension, in one pass.
-
-    Of a dimension with too many values in a scope, only enough are returned to show that.
-    """
+    """Count the rows that meet each predicate by their scope and their value of each dimension, in one pass."""
     values = {_ALL_ROWS: "''", **values}
-    names = [f"value{number}" for number in range(len(values))]
-    flags = [f"meets{number}" for number in range(len(predicates))]
-    columns = (f"{text} AS {name}" for text, name in zip([*values.values(), *predicates], names + flags, strict=True))
-    selected = f"SELECT {WINDOW}, {', '.join(columns)} FROM {rows} WHERE {' OR '.join(predicates)}"
-    scope, by_scope = (WINDOW, f"{WINDOW}, ") if relation.timeline else ("0", "")  # one column groups much faster
-    sums = ", ".join(f"count_if({flag})" for flag in flags) if len(flags) > 1 else "count(*)"
-    texts = ", ".join(f"CAST({name} AS VARCHAR)" for name in names)
-    query = f"""SELECT {scope}, [{sums}], [{texts}] FROM ({selected})
-        GROUP BY GROUPING SETS ({", ".join(f"({by_scope}{name})" for name in names)})
-        QUALIFY row_number() OVER (PARTITION BY {by_scope}grouping({", ".join(names)})) <= {_MAX_RETURNED_VALUES}"""
+    query = _count_query(rows, list(values.values()), predicates, by_scope=relation.timeline is not None)
     counts: list[_Counts] = [defaultdict(Counter) for _ in predicates]
-    for index, row_counts, found in relation.connection.execute(query).fetchall():
-        for dimension, text in zip(values, found, strict=True):
-            for own_counts, count in zip(counts, row_counts, strict=True) if text is not None else ():
-                if count:
-                    own_counts[index, dimension][text] += count
+    for index, row_counts, texts in relation.connection.execute(query).fetchall():
+        found = [(dimension, text) for dimension, text in zip(values, texts, strict=True) if text is not None]
+        for (dimension, text), (own_counts, count) in product(found, zip(counts, row_counts, strict=True)):
+            if count:
+                own_counts[index, dimension][text] += count
     return counts
+
+
+def _count_query(rows: str, values: Sequence[str], predicates: Sequence[str], by_scope: bool) -> str:
+    """Return a query for a scope index, a count for each predicate, and a list in which one value is set, as text.
+
+    Of an expression with too many values in a scope, it gives only enough to show that.
+    """
+    named = {f"value{number}": value for number, value in enumerate(values)}
+    flags = {f"meets{number}": predicate for number, predicate in enumerate(predicates)}
+    columns = ", ".join(f"{expression} AS {name}" for name, expression in (named | flags).items())
+    counts = ", ".join(f"count_if({flag})" for flag in flags) if len(flags) > 1 else "count(*)"
+    texts = ", ".join(f"CAST({name} AS VARCHAR)" for name in named)
+    scope, scope_key = (WINDOW, f"{WINDOW}, ") if by_scope else ("0", "")  # one column groups much faster than two
+    return f"""SELECT {scope}, [{counts}], [{texts}]
+        FROM (SELECT {WINDOW}, {columns} FROM {rows} WHERE {" OR ".join(predicates)})
+        GROUP BY GROUPING SETS ({", ".join(f"({scope_key}{name})" for name in named)})
+        QUALIFY row_number() OVER (PARTITION BY {scope_key}grouping({", ".join(named)})) <= {_MAX_RETURNED_VALUES}"""

@@ -118,7 +118,8 @@ class TableRun:
         if failures := locating.select_failures(table, self.plan, output):
             with progress.step(f"{table.name}: locating failures"):
                 dimensions = locating.choose_dimensions(table, self.plan, self.catalog.foreign_keys)
-                locating.record_concentrations(self.plan, output, break_down(self.scanner, failures, dimensions))
+                breakdowns = break_down(self.scanner, failures, dimensions, is_whole_table=True)
+                locating.record_concentrations(self.plan, output, breakdowns)
 
     def _measure_or_queue(self, rule: Rule, now: datetime) -> None:
         """Handle a rule that is not part of the shared scan. Kinds that need no query of their own are ignored."""

@@ -177,3 +177,23 @@ def test_a_label_that_only_later_rows_show_to_be_too_varied_is_no_segment(labels
     parquet(label=label, n=[-1 if value == "bad" else 1 for value in label])
     segment = result(check(field("label"), field("n", "integer", minimum=0)), "minimum").segment
     assert (segment and segment.field) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_the_failing_rows_rule_out_change_no_segment(seed, monkeypatch):
+    chance = random.Random(seed)
+    labels = {
+        name: [str(chance.randrange(count)) for _ in range(600)] for name, count in {"a": 2, "b": 9, "c": 40}.items()
+    }
+    shares = {f"n{number}": chance.uniform(0.01, 0.3) for number in range(25)}
+    numbers = {
+        name: [-(chance.random() < (share if label == "0" and seed else 0.006)) for label in labels["b"]]
+        for name, share in shares.items()
+    }
+    parquet(**labels, **numbers)
+    terms = contract(*map(field, labels), *(field(name, "number", minimum=0) for name in numbers))
+    quick = measure(terms)
+    assert any(getattr(count, "concentration", None) for count in quick.measurements.values()) == bool(seed)
+    monkeypatch.setattr(breakdowns, "_may_hold_segment", lambda *_: True)
+    monkeypatch.setattr(breakdowns, "_MAX_RULES_PER_PASS", 1)
+    assert comparable(measure(terms)) == comparable(quick)

@@ -15,11 +15,11 @@ from contract_ops.engines.duckdb.relation import FILE, PART, ROW, WINDOW, Relati
 from contract_ops.sources.arrow_batches import group_batches
 
 _BATCH_ROWS = 16_384
-_GROUP_ROWS = 250_000  # whose distinct shapes share a query
+_GROUP_ROWS = 130_000  # whose distinct shapes share a query
 _GROUP_BYTES = 8_000_000
 # Past either share of a group's rows, the regular expressions are as quick on the texts themselves.
-_MAX_SHAPE_SHARE = 0.2
-_MAX_KEPT_SHARE = 0.1
+_MAX_SHAPE_SHARE = 0.05
+_MAX_KEPT_SHARE = 0.05
 _MIN_ROWS_TO_JUDGE = 10_000  # the last group may be too small to show such a share
 _MAX_KEPT_BYTES = 64_000_000
 
