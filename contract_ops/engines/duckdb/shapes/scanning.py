@@ -17,7 +17,8 @@ from contract_ops.rules.rule import Rule
 
 _MIN_ROWS = 500_000  # the regular expressions run on fewer in less time than Arrow takes to import
 _MIN_ROWS_PER_FILE = 20_000  # as the column's own pass opens all the table's files
-_MIN_BYTES_PER_ROW = 12
+_MIN_BYTES_PER_ROW = 12  # less is matched in the time that passing it to Arrow takes
+_MAX_BYTES_PER_ROW = 1000  # more would make a batch large, and has many shapes
 _PREVIEW_ROWS = 10_000
 _RULES_OF_LENGTH_OR_NULL = ("required", "nullValues", "minLength", "maxLength")
 
@@ -49,7 +50,7 @@ def _scan_column(scanner: Scanner, aggregates: Sequence[RuleAggregate], rows: st
     relation = scanner.relation
     regexes = [regex for aggregate in aggregates if (regex := _find_regex(aggregate)) is not None]
     cell = relation.locate(aggregates[0].rule.field_path).cell
-    if not (any(map(_reads_whole_text, aggregates)) and _has_long_texts(relation, rows, cell)):
+    if not (any(map(_reads_whole_text, aggregates)) and _has_suitable_length(relation, rows, cell)):
         return False
     shape_table = build_shape_table(regexes, relation.connection)
     if shape_table is None:
@@ -72,11 +73,11 @@ def _reads_whole_text(aggregate: RuleAggregate) -> bool:
     return regex is not None and (aggregate.rule.name == "format" or "$" in regex)
 
 
-def _has_long_texts(relation: Relation, rows: str, cell: Cell) -> bool:
-    """Return whether a column's first rows hold so much text that matching it costs more than passing it to Arrow."""
+def _has_suitable_length(relation: Relation, rows: str, cell: Cell) -> bool:
+    """Return whether a column's first rows hold enough text for shapes to pay, and not too much."""
     query = f"SELECT avg(coalesce(strlen({cell.value}), 0)) FROM (FROM {rows} LIMIT {_PREVIEW_ROWS})"
     (bytes_per_row,) = relation.connection.execute(query).fetchall()[0]
-    return bool((bytes_per_row or 0) >= _MIN_BYTES_PER_ROW)
+    return bool(_MIN_BYTES_PER_ROW <= (bytes_per_row or 0) <= _MAX_BYTES_PER_ROW)
 
 
 def _depends_on_shape_alone(aggregate: RuleAggregate) -> bool:
