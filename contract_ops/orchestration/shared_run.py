@@ -63,7 +63,7 @@ def build_shared_job(
     @dg.job(
         name=SHARED_JOB,
         description="Check many contracts in one run. One that is slow or crashes gets a run of its own.",
-        config=_to_run_config(offered) if offered else None,
+        config=_to_run_config(offered),
         executor_def=dg.in_process_executor,
         run_tags={"dagster/priority": "1"},  # so that it does not wait behind the runs of slow contracts
     )

@@ -175,6 +175,7 @@ def test_drift_is_watched_unless_meta_switches_it_off(cli, shop):
     [
         {"buyer.email": {"contains_pii": True}},
         {"buyer.email": {"contains_pii": True, "classification": ""}},
+        {"buyer.email": {"contains_pii": True, "classification": "internal"}},
         {"buyer": {"classification": "Public"}, "buyer.email": {"contains_pii": True}},
         {"buyer.city": {"classification": "Internal"}, "buyer.email": {"contains_pii": True}},
     ],

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from contract_ops.common.sql_comments import find_comment_end
 from contract_ops.contracts.model import FieldPath, Table
 from contract_ops.contracts.variables import SQL_PLACEHOLDER
 from contract_ops.engines.server_sql.dialects import Dialect
 
-_COMMENT_EDGE = re.compile(r"/\*|\*/")
 _PLACEHOLDER = re.compile(rf"(?P<backtick>`?){SQL_PLACEHOLDER.pattern}(?P=backtick)")
 
 
@@ -47,7 +47,7 @@ def tokenize(sql: str, dialect: Dialect) -> Iterator[Token]:
         kind, position = str(match.lastgroup), match.end()
         if kind != "comment":
             yield Token(kind, " " if kind == "space" else match[0])
-        elif (end := _find_comment_end(sql, position, dialect)) is None:
+        elif (end := find_comment_end(sql, position, dialect.nests_comments)) is None:
             yield Token("symbol", match[0])
         else:
             comment, position = sql[match.start() : end], end
@@ -62,15 +62,3 @@ def _token_pattern(dialect: Dialect) -> re.Pattern[str]:
         rf"|(?P<literal>{dialect.text_pattern})|(?P<quoted>{dialect.name_pattern})|(?P<word>\w+)|(?P<symbol>.)",
         re.DOTALL,
     )
-
-
-def _find_comment_end(sql: str, start: int, dialect: Dialect) -> int | None:
-    """Return the position after the block comment whose text begins at `start`, or None if it has no end."""
-    if not dialect.nests_comments:
-        return end + 2 if (end := sql.find("*/", start)) >= 0 else None
-    depth = 1
-    for edge in _COMMENT_EDGE.finditer(sql, start):
-        depth += 1 if edge[0] == "/*" else -1
-        if not depth:
-            return edge.end()
-    return None

@@ -250,9 +250,11 @@ def _classify_columns(node: Node) -> dict[str, str]:
 
 
 def _classify(column: DocumentedColumn) -> str | None:
-    """Return the classification that a column's meta, tags or policy tags give it."""
-    if isinstance(stated := column.meta.get("classification"), str) and stated:
+    """Return the classification that a column's meta, tags or policy tags give it. A private one wins."""
+    stated = column.meta.get("classification")
+    stated = stated if isinstance(stated, str) and stated else None
+    if stated and is_classified(stated):
         return stated
     if any(column.meta.get(key) for key in PII_KEYS) or "pii" in map(str.lower, column.tags):
         return "pii"
-    return "restricted" if column.policy_tags else None
+    return "restricted" if column.policy_tags else stated
