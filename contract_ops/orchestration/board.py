@@ -21,12 +21,14 @@ from contract_ops.store import incidents, status
 from contract_ops.store.database import Store
 from contract_ops.store.lookup import history_key_for
 
+_VERSION_WAIT_SECONDS = 5  # for a busy store. The whole reading, with its own wait, follows in the same tick
+
 
 class BoardVersion(NamedTuple):
     """Two digests, which stay the same while only time passes."""
 
     reports: str
-    incidents: str  # with the mutes, and the contracts' definitions
+    incidents: str  # with each contract's health, its mutes and its definition
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class HealthBoard:
 
     def read_version(self) -> BoardVersion | None:
         """Return what tells cheaply whether the state may have changed, or None if the store cannot be read."""
-        with suppress(StoreError), self._store.reading() as db:
+        with suppress(StoreError), Store(self.settings.store, max_wait_seconds=_VERSION_WAIT_SECONDS).reading() as db:
             of_reports, of_incidents = status.load_version(db, datetime.now(UTC))
             return BoardVersion(short_digest(of_reports), short_digest((of_incidents, self._digest_of_definitions)))
         return None
@@ -85,11 +87,6 @@ class HealthBoard:
     def _digest_of_definitions(self) -> str:
         """A digest of what the code location declares, which changes when it is loaded again."""
         return short_digest((list(self.summaries.values()), list(self.broken_files.values())))
-
-    @property
-    def _store(self) -> Store:
-        """The store, with a wait for its lock that fits in a sensor's tick."""
-        return Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS)
 
     def _list_broken_files(self, stored: Iterable[ContractStatus]) -> list[ContractStatus]:
         """Return the row of each file that does not load, with the consumers that it declared when it last ran."""
@@ -105,7 +102,7 @@ class HealthBoard:
 
     def _read_store(self, now: datetime) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
         """Return every stored status, and the present failures in the monitor's own incident."""
-        with self._store.reading() as db:
+        with Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS).reading() as db:
             stored = {last.history_key: status.add_failure_starts(db, last) for last in status.load_all(db, now)}
             incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
         failures = [failure for failure in incident.causes if failure.failing] if incident else []

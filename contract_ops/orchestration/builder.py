@@ -52,10 +52,10 @@ def _assemble(
     paths: Sequence[str | os.PathLike[str]], settings: Settings, built: Sequence[BuiltContract], broken: BrokenFiles
 ) -> dg.Definitions:
     """Return the definitions of these contracts and broken files, together with those that are about them all."""
-    keys = {sound.contract: sound.evaluator.key for sound in built}
+    keys = {each.contract: each.evaluator.key for each in built}
     files = ContractFiles(list(keys), list(broken), paths)
-    checked_assets = [*(sound.checked for sound in built), *broken.values()]
-    active = {sound.contract: sound.evaluator.summary for sound in built if sound.contract.status != "retired"}
+    checked_assets = [*(each.checked for each in built), *broken.values()]
+    active = {each.contract: each.evaluator.summary for each in built if each.contract.status != "retired"}
     board = HealthBoard(
         active,
         {error: _broken_file_status(checked) for error, checked in broken.items()},
@@ -72,7 +72,7 @@ def _assemble(
         ),
         build_schedules(checked_assets, shared),
         dg.Definitions(
-            assets=[*consumers, *(sound.windows for sound in built if sound.windows)],
+            assets=[*consumers, *(each.windows for each in built if each.windows)],
             jobs=build_incident_jobs(list(keys), settings),
             sensors=[
                 build_alerts_sensor(files, _subjects_of_scheduled_jobs(checked_assets), settings),

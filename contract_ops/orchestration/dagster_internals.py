@@ -270,9 +270,10 @@ def store_runless_evaluations(instance: dg.DagsterInstance, evaluations: Sequenc
 
 
 def list_stopped_schedules(instance: dg.DagsterInstance) -> set[str]:
-    """Return the names of the schedules that someone has turned off."""
-    states = instance.all_instigator_state(instigator_statuses={InstigatorStatus.STOPPED})
-    return {state.instigator_name for state in states}
+    """Return the names of the schedules that someone has turned off, in every code location that has the name."""
+    states = instance.all_instigator_state()
+    running = {state.instigator_name for state in states if state.status is not InstigatorStatus.STOPPED}
+    return {state.instigator_name for state in states} - running
 
 
 def load_last_tick_times(instance: dg.DagsterInstance) -> dict[str, float]:

@@ -92,14 +92,17 @@ class ContractEvaluator:
         """Return a runner of the contract, whose alerts link to its asset."""
         return Runner(self.contract, store, self.settings, asset=self.key.to_user_string())
 
-    def report_status(self, instance: dg.DagsterInstance) -> None:
-        """Report the contract's status check. If the store is busy, that is left to the board's sensor."""
+    def list_status_results(self, store: Store) -> list[dg.AssetCheckResult]:
+        """Return the result of the status check, or none if the store is busy, as the board's sensor draws it too."""
         history_key = history_key_for(self.contract, self.settings)
-        with suppress(StoreError):
-            with Store(self.settings.store).reading() as db:
-                stored = status.load_one(db, history_key, self.summary, datetime.now(UTC))
-                stored = status.add_failure_starts(db, stored)
-            report_outside_run(instance, [build_contract_status(stored)])
+        with suppress(StoreError), store.reading() as db:
+            stored = status.load_one(db, history_key, self.summary, datetime.now(UTC))
+            return [build_contract_status(status.add_failure_starts(db, stored))]
+        return []
+
+    def report_status(self, instance: dg.DagsterInstance) -> None:
+        """Report the contract's status check, outside any run."""
+        report_outside_run(instance, self.list_status_results(Store(self.settings.store)))
 
 
 def contract_key(contract: Contract, key_prefix: str | None) -> dg.AssetKey:

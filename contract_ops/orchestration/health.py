@@ -126,7 +126,7 @@ def _build_consumer_checks(board: HealthBoard) -> list[dg.AssetChecksDefinition]
 
 
 def _is_due(cursor: _Cursor, version: BoardVersion, contracts: int) -> bool:
-    """Return whether a large board is to be read: at once for an incident, soon for a report, and else now and then."""
+    """Return whether a large board is to be read: at once for news, soon for a report, and else now and then."""
     if version.incidents != cursor.incidents:
         return True
     wait_seconds = _READ_SECONDS_PER_CONTRACT * contracts if version.reports != cursor.reports else _MAX_UNREAD_SECONDS

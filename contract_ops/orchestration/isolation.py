@@ -94,7 +94,7 @@ def _take_names(built: BuiltContract, holder_by_name: dict[DagsterName, Contract
 
 def _build_broken_files(errors: Sequence[ContractError], built: Sequence[BuiltContract]) -> BrokenFiles:
     """Build the failing asset of each file that does not load, under the first of its names that is free."""
-    taken_names = {name for sound in built for name in sound.checked.names}
+    taken_names = {name for each in built for name in each.checked.names}
     broken = {}
     for error in errors:
         candidates = (build_broken_file(error, attempt) for attempt in count(1))

@@ -22,7 +22,7 @@ from contract_ops.orchestration.dagster_internals import list_stopped_schedules
 from contract_ops.orchestration.incident_jobs import JOBS_THAT_CHANGE_RESULTS, name_contracts
 from contract_ops.orchestration.schedules import SharedRuns
 from contract_ops.orchestration.sensors import SENSOR_LOCK_WAIT_SECONDS
-from contract_ops.orchestration.shared_run import load_handovers, request_shared_run
+from contract_ops.orchestration.shared_run import find_last_run, load_handovers, request_shared_run
 from contract_ops.reporting.dagster_names import short_checksum
 from contract_ops.store import reports
 from contract_ops.store.database import Store
@@ -38,16 +38,16 @@ class _Cursor(TypedDict, total=False):
     checks: dict[str, str]  # by job name, a checksum of the names of its checks
     without_history: list[str]  # the jobs of the contracts that the store had no report of
     read: str  # the time up to which the runs of people's actions have been read
-    handovers: dict[str, str]  # by job name, when a shared run last asked for it
+    handovers: dict[str, str]  # by job name, the time of the last request of a shared run that was met
 
 
 def build_recheck_sensor(
     built: Sequence[BuiltContract], broken: Collection[CheckedAsset], shared: SharedRuns, board: HealthBoard
 ) -> dg.SensorDefinition:
     """Build the sensor for these contracts and files that do not load. It leaves retired contracts alone."""
-    scheduled = [checked for checked in (*(sound.checked for sound in built), *broken) if checked.schedule]
+    scheduled = [checked for checked in (*(each.checked for each in built), *broken) if checked.schedule]
     checksums = {checked.job.name: _checksum_checks(checked) for checked in scheduled}
-    active = [sound for sound in built if sound.checked.schedule]
+    active = [each for each in built if each.checked.schedule]
 
     @dg.sensor(
         name=RECHECK_SENSOR,
@@ -82,10 +82,20 @@ def _request_runs(due: set[str], handed_over: set[str], shared: SharedRuns, sett
 
 
 def _find_handed_over(instance: dg.DagsterInstance, cursor: _Cursor, job_names: Collection[str]) -> set[str]:
-    """Return those of these jobs that a shared run has asked for since the last tick."""
-    before = cursor.get("handovers", {})
-    cursor["handovers"] = load_handovers(instance, job_names) if job_names else {}
-    return {job for job, asked_at in cursor["handovers"].items() if before.get(job) != asked_at}
+    """Return those of these jobs that a shared run has asked for. Each waits until its last run has ended."""
+    answered = cursor.setdefault("handovers", {})
+    asked = load_handovers(instance, job_names) if job_names else {}
+    jobs = {job for job, asked_at in asked.items() if answered.get(job) != asked_at and not _is_running(instance, job)}
+    answered |= {job: asked[job] for job in jobs}
+    return jobs
+
+
+def _is_running(instance: dg.DagsterInstance, job_name: str) -> bool:
+    """Return whether a job's last run is under way. An old one may have died without Dagster's noticing."""
+    last = find_last_run(instance, job_name)
+    if last is None or last.dagster_run.is_finished:
+        return False
+    return datetime.now(UTC) - last.create_timestamp < GRACE_PERIOD
 
 
 def _checksum_checks(checked: CheckedAsset) -> str:
@@ -107,7 +117,7 @@ def _find_new_histories(cursor: _Cursor, active: Sequence[BuiltContract], settin
     with suppress(StoreError):  # the alerts sensor reports it
         with Store(settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS).reading() as db:
             stored = set(reports.list_history_keys(db))
-        jobs = {sound.checked.job.name for sound in active if history_key_for(sound.contract, settings) not in stored}
+        jobs = {each.checked.job.name for each in active if history_key_for(each.contract, settings) not in stored}
         new_jobs = jobs.difference(cursor.get("without_history", ()))
         cursor["without_history"] = sorted(jobs)
         return new_jobs
@@ -120,7 +130,7 @@ def _find_missed(context: dg.SensorEvaluationContext, active: Sequence[BuiltCont
     if not last_tick or time.time() - last_tick < GRACE_PERIOD.total_seconds():
         return set()
     statuses = board.read().contracts
-    return {sound.checked.job.name for sound in active if statuses[sound.contract].monitoring_error}
+    return {each.checked.job.name for each in active if statuses[each.contract].monitoring_error}
 
 
 def _find_answered(instance: dg.DagsterInstance, cursor: _Cursor, built: Sequence[BuiltContract]) -> set[str]:
@@ -137,6 +147,6 @@ def _find_answered(instance: dg.DagsterInstance, cursor: _Cursor, built: Sequenc
     cursor["read"] = max([read_until, *(record.update_timestamp for record in records)]).isoformat()
     if not records:
         return set()
-    contract_by_name = name_contracts([sound.contract for sound in built])
+    contract_by_name = name_contracts([each.contract for each in built])
     answered = {contract_by_name.get(str(record.dagster_run.run_config.get("contract"))) for record in records}
-    return {sound.checked.job.name for sound in built if sound.contract in answered}
+    return {each.checked.job.name for each in built if each.contract in answered}

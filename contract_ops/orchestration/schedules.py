@@ -33,19 +33,19 @@ class SharedRuns:
     @cached_property
     def name_by_own_job(self) -> dict[str, str]:
         """The name by which the shared job knows each of the contracts, by the name of its own job."""
-        members = (sound for due in self.by_schedule.values() for sound in due)
-        return {sound.checked.job.name: sound.evaluator.name for sound in members}
+        members = (each for due in self.by_schedule.values() for each in due)
+        return {each.checked.job.name: each.evaluator.name for each in members}
 
 
 def plan_shared_runs(built: Sequence[BuiltContract], settings: Settings) -> SharedRuns:
     """Return the contracts that share runs. One that splits its rows or uses Spark never does."""
     by_schedule: dict[Schedule, list[BuiltContract]] = {}
-    for sound in built:
-        is_heavy = sound.contract.dead_letter or (settings.engine or sound.contract.engine) == "spark"
-        if sound.checked.schedule and not is_heavy:
-            by_schedule.setdefault(sound.checked.schedule, []).append(sound)
+    for each in built:
+        is_heavy = each.contract.dead_letter or (settings.engine or each.contract.engine) == "spark"
+        if each.checked.schedule and not is_heavy:
+            by_schedule.setdefault(each.checked.schedule, []).append(each)
     shared = {when: due for when, due in by_schedule.items() if len(due) >= settings.shared_run_min_contracts}
-    evaluators = {sound.evaluator.name: sound.evaluator for due in shared.values() for sound in due}
+    evaluators = {each.evaluator.name: each.evaluator for due in shared.values() for each in due}
     return SharedRuns(shared, build_shared_job(lambda names: evaluators, settings, offered=evaluators))
 
 
@@ -80,7 +80,7 @@ def _build_shared_schedule(
 
     def request_run(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         stopped = list_stopped_schedules(context.instance) if context.instance_ref else set()
-        names = [sound.evaluator.name for sound in members if sound.checked.schedule_name not in stopped]
+        names = [each.evaluator.name for each in members if each.checked.schedule_name not in stopped]
         return request_shared_run(names) if names else dg.SkipReason("The schedule of every contract is stopped.")
 
     return dg.ScheduleDefinition(

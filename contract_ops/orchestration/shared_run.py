@@ -4,7 +4,6 @@ Workers evaluate the contracts, and this process writes to Dagster what has chan
 is handed over to its own job, which the recheck sensor starts. It stays there until a run of its own is quick again.
 """
 
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,7 +18,6 @@ from contract_ops.common.errors import StoreError
 from contract_ops.common.formatting import pluralize
 from contract_ops.common.settings import Settings
 from contract_ops.common.workers import Unfinished, WorkerPool
-from contract_ops.model.status import GRACE_PERIOD
 from contract_ops.orchestration.assets import describe_materialization
 from contract_ops.orchestration.check_events import to_evaluation
 from contract_ops.orchestration.checks import DIGEST_KEY, build_changed_results, run_contract
@@ -47,6 +45,7 @@ class _Changes(NamedTuple):
 
     metadata: dict[str, Any]  # of its materialization
     checks: list[dg.AssetCheckEvaluation]
+    status: list[dg.AssetCheckEvaluation]  # empty if the store was busy
     has_window_changed: bool
 
 
@@ -89,6 +88,11 @@ def load_handovers(instance: dg.DagsterInstance, job_names: Collection[str]) -> 
     return {name.removeprefix(_HANDOVER_PREFIX): asked_at for name, asked_at in bookmarks.items()}
 
 
+def find_last_run(instance: dg.DagsterInstance, job_name: str) -> dg.RunRecord | None:
+    """Return a job's latest run, or None if it has none."""
+    return next(iter(instance.get_run_records(dg.RunsFilter(job_name=job_name), limit=1)), None)
+
+
 def _evaluate_all(
     context: dg.OpExecutionContext,
     names: Sequence[str],
@@ -108,8 +112,12 @@ def _evaluate_all(
     for name, outcome in pool.run(tasks):
         if isinstance(outcome, Unfinished):
             _hand_over(context, name, outcome.reason)
-        else:
+            continue
+        try:
             _report(context, evaluators[name], outcome)
+        except Exception as error:
+            _hand_over(context, name, f"its results could not be written to Dagster ({type(error).__name__})")
+        else:
             evaluated += 1
             written += len(outcome.checks)
     with suppress(StoreError):  # the alerts sensor delivers them too, and reports a store that cannot be used
@@ -118,17 +126,15 @@ def _evaluate_all(
 
 
 def _joins_shared_run(context: dg.OpExecutionContext, name: str, is_found: bool) -> bool:
-    """Return whether to evaluate a contract here. Otherwise hand it over, unless a run of its own is under way."""
-    own_runs = context.instance.get_run_records(dg.RunsFilter(job_name=definition_name(name, CHECK_JOB_ROLE)), limit=1)
-    last = own_runs[0] if own_runs else None
-    if last and not last.dagster_run.is_finished and datetime.now(UTC) - last.create_timestamp < GRACE_PERIOD:
-        context.log.info(f"{name} is left to the run of its own that is under way.")
-        return False
+    """Return whether to evaluate a contract here, and otherwise hand it over."""
+    last = find_last_run(context.instance, definition_name(name, CHECK_JOB_ROLE))
     if not is_found:
         reason = "no contract that loads has this name"
+    elif last and not last.dagster_run.is_finished:
+        reason = "its last one has not ended"
     elif last and last.dagster_run.is_failure:
         reason = "its last one failed"
-    elif last and last.start_time and (last.end_time or time.time()) - last.start_time > MAX_SECONDS:
+    elif last and last.start_time and last.end_time and last.end_time - last.start_time > MAX_SECONDS:
         reason = f"its last one took more than {MAX_SECONDS:g} s"
     else:
         return True
@@ -161,7 +167,8 @@ def _evaluate(evaluator: ContractEvaluator, store: Store, shown_digests: Mapping
     several_objects = len(evaluator.contract.tables) > 1
     windowed_checks = {check_name(result, several_objects) for result in report.results if result.windowed}
     has_window_changed = any(check.check_name in windowed_checks for check in checks)
-    return _Changes(describe_materialization(report), list(map(to_evaluation, checks)), has_window_changed)
+    status = list(map(to_evaluation, evaluator.list_status_results(store)))
+    return _Changes(describe_materialization(report), list(map(to_evaluation, checks)), status, has_window_changed)
 
 
 def _report(context: dg.OpExecutionContext, evaluator: ContractEvaluator, changes: _Changes) -> None:
@@ -170,7 +177,13 @@ def _report(context: dg.OpExecutionContext, evaluator: ContractEvaluator, change
     Dagster shows a check for as long as it belongs to the same run as the asset's last materialization, and takes all
     that is outside runs for one run. So an unchanged check stays in view.
     """
-    store_runless_evaluations(context.instance, changes.checks)
+    checks = changes.checks
+    if evaluator.windows and changes.has_window_changed and not evaluator.windows.report(context):
+        checks = [_without_digest(check) for check in checks]  # so that the next tick writes the remaining windows
+    store_runless_evaluations(context.instance, [*checks, *changes.status])
     context.instance.report_runless_asset_event(dg.AssetMaterialization(evaluator.key, metadata=changes.metadata))
-    if evaluator.windows and changes.has_window_changed:
-        evaluator.windows.report(context)
+
+
+def _without_digest(check: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
+    """Return a check's result as one that no later result is taken to equal."""
+    return check.with_metadata({key: value for key, value in check.metadata.items() if key != DIGEST_KEY})

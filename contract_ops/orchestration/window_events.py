@@ -118,6 +118,10 @@ class WindowWriter:
         internals.write_bookmark(instance, self._bookmark_name, json.dumps(asdict(bookmark)))
         return sorted(own)
 
+    def is_complete(self, instance: dg.DagsterInstance) -> bool:
+        """Return whether the last write has left no window to be written."""
+        return self._read_bookmark(instance).position is not None
+
     @cached_property
     def _history_key(self) -> HistoryKey:
         """The history that the windows come from."""

@@ -56,12 +56,14 @@ class WindowsAsset:
         url = asset_url("", self.key.to_user_string())
         return f"History by window: [which windows failed]({url}?view=partitions) · [plots]({url})"
 
-    def report(self, context: AnyContext) -> None:
-        """Write the windows that have changed. If the store is busy, that is left to the next run."""
+    def report(self, context: AnyContext) -> bool:
+        """Write the windows that have changed, and return whether that is done. The rest is left to the next run."""
         try:
             self.writer.write(context)
         except ContractOpsError as error:
             context.log.warning(f"{self.key.to_user_string()} was not brought up to date: {error}")
+            return False
+        return self.writer.is_complete(context.instance)
 
     def build(self, op_name: str, owners: list[str], recheck: Recheck) -> dg.AssetsDefinition:
         """Build the definition. Materializing a range of its partitions is one run."""

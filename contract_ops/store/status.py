@@ -75,13 +75,15 @@ def load_all(
 
 
 def load_version(db: Transaction, now: datetime) -> tuple[object, object]:
-    """Return two values that are cheap to read: one changes with any new report, and one with any incident or mute."""
+    """Return two cheap values: one changes with any report, and one with any health, incident or mute."""
     last_report = db.query("SELECT max(report_id) AS id, count(*) AS count FROM reports")
+    last_ids = "SELECT max(report_id) FROM reports GROUP BY contract, major, server"
+    healths = db.query(f"SELECT status FROM reports WHERE report_id IN ({last_ids}) ORDER BY contract, major, server")
     answers = [
         (incident.id, incident.acknowledged_at, sorted(failure.id for failure in incident.causes if failure.failing))
         for incident in incidents.load_unresolved(db)
     ]
-    return last_report, (answers, incidents.load_all_active_mutes(db, now))
+    return last_report, (healths, answers, incidents.load_all_active_mutes(db, now))
 
 
 def load_one(db: Transaction, history_key: HistoryKey, summary: ContractSummary, now: datetime) -> ContractStatus:

@@ -10,9 +10,11 @@ import pytest
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 
 from contract_ops import Monitor
+from contract_ops.common.errors import StoreError
 from contract_ops.orchestration import health, schedules, shared_run
 from contract_ops.orchestration.dagster_internals import store_runless_evaluations
 from contract_ops.orchestration.lazy_repository import code_location
+from contract_ops.orchestration.window_events import WindowWriter
 from contract_ops_tests.building import DAILY, DAY, field, parquet, text, write_contract
 from contract_ops_tests.orchestration.test_definitions import X
 from contract_ops_tests.orchestration.test_status import Location
@@ -76,6 +78,7 @@ def test_a_tick_is_one_run_which_writes_only_what_changed(fleet, slack):
     fleet.write_rows("b", -1)
     fleet.run_shared()
     shared = fleet.shown("b", "field_x")
+    assert not fleet.shown("b", "_status").passed
     assert not shared.passed and fleet.shown("a", "field_x").passed and fleet.count_results("a", "field_x") == 1
     assert ["checkDetail=field_x" in message.text for message in slack.messages] == [True]
     assert (
@@ -119,19 +122,34 @@ def test_a_contract_that_crashes_gets_a_run_of_its_own_and_the_others_go_on(flee
     assert (fleet.rechecks(), fleet.rechecks()) == (["check_b"], [])
 
 
+def test_windows_that_could_not_be_written_follow_at_the_next_tick(fleet, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(WindowWriter, "write", lambda *_: raise_busy())
+        fleet.run_shared()
+    assert not fleet.instance.get_materialized_partitions(dg.AssetKey("b_windows"))
+    fleet.run_shared()
+    assert fleet.instance.get_materialized_partitions(dg.AssetKey("b_windows")) == {f"{YESTERDAY:%F}"}
+
+
+def raise_busy():
+    raise StoreError("busy")
+
+
 def test_a_contract_stays_in_its_own_runs_until_one_is_quick_and_succeeds(fleet, monkeypatch):
     fleet.rechecks()
     fleet.instance.add_run(dg.DagsterRun(job_name="check_a", status=dg.DagsterRunStatus.FAILURE))
-    fleet.instance.add_run(dg.DagsterRun(job_name="check_b", status=dg.DagsterRunStatus.STARTING))
+    under_way = fleet.instance.add_run(dg.DagsterRun(job_name="check_b", status=dg.DagsterRunStatus.STARTING))
     fleet.run("check_c")
     monkeypatch.setattr(shared_run, "MAX_SECONDS", 0)
     assert fleet.run_shared() == [
         "a gets a run of its own job, check_a: its last one failed.",
-        "b is left to the run of its own that is under way.",
+        "b gets a run of its own job, check_b: its last one has not ended.",
         "c gets a run of its own job, check_c: its last one took more than 0 s.",
         "Evaluated 0 of 3 contracts. Checks changed: 0.",
     ]
     assert fleet.rechecks() == ["check_a", "check_c"]
+    fleet.instance.report_run_failed(under_way)
+    assert fleet.rechecks() == ["check_b"]
     monkeypatch.setattr(shared_run, "MAX_SECONDS", 600)
     fleet.run("check_a")
     assert fleet.run_shared()[-1].startswith("Evaluated 2 of 3")
@@ -170,6 +188,8 @@ def test_a_large_board_is_read_at_once_for_an_incident_and_otherwise_now_and_the
         return "Statuses changed" in fleet.tick().skip_message
 
     assert (is_read(), is_read()) == (True, False)
+    Monitor("contracts/a.yaml").run()
+    assert is_read()
     Monitor("contracts/a.yaml").run()
     assert not is_read()
     fleet.write_rows("c", -1)
