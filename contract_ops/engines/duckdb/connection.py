@@ -19,6 +19,8 @@ def connect(memory_limit: int | None = None) -> duckdb.DuckDBPyConnection:
     """Start a new database that works in UTC and loads no extensions. Past `memory_limit` MB, it spills to disk."""
     connection = duckdb.connect(
         config={
+            # Whenever one of these I/O threads falls idle, it returns the whole process's free memory to the system.
+            "async_threads": 0,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,

@@ -50,6 +50,7 @@ _BATCH_CELLS = 8_000_000  # rows times columns, which bounds a batch's memory
 _EXTRA_COLUMNS = 4  # an allowance for the window, the row's hash and its segments
 _MIN_BATCH_ROWS = 2048
 _SMALL_BATCH_DIVISOR = 8  # batches are joined until they have this fraction of the full size
+_LARGEST_REUSED_BYTES = 31 << 20  # glibc takes no notice of a block above 32 MiB
 
 _ACCUMULATORS: dict[ProfileKind, type[NumericAccumulator | LabelAccumulator | NestedAccumulator]] = {
     "number": NumericAccumulator,
@@ -227,6 +228,7 @@ class Profiler:
         """Yield the rows to profile as Arrow batches of a bounded size."""
         query = f"SELECT {', '.join(self._select_list())} FROM {self.rows_sql}"
         batch_rows = max(_BATCH_CELLS // (len(self._field_paths) + _EXTRA_COLUMNS), _MIN_BATCH_ROWS)
+        _keep_freed_memory()
         batches = self._relation.connection.sql(query).to_arrow_reader(batch_rows)
         # DuckDB ends a batch with each file, however small, and each batch has a fixed cost here.
         for group in group_batches(batches, batch_rows // _SMALL_BATCH_DIVISOR):
@@ -258,6 +260,14 @@ class Profiler:
         if field.type == "timestamp" and zone not in ("UTC", "Etc/UTC"):
             return f"epoch(timezone({sql.literal(zone)}, timezone('UTC', {value})))"
         return f"epoch({value})"
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse one batch's memory for the next, as fetching it anew takes a tenth of a profile's time.
+
+    It keeps free up to twice the size of the largest block that it has seen freed. This one is never touched.
+    """
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
 
 
 def _profile_kind(field: Field) -> ProfileKind:
