@@ -234,7 +234,7 @@ class LabelAccumulator:
 
     def add(self, column: Column, hours: Hours | None) -> None:
         """Count a batch of texts or booleans, leaving out nulls."""
-        self._count += len(column.values) - column.values.null_count
+        self._count += column.count
         if self._pending is None:
             self._forms.update(count_forms(column.values))
             return
@@ -302,7 +302,7 @@ class NestedAccumulator:
 
     def add(self, column: Column, hours: Hours | None) -> None:
         """Count a batch's values that are not null."""
-        self._count += len(column.values) - column.values.null_count
+        self._count += column.count
 
     def merge(self, other: NestedAccumulator) -> None:
         """Add what another accumulator has counted."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, FieldPath, Table
 from contract_ops.contracts.segments import explain_unfit_segment_field, is_declared_unique
-from contract_ops.engines.duckdb.arrow_numpy import to_booleans, to_numpy
+from contract_ops.engines.duckdb.arrow_numpy import to_numpy
 from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.engines.duckdb.profiling.relation_search import find_relations
 from contract_ops.engines.duckdb.profiling.row_sample import RowSample
@@ -117,9 +117,8 @@ class AcrossFieldsAccumulator:
             (batch[column.name], self._segments[path]) for path, column in self._segment_columns.items()
         )
         for index, field in self._segmented_fields.items() if grids else ():
-            nulls = batch[f"null{index}"].values
-            is_null = to_booleans(nulls.fill_null(False) if nulls.null_count else nulls) if nulls.true_count else None
-            weights = weigh_rows(field.path, is_null, batch[f"value{index}"] if field.type in NUMERIC_TYPES else None)
+            numbers = batch[f"value{index}"] if field.type in NUMERIC_TYPES else None
+            weights = weigh_rows(field.path, batch[f"null{index}"].flags, numbers)
             for grid in grids:
                 grid.add(weights)
 

@@ -27,10 +27,20 @@ class Column:
     def __init__(self, values: Any) -> None:
         self.values = values
 
+    @property
+    def count(self) -> int:
+        """The number of values that are not null."""
+        return int(len(self.values) - self.values.null_count)
+
     @cached_property
     def numbers(self) -> FloatArray:
         """The values of a column of doubles, with NaN for a null."""
         return np.asarray(to_numpy_filled(self.values, np.float64, np.nan))
+
+    @cached_property
+    def flags(self) -> NDArray[np.bool_]:
+        """The values of a column of bytes that are 0 or 1, with false for a null."""
+        return np.asarray(to_numpy_filled(self.values, np.uint8, 0).view(np.bool_))
 
     @cached_property
     def logs(self) -> tuple[NDArray[np.bool_], FloatArray]:

@@ -85,12 +85,12 @@ class WindowAccumulator:
         hours = self._find_hours(columns)
         for index, accumulator in enumerate(self._accumulators):
             column = columns.pop(f"value{index}")
-            nulls = columns[f"null{index}"].values
-            in_array = hasattr(nulls, "flatten")
+            nulls = columns.pop(f"null{index}")
+            in_array = hasattr(column.values, "flatten")
             if in_array:
                 column = Column(column.values.flatten())
-                nulls = nulls.flatten()
-            self._cell_counts[index] += (len(nulls) - nulls.null_count, nulls.true_count)
+                nulls = Column(nulls.values.flatten())
+            self._cell_counts[index] += (nulls.count, np.count_nonzero(nulls.flags))
             accumulator.add(column, None if in_array else hours)
 
     def merge(self, other: WindowAccumulator) -> None:
@@ -244,7 +244,8 @@ class Profiler:
         for index, field_path in enumerate(self._field_paths):
             location = self._relation.locate(field_path)
             yield f"{location.map_cells(self._value_sql(field_path[-1], location.cell.value))} AS value{index}"
-            yield f"{location.map_cells(location.cell.null)} AS null{index}"
+            null_flag = f"CAST({location.cell.null} AS UTINYINT)"  # DuckDB is slow to pack booleans for Arrow
+            yield f"{location.map_cells(null_flag)} AS null{index}"
 
     def _value_sql(self, field: Field, value: str) -> str:
         """Return SQL for a field's value in the type that its accumulator takes."""

@@ -41,17 +41,17 @@ _Key = tuple[str, str]  # the name of a statistic in `SegmentProfile`, and a fie
 RowWeights = Mapping[_Key, NDArray[Any] | None]  # what each row adds to a statistic of its segment; None is 1
 
 
-def weigh_rows(path: str, is_null: NDArray[np.bool_] | None, numbers: Column | None) -> RowWeights:
-    """Return what one field of a batch adds to the statistics. `is_null` is None if it has no nulls."""
+def weigh_rows(path: str, is_null: NDArray[np.bool_], column: Column | None) -> RowWeights:
+    """Return what one field of a batch adds to the statistics. `column` is None unless it holds numbers."""
     weights: dict[_Key, NDArray[Any]] = {}
-    if is_null is not None:
+    if is_null.any():
         weights["nulls", path] = is_null
-    if numbers is not None:
-        has_log, logs = numbers.logs
+    if column is not None:
+        has_log, logs = column.logs
         weights["nonzero", path] = has_log
         weights["log_sums", path] = logs
         weights["log_squares", path] = np.rint(logs * logs * (_SQUARE_SCALE / LOG_SCALE**2))
-        weights["sums", path] = scaled_values(numbers.numbers)
+        weights["sums", path] = scaled_values(column.numbers)
     return weights
 
 
