@@ -1,5 +1,5 @@
 """Profile each field's values in each window, for drift detection.
 
-`profiler` streams a table's rows out of DuckDB into `accumulators`, which use `rounding` for numbers and
+`profiler` streams a table's rows out of DuckDB, as `columns`, into `accumulators`, which use `rounding` for numbers and
 `text_patterns` for labels. Accumulators merge, so a cluster gives the same profiles as one machine.
 """
