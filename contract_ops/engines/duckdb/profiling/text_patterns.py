@@ -73,7 +73,8 @@ def _count_in_range(data: NDArray[np.uint8], edges: NDArray[np.intp], lowest: st
     up_to_word_end = np.cumsum(np.bitwise_count(words), dtype=np.intp)
     word_of_edge = edges // _WORD_BITS
     after_edge = words.take(word_of_edge) >> (edges & (_WORD_BITS - 1)).view(np.uint64)
-    return np.diff(up_to_word_end.take(word_of_edge) - np.bitwise_count(after_edge))
+    up_to_edge: NDArray[np.intp] = up_to_word_end.take(word_of_edge) - np.bitwise_count(after_edge)
+    return np.diff(up_to_edge)
 
 
 def _classify_unicode(texts: Any) -> tuple[Any, Any]:
