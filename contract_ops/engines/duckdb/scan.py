@@ -35,6 +35,7 @@ _MIN_ROWS_TO_SPLIT = 200_000  # from here, a pass for each column is quicker tha
 _MIN_ROWS_PER_FILE_TO_SPLIT = 20_000  # as every pass opens all the table's files
 _MAX_PASSES = 32  # as each takes longer to plan the wider the table is
 _MAX_RULES_PER_PASS = 150  # as DuckDB sets aside memory for each, however few the rows
+_MAX_RULES_WITH_IDS = 10  # in one query, as each one's distinct ids take about 2 MB more
 _RULES_THAT_READ_TEXT = ("enum", "format", "pattern")
 
 _RowsByScope = dict[int, Sequence[Any]]  # a query's aggregates, by scope index
@@ -157,7 +158,7 @@ class Scanner:
                 to_scan.append(aggregate)
         for rows, shared in self._plan_passes(to_scan):
             try:
-                with_ids = self._finds_ids_in_pass(shared[0].rule)
+                with_ids = self._finds_ids_in_pass(shared)
                 self._run_pass(shared, wrap_rows(rows), with_ids)
                 if self.plan.with_row_ids and not with_ids:
                     self._look_up_row_ids(shared, wrap_rows)
@@ -294,14 +295,15 @@ class Scanner:
             warnings = sum(found for (found,) in _groups_in(by_scope, index))
             self.output.measurements[aggregate.rule.id, scope] = replace(count, warnings=warnings)
 
-    def _finds_ids_in_pass(self, rule: Rule) -> bool:
-        """Return whether the pass that counts a rule's bad rows also gives them ids, which spares reading them again.
+    def _finds_ids_in_pass(self, aggregates: Sequence[RuleAggregate]) -> bool:
+        """Return whether the pass that counts some rules' bad rows also gives them ids, which spares a second reading.
 
-        It does unless it has so few rows that planning the ids costs more, or would have to read a key for them.
+        It does unless it has few rows or many rules, as the ids have a fixed cost, or would have to read a key.
         """
         time_path = self.plan.timeline.time_path if self.plan.timeline else None
         needs_key = any(path != time_path for path in self.plan.identifying_paths)
-        return self.plan.with_row_ids and not needs_key and self._is_worth_splitting(rule)
+        is_worth_it = len(aggregates) <= _MAX_RULES_WITH_IDS and self._is_worth_splitting(aggregates[0].rule)
+        return self.plan.with_row_ids and is_worth_it and not needs_key
 
     def _row_ids_sql(self, aggregates: Sequence[RuleAggregate]) -> dict[Rule, str]:
         """Return an aggregate for the ids of each rule's bad rows, if there is anything to make them of."""
@@ -314,6 +316,11 @@ class Scanner:
     def _look_up_row_ids(self, aggregates: Sequence[RuleAggregate], wrap_rows: _WrapRows) -> None:
         """Give the counts of one pass the ids of their bad rows, by reading again only the scopes that have any."""
         failing = [aggregate for aggregate in aggregates if any(self._failing_counts(aggregate.rule))]
+        for start in range(0, len(failing), _MAX_RULES_WITH_IDS):
+            self._query_row_ids(failing[start : start + _MAX_RULES_WITH_IDS], wrap_rows)
+
+    def _query_row_ids(self, failing: Sequence[RuleAggregate], wrap_rows: _WrapRows) -> None:
+        """Give the counts of a few failing rules the ids of their bad rows, in one query."""
         ids = self._row_ids_sql(failing)
         if not ids:
             return

@@ -190,6 +190,13 @@ def test_rules_that_share_a_pass_get_the_ids_of_their_own_rows(monkeypatch, is_l
     }
 
 
+def test_more_failing_rules_than_share_a_query_all_get_ids():
+    parquet(**{f"x{number}": [-number, 0] for number in range(1, 26)})
+    measured = measure(contract(*(X | {"name": f"x{number}"} for number in range(1, 26))), cache={})
+    for number in range(1, 26):
+        assert counts(measured, f"x{number}.minimum")[None].row_ids == (row_id(-number),)
+
+
 def test_only_the_lowest_ids_are_kept():
     values = range(-MAX_ROW_IDS - 50, 0)
     parquet(x=[*values, *values])
