@@ -7,7 +7,7 @@ import pytest
 from contract_ops import Monitor
 from contract_ops.orchestration import build_definitions
 from contract_ops.orchestration.retention import prune_runs
-from contract_ops_tests.building import parquet, write_contract
+from contract_ops_tests.building import DAILY, DAY, field, parquet, write_contract
 from contract_ops_tests.deploy.processes import DEPLOY, PASSWORD, SERVICES, Services
 from contract_ops_tests.orchestration.serving import eventually, graphql
 from contract_ops_tests.orchestration.test_definitions import X, execute
@@ -25,9 +25,14 @@ def everything_in(postgres, database):
 
 
 @pytest.mark.xdist_group("server")
-def test_a_scheduled_run_is_queued_records_in_postgresql_and_alerts_once(postgres, slack):
-    write_contract(X, file="contracts/c.yaml", ours={"schedule": {"cron": "* * * * *"}})
+def test_a_scheduled_run_is_queued_records_in_postgresql_and_alerts_once(postgres, slack, monkeypatch):
+    monkeypatch.setenv("CONTRACT_OPS_SHARED_RUN_MIN_CONTRACTS", "2")
+    every_minute = {"schedule": {"cron": "* * * * *"}}
+    write_contract(X, file="contracts/c.yaml", ours=every_minute)
+    windowed = {"path": "d.parquet", "ours": every_minute | {"window": DAILY}}
+    write_contract(X, field("at", "timestamp"), id="d", file="contracts/d.yaml", **windowed)
     parquet(x=[-1])
+    parquet("d.parquet", x=[1], at=[datetime.now(UTC) - DAY])
     services = Services(postgres)
 
     def succeeded():
@@ -35,7 +40,8 @@ def test_a_scheduled_run_is_queued_records_in_postgresql_and_alerts_once(postgre
         return {run["jobName"] for run in runs if run["status"] == "SUCCESS"}
 
     with services.running():
-        eventually(lambda: succeeded() >= {"check_c", "refresh_contract_health"}, 240)
+        eventually(lambda: "evaluate_contracts" in succeeded(), 240)
+        eventually(lambda: "**FAIL** [c]" in everything_in(postgres, services.database)["asset_check_executions"])
         daemons = graphql(services.url, DAEMONS)["instance"]["daemonHealth"]["allDaemonStatuses"]
     assert {daemon["daemonType"] for daemon in daemons if daemon["healthy"]} >= {"QUEUED_RUN_COORDINATOR", "MONITORING"}
     history = Monitor("contracts/c.yaml", postgres.url(services.database)).history()
@@ -44,7 +50,7 @@ def test_a_scheduled_run_is_queued_records_in_postgresql_and_alerts_once(postgre
         ["#owners"],
     )
     tables = everything_in(postgres, services.database)
-    assert "PIPELINE_ENQUEUED" in tables["event_logs"]
+    assert "PIPELINE_ENQUEUED" in tables["event_logs"] and "d_windows" in tables["asset_keys"]
     assert PASSWORD not in "".join([*tables.values(), *(log.read_text() for log in Path().glob("*.log"))])
     assert not [*Path().rglob("*.duckdb"), *Path().rglob("*.db")]
 

@@ -171,7 +171,8 @@ def test_cached_tables_equal_from_scratch(database, seed, opened, monkeypatch):
 @every_server
 def test_only_a_changed_table_is_fetched(database):
     database.store({"t": table(), "parent": table(20)})
-    rule = query("SELECT count(*) FROM {object} WHERE x > 0 AND current_timestamp > '2026-03-03'")
+    day = "date('2026-03-03')" if database.group == "trino" else "'2026-03-03'"
+    rule = query(f"SELECT count(*) FROM {{object}} WHERE x > 0 AND current_timestamp > {day}")
     servers = [database.servers[0] | {"customProperties": custom(sqlDialect="server")}]
     options = {"quality": [rule], "tables": [PARENT], "slaProperties": latency(6), "servers": servers}
     monitor = Monitor(contract(ID, AT, CHILD, **options), ":memory:")
