@@ -1,6 +1,7 @@
 """Run tasks in worker processes, so that one which is slow or crashes neither holds up nor fails the others.
 
-The workers are forked, and so start with all that this process has imported and loaded.
+The workers are forked, and so start with all that this process has imported and loaded. On a busy machine every task
+is slow, and more workers would only make it worse. So the time limits grow with what tasks usually take.
 """
 
 from __future__ import annotations
@@ -9,8 +10,9 @@ import multiprocessing
 import os
 import signal
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
 
@@ -18,6 +20,9 @@ from contract_ops.common.formatting import truncate
 
 SLOW_SECONDS = 5.0  # after this, another worker takes a task's place, and the tasks that wait for it go ahead
 
+_USUAL_SECONDS = 0.5  # the limits are for tasks that usually take no longer than this
+_RECENT_TASKS = 20  # whose times say what is usual
+_MAX_SLOWDOWN = 10  # beyond which the limits grow no more
 _MAX_QUICK_TASKS = 8  # at once, however many cores there are
 _MAX_SLOW_TASKS = 8  # at once, as each may need much memory
 _POLL_SECONDS = 0.2
@@ -80,6 +85,7 @@ class WorkerPool(Generic[Argument, Outcome]):
     work: Callable[[str, Argument], Outcome]
     find_argument: Callable[[str], Argument]  # is called in this process, just before the task begins
     max_seconds: float  # for one task, after which its worker is killed
+    _recent_seconds: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT_TASKS), init=False)
 
     def run(self, tasks: Mapping[str, Collection[str]]) -> Iterator[tuple[str, Outcome | Unfinished]]:
         """Yield each task's name and outcome as it ends. `tasks` has, in order, the names that each one waits for."""
@@ -96,11 +102,17 @@ class WorkerPool(Generic[Argument, Outcome]):
             for worker in (*busy.values(), *idle):
                 worker.stop()
 
+    def _scale(self, seconds: float) -> float:
+        """Return a time limit, raised if even the quickest quarter of the recent tasks took longer than usual."""
+        recent = sorted(self._recent_seconds) or [_USUAL_SECONDS]
+        slowdown = recent[len(recent) // 4] / _USUAL_SECONDS
+        return seconds * min(max(slowdown, 1), _MAX_SLOWDOWN)
+
     def _begin_tasks(self, waiting: dict[str, Collection[str]], busy: dict[str, _Worker], idle: list[_Worker]) -> None:
         """Begin as many of the waiting tasks as there is room for."""
         max_quick = min(os.cpu_count() or 1, _MAX_QUICK_TASKS)
         while len(busy) < max_quick + _MAX_SLOW_TASKS:
-            quick = {name for name, worker in busy.items() if worker.seconds < SLOW_SECONDS}
+            quick = {name for name, worker in busy.items() if worker.seconds < self._scale(SLOW_SECONDS)}
             ready = (name for name, before in waiting.items() if not any(n in waiting or n in quick for n in before))
             name = next(ready, None)
             if name is None or len(quick) >= max_quick:
@@ -116,9 +128,10 @@ class WorkerPool(Generic[Argument, Outcome]):
         ended: list[tuple[str, Outcome | Unfinished]] = []
         for name, worker in list(busy.items()):
             if worker.connection in answered:
+                self._recent_seconds.append(worker.seconds)
                 outcome = worker.receive()
-            elif worker.seconds > self.max_seconds:
-                outcome = Unfinished(f"it took more than {self.max_seconds:g} s")
+            elif worker.seconds > (limit := self._scale(self.max_seconds)):
+                outcome = Unfinished(f"it took more than {limit:.0f} s")
             else:
                 continue
             del busy[name]

@@ -38,6 +38,11 @@ nux:
 concurrency:
   runs:
     max_concurrent_runs: {runs}
+    tag_concurrency_limits:
+      - key: dagster/schedule_name
+        value:
+          applyLimitPerUniqueValue: true
+        limit: 1
 python_logs:
   python_log_level: INFO
 run_monitoring:

@@ -33,6 +33,7 @@ from contract_ops.store.database import Store
 
 SHARED_JOB = "evaluate_contracts"
 MAX_SECONDS = 20.0  # for one contract. Beyond this, starting a run of its own adds little
+MAX_OWN_RUN_SECONDS = 30.0  # of a contract that may join a shared run again. It includes Dagster's own work
 
 _OP = f"{SHARED_JOB}_op"
 _HANDOVER_PREFIX = "contract_ops/own_run/"  # of the bookmark that says when a job was last asked for
@@ -134,8 +135,8 @@ def _joins_shared_run(context: dg.OpExecutionContext, name: str, is_found: bool)
         reason = "its last one has not ended"
     elif last and last.dagster_run.is_failure:
         reason = "its last one failed"
-    elif last and last.start_time and last.end_time and last.end_time - last.start_time > MAX_SECONDS:
-        reason = f"its last one took more than {MAX_SECONDS:g} s"
+    elif last and last.start_time and last.end_time and last.end_time - last.start_time > MAX_OWN_RUN_SECONDS:
+        reason = f"its last one took more than {MAX_OWN_RUN_SECONDS:g} s"
     else:
         return True
     _hand_over(context, name, reason)

@@ -60,3 +60,12 @@ def test_a_task_that_is_out_of_time_is_killed():
     assert run(work, {"a": []}, max_seconds=1) == {"a": Unfinished("it took more than 1 s")}
     with pytest.raises(ProcessLookupError):
         os.kill(int(Path("pid").read_text()), 0)
+
+
+@pytest.mark.parametrize(
+    ("recent", "limit"), [([], 20), ([0.1] * 9, 20), ([0.1] * 4 + [30] * 8, 20), ([2] * 9, 80), ([60] * 9, 200)]
+)
+def test_the_limits_grow_only_if_nearly_every_task_is_slow(recent, limit):
+    pool = WorkerPool(print, str, 20)
+    pool._recent_seconds.extend(recent)
+    assert pool._scale(pool.max_seconds) == limit

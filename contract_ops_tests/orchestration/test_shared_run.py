@@ -62,6 +62,7 @@ class Fleet(Location):
 def fleet(isolated, monkeypatch):
     monkeypatch.setenv("CONTRACT_OPS_SHARED_RUN_MIN_CONTRACTS", "3")
     monkeypatch.setattr(shared_run, "MAX_SECONDS", 600)
+    monkeypatch.setattr(shared_run, "MAX_OWN_RUN_SECONDS", 600)
     with dg.instance_for_test() as instance:
         yield Fleet(instance)
 
@@ -140,7 +141,7 @@ def test_a_contract_stays_in_its_own_runs_until_one_is_quick_and_succeeds(fleet,
     fleet.instance.add_run(dg.DagsterRun(job_name="check_a", status=dg.DagsterRunStatus.FAILURE))
     under_way = fleet.instance.add_run(dg.DagsterRun(job_name="check_b", status=dg.DagsterRunStatus.STARTING))
     fleet.run("check_c")
-    monkeypatch.setattr(shared_run, "MAX_SECONDS", 0)
+    monkeypatch.setattr(shared_run, "MAX_OWN_RUN_SECONDS", 0)
     assert fleet.run_shared() == [
         "a gets a run of its own job, check_a: its last one failed.",
         "b gets a run of its own job, check_b: its last one has not ended.",
@@ -150,7 +151,7 @@ def test_a_contract_stays_in_its_own_runs_until_one_is_quick_and_succeeds(fleet,
     assert fleet.rechecks() == ["check_a", "check_c"]
     fleet.instance.report_run_failed(under_way)
     assert fleet.rechecks() == ["check_b"]
-    monkeypatch.setattr(shared_run, "MAX_SECONDS", 600)
+    monkeypatch.setattr(shared_run, "MAX_OWN_RUN_SECONDS", 600)
     fleet.run("check_a")
     assert fleet.run_shared()[-1].startswith("Evaluated 2 of 3")
 
