@@ -65,7 +65,7 @@ def as_if_large(**limits):
         patch.setattr(scanning, "_MIN_ROWS_PER_FILE", 1)
         patch.setattr(scanning, "_MIN_BYTES_PER_ROW", 0)
         patch.setattr(staging, "_MIN_ROWS_PER_FILE_TO_EXTEND", 1)
-        for name, value in ({"_BATCH_ROWS": 32, "_GROUP_ROWS": 100, "screen_column": recording} | limits).items():
+        for name, value in ({"_BATCH_ROWS": 32, "screen_column": recording} | limits).items():
             patch.setattr(screening, name, value)
         yield outcomes
 
@@ -116,12 +116,12 @@ def test_shapes_give_the_same_counts_samples_ids_and_segments(seed):
     assert outcomes == [True] * 3
 
 
-@pytest.mark.parametrize("limit", ["_MAX_SHAPE_SHARE", "_MAX_KEPT_SHARE", "_MAX_KEPT_BYTES"])
+@pytest.mark.parametrize("limit", ["_MAX_SHAPES_PER_BATCH", "_MAX_KEPT_SHARE", "_MAX_KEPT_BYTES"])
 def test_a_column_with_too_many_shapes_or_bad_rows_is_scanned_plainly(limit):
     parquet(code=["AB1"] * 250 + ["x", "1", "1A", None])
     terms = contract(field("code", pattern="^[A-Z]+[0-9]$", unique=True))
     plain = comparable(measure(terms))
-    with as_if_large(**{limit: 0.0002}) as outcomes:
+    with as_if_large(**{limit: 0.00002}) as outcomes:
         assert comparable(measure(terms)) == plain
     assert outcomes == [False]
 
