@@ -27,7 +27,7 @@ from contract_ops.orchestration.isolation import BrokenFiles, build_isolated
 from contract_ops.orchestration.lineage import build_consumer_specs
 from contract_ops.orchestration.recheck_sensor import build_recheck_sensor
 from contract_ops.orchestration.retention import build_retention_definitions
-from contract_ops.orchestration.schedules import build_schedules, plan_shared_runs
+from contract_ops.orchestration.schedules import SharedRuns, build_schedules, plan_shared_runs
 from contract_ops.orchestration.sensors import build_alerts_sensor
 from contract_ops.orchestration.shared_run import SHARED_JOB
 
@@ -75,7 +75,7 @@ def _assemble(
             assets=[*consumers, *(each.windows for each in built if each.windows)],
             jobs=build_incident_jobs(list(keys), settings),
             sensors=[
-                build_alerts_sensor(files, _subjects_of_scheduled_jobs(checked_assets), settings),
+                build_alerts_sensor(files, _subjects_of_scheduled_jobs(checked_assets, shared), settings),
                 build_recheck_sensor(built, broken.values(), shared, board),
             ],
         ),
@@ -93,9 +93,10 @@ def _broken_file_status(broken: CheckedAsset) -> ContractStatus:
     )
 
 
-def _subjects_of_scheduled_jobs(checked_assets: Sequence[CheckedAsset]) -> dict[str, str]:
+def _subjects_of_scheduled_jobs(checked_assets: Sequence[CheckedAsset], shared: SharedRuns) -> dict[str, str]:
     """Return, by job name, how an alert about a failed run names what the job checks."""
     subjects = {checked.job.name: checked.subject for checked in checked_assets if checked.schedule}
+    subjects |= {name: f"the shared run of {name}" for name in shared.schedule_names}
     return subjects | {AUDIT_JOB: "the weekly audit", SHARED_JOB: "the shared run"}
 
 

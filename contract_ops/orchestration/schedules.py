@@ -30,6 +30,11 @@ class SharedRuns:
         """The job, if any contract needs it."""
         return [self.job] if self.by_schedule else []
 
+    @property
+    def schedule_names(self) -> list[str]:
+        """The names of the schedules that start the job."""
+        return list(map(_name_shared_schedule, self.by_schedule))
+
     @cached_property
     def name_by_own_job(self) -> dict[str, str]:
         """The name by which the shared job knows each of the contracts, by the name of its own job."""

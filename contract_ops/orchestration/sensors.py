@@ -22,6 +22,7 @@ SENSOR_INTERVAL_SECONDS = 30
 SENSOR_LOCK_WAIT_SECONDS = 35
 
 _FINISHED_STATUSES = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
+_SCHEDULE_TAG = "dagster/schedule_name"
 _MAX_ERROR_CHARS = 500  # of a failed run's error, which goes into the cursor and into an alert
 
 
@@ -39,7 +40,10 @@ class _Cursor(TypedDict, total=False):
 def build_alerts_sensor(
     files: ContractFiles, subjects_by_job: Mapping[str, str], settings: Settings
 ) -> dg.SensorDefinition:
-    """Build the sensor. `subjects_by_job` holds, for each scheduled job's name, what an alert calls its subject."""
+    """Build the sensor. `subjects_by_job` holds, for each scheduled job's name, what an alert calls its subject.
+
+    Where several schedules run one job on different contracts, it has their names too, and each counts as a job.
+    """
 
     @dg.sensor(
         name="contract_ops_alerts",
@@ -86,9 +90,12 @@ def _read_finished_runs(instance: dg.DagsterInstance, cursor: _Cursor, job_names
         cursor["read"] = record.update_timestamp.isoformat()
         run = record.dagster_run
         if run.job_name in job_names:
+            schedule_name = run.tags.get(_SCHEDULE_TAG, "")
+            name = schedule_name if schedule_name in job_names else run.job_name
             errors.pop(run.job_name, None)
+            errors.pop(name, None)
             if run.is_failure:
-                errors[run.job_name] = _read_run_error(instance, run.run_id)
+                errors[name] = _read_run_error(instance, run.run_id)
     cursor["failed"] = errors
 
 

@@ -172,6 +172,25 @@ def test_other_schedules_and_contracts_that_split_rows_keep_their_own_runs(fleet
     assert sorted(fleet.requests()) == ["check_a", "check_b", "check_c", "check_daily", "check_split"]
 
 
+def test_a_failed_shared_run_is_not_cleared_by_that_of_another_schedule(fleet):
+    for name in "def":
+        write_contract(X, id=name, file=f"contracts/{name}.yaml", ours={"schedule": {"cron": "0 6 * * *"}})
+    fleet.load()
+    one, other = (each.name for each in fleet.definitions.schedules if each.job_name == "evaluate_contracts")
+
+    def failures_after(schedule, status):
+        tags = {"dagster/schedule_name": schedule}
+        run = fleet.instance.add_run(dg.DagsterRun(job_name="evaluate_contracts", tags=tags))
+        fleet.instance.report_dagster_event(dg.DagsterEvent(status.value, run.job_name), run.run_id)
+        fleet.tick("contract_ops_alerts"), fleet.tick()
+        return fleet.text("contract_health", "monitor_runs")
+
+    fleet.tick("contract_ops_alerts")
+    assert f"the shared run of {one}: its last run failed" in failures_after(one, dg.DagsterEventType.RUN_FAILURE)
+    assert one in failures_after(other, dg.DagsterEventType.RUN_SUCCESS)
+    assert one not in failures_after(one, dg.DagsterEventType.RUN_SUCCESS)
+
+
 def test_in_its_own_process_a_run_loads_its_contracts_and_hands_over_one_that_has_broken_since(fleet, monkeypatch):
     config = fleet.requests()["evaluate_contracts"].run_config
     text("contracts/c.yaml", "id: c\nschema: [")
