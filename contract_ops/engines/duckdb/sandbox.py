@@ -32,10 +32,10 @@ _BEYOND_ONE_ROW = re.compile(r'"class": "(SUBQUERY|WINDOW|STAR)"')  # in a synta
 _QUOTED_OR_COMMENT = r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|--[^\n]*|/\*.*?\*/"""
 _NOW = r"now\s*\(\s*\)|current_timestamp\b(?:\s*\(\s*\))?"
 _TODAY = r"today\s*\(\s*\)|current_date\b(?:\s*\(\s*\))?"
-# Strings, quoted names and comments match too, so that a call inside one is passed over.
-_TIME_FUNCTION = re.compile(
-    rf"{_QUOTED_OR_COMMENT}|(?<![\w.])(?:(?P<now>{_NOW})|(?P<today>{_TODAY}))", re.IGNORECASE | re.DOTALL
-)
+_AGO = r"ago\s*\("
+_TIME_FUNCTION = rf"(?<![\w.])(?:(?P<now>{_NOW})|(?P<today>{_TODAY})|(?P<ago>{_AGO}))"
+# Strings, quoted names and comments match too, so that a call or a bracket inside one is passed over.
+_TIME_FUNCTION_OR_BRACKET = re.compile(rf"{_QUOTED_OR_COMMENT}|{_TIME_FUNCTION}|[()]", re.IGNORECASE | re.DOTALL)
 
 OUT_OF_TIME = "it ran past its time limit; simplify it, or raise the setting sql_timeout"
 _NOT_ABOUT_ONE_ROW = "a condition is one expression about one row; use a SQL rule for anything more"
@@ -56,7 +56,7 @@ class ReferencedNames:
 
 
 def expand_sql(text: str, rule: Rule, now: str | None) -> str:
-    """Fill in a rule's placeholders and variables, and make `now()` and `today()` follow the SQL expression `now`.
+    """Fill in a rule's placeholders and variables, and make `now()`, `today()` and `ago()` follow the SQL `now`.
 
     With no `now` they are left as they are. Raises RejectedSqlError if a placeholder or a variable has no value.
     """
@@ -65,7 +65,7 @@ def expand_sql(text: str, rule: Rule, now: str | None) -> str:
         text = substitute_variables(text, os.environ)
     except ValueError as error:
         raise RejectedSqlError(str(error)) from None
-    return _TIME_FUNCTION.sub(lambda call: _replace_time_function(call, now), text) if now else text
+    return _replace_time_functions(text, now) if now else text
 
 
 def inspect_query(connection: duckdb.DuckDBPyConnection, query: str, table_names: Sequence[str]) -> ReferencedNames:
@@ -166,13 +166,25 @@ def require_nameable_field(rule: Rule) -> None:
         )
 
 
-def _replace_time_function(call: re.Match[str], now: str) -> str:
-    """Return what takes the place of a match of `_TIME_FUNCTION`."""
-    if call["now"]:
-        return f"({now})"
-    if call["today"]:
-        return f"CAST({now} AS DATE)"
-    return call[0]
+def _replace_time_functions(text: str, now: str) -> str:
+    """Return SQL in which the functions that read the clock read the expression `now` instead."""
+    closings: list[str] = []  # what is to close each open bracket, the innermost last
+
+    def replace(token: re.Match[str]) -> str:
+        if token["now"]:
+            return f"({now})"
+        if token["today"]:
+            return f"CAST({now} AS DATE)"
+        if token["ago"]:
+            closings.append(" AS INTERVAL))")
+            return f"(({now}) - CAST("
+        if token[0] == "(":
+            closings.append(")")
+        elif token[0] == ")" and closings:
+            return closings.pop()
+        return token[0]
+
+    return _TIME_FUNCTION_OR_BRACKET.sub(replace, text)
 
 
 def parse_select(connection: duckdb.DuckDBPyConnection, query: str) -> Any:

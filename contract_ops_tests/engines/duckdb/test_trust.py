@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from datetime import timedelta
 from pathlib import Path
 
 import duckdb
@@ -102,6 +103,24 @@ def test_now_is_the_time_that_is_evaluated():
         query("SELECT day(current_date)", mustBe=2),
     ]
     assert failures(check(field("at", "timestamp"), quality=rules, data={"at": [NOW]})) == {}
+
+
+@pytest.mark.parametrize(
+    "an_hour_ago",
+    [
+        "ago(INTERVAL 1 HOUR)",
+        "AGO ('1 hour')",
+        "ago(to_minutes(30) + to_minutes(length(')') * 30) /* ) */)",
+        "ago(now() - ago('1 hour'))",
+    ],
+)
+def test_ago_counts_back_from_the_time_that_is_evaluated(an_hour_ago):
+    rules = [
+        own("condition", expression=f"\"at\" >= {an_hour_ago} AND 'ago(' <> ''"),
+        query(f'SELECT count(*) FROM t WHERE "at" < {an_hour_ago}', mustBe=0),
+    ]
+    times = [NOW - timedelta(minutes=minutes) for minutes in (0, 60, 61)]
+    assert failures(check(field("at", "timestamp"), quality=rules, data={"at": times})) == {"condition": 1, "sql": 1}
 
 
 def test_lint_runs_no_sql(cli):
