@@ -123,6 +123,7 @@ class Field:
 
 
 FieldPath = tuple[Field, ...]  # a column, and the members that lead from it to one field
+FieldKey = tuple[str, str]  # an object's name, and a field's path
 
 
 def iter_field_paths(fields: tuple[Field, ...], above: FieldPath = ()) -> Iterator[FieldPath]:

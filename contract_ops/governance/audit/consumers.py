@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from contract_ops.common.formatting import format_duration, join_limited, pluralize, quote_value, truncate
-from contract_ops.contracts.model import Consumer, Contract, Field, iter_field_paths
+from contract_ops.contracts.model import Consumer, Contract, Field, FieldKey, iter_field_paths
 from contract_ops.contracts.usage import consumer_uses, is_within
-from contract_ops.governance.audit.column_usage import QueryAnalysis
-from contract_ops.governance.audit.findings import AuditFinding, FieldKey, FieldUse
+from contract_ops.governance.audit.findings import AuditFinding, FieldUse
 from contract_ops.governance.audit.query_logs import Query, Workload
+from contract_ops.governance.column_usage import QueryAnalysis
 from contract_ops.rules import formats
 
 UNUSED_AFTER = timedelta(days=30)  # without a query that reads the field

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
 from contract_ops.common.formatting import format_duration, join_limited, pluralize
-from contract_ops.contracts.model import Contract, Field, Table, iter_field_paths
+from contract_ops.contracts.model import Contract, Field, FieldKey, Table, iter_field_paths
 from contract_ops.contracts.rule_catalog import MeasureKind
 from contract_ops.contracts.usage import is_within
 from contract_ops.governance.audit.consumers import UNUSED_AFTER, ContractUsage
-from contract_ops.governance.audit.findings import Action, AuditFinding, FieldKey, Recommendation
+from contract_ops.governance.audit.findings import Action, AuditFinding, Recommendation
 from contract_ops.governance.audit.history import ContractHistory
 from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS, covers_full_week
 from contract_ops.governance.gate.quality import describe_rule

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
 
-from contract_ops.contracts.model import Contract
+from contract_ops.contracts.model import Contract, FieldKey
 from contract_ops.rules.rule import Rule
 
 Action = Literal["relax", "tighten", "demote", "promote", "remove", "add"]
 FieldUse = Literal["critical", "read", "unused", "unknown"]
-FieldKey = tuple[str, str]  # an object's name, and a field's path
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from contract_ops.common.settings import Settings
-from contract_ops.contracts.model import Contract
-from contract_ops.governance.audit.findings import FieldKey
+from contract_ops.contracts.model import Contract, FieldKey
 from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS, SlaHistory, count_days
 from contract_ops.model.observations import Observation
 from contract_ops.model.results import Result, ResultPoint

@@ -14,15 +14,15 @@ from pathlib import Path
 from contract_ops.common import progress
 from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings
-from contract_ops.contracts.model import Contract
+from contract_ops.contracts.model import Contract, FieldKey
 from contract_ops.contracts.rule_catalog import MeasureKind
-from contract_ops.governance.audit.column_usage import analyze_queries, check_dialect
 from contract_ops.governance.audit.consumers import ContractUsage
 from contract_ops.governance.audit.field_use import FieldAssessor, recommend_undeclared_columns
-from contract_ops.governance.audit.findings import Audit, AuditFinding, FieldKey, Recommendation
+from contract_ops.governance.audit.findings import Audit, AuditFinding, Recommendation
 from contract_ops.governance.audit.history import ContractHistory, load_contract_history
 from contract_ops.governance.audit.query_logs import read_workload
 from contract_ops.governance.audit.slo_attainment import MIN_HISTORY_DAYS
+from contract_ops.governance.column_usage import analyze_queries, check_dialect
 from contract_ops.rules.ids import keep_stored_ids
 from contract_ops.rules.plan import plan_rules
 from contract_ops.rules.rule import Rule

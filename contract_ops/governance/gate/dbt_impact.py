@@ -13,7 +13,7 @@ from contract_ops.contracts.interop.dbt.manifest import Manifest
 from contract_ops.contracts.interop.dbt.nodes import Node
 from contract_ops.contracts.interop.dbt.outputs import name_external_sources
 from contract_ops.contracts.model import Consumer, Contract, Field, Table
-from contract_ops.governance.audit.column_usage import ColumnResolver, parse_statements
+from contract_ops.governance.column_usage import ColumnResolver, parse_statements
 from contract_ops.governance.gate.change_types import Change
 
 _CACHED_MODELS = 256  # syntax trees are large, and the same few models are asked about one column after another

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from contract_ops.governance.audit.column_usage import ColumnResolver, parse_statements
+from contract_ops.governance.column_usage import ColumnResolver, parse_statements
 from contract_ops_tests.building import DAILY, DAY, NOW, contract, field, own, text, write_contract
 
 FIELDS = [

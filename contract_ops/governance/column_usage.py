@@ -19,9 +19,8 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.formatting import quote_value, suggest_alternative
-from contract_ops.contracts.model import Contract, iter_field_paths
-from contract_ops.governance.audit.column_lineage import ColumnLineage, ColumnName, column_name
-from contract_ops.governance.audit.findings import FieldKey
+from contract_ops.contracts.model import Contract, FieldKey, iter_field_paths
+from contract_ops.governance.column_lineage import ColumnLineage, ColumnName, column_name
 
 _CRITICAL_CLAUSES = (exp.Where, exp.Join, exp.Group, exp.Having, exp.Qualify)
 _UNDERSTOOD_STATEMENTS = (

@@ -12,8 +12,7 @@ from typing import Any
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope
 
-from contract_ops.contracts.model import Contract, FieldPath, Table, iter_field_paths
-from contract_ops.governance.audit.findings import FieldKey
+from contract_ops.contracts.model import Contract, FieldKey, FieldPath, Table, iter_field_paths
 
 ColumnName = tuple[str, ...]  # in lower case: a table, the column and its members, as far as they are given
 
