@@ -1,8 +1,10 @@
-"""Tell which of the fields that `segmentBy` names can divide an object's rows into segments."""
+"""Tell which fields can divide an object's rows into groups or segments."""
 
 from __future__ import annotations
 
 from contract_ops.contracts.model import NESTED_TYPES, Field, FieldPath, Table
+
+AUTOMATIC_SEGMENT_TYPES = ("string", "boolean")  # of the segment fields that are chosen without `segmentBy`
 
 
 def explain_unfit_segment_field(field_path: FieldPath) -> str | None:
@@ -16,13 +18,18 @@ def explain_unfit_segment_field(field_path: FieldPath) -> str | None:
 def explain_unfit_label_field(field_path: FieldPath) -> str | None:
     """Return why a field does not give each row one label, as a clause about it, or None if it does."""
     field = field_path[-1]
-    if any(parent.type != "object" for parent in field_path[:-1]):
+    if not has_one_value_per_row(field_path):
         return "is inside an array or a map, so a row has no one value of it"
     if field.type in NESTED_TYPES:
         return "holds other fields, and is no label"
     if any(step.derived for step in field_path):
         return "is computed by queries, and is not in the data"
     return None
+
+
+def has_one_value_per_row(field_path: FieldPath) -> bool:
+    """Return whether a field is a column or a member of an object, and not inside an array or a map."""
+    return all(parent.type == "object" for parent in field_path[:-1])
 
 
 def list_declared_segment_fields(table: Table) -> list[Field]:

@@ -107,7 +107,10 @@ def is_worth_locating(rule: Rule, count: ViolationCount) -> bool:
 
 
 def _may_hold_labels(field: Field, table: Table) -> bool:
-    """Return whether a field is of a type that labels have, and the contract does not say that each row has its own."""
+    """Return whether a field is of a type that labels have, and the contract does not say that each row has its own.
+
+    This admits more than drift detection's choice of segment fields does: integers, untyped fields, UUIDs and URIs.
+    """
     is_identifier = is_declared_unique(field, table) or field.options.get("format") == "email"
     return field.type in _LABEL_TYPES and not is_identifier
 

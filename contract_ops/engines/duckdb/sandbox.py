@@ -19,6 +19,7 @@ import duckdb
 from contract_ops.common import sql, tempdirs
 from contract_ops.common.formatting import quote_value, truncate
 from contract_ops.common.privacy import describe_withheld, hide_type_members
+from contract_ops.contracts.segments import has_one_value_per_row
 from contract_ops.contracts.variables import SQL_PLACEHOLDER, substitute_variables
 from contract_ops.engines.duckdb.python_functions import SLOW_PATTERN
 from contract_ops.rules.rule import Rule
@@ -160,7 +161,7 @@ def _fill_placeholder(placeholder: re.Match[str], rule: Rule) -> str:
 
 def require_nameable_field(rule: Rule) -> None:
     """Raise RejectedSqlError unless a rule has a field that `{property}` can stand for."""
-    if not rule.field_path or any(parent.type != "object" for parent in rule.field_path[:-1]):
+    if not rule.field_path or not has_one_value_per_row(rule.field_path):
         raise RejectedSqlError(
             "{property} stands for the field that the rule is under, outside any array; name the column"
         )

@@ -6,12 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from contract_ops.contracts.model import Field, FieldPath, iter_field_paths
+from contract_ops.contracts.segments import AUTOMATIC_SEGMENT_TYPES, has_one_value_per_row
 from contract_ops.contracts.yaml_writer import CommentedValue
-from contract_ops.engines.duckdb.profiling.across_fields import (
-    MAX_AUTOMATIC_SEGMENTATIONS,
-    MAX_SEGMENT_CANDIDATES,
-    has_one_value_per_row,
-)
+from contract_ops.engines.duckdb.profiling.across_fields import MAX_AUTOMATIC_SEGMENTATIONS, MAX_SEGMENT_CANDIDATES
 from contract_ops.engines.duckdb.relation import WINDOW
 from contract_ops.governance.infer.observed_data import ObservedData
 from contract_ops.model.segments import MAX_SEGMENTS
@@ -57,7 +54,7 @@ def _may_hold_labels(path: FieldPath) -> bool:
     """Return whether a field has one text or boolean in each row."""
     field = path[-1]
     is_binary = field.physical and "BLOB" in field.physical.kinds
-    return field.type in ("string", "boolean") and not is_binary and has_one_value_per_row(path)
+    return field.type in AUTOMATIC_SEGMENT_TYPES and not is_binary and has_one_value_per_row(path)
 
 
 def _measure_labels(data: ObservedData, path: FieldPath) -> LabelField | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from contract_ops.contracts.model import NUMERIC_TYPES, TEMPORAL_TYPES, Field, FieldPath, Table
-from contract_ops.contracts.segments import explain_unfit_segment_field, is_declared_unique
+from contract_ops.contracts.segments import AUTOMATIC_SEGMENT_TYPES, explain_unfit_segment_field, is_declared_unique
 from contract_ops.engines.duckdb.arrow_numpy import to_numpy
 from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.engines.duckdb.profiling.relation_search import find_relations
@@ -35,7 +35,7 @@ def choose_segment_fields(table: Table, profiled: Sequence[FieldPath]) -> list[F
     if not table.drift:
         return []
     if table.drift.segment_by is None:
-        candidates = [path for path in profiled if _may_be_category(path[-1], table)]
+        candidates = [path for path in profiled if _is_likely_segment_field(path[-1], table)]
         candidates.sort(key=lambda path: path[-1].enum is None)
         candidates = candidates[:MAX_SEGMENT_CANDIDATES]
     else:
@@ -43,15 +43,10 @@ def choose_segment_fields(table: Table, profiled: Sequence[FieldPath]) -> list[F
     return [path for path in candidates if not explain_unfit_segment_field(path)]
 
 
-def has_one_value_per_row(field_path: FieldPath) -> bool:
-    """Return whether a field is a column or a member of an object, and not inside an array or a map."""
-    return all(parent.type == "object" for parent in field_path[:-1])
-
-
-def _may_be_category(field: Field, table: Table) -> bool:
+def _is_likely_segment_field(field: Field, table: Table) -> bool:
     """Return whether a field holds labels, and the contract does not say that each row has its own."""
     is_identifier = is_declared_unique(field, table) or field.options.get("format") in ("uuid", "email", "uri")
-    return field.type in ("string", "boolean") and not is_identifier and not field.classified
+    return field.type in AUTOMATIC_SEGMENT_TYPES and not is_identifier and not field.classified
 
 
 class SegmentColumn(NamedTuple):

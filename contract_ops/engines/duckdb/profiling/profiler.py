@@ -22,6 +22,7 @@ from contract_ops.contracts.model import (
     iter_field_paths,
 )
 from contract_ops.contracts.rule_catalog import MeasureKind
+from contract_ops.contracts.segments import has_one_value_per_row
 from contract_ops.engines.duckdb.arrow_numpy import to_numpy
 from contract_ops.engines.duckdb.duplicate_hashes import MAX_HASHES_IN_MEMORY, DuplicateHashFinder
 from contract_ops.engines.duckdb.profiling.accumulators import (
@@ -36,7 +37,6 @@ from contract_ops.engines.duckdb.profiling.across_fields import (
     AcrossFieldsAccumulator,
     SegmentColumn,
     choose_segment_fields,
-    has_one_value_per_row,
 )
 from contract_ops.engines.duckdb.profiling.columns import Column
 from contract_ops.engines.duckdb.relation import WINDOW
