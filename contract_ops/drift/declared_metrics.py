@@ -12,7 +12,7 @@ from contract_ops.drift.causes.diagnosis import diagnose
 from contract_ops.drift.causes.metrics import GroupForecast, describe_value, forecast_groups
 from contract_ops.drift.field_history import MIN_BASELINE_WINDOWS, FieldHistory
 from contract_ops.drift.lifecycle import DriftOutcome, follow_findings
-from contract_ops.drift.messages import describe_outcome
+from contract_ops.drift.messages import describe_learning, describe_outcome
 from contract_ops.model.observations import DriftState
 from contract_ops.model.results import ExpectedRange
 
@@ -78,8 +78,7 @@ def _explain_skip(baseline: Baseline, is_unexpected: bool) -> str:
     known = len(baseline.windows)
     noun = "window" if baseline.current.windowed else "run"
     if known < MIN_BASELINE_WINDOWS:
-        needed = MIN_BASELINE_WINDOWS
-        return f"still learning: it has {known} of the {needed} earlier {noun}s that it needs, so {needed - known} more"
+        return describe_learning(known, noun)
     if is_unexpected and baseline.history.matures:
         return "its rows change after their window closes, and too few earlier windows have been seen at this age"
     if is_unexpected:

@@ -28,9 +28,8 @@ class LabelFeatures:
         self.known_labels: set[str] = set()
         self.past_new_shares: list[float] = []  # for each past window, the share of its rows whose label was new
         past = baseline.past_profiles[-BASELINE_WINDOWS:]
-        first_since_changes = [
-            baseline.past_profiles[index] for index in baseline.change_indexes
-        ]  # which brought labels
+        # The labels that came with a change of level do not show how many are usually new.
+        first_since_changes = [baseline.past_profiles[index] for index in baseline.change_indexes]
         warm_up = warm_up_windows(len(past))
         for index, profile in enumerate(past):
             new_labels = _label_set(profile) - self.known_labels

@@ -34,6 +34,12 @@ def describe_outcome(outcome: DriftOutcome, object_name: str) -> dict[str, Any]:
     return _describe_no_finding(outcome.baseline)
 
 
+def describe_learning(known: int, noun: str) -> str:
+    """Return the message for a baseline that has only `known` windows so far. `noun` is "window" or "run"."""
+    needed = MIN_BASELINE_WINDOWS
+    return f"still learning: it has {known} of the {needed} earlier {noun}s that it needs, so {needed - known} more"
+
+
 def _describe_failures(outcome: DriftOutcome, subject: str) -> dict[str, Any]:
     """Return the fields of a failure, which tells of the newest finding first. It is an error if any of them is."""
     baseline = outcome.baseline
@@ -105,10 +111,7 @@ def _skip_reason(baseline: Baseline, noun: str) -> str | None:
         if not profile.count:
             return None if profile.nulls == profile.rows else "there are no values of the declared type"
         known = len(baseline.without_empty_windows.windows)
-    needed = MIN_BASELINE_WINDOWS
-    if known < needed:
-        return f"still learning: it has {known} of the {needed} earlier {noun}s that it needs, so {needed - known} more"
-    return None
+    return describe_learning(known, noun) if known < MIN_BASELINE_WINDOWS else None
 
 
 def _add_since(observed: str, since: str) -> str:

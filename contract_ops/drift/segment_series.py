@@ -89,9 +89,7 @@ class SegmentSeries:
 class SegmentScores:
     """How far each segment's statistic is from its forecast in the current window."""
 
-    expected: FloatArray
     deviations: FloatArray
-    sigmas: FloatArray
     scores: FloatArray  # 0 unless the deviation stands out from the segment's past
 
     def find_worst(self, is_eligible: ArrayLike, threshold: float) -> int | None:
@@ -137,7 +135,7 @@ def score_segments(
     own_extreme = (scores[:-1] * same_way).max(axis=0)
     stands_out = scores[-1] >= EXTREME_FACTOR * own_extreme
     tail_factor = np.minimum(excess, MAX_EXCESS_DISCOUNT) * max(scores[:-1].max() / NORMAL_WORST_SCORE, 1)
-    return SegmentScores(forecasts[-1], errors[-1], noise[-1] * excess, scores[-1] * stands_out / tail_factor)
+    return SegmentScores(deviations=errors[-1], scores=scores[-1] * stands_out / tail_factor)
 
 
 def _forecast(timeline: Timeline, series: FloatArray) -> FloatArray:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
+from contract_ops.drift.causes.diagnosis import Features
 from contract_ops.drift.findings import MAX_NORMAL_SCORE, Cause, DriftFinding
 from contract_ops.drift.forecast import LONG_TERM_WINDOWS
 from contract_ops.drift.label_features import LabelFeatures
@@ -20,8 +21,6 @@ MAX_SWAPPED_MEDIAN_SCORE = 4 * MAX_NORMAL_SCORE  # a loose first test, which spa
 MAX_SWAPPED_MISFIT = 2 * MAX_NORMAL_SCORE  # at the very most
 LARGE_MISFIT_REDUCTION = 3  # the misfit must shrink by this factor, if it is still above `MAX_NORMAL_SCORE`
 MIN_MISFIT_REDUCTION = 2  # and by this one, for the fields' z-scores to count as evidence of a swap
-
-Features = NumericFeatures | LabelFeatures
 
 
 def detect_swaps(fields: Mapping[str, Features], changed: Collection[str]) -> Iterator[tuple[str, str, DriftFinding]]:

@@ -73,6 +73,14 @@ class _Comparison:
         return change ** -formula.signs[formula.operands.index(path)] if is_proportional else None
 
 
+@dataclass(frozen=True)
+class _Copy:
+    """A sum that no longer holds, and the shorter formula that its target now equals."""
+
+    broken: _Comparison
+    shorter: Formula
+
+
 def detect_broken_relation(baseline: Baseline) -> DriftFinding | None:
     """Detect a broken relation for which this field is more likely to blame than any other in it."""
     if not _may_have_changed(baseline):
@@ -245,13 +253,15 @@ def _blame_fall(
     most_moved = max(sorted(moves), key=moves.__getitem__)
     copied = _find_copy(baseline, broken)
     has_clear_suspect = moves[most_moved] > MAX_NORMAL_SCORE or shown.formula.target not in moves
-    culprit = copied[0].formula.target if copied else most_moved if has_clear_suspect else shown.formula.target
+    culprit = most_moved if has_clear_suspect else shown.formula.target
+    if copied:
+        culprit = copied.broken.formula.target
     if culprit != baseline.path:
         return None
     score = shown.score_fall(baseline.current.profile.rows)
-    if copied and (factor := _ratio_of_sums(copied[0], baseline.current.profile)):
-        was = _format_formula(copied[0].formula, copied[0].usual.factor)
-        return _scale_finding(factor, score, f"it is now {copied[1].expression}, where it was {was}")
+    if copied and (factor := _ratio_of_sums(copied.broken, baseline.current.profile)):
+        was = _format_formula(copied.broken.formula, copied.broken.usual.factor)
+        return _scale_finding(factor, score, f"it is now {copied.shorter.expression}, where it was {was}")
     share = shown.current.share if shown.current else None
     holds = "is not before" if shown.formula.kind == "order" else "is"
     relation = f"{shown.formula.target} {holds} {_format_formula(shown.formula, shown.usual.factor)}"
@@ -262,13 +272,13 @@ def _blame_fall(
     return DriftFinding(Cause.RELATION, score, observed, estimate=share)
 
 
-def _find_copy(baseline: Baseline, broken: Sequence[_Comparison]) -> tuple[_Comparison, Formula] | None:
+def _find_copy(baseline: Baseline, broken: Sequence[_Comparison]) -> _Copy | None:
     """Return a broken sum whose target now equals only some of its terms, as a gross amount without its tax does."""
     for found in broken:
         for shorter, fit in _list_shorter(found.formula, baseline.current.profile).items():
             is_exact = fit.share >= MIN_USUAL_SHARE and math.isclose(fit.factor, 1, rel_tol=MIN_LOG_FACTOR / 2)
             if is_exact and found.formula.kind == "sum" and min(found.formula.signs) > 0:
-                return found, shorter
+                return _Copy(found, shorter)
     return None
 
 

@@ -25,6 +25,7 @@ from contract_ops.model.observations import Observation
 from contract_ops.model.profiles import FloatArray
 
 MIN_RISING_SHARE = 0.95  # of the steps other than zero; a few small corrections leave it a running total
+MAX_FALLING_WINDOW_SHARE = 1 - MIN_RISING_SHARE**4  # for the whole table's sum, in a loose first test
 MAX_ROW_CHANGE = 0.02  # from one window to the next; a sum over more or fewer rows than before is no step
 
 MIN_FALL_FACTOR = 2  # times the field's earlier falls, which show how large a routine correction is
@@ -118,7 +119,7 @@ def _list_totals(baseline: Baseline) -> Iterator[_Totals]:
     elapsed = np.maximum(np.rint(gaps / max(np.median(gaps), 1)), 1)
     profiles = [window.profile.fields[path] for window in windows]
     sums = np.array([[profile.sum] for profile in profiles], dtype=float)
-    if np.mean(np.diff(sums[:-1, 0]) < 0) > 1 - MIN_RISING_SHARE**4:  # which spares most fields the work below
+    if np.mean(np.diff(sums[:-1, 0]) < 0) > MAX_FALLING_WINDOW_SHARE:  # which spares most fields the work below
         return
     for series in list_series(baseline, earlier):
         yield _Totals(series.collect(lambda profile: profile.sums.get(path)), series.rows, elapsed, windows, series)

@@ -53,7 +53,8 @@ def detect_duplicates(baseline: Baseline) -> DriftFinding | None:
     history = np.array([_repeated_share(window.profile) for window in baseline.windows])
     interval = baseline.predict_shares(history, current.rows)
     usual = float(inverse_arcsine_transform(interval.centre)[0])
-    if np.nanmax(history, initial=0):
+    past_peak = np.nanmax(history, initial=0)
+    if past_peak:
         score = float(interval.z_score(arcsine_transform(share))[0])
     else:  # where rows never repeat, sampling cannot make them
         score = FIRST_REPEATS_SCORE * math.sqrt(current.repeats)
@@ -67,9 +68,7 @@ def detect_duplicates(baseline: Baseline) -> DriftFinding | None:
         ),
         interpretation="a load that ran twice, or a join that fans out",
         estimate=share,
-        severity=severity_of(
-            not np.nanmax(history, initial=0) or share >= MIN_CERTAIN_REPEATS_FACTOR * np.nanmax(history)
-        ),
+        severity=severity_of(share >= MIN_CERTAIN_REPEATS_FACTOR * past_peak),
     )
 
 
