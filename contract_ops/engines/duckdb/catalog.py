@@ -34,8 +34,8 @@ class Catalog:
     ) -> None:
         """Start with no table open.
 
-        With `with_undeclared`, relations keep the columns that the contract does not name. With `with_rejects`, sources
-        keep every malformed record, and not only a count and a few samples.
+        With `with_undeclared`, relations keep the columns that the contract does not name. With `keep_malformed`,
+        sources keep every malformed record, and not only a count and a few samples.
         """
         self.context = context
         self.connection = context.connection

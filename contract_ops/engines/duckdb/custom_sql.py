@@ -61,9 +61,14 @@ def referenced_tables(tables: Sequence[Table], names: ReferencedNames) -> list[T
     return referenced
 
 
+def select_named_columns(relation: Relation) -> list[str]:
+    """Return `typed value AS name` for each name that a contract's own SQL may use for a column."""
+    return [f"{expression} AS {sql.identifier(name)}" for name, expression in relation.named_columns().items()]
+
+
 def with_declared_names(relation: Relation, rows: str | None = None) -> str:
     """Return a subquery for a relation, or some `rows` of it, that also has its columns under their declared names."""
-    columns = ", ".join(["*", *_named_columns(relation)])
+    columns = ", ".join(["*", *select_named_columns(relation)])
     return f"(SELECT {columns} FROM {rows or relation.sql}) AS {sql.identifier(relation.table.name)}"
 
 
@@ -142,14 +147,9 @@ def _reject_ambiguous_names(used: set[str], spellings: Sequence[tuple[str, str]]
             )
 
 
-def _named_columns(relation: Relation) -> list[str]:
-    """Return `typed value AS name` for each name that a contract's own SQL may use for a column."""
-    return [f"{expression} AS {sql.identifier(name)}" for name, expression in relation.named_columns().items()]
-
-
 def _create_views(relation: Relation, rows: str) -> None:
     """Make some rows of a relation visible to a SQL rule, under the table's declared and physical names."""
-    columns = ", ".join(_named_columns(relation)) or "1"
+    columns = ", ".join(select_named_columns(relation)) or "1"
     for name in {relation.table.physical_name, relation.table.name}:
         view = sql.identifier(name)
         relation.connection.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS SELECT {columns} FROM {rows}")

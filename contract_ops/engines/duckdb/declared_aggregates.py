@@ -12,7 +12,7 @@ from typing import Any
 from contract_ops.common import sql
 from contract_ops.contracts.model import FieldPath, WindowSpec
 from contract_ops.engines.duckdb.answer_sources import may_return_private_value
-from contract_ops.engines.duckdb.custom_sql import WindowTimes, referenced_fields
+from contract_ops.engines.duckdb.custom_sql import WindowTimes, referenced_fields, select_named_columns
 from contract_ops.engines.duckdb.relation import WINDOW, Relation
 from contract_ops.engines.duckdb.sandbox import (
     ReferencedNames,
@@ -118,8 +118,7 @@ class AggregateQuery:
                 value = f"CAST({value} AS {label_type})"
             label = f"coalesce(CAST({value} AS VARCHAR), {sql.literal(NULL_LABEL)})"
         index = WINDOW if self.rule.windowed else "0"
-        named = [f"{value} AS {sql.identifier(name)}" for name, value in self._relation.named_columns().items()]
-        columns = ", ".join([f"{index} AS {WINDOW}", f"{label} AS {_LABEL}", *named])
+        columns = ", ".join([f"{index} AS {WINDOW}", f"{label} AS {_LABEL}", *select_named_columns(self._relation)])
         return f"(SELECT {columns} FROM {rows}) AS {sql.identifier(self._relation.table.name)}"
 
     def _query_groups(self, scope_count: int) -> Mapping[int, list[_Group]]:

@@ -13,7 +13,7 @@ from contract_ops.engines.duckdb.casting.expressions import Cell
 from contract_ops.model.measurements import ObservedSchema
 
 NO_FINE_DIGITS = "CAST('' AS VARCHAR)"
-_MAX_EXACT_DOUBLE_DIGITS = 15  # a double gives back any decimal of this many digits
+MAX_EXACT_DOUBLE_DIGITS = 15  # a double gives back any decimal of this many digits
 
 
 def fine_digits_sql(field: Field, cell: Cell, schema: ObservedSchema | None = None) -> str:
@@ -23,7 +23,7 @@ def fine_digits_sql(field: Field, cell: Cell, schema: ObservedSchema | None = No
     """
     if field.type == "number":
         digits = _significant_digits_sql(cell.raw)
-        return f"CASE WHEN length({digits}) > {_MAX_EXACT_DOUBLE_DIGITS} THEN {digits} ELSE '' END"
+        return f"CASE WHEN length({digits}) > {MAX_EXACT_DOUBLE_DIGITS} THEN {digits} ELSE '' END"
     if field.type not in ("timestamp", "time") or (schema and _is_stored_coarsely(field, schema)):
         return NO_FINE_DIGITS
     return f"coalesce(rtrim(regexp_extract({cell.raw}, {sql.literal(BELOW_MICROSECONDS)}, 1), '0'), '')"

@@ -21,7 +21,7 @@ from contract_ops.common import sql
 from contract_ops.contracts.model import NESTED_TYPES, NUMERIC_TYPES, TEMPORAL_TYPES, Field
 from contract_ops.contracts.physical_types import INTEGER_FORMATS, PhysicalType, integer_range
 from contract_ops.engines.duckdb.casting.expressions import Cell
-from contract_ops.engines.duckdb.fine_digits import fine_digits_sql
+from contract_ops.engines.duckdb.fine_digits import MAX_EXACT_DOUBLE_DIGITS, fine_digits_sql
 from contract_ops.engines.duckdb.python_functions import (
     has_duplicate_texts,
     has_duplicates,
@@ -31,7 +31,6 @@ from contract_ops.engines.duckdb.python_functions import (
 from contract_ops.rules import formats
 from contract_ops.rules.rule import Rule
 
-_MAX_EXACT_DOUBLE_DIGITS = 15
 _MAX_DOUBLE_EXPONENT = 308
 _MAX_INTEGER = 2**127 - 1  # no wider value is read as an integer
 _BIGINT_DIGITS = 19
@@ -258,7 +257,7 @@ def _compare_exactly(value: str, constants: Sequence[Any], build_test: Callable[
     """
     test = build_test([sql.literal(constant) for constant in constants])
     decimals = (constant for constant in constants if isinstance(constant, Decimal))
-    if all(len(decimal.as_tuple().digits) <= _MAX_EXACT_DOUBLE_DIGITS for decimal in decimals):
+    if all(len(decimal.as_tuple().digits) <= MAX_EXACT_DOUBLE_DIGITS for decimal in decimals):
         return test
     test_of_doubles = build_test([f"CAST('{constant}' AS DOUBLE)" for constant in constants])
     return f"CASE WHEN typeof({value}) = 'DOUBLE' THEN {test_of_doubles} ELSE {test} END"
