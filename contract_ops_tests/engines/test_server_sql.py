@@ -7,12 +7,19 @@ import pyarrow as pa
 import pytest
 
 from contract_ops import Monitor, check
+from contract_ops.common.settings import load_settings
+from contract_ops.engines.data_location import DataLocation
 from contract_ops.engines.duckdb.sandbox import RejectedSqlError
 from contract_ops.engines.server_sql.answers import may_return_private_value
 from contract_ops.engines.server_sql.dialects import DIALECTS
 from contract_ops.engines.server_sql.inspection import inspect_query
 from contract_ops.engines.server_sql.measure import ServerQueries
 from contract_ops.governance.lint import lint
+from contract_ops.model.results import Window
+from contract_ops.monitor.evaluation import RunInput
+from contract_ops.monitor.partitions.model import Piece
+from contract_ops.monitor.partitions.pieces import evaluate_pieces
+from contract_ops.rules.plan import plan_rules
 from contract_ops_tests.building import (
     DAILY,
     DAY,
@@ -86,6 +93,32 @@ def test_windows_follow_the_zone_of_a_local_time(database):
     fields = (field("at", "timestamp", defaultTimezone="Europe/Berlin"), X)
     checked = terms(database, "SELECT sum(x) FROM t", fields=fields, ours={"window": DAILY})
     assert result(check(checked, as_of=NOW), "sql").value == 1110
+
+
+@own_servers
+@pytest.mark.parametrize(
+    ("time_field", "start", "length", "expected"),
+    [
+        (AT, MIDNIGHT - 12 * HOUR, HOUR, 1000),
+        (AT, MIDNIGHT - 12 * HOUR, HOUR / 6, 1000),
+        (AT, MIDNIGHT - 42 * HOUR, DAY, 111),
+        (field("at", "timestamp", defaultTimezone="Europe/Berlin"), MIDNIGHT - 13 * HOUR, HOUR, 1000),
+        (field("at", "date"), MIDNIGHT - 42 * HOUR, DAY, 11100),
+    ],
+)
+def test_a_rule_sees_the_rows_of_a_partition_that_is_no_window(database, time_field, start, length, expected):
+    times = [
+        datetime(2026, 2, 28, 12),
+        datetime(2026, 2, 28, 23),
+        *(datetime(2026, 3, 1, hour) for hour in (0, 12, 13)),
+    ]
+    stored = [time.date() for time in times] if time_field["logicalType"] == "date" else times
+    database.store({"t": pa.table({"at": stored, "x": [1, 10, 100, 1000, 10000]})})
+    checked = terms(database, "SELECT coalesce(sum(x), 0) FROM t", fields=(time_field, X), ours={"window": DAILY})
+    run = RunInput(checked, DataLocation.for_contract(checked), load_settings(), NOW, NOW)
+    rules = [rule for rule in plan_rules(checked) if rule.name == "sql"]
+    (found,) = evaluate_pieces(run, rules, [Piece(Window(start, start + length), is_whole=False)]).values()
+    assert (found.status, found.value) == ("fail", expected), found.message
 
 
 @own_servers

@@ -121,6 +121,13 @@ class TimeSteps:
         """The server's SQL for the number of a row's step, which is null if the row has no valid time."""
         return self._number_sql(self.time.microseconds_sql)
 
+    def align_with(self, periods: Sequence[Window]) -> None:
+        """Shorten the steps until none crosses an edge of some periods, which need not be windows."""
+        others = [period for period in periods if period != self.window_at(period.start)]
+        if others and self.time.kind is not Kind.DATE:  # a step of dates holds only one value
+            edges = (int(edge.timestamp()) for period in others for edge in (period.start, period.end))
+            self._grid = self._fine_grid = _Grid(math.gcd(self._fine_grid.period, *edges))
+
     def summarise(self, hashed: Sequence[Column], within: StepRange | None = None) -> list[Step] | None:
         """Return the steps that have rows, with a hash of some columns. None if only the engine can read a time."""
         steps = self._query_steps(hashed, within)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
@@ -18,12 +19,14 @@ from contract_ops.engines.duckdb.custom_sql import read_metric
 from contract_ops.engines.duckdb.sandbox import OUT_OF_TIME, RejectedSqlError
 from contract_ops.engines.duckdb.scan import Scanner
 from contract_ops.engines.interface import MeasureRequest
-from contract_ops.engines.server_side.time_steps import TimeColumn, TimeSteps, list_surveyed_columns
+from contract_ops.engines.server_side.time_steps import Step, StepRange, TimeColumn, TimeSteps, list_surveyed_columns
 from contract_ops.engines.server_sql.answers import may_return_private_value
 from contract_ops.engines.server_sql.dialects import UNSUPPORTED, USE_DUCKDB, describe_unsupported
 from contract_ops.engines.server_sql.inspection import InspectedQuery, expand_query, inspect_query
 from contract_ops.engines.server_sql.silent_errors import reject_cut_result, reject_row_ids, reject_unknown_zones
-from contract_ops.model.measurements import Scope, Unmeasured
+from contract_ops.engines.timeline import Timeline
+from contract_ops.model.measurements import Unmeasured
+from contract_ops.model.results import Window
 from contract_ops.rules.rule import Rule
 from contract_ops.sources.databases.connecting import connect, database_of_server
 from contract_ops.sources.databases.database import Database
@@ -117,27 +120,23 @@ class ServerQueries:
         return database
 
     @cached_property
-    def _window_conditions(self) -> dict[Scope, str]:
-        """The condition for the rows of each window that has any, by the steps that the run has counted them in."""
-        timeline = self._scanner.relation.timeline
+    def _window_conditions(self) -> dict[Window, str]:
+        """The condition for the rows of each window that has any. Raises RejectedSqlError or SourceError."""
+        timeline, contract = self._scanner.relation.timeline, self._request.contract
         assert timeline
         table = self._describe(self._scanner.relation.table)
-        time = TimeColumn.find(table, timeline.time_path)
-        steps = TimeSteps(self._source, table, time, timeline.spec) if time else None
-        hashed = (
-            list_surveyed_columns(self._request.contract, time, table) if time and self._request.has_history else []
+        if time := TimeColumn.find(table, timeline.time_path):
+            steps = TimeSteps(self._source, table, time, timeline.spec)
+            steps.align_with(timeline.windows)
+            # The same columns as in the run's own summary, so that the session need not ask again.
+            hashed = list_surveyed_columns(contract, time, table) if self._request.has_history else []
+            if (found := steps.summarise(hashed)) is not None:
+                ranges = _group_by_window(found, timeline)
+                return {window: steps.narrow_inside_sql(of_window) for window, of_window in ranges.items()}
+        raise RejectedSqlError(
+            f"the server cannot tell the windows apart by {quote_value(timeline.time_path[-1].path)}; make that "
+            f"a column of dates or timestamps (in SQLite, ISO 8601 with no 'format'), or {USE_DUCKDB}"
         )
-        found = steps.summarise(hashed) if steps else None  # which the session has answered before
-        if steps is None or found is None:
-            raise RejectedSqlError(
-                f"the server cannot tell the windows apart by {quote_value(timeline.time_path[-1].path)}; make that "
-                f"a column of dates or timestamps (in SQLite, ISO 8601 with no 'format'), or {USE_DUCKDB}"
-            )
-        ranges: dict[Scope, list[tuple[int, int]]] = {}
-        for window, run in groupby(found, lambda step: step.window):  # a wall clock may come back to a window
-            numbers = [step.number for step in run]
-            ranges.setdefault(window, []).append((numbers[0], numbers[-1] + 1))
-        return {window: steps.narrow_inside_sql(ranges[window]) for window in timeline.windows if window in ranges}
 
     def _fetch(self, sql: str) -> list[tuple[object, ...]]:
         """Return a query's first two rows, which show whether it has more than one. Raises _QueryError."""
@@ -189,6 +188,26 @@ class ServerQueries:
             else:
                 return RejectedSqlError(f"it failed on a value ({WITHHELD})")
         return RejectedSqlError(f"{query.dialect.name} refused it ({error}); correct the SQL, which is in its dialect")
+
+
+def _group_by_window(steps: Sequence[Step], timeline: Timeline) -> dict[Window, list[StepRange]]:
+    """Return the ranges of steps in each of a timeline's closed windows that has rows.
+
+    These may be any periods, such as partitions, so a step's own `window` does not say which of them it is in.
+    """
+    starts = [timeline.first_value_from(window.start) for window in timeline.windows]
+    ends = [timeline.first_value_from(window.end) for window in timeline.windows]
+
+    def find_window(step: Step) -> Window | None:
+        index = bisect_right(ends, step.start)
+        return timeline.windows[index] if index < len(ends) and starts[index] <= step.start else None
+
+    ranges: dict[Window, list[StepRange]] = {}
+    for window, run in groupby(steps, find_window):  # a wall clock may come back to a window
+        if window:
+            numbers = [step.number for step in run]
+            ranges.setdefault(window, []).append((numbers[0], numbers[-1] + 1))
+    return ranges
 
 
 def _list_names(table: DatabaseTable) -> list[str]:
