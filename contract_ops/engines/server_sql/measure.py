@@ -33,7 +33,6 @@ from contract_ops.sources.databases.database import Database
 from contract_ops.sources.databases.faults import Fault, fault_error
 from contract_ops.sources.databases.session import Session
 from contract_ops.sources.databases.table import DatabaseTable, read_in_snapshot
-from contract_ops.sources.locations import redact_error
 from contract_ops.sources.retry import with_retry
 
 _NO_ROWS = "1 = 0"
@@ -159,10 +158,7 @@ class ServerQueries:
             raise
         except Exception as error:  # the makers' clients raise their own errors through SQLAlchemy
             self.close()
-            cause = database.describe_cause(error)
-            for secret in database.secrets():
-                cause = cause.replace(secret, "***")
-            raise _QueryError(database.classify(error, False), redact_error(cause, database.target.server)) from None
+            raise _QueryError(database.classify(error, is_connecting=False), database.redacted_cause(error)) from None
         transfer.summaries += len(rows)
         if database.scanned_bytes is not None:
             transfer.scanned_bytes = (transfer.scanned_bytes or 0) + database.scanned_bytes - scanned_before

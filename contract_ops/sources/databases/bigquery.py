@@ -33,7 +33,7 @@ from contract_ops.sources.databases.columns import (
     from_number_text,
 )
 from contract_ops.sources.databases.database import Database, Target
-from contract_ops.sources.databases.faults import Fault
+from contract_ops.sources.databases.faults import Fault, driver_error
 from contract_ops.sources.databases.pool import Pool, find_shared_pool
 
 _EMULATOR_VARIABLE = "BIGQUERY_EMULATOR_HOST"  # which the client reads too
@@ -270,7 +270,7 @@ def _client_of(connection: Connection) -> Client:
 
 def _unwrap(error: Exception) -> Exception:
     """Return the error behind SQLAlchemy's, or behind the last of the client's retries."""
-    cause: Exception = getattr(error, "orig", None) or error
+    cause = driver_error(error)
     return cause.cause if isinstance(cause, exceptions.RetryError) and cause.cause else cause
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -20,7 +20,7 @@ from contract_ops.common.formatting import quote_value, suggest_alternative
 from contract_ops.common.privacy import describe_withheld
 from contract_ops.contracts.model import Field, Server
 from contract_ops.sources.databases.columns import Column, Kind, column_of_type
-from contract_ops.sources.databases.faults import Fault, fault_error
+from contract_ops.sources.databases.faults import Fault, driver_error, fault_error
 from contract_ops.sources.databases.rows import to_batch
 from contract_ops.sources.locations import redact_error, server_setting
 from contract_ops.sources.retry import request_timeout
@@ -211,8 +211,8 @@ class Database:
     # Errors
 
     def classify(self, error: Exception, is_connecting: bool) -> Fault:
-        """Return the fault behind an error. SQLAlchemy's errors have the driver's own as `orig`."""
-        text = str(getattr(error, "orig", None) or error)
+        """Return the fault behind an error."""
+        text = str(driver_error(error))
         if is_connecting:
             if _REFUSED_LOGIN_TEXT.search(text):
                 return Fault.LOGIN
@@ -223,22 +223,25 @@ class Database:
 
     def describe_cause(self, error: Exception) -> str:
         """Return the driver's or the server's own words for an error, without the statement."""
-        return str(getattr(error, "orig", None) or error)
+        return str(driver_error(error))
 
     def secrets(self) -> list[str]:
         """Return what a message must not show, besides the environment's variables that are named like secrets."""
         in_url = [secret for groups in _SECRET_IN_URL.findall(self.target.url or "") for secret in groups if secret]
         return [*in_url, *map(unquote, in_url)]
 
-    def explain(self, error: Exception, origin: str, is_private: bool, is_connecting: bool = False) -> SourceError:
-        """Return the SourceError for a driver's error. With `is_private`, no text that may quote data is passed on."""
-        fault = self.classify(error, is_connecting)
+    def redacted_cause(self, error: Exception) -> str:
+        """Return `describe_cause` as one short line without secrets. It may still quote data."""
         cause = self.describe_cause(error)
         for secret in self.secrets():
             cause = cause.replace(secret, "***")
-        cause = redact_error(cause, self.target.server)
-        if is_private and fault is Fault.OTHER:
-            cause = describe_withheld(getattr(error, "orig", None) or error)
+        return redact_error(cause, self.target.server)
+
+    def explain(self, error: Exception, origin: str, is_private: bool, is_connecting: bool = False) -> SourceError:
+        """Return the SourceError for a driver's error. With `is_private`, no text that may quote data is passed on."""
+        fault = self.classify(error, is_connecting)
+        may_quote_private = is_private and fault is Fault.OTHER
+        cause = describe_withheld(driver_error(error)) if may_quote_private else self.redacted_cause(error)
         return fault_error(fault, origin, cause, self.remedies.get(fault))
 
     # The SQL that lets the server summarise and compare rows. Where one gives None, the rows are fetched instead.
@@ -310,3 +313,11 @@ class Database:
         if column.kind is Kind.LOCAL_TIME and field.timezone != "UTC":
             return None  # where the clocks go forward, two local times are one instant
         return column.sql if column.kind in (Kind.INTEGER, Kind.DECIMAL) else column.select_sql
+
+
+@contextmanager
+def open_cursor(connection: Connection, statement: str) -> Iterator[Any]:
+    """Yield the driver's own cursor on a statement's result, for the methods that SQLAlchemy does not pass on."""
+    cursor: Any = connection.connection.cursor()
+    with closing(cursor):
+        yield cursor.execute(statement)

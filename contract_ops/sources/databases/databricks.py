@@ -10,7 +10,6 @@ import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from itertools import takewhile
@@ -24,8 +23,8 @@ from sqlalchemy import URL, Connection
 from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Field
 from contract_ops.sources.databases.columns import TIME_KINDS, Column, Kind, decimal_column, from_json_text
-from contract_ops.sources.databases.database import Database
-from contract_ops.sources.databases.faults import Fault
+from contract_ops.sources.databases.database import Database, open_cursor
+from contract_ops.sources.databases.faults import Fault, driver_error
 
 _BATCH_ROWS = 100_000
 _MIN_REQUEST_SECONDS = 60  # as the server holds a request while it waits for a short query
@@ -126,11 +125,11 @@ class Databricks(Database):
         if not (catalog and self.schema):
             raise SourceError("the URL names no catalog or no schema; add ?catalog=NAME&schema=NAME to it")
         schema = f"{self.quote(str(catalog))}.{self.quote(self.schema)}"
-        with self._execute(connection, f"SHOW TABLES IN {schema}") as cursor:
+        with open_cursor(connection, f"SHOW TABLES IN {schema}") as cursor:
             relation = f"{schema}.{self.quote(self.choose_table(name, (row[1] for row in cursor.fetchall())))}"
-        with self._execute(connection, f"SELECT * FROM {relation} LIMIT 0") as cursor:
+        with open_cursor(connection, f"SELECT * FROM {relation} LIMIT 0") as cursor:
             arrow_schema = cursor.fetchall_arrow().schema  # for nested types, whose description may be cut short
-        with self._execute(connection, f"DESCRIBE TABLE {relation}") as cursor:
+        with open_cursor(connection, f"DESCRIBE TABLE {relation}") as cursor:
             rows = takewhile(lambda row: row[1], cursor.fetchall())  # the partitions follow, under a heading
             return relation, [self.column(row[0], (row[1], arrow_schema.field(row[0]).type)) for row in rows]
 
@@ -157,7 +156,7 @@ class Databricks(Database):
 
     def fetch(self, connection: Connection, query: str, schema: Any) -> Iterator[Any]:
         """Yield a query's rows in Arrow, as the server sends them."""
-        with self._execute(connection, query) as cursor:
+        with open_cursor(connection, query) as cursor:
             while len(table := cursor.fetchmany_arrow(_BATCH_ROWS)):
                 yield from table.to_batches()
 
@@ -166,16 +165,9 @@ class Databricks(Database):
         for batch in self.fetch(connection, query, None):
             yield list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
 
-    @contextmanager
-    def _execute(self, connection: Connection, statement: str) -> Iterator[Any]:
-        """Yield a cursor on a statement's result."""
-        cursor: Any = connection.connection.cursor()
-        with closing(cursor):
-            yield cursor.execute(statement)
-
     def classify(self, error: Exception, is_connecting: bool) -> Fault:
         """Return the fault behind an error, by its HTTP status or its error class."""
-        cause = getattr(error, "orig", None) or error
+        cause = driver_error(error)
         if isinstance(cause, RequestError):
             status = cause.context.get("http-code")
             if status in _REFUSED_STATUSES or re.search(r"\b40[13]\b", self.describe_cause(error)):

@@ -39,6 +39,11 @@ _PROBLEMS_AND_REMEDIES = {
 }
 
 
+def driver_error(error: Exception) -> Exception:
+    """Return the driver's own error behind one of SQLAlchemy's, or else the error itself."""
+    return getattr(error, "orig", None) or error
+
+
 def fault_error(fault: Fault, origin: str, cause: str, remedy: str | None = None) -> SourceError:
     """Return the error for a fault, which is transient if a retry may help. `remedy` replaces the usual one."""
     problem, usual_remedy = _PROBLEMS_AND_REMEDIES[fault]

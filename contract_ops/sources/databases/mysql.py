@@ -32,7 +32,7 @@ from contract_ops.sources.databases.columns import (
     from_zero_or_one,
 )
 from contract_ops.sources.databases.database import Database
-from contract_ops.sources.databases.faults import Fault
+from contract_ops.sources.databases.faults import Fault, driver_error
 from contract_ops.sources.model import ColumnForm, SourceColumn
 
 _LIST_TABLES_SQL = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
@@ -161,7 +161,7 @@ class MySql(Database):
 
     def classify(self, error: Exception, is_connecting: bool) -> Fault:
         """Return the fault behind an error, by its number."""
-        code = next(iter(getattr(error, "orig", error).args), None)
+        code = next(iter(driver_error(error).args), None)
         fault = _FAULTS_BY_CODE.get(code) if isinstance(code, int) else None
         if fault is Fault.LOST and is_connecting:
             return Fault.UNREACHABLE
@@ -169,7 +169,7 @@ class MySql(Database):
 
     def describe_cause(self, error: Exception) -> str:
         """Return the server's or the driver's words, without the error's number."""
-        arguments = getattr(error, "orig", error).args
+        arguments = driver_error(error).args
         return str(arguments[-1]) if arguments else super().describe_cause(error)
 
     def microseconds_sql(self, column: Column, field: Field) -> str | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, ClassVar
@@ -26,8 +25,8 @@ from contract_ops.sources.databases.columns import (
     from_json_text,
     from_number_text,
 )
-from contract_ops.sources.databases.database import Database
-from contract_ops.sources.databases.faults import Fault
+from contract_ops.sources.databases.database import Database, open_cursor
+from contract_ops.sources.databases.faults import Fault, driver_error
 from contract_ops.sources.databases.snowflake_login import find_login
 from contract_ops.sources.databases.time_text import time_text_column
 from contract_ops.sources.duckdb_types import MAX_DECIMAL_DIGITS
@@ -138,13 +137,13 @@ class Snowflake(Database):
         schema = ".".join(self.quote(_as_stored(part)) for part in (database, self.schema))
 
         def list_tables(clause: str) -> list[str]:
-            with self._execute(connection, f"SHOW TERSE OBJECTS {clause} IN SCHEMA {schema}") as cursor:
+            with open_cursor(connection, f"SHOW TERSE OBJECTS {clause} IN SCHEMA {schema}") as cursor:
                 return [row[1] for row in cursor]
 
         pattern = re.sub(r"\W", "_", name)  # a listing has at most 10,000 rows, so the whole one is only for a hint
         found = self.choose_table(name, list_tables(f"LIKE '{pattern}'") or list_tables(""))
         relation = f"{schema}.{self.quote(found)}"
-        with self._execute(connection, f"DESCRIBE TABLE {relation}") as cursor:
+        with open_cursor(connection, f"DESCRIBE TABLE {relation}") as cursor:
             return relation, [self.column(row[0], row[1]) for row in cursor]
 
     def column(self, name: str, reflected: Any) -> Column:
@@ -170,26 +169,19 @@ class Snowflake(Database):
 
     def fetch(self, connection: Connection, query: str, schema: Any) -> Iterator[Any]:
         """Yield a query's rows in the Arrow batches that the server made."""
-        with self._execute(connection, query) as cursor:
+        with open_cursor(connection, query) as cursor:
             for table in cursor.fetch_arrow_batches():
                 yield from table.to_batches()
 
     def fetch_rows(self, connection: Connection, query: str, size: int) -> Iterator[Sequence[Sequence[Any]]]:
         """Yield a query's rows as Python values."""
-        with self._execute(connection, query) as cursor:
+        with open_cursor(connection, query) as cursor:
             while rows := cursor.fetchmany(size):
                 yield rows
 
-    @contextmanager
-    def _execute(self, connection: Connection, statement: str) -> Iterator[Any]:
-        """Yield a cursor on a statement's result."""
-        cursor: Any = connection.connection.cursor()
-        with closing(cursor):
-            yield cursor.execute(statement)
-
     def classify(self, error: Exception, is_connecting: bool) -> Fault:
         """Return the fault behind an error, by its number. A refused login shares one with network failures."""
-        cause = getattr(error, "orig", None) or error
+        cause = driver_error(error)
         fault = _FAULTS_BY_CODE.get(getattr(cause, "errno", None) or 0)
         if fault is Fault.LOST or (fault is None and _NETWORK_FAILURE_TEXT.search(str(cause))):
             return Fault.UNREACHABLE if is_connecting else Fault.LOST
@@ -201,7 +193,7 @@ class Snowflake(Database):
 
     def describe_cause(self, error: Exception) -> str:
         """Return the server's or the connector's words, without the error's number."""
-        return getattr(getattr(error, "orig", error), "raw_msg", None) or super().describe_cause(error)
+        return getattr(driver_error(error), "raw_msg", None) or super().describe_cause(error)
 
     def microseconds_sql(self, column: Column, field: Field) -> str | None:
         """Return SQL for a time's microseconds."""

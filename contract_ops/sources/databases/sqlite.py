@@ -26,7 +26,7 @@ from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import NESTED_TYPES, Field
 from contract_ops.sources.databases.columns import Column, Kind, Spooled, from_zero_or_one
 from contract_ops.sources.databases.database import Database, Target
-from contract_ops.sources.databases.faults import Fault, fault_error
+from contract_ops.sources.databases.faults import Fault, driver_error, fault_error
 from contract_ops.sources.model import ColumnForm, SourceColumn
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -127,7 +127,7 @@ class Sqlite(Database):
 
     def classify(self, error: Exception, is_connecting: bool) -> Fault:
         """Return the fault behind an error, by the primary part of its result code."""
-        code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0) & 0xFF
+        code = getattr(driver_error(error), "sqlite_errorcode", 0) & 0xFF
         return _FAULTS_BY_CODE.get(code, Fault.MISCONFIGURED if is_connecting else Fault.OTHER)
 
     def explain(self, error: Exception, origin: str, is_private: bool, is_connecting: bool = False) -> SourceError:

@@ -26,7 +26,7 @@ from contract_ops.common.errors import SourceError
 from contract_ops.contracts.model import Field
 from contract_ops.sources.databases.columns import TIME_KINDS, Column, Kind
 from contract_ops.sources.databases.database import Database, Target
-from contract_ops.sources.databases.faults import Fault
+from contract_ops.sources.databases.faults import Fault, driver_error
 from contract_ops.sources.databases.trino_types import describe_column
 
 _FAULTS_BY_NAME = {
@@ -143,7 +143,7 @@ class Trino(Database):
 
     def classify(self, error: Exception, is_connecting: bool) -> Fault:
         """Return the fault behind an error, by its name or its HTTP status."""
-        cause = getattr(error, "orig", None) or error
+        cause = driver_error(error)
         if isinstance(cause, TrinoQueryError):
             return _FAULTS_BY_NAME.get(cause.error_name or "", Fault.OTHER)
         if re.match("error 40[13]", str(cause)):
@@ -156,7 +156,7 @@ class Trino(Database):
 
     def describe_cause(self, error: Exception) -> str:
         """Return the server's message, or the client's."""
-        cause = getattr(error, "orig", None) or error
+        cause = driver_error(error)
         return cause.message if isinstance(cause, TrinoQueryError) else super().describe_cause(error)
 
     def microseconds_sql(self, column: Column, field: Field) -> str | None:
