@@ -260,9 +260,11 @@ def test_without_a_snapshot_a_window_is_remembered_by_the_rows_that_were_read(da
     monitor = Monitor(terms(database, ID, AT, X), ":memory:")
     monitor.run(as_of=NOW)
     update(database, "x = -1", f"id = {row}")
-    fetch = PartialRead._fetch
+    fetch = PartialRead._fetch_due_rows
     with monkeypatch.context() as patch:
-        patch.setattr(PartialRead, "_fetch", lambda *given: update(database, "x = 2", f"id = {row}") or fetch(*given))
+        patch.setattr(
+            PartialRead, "_fetch_due_rows", lambda *given: update(database, "x = 2", f"id = {row}") or fetch(*given)
+        )
         assert monitor.run(as_of=NOW).status == "pass"
     update(database, "x = -1", f"id = {row}")  # as it was surveyed
     assert failures(monitor.run(as_of=NOW)) == {"x.minimum": 1}

@@ -38,8 +38,8 @@ def list_unsplit_windows(steps: Iterable[Step], timeline: Timeline) -> list[Wind
     """Return the measured windows, without an open one of which some rows may not exist yet."""
     if timeline.not_yet is None:
         return timeline.all_windows
-    first_unborn = timeline.first_value_from(timeline.not_yet[0] + MICROSECOND)
-    split = {step.window for step in steps if step.newest >= first_unborn}
+    first_not_yet = timeline.first_value_from(timeline.not_yet[0] + MICROSECOND)
+    split = {step.window for step in steps if step.newest >= first_not_yet}
     return [*timeline.windows, *(window for window in timeline.open_windows if window not in split)]
 
 

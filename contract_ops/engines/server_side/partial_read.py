@@ -77,19 +77,32 @@ class PartialRead:
         steps = self._steps.summarise(self._surveyed)
         if steps is None:
             return False
-        delegation = self._delegate()
-        reused = self._find_unchanged_windows(steps) if delegation else {}
-        omittable = [*omissions.list_unmeasured_steps(steps, self._timeline), *chain(*reused.values())]
-        omitted = {step.number: step for step in self._keep_passing(omittable)} if delegation else _by_number(omittable)
-        candidates = self._check_candidates(delegation.candidates, steps, omitted) if delegation else []
-        ranges = omissions.join_into_ranges(steps, omitted)
-        omitted = {number: step for number, step in omitted.items() if _is_within(number, ranges)}
-
-        due_rows = sum(step.digest.rows for step in steps if delegation is None or step.number not in omitted)
-        self._table.pool.require_room(self._table.origin, due_rows)
-        self._table.spool(self._source, self._fetch(ranges, candidates) if delegation else self._fetch_all(ranges))
-        self._describe_unsent(omitted, ranges, delegation.freshness if delegation else {})
+        if delegation := self._delegate():
+            self._spool_due_rows(steps, delegation)
+        else:
+            self._spool_every_row(steps)
         return True
+
+    def _spool_due_rows(self, steps: Sequence[Step], delegation: _Delegation) -> None:
+        """Spool the new and changed windows, and of the other rows only the server's candidates."""
+        unchanged = self._find_unchanged_windows(steps)
+        omittable = [*omissions.list_unmeasured_steps(steps, self._timeline), *chain(*unchanged.values())]
+        omitted = _by_number(self._keep_passing(omittable))
+        candidates = self._check_candidates(delegation.candidates, steps, omitted)
+        ranges = omissions.join_into_ranges(steps, omitted)
+        omitted = _keep_within(omitted, ranges)
+        due_rows = sum(step.digest.rows for step in steps if step.number not in omitted)
+        self._table.pool.require_room(self._table.origin, due_rows)
+        self._table.spool(self._source, self._fetch_due_rows(ranges, candidates))
+        self._describe_unsent(omitted, ranges, delegation.freshness)
+
+    def _spool_every_row(self, steps: Sequence[Step]) -> None:
+        """Spool every row, but of those that are not measured only the columns that keys and the like need."""
+        unmeasured = _by_number(omissions.list_unmeasured_steps(steps, self._timeline))
+        ranges = omissions.join_into_ranges(steps, unmeasured)
+        self._table.pool.require_room(self._table.origin, sum(step.digest.rows for step in steps))
+        self._table.spool(self._source, self._fetch_every_row(ranges))
+        self._describe_unsent(_keep_within(unmeasured, ranges), ranges, freshness={})
 
     def _delegate(self) -> _Delegation | None:
         """Return what the server does for the old rows, or None if some rule needs a column of them all."""
@@ -186,7 +199,7 @@ class PartialRead:
             counts[omitted[number].window if number is not None and number in omitted else None] += count or 0
         return counts
 
-    def _fetch(self, ranges: Sequence[StepRange], candidates: Sequence[Candidates]) -> Iterator[Any]:
+    def _fetch_due_rows(self, ranges: Sequence[StepRange], candidates: Sequence[Candidates]) -> Iterator[Any]:
         """Yield the rows outside the ranges, and the candidates inside them, from one query."""
         if ranges:
             joins = "".join(f" {proposal.join}" for proposal in candidates)
@@ -194,7 +207,7 @@ class PartialRead:
             self.rows_sql += f"{joins} WHERE {' OR '.join(conditions)}"
         return self._receive(self._table.needed_columns(self._source.selection), self.rows_sql, self._row_hash)
 
-    def _fetch_all(self, ranges: Sequence[StepRange]) -> Iterator[Any]:
+    def _fetch_every_row(self, ranges: Sequence[StepRange]) -> Iterator[Any]:
         """Yield the rows outside the ranges, and of all those inside them the columns that keys and the like need."""
         selection, relation = self._source.selection, self._table.relation
         outside = f"{relation} WHERE {self._steps.outside_sql(ranges)}" if ranges else relation
@@ -265,6 +278,11 @@ class PartialRead:
 def _by_number(steps: Sequence[Step]) -> dict[int, Step]:
     """Return some steps by their numbers."""
     return {step.number: step for step in steps}
+
+
+def _keep_within(steps: Mapping[int, Step], ranges: Sequence[StepRange]) -> dict[int, Step]:
+    """Return the steps that are in some ranges, by their numbers."""
+    return {number: step for number, step in steps.items() if _is_within(number, ranges)}
 
 
 def _is_within(number: int, ranges: Sequence[StepRange]) -> bool:

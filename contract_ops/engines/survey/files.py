@@ -98,7 +98,7 @@ class FileSurveyor:
         return findings
 
     def _read_new_files(self, new_ids: Collection[str], known: dict[str, dict[Window, WindowDigest]]) -> _Findings:
-        """Read the new files. Empty ones are an error when they are alone, so they get a small file for company."""
+        """Read the new files. Empty ones alone are an error, so then a small file with rows is read too."""
         try:
             return self._read(new_ids)
         except SourceError as error:

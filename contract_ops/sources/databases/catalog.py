@@ -38,7 +38,7 @@ _POSTGRES_ENTRY_SQL = f"""SELECT json_build_object(
             convalidated) ORDER BY conname)
         FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_class AS parent ON parent.oid = confrelid
         WHERE conrelid = t.oid AND contype = 'f' AND NOT parent.relispartition),
-    'has_heirs', relhassubclass AND relkind = 'r')::text
+    'has_children', relhassubclass AND relkind = 'r')::text
     FROM pg_catalog.pg_class AS t WHERE t.oid = {{table}}::regclass"""
 # The tables in which a virtual table, such as a full-text index, keeps its own data. SQLite lists them since 3.37.
 _SQLITE_SHADOWS_SQL = "SELECT name FROM pragma_table_list WHERE type = 'shadow'"
@@ -108,7 +108,7 @@ def read_entry(session: Session, name: str, relation: str) -> CatalogEntry:
         next((columns for is_primary, columns in keys if is_primary), ()),
         [columns for is_primary, columns in keys if not is_primary],
         [CatalogForeignKey(*key) for key in found["foreign_keys"] or ()],
-        enforces_keys=not found["has_heirs"],  # whose rows are read with the table's, and are outside its keys
+        enforces_keys=not found["has_children"],  # whose rows are read with the table's, but outside its keys
     )
 
 
@@ -137,18 +137,23 @@ def _reflect_entry(session: AlchemySession, name: str) -> CatalogEntry:
         _ask(inspector.get_pk_constraint, name, schema, default={}).get("constrained_columns") or (),
         [key["column_names"] for key in unique],
         [
-            CatalogForeignKey(
-                key["constrained_columns"],
-                key["referred_table"],
-                key["referred_columns"] or _find_primary_key(inspector, key["referred_table"], schema),
-                None
-                if str(key["referred_schema"]).lower() in ("none", str(schema).lower())
-                else key["referred_schema"],
-                is_enforced=dialect not in (*_WAREHOUSE_DIALECTS, "sqlite"),
-            )
+            _reflect_foreign_key(inspector, key, schema)
             for key in _ask(inspector.get_foreign_keys, name, schema, default=())
         ],
         enforces_keys=dialect not in _WAREHOUSE_DIALECTS,
+    )
+
+
+def _reflect_foreign_key(inspector: Any, key: Mapping[str, Any], schema: str | None) -> CatalogForeignKey:
+    """Return a foreign key as the inspector gave it. One that names no columns of its parent means the primary key."""
+    parent, parent_schema = key["referred_table"], key["referred_schema"]
+    is_same_schema = parent_schema is None or parent_schema.lower() == (schema or "").lower()
+    return CatalogForeignKey(
+        key["constrained_columns"],
+        parent,
+        key["referred_columns"] or _find_primary_key(inspector, parent, schema),
+        other_schema=None if is_same_schema else parent_schema,
+        is_enforced=inspector.dialect.name not in (*_WAREHOUSE_DIALECTS, "sqlite"),
     )
 
 

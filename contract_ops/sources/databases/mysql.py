@@ -192,7 +192,7 @@ class MySql(Database):
         return f"({dividend} DIV {divisor})"
 
     def row_hash_sql(self, columns: Sequence[Column]) -> str:
-        """Return SQL for the start of the SHA-256 of a row's values, each behind its length."""
+        """Return SQL for the start of the SHA-256 of a row's values, each followed by its length."""
         parts = []
         for column in columns:
             value = f"CAST({column.select_sql} AS BINARY)"

@@ -1,6 +1,6 @@
 """Read a SQLite file.
 
-Any column of SQLite's can hold any value, and times are text. So each value travels as text behind a letter that names
+Any column of SQLite's can hold any value, and times are text. So each value travels as text after a letter that names
 its storage class, and a column gets its type from the values that came. A column of several classes is evaluated as
 JSON is, where each value has a type of its own.
 """

@@ -14,7 +14,7 @@ from contract_ops.sources.databases.columns import Column, Kind, Spooled, decima
 from contract_ops.sources.databases.time_text import time_text_column
 from contract_ops.sources.model import SourceColumn
 
-_NUMBER_TYPES = {
+_PLAIN_TYPES = {
     "tinyint": (Kind.INTEGER, pa.int8()),
     "smallint": (Kind.INTEGER, pa.int16()),
     "integer": (Kind.INTEGER, pa.int32()),
@@ -25,7 +25,7 @@ _NUMBER_TYPES = {
 }
 _NESTED_TYPES = ("array", "map", "row")
 _DUCKDB_TYPES = {"timestamp with time zone": "TIMESTAMPTZ", "time with time zone": "TIMETZ", "varbinary": "BLOB"}
-_TYPES_THAT_DUCKDB_SHARES = (*_NUMBER_TYPES, "date", "time", "timestamp", "uuid")
+_TYPES_THAT_DUCKDB_SHARES = (*_PLAIN_TYPES, "date", "time", "timestamp", "uuid")
 _MAX_DECIMAL_PLACES = 9  # of a time in the engine; a cast would round the others, so they are cut off
 _ROW_FIELD = re.compile(r'(?:"((?:[^"]|"")*)"|([^ (]+)) (?!with time zone$|day to|year to)(.+)')
 
@@ -55,8 +55,8 @@ class TrinoType(NamedTuple):
 def describe_column(name: str, sql: str, spelling: str) -> Column:
     """Return the column for one of Trino's types. One that the engine has no type for is evaluated as its text."""
     parsed = TrinoType.parse(spelling)
-    if parsed.name in _NUMBER_TYPES:
-        return Column(name, sql, *_NUMBER_TYPES[parsed.name], sql)
+    if parsed.name in _PLAIN_TYPES:
+        return Column(name, sql, *_PLAIN_TYPES[parsed.name], sql)
     if parsed.name == "decimal":
         return decimal_column(name, sql, *map(int, parsed.arguments))
     if parsed.name == "varbinary":
