@@ -26,7 +26,7 @@ class Content(Enum):
     XML = ("XML", "export it as CSV, or open it in a spreadsheet program and save it as .xlsx")
     WEB_ARCHIVE = ("a web archive (MHTML)", "open it in a spreadsheet program and save it as .xlsx")
     PDF = ("a PDF document", "export the data as CSV or .xlsx")
-    SQLITE = ("a SQLite database", "export its table as CSV or Parquet")
+    SQLITE = ("a SQLite database", "name it in a server with 'type: custom' and 'format: sqlite'")
     ARCHIVE = ("a zip archive", "unpack it, or use gzip")
     COMPRESSED = ("compressed, but not with gzip", "unpack it, or use gzip")
 
