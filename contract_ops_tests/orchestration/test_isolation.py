@@ -7,7 +7,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from contract_ops.orchestration import assets, build_definitions, checked_assets
+from contract_ops.orchestration import assets, build_definitions, evaluator
 from contract_ops_tests.building import field, text, write_contract
 
 pytestmark = pytest.mark.xdist_group("dagster")
@@ -74,7 +74,7 @@ def test_a_contract_with_which_the_whole_location_is_invalid_is_found():
     "step",
     [
         "contract_ops.contracts.loader.load",
-        *(f"{checked_assets.__name__}.{name}" for name in ("asset_name", "plan_rules", "summarise_contract")),
+        *(f"{evaluator.__name__}.{name}" for name in ("asset_name", "plan_rules", "summarise_contract")),
     ],
 )
 def test_any_exception_costs_only_its_contract(monkeypatch, step):
