@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from contract_ops.model.measurements import CachedWindow
+from contract_ops.model.measurements import CachedWindow, TableMeasurements
 from contract_ops.model.observations import Observation
 from contract_ops.model.results import ExpectedRange, HistoryKey, Report, Window
 from contract_ops.model.surveys import StoredSurvey
@@ -117,8 +117,9 @@ class EvaluatedRun:
         baselines.save(db, observations)
         if not self.evaluated[-1].has_stored_metrics:
             self._save_metrics(db, report_ids)
-        self._save_window_cache(db)
-        self._save_table_cache(db)
+        for table in self.evaluation.contract.tables:
+            if measured := self.evaluation.measurements_of(table):
+                self._save_caches(db, table.name, measured)
         end_offsets = kafka_state.end_offsets(self.evaluation.measurements)
         offsets.advance(db, self.history_key, self.history.offsets, end_offsets)
 
@@ -162,24 +163,16 @@ class EvaluatedRun:
                         table.name, window, profiles[window], report_id, report.as_of, ranges
                     )
 
-    def _save_window_cache(self, db: Transaction) -> None:
-        """Cache each object's measurements of the windows that the next run revisits, if they are not cached yet."""
+    def _save_caches(self, db: Transaction, table_name: str, measured: TableMeasurements) -> None:
+        """Cache an object's windows that the next run revisits, and all its measurements if it was read."""
         revisited = [*self.evaluation.windows[-_CACHED_WINDOWS:], *self.evaluation.open_windows]
-        if not revisited:
-            return
-        for table in self.evaluation.contract.tables:
-            if measured := self.evaluation.measurements_of(table):
-                cached = {window: entry for window, entry in measured.cached_windows.items() if window in revisited}
-                if _cache_signature(cached) != _cache_signature(self.history.window_cache.get(table.name, {})):
-                    window_cache.save(db, self.history_key, table.name, cached)
-
-    def _save_table_cache(self, db: Transaction) -> None:
-        """Cache all the measurements of each object that was read, in place of those that it had."""
-        stored = self.history.table_cache or {}
-        for table in self.evaluation.contract.tables:
-            measured = self.evaluation.measurements_of(table)
-            if measured and measured.cached_table is not stored.get(table.name):
-                table_cache.save(db, self.history_key, table.name, measured.cached_table)
+        windows = {window: entry for window, entry in measured.cached_windows.items() if window in revisited}
+        stored, present = _cache_signature(self.history.window_cache.get(table_name, {})), _cache_signature(windows)
+        if revisited and present != stored:
+            unchanged = [window for window in present if present[window] == stored.get(window)]
+            window_cache.save(db, self.history_key, table_name, windows, unchanged)
+        if measured.cached_table is not (self.history.table_cache or {}).get(table_name):
+            table_cache.save(db, self.history_key, table_name, measured.cached_table, windows)
 
 
 def _index_drift_ranges(report: Report, object_name: str) -> dict[str | None, tuple[ExpectedRange, ...]]:

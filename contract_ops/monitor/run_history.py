@@ -32,7 +32,8 @@ class RunHistory:
 def load_run_history(db: Transaction, history_key: HistoryKey, run: RunInput) -> RunHistory:
     """Read what a run needs of earlier runs."""
     ids = rule_ids.load(db, history_key)
-    cached_tables = table_cache.load(db, history_key) if run.reads_server else None
+    cached_windows = window_cache.load(db, history_key) if run.window_spec else {}
+    cached_tables = table_cache.load(db, history_key, cached_windows) if run.reads_server else None
     if run.window_spec is None:
         return RunHistory(
             ids, offsets.load(db, history_key) if run.location.is_topic else {}, table_cache=cached_tables
@@ -43,7 +44,7 @@ def load_run_history(db: Transaction, history_key: HistoryKey, run: RunInput) ->
         last_report=last_report,
         last_fingerprint=last_fingerprint,
         fingerprints=reports.load_fingerprints(db, history_key),
-        window_cache=window_cache.load(db, history_key),
+        window_cache=cached_windows,
         table_cache=cached_tables,
         surveys=surveys.load(db, history_key),
         breaches=breaches.load(db, history_key),

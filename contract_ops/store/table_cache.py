@@ -1,12 +1,14 @@
 """Store all the measurements of each table, so that an unchanged table is not read again.
 
 They take one more row of the window cache, whose window is empty and whose `profile` holds them as compressed JSON.
+Profiles are most of its size, so one that the window cache has is stored only as the cache key of its window.
 """
 
 from __future__ import annotations
 
 import json
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, astuple
 from datetime import UTC, datetime
 from typing import Any
@@ -14,6 +16,7 @@ from typing import Any
 from contract_ops.model.measurements import (
     NO_WINDOW,
     CachedTable,
+    CachedWindow,
     FreshnessMetric,
     Measurement,
     ObservedField,
@@ -21,6 +24,7 @@ from contract_ops.model.measurements import (
     Scope,
     TableMeasurements,
     Unmeasured,
+    WindowCache,
 )
 from contract_ops.model.profiles import Profile
 from contract_ops.model.results import HistoryKey, Sample, Window
@@ -31,33 +35,47 @@ from contract_ops.store.window_cache import decode_measurement, encode_measureme
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _OWN_ROWS = f"measured_windows WHERE {MATCHES_HISTORY_KEY} AND window_start = window_end"
-_ENCODING_PREFIX = "1:"  # of the cache key; raise it when the encoding changes, and older entries are ignored
+_ENCODING_PREFIX = "2:"  # of the cache key; raise it when the encoding changes, and older entries are ignored
 _SCHEMA_ATTRIBUTES = ("origin", "parts", "files", "undeclared_columns", "malformed")
 _ROW_ATTRIBUTES = ("rows_before", "has_uncounted_rows", "timeless_rows")
 _PLAIN_TYPES: dict[str, type[FreshnessMetric | Unmeasured]] = {"freshness": FreshnessMetric, "skip": Unmeasured}
 
 
-def load(db: Transaction, history_key: HistoryKey) -> dict[str, CachedTable]:
-    """Return a history's cached tables, by object."""
-    return {
-        row["object"]: _decode(row["stamp"].removeprefix(_ENCODING_PREFIX), bytes(row["profile"]))
-        for row in db.query(f"SELECT * FROM {_OWN_ROWS}", *astuple(history_key))
-        if row["stamp"].startswith(_ENCODING_PREFIX)
-    }
+def load(db: Transaction, history_key: HistoryKey, window_cache: WindowCache) -> dict[str, CachedTable]:
+    """Return a history's cached tables, by object, except those whose profiles the window cache no longer has."""
+    tables = {}
+    for row in db.query(f"SELECT * FROM {_OWN_ROWS}", *astuple(history_key)):
+        if row["stamp"].startswith(_ENCODING_PREFIX):
+            cache_key = row["stamp"].removeprefix(_ENCODING_PREFIX)
+            if cached := _decode(cache_key, bytes(row["profile"]), window_cache.get(row["object"], {})):
+                tables[row["object"]] = cached
+    return tables
 
 
-def save(db: Transaction, history_key: HistoryKey, object_name: str, cached: CachedTable | None) -> None:
-    """Replace an object's cached measurements with these, or with none."""
+def save(
+    db: Transaction,
+    history_key: HistoryKey,
+    object_name: str,
+    cached: CachedTable | None,
+    cached_windows: Mapping[Window, CachedWindow],
+) -> None:
+    """Replace an object's cached measurements with these, or with none. The window cache has its `cached_windows`."""
     db.query(f"DELETE FROM {_OWN_ROWS} AND object = ?", *astuple(history_key), object_name)
     if cached:
         place = {**asdict(history_key), "object": object_name, "window_start": _EPOCH, "window_end": _EPOCH}
-        content = {"stamp": _ENCODING_PREFIX + cached.cache_key, "counts": "{}", "profile": _encode(cached)}
+        encoded = _encode(cached, cached_windows)
+        content = {"stamp": _ENCODING_PREFIX + cached.cache_key, "counts": "{}", "profile": encoded}
         db.insert("measured_windows", [place | content])
 
 
-def _encode(cached: CachedTable) -> bytes:
+def _encode(cached: CachedTable, cached_windows: Mapping[Window, CachedWindow]) -> bytes:
     """Return a cached table, without its key, as compressed JSON."""
     measured, schema = cached.measured, cached.measured.schema
+    shared = {
+        window: entry.cache_key
+        for window, entry in cached_windows.items()
+        if entry.profile and entry.profile is measured.profiles.get(window)
+    }
     document = {
         "schema": {name: getattr(schema, name) for name in _SCHEMA_ATTRIBUTES},
         "malformed_samples": [asdict(sample) for sample in schema.malformed_samples],
@@ -72,14 +90,26 @@ def _encode(cached: CachedTable) -> bytes:
             rule_id: [[_encode_scope(window), count] for window, count in counts.items()]
             for rule_id, counts in measured.violations_elsewhere.items()
         },
-        "profiles": [[_encode_scope(window), profile.to_json()] for window, profile in measured.profiles.items()],
+        "profiles": [
+            [_encode_scope(window), profile.to_json()]
+            for window, profile in measured.profiles.items()
+            if window not in shared
+        ],
+        "shared_profiles": [[_encode_scope(window), window_key] for window, window_key in shared.items()],
     }
     return zlib.compress(json.dumps(document, separators=(",", ":")).encode())
 
 
-def _decode(cache_key: str, content: bytes) -> CachedTable:
-    """Return the cached table that `_encode` wrote."""
+def _decode(cache_key: str, content: bytes, cached_windows: Mapping[Window, CachedWindow]) -> CachedTable | None:
+    """Return the cached table that `_encode` wrote, or None if a window whose profile it shares has changed."""
     document = json.loads(zlib.decompress(content))
+    profiles = {window and _decode_window(window): Profile.from_json(text) for window, text in document["profiles"]}
+    for encoded_window, window_key in document["shared_profiles"]:
+        window = _decode_window(encoded_window)
+        entry = cached_windows.get(window)
+        if not (entry and entry.profile and entry.cache_key == window_key):
+            return None
+        profiles[window] = entry.profile
     malformed_samples = tuple(Sample(**sample) for sample in document["malformed_samples"])
     measured = TableMeasurements(
         ObservedSchema(**document["schema"], malformed_samples=malformed_samples),
@@ -92,7 +122,7 @@ def _decode(cache_key: str, content: bytes) -> CachedTable:
             rule_id: {_decode_window(window): count for window, count in counts}
             for rule_id, counts in document["elsewhere"].items()
         },
-        profiles={window and _decode_window(window): Profile.from_json(text) for window, text in document["profiles"]},
+        profiles=profiles,
         **document["rows"],
     )
     return CachedTable(cache_key, measured, [json_codec.loads(ObservedField, text) for text in document["fields"]])

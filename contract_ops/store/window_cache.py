@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, astuple, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from contract_ops.common import sql
 from contract_ops.model.aggregates import Aggregates
 from contract_ops.model.breakdowns import Concentration
 from contract_ops.model.measurements import CachedWindow, SqlMetric, ViolationCount, WindowCache
@@ -30,9 +31,20 @@ def load(db: Transaction, history_key: HistoryKey) -> WindowCache:
     return cache
 
 
-def save(db: Transaction, history_key: HistoryKey, object_name: str, windows: Mapping[Window, CachedWindow]) -> None:
-    """Replace all of an object's cached windows with these, and delete what `table_cache` has of it."""
-    delete = f"DELETE FROM measured_windows WHERE {MATCHES_HISTORY_KEY} AND object = ?"
+def save(
+    db: Transaction,
+    history_key: HistoryKey,
+    object_name: str,
+    windows: Mapping[Window, CachedWindow],
+    unchanged: Collection[Window] = (),
+) -> None:
+    """Replace all of an object's cached windows with these, and delete what `table_cache` has of it.
+
+    The `unchanged` ones are stored already, and are left as they are.
+    """
+    is_unchanged = sql.in_list("window_start", (window.start for window in unchanged))
+    delete = f"""DELETE FROM measured_windows WHERE {MATCHES_HISTORY_KEY} AND object = ?
+                 AND NOT (window_start < window_end AND {is_unchanged})"""
     db.query(delete, *astuple(history_key), object_name)
     rows = [
         {
@@ -47,6 +59,7 @@ def save(db: Transaction, history_key: HistoryKey, object_name: str, windows: Ma
             "profile": cached.profile.to_bytes() if cached.profile else b"",
         }
         for window, cached in windows.items()
+        if window not in unchanged
     ]
     db.insert("measured_windows", rows)
 

@@ -270,6 +270,19 @@ def test_a_private_measurement_is_not_stored():
             assert store.sql("SELECT count(*) FROM measured_windows").fetchall() == [(entries,)]
 
 
+def test_a_cached_table_is_not_used_with_the_profile_of_a_window_that_has_changed(store, opened, monkeypatch):
+    monkeypatch.setattr(Clock, "now", lambda _: NOW)
+    place = Folder("csv")
+    place.store({"t": table(at=[NOW - DAY] * 30)})
+    monitor = Monitor(contract(ID, AT, X, servers=place.servers, ours={"window": DAILY}))
+    monitor.run(as_of=NOW), monitor.run(as_of=NOW)  # the first measures too many windows to be cached
+    opened.clear()
+    assert monitor.run(as_of=NOW).status == "pass" and opened == []
+    with Store(store).writing() as db:
+        db.query("UPDATE measured_windows SET stamp = 'of other rows' WHERE window_start < window_end")
+    assert monitor.run(as_of=NOW).status == "pass" and opened == ["t"]
+
+
 def test_the_cache_is_kept_in_either_store(store, opened):
     Folder("csv").store({"t": table(x=[-1] * 30)})
     monitor = Monitor(contract(ID, AT, X, path="t.csv"), store)
