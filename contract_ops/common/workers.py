@@ -6,6 +6,7 @@ is slow, and more workers would only make it worse. So the time limits grow with
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -26,6 +27,7 @@ _MAX_SLOWDOWN = 10  # beyond which the limits grow no more
 _MAX_QUICK_TASKS = 8  # at once, however many cores there are
 _MAX_SLOW_TASKS = 8  # at once, as each may need much memory
 _POLL_SECONDS = 0.2
+_OBJECTS_PER_COLLECTION = 100_000  # at the default of 700, collecting garbage is a tenth of a task
 _MAX_ERROR_CHARS = 500
 
 Argument = TypeVar("Argument")
@@ -146,6 +148,8 @@ class WorkerPool(Generic[Argument, Outcome]):
 def _serve(work: Callable[[str, Any], object], connection: Connection, parents_end: Connection) -> None:
     """Answer tasks until the parent has gone."""
     parents_end.close()
+    gc.freeze()  # collecting the parent's objects would take long, and would copy their memory
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.SIG_DFL)
     while True:

@@ -60,6 +60,8 @@ class DuckDBEngine(Engine):
 
 def _measure_tables(request: MeasureRequest) -> dict[str, TableMeasurements | Unmeasured]:
     """Measure a request's tables. Retry once if a file changes during the scan, which says nothing about its data."""
+    if not request.tables:
+        return request.initial_measurements()
     attempt = _Attempt(request)
     attempt.run()
     if attempt.source_changed:

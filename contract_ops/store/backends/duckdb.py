@@ -25,6 +25,7 @@ IN_MEMORY = ":memory:"
 EXTERNAL_LOCK_TIMEOUT_SECONDS = 10  # for another program, such as a dashboard, to close the file
 _LOCK_POLL_SECONDS = 0.1
 _ALIAS = "store"
+_WRITES_PER_VACUUM = 20  # merging small row groups rewrites every cached window, which costs more than most writes
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -111,6 +112,7 @@ class FileBackend:
         self._empty_store = InMemoryBackend()  # is read in place of a file that does not exist
         self._is_prepared = False
         self._instance: duckdb.DuckDBPyConnection | None = None
+        self._writes = 0
 
     def exists(self) -> bool:
         """Return whether the file exists and is not empty."""
@@ -183,6 +185,8 @@ class FileBackend:
         instance = self._instance or duckdb.connect(config=_CONFIG | {"temp_directory": f"{self._path}.tmp"})
         self._instance = None
         try:
+            if not read_only:
+                self._allow_vacuum_if_due(instance)
             self._attach(instance, read_only)
             with closing(instance.cursor()) as connection:
                 yield connection.execute(f"USE {_ALIAS}")
@@ -191,6 +195,12 @@ class FileBackend:
         finally:
             if self._instance is None:
                 instance.close()
+
+    def _allow_vacuum_if_due(self, instance: duckdb.DuckDBPyConnection) -> None:
+        """Count a write. Only the first, and one now and then, has its checkpoint merge row groups."""
+        is_due = self._writes % _WRITES_PER_VACUUM == 0
+        instance.execute("RESET max_vacuum_tasks" if is_due else "SET max_vacuum_tasks = 0")
+        self._writes += 1
 
     def _attach(self, instance: duckdb.DuckDBPyConnection, read_only: bool) -> None:
         """Attach the file, waiting a while if another program has it open."""
