@@ -25,6 +25,7 @@ from contract_ops_tests.servers import Postgres
 
 HOME = Path(".contract-ops/dagster")
 LARGE_FLEET = 1000
+RUNS_TO_FILL_CACHES = 3  # of which the first two may overlap
 SIZES = """SELECT CASE WHEN schemaname = 'public' THEN 'Dagster' ELSE 'the store' END,
                   sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables GROUP BY 1"""
 
@@ -75,6 +76,7 @@ class Ticks:
         print(
             f"{name}: {spent / self.contracts:.2f} s of CPU a contract, done in {run.end_time - started:.0f} s.",
             summary,
+            flush=True,
         )
         for part, size in self.measure_sizes().items():
             print(f"  {part}: {(size - sizes[part]) / self.contracts / 1000:.0f} kB a contract")
@@ -101,6 +103,7 @@ def measure_ticks(contracts: int, minutes: int, postgres: Postgres | None) -> No
     write_history(contracts)
     with served("up", "contracts"), dg.DagsterInstance.from_config(str(HOME.absolute())) as instance:
         ticks = Ticks(instance, contracts, 60 * minutes, postgres)
+        eventually(lambda: len(ticks.list_runs()) >= RUNS_TO_FILL_CACHES, 3600)
         ticks.wait_until_idle()
         ticks.measure("no data changed")
         add_rows(contracts, days_ago=1, first_row=10**6, rows=50)
@@ -113,7 +116,7 @@ def measure_ticks(contracts: int, minutes: int, postgres: Postgres | None) -> No
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--contracts", type=int, default=200)
-    parser.add_argument("--minutes", type=int, default=3, help="between two ticks")
+    parser.add_argument("--minutes", type=int, default=4, help="between two ticks")
     parser.add_argument("--postgres", action="store_true", help="in place of SQLite and DuckDB")
     arguments = parser.parse_args()
     os.environ.update(CONTRACT_OPS_PRINT_ALERTS="true", DAGSTER_DISABLE_TELEMETRY="1")
