@@ -1,7 +1,8 @@
 """Show a contract's rules as Dagster asset checks, and a run's report as their results."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -12,6 +13,7 @@ from contract_ops.common.clock import Clock
 from contract_ops.common.formatting import join_limited
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Contract
+from contract_ops.contracts.rule_catalog import MeasureKind, spec_of
 from contract_ops.model.results import UNREPAIRED, HistoryKey, Report, Result, urgency_key
 from contract_ops.model.status import ContractStatus
 from contract_ops.monitor.failure_details import explain_results
@@ -88,13 +90,24 @@ def build_changed_results(
         blockers = [result.id for result in report.problems if result.rule in _BLOCKING_RULES]
         of_report = (fingerprint, report.window, report.covers.start, report.unchecked, blockers)
         findings = _list_findings(db, runner, report, keys, has_action_jobs=True)
-        digests = {finding.key.name: short_digest((of_report, finding)) for finding in findings}
+        digests = {
+            key.name: short_digest((of_report, key, [_without_ageing(each, report) for each in results], context))
+            for key, results, context in findings
+        }
         changed = [finding for finding in findings if digests[finding.key.name] != shown_digests.get(finding.key.name)]
         described = _describe(db, runner, report, changed)
     return [
         result.with_metadata({**result.metadata, DIGEST_KEY: digests[finding.key.name]})
         for finding, result in zip(changed, described, strict=True)
     ]
+
+
+def _without_ageing(result: Result, report: Report) -> Result:
+    """Return what is compared of a result. A met freshness SLA differs only for a new row, or at twice the age."""
+    if result.status != "pass" or result.value is None or spec_of(result.rule).kind is not MeasureKind.FRESHNESS:
+        return result
+    newest_row_time = report.as_of - timedelta(seconds=result.value)
+    return replace(result, value=int(result.value).bit_length(), message=str(newest_row_time))
 
 
 def _list_findings(

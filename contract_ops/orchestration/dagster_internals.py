@@ -269,6 +269,12 @@ def store_runless_evaluations(instance: dg.DagsterInstance, evaluations: Sequenc
             connection.execute(AssetCheckExecutionsTable.insert(), execution)
 
 
+def skip_tick(context: dg.ScheduleEvaluationContext, reason: str) -> dg.SkipReason:
+    """Return a reason to skip a schedule's tick, and spare Dagster opening its instance, which is most of a tick."""
+    context._instance_ref = None
+    return dg.SkipReason(reason)
+
+
 def list_stopped_schedules(instance: dg.DagsterInstance) -> set[str]:
     """Return the names of the schedules that someone has turned off, in every code location that has the name."""
     states = instance.all_instigator_state()

@@ -14,7 +14,7 @@ import dagster as dg
 from contract_ops.common.settings import Settings
 from contract_ops.contracts.model import Schedule
 from contract_ops.orchestration.checked_assets import BuiltContract, CheckedAsset
-from contract_ops.orchestration.dagster_internals import list_stopped_schedules
+from contract_ops.orchestration.dagster_internals import list_stopped_schedules, skip_tick
 from contract_ops.orchestration.shared_run import SHARED_JOB, build_shared_job, request_shared_run
 
 
@@ -74,7 +74,7 @@ def _build_own_schedule(checked: CheckedAsset, when: Schedule, shares_run: bool)
         execution_timezone=when.timezone,
         default_status=dg.DefaultScheduleStatus.RUNNING,
         description=note if shares_run else None,
-        execution_fn=(lambda _: dg.SkipReason(note)) if shares_run else None,
+        execution_fn=(lambda context: skip_tick(context, note)) if shares_run else None,
     )
 
 

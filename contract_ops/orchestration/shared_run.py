@@ -102,10 +102,11 @@ def _evaluate_all(
 ) -> None:
     """Evaluate the contracts that need no run of their own, each after those that it depends on."""
     shared = [name for name in names if _joins_shared_run(context, name, name in evaluators)]
-    store = Store(settings.store)  # each worker opens it for itself
+    store = Store(settings.store)
+    workers_store = Store(settings.store)  # is never opened in this process, so that each worker opens it for itself
 
     def work(name: str, shown_digests: Mapping[str, str]) -> _Changes:
-        return _evaluate(evaluators[name], store, shown_digests)
+        return _evaluate(evaluators[name], workers_store, shown_digests)
 
     pool = WorkerPool(work, partial(_load_shown_digests, context.instance, evaluators), MAX_SECONDS)
     tasks = {name: [key.path[-1] for key in evaluators[name].upstream.values()] for name in shared}
@@ -115,7 +116,7 @@ def _evaluate_all(
             _hand_over(context, name, outcome.reason)
             continue
         try:
-            _report(context, evaluators[name], outcome)
+            _report(context, evaluators[name], store, outcome)
         except Exception as error:
             _hand_over(context, name, f"its results could not be written to Dagster ({type(error).__name__})")
         else:
@@ -172,14 +173,14 @@ def _evaluate(evaluator: ContractEvaluator, store: Store, shown_digests: Mapping
     return _Changes(describe_materialization(report), list(map(to_evaluation, checks)), status, has_window_changed)
 
 
-def _report(context: dg.OpExecutionContext, evaluator: ContractEvaluator, changes: _Changes) -> None:
+def _report(context: dg.OpExecutionContext, evaluator: ContractEvaluator, store: Store, changes: _Changes) -> None:
     """Write a contract's changes to Dagster, as part of no run.
 
     Dagster shows a check for as long as it belongs to the same run as the asset's last materialization, and takes all
     that is outside runs for one run. So an unchanged check stays in view.
     """
     checks = changes.checks
-    if evaluator.windows and changes.has_window_changed and not evaluator.windows.report(context):
+    if evaluator.windows and changes.has_window_changed and not evaluator.windows.report(context, store):
         checks = [_without_digest(check) for check in checks]  # so that the next tick writes the remaining windows
     store_runless_evaluations(context.instance, [*checks, *changes.status])
     context.instance.report_runless_asset_event(dg.AssetMaterialization(evaluator.key, metadata=changes.metadata))

@@ -86,16 +86,21 @@ class WindowWriter:
     settings: Settings
 
     def write(
-        self, context: internals.AnyContext, evaluated_since: datetime | None = None, keys: Sequence[str] = ()
+        self,
+        context: internals.AnyContext,
+        evaluated_since: datetime | None = None,
+        keys: Sequence[str] = (),
+        store: Store | None = None,
     ) -> list[str]:
         """Write the partitions that differ from the store. Raise `StoreError` if that cannot be read.
 
         Those of these `keys` whose windows were `evaluated_since` a time are written in any case, as the run's own
-        materializations, and are returned.
+        materializations, and are returned. Pass the settings' `store` if it is open already.
         """
         instance = context.instance
         stored = self._read_bookmark(instance)
-        bookmark, outcomes, is_whole = self._read_store(instance, stored, read_all=bool(keys))
+        store = store or Store(self.settings.store)
+        bookmark, outcomes, is_whole = self._read_store(instance, store, stored, read_all=bool(keys))
         partitions = self._to_partitions(outcomes)
         if is_whole and self._must_start_again(instance, stored, partitions):
             instance.wipe_assets([self.key])
@@ -149,13 +154,13 @@ class WindowWriter:
         return _Bookmark(**json.loads(bookmarks.get(self._bookmark_name, "{}")))
 
     def _read_store(
-        self, instance: dg.DagsterInstance, stored: _Bookmark, read_all: bool
+        self, instance: dg.DagsterInstance, store: Store, stored: _Bookmark, read_all: bool
     ) -> tuple[_Bookmark, list[WindowOutcome], bool]:
         """Return the next bookmark, the windows that may have changed since this one, and whether those are all."""
         is_run_lost = stored.failed_run_id is not None and not instance.has_run(stored.failed_run_id)
         is_as_left = stored.layout == self._layout and stored.last_events == self._identify_last_events(instance)
         fields = {plot.series.field for plot in self._field_plots if plot.series.field}
-        with Store(self.settings.store).reading() as db:
+        with store.reading() as db:
             last_read = window_outcomes.find_position(db, self._history_key, stored.report_id)
             has_position = stored.position == short_digest(last_read)
             is_whole = read_all or is_run_lost or not (is_as_left and has_position)

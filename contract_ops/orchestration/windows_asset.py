@@ -56,10 +56,10 @@ class WindowsAsset:
         url = asset_url("", self.key.to_user_string())
         return f"History by window: [which windows failed]({url}?view=partitions) · [plots]({url})"
 
-    def report(self, context: AnyContext) -> bool:
+    def report(self, context: AnyContext, store: Store | None = None) -> bool:
         """Write the windows that have changed, and return whether that is done. The rest is left to the next run."""
         try:
-            self.writer.write(context)
+            self.writer.write(context, store=store)
         except ContractOpsError as error:
             context.log.warning(f"{self.key.to_user_string()} was not brought up to date: {error}")
             return False

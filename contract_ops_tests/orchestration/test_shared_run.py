@@ -4,18 +4,20 @@ import os
 import signal
 import time
 from datetime import UTC, datetime
+from functools import partial
 
 import dagster as dg
 import pytest
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 
 from contract_ops import Monitor
+from contract_ops.common.clock import Clock
 from contract_ops.common.errors import StoreError
 from contract_ops.orchestration import health, schedules, shared_run
 from contract_ops.orchestration.dagster_internals import store_runless_evaluations
 from contract_ops.orchestration.lazy_repository import code_location
 from contract_ops.orchestration.window_events import WindowWriter
-from contract_ops_tests.building import DAILY, DAY, field, parquet, text, write_contract
+from contract_ops_tests.building import DAILY, DAY, HOUR, field, latency, parquet, text, write_contract
 from contract_ops_tests.orchestration.test_definitions import X
 from contract_ops_tests.orchestration.test_status import Location
 
@@ -43,9 +45,11 @@ class Fleet(Location):
 
     def requests(self):
         """What every contract's schedule, and every shared one, asks for at a tick."""
-        context = dg.build_schedule_context(self.instance, repository_def=self.definitions.get_repository_def())
+        context = partial(
+            dg.build_schedule_context, self.instance, repository_def=self.definitions.get_repository_def()
+        )
         ours = (each for each in self.definitions.schedules if each.name.startswith(("schedule_", "evaluate_")))
-        return {each.job_name: request for each in ours for request in each.evaluate_tick(context).run_requests}
+        return {each.job_name: request for each in ours for request in each.evaluate_tick(context()).run_requests}
 
     def run_shared(self):
         """Runs a tick, and returns what it logs."""
@@ -93,6 +97,28 @@ def test_a_tick_is_one_run_which_writes_only_what_changed(fleet, slack):
     assert fleet.run_shared() == ["Evaluated 3 of 3 contracts. Checks changed: 6."]
 
 
+def test_a_met_freshness_sla_is_written_again_for_a_new_row_or_twice_the_age(fleet, monkeypatch):
+    write_contract(
+        field("at", "timestamp"), id="c", file="contracts/c.yaml", path="../c.parquet", slaProperties=latency(9)
+    )
+    fleet.load()
+    start = datetime.now(UTC)
+
+    def text_after(hours):
+        monkeypatch.setattr(Clock, "now", lambda _: start + hours * HOUR)
+        fleet.run_shared()
+        return fleet.text("c", "slo_at_freshness")
+
+    parquet("c.parquet", at=[start - 3 * HOUR])
+    first = text_after(0)
+    assert "3 h old" in first and text_after(1) == first
+    assert "6 h old" in text_after(3)
+    parquet("c.parquet", at=[start - 2 * HOUR])
+    assert "5 h old" in text_after(3)
+    assert "8 h old" not in text_after(6) and "10 h old" in text_after(8)
+    assert "11 h old" in text_after(9) and not fleet.shown("c", "slo_at_freshness").passed
+
+
 def test_an_unchanged_check_says_at_once_that_it_is_muted(fleet, cli):
     fleet.write_rows("c", -1)
     fleet.run_shared(), fleet.run_shared(), fleet.tick()
@@ -125,7 +151,7 @@ def test_a_contract_that_crashes_gets_a_run_of_its_own_and_the_others_go_on(flee
 
 def test_windows_that_could_not_be_written_follow_at_the_next_tick(fleet, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(WindowWriter, "write", lambda *_: raise_busy())
+        patch.setattr(WindowWriter, "write", lambda *_, **__: raise_busy())
         fleet.run_shared()
     assert not fleet.instance.get_materialized_partitions(dg.AssetKey("b_windows"))
     fleet.run_shared()
