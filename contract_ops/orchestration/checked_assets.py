@@ -16,7 +16,7 @@ from contract_ops.orchestration.assets import (
     build_contract_asset,
     build_windows_asset,
 )
-from contract_ops.orchestration.dagster_internals import AssetJob, ticks_before
+from contract_ops.orchestration.dagster_internals import SmallAssetJob, ticks_before
 from contract_ops.orchestration.evaluator import ContractEvaluator
 from contract_ops.orchestration.lineage import build_consumer_specs
 from contract_ops.reporting.dagster_names import CHECK_JOB_ROLE, definition_name
@@ -35,7 +35,7 @@ class CheckedAsset:
 
     subject: str  # the contract's id or the file's name
     asset: dg.AssetsDefinition
-    job: AssetJob
+    job: SmallAssetJob
     schedule: Schedule | None  # None for a retired contract
     schedule_name: str
 
@@ -80,7 +80,7 @@ def build_broken_file(error: ContractError, attempt: int) -> CheckedAsset:
 def _add_job(subject: str, asset: dg.AssetsDefinition, schedule: Schedule | None) -> CheckedAsset:
     """Return an asset together with the job that runs its checks."""
     name = next(iter(asset.check_keys)).asset_key.path[-1]
-    job = dg.define_asset_job(
+    job = SmallAssetJob(
         definition_name(name, CHECK_JOB_ROLE),
         dg.AssetSelection.assets(asset).without_checks(),  # it reports them all the same; see `check_events`
         executor_def=dg.in_process_executor,  # the run is one step, so a second process would only add start-up time

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import dagster as dg
 from dagster._core.definitions.assets.definition.asset_spec import SYSTEM_METADATA_KEY_AUTO_CREATED_STUB_ASSET
+from dagster._core.definitions.assets.graph.asset_graph import AssetGraph
 from dagster._core.definitions.data_version import DATA_VERSION_TAG
 from dagster._core.definitions.decorators.op_decorator import DecoratedOpFunction
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
@@ -29,13 +30,25 @@ from sqlalchemy import func, select
 
 from contract_ops.contracts.model import Schedule
 
-AssetJob = UnresolvedAssetJobDefinition  # what `dagster.define_asset_job` returns
 Partitions: TypeAlias = dg.PartitionsDefinition[str]
 StepContext: TypeAlias = dg.AssetCheckExecutionContext | dg.AssetExecutionContext
 AnyContext: TypeAlias = dg.AssetExecutionContext | dg.OpExecutionContext
 FAILURE_MESSAGE_PREFIX = "dagster._core.definitions.events.Failure: "  # of a `dagster.Failure` in a run's log
 DEFAULT_REPOSITORY_NAME = "__repository__"  # of the repository that Dagster makes of a `Definitions`
 IMPLICIT_ASSET_JOB = "__ASSET_JOB"  # the job of the Materialize button, and of backfills
+
+
+class SmallAssetJob(UnresolvedAssetJobDefinition):
+    """A job of a few assets, which is resolved among only those and the assets that they depend on.
+
+    Dagster would go through every asset for every job, which takes most of a minute for a thousand contracts.
+    """
+
+    def resolve(self, asset_graph: AssetGraph, *arguments: Any, **options: Any) -> dg.JobDefinition:
+        """Return the job's definition."""
+        selected = {asset_graph.get(key).assets_def for key in self.selection.resolve(asset_graph)}
+        parents = {asset_graph.get(key).assets_def for asset in selected for key in asset.dependency_keys}
+        return super().resolve(AssetGraph.from_assets(selected | parents), *arguments, **options)
 
 
 def is_loading_for_run() -> bool:
