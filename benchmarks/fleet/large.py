@@ -61,6 +61,9 @@ def measure_sensors(instance: dg.DagsterInstance) -> None:
 
     with timed("the board, with every contract's and consumer's status written anew"):
         tick("board")
+    cursors.clear()  # so that it is read and drawn again
+    with timed("the board, if those are current"):
+        tick("board")
     with timed("the board's sensor, if nothing has changed"):
         tick("board")
     for name in ("alerts", "recheck"):
@@ -76,8 +79,9 @@ if __name__ == "__main__":
     copy_histories(small, large)
     print(f"loading {large:,} contracts: {cost(sys.executable, '-c', LOAD)}", flush=True)
     with dg.instance_for_test() as instance:
-        measure_sensors(instance)
         for job in ("check_orders_1", "refresh_contract_health"):
             spent = cost(sys.executable, "-c", EXECUTE, job, env=os.environ | {"DAGSTER_HOME": instance.root_directory})
             assert spent.output.endswith("True\n")
             print(f"a run of {job}: {spent}", flush=True)
+    with dg.instance_for_test() as instance:  # last, as a child's peak memory is counted from its parent's
+        measure_sensors(instance)

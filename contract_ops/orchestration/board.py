@@ -103,7 +103,8 @@ class HealthBoard:
     def _read_store(self, now: datetime) -> tuple[dict[HistoryKey, ContractStatus], list[Failure]]:
         """Return every stored status, and the present failures in the monitor's own incident."""
         with Store(self.settings.store, max_wait_seconds=SENSOR_LOCK_WAIT_SECONDS).reading() as db:
-            stored = {last.history_key: status.add_failure_starts(db, last) for last in status.load_all(db, now)}
+            statuses = status.load_all(db, now, is_brief=True)
+            stored = {last.history_key: status.add_failure_starts(db, last) for last in statuses}
             incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
         failures = [failure for failure in incident.causes if failure.failing] if incident else []
         return stored, failures

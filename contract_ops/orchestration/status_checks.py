@@ -14,7 +14,7 @@ from contract_ops.model.results import WORST_FIRST, Result
 from contract_ops.model.status import ContractStatus
 from contract_ops.orchestration.board import BoardState
 from contract_ops.orchestration.check_events import build_check_result, report_outside_run, to_evaluation
-from contract_ops.orchestration.checks import DIGEST_KEY
+from contract_ops.orchestration.checks import DIGEST_KEY, list_planned_results
 from contract_ops.orchestration.dagster_internals import load_shown_evaluations
 from contract_ops.orchestration.lineage import consumer_key
 from contract_ops.reporting.answers import describe_answers
@@ -26,6 +26,7 @@ from contract_ops.reporting.status_pages import (
     render_contract_status,
     shows_answers,
 )
+from contract_ops.rules.plan import plan_rules
 
 CONTRACT_STATUS_DESCRIPTION = "The contract as a whole: what fails, whom it affects, who is on it, and every SLO."
 CONSUMER_STATUS_DESCRIPTION = "Whether the data that this consumer uses keeps its contracts, and their SLOs."
@@ -65,11 +66,11 @@ def report_changed_statuses(instance: dg.DagsterInstance, state: BoardState) -> 
         for key, result in result_by_key.items()
         if key not in shown or shown[key].evaluation.description != result.description
     }
-    for status in state.contracts.values():
+    for contract, status in state.contracts.items():
         key = _status_key(status)
-        had_answers = key not in shown or shows_answers(shown[key].evaluation.description or "")
+        had_answers = key in shown and shows_answers(shown[key].evaluation.description or "")
         if key in changed and (had_answers or describe_answers(status)):
-            _report_changed_answers(instance, status)
+            _report_changed_answers(instance, contract, status)
     report_outside_run(instance, changed.values())
     return len(changed)
 
@@ -91,7 +92,7 @@ def _list_uses(contract: Contract, status: ContractStatus) -> Iterator[tuple[dg.
         yield key, UsedContract(status, failures, [result for result in results if result.has_waiver])
 
 
-def _report_changed_answers(instance: dg.DagsterInstance, status: ContractStatus) -> None:
+def _report_changed_answers(instance: dg.DagsterInstance, contract: Contract, status: ContractStatus) -> None:
     """Report a check's last result again where it no longer says truly what is muted or acknowledged.
 
     One that the newest report has outdated is left alone, as its run is about to report another.
@@ -100,7 +101,8 @@ def _report_changed_answers(instance: dg.DagsterInstance, status: ContractStatus
         return
     asset = _status_key(status).asset_key
     several_objects = status.summary.several_objects
-    check_names = rule_ids_by_check(status.report.results, several_objects)
+    planned = list_planned_results(plan_rules(contract, drift=True))  # as the board has read only some of the results
+    check_names = rule_ids_by_check([*planned, *status.report.results], several_objects)
     failing = rule_ids_by_check(status.report.problems, several_objects)
     shown = load_shown_evaluations(instance, [dg.AssetCheckKey(asset, name) for name in check_names])
     for key, (evaluation, timestamp) in shown.items():

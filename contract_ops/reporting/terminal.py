@@ -37,6 +37,8 @@ _MAX_SHOWN_SKIPPED_IDS = 2  # for each reason, unless the report is verbose
 
 def escape_control_chars(text: str) -> str:
     """Spell out the control characters in a text, which a terminal would otherwise obey."""
+    if text.isprintable():
+        return text
     return "".join(
         character.encode("unicode_escape").decode()
         if unicodedata.category(character) in _CONTROL_CATEGORIES

@@ -6,13 +6,14 @@ A result that speaks for more than its report's window is marked `combined`, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, astuple, replace
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from contract_ops.contracts.rule_catalog import CATALOG, CheckGroup
 from contract_ops.model.results import UNREPAIRED, HistoryKey, Report, Result, Window
 from contract_ops.store.key_columns import MATCHES_HISTORY_KEY, history_key_from_row
 from contract_ops.store.parquet_export import write_query
@@ -32,6 +33,7 @@ LATEST_OF_WINDOW_FIRST = "fingerprint IS NULL, as_of DESC, report_id DESC"
 
 _MAX_ID_SPAN_PER_QUERY = 4096  # DuckDB reads every result between a query's first report id and its last
 _REPORTS_PER_REWRITE = 500
+_SLO_RULES = [name for name, spec in CATALOG.items() if spec.group is CheckGroup.SLO]
 _OLDEST_FIRST = "as_of, window_start NULLS LAST, report_id"
 _NEWEST_FIRST = "as_of DESC, window_start DESC NULLS FIRST, report_id DESC"
 # A report with a mistyped year must not stay the newest until that year, so it counts from when it was recorded.
@@ -81,10 +83,13 @@ def load_last_recorded(db: Transaction, history_key: HistoryKey) -> tuple[Report
     return None, None
 
 
-def load_newest(db: Transaction, as_of: datetime | None = None) -> dict[HistoryKey, Report]:
+def load_newest(
+    db: Transaction, as_of: datetime | None = None, whole: Collection[HistoryKey] | None = None
+) -> dict[HistoryKey, Report]:
     """Return the newest report of every history, up to `as_of`, in the order of their keys.
 
-    A report does not stay the newest by being dated far ahead, or by predating a step back of the clock.
+    A report does not stay the newest by being dated far ahead, or by predating a step back of the clock. If the
+    histories that are needed `whole` are given, the others' reports have only their SLOs, problems and waivers.
     """
     # Sorting every report takes seconds, so first find each history's latest time and rank only the few from then on.
     ends = f"""SELECT contract, major, server, max({_PLAUSIBLE_AS_OF}) AS since, max(report_id) AS report_id
@@ -97,7 +102,7 @@ def load_newest(db: Transaction, as_of: datetime | None = None) -> dict[HistoryK
                  FROM reports JOIN ({latest}) AS latest USING (contract, major, server)
                  WHERE as_of >= since AND as_of <= ? AND {_EARLIER_OF_AS_OF_AND_RECORDED} <= last_write"""
     until = as_of or END_OF_TIME
-    newest = _load_reports(db, f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1", until, until)
+    newest = _load_reports(db, f"SELECT * FROM ({ranked}) AS ranked WHERE rank = 1", until, until, whole=whole)
     return dict(sorted(newest, key=lambda key_and_report: key_and_report[0]))
 
 
@@ -167,19 +172,30 @@ def rewrite_results(db: Transaction, history_key: HistoryKey, change: Callable[[
             db.insert("verdicts", changed_rows)
 
 
-def _load_reports(db: Transaction, query: str, *parameters: object) -> list[tuple[HistoryKey, Report]]:
+def _load_reports(
+    db: Transaction, query: str, *parameters: object, whole: Collection[HistoryKey] | None = None
+) -> list[tuple[HistoryKey, Report]]:
     """Return the reports that a query on the table `reports` selects, with their results, oldest first."""
     rows = db.query(f"SELECT * FROM ({query}) AS chosen ORDER BY {_OLDEST_FIRST}", *parameters)
-    results = _load_results(db, (row["report_id"] for row in rows))
+    whole_ids = {row["report_id"] for row in rows if whole is None or history_key_from_row(row) in whole}
+    other_ids = {row["report_id"] for row in rows} - whole_ids
+    results = _load_results(db, whole_ids) | _load_results(db, other_ids, omit_plain_passes=True)
     return [(history_key_from_row(row), report_from_row(row, results[row["report_id"]])) for row in rows]
 
 
-def _load_results(db: Transaction, report_ids: Iterable[int]) -> dict[int, list[Result]]:
+def _load_results(
+    db: Transaction, report_ids: Iterable[int], omit_plain_passes: bool = False
+) -> dict[int, list[Result]]:
     """Return each report's results in their order, by report id. Ids that lie close together share a query."""
     results: dict[int, list[Result]] = {report_id: [] for report_id in report_ids}
     for _, group in groupby(sorted(results), key=lambda report_id: report_id // _MAX_ID_SPAN_PER_QUERY):
         ids = list(group)
         condition = f"report_id BETWEEN {ids[0]} AND {ids[-1]} AND {in_stored_values('report_id', ids)}"
+        if omit_plain_passes:
+            is_combined = f"id IN (SELECT id FROM verdicts WHERE {condition} AND combined)"
+            condition += (
+                f" AND (status IN ('fail', 'error') OR {in_stored_values('rule', _SLO_RULES)} OR {is_combined})"
+            )
         for row in db.query(f"SELECT * FROM verdicts WHERE {condition} ORDER BY report_id, ordinal"):
             loaded = results[row["report_id"]]
             result = result_from_row(row)

@@ -44,17 +44,18 @@ def list_dependants(db: Transaction, contract_id: str) -> list[str]:
 
 
 def load_all(
-    db: Transaction, now: datetime, as_of: datetime | None = None, with_days: bool = True
+    db: Transaction, now: datetime, as_of: datetime | None = None, with_days: bool = True, is_brief: bool = False
 ) -> list[ContractStatus]:
     """Return the status of every history that has a report up to `as_of`, worst first.
 
     With `with_days`, each has the health of the recent days that lead up to its own newest report. `now` decides which
-    mutes are active, and which contracts are overdue. Incidents and mutes are as they stood at `as_of`.
+    mutes are active, and which contracts are overdue. Incidents and mutes are as they stood at `as_of`. With
+    `is_brief`, a history that has neither has only its SLOs, problems and waivers among its results.
     """
     summaries = load_summaries(db)
     unresolved = {incident.stream: incident for incident in past_incidents.load_unresolved(db, as_of)}
     mutes = incidents.load_all_active_mutes(db, now, as_of)
-    newest = reports.load_newest(db, as_of)
+    newest = reports.load_newest(db, as_of, whole={*unresolved, *mutes} if is_brief else None)
     daily_health = {}
     if with_days:
         daily_health = _load_daily_health(db, as_of)

@@ -13,10 +13,12 @@ from dagster._core.definitions.definitions_load_context import DefinitionsLoadCo
 from contract_ops import Monitor
 from contract_ops.common.clock import Clock
 from contract_ops.common.errors import StoreError
+from contract_ops.common.settings import load_settings
 from contract_ops.orchestration import health, schedules, shared_run
 from contract_ops.orchestration.dagster_internals import store_runless_evaluations
 from contract_ops.orchestration.lazy_repository import code_location
 from contract_ops.orchestration.window_events import WindowWriter
+from contract_ops.store.database import Store
 from contract_ops_tests.building import DAILY, DAY, HOUR, field, latency, parquet, text, write_contract
 from contract_ops_tests.orchestration.test_definitions import X
 from contract_ops_tests.orchestration.test_status import Location
@@ -125,6 +127,17 @@ def test_an_unchanged_check_says_at_once_that_it_is_muted(fleet, cli):
     assert cli("mute", "c", "--for", "P1D", "--reason", "a known fault").code == 0
     fleet.tick()
     assert "a known fault" in fleet.text("c", "field_x") and not fleet.shown("c", "field_x").passed
+
+
+def test_a_passing_check_says_at_once_that_its_mute_has_ended(fleet, cli):
+    fleet.run_shared(), fleet.tick()
+    assert cli("mute", "c", "--for", "P1D", "--reason", "a migration").code == 0
+    fleet.tick()
+    assert "a migration" in fleet.text("c", "field_x")
+    with Store(load_settings().store).writing() as db:
+        db.query("DELETE FROM mutes")
+    fleet.tick()
+    assert "a migration" not in fleet.text("c", "field_x")
 
 
 @pytest.mark.parametrize(

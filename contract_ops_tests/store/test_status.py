@@ -7,8 +7,9 @@ import pytest
 from contract_ops.contracts.model import Schedule
 from contract_ops.model.results import HistoryKey, Report
 from contract_ops.model.status import ContractStatus, ContractSummary
-from contract_ops.store.status import mark_overdue
-from contract_ops_tests.building import DAY, HOUR, NOW, field, parquet, write_contract
+from contract_ops.store.database import Store
+from contract_ops.store.status import load_all, mark_overdue
+from contract_ops_tests.building import DAY, HOUR, NOW, field, latency, parquet, write_contract
 
 FRIDAY = datetime(2026, 3, 6, 8, 0, 20, tzinfo=UTC)
 WEEKDAYS = Schedule(crons=("0 9 * * 1-5",), timezone="Europe/Berlin")
@@ -37,6 +38,19 @@ def test_a_contract_is_overdue_by_its_own_schedule(terms, age, due_at):
         ContractStatus(history_key=HistoryKey("c", 1, ""), summary=summary, report=report), FRIDAY + age
     )
     assert (status.overdue_since, status.status) == (due_at, "error" if due_at else "pass")
+
+
+def test_a_brief_status_has_the_slos_and_problems_unless_it_has_an_incident(store, cli):
+    parquet(x=[-1], at=[NOW])
+    for status in ("draft", "active"):
+        fields = field("x", "integer", minimum=0), field("at", "timestamp")
+        write_contract(*fields, id=status, status=status, slaProperties=latency())
+        cli("run", "c.yaml", *at(0))
+    with Store(store).reading() as db:
+        whole, _ = load_all(db, NOW)
+        active, draft = load_all(db, NOW, is_brief=True)
+    assert active == whole and active.incident
+    assert sorted(result.rule for result in draft.report.results) == ["freshness", "minimum"]
 
 
 def test_no_view_shows_an_overdue_contract_as_passing(cli):
