@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from contract_ops.model.results import HistoryKey
 from contract_ops.model.status import ContractStatus, ContractSummary
 from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.monitor.watchdog import HEALTH_CHECKS
+from contract_ops.orchestration.dagster_internals import ticks_before
 from contract_ops.orchestration.sensors import SENSOR_LOCK_WAIT_SECONDS
 from contract_ops.reporting.dagster_names import short_digest
 from contract_ops.store import incidents, status
@@ -53,6 +54,7 @@ class HealthBoard:
     broken_files: Mapping[ContractError, ContractStatus]
     files: ContractFiles
     settings: Settings
+    shared_runs: Mapping[Contract, str] = field(default_factory=dict)  # the subject of each one's failure
 
     def read(self) -> BoardState:
         """Return the present state. If the store cannot be read, every contract and the monitor are in error."""
@@ -72,6 +74,8 @@ class HealthBoard:
             history_key = history_key_for(contract, self.settings)
             latest = stored.get(history_key) or ContractStatus(history_key=history_key, summary=summary)
             error_text = monitoring_errors.get(contract.id)
+            if self.shared_runs.get(contract) in monitoring_errors and not _has_run_since_due(contract, latest, now):
+                error_text = error_text or "its shared run failed"
             declared = replace(latest, summary=summary, monitoring_error=error_text, overdue_since=None)
             contracts[contract] = declared if error_text else status.mark_overdue(declared, now)
         return BoardState(contracts, self._list_broken_files(stored.values()), failures)
@@ -108,3 +112,8 @@ class HealthBoard:
             incident = incidents.find_unresolved(db, MONITOR_HISTORY_KEY)
         failures = [failure for failure in incident.causes if failure.failing] if incident else []
         return stored, failures
+
+
+def _has_run_since_due(contract: Contract, latest: ContractStatus, now: datetime) -> bool:
+    """Return whether a contract has been evaluated since the last tick of its schedule."""
+    return latest.report is not None and latest.report.as_of >= next(ticks_before(contract.schedule, now))

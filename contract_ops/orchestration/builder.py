@@ -56,14 +56,15 @@ def _assemble(
     files = ContractFiles(list(keys), list(broken), paths)
     checked_assets = [*(each.checked for each in built), *broken.values()]
     active = {each.contract: each.evaluator.summary for each in built if each.contract.status != "retired"}
+    shared = plan_shared_runs(built, settings)
     board = HealthBoard(
         active,
         {error: _broken_file_status(checked) for error, checked in broken.items()},
         files,
         settings,
+        shared.subject_by_contract,
     )
     consumers = build_consumer_specs(keys)
-    shared = plan_shared_runs(built, settings)
     definitions = dg.Definitions.merge(
         build_audit_definitions(list(active), settings),
         build_health_definitions(board),
@@ -96,7 +97,7 @@ def _broken_file_status(broken: CheckedAsset) -> ContractStatus:
 def _subjects_of_scheduled_jobs(checked_assets: Sequence[CheckedAsset], shared: SharedRuns) -> dict[str, str]:
     """Return, by job name, how an alert about a failed run names what the job checks."""
     subjects = {checked.job.name: checked.subject for checked in checked_assets if checked.schedule}
-    subjects |= {name: f"the shared run of {name}" for name in shared.schedule_names}
+    subjects |= shared.subject_by_schedule_name
     return subjects | {AUDIT_JOB: "the weekly audit", SHARED_JOB: "the shared run"}
 
 

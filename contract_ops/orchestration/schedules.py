@@ -12,7 +12,7 @@ from functools import cached_property
 import dagster as dg
 
 from contract_ops.common.settings import Settings
-from contract_ops.contracts.model import Schedule
+from contract_ops.contracts.model import Contract, Schedule
 from contract_ops.orchestration.checked_assets import BuiltContract, CheckedAsset
 from contract_ops.orchestration.dagster_internals import list_stopped_schedules, skip_tick
 from contract_ops.orchestration.shared_run import SHARED_JOB, build_shared_job, request_shared_run
@@ -31,9 +31,14 @@ class SharedRuns:
         return [self.job] if self.by_schedule else []
 
     @property
-    def schedule_names(self) -> list[str]:
-        """The names of the schedules that start the job."""
-        return list(map(_name_shared_schedule, self.by_schedule))
+    def subject_by_schedule_name(self) -> dict[str, str]:
+        """What an alert calls the runs of each schedule that starts the job."""
+        return {_name_shared_schedule(when): _describe_shared_run(when) for when in self.by_schedule}
+
+    @property
+    def subject_by_contract(self) -> dict[Contract, str]:
+        """What an alert calls the run that each of the contracts shares."""
+        return {each.contract: _describe_shared_run(when) for when, due in self.by_schedule.items() for each in due}
 
     @cached_property
     def name_by_own_job(self) -> dict[str, str]:
@@ -103,6 +108,11 @@ def _name_shared_schedule(when: Schedule) -> str:
     """Return the name of the shared run's schedule, which stays the same while its times do."""
     times = repr([when.timezone, *when.crons])
     return f"{SHARED_JOB}_{zlib.crc32(times.encode()):08x}"
+
+
+def _describe_shared_run(when: Schedule) -> str:
+    """Return what an alert calls the shared run of a schedule."""
+    return f"the shared run of {_name_shared_schedule(when)}"
 
 
 def _to_cron_schedule(when: Schedule) -> str | list[str]:

@@ -14,7 +14,7 @@ from contract_ops import Monitor
 from contract_ops.common.clock import Clock
 from contract_ops.common.errors import StoreError
 from contract_ops.common.settings import load_settings
-from contract_ops.orchestration import health, schedules, shared_run
+from contract_ops.orchestration import board, health, schedules, shared_run
 from contract_ops.orchestration.dagster_internals import store_runless_evaluations
 from contract_ops.orchestration.lazy_repository import code_location
 from contract_ops.orchestration.window_events import WindowWriter
@@ -228,6 +228,24 @@ def test_a_failed_shared_run_is_not_cleared_by_that_of_another_schedule(fleet):
     assert f"the shared run of {one}: its last run failed" in failures_after(one, dg.DagsterEventType.RUN_FAILURE)
     assert one in failures_after(other, dg.DagsterEventType.RUN_SUCCESS)
     assert one not in failures_after(one, dg.DagsterEventType.RUN_SUCCESS)
+
+
+def test_the_contracts_that_a_failed_shared_run_did_not_reach_are_errors_until_they_are_checked(fleet, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Clock, "now", lambda _: datetime.now(UTC) - HOUR / 6)
+        fleet.run_shared()
+    due = datetime.now(UTC) - HOUR / 12
+    monkeypatch.setattr(board, "ticks_before", lambda *_: iter([due]))
+    fleet.tick("contract_ops_alerts")
+    (schedule,) = (each.name for each in fleet.definitions.schedules if each.job_name == "evaluate_contracts")
+    run = dg.DagsterRun(job_name="evaluate_contracts", tags={"dagster/schedule_name": schedule})
+    Monitor("contracts/b.yaml").run()
+    fleet.instance.report_run_failed(fleet.instance.add_run(run))
+    fleet.tick("contract_ops_alerts"), fleet.tick()
+    assert [fleet.shown(name, "_status").passed for name in "abc"] == [False, True, False]
+    assert not fleet.shown().passed and fleet.text().count("its shared run failed") == 2
+    fleet.run("check_a"), fleet.tick()
+    assert [fleet.shown(name, "_status").passed for name in "abc"] == [True, True, False]
 
 
 def test_in_its_own_process_a_run_loads_its_contracts_and_hands_over_one_that_has_broken_since(fleet, monkeypatch):
