@@ -179,8 +179,9 @@ def _report(context: dg.OpExecutionContext, evaluator: ContractEvaluator, store:
     Dagster shows a check for as long as it belongs to the same run as the asset's last materialization, and takes all
     that is outside runs for one run. So an unchanged check stays in view.
     """
-    checks = changes.checks
-    if evaluator.windows and changes.has_window_changed and not evaluator.windows.report(context, store):
+    checks, windows = changes.checks, evaluator.windows
+    are_windows_due = windows and (changes.has_window_changed or not windows.writer.is_as_left(context.instance))
+    if windows and are_windows_due and not windows.report(context, store):
         checks = [_without_digest(check) for check in checks]  # so that the next tick writes the remaining windows
     store_runless_evaluations(context.instance, [*checks, *changes.status])
     context.instance.report_runless_asset_event(dg.AssetMaterialization(evaluator.key, metadata=changes.metadata))

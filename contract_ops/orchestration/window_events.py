@@ -127,6 +127,14 @@ class WindowWriter:
         """Return whether the last write has left no window to be written."""
         return self._read_bookmark(instance).position is not None
 
+    def is_as_left(self, instance: dg.DagsterInstance) -> bool:
+        """Return whether the asset has its layout and its events from the last write. A wipe changes that."""
+        return self._is_as_left(instance, self._read_bookmark(instance))
+
+    def _is_as_left(self, instance: dg.DagsterInstance, stored: _Bookmark) -> bool:
+        """Return whether the asset is as this bookmark has it."""
+        return stored.layout == self._layout and stored.last_events == self._identify_last_events(instance)
+
     @cached_property
     def _history_key(self) -> HistoryKey:
         """The history that the windows come from."""
@@ -158,7 +166,7 @@ class WindowWriter:
     ) -> tuple[_Bookmark, list[WindowOutcome], bool]:
         """Return the next bookmark, the windows that may have changed since this one, and whether those are all."""
         is_run_lost = stored.failed_run_id is not None and not instance.has_run(stored.failed_run_id)
-        is_as_left = stored.layout == self._layout and stored.last_events == self._identify_last_events(instance)
+        is_as_left = self._is_as_left(instance, stored)
         fields = {plot.series.field for plot in self._field_plots if plot.series.field}
         with store.reading() as db:
             last_read = window_outcomes.find_position(db, self._history_key, stored.report_id)

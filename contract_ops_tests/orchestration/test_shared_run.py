@@ -171,6 +171,13 @@ def test_windows_that_could_not_be_written_follow_at_the_next_tick(fleet, monkey
     assert fleet.instance.get_materialized_partitions(dg.AssetKey("b_windows")) == {f"{YESTERDAY:%F}"}
 
 
+def test_a_wiped_windows_asset_is_filled_again_although_no_check_has_changed(fleet):
+    fleet.run_shared(), fleet.run_shared()
+    fleet.instance.wipe_assets([dg.AssetKey("b_windows")])
+    assert fleet.run_shared() == ["Evaluated 3 of 3 contracts. Checks changed: 0."]
+    assert fleet.instance.get_materialized_partitions(dg.AssetKey("b_windows")) == {f"{YESTERDAY:%F}"}
+
+
 def raise_busy():
     raise StoreError("busy")
 
