@@ -34,6 +34,7 @@ Partitions: TypeAlias = dg.PartitionsDefinition[str]
 StepContext: TypeAlias = dg.AssetCheckExecutionContext | dg.AssetExecutionContext
 AnyContext: TypeAlias = dg.AssetExecutionContext | dg.OpExecutionContext
 FAILURE_MESSAGE_PREFIX = "dagster._core.definitions.events.Failure: "  # of a `dagster.Failure` in a run's log
+INTERRUPTED_ERROR = "DagsterExecutionInterruptedError"  # the class of the error of a run that got a signal to stop
 DEFAULT_REPOSITORY_NAME = "__repository__"  # of the repository that Dagster makes of a `Definitions`
 IMPLICIT_ASSET_JOB = "__ASSET_JOB"  # the job of the Materialize button, and of backfills
 
@@ -293,6 +294,12 @@ def list_stopped_schedules(instance: dg.DagsterInstance) -> set[str]:
     states = instance.all_instigator_state()
     running = {state.instigator_name for state in states if state.status is not InstigatorStatus.STOPPED}
     return {state.instigator_name for state in states} - running
+
+
+def has_only_local_runs(instance: dg.DagsterInstance) -> bool:
+    """Return whether an instance keeps its runs in a file, and executes them as children of its own server."""
+    is_in_file = isinstance(instance.event_log_storage, SqliteEventLogStorage)
+    return is_in_file and isinstance(instance.run_launcher, dg.DefaultRunLauncher)
 
 
 def load_last_tick_times(instance: dg.DagsterInstance) -> dict[str, float]:

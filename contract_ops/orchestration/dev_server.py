@@ -18,7 +18,7 @@ import dagster as dg
 
 from contract_ops.common.errors import ContractOpsError
 from contract_ops.common.settings import STATE_FOLDER, Settings
-from contract_ops.orchestration.dagster_internals import load_last_tick_times
+from contract_ops.orchestration.dagster_internals import has_only_local_runs, load_last_tick_times
 from contract_ops.orchestration.health import BOARD_SENSOR
 from contract_ops.orchestration.recheck_sensor import RECHECK_SENSOR
 from contract_ops.reporting.dagster_names import BOARD_CHECK, HEALTH_ASSET, check_url
@@ -30,6 +30,7 @@ _START_TIMEOUT_SECONDS = 180
 _STOP_TIMEOUT_SECONDS = 15
 _FIRST_RESULTS_TIMEOUT_SECONDS = 60
 _MAX_RUNS_AWAITED = 20
+_UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 _INSTANCE_YAML = """\
 telemetry:
   enabled: false
@@ -71,6 +72,8 @@ class DevServer:
         self._prepare_home()
         log = self.home / "dagster.log"
         say(f"\nStarting Dagster; its log is {log}")
+        if not self.settings.has_slack:
+            say("Alerts are printed to that log, and not sent to Slack")
         for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(stop_signal, signal.default_int_handler)
         started = time.time()
@@ -88,7 +91,7 @@ class DevServer:
             raise ContractOpsError(f"Dagster stopped or did not start; see {log}")
 
     def _prepare_home(self) -> None:
-        """Write Dagster's configuration and create its databases. Once `dagster.yaml` exists, it is the user's."""
+        """Write Dagster's configuration and make its databases ready. Once `dagster.yaml` exists, it is the user's."""
         self.home.mkdir(parents=True, exist_ok=True)
         instance_file = self.home / "dagster.yaml"
         if not instance_file.exists():
@@ -101,7 +104,8 @@ class DevServer:
         }
         (self.home / "workspace.yaml").write_text(json.dumps({"load_from": [{"python_module": location}]}))
         # This creates the databases once, before two processes race to do so.
-        dg.DagsterInstance.from_config(str(self.home)).dispose()
+        with dg.DagsterInstance.from_config(str(self.home)) as instance:
+            fail_abandoned_runs(instance)
 
     def _setting_overrides(self) -> dict[str, str | bool | None]:
         """Return the settings that runs take from this server, whatever the environment says."""
@@ -150,6 +154,17 @@ class DevServer:
         """Return whether anything takes connections on the UI's port."""
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
+
+
+def fail_abandoned_runs(instance: dg.DagsterInstance) -> None:
+    """Mark as failed the runs that died with an earlier server, as in a power cut.
+
+    Dagster takes them to be under way for ever, and would keep every later run of their schedules in the queue.
+    """
+    if not has_only_local_runs(instance):  # others may have outlived the server
+        return
+    for run in instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY)):
+        instance.report_run_failed(run, "Dagster stopped while the run was under way.")
 
 
 def _wait_until(condition: Callable[[], bool], process: subprocess.Popen[bytes], seconds: float) -> bool:

@@ -16,6 +16,7 @@ from contract_ops.common.errors import StoreError
 from contract_ops.common.settings import load_settings
 from contract_ops.orchestration import board, health, schedules, shared_run
 from contract_ops.orchestration.dagster_internals import store_runless_evaluations
+from contract_ops.orchestration.dev_server import fail_abandoned_runs
 from contract_ops.orchestration.lazy_repository import code_location
 from contract_ops.orchestration.window_events import WindowWriter
 from contract_ops.store.database import Store
@@ -253,6 +254,16 @@ def test_the_contracts_that_a_failed_shared_run_did_not_reach_are_errors_until_t
     assert not fleet.shown().passed and fleet.text().count("its shared run failed") == 2
     fleet.run("check_a"), fleet.tick()
     assert [fleet.shown(name, "_status").passed for name in "abc"] == [True, True, False]
+
+
+def test_a_run_that_died_with_the_server_no_longer_holds_its_schedule():
+    status = dg.DagsterRunStatus
+    with dg.instance_for_test() as instance:
+        before = [status.STARTING, status.STARTED, status.CANCELING, status.SUCCESS, status.NOT_STARTED]
+        runs = [instance.add_run(dg.DagsterRun(job_name="evaluate_contracts", status=each)) for each in before]
+        fail_abandoned_runs(instance)
+        after = [instance.get_run_by_id(run.run_id).status for run in runs]
+    assert after == [status.FAILURE, status.FAILURE, status.FAILURE, status.SUCCESS, status.NOT_STARTED]
 
 
 def test_in_its_own_process_a_run_loads_its_contracts_and_hands_over_one_that_has_broken_since(fleet, monkeypatch):
