@@ -88,6 +88,8 @@ class _LazyRepositoryData(dg.RepositoryData):
             repository = build_definitions(*files).get_repository_def() if files else None
             if not repository or not repository.has_job(job_name):
                 repository = self._build_whole_repository()
+            if role == CHECK_JOB_ROLE and not repository.has_job(job_name):
+                raise dg.Failure(_explain_lost_job(files))
             self._jobs[job_name] = repository.get_job(job_name)
         return self._jobs[job_name]
 
@@ -106,6 +108,13 @@ class _LazyRepositoryData(dg.RepositoryData):
     def _build_whole_repository(self) -> dg.RepositoryDefinition:
         """Build the repository of all the contracts."""
         return build_definitions(*self._paths).get_repository_def()
+
+
+def _explain_lost_job(files: Sequence[Path]) -> str:
+    """Say why a contract's job, which Dagster still shows, cannot be built from the files that may define it."""
+    if files and (errors := load_all(files).errors):
+        return f"The contract no longer loads: {errors[0]}"
+    return "The contract's file has been changed or removed. Press Reload definitions in Dagster."
 
 
 def _load_evaluators(paths: Sequence[str], settings: Settings, names: Sequence[str]) -> dict[str, ContractEvaluator]:

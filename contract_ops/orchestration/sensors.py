@@ -4,7 +4,7 @@ import json
 from collections.abc import Container, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import dagster as dg
 
@@ -14,7 +14,7 @@ from contract_ops.common.settings import Settings
 from contract_ops.model.status import GRACE_PERIOD
 from contract_ops.monitor.contract_files import ContractFiles
 from contract_ops.monitor.watchdog import Watchdog
-from contract_ops.orchestration.dagster_internals import FAILURE_MESSAGE_PREFIX, ticks_before
+from contract_ops.orchestration.dagster_internals import FAILURE_MESSAGE_PREFIX, INTERRUPTED_ERROR, ticks_before
 from contract_ops.store.database import Store
 
 SENSOR_INTERVAL_SECONDS = 30
@@ -105,8 +105,18 @@ def _read_run_error(instance: dg.DagsterInstance, run_id: str) -> str:
     if not entries:
         return "see the run's log"
     entry = entries[0]
-    error = getattr(entry.dagster_event and entry.dagster_event.event_specific_data, "error", None)
+    error = _find_error(entry)
+    if not error:  # as when the job could not be loaded
+        engine_entries = instance.all_logs(run_id, of_type=dg.DagsterEventType.ENGINE_EVENT)
+        error = next(filter(None, map(_find_error, engine_entries)), None)
     while error and error.cause:
         error = error.cause
+    if error and error.cls_name == INTERRUPTED_ERROR:
+        return "it was interrupted, as when Dagster is stopped"
     message: str = error.message if error else entry.message
     return message.strip().removeprefix(FAILURE_MESSAGE_PREFIX)[:_MAX_ERROR_CHARS]
+
+
+def _find_error(entry: dg.EventLogEntry) -> Any:
+    """Return Dagster's record of the exception that an event reports, or None if it reports none."""
+    return getattr(entry.dagster_event and entry.dagster_event.event_specific_data, "error", None)

@@ -2,13 +2,18 @@
 
 import os
 import signal
+import sys
 import time
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 import dagster as dg
 import pytest
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
+from dagster._core.errors import DagsterExecutionInterruptedError
+from dagster._core.events import EngineEventData
+from dagster._utils.error import serializable_error_info_from_exc_info
 
 from contract_ops import Monitor
 from contract_ops.common.clock import Clock
@@ -256,6 +261,20 @@ def test_the_contracts_that_a_failed_shared_run_did_not_reach_are_errors_until_t
     assert [fleet.shown(name, "_status").passed for name in "abc"] == [True, True, False]
 
 
+def test_a_run_that_was_interrupted_says_so(fleet, monkeypatch):
+    def interrupt(*_):
+        raise DagsterExecutionInterruptedError
+
+    fleet.tick("contract_ops_alerts")
+    monkeypatch.setattr(shared_run, "_evaluate_all", interrupt)
+    job = fleet.definitions.resolve_job_def("evaluate_contracts")
+    job.execute_in_process(instance=fleet.instance, raise_on_error=False)
+    fleet.tick("contract_ops_alerts"), fleet.tick()
+    assert fleet.text("contract_health", "monitor_runs") == (
+        "- the shared run: its last run failed: it was interrupted, as when Dagster is stopped"
+    )
+
+
 def test_a_run_that_died_with_the_server_no_longer_holds_its_schedule():
     status = dg.DagsterRunStatus
     with dg.instance_for_test() as instance:
@@ -264,6 +283,28 @@ def test_a_run_that_died_with_the_server_no_longer_holds_its_schedule():
         fail_abandoned_runs(instance)
         after = [instance.get_run_by_id(run.run_id).status for run in runs]
     assert after == [status.FAILURE, status.FAILURE, status.FAILURE, status.SUCCESS, status.NOT_STARTED]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda: text("contracts/c.yaml", "id: c\nschema: ["), "The contract no longer loads: contracts/c.yaml:"),
+        (lambda: Path("contracts/c.yaml").unlink(), "The contract's file has been changed or removed."),
+    ],
+)
+def test_the_run_of_a_contract_that_was_lost_without_a_reload_says_why(fleet, monkeypatch, change, reason):
+    fleet.tick("contract_ops_alerts")
+    change()
+    run = fleet.instance.add_run(dg.DagsterRun(job_name="check_c"))
+    monkeypatch.setattr(DefinitionsLoadContext, "_instance", DefinitionsLoadContext(DefinitionsLoadType.RECONSTRUCTION))
+    try:
+        code_location([]).get_job("check_c")
+    except dg.Failure:
+        error = EngineEventData.engine_error(serializable_error_info_from_exc_info(sys.exc_info()))
+        fleet.instance.report_engine_event("Could not load job definition.", run, error)
+    fleet.instance.report_run_failed(run)
+    fleet.tick("contract_ops_alerts"), fleet.tick()
+    assert f"c: its last run failed: {reason}" in fleet.text("contract_health", "monitor_runs")
 
 
 def test_in_its_own_process_a_run_loads_its_contracts_and_hands_over_one_that_has_broken_since(fleet, monkeypatch):
