@@ -24,7 +24,7 @@ from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.instance import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dagster._core.scheduler.instigation import InstigatorStatus, SensorInstigatorData
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
-from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, AssetKeyTable, SqlEventLogStorageTable
 from dagster._utils.schedules import schedule_execution_time_iterator
 from sqlalchemy import func, select
 
@@ -84,6 +84,18 @@ def load_data_versions(instance: dg.DagsterInstance, asset: dg.AssetKey, keys: S
         asset, dg.DagsterEventType.ASSET_MATERIALIZATION, [DATA_VERSION_TAG], keys
     )
     return {key: of_partition[DATA_VERSION_TAG] for key, of_partition in tags.items()}
+
+
+def identify_last_events(instance: dg.DagsterInstance, asset: dg.AssetKey) -> str:
+    """Return what changes whenever an asset is materialized, planned by another run, or wiped."""
+    storage = instance.event_log_storage
+    if not isinstance(storage, SqlEventLogStorage):  # this way costs ten times as much
+        entries = (record.asset_entry for record in instance.get_asset_records([asset]))
+        return repr([(entry.last_materialization_storage_id, entry.last_run_id) for entry in entries])
+    assets = AssetKeyTable.c
+    query = select(assets.last_materialization_timestamp, assets.last_run_id)
+    with storage.index_connection() as connection:
+        return repr(connection.execute(query.where(assets.asset_key == asset.to_string())).fetchall())
 
 
 def load_unfulfilled_plans(instance: dg.DagsterInstance, asset: dg.AssetKey) -> dict[str, dg.DagsterRun]:

@@ -119,7 +119,7 @@ class WindowWriter:
         if not is_settled or len(outdated) > MAX_WRITES_PER_RUN:
             bookmark = replace(bookmark, position=None)
         if due or is_whole:
-            bookmark = replace(bookmark, last_events=self._identify_last_events(instance))
+            bookmark = replace(bookmark, last_events=internals.identify_last_events(instance, self.key))
         internals.write_bookmark(instance, self._bookmark_name, json.dumps(asdict(bookmark)))
         return sorted(own)
 
@@ -133,7 +133,9 @@ class WindowWriter:
 
     def _is_as_left(self, instance: dg.DagsterInstance, stored: _Bookmark) -> bool:
         """Return whether the asset is as this bookmark has it."""
-        return stored.layout == self._layout and stored.last_events == self._identify_last_events(instance)
+        return stored.layout == self._layout and stored.last_events == internals.identify_last_events(
+            instance, self.key
+        )
 
     @cached_property
     def _history_key(self) -> HistoryKey:
@@ -273,9 +275,3 @@ class WindowWriter:
         message = f"{self.key.to_user_string()} {partition.key} broke its contract."
         internals.plan_partition(context.instance, run_id, FAILED_WINDOWS_JOB, self.key, partition.key, message)
         return replace(bookmark, failed_run_id=run_id)
-
-    def _identify_last_events(self, instance: dg.DagsterInstance) -> str | None:
-        """Return what changes whenever the asset is materialized, planned by another run, or wiped."""
-        for record in instance.get_asset_records([self.key]):
-            return f"{record.asset_entry.last_materialization_storage_id} {record.asset_entry.last_run_id}"
-        return None
