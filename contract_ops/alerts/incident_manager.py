@@ -73,13 +73,12 @@ class IncidentManager:
         if reason := CLOSING_REASON_BY_STATUS.get(contract.status):
             self.close(history_key, reason, report.as_of)
             return
-        routing = _build_routing(contract, history_key)
+        routing = _build_routing(contract, history_key, self._name_version(contract))
         failures: list[Failure] = []
         if results := select_alerting_results(report):
             series = result_series.load_series(self.db, history_key, [result.rule_id for result in results])
             starts = load_failure_starts(self.db, history_key, report, results)
-            arguments = self._name_history(contract, history_key)
-            routing = replace(routing, history_arguments=arguments)
+            arguments = routing.history_arguments
             failures = build_failures(contract, report, series, starts, self.settings.ui_url, asset, arguments)
         run = _summarise_run(contract, report, failures, changes)
         wait = UpstreamWait(tuple(upstream_ticks.items()), self.now) if upstream_ticks else None
@@ -206,11 +205,10 @@ class IncidentManager:
         elif notification.audience == OWNER_AUDIENCE:
             self.alerts_to_print.append(notification.to_text())
 
-    def _name_history(self, contract: Contract, history_key: HistoryKey) -> tuple[str, ...]:
-        """Return the arguments with which a command finds this history, and no other of the contract's."""
-        majors = {key.major for key in reports.list_history_keys(self.db) if key.contract == contract.id}
-        name = f"{contract.id}@{contract.major}" if len(majors) > 1 else contract.id
-        return (name, "--server", history_key.server) if _names_server(contract, history_key) else (name,)
+    def _name_version(self, contract: Contract) -> str:
+        """Return a contract's id as commands take it: with its major version, if another one has a history."""
+        has_other_version = any(major != contract.major for major in reports.list_majors(self.db, contract.id))
+        return f"{contract.id}@{contract.major}" if has_other_version else contract.id
 
     def _new_incident(self, history_key: HistoryKey, routing: AlertRouting, at: datetime) -> Incident:
         """Return an incident that has no failures yet, and is not stored."""
@@ -311,10 +309,16 @@ def _names_server(contract: Contract, history_key: HistoryKey) -> bool:
     return bool(history_key.server) and [server.name for server in contract.servers] != [history_key.server]
 
 
-def _build_routing(contract: Contract, history_key: HistoryKey) -> AlertRouting:
+def _build_routing(contract: Contract, history_key: HistoryKey, name: str) -> AlertRouting:
     """Return the contract's alert settings. Its name in alerts includes the server, if it has several."""
-    name = f"{contract.id} on {history_key.server}" if _names_server(contract, history_key) else contract.id
-    return AlertRouting(name=name, owner=contract.owner, channel=contract.channel, alerting=contract.alerting)
+    names_server = _names_server(contract, history_key)
+    return AlertRouting(
+        name=f"{name} on {history_key.server}" if names_server else name,
+        owner=contract.owner,
+        channel=contract.channel,
+        alerting=contract.alerting,
+        history_arguments=(name, "--server", history_key.server) if names_server else (name,),
+    )
 
 
 def _summarise_run(contract: Contract, report: Report, failures: list[Failure], changes: BreachChanges) -> RunOutcome:

@@ -113,6 +113,11 @@ def list_history_keys(db: Transaction) -> list[HistoryKey]:
     return [history_key_from_row(row) for row in db.query(query)]
 
 
+def list_majors(db: Transaction, contract_id: str) -> list[int]:
+    """Return the major versions of a contract that have a report."""
+    return [row["major"] for row in db.query("SELECT DISTINCT major FROM reports WHERE contract = ?", contract_id)]
+
+
 def find_latest_as_of(
     db: Transaction, history_key: HistoryKey, until: datetime, now: datetime = END_OF_TIME
 ) -> datetime | None:

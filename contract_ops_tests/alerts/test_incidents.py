@@ -172,3 +172,13 @@ def test_a_run_with_a_mistyped_year_silences_nothing(slack, cli):
 def test_a_new_major_version_closes_the_old_ones_incident(store, slack):
     Timeline(slack, store=store).run(x=-1)
     assert Timeline(slack, store=store, top={"version": "2.0.0"}).tick(2)[-1] == "#owners thread: closed"
+
+
+def test_an_alert_names_the_major_version_if_two_are_watched(slack, cli):
+    parquet(x=[1])
+    for major in (1, 2):
+        write_contract(X, version=f"{major}.0.0", file=f"contracts/{major}.yaml", path="../t.parquet")
+    cli("run", "contracts")
+    parquet(x=[-1])
+    cli("run", "contracts")
+    assert [f"c@{major}: 1 check" in each.text for major, each in enumerate(slack.messages, 1)] == [True, True]
