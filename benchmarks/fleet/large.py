@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -76,7 +77,8 @@ if __name__ == "__main__":
     small, large = len(list(Path("contracts").iterdir())), int(sys.argv[1])
     print(f"loading {small:,} contracts: {cost(sys.executable, '-c', LOAD)}", flush=True)
     write_contracts(large, "0 * * * *")
-    copy_histories(small, large)
+    with ProcessPoolExecutor(1) as pool:  # or its memory would be counted as that of every later child
+        pool.submit(copy_histories, small, large).result()
     print(f"loading {large:,} contracts: {cost(sys.executable, '-c', LOAD)}", flush=True)
     with dg.instance_for_test() as instance:
         for job in ("check_orders_1", "refresh_contract_health"):
