@@ -25,6 +25,7 @@ sys.path.insert(0, str(ROOT))
 
 from contract_ops_tests.boundary.kafka import killing, registry  # noqa: E402
 from contract_ops_tests.boundary.kafka.broker import PARTITIONS, Broker  # noqa: E402
+from contract_ops_tests.registry_server import CREDENTIALS  # noqa: E402
 
 TARGET = 20_000  # messages a second
 BAD_EVERY = 100
@@ -68,7 +69,8 @@ def throughput(form: str, count: int) -> bool:
         table = contract["schema"][0]
         table["properties"] = [field for field in table["properties"] if field["name"] in TYPES]
         Path("orders.yaml").write_text(json.dumps(contract))
-        environment = os.environ | {"CONTRACT_OPS_REGISTRY_URL": server.url}
+        registry_login = {"CONTRACT_OPS_REGISTRY_URL": server.url, "CONTRACT_OPS_REGISTRY_AUTH": CREDENTIALS}
+        environment = os.environ | registry_login
         started = time.perf_counter()
         with subprocess.Popen(
             killing.command("orders.yaml", "--drain"), stdout=subprocess.PIPE, env=environment
