@@ -167,7 +167,8 @@ class EvaluatedRun:
         """Cache an object's windows that the next run revisits, and all its measurements if it was read."""
         revisited = [*self.evaluation.windows[-_CACHED_WINDOWS:], *self.evaluation.open_windows]
         windows = {window: entry for window, entry in measured.cached_windows.items() if window in revisited}
-        stored, present = _cache_signature(self.history.window_cache.get(table_name, {})), _cache_signature(windows)
+        stored = _cache_signature(self.history.window_cache.get(table_name, {}))
+        present = _cache_signature(windows)
         if revisited and present != stored:
             unchanged = [window for window in present if present[window] == stored.get(window)]
             window_cache.save(db, self.history_key, table_name, windows, unchanged)

@@ -90,10 +90,7 @@ def build_changed_results(
         blockers = [result.id for result in report.problems if result.rule in _BLOCKING_RULES]
         of_report = (fingerprint, report.window, report.covers.start, report.unchecked, blockers)
         findings = _list_findings(db, runner, report, keys, has_action_jobs=True)
-        digests = {
-            key.name: short_digest((of_report, key, [_without_ageing(each, report) for each in results], context))
-            for key, results, context in findings
-        }
+        digests = {finding.key.name: _digest_finding(finding, report, of_report) for finding in findings}
         changed = [finding for finding in findings if digests[finding.key.name] != shown_digests.get(finding.key.name)]
         described = _describe(db, runner, report, changed)
     return [
@@ -102,12 +99,19 @@ def build_changed_results(
     ]
 
 
+def _digest_finding(finding: _Finding, report: Report, of_report: object) -> str:
+    """Return a digest of what a check shows. `of_report` is what every check shows of its report."""
+    compared = [_without_ageing(result, report) for result in finding.results]
+    return short_digest((of_report, finding.key, compared, finding.context))
+
+
 def _without_ageing(result: Result, report: Report) -> Result:
     """Return what is compared of a result. A met freshness SLA differs only for a new row, or at twice the age."""
     if result.status != "pass" or result.value is None or spec_of(result.rule).kind is not MeasureKind.FRESHNESS:
         return result
     newest_row_time = report.as_of - timedelta(seconds=result.value)
-    return replace(result, value=int(result.value).bit_length(), message=str(newest_row_time))
+    age_doublings = int(result.value).bit_length()
+    return replace(result, value=age_doublings, message=str(newest_row_time))
 
 
 def _list_findings(

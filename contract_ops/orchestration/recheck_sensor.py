@@ -45,9 +45,9 @@ def build_recheck_sensor(
     built: Sequence[BuiltContract], broken: Collection[CheckedAsset], shared: SharedRuns, board: HealthBoard
 ) -> dg.SensorDefinition:
     """Build the sensor for these contracts and files that do not load. It leaves retired contracts alone."""
-    scheduled = [checked for checked in (*(each.checked for each in built), *broken) if checked.schedule]
+    active = [contract for contract in built if contract.checked.schedule]
+    scheduled = [contract.checked for contract in active] + [file for file in broken if file.schedule]
     checksums = {checked.job.name: _checksum_checks(checked) for checked in scheduled}
-    active = [each for each in built if each.checked.schedule]
 
     @dg.sensor(
         name=RECHECK_SENSOR,

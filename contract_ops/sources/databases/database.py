@@ -112,7 +112,10 @@ class Database:
         raise SourceError(f"the database's URL cannot be read; {remedy}")
 
     def url_of_entry(self) -> URL:
-        """Return the URL for the server's entry. Credentials come from the environment, and never from the entry."""
+        """Return the URL for the server's entry. Credentials come from the environment, and never from the entry.
+
+        Each type of server overrides this. A database of any other type is reached only by a URL of its own.
+        """
         raise NotImplementedError
 
     def address(self) -> str:
